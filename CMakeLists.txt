@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(Shoal VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHOAL_BUILD_TESTS "Build the tests" OFF)
+option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+set(SHOAL_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
+set(SHOAL_CUDA_ARCHS "80;90a;100;120" CACHE STRING "GPU architectures to build, such as 90a")
+
+include(cmake/Compiler.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Library.cmake)
+
+# Each layer may use only those before it.
+add_subdirectory(kernels)
+add_subdirectory(optim)
+add_subdirectory(io)
+add_subdirectory(sharding)
+add_subdirectory(engine)
+add_subdirectory(launch)
+
+if(SHOAL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,18 @@
+# shoal_library(NAME [PUBLIC libs...] [PRIVATE libs...])
+#
+# Builds the current folder as the static library shoal_NAME. Sources under a cuda/ folder join it
+# only in a CUDA build, and main.cc never does.
+function(shoal_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
+  list(REMOVE_ITEM sources main.cc)
+  if(NOT SHOAL_HAS_CUDA)
+    list(FILTER sources EXCLUDE REGEX "(^|/)cuda/")
+  endif()
+  add_library(shoal_${name} STATIC ${sources})
+  target_link_libraries(shoal_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+
+  # The loops of the CPU device need the vectorizer's full cost model.
+  list(FILTER sources INCLUDE REGEX "(^|/)cpu/")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+endfunction()

@@ -1,0 +1,1 @@
+shoal_library(engine PUBLIC shoal_io shoal_sharding)

@@ -1,0 +1,63 @@
+// A checked config, with every default filled in. docs/config.md describes the keys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/data_spec.h"
+#include "kernels/runtime/status.h"
+#include "optim/optimizer.h"
+#include "optim/schedule.h"
+#include "sharding/table_spec.h"
+
+namespace shoal {
+
+enum class DeviceChoice { kAuto, kCpu, kCuda };
+enum class Interaction { kDot, kCross, kConcat };
+enum class Precision { kAuto, kFp32, kBf16 };
+
+struct DataConfig {
+  DataSpec spec;
+  std::vector<std::string> train;  // Files, folders or globs, as absolute paths.
+  std::vector<std::string> eval;
+  int64_t shuffle = 100000;
+};
+
+struct ModelConfig {
+  std::vector<int> bottom;
+  std::vector<int> top;
+  Interaction interaction = Interaction::kDot;
+  int cross_layers = 0;
+  int cross_rank = 0;
+  Precision precision = Precision::kAuto;
+};
+
+struct TrainConfig {
+  int64_t batch = 0;
+  int64_t epochs = 1;
+  std::optional<int64_t> max_steps;
+};
+
+struct Config {
+  uint64_t seed = 0;
+  std::string output;  // Absolute; empty for a new folder under runs/.
+  DeviceChoice device = DeviceChoice::kAuto;
+  DataConfig data;
+  std::vector<TableSpec> tables;
+  std::vector<FeatureSpec> features;  // features[i] reads the column data.spec.features[i].
+  ModelConfig model;
+  Optimizer dense_optimizer;  // One of DenseRules().
+  Schedule schedule;
+  TrainConfig train;
+};
+
+// Reads a YAML file, applies overrides of the form "a.b=VALUE", and checks the result.
+absl::StatusOr<Config> LoadConfig(const std::string& path,
+                                  const std::vector<std::string>& overrides);
+
+// YAML with every default written out, which LoadConfig reads back to an equal config.
+std::string ResolvedYaml(const Config& config);
+
+}  // namespace shoal

@@ -1,0 +1,46 @@
+// Streams one pass over a data set as batches, read ahead on threads.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/data/data_spec.h"
+#include "kernels/runtime/batch.h"
+
+namespace shoal {
+
+struct ReadOptions {
+  std::vector<std::string> files;  // From ListDataFiles; none for synthetic data.
+  int64_t batch = 0;               // Global.
+  int rank = 0;
+  int ranks = 1;
+  int64_t shuffle = 0;  // Records in the window; 0 keeps the order of the files.
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  int threads = 1;
+};
+
+class BatchReader {
+ public:
+  virtual ~BatchReader() = default;
+
+  // The next batch, in `Memory::kStaging`, or null after the last; every rank gets as many. Its
+  // buffers are reused once the caller lets go of it, which may be after the reader is gone.
+  virtual absl::StatusOr<std::shared_ptr<const Batch>> Next() = 0;
+
+  // The share of the pass that Next has returned, from 0 to 1. An estimate.
+  virtual double progress() const = 0;
+};
+
+absl::StatusOr<std::unique_ptr<BatchReader>> OpenBatchReader(Device& device, const DataSpec& spec,
+                                                             const ReadOptions& options);
+
+// Expands files, folders and globs into files, in a repeatable order.
+absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns);
+
+// Checks that each file opens and has the columns of `spec`, reading only its start.
+absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files);
+
+}  // namespace shoal

@@ -1,0 +1,48 @@
+// What to read from a data set, and how to turn it into a model's input.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace shoal {
+
+enum class DataFormat { kAuto, kCsv, kCriteo, kSynthetic };
+enum class NumericTransform { kSignedLog1p, kNone, kLogPlus3, kLogClamped };
+enum class IdMapping { kHash, kIndex, kModulo };
+enum class IdDistribution { kZipf, kUniform };
+
+struct NumericColumn {
+  std::string column;
+  NumericTransform transform = NumericTransform::kSignedLog1p;
+};
+
+// A column of bags, and the table whose rows they name.
+struct IdColumn {
+  std::string column;
+  std::string weights_column;  // One number per id; empty for none.
+  std::string table;
+  int64_t rows = 0;
+  IdMapping mapping = IdMapping::kHash;
+};
+
+struct SyntheticSpec {
+  int64_t records = 1 << 20;  // In one epoch.
+  IdDistribution ids = IdDistribution::kZipf;
+  std::map<std::string, int> bags;  // Ids per bag, by column; 1 if not listed.
+};
+
+struct DataSpec {
+  DataFormat format = DataFormat::kAuto;
+  std::string label;
+  std::string weight;  // Empty: every sample weighs 1.
+  std::vector<NumericColumn> numeric;
+  std::vector<IdColumn> features;    // In the order of Batch::lengths.
+  std::vector<std::string> columns;  // Names for files without a header.
+  char delimiter = '\0';             // '\0': detected in each file.
+  std::string list_separator = "|";
+  SyntheticSpec synthetic;
+};
+
+}  // namespace shoal

@@ -1,0 +1,14 @@
+shoal_library(kernels
+  PUBLIC absl::status absl::statusor absl::strings absl::str_format Threads::Threads
+  PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX PkgConfig::xxhash ${CMAKE_DL_LIBS})
+target_include_directories(shoal_kernels PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(shoal_kernels PUBLIC SHOAL_HAS_CUDA=$<BOOL:${SHOAL_HAS_CUDA}>)
+
+if(SHOAL_HAS_CUDA)
+  target_link_libraries(shoal_kernels PUBLIC CUDA::cudart_static)
+  list(JOIN SHOAL_CUDA_ARCHS " " archs)
+  set_source_files_properties(cuda/cuda_device.cc PROPERTIES
+    COMPILE_DEFINITIONS "SHOAL_CUDA_ARCHS=\"${archs}\"")
+  set_source_files_properties(cuda/shared_library.cc PROPERTIES
+    COMPILE_DEFINITIONS "SHOAL_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
+endif()

@@ -1,0 +1,81 @@
+// The CPU as a device: streams run their work at once, on OpenMP's threads.
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/runtime/device.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+namespace {
+
+class CpuEvent : public Event {
+ public:
+  void Reach() { time_ = std::chrono::steady_clock::now(); }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  double MillisecondsSince(const Event& earlier) const override {
+    const auto elapsed = time_ - static_cast<const CpuEvent&>(earlier).time_;
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_;
+};
+
+class CpuStream : public Stream {
+ public:
+  void CopyBytes(void* to, const void* from, int64_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void Record(Event& event) override { static_cast<CpuEvent&>(event).Reach(); }
+  void Wait(const Event& /*event*/) override {}
+  void WaitFor(Stream& /*other*/) override {}
+  void Replay(Graph& /*graph*/, absl::FunctionRef<void()> enqueue) override { enqueue(); }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  CudaQueue* cuda_queue() override { return nullptr; }
+};
+
+class CpuDevice : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads) { omp_set_num_threads(threads); }
+
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  std::string description() const override {
+    return Cat("CPU, ", threads_, threads_ == 1 ? " thread, " : " threads, ", SimdName(BestSimd()));
+  }
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority /*priority*/) override {
+    return std::make_unique<CpuStream>();
+  }
+  std::unique_ptr<Event> NewEvent() override { return std::make_unique<CpuEvent>(); }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+
+ private:
+  absl::StatusOr<void*> AllocateZeroed(Memory /*memory*/, int64_t bytes) override {
+    // Linux would grant more than it has, and kill the process when the pages are touched.
+    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    void* pointer = MAP_FAILED;
+    if (bytes <= installed - held_bytes()) {
+      pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
+    if (pointer == MAP_FAILED) {
+      return absl::ResourceExhaustedError(Cat("cannot allocate ", FormatBytes(bytes), ": ",
+                                              FormatBytes(held_bytes()), " of the host's ",
+                                              FormatBytes(installed), " are already taken"));
+    }
+    madvise(pointer, bytes, MADV_HUGEPAGE);  // Random rows would otherwise miss the TLB.
+    return pointer;
+  }
+  void Release(Memory /*memory*/, void* pointer, int64_t bytes) override { munmap(pointer, bytes); }
+
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenCpuDevice(int threads) { return std::make_unique<CpuDevice>(threads); }
+
+}  // namespace shoal

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace shoal {
+
+enum class Pooling { kSum, kMean };
+
+}  // namespace shoal

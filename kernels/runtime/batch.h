@@ -1,0 +1,37 @@
+// One rank's slice of a global batch.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/runtime/buffer.h"
+
+namespace shoal {
+
+// Rank r holds samples [SliceBegin(r), SliceBegin(r + 1)) of every global batch.
+constexpr int64_t SliceBegin(int64_t batch, int rank, int ranks) { return batch * rank / ranks; }
+constexpr int64_t SliceSize(int64_t batch, int rank, int ranks) {
+  return SliceBegin(batch, rank + 1, ranks) - SliceBegin(batch, rank, ranks);
+}
+
+// Positions in a batch are 32-bit; rows and bytes are not.
+inline constexpr int64_t kMaxIdsPerBatch = int64_t{1} << 30;
+
+// The shape never changes. A last, partial batch is padded with samples whose numeric values,
+// label and weight are 0 and whose bags are empty. Buffers may be larger than their contents.
+struct Batch {
+  int64_t samples = 0;              // The slice, padding included.
+  int64_t real_samples = 0;         // The leading samples of the slice that are not padding.
+  int64_t global_real_samples = 0;  // The same, over all ranks.
+
+  Buffer<float> numeric;         // [sample][column]
+  Buffer<float> labels;          // [sample]
+  Buffer<float> sample_weights;  // [sample]
+  Buffer<int32_t> lengths;       // [feature][sample]
+  Buffer<int64_t> ids;           // Table rows, bag after bag in the order of `lengths`.
+  Buffer<float> id_weights;      // As `ids`, and 1 by default. Unused if no feature has weights.
+
+  std::vector<int64_t> ids_per_feature;
+};
+
+}  // namespace shoal

@@ -1,0 +1,74 @@
+// The little that the engine needs of a CPU or a GPU: memory, streams and events.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "kernels/runtime/status.h"
+#include "kernels/runtime/stream.h"
+
+namespace shoal {
+
+enum class DeviceKind { kCpu, kCuda };
+
+// kStaging is host memory that the device copies to and from without blocking the host.
+enum class Memory { kDevice, kStaging };
+
+// Decides whose blocks a GPU starts first when streams compete.
+enum class Priority { kLow, kHigh };
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceKind kind() const = 0;
+  // The hardware, in words.
+  virtual std::string description() const = 0;
+
+  // Zeroed and aligned to 64 bytes or more. Any thread may call these.
+  absl::StatusOr<void*> Allocate(Memory memory, int64_t bytes);
+  void Free(Memory memory, void* pointer, int64_t bytes);
+  // The most kDevice memory held at once.
+  int64_t peak_bytes() const { return peak_bytes_; }
+
+  virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority priority) = 0;
+  virtual std::unique_ptr<Event> NewEvent() = 0;
+  // Waits for every stream.
+  virtual absl::Status Synchronize() = 0;
+
+  // Names a span of host time for profilers; see TraceRange.
+  virtual void PushRange(const char* /*name*/) {}
+  virtual void PopRange() {}
+
+ protected:
+  int64_t held_bytes() const { return held_bytes_; }
+
+ private:
+  virtual absl::StatusOr<void*> AllocateZeroed(Memory memory, int64_t bytes) = 0;
+  virtual void Release(Memory memory, void* pointer, int64_t bytes) = 0;
+
+  std::atomic<int64_t> held_bytes_ = 0;
+  std::atomic<int64_t> peak_bytes_ = 0;
+};
+
+class TraceRange {
+ public:
+  TraceRange(Device& device, const char* name) : device_(device) { device_.PushRange(name); }
+  TraceRange(const TraceRange&) = delete;
+  TraceRange& operator=(const TraceRange&) = delete;
+  ~TraceRange() { device_.PopRange(); }
+
+ private:
+  Device& device_;
+};
+
+// Sets the number of threads that this process computes with.
+std::unique_ptr<Device> OpenCpuDevice(int threads);
+
+// Fails with the reason when there is no GPU to use.
+absl::StatusOr<int> CountCudaDevices();
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal);
+
+}  // namespace shoal

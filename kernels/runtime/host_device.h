@@ -1,0 +1,22 @@
+// What headers shared by host code and CUDA kernels need. Free of Abseil, which is slow in nvcc.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define SHOAL_HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define SHOAL_HOST_DEVICE inline
+#endif
+
+namespace shoal {
+
+inline constexpr bool kCudaBuilt = SHOAL_HAS_CUDA;
+
+// A CUDA stream with what a launch needs beside it; defined in kernels/cuda/queue.h.
+class CudaQueue;
+
+SHOAL_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+SHOAL_HOST_DEVICE constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+}  // namespace shoal

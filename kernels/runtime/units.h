@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/str_format.h"
+
+namespace shoal {
+
+// "27.7 GB", in powers of 1000.
+inline std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1000) return absl::StrFormat("%d B", bytes);
+  auto value = static_cast<double>(bytes) / 1000;
+  const char* prefix = "kMGTPE";
+  for (; value >= 1000; ++prefix) value /= 1000;
+  return absl::StrFormat("%.1f %cB", value, *prefix);
+}
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(optim PUBLIC shoal_kernels PRIVATE OpenMP::OpenMP_CXX)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "optim/rule.h"
+
+namespace shoal {
+
+struct Sgd : Rule {
+  static constexpr std::string_view kName = "sgd";
+
+  SHOAL_HOST_DEVICE void operator()(auto& row) const {
+    row.Each([&](Element& e) { e.w -= hyper.lr * e.g; });
+  }
+};
+
+}  // namespace shoal

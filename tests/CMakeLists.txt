@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+
+# Tests are quick to run and slow to compile.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(shoal_test_support STATIC ${support_sources})
+target_link_libraries(shoal_test_support PUBLIC shoal_kernels GTest::gmock)
+target_compile_definitions(shoal_test_support PUBLIC SHOAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# One program per layer, linked against that layer alone.
+foreach(layer kernels optim io sharding engine)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  if(sources)
+    add_executable(${layer}_test ${sources})
+    target_link_libraries(${layer}_test PRIVATE shoal_${layer} shoal_test_support GTest::gmock_main)
+    add_test(NAME ${layer} COMMAND ${layer}_test)
+  endif()
+endforeach()
