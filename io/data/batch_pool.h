@@ -1,0 +1,40 @@
+// Packs samples into batches whose staging memory, which is slow to allocate, is used again.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "io/data/samples.h"
+#include "kernels/runtime/batch.h"
+
+namespace shoal {
+
+class BatchPool {
+ public:
+  BatchPool(Device& device, const DataSpec& spec, int64_t slice_size);
+
+  // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
+  // consumer may hold any number. Thread-safe; a batch may outlive the pool.
+  absl::StatusOr<std::shared_ptr<const Batch>> Pack(const Samples& samples,
+                                                    int64_t global_real_samples);
+
+ private:
+  struct Shelf {
+    std::mutex mutex;
+    std::vector<std::unique_ptr<Batch>> batches;
+  };
+
+  absl::StatusOr<std::unique_ptr<Batch>> TakeOrAllocate();
+  absl::Status PackBags(const Samples& samples, Batch& batch) const;
+
+  Device& device_;
+  const int64_t slice_size_;
+  const int64_t numeric_columns_;
+  const int64_t features_;
+  const bool has_id_weights_;
+  const std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+};
+
+}  // namespace shoal

@@ -1,0 +1,92 @@
+#include <glob.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/str_replace.h"
+#include "io/data/batch_reader.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Such as .DS_Store, or the _SUCCESS that Spark leaves.
+bool IsSideFile(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') || name.starts_with('_');
+}
+
+// day_2 comes before day_10, in every locale.
+void SortNaturally(std::vector<fs::path>& paths) {
+  std::sort(paths.begin(), paths.end(), [](const fs::path& a, const fs::path& b) {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  });
+}
+
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+absl::Status AddFileOrFolder(const fs::path& path, std::vector<std::string>& files) {
+  std::error_code error;
+  if (!fs::is_directory(path, error) && !error) {
+    files.push_back(path);
+    return absl::OkStatus();
+  }
+  std::vector<fs::path> entries;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!IsSideFile(entry->path())) entries.push_back(entry->path());
+  }
+  if (error) return BadInput(path.string(), ": ", error.message());
+  SortNaturally(entries);
+  for (const fs::path& entry : entries) SHOAL_RETURN_IF_ERROR(AddFileOrFolder(entry, files));
+  return absl::OkStatus();
+}
+
+// Leading folders that exist are literal, so that "runs [old]/*.csv" works.
+std::string EscapeExistingFolders(const fs::path& pattern) {
+  fs::path prefix;
+  fs::path escaped;
+  for (const fs::path& part : pattern) {
+    prefix /= part;
+    const std::string literal = absl::StrReplaceAll(
+        part.string(), {{"\\", "\\\\"}, {"[", "\\["}, {"*", "\\*"}, {"?", "\\?"}});
+    escaped /= Exists(prefix) ? literal : part.string();
+  }
+  return escaped;
+}
+
+std::vector<fs::path> Glob(const fs::path& pattern) {
+  std::vector<fs::path> paths;
+  glob_t matches{};
+  if (glob(EscapeExistingFolders(pattern).c_str(), GLOB_NOSORT, nullptr, &matches) == 0) {
+    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  }
+  globfree(&matches);
+  if (!IsSideFile(pattern)) std::erase_if(paths, IsSideFile);
+  SortNaturally(paths);
+  return paths;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns) {
+  std::vector<std::string> files;
+  for (const std::string& pattern : patterns) {
+    const size_t before = files.size();
+    const bool is_glob = !Exists(pattern) && pattern.find_first_of("*?[") != std::string::npos;
+    for (const fs::path& path : is_glob ? Glob(pattern) : std::vector<fs::path>{pattern}) {
+      SHOAL_RETURN_IF_ERROR(AddFileOrFolder(path, files));
+    }
+    if (files.size() == before) {
+      return BadInput(pattern, is_glob ? ": no file matches" : ": the folder has no data files");
+    }
+  }
+  return files;
+}
+
+}  // namespace shoal

@@ -1,0 +1,40 @@
+// Splits a row into its cells: unquoted, trimmed and in UTF-8.
+#pragma once
+
+#include <forward_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/runtime/status.h"
+
+namespace shoal {
+
+class CellSplitter {
+ public:
+  explicit CellSplitter(std::string_view list_separator = "")
+      : list_mark_(list_separator.empty() ? '[' : list_separator.front()) {}
+
+  absl::Status Split(std::string_view row, char delimiter);
+
+  // Valid until the next Split, and while the row lives. After a failure, those before the bad one.
+  std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }
+
+  // True if no cell of the row can be a list or end in ".0", so each is one id just as it stands.
+  bool bare() const { return bare_; }
+
+ private:
+  // Quick, but right only if the row has no quotes, spaces or non-ASCII text; returns whether so.
+  bool SplitAtEveryDelimiter(std::string_view row, char delimiter);
+  absl::Status SplitCarefully(std::string_view row, char delimiter);
+  std::string_view Unquote(std::string_view quoted);
+
+  char list_mark_;
+  std::vector<std::string_view> cells_;  // The first `count_` are in use.
+  size_t count_ = 0;
+  bool bare_ = false;
+  std::forward_list<std::string> rewritten_;  // Cells that differ from their bytes in the row.
+};
+
+}  // namespace shoal

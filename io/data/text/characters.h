@@ -1,0 +1,32 @@
+// Small helpers on text that may be UTF-8 or Windows-1252.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace shoal {
+
+constexpr bool IsSpace(char c) { return c == ' ' || c == '\t'; }
+constexpr bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+constexpr bool IsDigits(std::string_view text) {
+  return !text.empty() && std::all_of(text.begin(), text.end(), IsDigit);
+}
+
+constexpr std::string_view TrimSpaces(std::string_view text) {
+  while (!text.empty() && IsSpace(text.front())) text.remove_prefix(1);
+  while (!text.empty() && IsSpace(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+// LF, CRLF and CR each count once.
+int CountLineBreaks(std::string_view text);
+
+bool IsUtf8(std::string_view text);
+std::string Windows1252ToUtf8(std::string_view text);
+
+// UTF-8 text in quotes for a message: on one line, and shortened if long.
+std::string Excerpt(std::string_view text);
+
+}  // namespace shoal

@@ -1,0 +1,42 @@
+// Finds the columns that a DataSpec asks for among the names that a file has.
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/data/data_spec.h"
+#include "kernels/runtime/status.h"
+
+namespace shoal {
+
+inline constexpr int kNoColumn = -1;
+
+// Cell numbers, from 0.
+struct ColumnPlaces {
+  int label = kNoColumn;
+  int weight = kNoColumn;
+  std::vector<int> numeric;
+  std::vector<int> ids;
+  std::vector<int> id_weights;  // As `ids`.
+};
+
+// A name matches exactly, or failing that apart from letter case, spaces, '_' and '-'.
+class WantedColumns {
+ public:
+  explicit WantedColumns(const DataSpec& spec);
+
+  // How many of the wanted names are among `names`, out of size().
+  size_t CountIn(std::span<const std::string> names) const;
+  size_t size() const { return folded_.size(); }
+
+  absl::StatusOr<ColumnPlaces> Locate(std::span<const std::string> names) const;
+
+ private:
+  const DataSpec& spec_;
+  std::set<std::string> exact_;
+  std::set<std::string> folded_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,39 @@
+// Turns rows of text into samples. One thread uses one decoder for one batch.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "io/data/samples.h"
+#include "io/data/text/bag_splitter.h"
+#include "io/data/text/cell_splitter.h"
+#include "io/data/text/text_layout.h"
+
+namespace shoal {
+
+class RowDecoder {
+ public:
+  RowDecoder(const DataSpec& spec, Samples& samples);
+
+  absl::Status Append(std::string_view row, int64_t line, const TextLayout& layout);
+
+ private:
+  absl::Status CheckWidth(const TextLayout& layout) const;
+  absl::Status AppendLabelAndWeight(const TextLayout& layout);
+  absl::Status AppendNumeric(const TextLayout& layout);
+  absl::Status AppendBags(const TextLayout& layout);
+  absl::Status AppendIds(std::string_view cell, DecimalMark mark, const IdColumn& feature,
+                         Bags& bags);
+  absl::Status AppendIdWeights(std::string_view cell, DecimalMark mark, const IdColumn& feature,
+                               Bags& bags);
+
+  const DataSpec& spec_;
+  Samples& samples_;
+  CellSplitter row_;
+  BagSplitter bag_;
+  int64_t ids_ = 0;
+  const std::string* column_ = nullptr;  // The one being read, for the message if it fails.
+};
+
+}  // namespace shoal

@@ -1,0 +1,43 @@
+// A file's text as a stream, with gzip, UTF-16 and the byte-order mark taken off.
+#pragma once
+
+#include <iconv.h>
+#include <zlib.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "kernels/runtime/status.h"
+
+namespace shoal {
+
+class TextFile {
+ public:
+  // Refuses a file that is not text, saying what it is. No message here includes the path.
+  static absl::StatusOr<std::unique_ptr<TextFile>> Open(const std::string& path);
+
+  TextFile(const TextFile&) = delete;
+  TextFile& operator=(const TextFile&) = delete;
+  ~TextFile();
+
+  // Returns the number of bytes written, which is 0 only at the end.
+  absl::StatusOr<size_t> Read(char* to, size_t capacity);
+
+  // How much of the file on disk has been read.
+  int64_t offset() const { return gzoffset(file_); }
+
+ private:
+  explicit TextFile(gzFile file) : file_(file) {}
+
+  absl::Status DetectEncoding();
+  absl::StatusOr<size_t> ReadBytes(char* to, size_t capacity);
+  absl::Status ReadMoreWideText();
+
+  gzFile file_;
+  iconv_t converter_ = nullptr;  // Only for UTF-16 and UTF-32.
+  std::string unconverted_;
+  std::string ready_;  // Text that Read returns before it reads more.
+};
+
+}  // namespace shoal

@@ -1,0 +1,231 @@
+#include "io/data/text/text_layout.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "io/data/text/cell_splitter.h"
+#include "io/data/text/row_splitter.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::string_view kDelimiters = ",\t;|";
+constexpr size_t kSampledRows = 32;
+constexpr int kCriteoNumeric = 13;
+constexpr int kCriteoIds = 26;
+
+using Names = std::vector<std::string>;
+
+struct SampledRow {
+  Names cells;
+  int64_t line = 0;
+  size_t end_offset = 0;
+};
+
+// The first rows, as they read with one delimiter.
+struct Reading {
+  char delimiter = ',';
+  std::vector<SampledRow> rows;
+  absl::Status first_row_failure;
+  std::optional<int64_t> unclosed_quote_line;
+};
+
+// A reading, and what its columns are called.
+struct Choice {
+  const Reading* reading = nullptr;
+  Names names;
+  std::optional<size_t> header_row;
+};
+
+Reading Sample(std::string_view head, bool ends_file, size_t offset, char delimiter) {
+  Reading reading{delimiter};
+  RowSplitter rows(head.substr(offset), ends_file, delimiter, offset == 0 ? 1 : 2);
+  CellSplitter splitter;
+  while (reading.rows.size() < kSampledRows) {
+    const std::optional<TextRow> row = rows.Next();
+    if (!row) break;
+    const absl::Status status = splitter.Split(row->text, delimiter);
+    if (reading.rows.empty()) reading.first_row_failure = status;
+    reading.rows.push_back({Names(splitter.cells().begin(), splitter.cells().end()), row->line,
+                            head.size() - rows.rest().size()});
+  }
+  if (rows.in_quotes()) reading.unclosed_quote_line = rows.line();
+  return reading;
+}
+
+// Tries the given delimiter, else that of Excel's "sep=;" line, else each of the usual ones.
+std::vector<Reading> SampleAll(const DataSpec& spec, std::string_view head, bool ends_file,
+                               size_t& offset) {
+  std::string_view delimiters = kDelimiters;
+  const std::string_view line = head.substr(0, head.find_first_of("\r\n"));
+  const std::string_view hint = line.substr(line.starts_with('"') ? 1 : 0);
+  if (hint.size() > 4 && absl::StartsWithIgnoreCase(ToAbsl(hint), "sep=") &&
+      hint.find_first_not_of("\" ,;\t", 5) == std::string_view::npos) {
+    delimiters = hint.substr(4, 1);
+    offset = line.size() + (head.substr(line.size()).starts_with("\r\n") ? 2 : 1);
+    offset = std::min(offset, head.size());
+  }
+  if (spec.delimiter != '\0') delimiters = {&spec.delimiter, 1};
+  std::vector<Reading> readings;
+  for (const char delimiter : delimiters) {
+    readings.push_back(Sample(head, ends_file, offset, delimiter));
+  }
+  return readings;
+}
+
+// The row that has most of the wanted names; if none has any, the widest first row.
+Choice FindHeader(const std::vector<Reading>& readings, const WantedColumns& wanted) {
+  const Reading* best = &*std::ranges::max_element(
+      readings, {}, [](const Reading& reading) { return reading.rows.front().cells.size(); });
+  size_t best_row = 0;
+  size_t best_count = wanted.CountIn(best->rows.front().cells);
+  for (const Reading& reading : readings) {
+    for (size_t row = 0; row < reading.rows.size() && best_count < wanted.size(); ++row) {
+      const size_t count = wanted.CountIn(reading.rows[row].cells);
+      if (count > best_count)
+        std::tie(best, best_row, best_count) = std::tuple(&reading, row, count);
+    }
+  }
+  return {best, best->rows[best_row].cells, best_row};
+}
+
+size_t CountRowsOfWidth(const Reading& reading, size_t width) {
+  return std::ranges::count(reading.rows, width,
+                            [](const SampledRow& row) { return row.cells.size(); });
+}
+
+// For a file without a header: the delimiter with which most rows have a cell for each name.
+absl::StatusOr<Choice> FitNames(const std::vector<Reading>& readings, Names names) {
+  const auto fit = [&](const Reading& reading) {
+    return std::pair(CountRowsOfWidth(reading, names.size()), reading.rows.front().cells.size());
+  };
+  const Reading& best = *std::ranges::max_element(readings, {}, fit);
+  for (const Reading& other : readings) {
+    if (&other != &best && fit(other) == fit(best) && fit(best).first > 0 && names.size() > 1) {
+      return BadInput("the delimiter may be '", std::string(1, best.delimiter), "' or '",
+                      std::string(1, other.delimiter), "'; set data.delimiter");
+    }
+  }
+  return Choice{&best, std::move(names)};
+}
+
+// Empty if the rows are not as wide as Criteo's. Kaggle's test file has no label.
+Names CriteoNames(const std::vector<Reading>& readings, bool even_if_unlike) {
+  size_t labelled = 0;
+  size_t unlabelled = 0;
+  for (const Reading& reading : readings) {
+    labelled += CountRowsOfWidth(reading, 1 + kCriteoNumeric + kCriteoIds);
+    unlabelled += CountRowsOfWidth(reading, kCriteoNumeric + kCriteoIds);
+  }
+  Names names;
+  if (labelled + unlabelled == 0 && !even_if_unlike) return names;
+  if (labelled > 0 || unlabelled == 0) names.emplace_back("label");
+  for (int i = 1; i <= kCriteoNumeric; ++i) names.push_back(Cat("I", i));
+  for (int i = 1; i <= kCriteoIds; ++i) names.push_back(Cat("C", i));
+  return names;
+}
+
+absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& readings,
+                              const WantedColumns& wanted) {
+  Choice header = FindHeader(readings, wanted);
+  const size_t found = wanted.CountIn(header.names);
+  if (found == wanted.size()) return header;
+  if (!spec.columns.empty()) return FitNames(readings, spec.columns);
+  if (spec.format == DataFormat::kCriteo) return FitNames(readings, CriteoNames(readings, true));
+
+  // Criteo's rows start with a number or nothing, where a header would have a name.
+  const Names& first = header.reading->rows.front().cells;
+  const bool starts_with_numbers =
+      first.size() > 1 &&
+      std::all_of(first.begin(), first.begin() + 2, [](const std::string& cell) {
+        return cell.empty() || ParseNumber(cell, DecimalMark::kPoint).ok();
+      });
+  if (spec.format == DataFormat::kAuto && found == 0 && starts_with_numbers) {
+    Names names = CriteoNames(readings, false);
+    if (!names.empty()) return FitNames(readings, std::move(names));
+  }
+  return header;
+}
+
+DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledRow> rows) {
+  if (layout.delimiter != ';') return DecimalMark::kPoint;
+  std::vector<int> places = layout.places.numeric;
+  places.insert(places.end(), {layout.places.label, layout.places.weight});
+  for (const SampledRow& row : rows) {
+    for (const int place : places) {
+      if (place != kNoColumn && place < std::ssize(row.cells) &&
+          HasDecimalComma(row.cells[place])) {
+        return DecimalMark::kComma;
+      }
+    }
+  }
+  return DecimalMark::kPointOrComma;
+}
+
+bool LooksLikeData(const SampledRow& row, const TextLayout& layout) {
+  return row.cells.size() == layout.columns && layout.places.label != kNoColumn &&
+         ParseLabel(row.cells[layout.places.label], layout.decimal_mark).ok();
+}
+
+}  // namespace
+
+absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,
+                                        std::string_view head, bool head_ends_file) {
+  TextLayout layout{path};
+  std::vector<Reading> readings = SampleAll(spec, head, head_ends_file, layout.first_row_offset);
+  for (const Reading& reading : readings) {
+    if (!reading.rows.empty() || reading.unclosed_quote_line) continue;
+    if (!head_ends_file) return BadInput(path, ": no header or row near the start of the file");
+    layout.delimiter = reading.delimiter;  // With which the file is blank.
+    return layout;
+  }
+  const int64_t quote_line = readings.front().unclosed_quote_line.value_or(1);
+  std::erase_if(readings, [](const Reading& reading) { return reading.rows.empty(); });
+  if (readings.empty()) {
+    return BadInput(path, ", line ", quote_line, ": a quote opens a cell and is never closed");
+  }
+
+  const WantedColumns wanted(spec);
+  const absl::StatusOr<Choice> choice = Choose(spec, readings, wanted);
+  if (!choice.ok()) return WithContext(choice.status(), path);
+  const Reading& reading = *choice->reading;
+  const SampledRow& top = reading.rows[choice->header_row.value_or(0)];
+  const std::string where = Cat(path, ", line ", top.line);
+  if (&top == &reading.rows.front()) {
+    SHOAL_RETURN_IF_ERROR(WithContext(reading.first_row_failure, where));
+  }
+
+  absl::StatusOr<ColumnPlaces> places = wanted.Locate(choice->names);
+  if (!places.ok()) {
+    const bool may_lack_header = choice->header_row && wanted.CountIn(choice->names) == 0;
+    return BadInput(where, ": ", places.status().message(),
+                    may_lack_header ? " (a file without a header needs data.columns)" : "");
+  }
+  layout.places = *std::move(places);
+  layout.delimiter = reading.delimiter;
+
+  std::span<const SampledRow> data = reading.rows;
+  if (choice->header_row) {
+    layout.first_row_offset = top.end_offset;
+    data = data.subspan(*choice->header_row + 1);
+  }
+  layout.decimal_mark = DetectDecimalMark(layout, data);
+  layout.min_cells = layout.columns = choice->names.size();
+  while (layout.min_cells > 1 && choice->names[layout.min_cells - 1].empty()) --layout.min_cells;
+  layout.max_cells = std::max(layout.columns, data.empty() ? 0 : data.front().cells.size());
+
+  // What stands above the header is dropped as a title, which must not happen to samples.
+  for (const SampledRow* row = reading.rows.data(); row != &top; ++row) {
+    if (LooksLikeData(*row, layout)) {
+      return BadInput(where, ": the header comes after line ", row->line,
+                      ", which looks like data");
+    }
+  }
+  return layout;
+}
+
+}  // namespace shoal
