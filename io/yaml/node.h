@@ -1,0 +1,38 @@
+// A YAML document as a plain tree. Aliases and merges are already copied out, so nothing is shared.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace shoal {
+
+inline constexpr size_t kMaxYamlBytes = size_t{4} << 20;
+inline constexpr size_t kMaxYamlKeyBytes = 255;  // Fully escaped, still within YAML's 1024.
+inline constexpr size_t kMaxYamlDepth = 32;
+
+// A file, or one --set argument.
+struct YamlSource {
+  std::string name;
+  std::string folder;  // Where its relative paths start: absolute, without symbolic links.
+  bool is_file = false;
+
+  // "file:line", or the argument.
+  std::string Where(int line) const { return is_file ? name + ":" + std::to_string(line) : name; }
+};
+
+struct YamlNode {
+  // kUnset is what `--set key=null` leaves, so that a misspelt key is still noticed.
+  enum class Kind { kNull, kScalar, kList, kMap, kUnset };
+
+  Kind kind = Kind::kNull;
+  std::string key;                 // Of an entry in a map.
+  std::string text;                // Of a scalar, as written; the reader decides its type.
+  std::vector<YamlNode> children;  // In the order written.
+  std::shared_ptr<const YamlSource> source;
+  int line = 1;                // Of the key, for an entry in a map.
+  bool only_to_unset = false;  // Exists only because a --set unsets it or something inside it.
+};
+
+}  // namespace shoal

@@ -1,0 +1,109 @@
+#include "io/yaml/override.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "io/yaml/parse.h"
+#include "io/yaml/scalar.h"
+
+namespace shoal {
+namespace {
+
+using Kind = YamlNode::Kind;
+constexpr size_t kNone = std::string_view::npos;
+
+// The first = outside double quotes.
+size_t FindEquals(std::string_view assignment) {
+  bool quoted = false;
+  for (size_t i = 0; i < assignment.size(); ++i) {
+    if (assignment[i] == '"') quoted = !quoted;
+    if (assignment[i] == '=' && !quoted) return i;
+  }
+  return kNone;
+}
+
+// Takes the first key off `path`, leaving nothing or a dot and the rest.
+std::optional<std::string> TakeKey(std::string_view& path, const YamlNode& map) {
+  const auto ends_key = [&](size_t at) { return at == path.size() || path[at] == '.'; };
+  std::string_view key;
+  size_t length = 0;
+  if (path.starts_with('"')) {
+    const size_t close = path.find('"', 1);
+    if (close == kNone || !ends_key(close + 1)) return std::nullopt;
+    key = path.substr(1, close - 1);
+    length = close + 1;
+  } else {
+    length = std::min(path.find('.'), path.size());
+    for (const YamlNode& entry : map.children) {
+      if (path.starts_with(entry.key) && ends_key(entry.key.size())) {
+        length = std::max(length, entry.key.size());
+      }
+    }
+    key = path.substr(0, length);
+  }
+  if (key.empty() || key.size() > kMaxYamlKeyBytes) return std::nullopt;
+  path.remove_prefix(length);
+  return std::string(key);
+}
+
+absl::StatusOr<YamlNode> ParseValue(std::string_view text, const YamlSource& source) {
+  constexpr std::string_view kHint = " (the value is YAML: quote text, as in --set 'KEY=\"TEXT\"')";
+  absl::StatusOr<YamlNode> value = ParseYaml(text, source);
+  if (!value.ok()) return BadInput(value.status().message(), kHint);
+  if (value->kind != Kind::kNull) return value;
+  // An empty shell variable, or text that YAML takes for a comment, must not unset the key.
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(ToAbsl(text)));
+  if (word != "null" && word != "~") {
+    return BadInput(source.name, ": no value; write null to unset the key", kHint);
+  }
+  value->kind = Kind::kUnset;
+  return value;
+}
+
+}  // namespace
+
+absl::Status ApplyYamlOverride(std::string_view assignment, YamlNode& root) {
+  std::error_code error;
+  const YamlSource source{.name = Cat("--set ", assignment),
+                          .folder = std::filesystem::current_path(error)};
+  if (error) return BadInput(source.name, ": cannot find the working folder: ", error.message());
+  const size_t equals = FindEquals(assignment);
+  if (equals == kNone) return BadInput(source.name, ": expected KEY=VALUE, such as train.batch=64");
+  SHOAL_ASSIGN_OR_RETURN(YamlNode value, ParseValue(assignment.substr(equals + 1), source));
+  const bool unsets = value.kind == Kind::kUnset;
+
+  YamlNode* node = &root;
+  std::string walked;
+  std::string_view rest = assignment.substr(0, equals);
+  for (size_t depth = 0;; ++depth) {
+    if (node->kind == Kind::kScalar || node->kind == Kind::kList) {
+      return BadInput(source.name, ": ", walked.empty() ? "the document" : walked,
+                      " is not a map and has no keys; set its whole value");
+    }
+    if (node->kind == Kind::kUnset) node->only_to_unset = true;
+    node->only_to_unset = node->only_to_unset && unsets;
+    node->kind = Kind::kMap;
+
+    const std::optional<std::string> key = TakeKey(rest, *node);
+    if (!key || depth == kMaxYamlDepth) {
+      return BadInput(source.name, ": expected a key such as train.batch before the =");
+    }
+    walked = JoinYamlPath(walked, *key);
+    std::vector<YamlNode>& entries = node->children;
+    const auto found = std::ranges::find(entries, *key, &YamlNode::key);
+    node = found != entries.end()
+               ? &*found
+               : &entries.emplace_back(
+                     YamlNode{.key = *key, .source = value.source, .only_to_unset = true});
+    if (rest.empty()) break;
+    rest.remove_prefix(1);
+  }
+  value.key = node->key;
+  value.only_to_unset = node->only_to_unset && unsets;
+  *node = std::move(value);
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

@@ -1,0 +1,28 @@
+// The spelling of numbers, text and key paths, in both directions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace shoal {
+
+// A whole number that is not negative, always decimal and exact: 010, 1e6, 2.5e3, 1_000.
+std::optional<uint64_t> ParseYamlCount(std::string_view text);
+
+// A finite decimal number that T, float or double, can hold.
+template <typename T>
+std::optional<T> ParseYamlNumber(std::string_view text);
+
+// The shortest text that reads back as the same bits.
+template <typename T>
+std::string YamlNumber(T number);
+
+// A key or value that reads back as exactly `text`, quoted unless it is a simple word.
+std::string YamlText(std::string_view text);
+
+// "a.b" and "c" give "a.b.c", in the form that --set takes.
+std::string JoinYamlPath(std::string_view parent, std::string_view key);
+
+}  // namespace shoal
