@@ -1,0 +1,71 @@
+#include "engine/config/config.h"
+
+#include <limits>
+
+#include "engine/config/limits.h"
+#include "engine/config/names.h"
+#include "engine/config/paths.h"
+#include "engine/config/sections.h"
+#include "io/yaml/override.h"
+#include "io/yaml/parse.h"
+#include "kernels/runtime/batch.h"
+
+namespace shoal {
+namespace {
+
+void ReadTopLevel(const YamlValue& root, Config& config) {
+  // Before the keys, since a later version's new keys would be reported as misspelt.
+  if (const YamlValue version = root["version"]; version.present()) {
+    if (version.Count(0, std::numeric_limits<int>::max()) != kConfigVersion) {
+      version.Fail("this build of Shoal reads only version ", kConfigVersion);
+    }
+  }
+  root.AllowKeys({"version", "seed", "output", "device", "data", "tables", "table_defaults",
+                  "model", "optimizer", "train"});
+  if (root["seed"].present()) {
+    config.seed = root["seed"].Unsigned(0, std::numeric_limits<uint64_t>::max());
+  }
+  if (root["output"].present()) config.output = ReadPath(root["output"]);
+  config.device = ReadChoice(root["device"], kDeviceNames, config.device);
+}
+
+void ReadTrain(const YamlValue& root, Config& config) {
+  const YamlValue keys = root["train"];
+  keys.AllowKeys({"batch", "epochs", "max_steps"});
+  TrainConfig& train = config.train;
+  train.batch = keys["batch"].Count<int64_t>(1, kMaxBatch);
+  if (keys["epochs"].present()) train.epochs = keys["epochs"].Count<int64_t>(1, kMaxEpochs);
+  if (keys["max_steps"].present()) train.max_steps = keys["max_steps"].Count<int64_t>(0, kMaxSteps);
+
+  const DataSpec& spec = config.data.spec;
+  int64_t ids_per_sample = 0;
+  for (const IdColumn& feature : spec.features) {
+    const auto bag = spec.synthetic.bags.find(feature.column);
+    ids_per_sample += bag == spec.synthetic.bags.end() ? 1 : bag->second;
+  }
+  if (ids_per_sample > kMaxIdsPerBatch / train.batch) {
+    keys["batch"].Fail(train.batch, " samples of ", ids_per_sample, " ids pass the limit of ",
+                       kMaxIdsPerBatch, " ids in a batch");
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Config> LoadConfig(const std::string& path,
+                                  const std::vector<std::string>& overrides) {
+  SHOAL_ASSIGN_OR_RETURN(YamlNode tree, ReadYamlFile(path));
+  for (const std::string& assignment : overrides) {
+    SHOAL_RETURN_IF_ERROR(ApplyYamlOverride(assignment, tree));
+  }
+  absl::Status status;
+  const YamlValue root(tree, status);
+  Config config;
+  for (const auto read : {ReadTopLevel, ReadData, ReadTables, ReadSyntheticBags, ReadModel,
+                          ReadOptimizers, ReadTrain}) {
+    read(root, config);
+    SHOAL_RETURN_IF_ERROR(status);
+  }
+  return config;
+}
+
+}  // namespace shoal

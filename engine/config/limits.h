@@ -1,0 +1,19 @@
+// Bounds on a config, far above real use, that keep later arithmetic from overflowing.
+#pragma once
+
+#include <cstdint>
+
+namespace shoal {
+
+inline constexpr int kMaxFeatures = 10'000;
+inline constexpr int kMaxLayerWidth = 1 << 16;  // Also the rank of a cross layer.
+inline constexpr int kMaxLayers = 64;           // In each of bottom, cross and top.
+inline constexpr int64_t kMaxInteractionWidth = int64_t{1} << 22;
+inline constexpr int64_t kMaxBatch = int64_t{1} << 24;
+inline constexpr int64_t kMaxEpochs = 1'000'000;
+inline constexpr int64_t kMaxSteps = int64_t{1} << 60;
+inline constexpr int64_t kMaxShuffle = int64_t{1} << 30;
+inline constexpr int64_t kMaxSyntheticRecords = int64_t{1} << 40;
+inline constexpr int kMaxSyntheticBag = 1 << 20;
+
+}  // namespace shoal

@@ -1,0 +1,84 @@
+// How a config spells each choice and optimizer setting, for both reading and writing.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/config/config.h"
+#include "io/yaml/value.h"
+
+namespace shoal {
+
+inline constexpr int kConfigVersion = 1;
+
+template <typename T>
+struct Choice {
+  std::string_view name;
+  T value;
+};
+
+inline constexpr Choice<DeviceChoice> kDeviceNames[] = {
+    {"auto", DeviceChoice::kAuto}, {"cpu", DeviceChoice::kCpu}, {"cuda", DeviceChoice::kCuda}};
+inline constexpr Choice<DataFormat> kFormatNames[] = {{"auto", DataFormat::kAuto},
+                                                      {"csv", DataFormat::kCsv},
+                                                      {"criteo", DataFormat::kCriteo},
+                                                      {"synthetic", DataFormat::kSynthetic}};
+inline constexpr Choice<NumericTransform> kTransformNames[] = {
+    {"signed_log1p", NumericTransform::kSignedLog1p},
+    {"none", NumericTransform::kNone},
+    {"log_plus_3", NumericTransform::kLogPlus3},
+    {"log_clamped", NumericTransform::kLogClamped}};
+inline constexpr Choice<IdDistribution> kDistributionNames[] = {
+    {"zipf", IdDistribution::kZipf}, {"uniform", IdDistribution::kUniform}};
+inline constexpr Choice<IdMapping> kMappingNames[] = {
+    {"hash", IdMapping::kHash}, {"index", IdMapping::kIndex}, {"modulo", IdMapping::kModulo}};
+inline constexpr Choice<Pooling> kPoolingNames[] = {{"sum", Pooling::kSum},
+                                                    {"mean", Pooling::kMean}};
+inline constexpr Choice<Interaction> kInteractionNames[] = {
+    {"dot", Interaction::kDot}, {"cross", Interaction::kCross}, {"concat", Interaction::kConcat}};
+inline constexpr Choice<Precision> kPrecisionNames[] = {
+    {"auto", Precision::kAuto}, {"fp32", Precision::kFp32}, {"bf16", Precision::kBf16}};
+
+template <typename T, size_t N>
+T ReadChoice(const YamlValue& value, const Choice<T> (&choices)[N]) {
+  std::vector<std::string> names;
+  for (const Choice<T>& choice : choices) names.emplace_back(choice.name);
+  return choices[value.OneOf(names)].value;
+}
+
+template <typename T, size_t N>
+T ReadChoice(const YamlValue& value, const Choice<T> (&choices)[N], T fallback) {
+  return value.present() ? ReadChoice(value, choices) : fallback;
+}
+
+template <typename T, size_t N>
+std::string_view NameOf(T value, const Choice<T> (&choices)[N]) {
+  const auto* found = std::ranges::find(choices, value, &Choice<T>::value);
+  SHOAL_CHECK(found != std::end(choices));
+  return found->name;
+}
+
+// One for each field of Hyperparameters beside `lr`. A rule says which of them it reads.
+struct RuleParameter {
+  std::string_view name;
+  float Hyperparameters::*field;
+  NumberRange range;
+
+  bool IsReadBy(const RuleInfo& rule) const {
+    return std::ranges::find(rule.parameters, name) != rule.parameters.end();
+  }
+};
+
+inline constexpr NumberRange kBelowOne = {.max = 1, .excludes_max = true};
+inline constexpr RuleParameter kRuleParameters[] = {
+    {"eps", &Hyperparameters::eps, {.excludes_min = true}},
+    {"beta1", &Hyperparameters::beta1, kBelowOne},
+    {"beta2", &Hyperparameters::beta2, kBelowOne},
+    {"weight_decay", &Hyperparameters::weight_decay, {}},
+    {"momentum", &Hyperparameters::momentum, kBelowOne}};
+static_assert(sizeof(Hyperparameters) == (1 + std::size(kRuleParameters)) * sizeof(float),
+              "A new hyperparameter needs its name and range in kRuleParameters");
+
+}  // namespace shoal

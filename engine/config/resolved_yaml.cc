@@ -1,0 +1,126 @@
+// Writes a config back out. Keys that the config's choices never read are left out, as LoadConfig
+// would refuse them.
+#include "absl/strings/str_join.h"
+#include "engine/config/config.h"
+#include "engine/config/names.h"
+#include "io/yaml/scalar.h"
+
+namespace shoal {
+namespace {
+
+template <typename T, typename Format>
+std::string List(const std::vector<T>& items, const Format& format) {
+  const auto append = [&](std::string* text, const T& item) { *text += format(item); };
+  return Cat("[", absl::StrJoin(items, ", ", append), "]");
+}
+
+std::string SyntheticDataKeys(const DataSpec& spec) {
+  const auto name = [](const NumericColumn& numeric) { return YamlText(numeric.column); };
+  std::vector<std::string> bags;
+  bags.reserve(spec.synthetic.bags.size());
+  for (const auto& [column, length] : spec.synthetic.bags) {
+    bags.push_back(Cat(YamlText(column), ": ", length));
+  }
+  std::string text = Cat("  numeric: ", List(spec.numeric, name), "\n  synthetic:\n");
+  text += Cat("    ids: ", NameOf(spec.synthetic.ids, kDistributionNames), "\n");
+  text += Cat("    records: ", spec.synthetic.records, "\n");
+  return text + Cat("    bags: {", absl::StrJoin(bags, ", "), "}\n");
+}
+
+std::string FileDataKeys(const DataConfig& data) {
+  const DataSpec& spec = data.spec;
+  std::string text = Cat("  train: ", List(data.train, YamlText), "\n");
+  text += Cat("  eval: ", List(data.eval, YamlText), "\n");
+  text += Cat("  label: ", YamlText(spec.label), "\n");
+  if (!spec.weight.empty()) text += Cat("  weight: ", YamlText(spec.weight), "\n");
+  text += spec.numeric.empty() ? "  numeric: []\n" : "  numeric:\n";
+  for (const NumericColumn& numeric : spec.numeric) {
+    text += Cat("    - {column: ", YamlText(numeric.column),
+                ", transform: ", NameOf(numeric.transform, kTransformNames), "}\n");
+  }
+  if (!spec.columns.empty()) text += Cat("  columns: ", List(spec.columns, YamlText), "\n");
+  if (spec.delimiter != '\0') text += Cat("  delimiter: ", YamlText({&spec.delimiter, 1}), "\n");
+  text += Cat("  list_separator: ", YamlText(spec.list_separator), "\n");
+  return text + Cat("  shuffle: ", data.shuffle, "\n");
+}
+
+std::string DataSection(const DataConfig& data) {
+  const bool synthetic = data.spec.format == DataFormat::kSynthetic;
+  return Cat("data:\n  format: ", NameOf(data.spec.format, kFormatNames), "\n",
+             synthetic ? SyntheticDataKeys(data.spec) : FileDataKeys(data));
+}
+
+// A table's features are consecutive, and every table has at least one.
+std::string TablesSection(const Config& config) {
+  std::string text = "tables:\n";
+  for (size_t i = 0; i < config.features.size(); ++i) {
+    const FeatureSpec& feature = config.features[i];
+    const IdColumn& column = config.data.spec.features[i];
+    if (i == 0 || feature.table != config.features[i - 1].table) {
+      const TableSpec& table = config.tables[feature.table];
+      text += Cat("  ", YamlText(table.name), ":\n    rows: ", table.rows, "\n");
+      text += Cat("    dim: ", table.dim, "\n    init_range: ", YamlNumber(table.init_range), "\n");
+      if (config.data.spec.format != DataFormat::kSynthetic) {
+        text += Cat("    ids: ", NameOf(column.mapping, kMappingNames), "\n");
+      }
+      text += "    features:\n";
+    }
+    text += Cat("      - {column: ", YamlText(column.column),
+                ", pooling: ", NameOf(feature.pooling, kPoolingNames));
+    if (!column.weights_column.empty()) text += Cat(", weights: ", YamlText(column.weights_column));
+    text += "}\n";
+  }
+  return text;
+}
+
+std::string ModelSection(const ModelConfig& model) {
+  std::string text = Cat("model:\n  bottom: [", absl::StrJoin(model.bottom, ", "), "]\n");
+  text += Cat("  interaction: ", NameOf(model.interaction, kInteractionNames), "\n");
+  if (model.interaction == Interaction::kCross) {
+    text += Cat("  cross: {layers: ", model.cross_layers, ", rank: ", model.cross_rank, "}\n");
+  }
+  text += Cat("  top: [", absl::StrJoin(model.top, ", "), "]\n");
+  return text + Cat("  precision: ", NameOf(model.precision, kPrecisionNames), "\n");
+}
+
+std::string RuleKeys(const Optimizer& optimizer, std::span<const RuleInfo> rules) {
+  const RuleInfo& rule = rules[optimizer.rule];
+  std::string text = Cat("{name: ", rule.name, ", lr: ", YamlNumber(optimizer.hyper.lr));
+  for (const RuleParameter& parameter : kRuleParameters) {
+    if (!parameter.IsReadBy(rule)) continue;
+    text += Cat(", ", parameter.name, ": ", YamlNumber(optimizer.hyper.*parameter.field));
+  }
+  return text + "}";
+}
+
+std::string OptimizerSection(const Config& config) {
+  const Schedule& schedule = config.schedule;
+  std::string text = "optimizer:\n";
+  text += Cat("  sparse: ", RuleKeys(config.tables.front().optimizer, SparseRules()), "\n");
+  text += Cat("  dense: ", RuleKeys(config.dense_optimizer, DenseRules()), "\n");
+  text += Cat("  schedule: {warmup_steps: ", schedule.warmup_steps,
+              ", decay_steps: ", schedule.decay_steps);
+  if (schedule.decay_steps != 0) {
+    text += Cat(", decay_start: ", schedule.decay_start, ", power: ", YamlNumber(schedule.power),
+                ", end_factor: ", YamlNumber(schedule.end_factor));
+  }
+  return text + "}\n";
+}
+
+std::string TrainSection(const TrainConfig& train) {
+  std::string text = Cat("train:\n  batch: ", train.batch, "\n  epochs: ", train.epochs, "\n");
+  if (train.max_steps) text += Cat("  max_steps: ", *train.max_steps, "\n");
+  return text;
+}
+
+}  // namespace
+
+std::string ResolvedYaml(const Config& config) {
+  std::string text = Cat("version: ", kConfigVersion, "\nseed: ", config.seed, "\n");
+  if (!config.output.empty()) text += Cat("output: ", YamlText(config.output), "\n");
+  text += Cat("device: ", NameOf(config.device, kDeviceNames), "\n");
+  return Cat(text, DataSection(config.data), TablesSection(config), ModelSection(config.model),
+             OptimizerSection(config), TrainSection(config.train));
+}
+
+}  // namespace shoal
