@@ -82,6 +82,10 @@ absl::StatusOr<std::string> CleanYamlText(std::string_view bytes, const YamlSour
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   SHOAL_RETURN_IF_ERROR(CheckLines(text, source));
+  // A line that still starts with a tab is blank or a comment: valid, but yaml-cpp refuses it.
+  for (size_t at = text.find("\n\t"); at != std::string::npos; at = text.find("\n\t", at)) {
+    for (++at; text[at] == '\t' || text[at] == ' '; ++at) text[at] = ' ';
+  }
   return text;
 }
 

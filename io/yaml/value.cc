@@ -124,10 +124,14 @@ template float YamlValue::Number(const NumberRange&) const;
 template double YamlValue::Number(const NumberRange&) const;
 
 size_t YamlValue::OneOf(std::span<const std::string> names) const {
-  if (!Expect(Kind::kScalar, Cat("one of ", absl::StrJoin(names, ", ")))) return 0;
+  const std::string expected = Cat("one of ", absl::StrJoin(names, ", "));
+  if (!Expect(Kind::kScalar, expected)) return 0;
   const auto found = std::ranges::find(names, node_->text);
   if (found != names.end()) return found - names.begin();
-  Fail("unknown value ", Describe(*node_), "; ", SuggestName(node_->text, names));
+  // All choices are shown too, since the nearest can mislead: "gpu" is nearest to "cpu".
+  const std::string nearest = NearestName(node_->text, names);
+  Fail("expected ", expected, ", got ", Describe(*node_),
+       nearest.empty() ? "" : Cat("; did you mean ", nearest, "?"));
   return 0;
 }
 

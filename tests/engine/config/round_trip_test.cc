@@ -1,0 +1,166 @@
+// LoadConfig(ResolvedYaml(config)) equals config, for random configs with awkward names.
+#include <cmath>
+#include <random>
+#include <set>
+#include <sstream>
+
+#include "engine/config/config.h"
+#include "engine/config/names.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
+
+namespace shoal {
+namespace {
+
+class ConfigGenerator {
+ public:
+  explicit ConfigGenerator(int seed) : random_(seed) {}
+
+  Config Generate() {
+    Config config{.seed = random_(), .device = Pick(kDeviceNames)};
+    if (Coin()) config.output = "/" + Name();
+    FillData(config.data);
+    config.model = {.top = std::vector<int>(Int(0, 3), Int(1, 999)),
+                    .interaction = Pick(kInteractionNames),
+                    .precision = Pick(kPrecisionNames)};
+    const int dot_dim = Int(1, kMaxDim);
+    if (!config.data.spec.numeric.empty()) config.model.bottom = {Int(1, 999), dot_dim};
+    if (config.model.interaction == Interaction::kCross) {
+      config.model.cross_layers = Int(1, 9);
+      config.model.cross_rank = Int(1, 999);
+    }
+    const Optimizer sparse = Rule(SparseRules());
+    for (int i = Int(2, 5); i > 0; --i) {
+      const int dim = config.model.interaction == Interaction::kDot ? dot_dim : Int(1, kMaxDim);
+      AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 10), dim, Fraction(), sparse}, config);
+    }
+    config.dense_optimizer = Rule(DenseRules());
+    config.schedule = {.warmup_steps = Int(0, 9)};
+    if (Coin()) config.schedule = {Int(0, 9), Int(9, 99), Int(1, 99), Fraction() * 3.3, Fraction()};
+    config.train = {.batch = Int(1, 9999), .epochs = Int(1, 9)};
+    if (Coin()) config.train.max_steps = Int(0, 9);
+    return config;
+  }
+
+ private:
+  int Int(int min, int max) { return min + static_cast<int>(random_() % (max - min + 1)); }
+  bool Coin() { return Int(0, 1) == 1; }
+  float Fraction() { return std::ldexp(static_cast<float>(Int(1, 0xFFFFFF)), -Int(24, 50)); }
+  template <typename T, size_t N>
+  T Pick(const Choice<T> (&choices)[N]) {
+    return choices[random_() % N].value;
+  }
+
+  // Never the same twice.
+  std::string Name() {
+    static constexpr const char* kPieces[] = {
+        "null", "~",  "<<", "true", "010", "1e6", ".nan", "a.b",  ": ",  " #",  "- ", "*a",
+        "&a",   "!t", "'",  "\"",   "\\",  "\n",  "\t",   "\r\n", "{x}", "---", "ü😀", "\u2028"};
+    std::string name;
+    do {
+      name += Coin() ? kPieces[random_() % std::size(kPieces)]
+                     : std::string(1, static_cast<char>(Int(1, 255)));
+    } while (Coin() || !names_.insert(name).second);
+    return name;
+  }
+
+  void FillData(DataConfig& data) {
+    DataSpec& spec = data.spec;
+    spec.format = Pick(kFormatNames);
+    for (int i = Int(0, 3); i > 0; --i) spec.numeric.push_back({.column = Name()});
+    if (spec.format == DataFormat::kSynthetic) {
+      spec.synthetic = {.records = Int(1, 9999), .ids = Pick(kDistributionNames)};
+      data.shuffle = 0;
+      return;
+    }
+    for (NumericColumn& numeric : spec.numeric) numeric.transform = Pick(kTransformNames);
+    for (int i = Int(1, 3); i > 0; --i) data.train.push_back("/" + Name());
+    for (int i = Int(0, 2); i > 0; --i) data.eval.push_back("/" + Name());
+    data.shuffle = Int(0, 999);
+    spec.label = Name();
+    if (Coin()) spec.weight = Name();
+    spec.list_separator = Name();
+    if (spec.format == DataFormat::kCriteo) return;
+    for (int i = Int(0, 3); i > 0; --i) spec.columns.push_back(Name());
+    spec.delimiter = "\0,\t \\'#\x01"[Int(0, 7)];
+  }
+
+  void AddTable(const TableSpec& table, Config& config) {
+    DataSpec& spec = config.data.spec;
+    const bool synthetic = spec.format == DataFormat::kSynthetic;
+    const IdMapping mapping = synthetic ? IdMapping::kHash : Pick(kMappingNames);
+    for (int i = Int(1, 3); i > 0; --i) {
+      config.features.push_back({static_cast<int>(config.tables.size()), Pick(kPoolingNames)});
+      spec.features.push_back(
+          {Name(), !synthetic && Coin() ? Name() : "", table.name, table.rows, mapping});
+      if (synthetic && Coin()) spec.synthetic.bags[spec.features.back().column] = Int(1, 99);
+    }
+    config.tables.push_back(table);
+  }
+
+  Optimizer Rule(std::span<const RuleInfo> rules) {
+    const int index = Int(0, static_cast<int>(rules.size()) - 1);
+    Hyperparameters hyper = rules[index].defaults;
+    hyper.lr = Fraction();
+    for (const RuleParameter& parameter : kRuleParameters) {
+      if (parameter.IsReadBy(rules[index])) hyper.*parameter.field = Fraction();
+    }
+    return {index, hyper};
+  }
+
+  std::mt19937_64 random_;
+  std::set<std::string> names_;
+};
+
+// Every field, exactly, without the help of ResolvedYaml.
+std::string Fields(const Config& config) {
+  std::ostringstream out;
+  out << std::hexfloat;
+  const auto put = [&](const auto&... fields) { ((out << fields << '|'), ...) << '\n'; };
+  const auto put_rule = [&](const Optimizer& optimizer) {
+    const auto& [lr, eps, beta1, beta2, weight_decay, momentum] = optimizer.hyper;
+    put(optimizer.rule, lr, eps, beta1, beta2, weight_decay, momentum);
+  };
+  const auto code = [](auto choice) { return static_cast<int>(choice); };
+  const auto& [seed, output, device, data, tables, features, model, dense, schedule, train] =
+      config;
+  const DataSpec& spec = data.spec;
+  put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
+  put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
+  for (const std::string& path : data.train) put("train", path);
+  for (const std::string& path : data.eval) put("eval", path);
+  for (const std::string& name : spec.columns) put("column", name);
+  for (const auto& [column, transform] : spec.numeric) put("numeric", column, code(transform));
+  for (const auto& [column, length] : spec.synthetic.bags) put("bag", column, length);
+  for (const auto& [column, weights, table, rows, mapping] : spec.features) {
+    put("ids", column, weights, table, rows, code(mapping));
+  }
+  for (const auto& [name, rows, dim, init_range, optimizer] : tables) {
+    put("table", name, rows, dim, init_range);
+    put_rule(optimizer);
+  }
+  for (const auto& [table, pooling] : features) put("feature", table, code(pooling));
+  for (const int width : model.bottom) put("bottom", width);
+  for (const int width : model.top) put("top", width);
+  put(code(model.interaction), model.cross_layers, model.cross_rank, code(model.precision));
+  put_rule(dense);
+  const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;
+  put(warmup_steps, decay_start, decay_steps, power, end_factor);
+  put(train.batch, train.epochs, train.max_steps.value_or(-1));
+  return out.str();
+}
+
+TEST(ResolvedYamlTest, ReadsBackAsTheSameConfig) {
+  const TempDir dir;
+  for (int seed = 0; seed < 500; ++seed) {
+    const Config config = ConfigGenerator(seed).Generate();
+    const std::string yaml = ResolvedYaml(config);
+    SCOPED_TRACE(Cat("seed ", seed, "\n", yaml));
+    const absl::StatusOr<Config> loaded = LoadConfig(dir.Write("resolved.yaml", yaml), {});
+    ASSERT_EQ(loaded.status(), absl::OkStatus());
+    ASSERT_EQ(Fields(*loaded), Fields(config));
+  }
+}
+
+}  // namespace
+}  // namespace shoal
