@@ -7,7 +7,7 @@ data:
   label: clicked
   numeric: [price, position]
 # Each table reads the column of its name, and hashes the values into its rows.
-table_defaults: {dim: 16, init_range: 0.01}
+table_defaults: {dim: 16, init_range: 0.1}
 tables:
   user: {rows: 100000}
   item: {rows: 50000}
@@ -18,6 +18,6 @@ model:
   interaction: dot
   top: [64, 32]
 optimizer:
-  sparse: {name: rowwise_adagrad, lr: 0.05}
+  sparse: {name: rowwise_adagrad, lr: 0.15}
   dense: {name: adam, lr: 0.003}
-train: {batch: 256, epochs: 2}
+train: {batch: 256, epochs: 4}
