@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Writes train.csv and test.csv, a click log with a planted signal.
+
+Prints the AUC that the true click probabilities reach on test.csv, which no model can expect to
+beat. Much of the signal is in how a user's taste matches an item, so a model that only adds up the
+effects of single columns stays far below it.
+"""
+
+import argparse
+import csv
+import itertools
+import math
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+COLUMNS = ("clicked", "user", "item", "site", "tags", "price", "position")
+TASTE_DIM = 2
+
+
+@dataclass(frozen=True)
+class Entity:
+    """One value of an id column, with its hidden effect on the log odds of a click."""
+
+    name: str
+    bias: float
+    taste: tuple[float, ...]
+
+
+class ClickModel:
+    """The hidden truth behind the log."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._users = self._entities("user", count=1000, spread=0.5)
+        self._items = self._entities("item", count=300, spread=0.5)
+        self._sites = self._entities("site", count=10, spread=0.3)
+        self._tags = self._entities("tag", count=50, spread=0.7)
+
+    def _entities(self, prefix: str, count: int, spread: float) -> list[Entity]:
+        gauss = self._random.gauss
+        return [
+            Entity(f"{prefix}{i}", gauss(0, spread), tuple(gauss(0, 1) for _ in range(TASTE_DIM)))
+            for i in range(count)
+        ]
+
+    def _pick(self, entities: list[Entity]) -> Entity:
+        """Favours the first few, as real traffic does."""
+        return entities[int(len(entities) * self._random.random() ** 2)]
+
+    def draw(self) -> tuple[float, bool, tuple[object, ...]]:
+        """Returns one impression: its click probability, its outcome and its feature cells."""
+        user, item, site = self._pick(self._users), self._pick(self._items), self._pick(self._sites)
+        tags = [self._pick(self._tags) for _ in range(self._random.randrange(4))]
+        price = round(self._random.lognormvariate(3, 0.8), 2)
+        position = self._random.randint(1, 10)
+
+        logit = user.bias + item.bias + site.bias
+        logit += 0.9 * sum(a * b for a, b in zip(user.taste, item.taste, strict=True))
+        logit += sum(tag.bias for tag in tags) / max(len(tags), 1)
+        logit += 0.8 - 0.4 * math.log1p(price) - 0.6 * math.log(position)
+        probability = 1 / (1 + math.exp(-logit))
+
+        bag = "|".join(tag.name for tag in tags)
+        cells = (user.name, item.name, site.name, bag, price, position)
+        return probability, self._random.random() < probability, cells
+
+
+def write_log(path: Path, model: ClickModel, rows: int) -> list[tuple[float, bool]]:
+    """Returns each row's true probability and outcome."""
+    outcomes = []
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for _ in range(rows):
+            probability, clicked, cells = model.draw()
+            writer.writerow((int(clicked), *cells))
+            outcomes.append((probability, clicked))
+    return outcomes
+
+
+def auc(outcomes: list[tuple[float, bool]]) -> float:
+    """The share of (click, non-click) pairs that the scores order rightly; ties count half."""
+    clicks = others = 0
+    ordered_pairs = 0.0
+    for _, tied in itertools.groupby(sorted(outcomes), key=lambda outcome: outcome[0]):
+        labels = [clicked for _, clicked in tied]
+        tied_clicks = sum(labels)
+        tied_others = len(labels) - tied_clicks
+        ordered_pairs += tied_clicks * (others + tied_others / 2)
+        clicks += tied_clicks
+        others += tied_others
+    return ordered_pairs / (clicks * others) if clicks and others else math.nan
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--train-rows", type=int, default=400_000)
+    parser.add_argument("--test-rows", type=int, default=50_000)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+
+    args.folder.mkdir(parents=True, exist_ok=True)
+    model = ClickModel(args.seed)
+    write_log(args.folder / "train.csv", model, args.train_rows)
+    print(f"{auc(write_log(args.folder / 'test.csv', model, args.test_rows)):.4f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs what the tests need, builds them and runs them all, going on after a failure. The last
+# line counts the tests. Those that need a GPU skip themselves where there is none.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
+
+reports=build/test-reports
+exit_statuses=()
+
+# run_suite NAME COMMAND...: the command writes its JUnit report to $reports/NAME.xml.
+run_suite() {
+  local name=$1 status=0
+  shift
+  echo "== $name"
+  "$@" || status=$?
+  exit_statuses+=("$name=$status")
+}
+
+# prepare NAME COMMAND...: not a test, so it is counted only if it fails.
+prepare() {
+  local name=$1
+  shift
+  echo "== $name"
+  "$@" || exit_statuses+=("$name=$?")
+}
+
+launch/install_deps.sh libgtest-dev libgmock-dev python3-venv
+rm -rf "$reports"
+mkdir -p "$reports"
+
+prepare venv launch/make_venv.sh build/venv tests/requirements.txt
+# Its "Shoal: building ..." line says whether CUDA and NCCL were found.
+prepare configure cmake --preset test
+prepare build cmake --build --preset test -- -k 0
+
+for program in build/bin/*_test; do
+  name=${program##*/}
+  run_suite "$name" "$program" --gtest_brief=1 "--gtest_output=xml:$reports/$name.xml"
+done
+
+export SHOAL_BIN_DIR=${SHOAL_BIN_DIR:-$PWD/build/bin}
+for name in e2e peers; do
+  run_suite "$name" build/venv/bin/python -m pytest -q "--junitxml=$reports/$name.xml" "tests/$name"
+done
+
+python3 .ci/count_tests.py "$reports" "${exit_statuses[@]}"
