@@ -1,8 +1,9 @@
 #include "io/data/text/bag_splitter.h"
 
-#include <algorithm>
+#include <cmath>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "io/data/limits.h"
 #include "io/data/text/characters.h"
 
@@ -14,8 +15,8 @@ constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kBetweenItems = ", \t\n";
 
 bool LooksLikeNumber(std::string_view text) {
-  return text.find_first_not_of("0123456789+-.eE") == kNone &&
-         std::any_of(text.begin(), text.end(), IsDigit);
+  double value = 0;
+  return IsDigits(text) || (absl::SimpleAtod(ToAbsl(text), &value) && std::isfinite(value));
 }
 
 // Where the string literal that starts `text` closes, or kNone.

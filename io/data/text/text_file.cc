@@ -95,7 +95,7 @@ absl::Status TextFile::DetectEncoding() {
     unconverted_ = std::exchange(ready_, "");
     SHOAL_RETURN_IF_ERROR(ReadMoreWideText());
   }
-  if (ready_.find('\0') != std::string::npos) return Unsupported("a binary file");
+  if (ready_.find('\0') != std::string::npos) return Unsupported("a binary file, with zero bytes");
   if (ready_.starts_with(kUtf8Mark)) ready_.erase(0, kUtf8Mark.size());
   return absl::OkStatus();
 }

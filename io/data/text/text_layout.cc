@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "io/data/text/cell_splitter.h"
+#include "io/data/text/characters.h"
 #include "io/data/text/row_splitter.h"
 
 namespace shoal {
@@ -93,9 +94,11 @@ Choice FindHeader(const std::vector<Reading>& readings, const WantedColumns& wan
   return {best, best->rows[best_row].cells, best_row};
 }
 
+// A row may end with one more delimiter.
 size_t CountRowsOfWidth(const Reading& reading, size_t width) {
-  return std::ranges::count(reading.rows, width,
-                            [](const SampledRow& row) { return row.cells.size(); });
+  return std::ranges::count_if(reading.rows, [&](const SampledRow& row) {
+    return row.cells.size() == width || (row.cells.size() == width + 1 && row.cells.back().empty());
+  });
 }
 
 // For a file without a header: the delimiter with which most rows have a cell for each name.
@@ -137,14 +140,10 @@ absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& 
   if (!spec.columns.empty()) return FitNames(readings, spec.columns);
   if (spec.format == DataFormat::kCriteo) return FitNames(readings, CriteoNames(readings, true));
 
-  // Criteo's rows start with a number or nothing, where a header would have a name.
-  const Names& first = header.reading->rows.front().cells;
-  const bool starts_with_numbers =
-      first.size() > 1 &&
-      std::all_of(first.begin(), first.begin() + 2, [](const std::string& cell) {
-        return cell.empty() || ParseNumber(cell, DecimalMark::kPoint).ok();
-      });
-  if (spec.format == DataFormat::kAuto && found == 0 && starts_with_numbers) {
+  // A first row with numbers in it is not merely a header with other names.
+  const auto is_number = [](const std::string& cell) { return IsDigits(cell); };
+  if (spec.format == DataFormat::kAuto && found == 0 &&
+      std::ranges::any_of(header.names, is_number)) {
     Names names = CriteoNames(readings, false);
     if (!names.empty()) return FitNames(readings, std::move(names));
   }

@@ -27,8 +27,9 @@ absl::StatusOr<RowReader> OpenRows(const DataSpec& spec, const std::string& path
   return rows;
 }
 
-// Shuffled rows lie all over the window, where the hardware cannot foresee them.
-void Prefetch(std::string_view row) {
+// Shuffled rows lie all over the window, where the hardware cannot foresee them. Unless it is
+// inlined, GCC drops the call as having no effect.
+[[gnu::always_inline]] inline void Prefetch(std::string_view row) {
   constexpr size_t kCacheLine = 64;
   constexpr size_t kMaxBytes = 8 * kCacheLine;
   for (size_t i = 0; i < std::min(row.size(), kMaxBytes); i += kCacheLine) {

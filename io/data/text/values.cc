@@ -30,7 +30,8 @@ std::optional<double> ToDouble(std::string_view text, char decimal_mark) {
   const char* end = text.data() + text.size();
   double value = 0;
   const auto result = fast_float::from_chars_advanced(
-      text.data(), end, value, fast_float::parse_options(fast_float::general, decimal_mark));
+      text.data(), end, value,
+      fast_float::parse_options(fast_float::chars_format::general, decimal_mark));
   // Out of range, the value is infinite or 0; only newer versions of fast_float report it.
   if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
   return value;
@@ -84,10 +85,11 @@ absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark) {
     if (Spells(text, "true")) return 1.0;
     if (Spells(text, "false")) return 0.0;
     if (text.empty()) return BadInput("the cell is empty, and needs a number");
+    const bool grouped =
+        IsDigit(text.back()) &&
+        WithoutSign(text).find_first_not_of("0123456789.,' \u00a0") == std::string_view::npos;
     return BadInput(Excerpt(text), " is not a number",
-                    IsDigit(text.back()) && text.find_first_of(", '") != std::string_view::npos
-                        ? "; write it without thousands separators"
-                        : "");
+                    grouped ? "; write it without thousands separators" : "");
   }
   if (!std::isfinite(*value)) return BadInput(Excerpt(text), " is not a finite number");
   return *value;
