@@ -19,5 +19,5 @@ model:
   top: [64, 32]
 optimizer:
   sparse: {name: rowwise_adagrad, lr: 0.15}
-  dense: {name: adam, lr: 0.003}
+  dense: {name: adam, lr: 0.002}
 train: {batch: 256, epochs: 4}

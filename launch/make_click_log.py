@@ -32,8 +32,8 @@ class ClickModel:
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
-        self._users = self._entities("user", count=1000, spread=0.5)
-        self._items = self._entities("item", count=300, spread=0.5)
+        self._users = self._entities("user", count=500, spread=0.5)
+        self._items = self._entities("item", count=100, spread=0.5)
         self._sites = self._entities("site", count=10, spread=0.3)
         self._tags = self._entities("tag", count=50, spread=0.7)
 
