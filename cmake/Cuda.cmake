@@ -23,12 +23,14 @@ endif()
 set(SHOAL_HAS_CUDA ON)
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-# CMake 3.25 knows neither C++20 for nvcc nor the "a" architectures, so both go as plain flags.
+# CMake 3.25 knows neither the "a" architectures nor nvcc's flag for C++20.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
 
-set(cuda_flags -std=c++20 --expt-relaxed-constexpr --compress-mode=size -Xcompiler=-Wall
-               -Xptxas=--warn-on-spills)
+set(cuda_flags --expt-relaxed-constexpr --compress-mode=size -Xcompiler=-Wall)
 foreach(arch IN LISTS SHOAL_CUDA_ARCHS)
   list(APPEND cuda_flags -gencode=arch=compute_${arch},code=sm_${arch})
 endforeach()

@@ -15,6 +15,8 @@ struct Hyperparameters {
   float beta2 = 0.999F;
   float weight_decay = 0;
   float momentum = 0;
+
+  bool operator==(const Hyperparameters&) const = default;
 };
 
 struct RuleInfo {
@@ -31,6 +33,8 @@ std::span<const RuleInfo> DenseRules();
 struct Optimizer {
   int rule = 0;  // Index in SparseRules() or DenseRules().
   Hyperparameters hyper;
+
+  bool operator==(const Optimizer&) const = default;
 };
 
 }  // namespace shoal

@@ -31,6 +31,7 @@ class CpuStream : public Stream {
   void CopyBytes(void* to, const void* from, int64_t bytes) override {
     std::memcpy(to, from, bytes);
   }
+  void ZeroBytes(void* to, int64_t bytes) override { std::memset(to, 0, bytes); }
   void Record(Event& event) override { static_cast<CpuEvent&>(event).Reach(); }
   void Wait(const Event& /*event*/) override {}
   void WaitFor(Stream& /*other*/) override {}

@@ -24,6 +24,7 @@ absl::StatusOr<int> CountCudaDevices() { return absl::UnavailableError("this bui
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int /*ordinal*/) {
   return CountCudaDevices().status();
 }
+CudaReport ReportCuda() { return {}; }
 #endif
 
 }  // namespace shoal

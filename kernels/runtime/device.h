@@ -27,6 +27,9 @@ class Device {
   // The hardware, in words.
   virtual std::string description() const = 0;
 
+  // Equal for two ranks exactly when they share a GPU; 0 on the CPU.
+  virtual uint64_t gpu_id() const { return 0; }
+
   // Zeroed and aligned to 64 bytes or more. Any thread may call these.
   absl::StatusOr<void*> Allocate(Memory memory, int64_t bytes);
   void Free(Memory memory, void* pointer, int64_t bytes);
@@ -70,5 +73,16 @@ std::unique_ptr<Device> OpenCpuDevice(int threads);
 // Fails with the reason when there is no GPU to use.
 absl::StatusOr<int> CountCudaDevices();
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal);
+
+// What this build can do with CUDA; all empty in a build without it.
+struct CudaReport {
+  std::string runtime;        // The version linked in.
+  std::string architectures;  // Those with machine code in this build.
+  std::string blas;           // cuBLASLt's version, or why it does not load.
+};
+CudaReport ReportCuda();
+
+// The version of the library behind the CPU's matrix products.
+std::string CpuBlasVersion();
 
 }  // namespace shoal

@@ -37,10 +37,9 @@ inline absl::Status WithContext(const absl::Status& status, std::string_view con
 
 }  // namespace shoal
 
-#define SHOAL_RETURN_IF_ERROR(...)                                     \
-  do {                                                                 \
-    if (absl::Status shoal_status = (__VA_ARGS__); !shoal_status.ok()) \
-      return shoal_status;                                             \
+#define SHOAL_RETURN_IF_ERROR(...)                                                          \
+  do {                                                                                      \
+    if (absl::Status shoal_status = (__VA_ARGS__); !shoal_status.ok()) return shoal_status; \
   } while (false)
 
 #define SHOAL_PASTE_TOKENS(a, b) a##b

@@ -44,6 +44,8 @@ class Stream {
     if (count > 0) CopyBytes(to, from, count * static_cast<int64_t>(sizeof(T)));
   }
 
+  virtual void ZeroBytes(void* to, int64_t bytes) = 0;
+
   virtual void Record(Event& event) = 0;
   virtual void Wait(const Event& event) = 0;
   // Later work here starts after all that `other` has been given so far.

@@ -1,0 +1,36 @@
+// The part of cuBLASLt that Shoal calls.
+#pragma once
+
+#include <cublasLt.h>
+
+#include "kernels/runtime/status.h"
+
+#define SHOAL_BLAS_LT_FUNCTIONS(X) \
+  X(Create)                        \
+  X(Destroy)                       \
+  X(GetStatusString)               \
+  X(GetVersion)                    \
+  X(Matmul)                        \
+  X(MatmulAlgoGetHeuristic)        \
+  X(MatmulDescCreate)              \
+  X(MatmulDescDestroy)             \
+  X(MatmulDescSetAttribute)        \
+  X(MatmulPreferenceCreate)        \
+  X(MatmulPreferenceDestroy)       \
+  X(MatmulPreferenceSetAttribute)  \
+  X(MatrixLayoutCreate)            \
+  X(MatrixLayoutDestroy)
+
+namespace shoal {
+
+struct BlasLt {
+  // Finds the functions; `handle` is left for the device to create.
+  static absl::StatusOr<BlasLt> Load();
+
+#define SHOAL_DECLARE(name) decltype(cublasLt##name)* name = nullptr;  // NOLINT
+  SHOAL_BLAS_LT_FUNCTIONS(SHOAL_DECLARE)
+#undef SHOAL_DECLARE
+  cublasLtHandle_t handle = nullptr;
+};
+
+}  // namespace shoal

@@ -1,0 +1,121 @@
+// cuBLASLt is column-major, so it is given the transposed product cᵀ = op(b)ᵀ·op(a)ᵀ. The set-up
+// here runs only while a graph is captured, and is not cached.
+#include "kernels/gemm.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cuda/blas_lt.h"
+#include "kernels/cuda/queue.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kWorkspaceBytes = 32 << 20;  // NVIDIA's advice for Hopper.
+
+uint32_t Alignment(const Matrix& matrix) {
+  const auto address = reinterpret_cast<uintptr_t>(matrix.data);
+  return 1U << std::countr_zero(address | matrix.stride * SizeOf(matrix.type) | 256);
+}
+
+// Owns the descriptors of one product, and keeps the first failure.
+class Matmul {
+ public:
+  Matmul(const BlasLt& blas, const Gemm& gemm) : blas_(blas), gemm_(gemm) {
+    Keep(blas.MatmulDescCreate(&description_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    Describe(CUBLASLT_MATMUL_DESC_TRANSA, gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+    Describe(CUBLASLT_MATMUL_DESC_TRANSB, gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (gemm.bias != nullptr) {
+      Describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+      Describe(CUBLASLT_MATMUL_DESC_EPILOGUE,
+               gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+    }
+    left_ = NewLayout(gemm.b);
+    right_ = NewLayout(gemm.a);
+    out_ = NewLayout(gemm.c);
+
+    Keep(blas.MatmulPreferenceCreate(&preference_));
+    Prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    // A split sum must be joined in fp32 and in a fixed order.
+    Prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, Alignment(gemm.b));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, Alignment(gemm.a));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(gemm.c));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(gemm.c));
+  }
+  Matmul(const Matmul&) = delete;
+  Matmul& operator=(const Matmul&) = delete;
+  ~Matmul() {
+    blas_.MatmulPreferenceDestroy(preference_);
+    for (cublasLtMatrixLayout_t layout : {left_, right_, out_}) blas_.MatrixLayoutDestroy(layout);
+    blas_.MatmulDescDestroy(description_);
+  }
+
+  cublasStatus_t Run(void* workspace, cudaStream_t stream) {
+    if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
+    cublasLtMatmulHeuristicResult_t best;
+    int found = 0;
+    Keep(blas_.MatmulAlgoGetHeuristic(blas_.handle, description_, left_, right_, out_, out_,
+                                      preference_, 1, &best, &found));
+    if (found == 0) Keep(CUBLAS_STATUS_NOT_SUPPORTED);
+    if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
+    const float alpha = 1;
+    const float beta = gemm_.accumulate ? 1 : 0;
+    return blas_.Matmul(blas_.handle, description_, &alpha, gemm_.b.data, left_, gemm_.a.data,
+                        right_, &beta, gemm_.c.data, out_, gemm_.c.data, out_, &best.algo,
+                        workspace, kWorkspaceBytes, stream);
+  }
+
+ private:
+  void Keep(cublasStatus_t status) {
+    if (status_ == CUBLAS_STATUS_SUCCESS) status_ = status;
+  }
+  template <typename T>
+  void Describe(cublasLtMatmulDescAttributes_t key, T value) {
+    Keep(blas_.MatmulDescSetAttribute(description_, key, &value, sizeof(T)));
+  }
+  template <typename T>
+  void Prefer(cublasLtMatmulPreferenceAttributes_t key, T value) {
+    Keep(blas_.MatmulPreferenceSetAttribute(preference_, key, &value, sizeof(T)));
+  }
+  cublasLtMatrixLayout_t NewLayout(const Matrix& matrix) {
+    cublasLtMatrixLayout_t layout = nullptr;
+    Keep(blas_.MatrixLayoutCreate(&layout, matrix.type == DType::kFp32 ? CUDA_R_32F : CUDA_R_16BF,
+                                  matrix.cols, matrix.rows, matrix.stride));
+    return layout;
+  }
+
+  const BlasLt& blas_;
+  const Gemm& gemm_;
+  cublasStatus_t status_ = CUBLAS_STATUS_SUCCESS;
+  cublasLtMatmulDesc_t description_ = nullptr;
+  cublasLtMatmulPreference_t preference_ = nullptr;
+  cublasLtMatrixLayout_t left_ = nullptr;
+  cublasLtMatrixLayout_t right_ = nullptr;
+  cublasLtMatrixLayout_t out_ = nullptr;
+};
+
+}  // namespace
+
+void Gemm::RunOnCuda(CudaQueue& queue) const {
+  const int64_t depth = CheckedDepth();
+  if (c.rows == 0 || c.cols == 0) return;
+  if (depth == 0) {  // A weight gradient on a rank without samples.
+    SHOAL_CHECK(bias == nullptr && !accumulate);
+    const int64_t size = SizeOf(c.type);
+    queue.Check(
+        cudaMemset2DAsync(c.data, c.stride * size, 0, c.cols * size, c.rows, queue.stream()),
+        "Gemm");
+    return;
+  }
+  void* workspace = queue.Scratch(kWorkspaceBytes);
+  if (workspace == nullptr) return;
+  const cublasStatus_t status = Matmul(queue.blas(), *this).Run(workspace, queue.stream());
+  if (status != CUBLAS_STATUS_SUCCESS) {
+    queue.Fail(Cat("cuBLASLt, ", DTypeName(a.type), " product of ", c.rows, " x ", depth, " by ",
+                   depth, " x ", c.cols, ": ", queue.blas().GetStatusString(status)));
+  }
+}
+
+}  // namespace shoal

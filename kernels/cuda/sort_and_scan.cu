@@ -1,0 +1,73 @@
+// The operations built on CUB, kept together because its headers are slow to compile.
+#include <thrust/iterator/counting_iterator.h>
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+#include <cub/device/device_select.cuh>
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/jagged.h"
+#include "kernels/row_groups.h"
+
+namespace shoal {
+namespace {
+
+// CUB is called twice: for the size of its scratch, then for the work.
+template <typename Call>
+bool RunCub(CudaQueue& queue, const char* name, const Call& call) {
+  size_t bytes = 0;
+  if (!queue.Check(call(nullptr, bytes), name)) return false;
+  void* scratch = queue.Scratch(bytes);
+  return scratch != nullptr && queue.Check(call(scratch, bytes), name);
+}
+
+struct StartsRun {
+  const uint64_t* sorted;
+  int position_bits;
+  __device__ bool operator()(int32_t i) const {
+    return i == 0 || (sorted[i] ^ sorted[i - 1]) >> position_bits != 0;
+  }
+};
+
+__global__ void DescribeKernel(GroupByRow op, const uint64_t* sorted) {
+  const auto i = static_cast<int32_t>(ThreadIndex());
+  if (i <= op.resolved.bags.table_count) op.FindFirstRun(sorted, i);
+  if (i < op.resolved.id_count) op.DescribeOccurrence(sorted, i);
+  if (i < *op.run_count) {
+    op.DescribeRun(sorted, i, [&](int32_t n) { return atomicAdd(op.groups.piece_count, n); });
+  }
+}
+
+}  // namespace
+
+void CompleteCumsum::RunOnCuda(CudaQueue& queue) const {
+  queue.Check(cudaMemsetAsync(offsets, 0, sizeof(int32_t), queue.stream()), "CompleteCumsum");
+  RunCub(queue, "CompleteCumsum", [&](void* scratch, size_t& bytes) {
+    return cub::DeviceScan::InclusiveSum(scratch, bytes, lengths, offsets + 1,
+                                         static_cast<int32_t>(count), queue.stream());
+  });
+}
+
+void GroupByRow::RunOnCuda(CudaQueue& queue) const {
+  const int32_t count = resolved.id_count;
+  const int low = resolved.position_bits;
+  // The keys arrive in the order of their positions and the sort is stable, so those bits are left
+  // out of it.
+  cub::DoubleBuffer<uint64_t> keys(resolved.keys, spare_keys);
+  const auto sort = [&](void* scratch, size_t& bytes) {
+    return cub::DeviceRadixSort::SortKeys(scratch, bytes, keys, count, low, low + row_bits(),
+                                          queue.stream());
+  };
+  const auto find_runs = [&](void* scratch, size_t& bytes) {
+    return cub::DeviceSelect::If(scratch, bytes, thrust::counting_iterator<int32_t>(0), run_starts,
+                                 run_count, count, StartsRun{keys.Current(), low}, queue.stream());
+  };
+  queue.Check(cudaMemsetAsync(groups.piece_count, 0, sizeof(int32_t), queue.stream()),
+              "GroupByRow");
+  if (!RunCub(queue, "sorting ids", sort) || !RunCub(queue, "finding runs", find_runs)) return;
+  LaunchKernel(queue, "GroupByRow", DescribeKernel,
+               BlocksFor(std::max(count, resolved.bags.table_count + 1)), kBlock, *this,
+               keys.Current());
+}
+
+}  // namespace shoal

@@ -1,0 +1,111 @@
+// A warp sums one piece. The last warp to finish among up to 32 siblings then adds their sums, in
+// the siblings' order, and so on up the tree. Which warp that is varies; the sum does not.
+#include "kernels/cuda/launch.cuh"
+#include "kernels/row_groups.h"
+
+namespace shoal {
+namespace {
+
+static_assert(kPieceSize == kWarp);
+constexpr int kInFlight = 8;
+
+template <int kVector>
+__device__ void AddScaled(Floats<kVector>& sum, float scale, const Floats<kVector>& values) {
+  for (int k = 0; k < kVector; ++k) sum[k] += scale * values[k];
+}
+
+// Reads past this multiprocessor's L1 cache, since another one wrote the values.
+template <int kVector>
+__device__ Floats<kVector> LoadFresh(const float* from) {
+  if constexpr (kVector == 4) {
+    const float4 values = __ldcg(reinterpret_cast<const float4*>(from));
+    return {values.x, values.y, values.z, values.w};
+  } else {
+    return {__ldcg(from)};
+  }
+}
+
+template <int kVector, typename T>
+__device__ void SumPiece(const SumLongRuns& op, const Piece& piece, float* sums) {
+  const int lane = threadIdx.x % kWarp;
+  const int count = min(kPieceSize, piece.run_length - piece.index * kPieceSize);
+  const Occurrence mine = lane < count ? op.groups.occurrences[piece.first + lane] : Occurrence{};
+  for (int first_col = 0; first_col < piece.dim; first_col += kWarp * kVector) {
+    const int col = first_col + lane * kVector;
+    Floats<kVector> sum = {};
+    for (int first = 0; first < count; first += kInFlight) {
+      Floats<kVector> gradients[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const uint32_t start = __shfl_sync(kWholeWarp, mine.gradient, first + i);
+        if (first + i < count && col < piece.dim) {
+          gradients[i] = LoadFloats<kVector>(op.gradient.At<T>(0, start) + col);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        AddScaled(sum, __shfl_sync(kWholeWarp, mine.scale, first + i), gradients[i]);
+      }
+    }
+    if (col < piece.dim) StoreFloats(sums + col, sum);
+  }
+}
+
+// Returns true in the one warp that arrives last, which then sees all the others' sums.
+__device__ bool ArriveLast(int32_t* arrivals, int siblings) {
+  __threadfence();
+  __syncwarp();
+  bool last = false;
+  if (threadIdx.x % kWarp == 0) {
+    last = atomicAdd(arrivals, 1) == siblings - 1;
+    if (last) *arrivals = 0;
+  }
+  last = __any_sync(kWholeWarp, last);
+  if (last) __threadfence();
+  return last;
+}
+
+template <int kVector>
+__device__ void JoinSiblings(float* sums, int64_t stride, int siblings, int dim) {
+  for (int col = threadIdx.x % kWarp * kVector; col < dim; col += kWarp * kVector) {
+    Floats<kVector> sum = {};
+#pragma unroll kInFlight
+    for (int i = 0; i < siblings; ++i) {
+      AddScaled(sum, 1, LoadFresh<kVector>(sums + i * stride + col));
+    }
+    StoreFloats(sums + col, sum);
+  }
+}
+
+template <int kVector, typename T>
+__global__ void __launch_bounds__(kBlock) SumLongRunsKernel(SumLongRuns op) {
+  const RowGroups& groups = op.groups;
+  const int32_t piece_count = *groups.piece_count;
+  for (int32_t i = ThreadIndex() / kWarp; i < piece_count; i += ThreadCount() / kWarp) {
+    const Piece piece = groups.pieces[i];
+    SumPiece<kVector, T>(op, piece, groups.piece_sums + i * groups.sum_stride);
+
+    const int32_t pieces = (piece.run_length + kPieceSize - 1) / kPieceSize;
+    for (int32_t step = 1, level = 0; step < pieces; step *= kPieceSize, ++level) {
+      const int32_t eldest = piece.index & -(step * kPieceSize);
+      const int siblings = min(kPieceSize, (pieces - eldest + step - 1) / step);
+      if (siblings == 1) continue;
+      // Two siblings span more than `level` pieces, so this counter is the family's own.
+      const int32_t parent = i - piece.index + eldest;
+      if (!ArriveLast(groups.arrivals + parent + level, siblings)) break;
+      JoinSiblings<kVector>(groups.piece_sums + parent * groups.sum_stride,
+                            step * groups.sum_stride, siblings, piece.dim);
+    }
+  }
+}
+
+}  // namespace
+
+void SumLongRuns::RunOnCuda(CudaQueue& queue) const {
+  VisitType(gradient.type, [&]<typename T>() {
+    LaunchKernel(queue, "SumLongRuns", aligned ? SumLongRunsKernel<4, T> : SumLongRunsKernel<1, T>,
+                 StridingBlocksFor(queue, int64_t{groups.max_pieces} * kWarp), kBlock, *this);
+  });
+}
+
+}  // namespace shoal

@@ -1,0 +1,46 @@
+#include "kernels/runtime/atomic_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+namespace shoal {
+namespace {
+
+// Closes the file, and keeps the errno of the first failure.
+bool WriteAndSync(int file, std::string_view contents) {
+  if (file < 0) return false;
+  bool ok = true;
+  while (ok && !contents.empty()) {
+    const ssize_t written = write(file, contents.data(), contents.size());
+    if (written > 0) contents.remove_prefix(written);
+    ok = written > 0 || errno == EINTR;
+  }
+  ok = ok && fsync(file) == 0;
+  const int cause = errno;
+  close(file);
+  errno = cause;
+  return ok;
+}
+
+}  // namespace
+
+absl::Status ReplaceFile(const std::string& path, std::string_view contents) {
+  const std::string temporary = Cat(path, ".", getpid(), ".tmp");
+  const std::string folder = std::filesystem::absolute(path).parent_path();
+  if (WriteAndSync(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                   contents) &&
+      std::rename(temporary.c_str(), path.c_str()) == 0 &&
+      WriteAndSync(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "")) {
+    return absl::OkStatus();
+  }
+  const std::string cause = std::generic_category().message(errno);
+  unlink(temporary.c_str());
+  return absl::UnavailableError(Cat("cannot write ", path, ": ", cause));
+}
+
+}  // namespace shoal

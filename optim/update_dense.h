@@ -1,0 +1,45 @@
+// One pass that updates every dense parameter and refreshes its narrow copy.
+#pragma once
+
+#include "kernels/runtime/dtype.h"
+#include "optim/step_values.h"
+
+namespace shoal {
+
+struct UpdateDense {
+  static constexpr int kVector = 4;
+
+  Optimizer optimizer;
+  int64_t count = 0;  // A multiple of kVector.
+  float* weights = nullptr;
+  const float* gradients = nullptr;
+  float* states = nullptr;      // [state][count]
+  Bf16* narrow_copy = nullptr;  // May be null.
+  const StepValues* step = nullptr;
+  const int32_t* skip = nullptr;  // Nothing is written unless this is zero.
+
+  // Updates the kVector parameters from `first` on.
+  template <typename R>
+  SHOAL_HOST_DEVICE void Apply(const R& rule, int64_t first) const {
+    auto w = LoadFloats<kVector>(weights + first);
+    const auto g = LoadFloats<kVector>(gradients + first);
+    Floats<kVector> state[R::kElementStates];
+    for (int s = 0; s < R::kElementStates; ++s) {
+      state[s] = LoadFloats<kVector>(states + s * count + first);
+    }
+    for (int i = 0; i < kVector; ++i) {
+      Element e = {w[i], g[i], {}};
+      for (int s = 0; s < R::kElementStates; ++s) e.state[s] = state[s][i];
+      rule(e);
+      w[i] = e.w;
+      for (int s = 0; s < R::kElementStates; ++s) state[s][i] = e.state[s];
+    }
+    StoreFloats(weights + first, w);
+    for (int s = 0; s < R::kElementStates; ++s) StoreFloats(states + s * count + first, state[s]);
+    if (narrow_copy != nullptr) StoreFloats(narrow_copy + first, w);
+  }
+  void RunOnCpu() const;
+  void RunOnCuda(CudaQueue& queue) const;
+};
+
+}  // namespace shoal
