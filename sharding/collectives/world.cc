@@ -1,0 +1,123 @@
+#include "sharding/collectives/world.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/cord.h"
+
+namespace shoal {
+namespace {
+
+constexpr char kOnAllRanks[] = "shoal/on-all-ranks";
+
+bool UnderLauncher() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+// MPI counts are `int`, so long messages go in chunks.
+void InChunks(int64_t count, const auto& transfer) {
+  constexpr int64_t kChunk = int64_t{1} << 28;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    transfer(first, static_cast<int>(std::min(kChunk, count - first)));
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<World> World::Join() {
+  std::unique_ptr<World> world(new World);
+  if (!UnderLauncher()) return world;
+  // MPI's default error handler ends the job with a message, so no call here returns a failure.
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  world->uses_mpi_ = true;
+  MPI_Comm_rank(MPI_COMM_WORLD, &world->rank_);
+  MPI_Comm_size(MPI_COMM_WORLD, &world->size_);
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, world->rank_, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &world->local_rank_);
+  world->host_ = world->rank_;
+  MPI_Bcast(&world->host_, 1, MPI_INT, 0, host);
+  MPI_Comm_free(&host);
+  return world;
+}
+
+World::~World() {
+  if (uses_mpi_) MPI_Finalize();
+}
+
+void World::AllGatherBytes(const void* mine, size_t bytes, void* all) const {
+  if (bytes == 0) return;
+  if (!uses_mpi_) return void(std::memcpy(all, mine, bytes));
+  const auto count = static_cast<int>(bytes);
+  SHOAL_CHECK(static_cast<size_t>(count) == bytes);
+  MPI_Allgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+void World::BroadcastBytes(void* data, size_t bytes, int root) const {
+  if (!uses_mpi_) return;
+  InChunks(static_cast<int64_t>(bytes), [&](int64_t first, int count) {
+    MPI_Bcast(static_cast<std::byte*>(data) + first, count, MPI_BYTE, root, MPI_COMM_WORLD);
+  });
+}
+
+void World::AllToAll(Messages send, Messages receive) const {
+  SHOAL_CHECK(uses_mpi_);
+  std::vector<MPI_Request> requests;
+  const auto post = [&](const Messages& messages, auto transfer) {
+    auto* part = static_cast<std::byte*>(messages.data);
+    for (int peer = 0; peer < size_; part += messages.bytes[peer++]) {
+      InChunks(messages.bytes[peer], [&](int64_t first, int count) {
+        transfer(part + first, count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests.emplace_back());
+      });
+    }
+  };
+  post(receive, MPI_Irecv);
+  post(send, MPI_Isend);
+  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+}
+
+void World::AllReduceSum(float* values, int64_t count) const {
+  if (!uses_mpi_) return;
+  InChunks(count, [&](int64_t first, int chunk) {
+    MPI_Allreduce(MPI_IN_PLACE, values + first, chunk, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+  });
+}
+
+absl::Status World::Agree(const absl::Status& mine) const {
+  const std::vector<absl::StatusCode> codes = AllGatherOne(mine.code());
+  const auto failed = [](absl::StatusCode code) { return code != absl::StatusCode::kOk; };
+  const auto first = static_cast<int>(std::ranges::find_if(codes, failed) - codes.begin());
+  if (first == size_) return absl::OkStatus();
+  std::string message(mine.message());
+  Broadcast(message, first);
+  if (!std::ranges::all_of(codes, failed)) message = Cat("rank ", first, ": ", message);
+  return OnAllRanks(absl::Status(codes[first], message));
+}
+
+absl::Status World::OnAllRanks(absl::Status status) {
+  status.SetPayload(kOnAllRanks, absl::Cord());
+  return status;
+}
+
+bool World::IsOnAllRanks(const absl::Status& status) {
+  return status.GetPayload(kOnAllRanks).has_value();
+}
+
+void World::Abort(int exit_status) const {
+  if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_status);
+  std::_Exit(exit_status);
+}
+
+std::string World::MpiVersion() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
+  int length = 0;
+  MPI_Get_library_version(text, &length);
+  return {text, std::strcspn(text, ",\n")};
+}
+
+}  // namespace shoal

@@ -1,0 +1,124 @@
+#include "sharding/id_exchange.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/jagged.h"
+
+namespace shoal {
+namespace {
+
+// The arguments of a JaggedPermute, worked out on the host.
+class Permutation {
+ public:
+  void AddInput(int64_t length) { input_offsets_.push_back(input_offsets_.back() + length); }
+  void AddOutput(int64_t input) {
+    permute_.push_back(input);
+    output_offsets_.push_back(output_offsets_.back() + input_offsets_[input + 1] -
+                              input_offsets_[input]);
+  }
+
+  int64_t input_elements() const { return input_offsets_.back(); }
+  int64_t output_elements() const { return output_offsets_.back(); }
+  int64_t words() const {
+    return std::ssize(permute_) + std::ssize(input_offsets_) + std::ssize(output_offsets_);
+  }
+
+  // Writes the words to `host`, and returns the operation that reads their copy at `device`.
+  JaggedPermute Pack(int64_t* host, const int64_t* device, int element_bytes, const void* input,
+                     void* output) const {
+    for (const auto* part : {&permute_, &input_offsets_, &output_offsets_}) {
+      host = std::ranges::copy(*part, host).out;
+    }
+    return {.permute = device,
+            .segments = std::ssize(permute_),
+            .input_offsets = device + permute_.size(),
+            .output_offsets = device + permute_.size() + input_offsets_.size(),
+            .elements = output_elements(),
+            .element_bytes = element_bytes,
+            .input = input,
+            .output = output};
+  }
+
+ private:
+  std::vector<int64_t> permute_;
+  std::vector<int64_t> input_offsets_ = {0};
+  std::vector<int64_t> output_offsets_ = {0};
+};
+
+}  // namespace
+
+absl::Status IdExchange::Run(Stream& stream, const Batch& batch, const LocalTables& tables,
+                             Staging& staging, IdBatch& out) {
+  const int64_t features = std::ssize(batch.ids_per_feature);
+  const std::vector<int64_t> ids = world_.AllGather<int64_t>(batch.ids_per_feature);
+  std::vector<int64_t> bags;
+  int64_t owned_ids = 0;
+  for (int sender = 0; sender < world_.size(); ++sender) {
+    bags.insert(bags.end(), features, SliceSize(global_batch_, sender, world_.size()));
+    for (const ShardFeature& served : plan_.served[world_.rank()]) {
+      owned_ids += ids[sender * features + served.feature];
+    }
+  }
+  SHOAL_RETURN_IF_ERROR(tables.Reserve(out, owned_ids));
+  SHOAL_RETURN_IF_ERROR(
+      Move(stream, bags, sizeof(int32_t), batch.lengths.data(), out.lengths, staging[0]));
+  SHOAL_RETURN_IF_ERROR(Move(stream, ids, sizeof(int64_t), batch.ids.data(), out.ids, staging[1]));
+  if (out.id_weights == nullptr) return absl::OkStatus();
+  return Move(stream, ids, sizeof(float), batch.id_weights.data(), out.id_weights, staging[2]);
+}
+
+absl::Status IdExchange::Move(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
+                              const void* from, void* to, Buffer<int64_t>& staging) {
+  const int ranks = world_.size();
+  const auto* source = static_cast<const std::byte*>(from);
+  if (ranks == 1) {
+    const int64_t elements = std::accumulate(counts.begin(), counts.end(), int64_t{0});
+    stream.Copy(static_cast<std::byte*>(to), source, elements * element_bytes);
+    return absl::OkStatus();
+  }
+
+  const int64_t features = std::ssize(counts) / ranks;
+  const std::vector<ShardFeature>& owned = plan_.served[world_.rank()];
+  Permutation by_owner;
+  Permutation by_feature;
+  std::vector<int64_t> send_bytes(ranks);
+  std::vector<int64_t> receive_bytes(ranks);
+  const int64_t* mine = &counts[world_.rank() * features];
+  for (int64_t feature = 0; feature < features; ++feature) by_owner.AddInput(mine[feature]);
+  for (int peer = 0; peer < ranks; ++peer) {
+    for (const ShardFeature& served : plan_.served[peer]) {
+      by_owner.AddOutput(served.feature);
+      send_bytes[peer] += mine[served.feature] * element_bytes;
+    }
+    for (const ShardFeature& served : owned) {
+      by_feature.AddInput(counts[peer * features + served.feature]);
+      receive_bytes[peer] += counts[peer * features + served.feature] * element_bytes;
+    }
+  }
+  for (int64_t i = 0; i < std::ssize(owned); ++i) {
+    for (int peer = 0; peer < ranks; ++peer) by_feature.AddOutput(peer * std::ssize(owned) + i);
+  }
+
+  const int64_t first_words = by_owner.words();
+  const int64_t words = first_words + by_feature.words();
+  SHOAL_RETURN_IF_ERROR(staging.Reserve(device_, words, Memory::kStaging));
+  SHOAL_RETURN_IF_ERROR(segments_.Reserve(device_, words));
+  SHOAL_RETURN_IF_ERROR(slice_.Reserve(device_, by_owner.input_elements() * element_bytes));
+  SHOAL_RETURN_IF_ERROR(sent_.Reserve(device_, by_owner.output_elements() * element_bytes));
+  SHOAL_RETURN_IF_ERROR(received_.Reserve(device_, by_feature.input_elements() * element_bytes));
+  const JaggedPermute before =
+      by_owner.Pack(staging.data(), segments_.data(), element_bytes, slice_.data(), sent_.data());
+  const JaggedPermute after =
+      by_feature.Pack(staging.data() + first_words, segments_.data() + first_words, element_bytes,
+                      received_.data(), to);
+
+  stream.Copy(segments_.data(), staging.data(), words);
+  stream.Copy(slice_.data(), source, by_owner.input_elements() * element_bytes);
+  stream.Launch(before);
+  collectives_.AllToAll(stream, {sent_.data(), send_bytes}, {received_.data(), receive_bytes});
+  stream.Launch(after);
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

@@ -1,0 +1,50 @@
+// Takes each rank's slice of a batch to the ranks that own its tables.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/runtime/batch.h"
+#include "sharding/collectives/collectives.h"
+#include "sharding/local_tables.h"
+
+namespace shoal {
+
+// Ids are permuted into the owners' order, sent all-to-all, and permuted from [sender][feature] to
+// [feature][sender], which is the order that one rank would have had. Ranks swap their counts on
+// the host first, so no message size is read back from a GPU.
+class IdExchange {
+ public:
+  // Segment tables on their way to the device; one for each batch in flight.
+  using Staging = std::array<Buffer<int64_t>, 3>;
+
+  IdExchange(const World& world, Device& device, Collectives& collectives, const Plan& plan,
+             int64_t global_batch)
+      : world_(world),
+        device_(device),
+        collectives_(collectives),
+        plan_(plan),
+        global_batch_(global_batch) {}
+
+  // Sizes and fills `out`. `batch` may be in host or device memory. Always use the same stream.
+  absl::Status Run(Stream& stream, const Batch& batch, const LocalTables& tables, Staging& staging,
+                   IdBatch& out);
+
+ private:
+  // `counts` gives the elements of every [sender][feature].
+  absl::Status Move(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
+                    const void* from, void* to, Buffer<int64_t>& staging);
+
+  const World& world_;
+  Device& device_;
+  Collectives& collectives_;
+  const Plan& plan_;
+  int64_t global_batch_;
+  Buffer<std::byte> slice_;
+  Buffer<std::byte> sent_;
+  Buffer<std::byte> received_;
+  Buffer<int64_t> segments_;
+};
+
+}  // namespace shoal
