@@ -1,0 +1,25 @@
+// Times the training step on batches that are already on the device.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/pipeline.h"
+
+namespace shoal {
+
+// A round takes one step on each of this many batches, so that no cache holds their rows.
+inline constexpr int kBenchBatches = 16;
+
+struct BenchResult {
+  double step_ms = 0;  // The median over the rounds, on the slowest rank.
+  double fastest_ms = 0;
+  double slowest_ms = 0;
+  double last_loss = 0;
+  int64_t peak_device_bytes = 0;  // On the fullest rank.
+};
+
+// One more round comes first, as the warm-up. The config's data files must be pinned.
+absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Pipeline& pipeline,
+                                      int rounds);
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+// What a rank computes with: its device, its threads, and its links to the other ranks.
+#pragma once
+
+#include <memory>
+
+#include "engine/config/config.h"
+#include "engine/reporter.h"
+#include "sharding/collectives/collectives.h"
+
+namespace shoal {
+
+struct Cluster {
+  const World& world;
+  int threads = 1;  // This rank's share of the host's cores.
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Collectives> collectives;
+};
+
+// All ranks get the same kind of device. Says which, and why.
+absl::StatusOr<Cluster> OpenCluster(const World& world, DeviceChoice choice, Reporter& reporter);
+
+}  // namespace shoal

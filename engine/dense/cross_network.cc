@@ -1,0 +1,54 @@
+#include "engine/dense/cross_network.h"
+
+#include "kernels/layer_ops.h"
+
+namespace shoal {
+
+CrossNetwork::CrossNetwork(const LayerContext& context, const Activation& x0, int layers, int rank)
+    : x0_(x0), output_{x0.values, context.NewMatrix(x0.width), x0.width} {
+  for (int i = 0; i < layers; ++i) {
+    layers_.push_back(
+        {.v = {context.parameters, Cat("cross.", i, ".v"), x0.width, rank, Epilogue::kNone},
+         .u = {context.parameters, Cat("cross.", i, ".u"), rank, x0.width, Epilogue::kBias},
+         .x = output_.values,
+         .narrow = context.NewActivation(rank),
+         .gate = context.NewActivation(x0.width),
+         .next = context.NewMatrix(x0.width)});
+    output_.values = layers_.back().next;
+  }
+}
+
+void CrossNetwork::Forward(Stream& stream) const {
+  for (const Cross& layer : layers_) {
+    layer.v.Forward(stream, layer.x, layer.narrow.values);
+    layer.u.Forward(stream, layer.narrow.values, layer.gate.values);
+    stream.Launch(
+        CrossForward{.x0 = x0_.values, .u = layer.gate.values, .x = layer.x, .next = layer.next});
+  }
+}
+
+void CrossNetwork::BackwardData(Stream& stream) const {
+  for (size_t i = layers_.size(); i-- > 0;) {
+    const Cross& layer = layers_[i];
+    stream.Launch(CrossBackward{.x0 = x0_.values,
+                                .u = layer.gate.values,
+                                .grad_next = output_.gradient,
+                                .grad_u = layer.gate.gradient,
+                                .grad_x0 = x0_.gradient,
+                                .strip_sums = layer.u.bias_sums(),
+                                .accumulate = i + 1 < layers_.size(),
+                                .x_is_x0 = i == 0});
+    layer.u.BackwardData(stream, layer.gate.gradient, layer.narrow.gradient);
+    layer.v.BackwardData(stream, layer.narrow.gradient, i == 0 ? x0_.gradient : output_.gradient,
+                         /*accumulate=*/true);
+  }
+}
+
+void CrossNetwork::BackwardWeights(Stream& stream) const {
+  for (const Cross& layer : layers_) {
+    layer.u.BackwardWeights(stream, layer.narrow.values, layer.gate.gradient);
+    layer.v.BackwardWeights(stream, layer.x, layer.narrow.gradient);
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,35 @@
+// DCN-v2's interaction: x ← x0 ⊙ (U·V·x + c) + x, several times.
+#pragma once
+
+#include <vector>
+
+#include "engine/dense/layer.h"
+#include "engine/dense/linear.h"
+
+namespace shoal {
+
+class CrossNetwork : public Layer {
+ public:
+  CrossNetwork(const LayerContext& context, const Activation& x0, int layers, int rank);
+
+  const Activation& output() const override { return output_; }
+  void Forward(Stream& stream) const override;
+  void BackwardData(Stream& stream) const override;
+  void BackwardWeights(Stream& stream) const override;
+
+ private:
+  struct Cross {
+    Linear v;
+    Linear u;
+    Matrix x;
+    Activation narrow;  // V·x
+    Activation gate;    // U·V·x + c
+    Matrix next;
+  };
+
+  Activation x0_;
+  std::vector<Cross> layers_;
+  Activation output_;  // Its gradient is carried back through the layers in place.
+};
+
+}  // namespace shoal

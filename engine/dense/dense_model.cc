@@ -1,0 +1,95 @@
+#include "engine/dense/dense_model.h"
+
+#include "engine/dense/cross_network.h"
+#include "engine/dense/dot_layer.h"
+#include "engine/dense/relu_layer.h"
+#include "kernels/tensor_ops.h"
+
+namespace shoal {
+
+absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, Stream& stream,
+                                                               const Config& config, DType type,
+                                                               int64_t samples) {
+  std::unique_ptr<DenseModel> model(new DenseModel(device, config, type, samples));
+  if (!model->arena_.status().ok()) {
+    return BadInput("the dense layers do not fit: ", model->arena_.status().message(),
+                    "; lower train.batch or the layers' widths");
+  }
+  model->parameters_.Initialize(stream, config.seed);
+  SHOAL_RETURN_IF_ERROR(stream.Synchronize());
+  return model;
+}
+
+DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples)
+    : arena_(device), parameters_(type, config.dense_optimizer) {
+  const LayerContext context = {arena_, parameters_, type, samples};
+  const auto numeric_count = static_cast<int>(config.data.spec.numeric.size());
+  int width = config.model.bottom.empty() ? numeric_count : config.model.bottom.back();
+  for (const FeatureSpec& feature : config.features) {
+    feature_columns_.push_back(width);
+    width += config.tables[feature.table].dim;
+  }
+  x0_ = context.NewActivation(width);
+  BuildBottom(context, config.model, numeric_count);
+  BuildTop(context, config.model, width - feature_columns_.back());
+  parameters_.Allocate(arena_, samples);
+}
+
+void DenseModel::BuildBottom(const LayerContext& context, const ModelConfig& model,
+                             int64_t numeric_count) {
+  numeric_ = model.bottom.empty() ? x0_.values : context.NewMatrix(numeric_count);
+  Activation input = {.values = numeric_, .width = numeric_count};
+  for (size_t i = 0; i < model.bottom.size(); ++i) {
+    const Activation* host = i + 1 == model.bottom.size() ? &x0_ : nullptr;
+    bottom_.push_back(
+        std::make_unique<ReluLayer>(context, Cat("bottom.", i), input, model.bottom[i], host));
+    input = bottom_.back()->output();
+  }
+}
+
+void DenseModel::BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim) {
+  if (model.interaction == Interaction::kDot) {
+    const DotShape shape = {.vectors = static_cast<int>(x0_.width / last_dim),
+                            .dim = last_dim,
+                            .kept = feature_columns_.front()};
+    top_.push_back(std::make_unique<DotLayer>(context, x0_, shape));
+  } else if (model.interaction == Interaction::kCross) {
+    top_.push_back(
+        std::make_unique<CrossNetwork>(context, x0_, model.cross_layers, model.cross_rank));
+  }
+  const auto last_output = [&] { return top_.empty() ? x0_ : top_.back()->output(); };
+  for (size_t i = 0; i < model.top.size(); ++i) {
+    top_.push_back(
+        std::make_unique<ReluLayer>(context, Cat("top.", i), last_output(), model.top[i]));
+  }
+  logit_ = std::make_unique<LogitLayer>(context, last_output());
+}
+
+void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric) const {
+  stream.Launch(Convert{.from = numeric, .to = numeric_});
+  for (const auto& layer : bottom_) layer->Forward(stream);
+}
+
+void DenseModel::ForwardTop(Stream& stream, const Targets& targets) const {
+  for (const auto& layer : top_) layer->Forward(stream);
+  logit_->Forward(stream, targets);
+}
+
+void DenseModel::BackwardTop(Stream& stream) const {
+  logit_->BackwardData(stream);
+  for (size_t i = top_.size(); i-- > 0;) top_[i]->BackwardData(stream);
+}
+
+void DenseModel::BackwardWeights(Stream& main, Stream& side) const {
+  side.WaitFor(main);
+  for (const auto& layer : top_) layer->BackwardWeights(main);
+  for (size_t i = bottom_.size(); i-- > 0;) {
+    bottom_[i]->BackwardData(side);
+    bottom_[i]->BackwardWeights(side);
+  }
+  logit_->BackwardWeights(side);
+  parameters_.FinishStripSums(side);
+  main.WaitFor(side);
+}
+
+}  // namespace shoal

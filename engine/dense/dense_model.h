@@ -1,0 +1,49 @@
+// Everything but the tables: bottom MLP, interaction, top MLP and loss, for one rank's samples.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/config/config.h"
+#include "engine/dense/layer.h"
+#include "engine/dense/logit_layer.h"
+
+namespace shoal {
+
+// The bottom MLP and the tables write side by side into x0, which "the top" reads. The passes are
+// separate calls so that a step can put them on different streams.
+class DenseModel {
+ public:
+  static absl::StatusOr<std::unique_ptr<DenseModel>> Create(Device& device, Stream& stream,
+                                                            const Config& config, DType type,
+                                                            int64_t samples);
+
+  const Activation& x0() const { return x0_; }
+  // Where each feature's pooled vector starts in x0.
+  const std::vector<int>& feature_columns() const { return feature_columns_; }
+  const DenseParameters& parameters() const { return parameters_; }
+  const LogitLayer& logit_layer() const { return *logit_; }
+
+  void ForwardBottom(Stream& stream, const Matrix& numeric) const;
+  void ForwardTop(Stream& stream, const Targets& targets) const;
+  // Data gradients, from the loss to x0.
+  void BackwardTop(Stream& stream) const;
+  // The gradients of all parameters, on both streams; `side` forks from `main` and joins it again.
+  void BackwardWeights(Stream& main, Stream& side) const;
+
+ private:
+  DenseModel(Device& device, const Config& config, DType type, int64_t samples);
+  void BuildBottom(const LayerContext& context, const ModelConfig& model, int64_t numeric_count);
+  void BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim);
+
+  Arena arena_;
+  DenseParameters parameters_;
+  std::vector<int> feature_columns_;
+  Matrix numeric_;  // Where the numeric values go: the bottom MLP's input, or else x0.
+  Activation x0_;
+  std::vector<std::unique_ptr<Layer>> bottom_;
+  std::vector<std::unique_ptr<Layer>> top_;
+  std::unique_ptr<LogitLayer> logit_;
+};
+
+}  // namespace shoal

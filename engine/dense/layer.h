@@ -1,0 +1,44 @@
+// What the dense layers have in common.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/dense/parameters.h"
+#include "kernels/runtime/arena.h"
+
+namespace shoal {
+
+// What flows between two layers, in padded rows.
+struct Activation {
+  Matrix values;
+  Matrix gradient;  // No data: nothing upstream needs it.
+  int64_t width = 0;
+};
+
+// Where a layer gets its memory.
+struct LayerContext {
+  Arena& arena;
+  DenseParameters& parameters;
+  DType type;
+  int64_t samples;
+
+  Matrix NewMatrix(int64_t width) const { return arena.NewMatrix(type, samples, width); }
+  Activation NewActivation(int64_t width) const {
+    return {NewMatrix(width), NewMatrix(width), width};
+  }
+};
+
+// A layer is bound to its input and output when it is built. Its backward comes in two parts, since
+// the tables wait only for the first.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  virtual const Activation& output() const = 0;
+  virtual void Forward(Stream& stream) const = 0;
+  // Writes the input's gradient, and may overwrite the output's.
+  virtual void BackwardData(Stream& stream) const = 0;
+  virtual void BackwardWeights(Stream& stream) const = 0;
+};
+
+}  // namespace shoal

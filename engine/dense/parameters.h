@@ -1,0 +1,71 @@
+// Every dense parameter in one buffer, so that one all-reduce and one launch update them all.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/runtime/arena.h"
+#include "kernels/runtime/named_tensor.h"
+#include "optim/step_values.h"
+
+namespace shoal {
+
+// Layers declare what they need; Allocate then makes the views below valid. Views include the
+// padding, which starts at zero and, having no gradient, stays there.
+class DenseParameters {
+ public:
+  using Id = size_t;
+
+  DenseParameters(DType compute_type, const Optimizer& optimizer)
+      : compute_type_(compute_type), optimizer_(optimizer) {}
+
+  // A parameter whose gradient its layer writes whole.
+  Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, int64_t fan_in);
+  // A vector whose gradient its layer leaves as strip sums (kernels/layer_ops.h).
+  Id AddSummedVector(const std::string& name, int64_t size, int64_t fan_in);
+
+  void Allocate(Arena& arena, int64_t samples);
+  void Initialize(Stream& stream, uint64_t seed) const;
+  // Makes the weights that products read from the fp32 ones. Update does so as it goes; call this
+  // after any other change.
+  void PrepareWeights(Stream& stream) const;
+
+  Matrix Master(Id id) const { return View(master_, id); }
+  Matrix Prepared(Id id) const { return View(prepared_, id); }
+  Matrix Gradient(Id id) const { return View(gradients_, id); }
+  Matrix StripSums(Id id) const;
+
+  void FinishStripSums(Stream& stream) const;
+  // All gradients, as one row.
+  const Matrix& gradients() const { return gradients_; }
+  void Update(Stream& stream, const StepValues* step, const int32_t* skip) const;
+
+  // Weights and optimizer state, without the padding.
+  std::vector<NamedTensor> Tensors() const;
+
+ private:
+  struct Entry {
+    std::string name;
+    int64_t rows;
+    int64_t cols;
+    int64_t fan_in;
+    int64_t padded_rows;
+    bool summed;
+    int64_t offset;
+  };
+
+  Matrix View(const Matrix& buffer, Id id) const;
+  Matrix Unpadded(const Matrix& buffer, Id id) const;
+
+  DType compute_type_;
+  Optimizer optimizer_;
+  std::vector<Entry> entries_;
+  Matrix master_;
+  Matrix prepared_;
+  Matrix gradients_;
+  Matrix states_;      // One row for each state of the rule.
+  Matrix strip_sums_;  // For the summed vectors, which lead the buffer.
+};
+
+}  // namespace shoal

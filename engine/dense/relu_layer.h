@@ -1,0 +1,51 @@
+// One layer of an MLP: relu(x·Wᵀ + b).
+#pragma once
+
+#include <string>
+
+#include "engine/dense/layer.h"
+#include "engine/dense/linear.h"
+#include "kernels/layer_ops.h"
+
+namespace shoal {
+
+class ReluLayer : public Layer {
+ public:
+  // With `host`, the output is the first `width` columns of it, and the others are left alone.
+  ReluLayer(const LayerContext& context, const std::string& name, const Activation& input,
+            int64_t width, const Activation* host = nullptr)
+      : linear_(context.parameters, name, input.width, width, Epilogue::kBiasRelu),
+        input_(input),
+        output_(host == nullptr ? context.NewActivation(width)
+                                : Activation{host->values.Columns(0, width),
+                                             host->gradient.Columns(0, width), width}),
+        grad_linear_(host == nullptr ? output_.gradient : context.NewMatrix(width)) {}
+
+  const Activation& output() const override { return output_; }
+
+  void Forward(Stream& stream) const override {
+    linear_.Forward(stream, input_.values, output_.values);
+  }
+
+  void BackwardData(Stream& stream) const override {
+    stream.Launch(ReluBackward{.output = output_.values,
+                               .grad_output = output_.gradient,
+                               .grad_input = grad_linear_,
+                               .strip_sums = linear_.bias_sums()});
+    if (input_.gradient.data != nullptr) {
+      linear_.BackwardData(stream, grad_linear_, input_.gradient);
+    }
+  }
+
+  void BackwardWeights(Stream& stream) const override {
+    linear_.BackwardWeights(stream, input_.values, grad_linear_);
+  }
+
+ private:
+  Linear linear_;
+  Activation input_;
+  Activation output_;
+  Matrix grad_linear_;
+};
+
+}  // namespace shoal

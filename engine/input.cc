@@ -1,0 +1,76 @@
+#include "engine/input.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+namespace shoal {
+namespace {
+
+absl::Status Pin(const DataSpec& spec, std::vector<std::string>& paths) {
+  SHOAL_ASSIGN_OR_RETURN(paths, ListDataFiles(paths));
+  return CheckDataFiles(spec, paths);
+}
+
+int ReaderThreads(const Cluster& cluster) {
+  constexpr int kMost = 16;
+  // On the CPU the cores are for the model; on a GPU only one is, to drive it.
+  const bool cpu = cluster.device->kind() == DeviceKind::kCpu;
+  return std::clamp(cpu ? cluster.threads / 4 : cluster.threads - 1, 1, kMost);
+}
+
+}  // namespace
+
+absl::Status PinDataFiles(Config& config, const World& world) {
+  const std::string separator(1, '\0');
+  for (std::vector<std::string>* paths : {&config.data.train, &config.data.eval}) {
+    if (paths->empty()) continue;
+    const absl::Status status =
+        world.rank() == 0 ? Pin(config.data.spec, *paths) : absl::OkStatus();
+    SHOAL_RETURN_IF_ERROR(world.Agree(status));
+    std::string joined = absl::StrJoin(*paths, separator);
+    world.Broadcast(joined, 0);
+    *paths = absl::StrSplit(joined, separator);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& cluster,
+                                                 int64_t epoch) {
+  return Open(config, cluster,
+              {.files = config.data.train, .shuffle = config.data.shuffle, .epoch = epoch});
+}
+
+absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster) {
+  return Open(config, cluster, {.files = config.data.eval});
+}
+
+absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,
+                                          ReadOptions options) {
+  options.batch = config.train.batch;
+  options.rank = cluster.world.rank();
+  options.ranks = cluster.world.size();
+  options.seed = config.seed;
+  options.threads = ReaderThreads(cluster);
+  SHOAL_ASSIGN_OR_RETURN(auto reader, cluster.world.Agree(OpenBatchReader(
+                                          *cluster.device, config.data.spec, options)));
+  return InputPass(cluster, std::move(reader));
+}
+
+absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
+  const TraceRange range(*cluster_->device, "wait for input");
+  const World& world = cluster_->world;
+  SHOAL_ASSIGN_OR_RETURN(auto batch, world.Agree(reader_->Next()));
+  // A rank that went on alone would wait for ever.
+  const auto [fewest, most] =
+      std::ranges::minmax(world.AllGatherOne(batch ? batch->global_real_samples : 0));
+  if (fewest != most) {
+    return World::OnAllRanks(
+        BadInput("the ranks read different numbers of rows; every host must "
+                 "see the same data files, and they must not change"));
+  }
+  return batch;
+}
+
+}  // namespace shoal

@@ -1,0 +1,36 @@
+// A config's data as batches, with errors that reach every rank.
+#pragma once
+
+#include <memory>
+
+#include "engine/cluster.h"
+#include "io/data/batch_reader.h"
+
+namespace shoal {
+
+// Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now,
+// and checks their columns.
+absl::Status PinDataFiles(Config& config, const World& world);
+
+// One pass over pinned files.
+class InputPass {
+ public:
+  static absl::StatusOr<InputPass> ForTraining(const Config& config, Cluster& cluster,
+                                               int64_t epoch);
+  static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster);
+
+  // Null at the end. All ranks call it together.
+  absl::StatusOr<std::shared_ptr<const Batch>> Next();
+  double progress() const { return reader_->progress(); }
+
+ private:
+  InputPass(Cluster& cluster, std::unique_ptr<BatchReader> reader)
+      : cluster_(&cluster), reader_(std::move(reader)) {}
+  static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster,
+                                        ReadOptions options);
+
+  Cluster* cluster_;
+  std::unique_ptr<BatchReader> reader_;
+};
+
+}  // namespace shoal

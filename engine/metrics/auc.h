@@ -1,0 +1,41 @@
+// The area under the ROC curve in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "sharding/collectives/world.h"
+
+namespace shoal {
+
+// Keeps the weight of each class for every distinct score, so it is exact up to `max_bins` of them.
+// Past that it drops the scores' low bits, as few as needed, which keeps the bins narrow wherever
+// the scores crowd.
+class Auc {
+ public:
+  explicit Auc(size_t max_bins = size_t{1} << 20) : max_bins_(max_bins) {}
+
+  // `score` must not be NaN.
+  void Add(float score, double positive, double negative);
+  // Afterwards every rank holds the scores of all.
+  void MergeRanks(const World& world);
+  // Ties count half. Empty unless both classes are present.
+  std::optional<double> Value();
+
+ private:
+  struct Bin {
+    uint64_t key;  // Orders as the scores do.
+    double positive;
+    double negative;
+  };
+
+  void Compact();
+
+  size_t max_bins_;
+  int dropped_bits_ = 0;
+  std::vector<Bin> bins_;
+  size_t sorted_ = 0;  // The leading bins that are sorted and distinct.
+};
+
+}  // namespace shoal

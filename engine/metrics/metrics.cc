@@ -1,0 +1,49 @@
+#include "engine/metrics/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shoal {
+
+void MetricsAccumulator::Add(float logit, float label, float weight) {
+  ++sums_.samples;
+  if (!std::isfinite(logit)) {
+    ++sums_.non_finite;
+    return;
+  }
+  const double z = logit;
+  const double positive = double{weight} * label;
+  const double negative = weight - positive;
+  const double small = std::exp(-std::abs(z));
+  sums_.positive += positive;
+  sums_.negative += negative;
+  sums_.predicted += weight * (z < 0 ? small : 1) / (1 + small);
+  sums_.loss += weight * (std::max(z, 0.0) - z * label + std::log1p(small));
+  auc_.Add(logit, positive, negative);
+}
+
+Metrics MetricsAccumulator::Finish(const World& world) {
+  Sums all;
+  for (const Sums& sums : world.AllGatherOne(sums_)) {
+    all.samples += sums.samples;
+    all.non_finite += sums.non_finite;
+    all.positive += sums.positive;
+    all.negative += sums.negative;
+    all.predicted += sums.predicted;
+    all.loss += sums.loss;
+  }
+  Metrics metrics = {.samples = all.samples, .non_finite = all.non_finite};
+  const double weight = all.positive + all.negative;
+  if (all.non_finite > 0 || weight == 0) return metrics;
+  auc_.MergeRanks(world);
+  metrics.auc = auc_.Value();
+  metrics.log_loss = all.loss / weight;
+  if (all.positive > 0) metrics.calibration = all.predicted / all.positive;
+  if (all.positive > 0 && all.negative > 0) {
+    metrics.normalized_entropy = -all.loss / (all.positive * std::log(all.positive / weight) +
+                                              all.negative * std::log(all.negative / weight));
+  }
+  return metrics;
+}
+
+}  // namespace shoal

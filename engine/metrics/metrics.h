@@ -1,0 +1,41 @@
+// How well logits predict labels, over all ranks. Samples count by their weights.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/metrics/auc.h"
+
+namespace shoal {
+
+// A figure is empty where it is not defined.
+struct Metrics {
+  int64_t samples = 0;
+  int64_t non_finite = 0;  // Logits; even one leaves every figure empty.
+  std::optional<double> auc;
+  std::optional<double> log_loss;
+  std::optional<double> normalized_entropy;  // Log loss over that of predicting the mean label.
+  std::optional<double> calibration;         // Mean prediction over mean label.
+};
+
+class MetricsAccumulator {
+ public:
+  void Add(float logit, float label, float weight);
+  // All ranks call it, once, and get the same figures.
+  Metrics Finish(const World& world);
+
+ private:
+  struct Sums {
+    int64_t samples = 0;
+    int64_t non_finite = 0;
+    double positive = 0;
+    double negative = 0;
+    double predicted = 0;
+    double loss = 0;
+  };
+
+  Sums sums_;
+  Auc auc_;
+};
+
+}  // namespace shoal

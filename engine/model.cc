@@ -1,0 +1,87 @@
+#include "engine/model.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_format.h"
+#include "kernels/tensor_ops.h"
+
+namespace shoal {
+namespace {
+
+DType ChooseType(Precision precision, DeviceKind device) {
+  if (precision == Precision::kAuto) {
+    return device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
+  }
+  return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster) {
+  std::unique_ptr<Model> model(new Model(config, cluster));
+  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(model->Build(config)));
+  return model;
+}
+
+Model::Model(const Config& config, Cluster& cluster)
+    : cluster_(cluster),
+      plan_(PlanWholeTables(config.tables, config.features, cluster.world.size())),
+      ids_(cluster.world, *cluster.device, *cluster.collectives, plan_, config.train.batch),
+      vectors_(cluster.world, *cluster.device, *cluster.collectives) {}
+
+absl::Status Model::Build(const Config& config) {
+  Device& device = *cluster_.device;
+  const int rank = cluster_.world.rank();
+  const int64_t batch = config.train.batch;
+  SHOAL_ASSIGN_OR_RETURN(stream_, device.NewStream(Priority::kLow));
+  SHOAL_ASSIGN_OR_RETURN(dense_,
+                         DenseModel::Create(device, *stream_, config,
+                                            ChooseType(config.model.precision, device.kind()),
+                                            SliceSize(batch, rank, cluster_.world.size())));
+  SHOAL_RETURN_IF_ERROR(
+      vectors_.Connect(*stream_, plan_, batch,
+                       {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()}));
+
+  const auto has_weights = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
+  LocalTablesSpec spec = {.tables = config.tables,
+                          .shards = plan_.shards,
+                          .rank = rank,
+                          .samples = batch,
+                          .pooled_stride = vectors_.owned_values().stride,
+                          .id_weights = std::ranges::any_of(config.data.spec.features, has_weights),
+                          .seed = config.seed};
+  for (const ShardFeature& served : plan_.served[rank]) {
+    spec.features.push_back({.shard = served.shard,
+                             .pooling = config.features[served.feature].pooling,
+                             .column = vectors_.owned_columns()[spec.features.size()]});
+  }
+  SHOAL_ASSIGN_OR_RETURN(tables_, LocalTables::Create(device, *stream_, std::move(spec)));
+  return absl::OkStatus();
+}
+
+std::vector<NamedTensor> Model::Tensors() const {
+  std::vector<NamedTensor> tensors = tables_->Tensors();
+  std::ranges::move(dense_->parameters().Tensors(), std::back_inserter(tensors));
+  return tensors;
+}
+
+absl::StatusOr<std::string> Model::Digest() {
+  Buffer<uint64_t> sum;
+  SHOAL_RETURN_IF_ERROR(sum.Allocate(*cluster_.device, 1));
+  for (const NamedTensor& tensor : Tensors()) {
+    if (tensor.replicated && cluster_.world.rank() != 0) continue;
+    stream_->Launch(AddToDigest{.values = tensor.values,
+                                .first_row = tensor.first_row,
+                                .first_col = tensor.first_col,
+                                .key = HashName(tensor.name),
+                                .digest = sum.data()});
+  }
+  uint64_t mine = 0;
+  stream_->Copy(&mine, sum.data(), 1);
+  SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
+  const std::vector<uint64_t> sums = cluster_.world.AllGatherOne(mine);
+  return absl::StrFormat("%016x", std::accumulate(sums.begin(), sums.end(), uint64_t{0}));
+}
+
+}  // namespace shoal

@@ -1,0 +1,59 @@
+#include "engine/pipeline.h"
+
+#include <utility>
+
+namespace shoal {
+
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Config& config, Cluster& cluster,
+                                                           Model& model) {
+  std::unique_ptr<Pipeline> pipeline(new Pipeline(cluster, model));
+  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(pipeline->Allocate(config)));
+  return pipeline;
+}
+
+absl::Status Pipeline::Allocate(const Config& config) {
+  SHOAL_RETURN_IF_ERROR(step_.OpenStreams());
+  for (Slot& slot : slots_) {
+    SHOAL_RETURN_IF_ERROR(step_.AllocateSlot(slot, std::ssize(config.data.spec.numeric)));
+  }
+  return absl::OkStatus();
+}
+
+// After an error, work may still be reading the requests' batches.
+Pipeline::~Pipeline() { cluster_.device->Synchronize().IgnoreError(); }
+
+absl::Status Pipeline::Submit(StepRequest request) {
+  if (loaded_ - finished_ == kSlots) SHOAL_RETURN_IF_ERROR(FinishOldest());
+  const StepRequest& held = requests_[loaded_ % kSlots] = std::move(request);
+  SHOAL_RETURN_IF_ERROR(step_.Load(slots_[loaded_ % kSlots], *held.batch, held.kind, held.values));
+  if (started_ < loaded_++) StartNext();
+  return absl::OkStatus();
+}
+
+absl::Status Pipeline::Drain() {
+  if (started_ < loaded_) StartNext();
+  while (finished_ < started_) SHOAL_RETURN_IF_ERROR(FinishOldest());
+  return absl::OkStatus();
+}
+
+void Pipeline::StartNext() {
+  const int64_t index = started_++ % kSlots;
+  step_.Run(slots_[index], requests_[index].kind);
+}
+
+absl::Status Pipeline::FinishOldest() {
+  const int64_t index = finished_++ % kSlots;
+  Slot& slot = slots_[index];
+  SHOAL_RETURN_IF_ERROR(step_.Finish(slot));
+  const StepRequest request = std::exchange(requests_[index], {});
+  if (!request.on_finish) return absl::OkStatus();
+  const Batch& batch = *request.batch;
+  if (request.kind == StepKind::kTrain) {
+    return request.on_finish(
+        {.batch = batch, .loss = slot.host_outcome->loss, .skipped = slot.host_outcome->skip != 0});
+  }
+  return request.on_finish(
+      {.batch = batch, .logits = {slot.host_logits, static_cast<size_t>(batch.real_samples)}});
+}
+
+}  // namespace shoal

@@ -1,0 +1,34 @@
+// The folder that keeps a run's config and result.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "engine/config/config.h"
+
+namespace shoal {
+
+class RunFolder {
+ public:
+  // Takes config.output, which must be new or empty, or else a new folder under runs/ whose name
+  // starts with `name`. Saves the resolved config there.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Claim(const Config& config,
+                                                          const std::string& name);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  // A run that failed gives its folder back, so that the same command can be tried again.
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  absl::Status SaveResult(const std::string& json);
+
+ private:
+  RunFolder(std::filesystem::path path, bool created) : path_(std::move(path)), created_(created) {}
+
+  std::filesystem::path path_;
+  bool created_;
+  bool finished_ = false;
+};
+
+}  // namespace shoal

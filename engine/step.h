@@ -1,0 +1,78 @@
+// The schedule of one step: which operation runs on which stream, and what is captured in a graph.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "engine/model.h"
+
+namespace shoal {
+
+enum class StepKind { kTrain, kPredict };
+
+// A batch on the device, and the graphs that point at it. Several slots take turns, so that one can
+// be filled while another is in use.
+struct Slot {
+  struct Inputs {
+    StepValues values;
+    float loss_scale;
+  };
+  struct Outcome {
+    float loss;    // Of the global batch.
+    int32_t skip;  // The loss is not finite.
+  };
+  struct Graphs {
+    Graph train, predict;                                      // The whole step, on one rank.
+    Graph lookup, bottom, top, backward, row_update, weights;  // Its parts, between collectives.
+  };
+
+  // On the device.
+  Matrix numeric;
+  float* labels = nullptr;
+  float* sample_weights = nullptr;
+  Inputs* inputs = nullptr;
+  Outcome* outcome = nullptr;
+  IdBatch ids;
+
+  // In staging memory.
+  Inputs* host_inputs = nullptr;
+  Outcome* host_outcome = nullptr;
+  float* host_logits = nullptr;
+  IdExchange::Staging id_staging;
+
+  Graphs graphs;
+  std::unique_ptr<Event> loaded;
+  std::unique_ptr<Event> finished;
+};
+
+class Step {
+ public:
+  Step(Cluster& cluster, Model& model)
+      : cluster_(cluster), model_(model), storage_(*cluster.device) {}
+  absl::Status OpenStreams();
+  absl::Status AllocateSlot(Slot& slot, int64_t numeric_count);
+
+  // Moves a batch into an idle slot, and does all that needs only its ids.
+  absl::Status Load(Slot& slot, const Batch& batch, StepKind kind, const StepValues& values);
+  // Returns at once on a GPU; slot.finished follows the work.
+  void Run(Slot& slot, StepKind kind);
+  // Waits for the slot's step, after which its host fields are valid.
+  absl::Status Finish(Slot& slot);
+
+  // The stream on which steps follow one another.
+  Stream& main_stream() { return *main_; }
+
+ private:
+  void Forward(Slot& slot);
+  void Backward(Slot& slot);
+
+  Cluster& cluster_;
+  Model& model_;
+  Arena storage_;
+  std::unique_ptr<Stream> main_;    // The dense layers.
+  std::unique_ptr<Stream> side_;    // The loss total, and the bottom MLP's backward.
+  std::unique_ptr<Stream> tables_;  // Lookup and row update.
+  std::unique_ptr<Stream> input_;   // The next batch.
+};
+
+}  // namespace shoal

@@ -1,0 +1,37 @@
+#include "absl/strings/str_format.h"
+#include "engine/benchmark.h"
+#include "kernels/runtime/units.h"
+#include "launch/session.h"
+
+namespace shoal {
+namespace {
+
+absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
+  SHOAL_RETURN_IF_ERROR(session.BuildModel());
+  SHOAL_ASSIGN_OR_RETURN(const BenchResult result, Benchmark(session.config(), session.cluster(),
+                                                             session.pipeline(), rounds));
+  const double rate = static_cast<double>(session.config().train.batch) * 1000 / result.step_ms;
+
+  Report report = {.json = session.Describe()};
+  report.json.update({{"step_ms", result.step_ms},
+                      {"fastest_step_ms", result.fastest_ms},
+                      {"slowest_step_ms", result.slowest_ms},
+                      {"samples_per_s", rate},
+                      {"last_loss", result.last_loss},
+                      {"peak_device_bytes", result.peak_device_bytes}});
+  report.text = absl::StrFormat(
+      "step          %.3f ms (median of %d rounds of %d steps; %.3f to %.3f)\n"
+      "throughput    %.0f samples/s\n"
+      "peak memory   %s\n",
+      result.step_ms, rounds, kBenchBatches, result.fastest_ms, result.slowest_ms, rate,
+      FormatBytes(result.peak_device_bytes));
+  return report;
+}
+
+}  // namespace
+
+int Bench(const RunOptions& options, int rounds) {
+  return Session::Run(options, [&](Session& session) { return RunBenchmark(session, rounds); });
+}
+
+}  // namespace shoal

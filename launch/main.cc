@@ -1,0 +1,84 @@
+// The command line.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <string_view>
+
+#include "launch/commands.h"
+#include "launch/console.h"
+
+namespace shoal {
+namespace {
+
+constexpr char kExamples[] = R"(Examples:
+  shoal train configs/quickstart.yaml
+  mpirun -n 8 --bind-to none shoal train clicks.yaml --set train.batch=65536
+  shoal bench configs/bench/dcnv2.yaml --json
+
+Exit status: 0 done; 2 bad usage, config or data; 1 any other failure.)";
+
+constexpr char kTrainExamples[] = R"(Examples:
+  shoal train clicks.yaml --set output=runs/first
+  shoal train configs/criteo.yaml --set data.train=day_0.gz
+  shoal train clicks.yaml --set model.interaction=cross --set 'model.cross={layers: 2, rank: 32}')";
+
+constexpr char kBenchExamples[] = R"(Examples:
+  shoal bench configs/bench/dlrm.yaml
+  shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
+
+void AddJsonFlag(CLI::App& command, RunOptions& options) {
+  command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
+}
+
+void AddRunOptions(CLI::App& command, RunOptions& options) {
+  command.add_option("config", options.config, "The YAML file")->required()->type_name("FILE");
+  command
+      .add_option("--set", options.overrides,
+                  "Override a config key with a YAML value; null unsets it. Repeatable")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  AddJsonFlag(command, options);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Shoal trains recommenders with large embedding tables.", "shoal");
+  app.footer(kExamples);
+  app.require_subcommand(0, 1);
+  RunOptions options;
+  int rounds = 7;
+
+  CLI::App& train = *app.add_subcommand("train", "Train a model and evaluate it");
+  AddRunOptions(*train.footer(kTrainExamples), options);
+  CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
+  AddRunOptions(*bench.footer(kBenchExamples), options);
+  bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after one of warm-up")
+      ->check(CLI::Range(1, 100000))
+      ->capture_default_str();
+  CLI::App& version = *app.add_subcommand("version", "Show the version, libraries and GPUs");
+  AddJsonFlag(*version.footer(""), options);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const bool json = std::find(argv, argv + argc, std::string_view("--json")) != argv + argc;
+    PrintError(std::string(error.what()) + "; see shoal --help", json);
+    return kExitBadInput;
+  }
+  if (train.parsed()) return Train(options);
+  if (bench.parsed()) return Bench(options, rounds);
+  if (version.parsed()) return Version(options.json);
+  std::fputs(app.help().c_str(), stderr);
+  return kExitBadInput;
+}
+
+}  // namespace
+}  // namespace shoal
+
+int main(int argc, char** argv) {
+  try {
+    return shoal::Main(argc, argv);
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "shoal: error: %s\n", failure.what());
+    return shoal::kExitFailure;
+  }
+}

@@ -1,0 +1,66 @@
+#include "launch/session.h"
+
+#include "engine/input.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+
+int Session::Run(const RunOptions& options,
+                 absl::FunctionRef<absl::StatusOr<Report>(Session&)> command) {
+  Session session;
+  absl::StatusOr<Report> report;
+  try {
+    const absl::Status status = session.ReadConfig(options);
+    report = status.ok() ? command(session) : status;
+  } catch (const std::exception& failure) {  // From a library: no memory or no threads left.
+    report = absl::InternalError(failure.what());
+  }
+  session.console_.EndBar();
+  if (!report.ok()) return session.Fail(report.status(), options.json);
+  if (session.world().rank() != 0) return 0;
+  return PrintResult(options.json ? JsonLine(report->json) : report->text);
+}
+
+absl::Status Session::ReadConfig(const RunOptions& options) {
+  SHOAL_ASSIGN_OR_RETURN(config_, world_->Agree(LoadConfig(options.config, options.overrides)));
+  return PinDataFiles(config_, *world_);
+}
+
+int Session::Fail(const absl::Status& status, bool json) {
+  const int exit_status = absl::IsInvalidArgument(status) ? kExitBadInput : kExitFailure;
+  if (world_->size() == 1 || World::IsOnAllRanks(status)) {
+    if (world_->rank() == 0) PrintError(std::string(status.message()), json);
+    return exit_status;
+  }
+  // The others may be waiting for this rank, and freeing memory might wait for them.
+  PrintError(Cat("rank ", world_->rank(), ": ", status.message()), json);
+  world_->Abort(exit_status);
+}
+
+absl::Status Session::BuildModel() {
+  SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(*world_, config_.device, console_));
+  cluster_ = std::make_unique<Cluster>(std::move(cluster));
+  SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_));
+  SHOAL_ASSIGN_OR_RETURN(pipeline_, Pipeline::Create(config_, *cluster_, *model_));
+
+  double bytes = 0;
+  for (const TableSpec& table : config_.tables) bytes += TableBytes(table);
+  const auto count = [](size_t n, const char* noun) {
+    return Cat(n, " ", noun, n == 1 ? "" : "s");
+  };
+  console_.Note(Cat("model: ", count(config_.tables.size(), "table"), " in ",
+                    FormatBytes(static_cast<int64_t>(bytes)), " on ", count(world_->size(), "rank"),
+                    ", ", DTypeName(model_->precision()), " dense layers, batch ",
+                    config_.train.batch));
+  return absl::OkStatus();
+}
+
+Json Session::Describe() const {
+  return {{"device", cluster_->device->kind() == DeviceKind::kCuda ? "cuda" : "cpu"},
+          {"hardware", cluster_->device->description()},
+          {"ranks", world_->size()},
+          {"precision", DTypeName(model_->precision())},
+          {"batch", config_.train.batch}};
+}
+
+}  // namespace shoal

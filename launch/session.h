@@ -1,0 +1,51 @@
+// What the commands that run a model share: joining the ranks, set-up, and ending on an error.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "engine/pipeline.h"
+#include "launch/commands.h"
+#include "launch/console.h"
+
+namespace shoal {
+
+struct Report {
+  Json json;
+  std::string text;
+};
+
+class Session {
+ public:
+  // Reads the config, runs `command` and prints its report or its error, once for all ranks.
+  // Returns the exit status.
+  static int Run(const RunOptions& options,
+                 absl::FunctionRef<absl::StatusOr<Report>(Session&)> command);
+
+  // Opens the device and allocates the model; the accessors for those are valid afterwards.
+  absl::Status BuildModel();
+  // The start of a command's JSON: what it ran on.
+  Json Describe() const;
+
+  const World& world() const { return *world_; }
+  const Config& config() const { return config_; }
+  Console& console() { return console_; }
+  Cluster& cluster() { return *cluster_; }
+  Model& model() { return *model_; }
+  Pipeline& pipeline() { return *pipeline_; }
+
+ private:
+  Session() : world_(World::Join()), console_(world_->rank() == 0) {}
+  absl::Status ReadConfig(const RunOptions& options);
+  int Fail(const absl::Status& status, bool json);
+
+  std::unique_ptr<World> world_;
+  Console console_;
+  Config config_;
+  std::unique_ptr<Cluster> cluster_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+}  // namespace shoal
