@@ -43,4 +43,4 @@ for name in e2e peers; do
   run_suite "$name" build/venv/bin/python -m pytest -q "--junitxml=$reports/$name.xml" "tests/$name"
 done
 
-python3 .ci/count_tests.py "$reports" "${exit_statuses[@]}"
+python3 tests/count_tests.py "$reports" "${exit_statuses[@]}"

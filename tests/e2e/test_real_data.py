@@ -1,0 +1,51 @@
+"""Quality and repeatability on public data: MovieTweetings, and raw Criteo rows."""
+
+import json
+import math
+
+import pytest
+from programs import ROOT, run, train
+
+CROSS = {"model.interaction": "cross", "model.cross": {"layers": 2, "rank": 32}}
+
+
+@pytest.fixture
+def movies(real_data, device):
+    folder = real_data / "movietweetings"
+    adagrad = {"name": "adagrad", "lr": 0.02}
+    return {
+        "seed": 1,
+        "device": device,
+        "data": {
+            "train": str(folder / "train.csv.gz"),
+            "eval": str(folder / "test.csv.gz"),
+            "label": "label",
+            "numeric": ["age", "seen"],
+        },
+        "table_defaults": {"rows": 500000, "dim": 16, "pooling": "mean", "init_range": 0.01},
+        "tables": {"user": {}, "movie": {}, "genres": {"rows": 5000}, "history": {}},
+        "model": {"bottom": [64, 16], "interaction": "dot", "top": [128, 64]},
+        "optimizer": {"sparse": adagrad, "dense": adagrad},
+        "train": {"batch": 256},
+    }
+
+
+@pytest.mark.parametrize("overrides", [{}, CROSS], ids=["dot", "cross"])
+def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, overrides):
+    alone = train(tmp_path, movies, overrides)
+    assert (alone["samples"], alone["steps"], alone["eval"]["samples"]) == (90000, 352, 10000)
+    assert alone["eval"]["auc"] >= 0.765
+    assert train(tmp_path, movies, overrides)["state_digest"] == alone["state_digest"]
+    for ranks in (2, 3) if movies["device"] == "cpu" else (2,):
+        spread = train(tmp_path, movies, overrides, ranks=ranks)
+        assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
+
+
+def test_raw_criteo_trains_as_it_is(tmp_path, real_data, device):
+    sample = real_data / "criteo_terabyte" / "day_0_head10k.gz"
+    flags = [f"--set=data.train={sample}", f"--set=data.eval={sample}", f"--set=device={device}"]
+    done = run("train", ROOT / "configs" / "criteo.yaml", "--json", *flags, cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert result["samples"] == result["eval"]["samples"] == 10000
+    assert result["train_loss"] < math.log(2)
+    assert result["eval"]["auc"] > 0.6  # On the rows that it has seen.

@@ -1,0 +1,148 @@
+// The element-wise layers and the loss, against float64 loops.
+#include "kernels/layer_ops.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/loss.h"
+#include "tests/support/device_test.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kRows = 301;
+constexpr int64_t kCols = 136;
+
+Table Each(const auto& value) {
+  Table table = {kRows, kCols};
+  for (int64_t row = 0; row < kRows; ++row) {
+    for (int64_t col = 0; col < kCols; ++col) table(row, col) = value(row, col);
+  }
+  return table;
+}
+
+class LayerOpsTest : public DeviceTest {
+ protected:
+  Matrix NewStripSums() { return Poisoned(StripsFor(kRows), kCols, DType::kFp32); }
+
+  void ExpectColumnSums(const Matrix& strip_sums, const Table& values) {
+    Table expected = {1, kCols};
+    for (int64_t i = 0; i < kRows * kCols; ++i) expected.values[i % kCols] += values.values[i];
+    const Matrix sums = Poisoned(1, kCols, DType::kFp32);
+    stream().Launch(SumRows{strip_sums, sums.At<float>(0)});
+    EXPECT_TRUE(AllClose(Download(sums), expected, 1e-5));
+  }
+};
+SHOAL_ON_EACH_DEVICE(LayerOpsTest);
+
+TEST_P(LayerOpsTest, ReluBackwardMasksInactiveUnitsAndANeighboursColumns) {
+  constexpr int64_t kWidth = kCols - 3;
+  for (const DType type : kTypes) {
+    const Table y = RandomTable(kRows, kCols);
+    const Table grad = RandomTable(kRows, kCols);
+    const ReluBackward op = {Upload(y, type).Columns(0, kWidth), Upload(grad, type),
+                             Poisoned(kRows, kCols, type), NewStripSums()};
+    stream().Launch(op);
+    const Table expected =
+        Each([&](int64_t i, int64_t j) { return j < kWidth && y(i, j) > 0 ? grad(i, j) : 0; });
+    EXPECT_TRUE(AllClose(Download(op.grad_input), expected, 0));
+    ExpectColumnSums(op.strip_sums, expected);
+  }
+}
+
+TEST_P(LayerOpsTest, CrossMatchesItsFormulaAndDerivative) {
+  for (const DType type : kTypes) {
+    const Table x0 = RandomTable(kRows, kCols);
+    const Table u = RandomTable(kRows, kCols);
+    const Table x = RandomTable(kRows, kCols);
+    const Table grad = RandomTable(kRows, kCols);
+    const Matrix next = Poisoned(kRows, kCols, type);
+    stream().Launch(CrossForward{Upload(x0, type), Upload(u, type), Upload(x, type), next});
+    EXPECT_TRUE(AllClose(Download(next),
+                         Each([&](int64_t i, int64_t j) { return x0(i, j) * u(i, j) + x(i, j); }),
+                         ToleranceOf(type)));
+
+    for (const bool accumulate : {false, true}) {
+      for (const bool first : {false, true}) {
+        const CrossBackward op = {
+            Upload(x0, type), Upload(u, type), Upload(grad, type), Poisoned(kRows, kCols, type),
+            Upload(x, type),  NewStripSums(),  accumulate,         first};
+        stream().Launch(op);
+        const Table grad_u = Each([&](int64_t i, int64_t j) { return grad(i, j) * x0(i, j); });
+        const Table grad_x0 = Each([&](int64_t i, int64_t j) {
+          return grad(i, j) * u(i, j) + (first ? grad(i, j) : 0) + (accumulate ? x(i, j) : 0);
+        });
+        EXPECT_TRUE(AllClose(Download(op.grad_u), grad_u, ToleranceOf(type)));
+        EXPECT_TRUE(AllClose(Download(op.grad_x0), grad_x0, ToleranceOf(type)));
+        ExpectColumnSums(op.strip_sums, grad_u);
+      }
+    }
+  }
+}
+
+TEST_P(LayerOpsTest, LogitLayerMatchesWeightedCrossEntropy) {
+  constexpr float kScale = 0.125F;
+  for (const DType type : kTypes) {
+    const Table x = RandomTable(kRows, kCols);
+    const Table w = RandomTable(1, kCols);
+    std::vector<float> labels;
+    std::vector<float> weights;
+    Table expected = {3, kRows};  // Logits, losses, and their derivatives.
+    double total = 0;
+    for (int64_t i = 0; i < kRows; ++i) {
+      const double label = labels.emplace_back(RandomBetween(0, 2) / 2.0);
+      const double weight = weights.emplace_back(RandomBetween(0, 3)) * kScale;
+      double logit = 0.25;
+      for (int64_t j = 0; j < kCols; ++j) logit += x(i, j) * w(0, j);
+      const double p = 1 / (1 + std::exp(-logit));
+      expected(0, i) = logit;
+      total += expected(1, i) = -weight * (label * std::log(p) + (1 - label) * std::log(1 - p));
+      expected(2, i) = weight * (p - label);
+    }
+
+    const Matrix results = Poisoned(3, kRows, DType::kFp32);
+    const LogitLoss loss = {
+        Upload(x, type),       Upload(w, DType::kFp32).At<float>(0),
+        Upload<float>({0.25}), {Upload(labels), Upload(weights), Upload<float>({kScale})},
+        results.At<float>(0),  results.At<float>(1),
+        results.At<float>(2)};
+    const LogitBackward backward = {loss.input, loss.weights, loss.grad_logits,
+                                    Poisoned(kRows, kCols, type), NewStripSums()};
+    float* sum = Upload<float>({-1});
+    stream().Launch(loss);
+    stream().Launch(SumVector{loss.losses, kRows, sum});
+    stream().Launch(backward);
+    EXPECT_TRUE(AllClose(Download(results), expected, 1e-6));
+    EXPECT_NEAR(Download(sum, 1)[0], total, 1e-5 * total);
+    EXPECT_TRUE(AllClose(Download(backward.grad_input),
+                         Each([&](int64_t i, int64_t j) { return expected(2, i) * w(0, j); }),
+                         ToleranceOf(type)));
+    ExpectColumnSums(backward.strip_sums,
+                     Each([&](int64_t i, int64_t j) { return expected(2, i) * x(i, j); }));
+  }
+}
+
+TEST_P(LayerOpsTest, LogitsOfAHundredGiveAFiniteLoss) {
+  const Matrix results = Poisoned(3, 4, DType::kFp32);
+  stream().Launch(
+      LogitLoss{Upload({4, 1, {100, 100, -100, -100}}, DType::kFp32).Columns(0, 8),
+                Upload<float>({1, 0, 0, 0, 0, 0, 0, 0}),
+                Upload<float>({0}),
+                {Upload<float>({0, 1, 0, 1}), Upload<float>({1, 1, 1, 1}), Upload<float>({1})},
+                results.At<float>(0),
+                results.At<float>(1),
+                results.At<float>(2)});
+  EXPECT_TRUE(AllClose(Download(results),
+                       {3, 4, {100, 100, -100, -100, 100, 0, 0, 100, 1, 0, 0, -1}}, 1e-7));
+}
+
+TEST_P(LayerOpsTest, OnlyAValueThatIsNotFiniteRaisesTheFlag) {
+  using Limits = std::numeric_limits<float>;
+  const float* values = Upload<float>({Limits::max(), Limits::infinity(), Limits::quiet_NaN()});
+  int32_t* flags = Upload<int32_t>({7, 7, 7});
+  for (int i = 0; i < 3; ++i) stream().Launch(FlagNonFinite{values + i, flags + i});
+  EXPECT_THAT(Download(flags, 3), testing::ElementsAre(0, 1, 1));
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,127 @@
+// The matrix products and the dot interaction, against float64 loops.
+#include <algorithm>
+
+#include "kernels/dot_interaction.h"
+#include "kernels/gemm.h"
+#include "tests/support/device_test.h"
+
+namespace shoal {
+namespace {
+
+Table Transposed(const Table& table) {
+  Table result = {table.cols, table.rows};
+  for (int64_t i = 0; i < table.rows; ++i) {
+    for (int64_t j = 0; j < table.cols; ++j) result(j, i) = table(i, j);
+  }
+  return result;
+}
+
+Table Product(const Table& a, const Table& b) {
+  Table c = {a.rows, b.cols};
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t k = 0; k < a.cols; ++k) {
+      for (int64_t j = 0; j < b.cols; ++j) c(i, j) += a(i, k) * b(k, j);
+    }
+  }
+  return c;
+}
+
+class GemmTest : public DeviceTest {
+ protected:
+  // The three products of a layer, each with the epilogue that it is used with.
+  void CheckLayer(DType type, int64_t m, int64_t k, int64_t n) {
+    SCOPED_TRACE(Cat(DTypeName(type), " ", m, " x ", k, " x ", n));
+    Table x = RandomTable(m, k);
+    std::fill_n(x.values.begin(), m / 2 * k, 0.0);
+    const Table w = RandomTable(n, k);
+    const Table bias = RandomTable(1, n);
+    const Table grad_y = RandomTable(m, n);
+    const Table earlier = RandomTable(m, k);
+
+    Table expected = Product(x, Transposed(w));
+    for (int64_t i = 0; i < m * n; ++i) {
+      expected.values[i] = std::max(0.0, expected.values[i] + bias.values[i % n]);
+    }
+    const Matrix y = Poisoned(m, n, type);
+    stream().Launch(Gemm{.a = Upload(x, type),
+                         .b = Upload(w, type),
+                         .transpose_b = true,
+                         .c = y,
+                         .bias = Upload(bias, type).data,
+                         .relu = true});
+    EXPECT_TRUE(AllClose(Download(y), expected, 2 * ToleranceOf(type)));
+
+    expected = Product(grad_y, w);
+    for (int64_t i = 0; i < m * k; ++i) expected.values[i] += earlier.values[i];
+    const Matrix grad_x = Upload(earlier, type);
+    stream().Launch(
+        Gemm{.a = Upload(grad_y, type), .b = Upload(w, type), .c = grad_x, .accumulate = true});
+    EXPECT_TRUE(AllClose(Download(grad_x), expected, 2 * ToleranceOf(type)));
+
+    const Matrix grad_w = Poisoned(n, k, DType::kFp32);
+    stream().Launch(
+        Gemm{.a = Upload(grad_y, type), .transpose_a = true, .b = Upload(x, type), .c = grad_w});
+    EXPECT_TRUE(AllClose(Download(grad_w), Product(Transposed(grad_y), x), 1e-5));
+  }
+};
+SHOAL_ON_EACH_DEVICE(GemmTest);
+
+TEST_P(GemmTest, MatchesFloat64AtAwkwardSizes) {
+  for (const DType type : kTypes) {
+    for (const int m : {0, 1, 255, 257}) {
+      for (const int k : {13, 479}) {
+        for (const int n : {1, 17, 64}) CheckLayer(type, m, k, n);
+      }
+    }
+  }
+}
+
+class DotTest : public DeviceTest {
+ protected:
+  void Check(DType type, const DotShape& shape) {
+    SCOPED_TRACE(Cat(DTypeName(type), " ", shape.vectors, " vectors of ", shape.dim));
+    constexpr int kSamples = 7;
+    const Table x = RandomTable(kSamples, int64_t{shape.vectors} * shape.dim);
+    const Table grad_y = RandomTable(kSamples, shape.output_width());
+    Table y = {grad_y.rows, grad_y.cols};
+    Table grad_x = {x.rows, x.cols};
+    for (int s = 0; s < kSamples; ++s) {
+      int col = 0;
+      for (; col < shape.kept; ++col) {
+        y(s, col) = x(s, col);
+        grad_x(s, col) = grad_y(s, col);
+      }
+      for (int i = 0; i < x.cols; i += shape.dim) {
+        for (int j = i + shape.dim; j < x.cols; j += shape.dim, ++col) {
+          for (int k = 0; k < shape.dim; ++k) {
+            y(s, col) += x(s, i + k) * x(s, j + k);
+            grad_x(s, i + k) += grad_y(s, col) * x(s, j + k);
+            grad_x(s, j + k) += grad_y(s, col) * x(s, i + k);
+          }
+        }
+      }
+    }
+
+    const Matrix input = Upload(x, type);
+    const Matrix output = Poisoned(y.rows, y.cols, type);
+    const Matrix grad_input = Poisoned(x.rows, x.cols, type);
+    stream().Launch(DotForward{shape, input, output});
+    stream().Launch(DotBackward{shape, input, Upload(grad_y, type), grad_input});
+    EXPECT_TRUE(AllClose(Download(output), y, ToleranceOf(type)));
+    EXPECT_TRUE(AllClose(Download(grad_input), grad_x, ToleranceOf(type)));
+  }
+};
+SHOAL_ON_EACH_DEVICE(DotTest);
+
+TEST_P(DotTest, MatchesFloat64AcrossTileEdges) {
+  for (const DType type : kTypes) {
+    for (const int vectors : {2, 5, 27, 32, 33, 70}) {
+      for (const int dim : {1, 8, 17, 40, 128, 264}) {
+        Check(type, {vectors, dim, RandomBetween(0, 1) == 0 ? 0 : dim});
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,61 @@
+"""Runs the built programs, alone or under mpirun."""
+
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(os.environ.get("SHOAL_BIN_DIR", ROOT / "build" / "bin"))
+
+# Settings for more ranks than cores, all on this host.
+MPI_ENV = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_plm": "isolated",
+    "OMPI_MCA_pml": "ob1",
+    "HWLOC_COMPONENTS": "-gl",
+    "OMP_WAIT_POLICY": "passive",
+}
+
+
+def run(*args, ranks=1, program="shoal", cwd=None, env=None, status=0):
+    launcher = ["mpirun", "-q", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    done = subprocess.run(
+        [*(launcher if ranks > 1 else []), BIN / program, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **MPI_ENV, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def write_config(folder, config):
+    path = folder / "model.yaml"
+    path.write_text(json.dumps(config, indent=1))
+    return path
+
+
+def set_flags(overrides):
+    return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
+
+
+def train(folder, config, overrides=None, **options):
+    """Trains in `folder` and returns the JSON, with standard error under "stderr"."""
+    path = write_config(folder, config)
+    done = run("train", path, "--json", *set_flags(overrides or {}), cwd=folder, **options)
+    return {**json.loads(done.stdout), "stderr": done.stderr}
+
+
+@functools.cache
+def has_gpu():
+    return bool(json.loads(run("version", "--json").stdout)["gpus"])
