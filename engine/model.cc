@@ -16,6 +16,11 @@ DType ChooseType(Precision precision, DeviceKind device) {
   return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
 }
 
+bool HasIdWeights(const DataSpec& spec) {
+  const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
+  return std::ranges::any_of(spec.features, weighted);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster) {
@@ -27,7 +32,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Clust
 Model::Model(const Config& config, Cluster& cluster)
     : cluster_(cluster),
       plan_(PlanWholeTables(config.tables, config.features, cluster.world.size())),
-      ids_(cluster.world, *cluster.device, *cluster.collectives, plan_, config.train.batch),
+      ids_(cluster.world, *cluster.device, *cluster.collectives, plan_, config.train.batch,
+           HasIdWeights(config.data.spec)),
       vectors_(cluster.world, *cluster.device, *cluster.collectives) {}
 
 absl::Status Model::Build(const Config& config) {
@@ -43,13 +49,11 @@ absl::Status Model::Build(const Config& config) {
       vectors_.Connect(*stream_, plan_, batch,
                        {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()}));
 
-  const auto has_weights = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
   LocalTablesSpec spec = {.tables = config.tables,
                           .shards = plan_.shards,
                           .rank = rank,
-                          .samples = batch,
-                          .pooled_stride = vectors_.owned_values().stride,
-                          .id_weights = std::ranges::any_of(config.data.spec.features, has_weights),
+                          .max_samples = batch,
+                          .vector_stride = vectors_.owned_values().stride,
                           .seed = config.seed};
   for (const ShardFeature& served : plan_.served[rank]) {
     spec.features.push_back({.shard = served.shard,
@@ -64,6 +68,16 @@ std::vector<NamedTensor> Model::Tensors() const {
   std::vector<NamedTensor> tensors = tables_->Tensors();
   std::ranges::move(dense_->parameters().Tensors(), std::back_inserter(tensors));
   return tensors;
+}
+
+absl::StatusOr<int64_t> Model::DroppedUpdates() {
+  uint64_t rows = 0;
+  uint64_t dense = 0;
+  stream_->Copy(&rows, tables_->dropped_updates(), 1);
+  stream_->Copy(&dense, dense_->parameters().dropped_updates(), 1);
+  SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
+  const std::vector<uint64_t> by_rank = cluster_.world.AllGatherOne(rows);
+  return static_cast<int64_t>(std::accumulate(by_rank.begin(), by_rank.end(), dense));
 }
 
 absl::StatusOr<std::string> Model::Digest() {

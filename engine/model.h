@@ -28,6 +28,8 @@ class Model {
   std::vector<NamedTensor> Tensors() const;
   // A hash of all ranks' tensors, which does not depend on where they live. No step may be running.
   absl::StatusOr<std::string> Digest();
+  // Updates of a table block or a dense parameter that were not finite, so far and on all ranks.
+  absl::StatusOr<int64_t> DroppedUpdates();
 
  private:
   Model(const Config& config, Cluster& cluster);

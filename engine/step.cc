@@ -35,11 +35,19 @@ absl::Status Step::Load(Slot& slot, const Batch& batch, StepKind kind, const Ste
   input_->Copy(slot.labels, batch.labels.data(), batch.samples);
   input_->Copy(slot.sample_weights, batch.sample_weights.data(), batch.samples);
 
-  const int64_t capacity = slot.ids.capacity;
+  const LocalTables& tables = model_.tables();
+  IdExchange::Delivery& delivery = slot.delivery;
+  const auto capacities = [&] { return std::pair(slot.ids.capacity, delivery.weights.size()); };
+  const auto before = capacities();
+  SHOAL_RETURN_IF_ERROR(model_.ids().Run(*input_, batch, delivery));
   SHOAL_RETURN_IF_ERROR(
-      model_.ids().Run(*input_, batch, model_.tables(), slot.id_staging, slot.ids));
-  if (slot.ids.capacity != capacity) slot.graphs = {};
-  model_.tables().Prepare(*input_, slot.ids, /*for_update=*/kind == StepKind::kTrain);
+      tables.Reserve(slot.ids, model_.vectors().owned_values().rows, delivery.id_count));
+  if (capacities() != before) slot.graphs = {};  // They point at buffers that are gone.
+  tables.Resolve(*input_, slot.ids,
+                 {.lengths = delivery.lengths.data(),
+                  .ids = delivery.ids.data(),
+                  .weights = delivery.weights.data()});
+  if (kind == StepKind::kTrain) tables.Group(*input_, slot.ids);
   input_->Record(*slot.loaded);
   return absl::OkStatus();
 }
@@ -110,7 +118,7 @@ void Step::Backward(Slot& slot) {
 absl::Status Step::Finish(Slot& slot) {
   const TraceRange range(*cluster_.device, "wait for step");
   SHOAL_RETURN_IF_ERROR(slot.finished->Synchronize());
-  return model_.tables().CheckIds(*input_, slot.ids);
+  return model_.tables().TakeFault(slot.ids);
 }
 
 }  // namespace shoal

@@ -32,13 +32,13 @@ struct Slot {
   float* sample_weights = nullptr;
   Inputs* inputs = nullptr;
   Outcome* outcome = nullptr;
+  IdExchange::Delivery delivery;
   IdBatch ids;
 
   // In staging memory.
   Inputs* host_inputs = nullptr;
   Outcome* host_outcome = nullptr;
   float* host_logits = nullptr;
-  IdExchange::Staging id_staging;
 
   Graphs graphs;
   std::unique_ptr<Event> loaded;

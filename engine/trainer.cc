@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "engine/input.h"
@@ -23,7 +24,7 @@ std::string Describe(const Metrics& metrics) {
 }  // namespace
 
 StepValues ValuesAtStep(const Schedule& schedule, int64_t step) {
-  return {.t = static_cast<float>(step), .lr_factor = static_cast<float>(schedule.Factor(step))};
+  return {.step = step, .lr_factor = static_cast<float>(schedule.Factor(step))};
 }
 
 absl::StatusOr<TrainResult> Trainer::Run() {
@@ -65,6 +66,12 @@ absl::Status Trainer::TrainEpoch() {
   }
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
   report();
+  SHOAL_ASSIGN_OR_RETURN(const int64_t dropped, model_.DroppedUpdates());
+  if (dropped > std::exchange(result_.dropped_updates, dropped)) {
+    reporter_.Note(Cat("warning: ", dropped,
+                       " updates so far were not stored, because they were "
+                       "not finite or too large for their type; lower the learning rates"));
+  }
   return absl::OkStatus();
 }
 

@@ -15,6 +15,7 @@ struct TrainResult {
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t skipped_steps = 0;
+  int64_t dropped_updates = 0;
   std::optional<double> train_loss;  // The mean over the last epoch.
   std::optional<Metrics> eval;
   double train_seconds = 0;  // Without set-up and evaluation.

@@ -1,27 +1,43 @@
 // How the table kernels see one rank's tables, features and bags. All pointers are on the device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include "kernels/pooling.h"
 #include "kernels/runtime/host_device.h"
+#include "kernels/types.h"
 
 namespace shoal {
 
 // A shard's storage. Kernels reach a row by its slot, and only ResolveIds maps ids to slots.
-struct TableView {
-  float* weights = nullptr;         // [slot][dim]
-  float* element_states = nullptr;  // [slot][state][dim]
-  float* row_states = nullptr;      // [slot]
-  int64_t first_row = 0;            // The ids that this shard holds.
+struct alignas(16) TableView {
+  std::byte* weights = nullptr;  // [slot][block], each as in kernels/stored_row.h
+  int32_t block_dim = 0;
+  int32_t block_bytes = 0;
+  float* element_states = nullptr;  // [slot][state][column]
+  float* row_states = nullptr;      // [slot][block]
+  int32_t blocks = 0;
+  float max_gradient = 0;
+  DType storage = DType::kFp32;
+  int32_t first_col = 0;
+
+  int64_t first_row = 0;  // The ids that this shard holds.
   int64_t rows = 0;
   int64_t first_key = 0;  // Numbers the rows of all tables in one sequence, for sorting.
-  int32_t dim = 0;
+  uint64_t noise_key = 0;
+  int32_t group = 0;       // Tables of a group share their launches.
+  int32_t first_task = 0;  // Of the group's lookup.
+  bool sums_gradients = false;
+
+  SHOAL_HOST_DEVICE int32_t dim() const { return blocks * block_dim; }
+  SHOAL_HOST_DEVICE std::byte* Block(int64_t slot, int block) const {
+    return weights + (slot * blocks + block) * block_bytes;
+  }
 };
 
 struct FeatureView {
   int32_t table = 0;
-  int32_t column = 0;  // Of its vectors, in the pooled matrix.
+  int32_t column = 0;  // Of its vectors, in the matrix that holds them.
   Pooling pooling = Pooling::kSum;
 };
 
@@ -32,12 +48,24 @@ struct Bags {
   int32_t table_count = 0;
   int32_t feature_count = 0;
   int32_t samples = 0;
+  bool pooled = true;  // Otherwise each id has a vector of its own, in the row of its position.
   const int32_t* offsets = nullptr;
   const float* id_weights = nullptr;  // By position; null if all are 1.
+
+  SHOAL_HOST_DEVICE float WeightAt(int32_t position) const {
+    return id_weights != nullptr ? id_weights[position] : 1;
+  }
+  // What the sum over a bag is divided by.
+  SHOAL_HOST_DEVICE float Divisor(const FeatureView& feature, int32_t bag) const {
+    const bool mean = pooled && feature.pooling == Pooling::kMean;
+    return mean ? static_cast<float>(offsets[bag + 1] - offsets[bag]) : 1;
+  }
+  SHOAL_HOST_DEVICE int32_t VectorRow(int32_t sample, int32_t position) const {
+    return pooled ? sample : position;
+  }
 };
 
-// How a GPU spreads a row over threads: `lanes` of them hold `chunks` vectors each. Tables with the
-// same layout share a launch.
+// How a GPU spreads a block of a row over threads: `lanes` of them hold `chunks` vectors each.
 struct RowLayout {
   int lanes;
   int chunks;
@@ -55,5 +83,17 @@ constexpr int RowLayoutFor(int dim, bool aligned) {
   while (kRowLayouts[index].max_dim() < dim || (!aligned && kRowLayouts[index].vector > 1)) ++index;
   return index;
 }
+
+// Neighbouring tables that are alike in all that selects a kernel.
+struct TableGroup {
+  int32_t index = 0;
+  int32_t first_table = 0;
+  int32_t end_table = 0;
+  int32_t first_task = 0;
+  int32_t features = 0;
+  int layout = 0;
+  int blocks = 0;
+  DType storage = DType::kFp32;
+};
 
 }  // namespace shoal

@@ -1,50 +1,51 @@
-// The forward half of the tables: from ids to slots, and from slots to pooled vectors.
+// The operations that read table rows for a batch.
 #pragma once
 
-#include "kernels/embedding.h"
+#include "kernels/resolve_ids.h"
 #include "kernels/runtime/matrix.h"
+#include "kernels/stored_row.h"
 
 namespace shoal {
 
-inline constexpr int64_t kNoSlot = -1;
+// vectors[sample][feature's columns] = Σ weight · row over the bag, in the order of its ids,
+// divided by the bag's length for a mean. An empty bag gives zeros. Unpooled, vectors[position] =
+// weight · row.
+struct Lookup {
+  ResolveIds resolved;  // Already run. Its counts on the host are not read.
+  TableGroup group;
+  Matrix vectors;
 
-// Checks each id against its table and finds its slot. An id out of range gets kNoSlot, which no
-// kernel reads or writes.
-struct ResolveIds {
-  Bags bags;
-  const int64_t* ids = nullptr;
-  int32_t id_count = 0;
-  int position_bits = 0;
-  int64_t total_rows = 0;
-
-  int64_t* slots = nullptr;  // This and the next two: one value per position.
-  int32_t* bag_of = nullptr;
-  uint64_t* keys = nullptr;     // The row's number, then the position in the low bits.
-  int32_t* bad_mark = nullptr;  // Starts at 0; becomes id_count minus the first bad position.
-
-  // Returns whether the id is in range.
-  SHOAL_HOST_DEVICE bool Resolve(const TableView& table, int32_t bag, int32_t position) const {
-    const uint64_t row = static_cast<uint64_t>(ids[position]) - table.first_row;
-    const bool valid = row < static_cast<uint64_t>(table.rows);
-    slots[position] = valid ? static_cast<int64_t>(row) : kNoSlot;
-    bag_of[position] = bag;
-    keys[position] = (valid ? table.first_key + row : total_rows) << position_bits | position;
-    return valid;
-  }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// pooled[sample][feature's columns] = Σ weight · row over the bag, in the order of its ids, divided
-// by the bag's length for a mean. An empty bag gives zeros.
-struct PooledLookup {
-  Bags bags;
-  const int32_t* selected = nullptr;  // The features to pool, whose tables share `layout`.
-  int32_t selected_count = 0;
-  int layout = 0;
-  const int64_t* slots = nullptr;
-  Matrix pooled;
+// The gradient of each id's weight: its vector's gradient dotted with its row.
+struct IdWeightGradient {
+  ResolveIds resolved;
+  Matrix gradient;
+  float* weight_gradient = nullptr;
 
+  // The part of that product from every `step`-th column of each block, starting at `first`.
+  template <typename T>
+  SHOAL_HOST_DEVICE float Share(int32_t position, int first, int step) const {
+    const Bags& bags = resolved.bags;
+    const RowRef ref = resolved.refs[position];
+    if (ref.slot == kNoSlot) return 0;
+    const int32_t bag = resolved.bag_of[position];
+    const FeatureView feature = bags.features[bag / bags.samples];
+    const TableView& table = bags.tables[feature.table];
+    const T* vector = gradient.At<T>(bags.VectorRow(ref.sample, position), feature.column);
+    float sum = 0;
+    VisitStorage(table.storage, [&]<typename S>() {
+      for (int block = 0; block < table.blocks; ++block, vector += table.block_dim) {
+        for (int k = first; k < table.block_dim; k += step) {
+          sum +=
+              Load(vector + k) * StoredValue<S>(table.Block(ref.slot, block), table.block_dim, k);
+        }
+      }
+    });
+    return sum / bags.Divisor(feature, bag);
+  }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

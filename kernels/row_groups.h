@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "kernels/embedding.h"
-#include "kernels/lookup.h"
+#include "kernels/resolve_ids.h"
 #include "kernels/runtime/matrix.h"
 
 namespace shoal {
@@ -17,14 +17,14 @@ namespace shoal {
 inline constexpr int kPieceSize = 32;
 
 struct alignas(8) Occurrence {
-  uint32_t gradient;  // Where its bag's vector starts, in elements of the pooled matrix.
+  uint32_t gradient;  // Where its vector starts, in elements of the gradient matrix.
   float scale;        // Its weight, over the bag's length for a mean.
 };
 
 struct alignas(16) Run {
   uint64_t slot : 40;
   uint64_t table : 24;
-  int32_t source;  // The first occurrence; for a long run, the piece that ends up with the sum.
+  int32_t source;  // The first occurrence; for a run in pieces, the one that gets the sum.
   int32_t length;
 };
 
@@ -32,8 +32,17 @@ struct alignas(16) Piece {
   int32_t first;  // Occurrence.
   int32_t index;  // Among the pieces of its run, which lie side by side.
   int32_t run_length;
-  int32_t dim;
+  int32_t table;
 };
+
+SHOAL_HOST_DEVICE bool IsInPieces(const TableView& table, int32_t run_length) {
+  return run_length > kPieceSize && table.sums_gradients;
+}
+
+// A NaN stays one, so that the update is dropped.
+SHOAL_HOST_DEVICE float ClampGradient(float g, float limit) {
+  return g > limit ? limit : g < -limit ? -limit : g;
+}
 
 // Only runs longer than a piece have any, so a piece averages more than half its size.
 constexpr int64_t MaxPieces(int64_t ids) { return 2 * ids / kPieceSize; }
@@ -43,23 +52,23 @@ struct RowGroups {
   Run* runs = nullptr;
   int32_t* first_run = nullptr;  // By table, and one more for the end.
   Piece* pieces = nullptr;
-  int32_t* piece_count = nullptr;
-  float* piece_sums = nullptr;  // [piece][sum_stride]
+  int32_t* piece_count = nullptr;  // Starts at 0.
+  float* piece_sums = nullptr;     // [piece][sum_stride]
   int64_t sum_stride = 0;
   int32_t* arrivals = nullptr;  // By piece; zero between launches.
   int32_t max_pieces = 0;
 };
 
-// Needs only ids, so it can run a batch ahead.
+// Needs only ids, so it can run a batch ahead. Describes nothing if the batch is bad.
 struct GroupByRow {
   ResolveIds resolved;  // Already run. Its keys are overwritten.
-  int64_t pooled_stride = 0;
+  int64_t vector_stride = 0;
   uint64_t* spare_keys = nullptr;  // Scratch, one per id.
   int32_t* run_starts = nullptr;   // Scratch, one per id.
   int32_t* run_count = nullptr;    // Scratch.
   RowGroups groups;
 
-  int row_bits() const { return std::bit_width(static_cast<uint64_t>(resolved.total_rows)); }
+  int row_bits() const { return std::bit_width(static_cast<uint64_t>(resolved.total_rows - 1)); }
   SHOAL_HOST_DEVICE int64_t RowOf(uint64_t key) const {
     return static_cast<int64_t>(key >> resolved.position_bits);
   }
@@ -72,12 +81,9 @@ struct GroupByRow {
     const int32_t position = PositionOf(sorted[index]);
     const int32_t bag = resolved.bag_of[position];
     const FeatureView feature = bags.features[bag / bags.samples];
-    float scale = bags.id_weights != nullptr ? bags.id_weights[position] : 1;
-    if (feature.pooling == Pooling::kMean) {
-      scale /= static_cast<float>(bags.offsets[bag + 1] - bags.offsets[bag]);
-    }
-    const int64_t gradient = bag % bags.samples * pooled_stride + feature.column;
-    groups.occurrences[index] = {static_cast<uint32_t>(gradient), scale};
+    const int64_t row = bags.VectorRow(bag % bags.samples, position);
+    groups.occurrences[index] = {static_cast<uint32_t>(row * vector_stride + feature.column),
+                                 bags.WeightAt(position) / bags.Divisor(feature, bag)};
   }
 
   // claim_pieces(n) returns the first of n unused pieces; which ones does not affect any sum.
@@ -88,20 +94,17 @@ struct GroupByRow {
     const int32_t length =
         (index + 1 < *run_count ? run_starts[index + 1] : resolved.id_count) - first;
     const int32_t position = PositionOf(sorted[first]);
-    const int64_t slot = resolved.slots[position];
-    if (slot == kNoSlot) return;  // Bad ids sort last, past the end of every table's runs.
+    const uint64_t slot = resolved.refs[position].slot;
     const int32_t table = bags.features[resolved.bag_of[position] / bags.samples].table;
     int32_t source = first;
-    if (length > kPieceSize) {
+    if (IsInPieces(bags.tables[table], length)) {
       const auto pieces = static_cast<int32_t>(CeilDiv(length, kPieceSize));
-      const int32_t dim = bags.tables[table].dim;
       source = claim_pieces(pieces);
       for (int32_t i = 0; i < pieces; ++i) {
-        groups.pieces[source + i] = {first + i * kPieceSize, i, length, dim};
+        groups.pieces[source + i] = {first + i * kPieceSize, i, length, table};
       }
     }
-    groups.runs[index] = {static_cast<uint64_t>(slot), static_cast<uint64_t>(table), source,
-                          length};
+    groups.runs[index] = {slot, static_cast<uint64_t>(table), source, length};
   }
 
   SHOAL_HOST_DEVICE void FindFirstRun(const uint64_t* sorted, int32_t table) const {
@@ -126,8 +129,9 @@ struct GroupByRow {
 
 // Leaves the summed gradient of each long run in the piece that Run::source names.
 struct SumLongRuns {
+  const TableView* tables = nullptr;
   RowGroups groups;
-  Matrix gradient;       // Of the pooled vectors.
+  Matrix gradient;       // Of the vectors.
   bool aligned = false;  // Every table's layout has vectors.
 
   void RunOnCpu() const;

@@ -41,14 +41,17 @@ struct FillUniform {
 // Adds a hash of (key, row, column, bits) for each element to `digest`. Integer addition commutes,
 // so the total is the same however the tensor is cut.
 struct AddToDigest {
-  Matrix values;  // fp32
+  Matrix values;
   int64_t first_row = 0;
   int64_t first_col = 0;
   uint64_t key = 0;
   uint64_t* digest = nullptr;
 
   SHOAL_HOST_DEVICE uint64_t Hash(int64_t row, int64_t col) const {
-    const auto bits = std::bit_cast<uint32_t>(*values.At<float>(row, col));
+    const int64_t size = SizeOf(values.type);
+    const uint32_t bits = size == 4   ? std::bit_cast<uint32_t>(*values.At<float>(row, col))
+                          : size == 2 ? values.At<Fp16>(row, col)->bits
+                                      : values.At<Int8Code>(row, col)->code;
     return RandomBits(key, first_row + row, first_col + col, bits);
   }
   void RunOnCpu() const;

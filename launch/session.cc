@@ -2,6 +2,7 @@
 
 #include "engine/input.h"
 #include "kernels/runtime/units.h"
+#include "sharding/table_shard.h"
 
 namespace shoal {
 

@@ -27,6 +27,7 @@ Report Summarize(const Session& session, const TrainResult& result, const std::s
                       {"steps", result.steps},
                       {"samples", result.samples},
                       {"skipped_steps", result.skipped_steps},
+                      {"dropped_updates", result.dropped_updates},
                       {"train_loss", OrNull(result.train_loss)},
                       {"train_seconds", result.train_seconds},
                       {"eval", ToJson(result.eval)},

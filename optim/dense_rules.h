@@ -2,13 +2,13 @@
 #pragma once
 
 #include "optim/rule.h"
-#include "optim/step_values.h"
 
 namespace shoal {
 
 struct DenseSgd : Rule {
   static constexpr std::string_view kName = "sgd";
   static constexpr auto kParameters = Parameters("momentum", "weight_decay");
+  static constexpr Hyperparameters kDefaults = {.momentum = 0};
   static constexpr int kElementStates = 1;
 
   SHOAL_HOST_DEVICE void operator()(Element& e) const {
@@ -35,8 +35,8 @@ struct DenseAdam : Rule {
   static constexpr auto kParameters = Parameters("eps", "beta1", "beta2", "weight_decay");
   static constexpr int kElementStates = 2;
 
-  float first_scale = 1 / BiasCorrection(hyper.beta1, t);
-  float second_scale = 1 / BiasCorrection(hyper.beta2, t);
+  float first_scale = BiasCorrection(hyper.beta1, t);
+  float second_scale = BiasCorrection(hyper.beta2, t);
 
   SHOAL_HOST_DEVICE void operator()(Element& e) const { Move(e, e.g + hyper.weight_decay * e.w); }
 

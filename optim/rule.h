@@ -4,7 +4,8 @@
 //   row.Each([](Element& e) { ... })         changes every element
 //   row.Sum([](Element e) { return ...; })   adds a value over the row
 //   row.state, row.dim
-// A dense rule is called with one Element.
+// With column blocks, each block is a row of its own. Storage, rounding and the check that the
+// result is finite belong to the drivers. A dense rule is called with one Element.
 #pragma once
 
 #include <array>
@@ -20,7 +21,7 @@ inline constexpr int kMaxElementStates = 2;
 
 struct Element {
   float w;                         // The weight.
-  float g;                         // Its gradient.
+  float g;                         // Its gradient, which a rule may overwrite.
   float state[kMaxElementStates];  // The first kElementStates are stored; they start at 0.
 };
 
@@ -30,10 +31,30 @@ struct Rule {
   static constexpr int kRowStates = 0;
   static constexpr std::array<std::string_view, 0> kParameters = {};
   static constexpr Hyperparameters kDefaults = {};
+  static constexpr bool kPerOccurrence = false;  // See RuleInfo for these two.
+  static constexpr bool kGradientOnly = false;
 
   Hyperparameters hyper;  // `lr` is already scaled by the schedule.
   float t;                // The step, from 1.
 };
+
+// 1 / (1 - beta^t), without the cancellation of the plain form when beta is near 1.
+SHOAL_HOST_DEVICE float BiasCorrection(float beta, float t) {
+  return -1 / expm1f(t * log1pf(beta - 1));
+}
+
+SHOAL_HOST_DEVICE float Square(float x) { return x * x; }
+SHOAL_HOST_DEVICE float WeightNorm(const auto& row) {
+  return sqrtf(row.Sum([](Element e) { return e.w * e.w; }));
+}
+SHOAL_HOST_DEVICE float GradientNorm(const auto& row) {
+  return sqrtf(row.Sum([](Element e) { return e.g * e.g; }));
+}
+
+// The ratio of two norms, which counts as 1 if either is zero.
+SHOAL_HOST_DEVICE float NormRatio(float above, float below) {
+  return above == 0 || below == 0 ? 1 : above / below;
+}
 
 template <typename... Names>
 constexpr auto Parameters(Names... names) {
@@ -44,7 +65,7 @@ template <typename... Rules>
 struct RuleList {
   static constexpr std::array<RuleInfo, sizeof...(Rules)> kInfo = {
       RuleInfo{Rules::kName, Rules::kParameters, Rules::kDefaults, Rules::kElementStates,
-               Rules::kRowStates}...};
+               Rules::kRowStates, Rules::kPerOccurrence, Rules::kGradientOnly}...};
 
   // Calls visit.operator()<Rule>() for the rule at `index`.
   template <typename Visitor>

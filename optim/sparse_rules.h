@@ -2,11 +2,20 @@
 #pragma once
 
 #include "optim/rules/adagrad.h"
+#include "optim/rules/adam.h"
+#include "optim/rules/approx.h"
+#include "optim/rules/dense_gradient.h"
+#include "optim/rules/lamb.h"
+#include "optim/rules/lars_sgd.h"
+#include "optim/rules/partial_rowwise_adam.h"
 #include "optim/rules/rowwise_adagrad.h"
+#include "optim/rules/rowwise_weighted_adagrad.h"
 #include "optim/rules/sgd.h"
 
 namespace shoal {
 
-using SparseRuleList = RuleList<Sgd, Adagrad, RowwiseAdagrad>;
+using SparseRuleList =
+    RuleList<Sgd, Adagrad, RowwiseAdagrad, RowwiseWeightedAdagrad, Adam, PartialRowwiseAdam, Lamb,
+             PartialRowwiseLamb, LarsSgd, ApproxSgd, ApproxRowwiseAdagrad, DenseGradient>;
 
 }  // namespace shoal

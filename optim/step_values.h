@@ -2,27 +2,35 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 
-#include "kernels/runtime/host_device.h"
 #include "optim/rule.h"
 
 namespace shoal {
 
 struct StepValues {
-  float t = 1;          // Counts from 1, skipped steps too.
+  int64_t step = 1;     // Counts from 1, skipped steps too.
   float lr_factor = 1;  // From the schedule.
 };
 
-// 1 - beta^t, without the cancellation of the plain form when beta is near 1.
-SHOAL_HOST_DEVICE float BiasCorrection(float beta, float t) {
-  return -expm1f(t * log1pf(beta - 1));
-}
-
 // A rule is built from the settings as they stand at this step.
 template <typename R>
-SHOAL_HOST_DEVICE R RuleAtStep(Hyperparameters hyper, const StepValues& step) {
-  hyper.lr *= step.lr_factor;
-  return R{Rule{hyper, step.t}};
+SHOAL_HOST_DEVICE R RuleAtStep(Hyperparameters hyper, const StepValues& values) {
+  hyper.lr *= values.lr_factor;
+  return R{Rule{hyper, static_cast<float>(values.step)}};
+}
+
+// False for NaN too.
+SHOAL_HOST_DEVICE bool IsWithin(float value, float largest = std::numeric_limits<float>::max()) {
+  return fabsf(value) <= largest;
+}
+
+SHOAL_HOST_DEVICE void CountDroppedUpdate(uint64_t* dropped) {
+#ifdef __CUDA_ARCH__
+  atomicAdd(reinterpret_cast<unsigned long long*>(dropped), 1);
+#else
+  __atomic_fetch_add(dropped, 1, __ATOMIC_RELAXED);
+#endif
 }
 
 }  // namespace shoal

@@ -1,7 +1,7 @@
 // One pass that updates every dense parameter and refreshes its narrow copy.
 #pragma once
 
-#include "kernels/runtime/dtype.h"
+#include "kernels/runtime/floats.h"
 #include "optim/step_values.h"
 
 namespace shoal {
@@ -17,6 +17,7 @@ struct UpdateDense {
   Bf16* narrow_copy = nullptr;  // May be null.
   const StepValues* step = nullptr;
   const int32_t* skip = nullptr;  // Nothing is written unless this is zero.
+  uint64_t* dropped = nullptr;  // Counts the parameters left alone for a result that is not finite.
 
   // Updates the kVector parameters from `first` on.
   template <typename R>
@@ -31,6 +32,12 @@ struct UpdateDense {
       Element e = {w[i], g[i], {}};
       for (int s = 0; s < R::kElementStates; ++s) e.state[s] = state[s][i];
       rule(e);
+      bool finite = IsWithin(e.w);
+      for (int s = 0; s < R::kElementStates; ++s) finite &= IsWithin(e.state[s]);
+      if (!finite) {
+        CountDroppedUpdate(dropped);
+        continue;
+      }
       w[i] = e.w;
       for (int s = 0; s < R::kElementStates; ++s) state[s][i] = e.state[s];
     }

@@ -1,27 +1,36 @@
 // The fused backward of the tables: sums each row's gradients and applies a rule to it, once.
 #pragma once
 
+#include "kernels/random.h"
 #include "kernels/row_groups.h"
-#include "optim/optimizer.h"
+#include "kernels/stored_row.h"
 #include "optim/step_values.h"
 
 namespace shoal {
 
-// Runs after SumLongRuns, on tables that share an optimizer and a layout.
+// Runs after SumLongRuns. Each column block of a row is updated by itself; if a result is not
+// finite, or cannot be stored, the block and its state stay as they were.
 struct UpdateRows {
   Optimizer optimizer;
   const TableView* tables = nullptr;
-  int32_t first_table = 0;
-  int32_t end_table = 0;
-  int layout = 0;
-  RowGroups groups;
+  TableGroup group;
+  RowGroups rows;
   int64_t max_runs = 0;
-  Matrix gradient;  // Of the pooled vectors.
+  Matrix gradient;  // Of the vectors.
   const StepValues* step = nullptr;
   const int32_t* skip = nullptr;      // Nothing is written if this
   const int32_t* bad_mark = nullptr;  // or this is not zero.
+  uint64_t* dropped = nullptr;        // Counts the blocks that stayed.
 
   SHOAL_HOST_DEVICE bool skipped() const { return *skip != 0 || *bad_mark != 0; }
+
+  // `step_key` is Mix(step). The noise follows the row's number in the whole table, not its place.
+  SHOAL_HOST_DEVICE static RowNoise NoiseOf(const TableView& table, int64_t slot,
+                                            uint64_t step_key) {
+    return RowNoise(
+        Mix((table.noise_key ^ step_key) + static_cast<uint64_t>(table.first_row + slot)));
+  }
+
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

@@ -9,20 +9,23 @@
 
 namespace shoal {
 
-// LocalTables::Reserve sizes it. The caller then fills the first three arrays, in device memory.
-struct IdBatch {
-  int32_t* lengths = nullptr;  // [feature][sample]
-  int64_t* ids = nullptr;
-  float* id_weights = nullptr;  // Null unless the tables were made to take weights.
+// In device memory.
+struct IdArrays {
+  const int32_t* lengths = nullptr;  // [feature][sample]
+  const void* ids = nullptr;
+  IdType type = IdType::kInt64;
+  const float* weights = nullptr;  // Null if all are 1.
+};
 
-  int32_t id_count = 0;
+// LocalTables sizes and fills it.
+struct IdBatch {
   // Growing moves every array, which outdates the graphs that were captured with this batch.
   int64_t capacity = 0;
-
   std::optional<Arena> storage;
   int32_t* offsets = nullptr;
+  int32_t* counters = nullptr;  // All that must start at zero, so that one call clears them.
   GroupByRow grouping;
-  int32_t* host_bad_mark = nullptr;
+  IdFault* fault = nullptr;
 };
 
 }  // namespace shoal

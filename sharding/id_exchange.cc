@@ -48,24 +48,28 @@ class Permutation {
 
 }  // namespace
 
-absl::Status IdExchange::Run(Stream& stream, const Batch& batch, const LocalTables& tables,
-                             Staging& staging, IdBatch& out) {
+absl::Status IdExchange::Run(Stream& stream, const Batch& batch, Delivery& out) {
   const int64_t features = std::ssize(batch.ids_per_feature);
   const std::vector<int64_t> ids = world_.AllGather<int64_t>(batch.ids_per_feature);
   std::vector<int64_t> bags;
-  int64_t owned_ids = 0;
+  out.id_count = 0;
   for (int sender = 0; sender < world_.size(); ++sender) {
     bags.insert(bags.end(), features, SliceSize(global_batch_, sender, world_.size()));
     for (const ShardFeature& served : plan_.served[world_.rank()]) {
-      owned_ids += ids[sender * features + served.feature];
+      out.id_count += ids[sender * features + served.feature];
     }
   }
-  SHOAL_RETURN_IF_ERROR(tables.Reserve(out, owned_ids));
+  const int64_t owned_bags = std::ssize(plan_.served[world_.rank()]) * global_batch_;
+  SHOAL_RETURN_IF_ERROR(out.lengths.Reserve(device_, owned_bags));
+  SHOAL_RETURN_IF_ERROR(out.ids.Reserve(device_, out.id_count));
+  SHOAL_RETURN_IF_ERROR(Move(stream, bags, sizeof(int32_t), batch.lengths.data(),
+                             out.lengths.data(), out.staging[0]));
   SHOAL_RETURN_IF_ERROR(
-      Move(stream, bags, sizeof(int32_t), batch.lengths.data(), out.lengths, staging[0]));
-  SHOAL_RETURN_IF_ERROR(Move(stream, ids, sizeof(int64_t), batch.ids.data(), out.ids, staging[1]));
-  if (out.id_weights == nullptr) return absl::OkStatus();
-  return Move(stream, ids, sizeof(float), batch.id_weights.data(), out.id_weights, staging[2]);
+      Move(stream, ids, sizeof(int64_t), batch.ids.data(), out.ids.data(), out.staging[1]));
+  if (!weighted_) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(out.weights.Reserve(device_, out.id_count));
+  return Move(stream, ids, sizeof(float), batch.id_weights.data(), out.weights.data(),
+              out.staging[2]);
 }
 
 absl::Status IdExchange::Move(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,

@@ -7,7 +7,7 @@
 
 #include "kernels/runtime/batch.h"
 #include "sharding/collectives/collectives.h"
-#include "sharding/local_tables.h"
+#include "sharding/plan.h"
 
 namespace shoal {
 
@@ -16,20 +16,26 @@ namespace shoal {
 // the host first, so no message size is read back from a GPU.
 class IdExchange {
  public:
-  // Segment tables on their way to the device; one for each batch in flight.
-  using Staging = std::array<Buffer<int64_t>, 3>;
+  // What one batch in flight needs.
+  struct Delivery {
+    Buffer<int32_t> lengths;
+    Buffer<int64_t> ids;
+    Buffer<float> weights;
+    int64_t id_count = 0;
+    std::array<Buffer<int64_t>, 3> staging;  // Segment tables on their way to the device.
+  };
 
   IdExchange(const World& world, Device& device, Collectives& collectives, const Plan& plan,
-             int64_t global_batch)
+             int64_t global_batch, bool weighted)
       : world_(world),
         device_(device),
         collectives_(collectives),
         plan_(plan),
-        global_batch_(global_batch) {}
+        global_batch_(global_batch),
+        weighted_(weighted) {}
 
   // Sizes and fills `out`. `batch` may be in host or device memory. Always use the same stream.
-  absl::Status Run(Stream& stream, const Batch& batch, const LocalTables& tables, Staging& staging,
-                   IdBatch& out);
+  absl::Status Run(Stream& stream, const Batch& batch, Delivery& out);
 
  private:
   // `counts` gives the elements of every [sender][feature].
@@ -41,6 +47,7 @@ class IdExchange {
   Collectives& collectives_;
   const Plan& plan_;
   int64_t global_batch_;
+  bool weighted_;
   Buffer<std::byte> slice_;
   Buffer<std::byte> sent_;
   Buffer<std::byte> received_;

@@ -3,13 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-namespace shoal {
+#include "sharding/table_shard.h"
 
-double TableBytes(const TableSpec& table) {
-  const RuleInfo& rule = SparseRules()[table.optimizer.rule];
-  const int floats_per_row = table.dim * (1 + rule.element_states) + rule.row_states;
-  return static_cast<double>(table.rows) * floats_per_row * sizeof(float);
-}
+namespace shoal {
 
 Plan PlanWholeTables(std::span<const TableSpec> tables, std::span<const FeatureSpec> features,
                      int ranks) {

@@ -31,9 +31,6 @@ struct Plan {
   std::vector<std::vector<ShardFeature>> served;
 };
 
-// Weights and optimizer state.
-double TableBytes(const TableSpec& table);
-
 // Keeps each table whole, and balances memory and exchanged vectors over the ranks.
 Plan PlanWholeTables(std::span<const TableSpec> tables, std::span<const FeatureSpec> features,
                      int ranks);

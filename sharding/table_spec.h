@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "kernels/pooling.h"
+#include "kernels/types.h"
 #include "optim/optimizer.h"
 
 namespace shoal {
@@ -13,11 +13,14 @@ inline constexpr int kMaxDim = 4096;
 inline constexpr int64_t kMaxRows = int64_t{1} << 40;
 
 struct TableSpec {
-  std::string name;
+  std::string name;  // With the seed, it decides the initial values and the rounding noise.
   int64_t rows = 0;
   int dim = 0;
-  float init_range = 0;
-  Optimizer optimizer;  // One of SparseRules().
+  float init_range = 0;  // Values start uniform in ±init_range.
+  Optimizer optimizer;   // One of SparseRules(). Not read if the table is frozen.
+  DType dtype = DType::kFp32;
+  int column_blocks = 1;  // Divides dim. Means, norms and int8 scales are per block.
+  bool trainable = true;
 };
 
 // Many features may share a table.

@@ -60,8 +60,8 @@ absl::StatusOr<Config> LoadConfig(const std::string& path,
   absl::Status status;
   const YamlValue root(tree, status);
   Config config;
-  for (const auto read : {ReadTopLevel, ReadData, ReadTables, ReadSyntheticBags, ReadModel,
-                          ReadOptimizers, ReadTrain}) {
+  for (const auto read : {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags,
+                          ReadModel, ReadTrain}) {
     read(root, config);
     SHOAL_RETURN_IF_ERROR(status);
   }

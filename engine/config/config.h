@@ -48,7 +48,8 @@ struct Config {
   std::vector<TableSpec> tables;
   std::vector<FeatureSpec> features;  // features[i] reads the column data.spec.features[i].
   ModelConfig model;
-  Optimizer dense_optimizer;  // One of DenseRules().
+  Optimizer sparse_optimizer;  // For tables without their own; already copied into `tables`.
+  Optimizer dense_optimizer;   // One of DenseRules().
   Schedule schedule;
   TrainConfig train;
 };

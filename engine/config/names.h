@@ -1,4 +1,4 @@
-// How a config spells each choice and optimizer setting, for both reading and writing.
+// How a config spells each choice, for both reading and writing.
 #pragma once
 
 #include <algorithm>
@@ -41,6 +41,12 @@ inline constexpr Choice<Interaction> kInteractionNames[] = {
 inline constexpr Choice<Precision> kPrecisionNames[] = {
     {"auto", Precision::kAuto}, {"fp32", Precision::kFp32}, {"bf16", Precision::kBf16}};
 
+inline constexpr Choice<DType> kStorageNames[] = {
+    {"fp32", DType::kFp32}, {"fp16", DType::kFp16}, {"bf16", DType::kBf16}, {"int8", DType::kInt8}};
+inline constexpr Choice<WeightDecayMode> kDecayModeNames[] = {
+    {"l2", WeightDecayMode::kL2}, {"decoupled", WeightDecayMode::kDecoupled}};
+inline constexpr Choice<bool> kBooleanNames[] = {{"true", true}, {"false", false}};
+
 template <typename T, size_t N>
 T ReadChoice(const YamlValue& value, const Choice<T> (&choices)[N]) {
   std::vector<std::string> names;
@@ -59,26 +65,5 @@ std::string_view NameOf(T value, const Choice<T> (&choices)[N]) {
   SHOAL_CHECK(found != std::end(choices));
   return found->name;
 }
-
-// One for each field of Hyperparameters beside `lr`. A rule says which of them it reads.
-struct RuleParameter {
-  std::string_view name;
-  float Hyperparameters::*field;
-  NumberRange range;
-
-  bool IsReadBy(const RuleInfo& rule) const {
-    return std::ranges::find(rule.parameters, name) != rule.parameters.end();
-  }
-};
-
-inline constexpr NumberRange kBelowOne = {.max = 1, .excludes_max = true};
-inline constexpr RuleParameter kRuleParameters[] = {
-    {"eps", &Hyperparameters::eps, {.excludes_min = true}},
-    {"beta1", &Hyperparameters::beta1, kBelowOne},
-    {"beta2", &Hyperparameters::beta2, kBelowOne},
-    {"weight_decay", &Hyperparameters::weight_decay, {}},
-    {"momentum", &Hyperparameters::momentum, kBelowOne}};
-static_assert(sizeof(Hyperparameters) == (1 + std::size(kRuleParameters)) * sizeof(float),
-              "A new hyperparameter needs its name and range in kRuleParameters");
 
 }  // namespace shoal

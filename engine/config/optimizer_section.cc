@@ -1,30 +1,38 @@
 #include "engine/config/limits.h"
 #include "engine/config/names.h"
 #include "engine/config/sections.h"
+#include "optim/parameters.h"
 
 namespace shoal {
 namespace {
 
-Optimizer ReadOptimizer(const YamlValue& keys, std::span<const RuleInfo> rules) {
-  std::vector<std::string> allowed = {"name", "lr"};
+Optimizer ReadOptimizer(const YamlValue& keys, std::span<const RuleInfo> rules,
+                        std::vector<std::string> allowed) {
+  allowed.insert(allowed.begin(), {"name", "lr"});
   for (const RuleParameter& parameter : kRuleParameters) allowed.emplace_back(parameter.name);
   keys.AllowKeys(allowed);
 
   std::vector<std::string> names;
-  for (const RuleInfo& rule : rules) names.emplace_back(rule.name);
-  const size_t index = keys["name"].OneOf(names);
-  const RuleInfo& rule = rules[index];
-  Hyperparameters hyper = rule.defaults;
-  hyper.lr = keys["lr"].Number<float>({});
-  for (const RuleParameter& parameter : kRuleParameters) {
-    const YamlValue value = keys[parameter.name];
-    if (!parameter.IsReadBy(rule)) {
-      value.NeverRead(Cat("by the rule ", rule.name));
-    } else if (value.present()) {
-      hyper.*parameter.field = value.Number<float>(parameter.range);
-    }
+  for (const RuleInfo& rule : rules) {
+    if (!rule.gradient_only) names.emplace_back(rule.name);
   }
-  return {.rule = static_cast<int>(index), .hyper = hyper};
+  const auto rule = std::ranges::find(rules, names[keys["name"].OneOf(names)], &RuleInfo::name);
+  Hyperparameters hyper = rule->defaults;
+  hyper.lr = keys["lr"].Number<float>({});
+  const auto is_given = [&](std::string_view key) {
+    if (!Reads(*rule, key)) keys[key].NeverRead(Cat("by the rule ", rule->name));
+    return keys[key].present();
+  };
+  for (const RuleParameter& parameter : kRuleParameters) {
+    NumberRange range = {.excludes_min = parameter.above_zero};
+    if (parameter.below_one) range = {.max = 1, .excludes_max = true};
+    if (is_given(parameter.name))
+      hyper.*parameter.field = keys[parameter.name].Number<float>(range);
+  }
+  if (is_given("weight_decay_mode")) {
+    hyper.weight_decay_mode = ReadChoice(keys["weight_decay_mode"], kDecayModeNames);
+  }
+  return {.rule = static_cast<int>(rule - rules.begin()), .hyper = hyper};
 }
 
 Schedule ReadSchedule(const YamlValue& keys) {
@@ -56,12 +64,22 @@ Schedule ReadSchedule(const YamlValue& keys) {
 
 }  // namespace
 
+Optimizer ReadSparseOptimizer(const YamlValue& keys) {
+  Optimizer optimizer = ReadOptimizer(keys, SparseRules(), {"weight_decay_mode", "max_gradient"});
+  if (keys["max_gradient"].present()) {
+    optimizer.hyper.max_gradient = keys["max_gradient"].Number<float>({.excludes_min = true});
+  }
+  if (const absl::Status status = CheckSparseOptimizer(optimizer); !status.ok()) {
+    keys.Fail(status.message());
+  }
+  return optimizer;
+}
+
 void ReadOptimizers(const YamlValue& root, Config& config) {
   const YamlValue keys = root["optimizer"];
   keys.AllowKeys({"sparse", "dense", "schedule"});
-  const Optimizer sparse = ReadOptimizer(keys["sparse"], SparseRules());
-  for (TableSpec& table : config.tables) table.optimizer = sparse;
-  config.dense_optimizer = ReadOptimizer(keys["dense"], DenseRules());
+  config.sparse_optimizer = ReadSparseOptimizer(keys["sparse"]);
+  config.dense_optimizer = ReadOptimizer(keys["dense"], DenseRules(), {});
   config.schedule = ReadSchedule(keys["schedule"]);
 }
 

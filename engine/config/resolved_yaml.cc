@@ -1,9 +1,12 @@
 // Writes a config back out. Keys that the config's choices never read are left out, as LoadConfig
 // would refuse them.
+#include <cmath>
+
 #include "absl/strings/str_join.h"
 #include "engine/config/config.h"
 #include "engine/config/names.h"
 #include "io/yaml/scalar.h"
+#include "optim/parameters.h"
 
 namespace shoal {
 namespace {
@@ -50,6 +53,23 @@ std::string DataSection(const DataConfig& data) {
              synthetic ? SyntheticDataKeys(data.spec) : FileDataKeys(data));
 }
 
+std::string RuleKeys(const Optimizer& optimizer, std::span<const RuleInfo> rules) {
+  const RuleInfo& rule = rules[optimizer.rule];
+  const Hyperparameters& hyper = optimizer.hyper;
+  std::string text = Cat("{name: ", rule.name, ", lr: ", YamlNumber(hyper.lr));
+  for (const RuleParameter& parameter : kRuleParameters) {
+    if (!Reads(rule, parameter.name)) continue;
+    text += Cat(", ", parameter.name, ": ", YamlNumber(hyper.*parameter.field));
+  }
+  if (hyper.weight_decay_mode != WeightDecayMode::kNone) {
+    text += Cat(", weight_decay_mode: ", NameOf(hyper.weight_decay_mode, kDecayModeNames));
+  }
+  if (std::isfinite(hyper.max_gradient)) {
+    text += Cat(", max_gradient: ", YamlNumber(hyper.max_gradient));
+  }
+  return text + "}";
+}
+
 // A table's features are consecutive, and every table has at least one.
 std::string TablesSection(const Config& config) {
   std::string text = "tables:\n";
@@ -60,6 +80,12 @@ std::string TablesSection(const Config& config) {
       const TableSpec& table = config.tables[feature.table];
       text += Cat("  ", YamlText(table.name), ":\n    rows: ", table.rows, "\n");
       text += Cat("    dim: ", table.dim, "\n    init_range: ", YamlNumber(table.init_range), "\n");
+      text += Cat("    dtype: ", NameOf(table.dtype, kStorageNames), "\n");
+      text += Cat("    column_blocks: ", table.column_blocks, "\n");
+      text += Cat("    trainable: ", NameOf(table.trainable, kBooleanNames), "\n");
+      if (table.trainable && table.optimizer != config.sparse_optimizer) {
+        text += Cat("    optimizer: ", RuleKeys(table.optimizer, SparseRules()), "\n");
+      }
       if (config.data.spec.format != DataFormat::kSynthetic) {
         text += Cat("    ids: ", NameOf(column.mapping, kMappingNames), "\n");
       }
@@ -83,20 +109,10 @@ std::string ModelSection(const ModelConfig& model) {
   return text + Cat("  precision: ", NameOf(model.precision, kPrecisionNames), "\n");
 }
 
-std::string RuleKeys(const Optimizer& optimizer, std::span<const RuleInfo> rules) {
-  const RuleInfo& rule = rules[optimizer.rule];
-  std::string text = Cat("{name: ", rule.name, ", lr: ", YamlNumber(optimizer.hyper.lr));
-  for (const RuleParameter& parameter : kRuleParameters) {
-    if (!parameter.IsReadBy(rule)) continue;
-    text += Cat(", ", parameter.name, ": ", YamlNumber(optimizer.hyper.*parameter.field));
-  }
-  return text + "}";
-}
-
 std::string OptimizerSection(const Config& config) {
   const Schedule& schedule = config.schedule;
   std::string text = "optimizer:\n";
-  text += Cat("  sparse: ", RuleKeys(config.tables.front().optimizer, SparseRules()), "\n");
+  text += Cat("  sparse: ", RuleKeys(config.sparse_optimizer, SparseRules()), "\n");
   text += Cat("  dense: ", RuleKeys(config.dense_optimizer, DenseRules()), "\n");
   text += Cat("  schedule: {warmup_steps: ", schedule.warmup_steps,
               ", decay_steps: ", schedule.decay_steps);

@@ -12,10 +12,13 @@ namespace shoal {
 inline constexpr std::string_view kWithSyntheticData = "with data.format synthetic";
 
 void ReadData(const YamlValue& root, Config& config);
+void ReadOptimizers(const YamlValue& root, Config& config);
 void ReadTables(const YamlValue& root, Config& config);
 // The keys under `data` that refer to the tables' features.
 void ReadSyntheticBags(const YamlValue& root, Config& config);
 void ReadModel(const YamlValue& root, Config& config);
-void ReadOptimizers(const YamlValue& root, Config& config);
+
+// For `optimizer.sparse`, and for a table's own.
+Optimizer ReadSparseOptimizer(const YamlValue& keys);
 
 }  // namespace shoal

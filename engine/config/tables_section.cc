@@ -6,6 +6,7 @@
 #include "engine/config/limits.h"
 #include "engine/config/names.h"
 #include "engine/config/sections.h"
+#include "sharding/table_shard.h"
 
 namespace shoal {
 namespace {
@@ -25,6 +26,10 @@ struct TableKeys {
   IdMapping ids = IdMapping::kHash;
   Pooling pooling = Pooling::kSum;
   std::vector<FeatureKeys> features;
+  Optimizer optimizer;
+  DType dtype = DType::kFp32;
+  int column_blocks = 1;
+  bool trainable = true;
 };
 
 FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
@@ -39,13 +44,19 @@ FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
 
 // Returns `keys` with those in `table` laid over them.
 TableKeys ReadTableKeys(const YamlValue& table, const DataSpec& spec, TableKeys keys) {
-  table.AllowKeys({"rows", "dim", "init_range", "features", "ids", "pooling", "sharding"});
+  table.AllowKeys({"rows", "dim", "init_range", "features", "ids", "pooling", "sharding",
+                   "optimizer", "dtype", "column_blocks", "trainable"});
   if (spec.format == DataFormat::kSynthetic) table["ids"].NeverRead(kWithSyntheticData);
   if (table["rows"].present()) keys.rows = table["rows"].Count<int64_t>(1, kMaxRows);
   if (table["dim"].present()) keys.dim = table["dim"].Count(1, kMaxDim);
   if (table["init_range"].present()) keys.init_range = table["init_range"].Number<float>({});
   keys.ids = ReadChoice(table["ids"], kMappingNames, keys.ids);
   keys.pooling = ReadChoice(table["pooling"], kPoolingNames, keys.pooling);
+  keys.dtype = ReadChoice(table["dtype"], kStorageNames, keys.dtype);
+  keys.trainable = ReadChoice(table["trainable"], kBooleanNames, keys.trainable);
+  if (table["column_blocks"].present())
+    keys.column_blocks = table["column_blocks"].Count(1, kMaxDim);
+  if (table["optimizer"].present()) keys.optimizer = ReadSparseOptimizer(table["optimizer"]);
   // Both keep a table whole on one rank, so there is nothing to record.
   if (table["sharding"].present()) {
     table["sharding"].OneOf(std::vector<std::string>{"auto", "table"});
@@ -68,7 +79,15 @@ void AddTable(const YamlValue& table, TableKeys keys, Config& config) {
   config.tables.push_back({.name = table.key(),
                            .rows = rows,
                            .dim = keys.dim.value_or(1),
-                           .init_range = keys.init_range.value_or(default_range)});
+                           .init_range = keys.init_range.value_or(default_range),
+                           .optimizer = keys.trainable ? keys.optimizer : Optimizer{},
+                           .dtype = keys.dtype,
+                           .column_blocks = keys.column_blocks,
+                           .trainable = keys.trainable});
+  if (!keys.trainable) table["optimizer"].NeverRead("with trainable: false");
+  if (const absl::Status status = CheckTable(config.tables.back()); !status.ok()) {
+    table.Fail(status.message());
+  }
 
   if (keys.features.empty()) keys.features.push_back({.written_at = table, .column = table.key()});
   DataSpec& spec = config.data.spec;
@@ -94,7 +113,8 @@ void AddTable(const YamlValue& table, TableKeys keys, Config& config) {
 
 void ReadTables(const YamlValue& root, Config& config) {
   const DataSpec& spec = config.data.spec;
-  const TableKeys defaults = ReadTableKeys(root["table_defaults"], spec, {});
+  const TableKeys defaults =
+      ReadTableKeys(root["table_defaults"], spec, {.optimizer = config.sparse_optimizer});
   for (const YamlValue& table : root["tables"].Entries()) {
     AddTable(table, table.is_empty() ? defaults : ReadTableKeys(table, spec, defaults), config);
     // Default features multiply with tables, so a short file can ask for very many.

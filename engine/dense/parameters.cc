@@ -41,6 +41,7 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
   prepared_ = compute_type_ == DType::kFp32 ? master_ : arena.NewMatrix(compute_type_, 1, size);
   gradients_ = arena.NewMatrix(DType::kFp32, 1, size);
   states_ = arena.NewMatrix(DType::kFp32, DenseRules()[optimizer_.rule].element_states, size);
+  dropped_ = arena.New<uint64_t>(1);
 }
 
 void DenseParameters::Initialize(Stream& stream, uint64_t seed) const {
@@ -85,7 +86,8 @@ void DenseParameters::Update(Stream& stream, const StepValues* step, const int32
                   .states = states_.At<float>(0),
                   .narrow_copy = compute_type_ == DType::kBf16 ? prepared_.At<Bf16>(0) : nullptr,
                   .step = step,
-                  .skip = skip});
+                  .skip = skip,
+                  .dropped = dropped_});
 }
 
 std::vector<NamedTensor> DenseParameters::Tensors() const {

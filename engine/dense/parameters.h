@@ -41,6 +41,9 @@ class DenseParameters {
   const Matrix& gradients() const { return gradients_; }
   void Update(Stream& stream, const StepValues* step, const int32_t* skip) const;
 
+  // In device memory: see UpdateDense::dropped.
+  const uint64_t* dropped_updates() const { return dropped_; }
+
   // Weights and optimizer state, without the padding.
   std::vector<NamedTensor> Tensors() const;
 
@@ -66,6 +69,7 @@ class DenseParameters {
   Matrix gradients_;
   Matrix states_;      // One row for each state of the rule.
   Matrix strip_sums_;  // For the summed vectors, which lead the buffer.
+  uint64_t* dropped_ = nullptr;
 };
 
 }  // namespace shoal

@@ -42,13 +42,18 @@ class CpuStream : public Stream {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) { omp_set_num_threads(threads); }
+  explicit CpuDevice(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {
+    omp_set_num_threads(threads_);
+  }
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string description() const override {
     return Cat("CPU, ", threads_, threads_ == 1 ? " thread, " : " threads, ", SimdName(BestSimd()));
   }
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority /*priority*/) override {
+    return std::make_unique<CpuStream>();
+  }
+  std::unique_ptr<Stream> BorrowStream(void* /*cuda_stream*/) override {
     return std::make_unique<CpuStream>();
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<CpuEvent>(); }

@@ -9,7 +9,8 @@ namespace shoal {
 
 void CompleteCumsum::RunOnCpu() const {
   offsets[0] = 0;
-  std::inclusive_scan(lengths, lengths + count, offsets + 1);
+  // Unsigned, so that bad lengths wrap as they do on a GPU.
+  std::inclusive_scan(lengths, lengths + count, offsets + 1, std::plus<uint32_t>(), 0U);
 }
 
 void JaggedPermute::RunOnCpu() const {

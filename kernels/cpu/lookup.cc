@@ -1,6 +1,5 @@
 #include "kernels/lookup.h"
 
-#include <mutex>
 #include <vector>
 
 #include "kernels/cpu/parallel.h"
@@ -9,64 +8,87 @@
 namespace shoal {
 namespace {
 
-template <typename T>
-void PoolSamples(const PooledLookup& op, int32_t feature_index, int64_t begin, int64_t end) {
-  const FeatureView feature = op.bags.features[feature_index];
-  const TableView table = op.bags.tables[feature.table];
-  const int32_t* offsets = op.bags.offsets + int64_t{feature_index} * op.bags.samples;
-  const int dim = table.dim;
+template <typename S>
+void AddRow(const TableView& table, int64_t slot, float weight, float* sum) {
+  const int dim = table.block_dim;
+  for (int block = 0; block < table.blocks; ++block, sum += dim) {
+    std::byte* bytes = table.Block(slot, block);
+    const S* values = reinterpret_cast<const S*>(bytes);
+    Int8Scale affine = {weight, 0};
+    if constexpr (kIsInt8<S>) {
+      affine = {weight * ScaleOf(bytes, dim)->scale, weight * ScaleOf(bytes, dim)->bias};
+    }
+#pragma omp simd
+    for (int k = 0; k < dim; ++k) {
+      sum[k] += kIsInt8<S> ? affine.scale * Load(values + k) + affine.bias
+                           : affine.scale * Load(values + k);
+    }
+  }
+}
+
+template <typename S>
+void LookUpSamples(const Lookup& op, int32_t feature_index, int32_t begin, int32_t end) {
+  const Bags bags = op.resolved.bags;
+  const RowRef* refs = op.resolved.refs;
+  const FeatureView feature = bags.features[feature_index];
+  const TableView table = bags.tables[feature.table];
+  const int32_t first_bag = feature_index * bags.samples;
+  const int32_t* offsets = bags.offsets + first_bag;
+  const int dim = table.dim();
   std::vector<float> storage(dim);
   float* sum = storage.data();
-  for (int64_t sample = begin; sample < end; ++sample) {
-    std::fill_n(sum, dim, 0.0F);
-    for (int32_t i = offsets[sample]; i < offsets[sample + 1]; ++i) {
-      if (i + kPrefetchDistance < offsets[end] && op.slots[i + kPrefetchDistance] != kNoSlot) {
-        PrefetchRow(table.weights + op.slots[i + kPrefetchDistance] * dim, dim);
-      }
-      if (op.slots[i] == kNoSlot) continue;
-      const float* row = table.weights + op.slots[i] * dim;
-      const float weight = op.bags.id_weights != nullptr ? op.bags.id_weights[i] : 1;
+
+  const auto emit = [&](int32_t row, float divisor) {
+    if (divisor > 1) {
+      for (int k = 0; k < dim; ++k) sum[k] /= divisor;
+    }
+    VisitType(op.vectors.type, [&]<typename T>() {
+      T* vector = op.vectors.At<T>(row, feature.column);
 #pragma omp simd
-      for (int k = 0; k < dim; ++k) sum[k] += weight * row[k];
+      for (int k = 0; k < dim; ++k) {
+        Store(vector + k, sum[k]);
+        sum[k] = 0;
+      }
+    });
+  };
+  for (int32_t sample = begin; sample < end; ++sample) {
+    for (int32_t i = offsets[sample]; i < offsets[sample + 1]; ++i) {
+      if (const int32_t ahead = i + kPrefetchDistance;
+          ahead < offsets[end] && refs[ahead].slot != kNoSlot) {
+        PrefetchBytes(table.Block(refs[ahead].slot, 0), table.blocks * table.block_bytes);
+      }
+      if (refs[i].slot != kNoSlot) AddRow<S>(table, refs[i].slot, bags.WeightAt(i), sum);
+      if (!bags.pooled) emit(i, 1);
     }
-    const int32_t length = offsets[sample + 1] - offsets[sample];
-    if (feature.pooling == Pooling::kMean && length > 1) {
-      for (int k = 0; k < dim; ++k) sum[k] /= static_cast<float>(length);
-    }
-    T* pooled = op.pooled.At<T>(sample, feature.column);
-    for (int k = 0; k < dim; ++k) Store(pooled + k, sum[k]);
+    if (bags.pooled) emit(sample, bags.Divisor(feature, first_bag + sample));
   }
 }
 
 }  // namespace
 
-void ResolveIds::RunOnCpu() const {
-  const int64_t bag_count = int64_t{bags.feature_count} * bags.samples;
-  std::mutex mutex;
-  ParallelFor(bag_count, 4, [&](int64_t begin, int64_t end) {
-    for (auto bag = static_cast<int32_t>(begin); bag < end; ++bag) {
-      const TableView& table = bags.tables[bags.features[bag / bags.samples].table];
-      for (int32_t i = bags.offsets[bag]; i < bags.offsets[bag + 1]; ++i) {
-        if (Resolve(table, bag, i)) continue;
-        const std::lock_guard lock(mutex);
-        *bad_mark = std::max(*bad_mark, id_count - i);
-      }
-    }
+void Lookup::RunOnCpu() const {
+  if (*resolved.bad_mark == kBadLengths) return;
+  const Bags& bags = resolved.bags;
+  std::vector<int32_t> features;
+  for (int32_t i = 0; i < bags.feature_count; ++i) {
+    if (bags.tables[bags.features[i].table].group == group.index) features.push_back(i);
+  }
+  VisitStorage(group.storage, [&]<typename S>() {
+    ParallelForCells(group.features, bags.samples, kRowLayouts[group.layout].max_dim(),
+                     [&](int index, int begin, int end) {
+                       LookUpSamples<S>(*this, features[index], begin, end);
+                     });
   });
 }
 
-void PooledLookup::RunOnCpu() const {
-  const int64_t samples = bags.samples;
-  VisitType(pooled.type, [&]<typename T>() {
-    ParallelFor(selected_count * samples, kRowLayouts[layout].max_dim(),
-                [&](int64_t begin, int64_t end) {
-                  while (begin < end) {
-                    const int64_t first = begin % samples;
-                    const int64_t count = std::min(end - begin, samples - first);
-                    PoolSamples<T>(*this, selected[begin / samples], first, first + count);
-                    begin += count;
-                  }
-                });
+void IdWeightGradient::RunOnCpu() const {
+  if (*resolved.bad_mark == kBadLengths) return;
+  VisitType(gradient.type, [&]<typename T>() {
+    ParallelFor(resolved.id_count, 128, [&](int64_t begin, int64_t end) {
+      for (auto i = static_cast<int32_t>(begin); i < end; ++i) {
+        weight_gradient[i] = Share<T>(i, 0, 1);
+      }
+    });
   });
 }
 

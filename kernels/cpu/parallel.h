@@ -71,4 +71,17 @@ void ParallelFor(int64_t count, int64_t cost, const Body& body) {
   }
 }
 
+// The same over a grid: calls body(row, begin, end) on pieces of one row each.
+template <typename Body>
+void ParallelForCells(int rows, int cols, int64_t cost, const Body& body) {
+  ParallelFor(int64_t{rows} * cols, cost, [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const auto first = static_cast<int>(begin % cols);
+      const auto count = static_cast<int>(std::min<int64_t>(end - begin, cols - first));
+      body(static_cast<int>(begin / cols), first, first + count);
+      begin += count;
+    }
+  });
+}
+
 }  // namespace shoal

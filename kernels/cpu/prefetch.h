@@ -2,17 +2,20 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 namespace shoal {
 
-inline constexpr int kPrefetchDistance = 8;  // Rows.
+inline constexpr int kPrefetchDistance = 16;  // Rows.
 
-inline void PrefetchRow(const float* row, int dim) {
-  constexpr int kPerCacheLine = 16;
-  constexpr int kUntilHardwareTakesOver = 256;
-  for (int k = 0; k < std::min(dim, kUntilHardwareTakesOver); k += kPerCacheLine) {
-    __builtin_prefetch(row + k);
-  }
+// Always inlined, or GCC finds the call free of effects and drops it.
+[[gnu::always_inline]] inline void PrefetchBytes(const void* start, int64_t bytes) {
+  constexpr int64_t kCacheLine = 64;
+  constexpr int64_t kUntilHardwareTakesOver = 1024;
+  const char* first = static_cast<const char*>(start);
+  const int64_t last = std::min(bytes, kUntilHardwareTakesOver) - 1;
+  for (int64_t i = 0; i < last; i += kCacheLine) __builtin_prefetch(first + i);
+  __builtin_prefetch(first + last);
 }
 
 }  // namespace shoal

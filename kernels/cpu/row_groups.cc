@@ -42,6 +42,7 @@ void JoinPieces(float* sums, int64_t stride, int64_t pieces, int dim) {
 }  // namespace
 
 void GroupByRow::RunOnCpu() const {
+  if (*resolved.bad_mark != 0) return;
   const int32_t count = resolved.id_count;
   const uint64_t* sorted = RadixSort(resolved.keys, spare_keys, count, resolved.position_bits,
                                      resolved.position_bits + row_bits());
@@ -65,22 +66,21 @@ void GroupByRow::RunOnCpu() const {
 
 void SumLongRuns::RunOnCpu() const {
   const int64_t stride = groups.sum_stride;
-  VisitType(gradient.type, [&]<typename T>() {
-    ParallelFor(*groups.piece_count, kPieceSize * stride, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const Piece piece = groups.pieces[i];
-        SumOccurrences(gradient.At<T>(0), groups.occurrences + piece.first,
-                       std::min(kPieceSize, piece.run_length - piece.index * kPieceSize), piece.dim,
-                       groups.piece_sums + i * stride);
-      }
-    });
+  ParallelFor(*groups.piece_count, kPieceSize * stride, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Piece piece = groups.pieces[i];
+      const TableView& table = tables[piece.table];
+      SumOccurrences(gradient, 0, table.dim(), table.max_gradient, groups.occurrences + piece.first,
+                     std::min(kPieceSize, piece.run_length - piece.index * kPieceSize),
+                     groups.piece_sums + i * stride);
+    }
   });
   ParallelFor(*groups.piece_count, stride, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const Piece piece = groups.pieces[i];
       if (piece.index != 0) continue;
       JoinPieces(groups.piece_sums + i * stride, stride, CeilDiv(piece.run_length, kPieceSize),
-                 piece.dim);
+                 tables[piece.table].dim());
     }
   });
 }

@@ -53,6 +53,9 @@ class CudaDevice : public Device {
     SHOAL_RETURN_IF_ERROR(context_.status());
     return stream;
   }
+  std::unique_ptr<Stream> BorrowStream(void* cuda_stream) override {
+    return BorrowCudaStream(*this, context_, static_cast<cudaStream_t>(cuda_stream));
+  }
   std::unique_ptr<Event> NewEvent() override { return NewCudaEvent(context_); }
   absl::Status Synchronize() override {
     context_.Check(cudaDeviceSynchronize(), "running a kernel");

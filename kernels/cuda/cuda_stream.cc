@@ -34,18 +34,15 @@ class CudaEvent : public Event {
 
 class CudaStream final : public Stream, public CudaQueue {
  public:
-  CudaStream(Device& device, CudaContext& context, Priority priority)
-      : device_(device), context_(context), join_(context, cudaEventDisableTiming) {
-    int low = 0;
-    int high = 0;
-    Check(cudaDeviceGetStreamPriorityRange(&low, &high), "creating a stream");
-    Check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking,
-                                       priority == Priority::kHigh ? high : low),
-          "creating a stream");
-  }
+  CudaStream(Device& device, CudaContext& context, cudaStream_t stream, bool owned)
+      : device_(device),
+        context_(context),
+        stream_(stream),
+        owned_(owned),
+        join_(context, cudaEventDisableTiming) {}
   ~CudaStream() override {
     cudaStreamSynchronize(stream_);
-    cudaStreamDestroy(stream_);
+    if (owned_) cudaStreamDestroy(stream_);
   }
 
   void CopyBytes(void* to, const void* from, int64_t bytes) override {
@@ -113,7 +110,8 @@ class CudaStream final : public Stream, public CudaQueue {
 
   Device& device_;
   CudaContext& context_;
-  cudaStream_t stream_ = nullptr;
+  cudaStream_t stream_;
+  bool owned_;
   CudaEvent join_;
   std::vector<Buffer<std::byte>> scratch_;  // Outgrown buffers stay, as graphs point into them.
 };
@@ -135,7 +133,19 @@ absl::Status CudaContext::status() {
 }
 
 std::unique_ptr<Stream> NewCudaStream(Device& device, CudaContext& context, Priority priority) {
-  return std::make_unique<CudaStream>(device, context, priority);
+  int low = 0;
+  int high = 0;
+  cudaStream_t stream = nullptr;
+  context.Check(cudaDeviceGetStreamPriorityRange(&low, &high), "creating a stream");
+  context.Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                             priority == Priority::kHigh ? high : low),
+                "creating a stream");
+  return std::make_unique<CudaStream>(device, context, stream, /*owned=*/true);
+}
+
+std::unique_ptr<Stream> BorrowCudaStream(Device& device, CudaContext& context,
+                                         cudaStream_t stream) {
+  return std::make_unique<CudaStream>(device, context, stream, /*owned=*/false);
 }
 
 std::unique_ptr<Event> NewCudaEvent(CudaContext& context) {

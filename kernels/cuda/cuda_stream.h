@@ -27,6 +27,7 @@ class CudaContext {
 };
 
 std::unique_ptr<Stream> NewCudaStream(Device& device, CudaContext& context, Priority priority);
+std::unique_ptr<Stream> BorrowCudaStream(Device& device, CudaContext& context, cudaStream_t stream);
 std::unique_ptr<Event> NewCudaEvent(CudaContext& context);
 
 }  // namespace shoal

@@ -26,30 +26,50 @@ void LaunchKernel(CudaQueue& queue, const char* name, void (*kernel)(Params...),
 inline unsigned BlocksFor(int64_t threads) { return CeilDiv(threads, kBlock); }
 
 // The same for a kernel that strides over its work, capped at a few waves.
-inline unsigned StridingBlocksFor(const CudaQueue& queue, int64_t threads) {
-  return std::min<int64_t>(CeilDiv(threads, kBlock), 32 * queue.multiprocessors());
+inline unsigned StridingBlocksFor(const CudaQueue& queue, int64_t threads, int block = kBlock) {
+  return std::min<int64_t>(CeilDiv(threads, block), 32 * queue.multiprocessors());
 }
 
 __device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t ThreadCount() { return int64_t{gridDim.x} * blockDim.x; }
 
-// The sum over each aligned group of kLanes threads, the same bits in all of them. A group is part
-// of a warp, a warp, or the whole block.
+// The functions below work on aligned groups of kLanes threads: part of a warp, a warp, or the
+// whole block. Every thread of a group must call them, and gets the same bits.
+
+template <int kLanes>
+__device__ unsigned GroupMask() {
+  return kWholeWarp >> (kWarp - kLanes) << (threadIdx.x % kWarp / kLanes * kLanes);
+}
+
+template <int kLanes, typename T, typename Join>
+__device__ T GroupReduce(T value, const Join& join) {
+  if constexpr (kLanes <= kWarp) {
+    for (int step = kLanes / 2; step > 0; step /= 2) {
+      value = join(value, __shfl_xor_sync(GroupMask<kLanes>(), value, step));
+    }
+  } else {
+    __shared__ T by_warp[kLanes / kWarp];
+    value = GroupReduce<kWarp>(value, join);
+    __syncthreads();  // The previous call's values have been read.
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    value = by_warp[0];
+    for (int warp = 1; warp < kLanes / kWarp; ++warp) value = join(value, by_warp[warp]);
+  }
+  return value;
+}
+
 template <int kLanes, typename T>
 __device__ T GroupSum(T value) {
+  return GroupReduce<kLanes>(value, [](T a, T b) { return a + b; });
+}
+
+template <int kLanes>
+__device__ bool GroupAll(bool holds) {
   if constexpr (kLanes <= kWarp) {
-    const unsigned mask = kWholeWarp >> (kWarp - kLanes) << (threadIdx.x % kWarp / kLanes * kLanes);
-    for (int step = kLanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(mask, value, step);
-    return value;
+    return __all_sync(GroupMask<kLanes>(), holds);
   } else {
-    __shared__ T warp_sums[kLanes / kWarp];
-    value = GroupSum<kWarp>(value);
-    __syncthreads();  // The previous call's sums have been read.
-    if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp] = value;
-    __syncthreads();
-    T total = 0;
-    for (const T sum : warp_sums) total += sum;
-    return total;
+    return __syncthreads_and(holds);
   }
 }
 

@@ -5,82 +5,140 @@
 namespace shoal {
 namespace {
 
-constexpr int kBagsPerBlock = 64;
+#ifndef LK_FLIGHT
+#define LK_FLIGHT 4
+#endif
+#ifndef LK_MINB
+#define LK_MINB 1
+#endif
+constexpr int kThreads = 128;
 
-// A block owns kBagsPerBlock bags and deals their ids evenly to its threads, which find their bag
-// in a shared copy of the offsets.
-__global__ void __launch_bounds__(kBlock) ResolveIdsKernel(ResolveIds op) {
-  __shared__ int32_t offsets[kBagsPerBlock + 1];
-  const int32_t first_bag = blockIdx.x * kBagsPerBlock;
-  const int32_t bag_count = op.bags.feature_count * op.bags.samples;
-  if (threadIdx.x <= kBagsPerBlock) {
-    offsets[threadIdx.x] = op.bags.offsets[min(first_bag + int32_t(threadIdx.x), bag_count)];
+// Adds up rows, and writes one vector after another.
+template <int kLayout>
+class VectorWriter {
+ public:
+  __device__ VectorWriter(const Matrix& vectors, int32_t row, int column, int dim, bool mean)
+      : vectors_(vectors), row_(row), column_(column), dim_(dim), mean_(mean) {}
+
+  __device__ void Add(float weight, const RowFragment<kLayout>& row) {
+    sum_.AddScaled(weight, row);
+    ++length_;
   }
-  __syncthreads();
-  for (int32_t i = offsets[0] + threadIdx.x; i < offsets[kBagsPerBlock]; i += kBlock) {
-    int32_t local = 0;
-    for (int step = kBagsPerBlock / 2; step > 0; step /= 2) {
-      if (offsets[local + step] <= i) local += step;
+
+  __device__ void WriteUpTo(int32_t row) {
+#pragma unroll 1
+    for (; row_ < row; ++row_) {
+      if (mean_ && length_ > 1) Divide();
+      VisitType(vectors_.type,
+                [&]<typename T>() { sum_.StoreTo(vectors_.At<T>(row_, column_), dim_); });
+      sum_ = {};
+      length_ = 0;
     }
-    const int32_t bag = first_bag + local;
-    const TableView& table = op.bags.tables[op.bags.features[bag / op.bags.samples].table];
-    if (!op.Resolve(table, bag, i)) atomicMax(op.bad_mark, op.id_count - i);
+  }
+
+ private:
+  // One Newton step makes the product with the reciprocal as good as a division, in less code.
+  __device__ void Divide() {
+    const float length = length_;
+    const float reciprocal = __fdividef(1, length);
+#pragma unroll
+    for (int i = 0; i < RowFragment<kLayout>::kValues; ++i) {
+      const float quotient = sum_[i] * reciprocal;
+      sum_[i] = fmaf(fmaf(-quotient, length, sum_[i]), reciprocal, quotient);
+    }
+  }
+
+  const Matrix& vectors_;
+  int32_t row_;
+  int column_;
+  int dim_;
+  bool mean_;
+  int32_t length_ = 0;
+  RowFragment<kLayout> sum_;
+};
+
+template <int kLayout>
+constexpr int kLookupThreads = std::max(kThreads, RowFragment<kLayout>::kLanes);
+
+// A group of lanes owns one column block of a task. It streams through the task's ids with several
+// rows in flight, across the ends of bags, so short bags hide latency as well as long ones do.
+template <int kLayout, typename S>
+__global__ void __launch_bounds__(kLookupThreads<kLayout>, LK_MINB)
+    LookupKernel(const __grid_constant__ Lookup op) {
+  using Stored = StoredFragment<kLayout, S>;
+  constexpr int kLanes = Stored::Fragment::kLanes;
+  constexpr int kInFlight = Stored::Fragment::kValues <= 8 ? LK_FLIGHT : 2;
+  const Bags& bags = op.resolved.bags;
+  const int32_t tasks = op.resolved.task_counts[op.group.index];
+  if (*op.resolved.bad_mark == kBadLengths) return;
+
+  for (int32_t t = ThreadIndex() / kLanes; t < tasks; t += ThreadCount() / kLanes) {
+    const LookupTask task = op.resolved.tasks[op.group.first_task + t];
+    const auto ref_at = [&](int32_t i) {
+      return i < task.end_id ? op.resolved.refs[i] : RowRef{kNoSlot, 0};
+    };
+    RowRef refs[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) refs[i] = ref_at(task.first_id + i);
+
+    const FeatureView feature = bags.features[task.feature];
+    const TableView& table = bags.tables[feature.table];
+    const int dim = table.block_dim;
+    const std::byte* blocks = table.weights + blockIdx.y * table.block_bytes;
+    const uint32_t row_bytes = gridDim.y * table.block_bytes;
+    VectorWriter<kLayout> writer(op.vectors, bags.VectorRow(task.first_sample, task.first_id),
+                                 feature.column + blockIdx.y * dim, dim,
+                                 feature.pooling == Pooling::kMean);
+
+    for (int32_t first = task.first_id; first < task.end_id; first += kInFlight) {
+      Stored rows[kInFlight];
+      int32_t samples[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const uint64_t slot = refs[i].slot;
+        rows[i] = Stored::From(blocks + slot * row_bytes, slot == kNoSlot ? 0 : dim);
+        samples[i] = refs[i].sample;
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) refs[i] = ref_at(first + kInFlight + i);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i >= task.end_id) break;
+        writer.WriteUpTo(bags.VectorRow(samples[i], first + i));
+        writer.Add(bags.WeightAt(first + i), rows[i].Widen());
+      }
+    }
+    writer.WriteUpTo(bags.VectorRow(task.first_sample + task.samples, task.end_id));
   }
 }
 
-// A group of lanes owns one bag and adds its rows in order, with several loads in flight.
-template <int kLayout, typename T>
-__global__ void __launch_bounds__(kBlock) PooledLookupKernel(PooledLookup op) {
-  using Row = RowFragment<kLayout>;
-  constexpr int kInFlight = Row::kValues <= 8 ? 4 : 2;
-  const auto group = static_cast<int32_t>(ThreadIndex() / Row::kLanes);
-  if (group >= op.selected_count * op.bags.samples) return;
-  const int32_t sample = group % op.bags.samples;
-  const int32_t feature_index = op.selected[group / op.bags.samples];
-  const int32_t* offsets = op.bags.offsets + feature_index * op.bags.samples + sample;
-  const int32_t begin = offsets[0];
-  const int32_t end = offsets[1];
-  const FeatureView feature = op.bags.features[feature_index];
-  const float* weights = op.bags.tables[feature.table].weights;
-  const int dim = op.bags.tables[feature.table].dim;
-
-  Row sum;
-  for (int32_t first = begin; first < end; first += kInFlight) {
-    int64_t slots[kInFlight];
-    Row rows[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) slots[i] = first + i < end ? op.slots[first + i] : kNoSlot;
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      rows[i] = Row::From(weights + slots[i] * dim, slots[i] == kNoSlot ? 0 : dim);
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const bool weighted = op.bags.id_weights != nullptr && first + i < end;
-      sum.AddScaled(weighted ? op.bags.id_weights[first + i] : 1, rows[i]);
-    }
-  }
-  if (feature.pooling == Pooling::kMean && end - begin > 1) {
-#pragma unroll
-    for (int i = 0; i < Row::kValues; ++i) sum[i] /= end - begin;
-  }
-  sum.StoreTo(op.pooled.At<T>(sample, feature.column), dim);
+// A warp owns one id.
+template <typename T>
+__global__ void IdWeightGradientKernel(IdWeightGradient op) {
+  const int64_t position = ThreadIndex() / kWarp;
+  if (position >= op.resolved.id_count || *op.resolved.bad_mark == kBadLengths) return;
+  const float sum = GroupSum<kWarp>(op.Share<T>(position, threadIdx.x % kWarp, kWarp));
+  if (threadIdx.x % kWarp == 0) op.weight_gradient[position] = sum;
 }
 
 }  // namespace
 
-void ResolveIds::RunOnCuda(CudaQueue& queue) const {
-  LaunchKernel(queue, "ResolveIds", ResolveIdsKernel,
-               CeilDiv(int64_t{bags.feature_count} * bags.samples, kBagsPerBlock), kBlock, *this);
+void Lookup::RunOnCuda(CudaQueue& queue) const {
+  const int64_t most_tasks = int64_t{group.features} * resolved.bags.samples;
+  VisitStorage(group.storage, [&]<typename S>() {
+    VisitRowLayout(group.layout, [&]<int kLayout>() {
+      const int threads = kLookupThreads<kLayout>;
+      const dim3 grid(StridingBlocksFor(queue, most_tasks * kRowLayouts[kLayout].lanes, threads),
+                      group.blocks);
+      LaunchKernel(queue, "Lookup", LookupKernel<kLayout, S>, grid, threads, *this);
+    });
+  });
 }
 
-void PooledLookup::RunOnCuda(CudaQueue& queue) const {
-  const unsigned blocks =
-      BlocksFor(int64_t{selected_count} * bags.samples * kRowLayouts[layout].lanes);
-  VisitType(pooled.type, [&]<typename T>() {
-    VisitRowLayout(layout, [&]<int kLayout>() {
-      LaunchKernel(queue, "PooledLookup", PooledLookupKernel<kLayout, T>, blocks, kBlock, *this);
-    });
+void IdWeightGradient::RunOnCuda(CudaQueue& queue) const {
+  VisitType(gradient.type, [&]<typename T>() {
+    LaunchKernel(queue, "IdWeightGradient", IdWeightGradientKernel<T>,
+                 BlocksFor(int64_t{resolved.id_count} * kWarp), kBlock, *this);
   });
 }
 

@@ -1,11 +1,11 @@
-// One thread's share of a row, held in registers; see RowLayout.
+// One thread's share of a block of a row, held in registers; see RowLayout.
 #pragma once
 
 #include <iterator>
-#include <utility>
 
+#include "kernels/cuda/launch.cuh"
 #include "kernels/embedding.h"
-#include "kernels/runtime/dtype.h"
+#include "kernels/stored_row.h"
 
 namespace shoal {
 
@@ -21,17 +21,8 @@ struct RowFragment {
   __device__ static int Column(int chunk) {
     return (chunk * kLanes + threadIdx.x % kLanes) * kVector;
   }
-
-  // Columns from `dim` on read as zero.
-  template <typename T>
-  __device__ static RowFragment From(const T* row, int dim) {
-    RowFragment fragment;
-#pragma unroll
-    for (int c = 0; c < kChunks; ++c) {
-      if (Column(c) < dim) fragment.chunks[c] = LoadFloats<kVector>(row + Column(c));
-    }
-    return fragment;
-  }
+  // Whether value i lies inside a block of `dim` columns.
+  __device__ static bool Holds(int i, int dim) { return Column(i / kVector) < dim; }
 
   template <typename T>
   __device__ void StoreTo(T* row, int dim) const {
@@ -49,6 +40,84 @@ struct RowFragment {
     for (int i = 0; i < kValues; ++i) (*this)[i] += scale * other[i];
   }
 };
+
+// The same share as it is stored. Loading and widening are apart, so that a thread can start many
+// loads before it waits for the first.
+template <int kLayout, typename S>
+class StoredFragment {
+ public:
+  using Fragment = RowFragment<kLayout>;
+
+  // Columns from `dim` on are not read; all but those of an int8 block widen to zero.
+  __device__ static StoredFragment From(const void* block, int dim) {
+    StoredFragment stored;
+#pragma unroll
+    for (int c = 0; c < Fragment::kChunks; ++c) {
+      const int col = Fragment::Column(c);
+      if (col < dim) stored.chunks_[c] = LoadPacked<kVector>(static_cast<const S*>(block) + col);
+    }
+    if constexpr (kIsInt8<S>) {
+      auto* bytes = static_cast<std::byte*>(const_cast<void*>(block));
+      if (dim > 0) stored.scale_ = *ScaleOf(bytes, dim);
+    }
+    return stored;
+  }
+
+  __device__ Fragment Widen() const {
+    Fragment fragment;
+#pragma unroll
+    for (int c = 0; c < Fragment::kChunks; ++c) fragment.chunks[c] = chunks_[c].Widen();
+    if constexpr (kIsInt8<S>) {
+#pragma unroll
+      for (int i = 0; i < Fragment::kValues; ++i) {
+        fragment[i] = fmaf(fragment[i], scale_.scale, scale_.bias);
+      }
+    }
+    return fragment;
+  }
+
+ private:
+  static constexpr int kVector = Fragment::kVector;
+
+  Packed<kVector, S> chunks_[Fragment::kChunks] = {};
+  Int8Scale scale_ = {};
+};
+
+// Stores a block with stochastic rounding. All lanes of its group must call this together.
+template <typename S, int kLayout>
+__device__ void StoreRounded(std::byte* block, const RowFragment<kLayout>& values, int dim,
+                             RowNoise noise, int first_col) {
+  using Fragment = RowFragment<kLayout>;
+  const auto round = [&] {
+    if constexpr (kIsInt8<S>) {
+      float low = INFINITY;
+      float high = -INFINITY;
+#pragma unroll
+      for (int i = 0; i < Fragment::kValues; ++i) {
+        if (!Fragment::Holds(i, dim)) continue;
+        low = fminf(low, values[i]);
+        high = fmaxf(high, values[i]);
+      }
+      low = GroupReduce<Fragment::kLanes>(low, [](float a, float b) { return fminf(a, b); });
+      high = GroupReduce<Fragment::kLanes>(high, [](float a, float b) { return fmaxf(a, b); });
+      const StochasticRounder<S> rounder(low, high);
+      if (Fragment::Column(0) == 0) *ScaleOf(block, dim) = rounder.scale();
+      return rounder;
+    } else {
+      return StochasticRounder<S>();
+    }
+  }();
+#pragma unroll
+  for (int c = 0; c < Fragment::kChunks; ++c) {
+    const int col = Fragment::Column(c);
+    if (col >= dim) continue;
+    Packed<Fragment::kVector, S> packed = {};
+    for (int i = 0; i < Fragment::kVector; ++i) {
+      packed.Put(i, round(values.chunks[c][i], noise(first_col + col + i)));
+    }
+    StorePacked(reinterpret_cast<S*>(block) + col, packed);
+  }
+}
 
 // Calls visit.operator()<kLayout>() for the layout at `index`.
 template <int kLayout = 0, typename Visitor>

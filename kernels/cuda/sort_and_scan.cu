@@ -1,5 +1,6 @@
 // The operations built on CUB, kept together because its headers are slow to compile.
 #include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
 
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
@@ -21,6 +22,12 @@ bool RunCub(CudaQueue& queue, const char* name, const Call& call) {
   return scratch != nullptr && queue.Check(call(scratch, bytes), name);
 }
 
+struct LengthOrZero {
+  const int32_t* lengths;
+  int64_t count;
+  __host__ __device__ int32_t operator()(int32_t i) const { return i < count ? lengths[i] : 0; }
+};
+
 struct StartsRun {
   const uint64_t* sorted;
   int position_bits;
@@ -30,6 +37,7 @@ struct StartsRun {
 };
 
 __global__ void DescribeKernel(GroupByRow op, const uint64_t* sorted) {
+  if (*op.resolved.bad_mark != 0) return;
   const auto i = static_cast<int32_t>(ThreadIndex());
   if (i <= op.resolved.bags.table_count) op.FindFirstRun(sorted, i);
   if (i < op.resolved.id_count) op.DescribeOccurrence(sorted, i);
@@ -41,10 +49,11 @@ __global__ void DescribeKernel(GroupByRow op, const uint64_t* sorted) {
 }  // namespace
 
 void CompleteCumsum::RunOnCuda(CudaQueue& queue) const {
-  queue.Check(cudaMemsetAsync(offsets, 0, sizeof(int32_t), queue.stream()), "CompleteCumsum");
+  const auto padded = thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0),
+                                                      LengthOrZero{lengths, count});
   RunCub(queue, "CompleteCumsum", [&](void* scratch, size_t& bytes) {
-    return cub::DeviceScan::InclusiveSum(scratch, bytes, lengths, offsets + 1,
-                                         static_cast<int32_t>(count), queue.stream());
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, padded, offsets,
+                                         static_cast<int32_t>(count + 1), queue.stream());
   });
 }
 
@@ -62,8 +71,6 @@ void GroupByRow::RunOnCuda(CudaQueue& queue) const {
     return cub::DeviceSelect::If(scratch, bytes, thrust::counting_iterator<int32_t>(0), run_starts,
                                  run_count, count, StartsRun{keys.Current(), low}, queue.stream());
   };
-  queue.Check(cudaMemsetAsync(groups.piece_count, 0, sizeof(int32_t), queue.stream()),
-              "GroupByRow");
   if (!RunCub(queue, "sorting ids", sort) || !RunCub(queue, "finding runs", find_runs)) return;
   LaunchKernel(queue, "GroupByRow", DescribeKernel,
                BlocksFor(std::max(count, resolved.bags.table_count + 1)), kBlock, *this,

@@ -7,12 +7,10 @@ namespace shoal {
 namespace {
 
 static_assert(kPieceSize == kWarp);
-constexpr int kInFlight = 8;
-
-template <int kVector>
-__device__ void AddScaled(Floats<kVector>& sum, float scale, const Floats<kVector>& values) {
-  for (int k = 0; k < kVector; ++k) sum[k] += scale * values[k];
-}
+#ifndef SL_FLIGHT
+#define SL_FLIGHT 8
+#endif
+constexpr int kInFlight = SL_FLIGHT;
 
 // Reads past this multiprocessor's L1 cache, since another one wrote the values.
 template <int kVector>
@@ -26,28 +24,37 @@ __device__ Floats<kVector> LoadFresh(const float* from) {
 }
 
 template <int kVector, typename T>
-__device__ void SumPiece(const SumLongRuns& op, const Piece& piece, float* sums) {
+__device__ void SumPiece(const SumLongRuns& op, const Piece& piece, int dim, float* sums) {
   const int lane = threadIdx.x % kWarp;
   const int count = min(kPieceSize, piece.run_length - piece.index * kPieceSize);
   const Occurrence mine = lane < count ? op.groups.occurrences[piece.first + lane] : Occurrence{};
-  for (int first_col = 0; first_col < piece.dim; first_col += kWarp * kVector) {
+  const float limit = op.tables[piece.table].max_gradient;
+  for (int first_col = 0; first_col < dim; first_col += kWarp * kVector) {
     const int col = first_col + lane * kVector;
+    const T* gradients = op.gradient.At<T>(0, col);
     Floats<kVector> sum = {};
     for (int first = 0; first < count; first += kInFlight) {
-      Floats<kVector> gradients[kInFlight] = {};
+      Packed<kVector, T> loaded[kInFlight] = {};
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const uint32_t start = __shfl_sync(kWholeWarp, mine.gradient, first + i);
-        if (first + i < count && col < piece.dim) {
-          gradients[i] = LoadFloats<kVector>(op.gradient.At<T>(0, start) + col);
-        }
+        if (first + i < count && col < dim) loaded[i] = LoadPacked<kVector>(gradients + start);
       }
+      const auto add_all = [&](const auto& limited) {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        AddScaled(sum, __shfl_sync(kWholeWarp, mine.scale, first + i), gradients[i]);
+        for (int i = 0; i < kInFlight; ++i) {
+          const float scale = __shfl_sync(kWholeWarp, mine.scale, first + i);
+          const Floats<kVector> gradient = loaded[i].Widen();
+          for (int k = 0; k < kVector; ++k) sum[k] += scale * limited(gradient[k]);
+        }
+      };
+      if (isinf(limit)) {
+        add_all([](float g) { return g; });
+      } else {
+        add_all([&](float g) { return ClampGradient(g, limit); });
       }
     }
-    if (col < piece.dim) StoreFloats(sums + col, sum);
+    if (col < dim) StoreFloats(sums + col, sum);
   }
 }
 
@@ -71,19 +78,21 @@ __device__ void JoinSiblings(float* sums, int64_t stride, int siblings, int dim)
     Floats<kVector> sum = {};
 #pragma unroll kInFlight
     for (int i = 0; i < siblings; ++i) {
-      AddScaled(sum, 1, LoadFresh<kVector>(sums + i * stride + col));
+      const Floats<kVector> part = LoadFresh<kVector>(sums + i * stride + col);
+      for (int k = 0; k < kVector; ++k) sum[k] += part[k];
     }
     StoreFloats(sums + col, sum);
   }
 }
 
 template <int kVector, typename T>
-__global__ void __launch_bounds__(kBlock) SumLongRunsKernel(SumLongRuns op) {
+__global__ void __launch_bounds__(kBlock, 1) SumLongRunsKernel(SumLongRuns op) {
   const RowGroups& groups = op.groups;
   const int32_t piece_count = *groups.piece_count;
   for (int32_t i = ThreadIndex() / kWarp; i < piece_count; i += ThreadCount() / kWarp) {
     const Piece piece = groups.pieces[i];
-    SumPiece<kVector, T>(op, piece, groups.piece_sums + i * groups.sum_stride);
+    const int dim = op.tables[piece.table].dim();
+    SumPiece<kVector, T>(op, piece, dim, groups.piece_sums + i * groups.sum_stride);
 
     const int32_t pieces = (piece.run_length + kPieceSize - 1) / kPieceSize;
     for (int32_t step = 1, level = 0; step < pieces; step *= kPieceSize, ++level) {
@@ -94,7 +103,7 @@ __global__ void __launch_bounds__(kBlock) SumLongRunsKernel(SumLongRuns op) {
       const int32_t parent = i - piece.index + eldest;
       if (!ArriveLast(groups.arrivals + parent + level, siblings)) break;
       JoinSiblings<kVector>(groups.piece_sums + parent * groups.sum_stride,
-                            step * groups.sum_stride, siblings, piece.dim);
+                            step * groups.sum_stride, siblings, dim);
     }
   }
 }

@@ -13,7 +13,7 @@ namespace shoal {
 
 enum class DeviceKind { kCpu, kCuda };
 
-// kStaging is host memory that the device copies to and from without blocking the host.
+// kStaging is host memory that the device reaches without blocking the host.
 enum class Memory { kDevice, kStaging };
 
 // Decides whose blocks a GPU starts first when streams compete.
@@ -37,6 +37,8 @@ class Device {
   int64_t peak_bytes() const { return peak_bytes_; }
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority priority) = 0;
+  // Queues work on a cudaStream_t that stays the caller's. The CPU ignores it.
+  virtual std::unique_ptr<Stream> BorrowStream(void* cuda_stream) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;
   // Waits for every stream.
   virtual absl::Status Synchronize() = 0;
@@ -67,7 +69,7 @@ class TraceRange {
   Device& device_;
 };
 
-// Sets the number of threads that this process computes with.
+// Sets the number of threads that OpenMP computes with; 0 leaves it as it is.
 std::unique_ptr<Device> OpenCpuDevice(int threads);
 
 // Fails with the reason when there is no GPU to use.

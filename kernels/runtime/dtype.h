@@ -1,36 +1,72 @@
-// Storage types. Arithmetic is always fp32: Load widens and Store rounds.
+// Storage types. Arithmetic is always fp32: Load widens, and Store rounds to nearest, ties to even.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 
 #include "kernels/runtime/host_device.h"
+#include "kernels/types.h"
 
 namespace shoal {
 
-enum class DType { kFp32, kBf16 };
-
-SHOAL_HOST_DEVICE constexpr int64_t SizeOf(DType type) { return type == DType::kFp32 ? 4 : 2; }
-constexpr const char* DTypeName(DType type) { return type == DType::kFp32 ? "fp32" : "bf16"; }
+SHOAL_HOST_DEVICE constexpr int64_t SizeOf(DType type) {
+  return type == DType::kFp32 ? 4 : type == DType::kInt8 ? 1 : 2;
+}
+constexpr const char* DTypeName(DType type) {
+  constexpr const char* kNames[] = {"fp32", "bf16", "fp16", "int8"};
+  return kNames[static_cast<int>(type)];
+}
 
 struct Bf16 {
   uint16_t bits;
 };
+struct Fp16 {
+  uint16_t bits;
+};
+// It has a value only with the scale of its row (kernels/stored_row.h).
+struct Int8Code {
+  uint8_t code;
+};
 
-// Calls visit.operator()<T>() with the C++ type that stores `type`.
+// Calls visit.operator()<T>() with the C++ type of a vector's or a layer's values.
+SHOAL_CALLS_EITHER_SIDE
 template <typename Visitor>
-void VisitType(DType type, const Visitor& visit) {
+SHOAL_HOST_DEVICE void VisitType(DType type, const Visitor& visit) {
   if (type == DType::kFp32) return visit.template operator()<float>();
   visit.template operator()<Bf16>();
 }
 
+// The same for a table's values.
+SHOAL_CALLS_EITHER_SIDE
+template <typename Visitor>
+SHOAL_HOST_DEVICE void VisitStorage(DType type, const Visitor& visit) {
+  if (type == DType::kFp16) return visit.template operator()<Fp16>();
+  if (type == DType::kInt8) return visit.template operator()<Int8Code>();
+  VisitType(type, visit);
+}
+
 SHOAL_HOST_DEVICE float Load(const float* from) { return *from; }
+SHOAL_HOST_DEVICE float Load(const Int8Code* from) { return from->code; }
 SHOAL_HOST_DEVICE float Load(const Bf16* from) {
   return std::bit_cast<float>(uint32_t{from->bits} << 16);
 }
+// Only tables hold fp16, and they hold only finite values.
+SHOAL_HOST_DEVICE float Load(const Fp16* from) {
+#ifdef __CUDA_ARCH__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(from->bits));
+  return value;
+#else
+  // Without a branch, so that loops vectorize: a subnormal is read one binade up and moved back.
+  const uint32_t size = from->bits & 0x7fffU;
+  const bool subnormal = size < 0x400;
+  const float value = std::bit_cast<float>((size << 13) + ((subnormal ? 113U : 112U) << 23)) -
+                      (subnormal ? 0x1p-14F : 0.0F);
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (from->bits & 0x8000U) << 16);
+#endif
+}
 
 SHOAL_HOST_DEVICE void Store(float* to, float value) { *to = value; }
-// Rounds to nearest, ties to even.
 SHOAL_HOST_DEVICE void Store(Bf16* to, float value) {
 #ifdef __CUDA_ARCH__
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to->bits) : "f"(value));
@@ -40,57 +76,14 @@ SHOAL_HOST_DEVICE void Store(Bf16* to, float value) {
   to->bits = nan ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 #endif
 }
-
-// N neighbouring values, which a GPU moves in as few instructions as it can.
-template <int N>
-struct Floats {
-  float values[N];
-  SHOAL_HOST_DEVICE float& operator[](int i) { return values[i]; }
-  SHOAL_HOST_DEVICE float operator[](int i) const { return values[i]; }
-};
-
-#ifdef __CUDA_ARCH__
-template <int kBytes>
-struct alignas(kBytes < 16 ? kBytes : 16) Words {
-  uint32_t words[kBytes / 4];
-};
-#endif
-
-// `from` must be aligned to the N values, or to 16 bytes if they are longer.
-template <int N, typename T>
-SHOAL_HOST_DEVICE Floats<N> LoadFloats(const T* from) {
-  Floats<N> result;
-#ifdef __CUDA_ARCH__
-  if constexpr (N > 1) {
-    const auto raw = *reinterpret_cast<const Words<N * sizeof(T)>*>(from);
-    for (int i = 0; i < N; ++i) {
-      const uint32_t word = raw.words[i * sizeof(T) / 4];
-      result[i] = __uint_as_float(sizeof(T) == 4 ? word : i % 2 ? word & 0xffff0000 : word << 16);
-    }
-  } else
-#endif
-    for (int i = 0; i < N; ++i) result[i] = Load(from + i);
-  return result;
-}
-
-template <int N, typename T>
-SHOAL_HOST_DEVICE void StoreFloats(T* to, const Floats<N>& values) {
-#ifdef __CUDA_ARCH__
-  if constexpr (N > 1) {
-    Words<N * sizeof(T)> raw;
-    for (int i = 0; i < N * sizeof(T) / 4; ++i) {
-      if constexpr (sizeof(T) == 4) {
-        raw.words[i] = __float_as_uint(values[i]);
-      } else {
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
-            : "=r"(raw.words[i])
-            : "f"(values[2 * i + 1]), "f"(values[2 * i]));
-      }
-    }
-    *reinterpret_cast<decltype(raw)*>(to) = raw;
-  } else
-#endif
-    for (int i = 0; i < N; ++i) Store(to + i, values[i]);
+// The value must be within the range of fp16.
+SHOAL_HOST_DEVICE void Store(Fp16* to, float value) {
+  const uint32_t bits = std::bit_cast<uint32_t>(value) & 0x7fffffff;
+  const auto size = std::bit_cast<float>(bits);
+  // Beside 0.5, fp32 has the spacing of fp16's subnormals, so the addition does the rounding.
+  const uint32_t code = size < 0x1p-14F ? std::bit_cast<uint32_t>(size + 0.5F) - (126U << 23)
+                                        : (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  to->bits = code | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000);
 }
 
 }  // namespace shoal

@@ -5,8 +5,11 @@
 
 #ifdef __CUDACC__
 #define SHOAL_HOST_DEVICE __host__ __device__ __forceinline__
+// Before a template that calls host-only code from the host, and device-only code from a kernel.
+#define SHOAL_CALLS_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define SHOAL_HOST_DEVICE inline
+#define SHOAL_CALLS_EITHER_SIDE
 #endif
 
 namespace shoal {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/runtime/dtype.h"
+#include "kernels/runtime/floats.h"
 
 namespace shoal {
 

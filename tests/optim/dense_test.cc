@@ -31,8 +31,9 @@ TEST_P(UpdateDenseTest, AdamFollowsFloat64ThroughASkippedStep) {
                                 .gradients = Upload(g, DType::kFp32).At<float>(0),
                                 .states = states,
                                 .narrow_copy = narrow.At<Bf16>(0),
-                                .step = Upload<StepValues>({{static_cast<float>(t), 0.25}}),
-                                .skip = Upload<int32_t>({skip ? 1 : 0})});
+                                .step = Upload<StepValues>({{t, 0.25}}),
+                                .skip = Upload<int32_t>({skip ? 1 : 0}),
+                                .dropped = Upload<uint64_t>({0})});
     for (int64_t i = 0; i < kCount && !skip; ++i) {
       m(0, i) = 0.9 * m(0, i) + 0.1 * g(0, i);
       v(0, i) = 0.999 * v(0, i) + 0.001 * g(0, i) * g(0, i);
@@ -42,6 +43,23 @@ TEST_P(UpdateDenseTest, AdamFollowsFloat64ThroughASkippedStep) {
     EXPECT_TRUE(AllClose(Download(weights), w, 1e-5)) << "step " << t;
     EXPECT_TRUE(AllClose(Download(narrow), w, ToleranceOf(DType::kBf16))) << "step " << t;
   }
+}
+
+TEST_P(UpdateDenseTest, AResultThatIsNotFiniteIsCountedAndNotStored) {
+  const auto rule =
+      std::ranges::find(DenseRules(), "adagrad", &RuleInfo::name) - DenseRules().begin();
+  const UpdateDense op = {.optimizer = {static_cast<int>(rule), {.lr = 0.5}},
+                          .count = 4,
+                          .weights = Upload<float>({1, 1, 1, 1}),
+                          .gradients = Upload<float>({2, NAN, 1e30F, -2}),
+                          .states = Upload<float>({0, 0, 0, 0}),
+                          .step = Upload<StepValues>({{1, 1}}),
+                          .skip = Upload<int32_t>({0}),
+                          .dropped = Upload<uint64_t>({5})};
+  stream().Launch(op);
+  EXPECT_THAT(Download(op.weights, 4), testing::ElementsAre(0.5, 1, 1, 1.5));
+  EXPECT_THAT(Download(op.states, 4), testing::ElementsAre(4, 0, 0, 4));
+  EXPECT_THAT(Download(op.dropped, 1), testing::ElementsAre(7));
 }
 
 TEST(ScheduleTest, WarmsUpHoldsThenDecaysToItsFloor) {

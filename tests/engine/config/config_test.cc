@@ -56,14 +56,43 @@ class ConfigTest : public testing::Test {
   TempDir dir_;
 };
 
+TEST_F(ConfigTest, ATableMayHaveItsOwnOptimizerAndType) {
+  const Config config =
+      Must(Load({"table_defaults.dtype=int8", "tables.user.trainable=false",
+                 "tables.item.optimizer={name: lars_sgd, lr: 2, max_gradient: 0.5}",
+                 "tables.item.column_blocks=4"}));
+  EXPECT_FALSE(config.tables[0].trainable);
+  EXPECT_THAT(config.tables[1],
+              FieldsAre("item", 1000000, 8, 0.001F,
+                        Optimizer{SparseRule("lars_sgd"),
+                                  {.lr = 2, .momentum = 0.9F, .eta = 0.001F, .max_gradient = 0.5}},
+                        DType::kInt8, 4, true));
+}
+
+TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
+  EXPECT_THAT(Refusal({"table_defaults.column_blocks=3"}),
+              IsBadInput("c.yaml:7", "tables.user", "must divide the dim"));
+  EXPECT_THAT(Refusal({"tables.item={dtype: fp16, init_range: 1e5}"}), IsBadInput("65504"));
+  EXPECT_THAT(Refusal({"tables.item={trainable: false, optimizer: {name: sgd, lr: 1}}"}),
+              IsBadInput("never read with trainable: false"));
+  EXPECT_THAT(Refusal({"optimizer.sparse={name: rowwise_adagrad, lr: 1, weight_decay: 0.1}"}),
+              IsBadInput("optimizer.sparse", "needs a weight_decay_mode"));
+  EXPECT_THAT(Refusal({"optimizer.sparse.weight_decay_mode=l2"}),
+              IsBadInput("never read by the rule adagrad"));
+  EXPECT_THAT(Refusal({"optimizer.sparse.name=dense_gradient"}), IsBadInput("dense_gradient"));
+  EXPECT_THAT(Refusal({"optimizer.dense.max_gradient=1"}), IsBadInput("unknown key"));
+}
+
 TEST_F(ConfigTest, FillsInDefaults) {
   const Config config = Must(Load());
   EXPECT_EQ(config.output, "");
   EXPECT_EQ(config.device, DeviceChoice::kAuto);
   EXPECT_EQ(config.data.shuffle, 100000);
   EXPECT_THAT(config.data.spec.numeric[1], FieldsAre("price", NumericTransform::kSignedLog1p));
-  EXPECT_THAT(config.tables, ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_),
-                                         FieldsAre("item", 1000000, 8, 0.001F, testing::_)));
+  EXPECT_THAT(
+      config.tables,
+      ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32, 1, true),
+                  FieldsAre("item", 1000000, 8, 0.001F, testing::_, DType::kFp32, 1, true)));
   EXPECT_THAT(config.data.spec.features[1],
               FieldsAre("item", "", "item", 1000000, IdMapping::kHash));
   EXPECT_THAT(config.features[1], FieldsAre(1, Pooling::kSum));

@@ -1,11 +1,13 @@
 // LoadConfig(ResolvedYaml(config)) equals config, for random configs with awkward names.
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <set>
 #include <sstream>
 
 #include "engine/config/config.h"
 #include "engine/config/names.h"
+#include "optim/parameters.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -29,10 +31,15 @@ class ConfigGenerator {
       config.model.cross_layers = Int(1, 9);
       config.model.cross_rank = Int(1, 999);
     }
-    const Optimizer sparse = Rule(SparseRules());
+    config.sparse_optimizer = SparseOptimizer();
     for (int i = Int(2, 5); i > 0; --i) {
       const int dim = config.model.interaction == Interaction::kDot ? dot_dim : Int(1, kMaxDim);
-      AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 10), dim, Fraction(), sparse}, config);
+      const bool trainable = Int(0, 3) > 0;
+      const Optimizer optimizer = Coin() ? config.sparse_optimizer : SparseOptimizer();
+      AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 10), dim, Fraction(),
+                trainable ? optimizer : Optimizer{}, Pick(kStorageNames), std::gcd(dim, Int(1, 12)),
+                trainable},
+               config);
     }
     config.dense_optimizer = Rule(DenseRules());
     config.schedule = {.warmup_steps = Int(0, 9)};
@@ -103,9 +110,17 @@ class ConfigGenerator {
     Hyperparameters hyper = rules[index].defaults;
     hyper.lr = Fraction();
     for (const RuleParameter& parameter : kRuleParameters) {
-      if (parameter.IsReadBy(rules[index])) hyper.*parameter.field = Fraction();
+      if (Reads(rules[index], parameter.name)) hyper.*parameter.field = Fraction();
     }
     return {index, hyper};
+  }
+
+  Optimizer SparseOptimizer() {
+    Optimizer optimizer = Rule(SparseRules());
+    const RuleInfo& rule = SparseRules()[optimizer.rule];
+    if (Reads(rule, "weight_decay_mode")) optimizer.hyper.weight_decay_mode = Pick(kDecayModeNames);
+    if (Coin()) optimizer.hyper.max_gradient = Fraction();
+    return rule.gradient_only ? SparseOptimizer() : optimizer;
   }
 
   std::mt19937_64 random_;
@@ -118,12 +133,14 @@ std::string Fields(const Config& config) {
   out << std::hexfloat;
   const auto put = [&](const auto&... fields) { ((out << fields << '|'), ...) << '\n'; };
   const auto put_rule = [&](const Optimizer& optimizer) {
-    const auto& [lr, eps, beta1, beta2, weight_decay, momentum] = optimizer.hyper;
-    put(optimizer.rule, lr, eps, beta1, beta2, weight_decay, momentum);
+    const auto& [lr, eps, beta1, beta2, weight_decay, mode, momentum, eta, max_gradient] =
+        optimizer.hyper;
+    put(optimizer.rule, lr, eps, beta1, beta2, weight_decay, static_cast<int>(mode), momentum, eta,
+        max_gradient);
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
-  const auto& [seed, output, device, data, tables, features, model, dense, schedule, train] =
-      config;
+  const auto& [seed, output, device, data, tables, features, model, sparse, dense, schedule,
+               train] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
@@ -135,14 +152,15 @@ std::string Fields(const Config& config) {
   for (const auto& [column, weights, table, rows, mapping] : spec.features) {
     put("ids", column, weights, table, rows, code(mapping));
   }
-  for (const auto& [name, rows, dim, init_range, optimizer] : tables) {
-    put("table", name, rows, dim, init_range);
+  for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable] : tables) {
+    put("table", name, rows, dim, init_range, code(dtype), blocks, trainable);
     put_rule(optimizer);
   }
   for (const auto& [table, pooling] : features) put("feature", table, code(pooling));
   for (const int width : model.bottom) put("bottom", width);
   for (const int width : model.top) put("top", width);
   put(code(model.interaction), model.cross_layers, model.cross_rank, code(model.precision));
+  put_rule(sparse);
   put_rule(dense);
   const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;
   put(warmup_steps, decay_start, decay_steps, power, end_factor);

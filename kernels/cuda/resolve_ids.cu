@@ -1,0 +1,86 @@
+#include "kernels/cuda/launch.cuh"
+#include "kernels/resolve_ids.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kBagsPerBlock = 64;
+constexpr int kThreads = 128;
+constexpr int kInFlight = 4;
+// Rows read plus vectors written, by one lookup task. A bag is never cut, so some have more.
+constexpr int kTaskCost = 16;
+
+// Each lane of a warp has one bag. A task starts wherever the running cost crosses a multiple of
+// kTaskCost. The order of the tasks varies between runs, which changes no result.
+__device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t feature,
+                          int32_t first_sample, int bags, const int32_t* offsets) {
+  const int lane = threadIdx.x % kWarp;
+  const auto task_of = [&](int bag) { return (offsets[bag] - offsets[0] + bag) / kTaskCost; };
+  const bool starts = lane < bags && (lane == 0 || task_of(lane) != task_of(lane - 1));
+  const unsigned starters = __ballot_sync(kWholeWarp, starts);
+  int32_t first = 0;
+  if (lane == 0) first = atomicAdd(op.task_counts + table.group, __popc(starters));
+  first = __shfl_sync(kWholeWarp, first, 0);
+  if (!starts) return;
+  const unsigned later = starters >> lane >> 1;
+  const int end = later != 0 ? lane + __ffs(later) : bags;
+  op.tasks[table.first_task + first + __popc(starters & ((1U << lane) - 1))] = {
+      feature, offsets[lane], offsets[end], uint32_t(first_sample + lane), uint32_t(end - lane)};
+}
+
+// A block owns kBagsPerBlock bags of one feature and deals their ids evenly to its threads, which
+// find their bag in a shared copy of the offsets.
+__global__ void __launch_bounds__(kThreads)
+    ResolveIdsKernel(ResolveIds op, int blocks_per_feature) {
+  __shared__ int32_t offsets[kBagsPerBlock + 1];
+  const int32_t feature = blockIdx.x / blocks_per_feature;
+  const int32_t first_sample = blockIdx.x % blocks_per_feature * kBagsPerBlock;
+  const int32_t first_bag = feature * op.bags.samples + first_sample;
+  const int bags = min(kBagsPerBlock, op.bags.samples - first_sample);
+  const int thread = threadIdx.x;
+  const TableView table = op.bags.tables[op.bags.features[feature].table];
+  if (thread <= kBagsPerBlock) offsets[thread] = op.bags.offsets[first_bag + min(thread, bags)];
+  if (__syncthreads_or(thread < bags && !op.IsSound(first_bag + thread))) {
+    if (thread == 0) atomicMax(op.bad_mark, kBadLengths);
+    return;
+  }
+
+  const int32_t end = offsets[kBagsPerBlock];
+  for (int32_t first = offsets[0] + thread; first < end; first += kThreads * kInFlight) {
+    int64_t ids[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) ids[k] = op.IdAt(min(first + k * kThreads, end - 1));
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const int32_t i = first + k * kThreads;
+      if (i >= end) break;
+      int bag = 0;
+      for (int step = kBagsPerBlock / 2; step > 0; step /= 2) {
+        if (offsets[bag + step] <= i) bag += step;
+      }
+      if (!op.Resolve(table, feature, first_sample + bag, i, ids[k])) {
+        atomicMax(op.bad_mark, op.id_count - i);
+      }
+    }
+  }
+
+  if (const int first = thread / kWarp * kWarp; first < bags) {
+    ListTasks(op, table, feature, first_sample + first, min(kWarp, bags - first), offsets + first);
+  }
+}
+
+__global__ void ReportIdFaultKernel(ReportIdFault op) { op.Report(); }
+
+}  // namespace
+
+void ResolveIds::RunOnCuda(CudaQueue& queue) const {
+  const int blocks_per_feature = CeilDiv(bags.samples, kBagsPerBlock);
+  LaunchKernel(queue, "ResolveIds", ResolveIdsKernel, bags.feature_count * blocks_per_feature,
+               kThreads, *this, blocks_per_feature);
+}
+
+void ReportIdFault::RunOnCuda(CudaQueue& queue) const {
+  LaunchKernel(queue, "ReportIdFault", ReportIdFaultKernel, 1, 1, *this);
+}
+
+}  // namespace shoal

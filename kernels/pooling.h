@@ -1,7 +1,0 @@
-#pragma once
-
-namespace shoal {
-
-enum class Pooling { kSum, kMean };
-
-}  // namespace shoal

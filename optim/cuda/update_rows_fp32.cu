@@ -1,0 +1,3 @@
+#include "optim/cuda/update_rows.cuh"
+
+template void shoal::LaunchUpdateRows<float>(const UpdateRows&, CudaQueue&);

@@ -1,0 +1,133 @@
+#include "sharding/table_shard.h"
+
+#include "kernels/table_rows.h"
+#include "kernels/tensor_ops.h"
+#include "optim/parameters.h"
+
+namespace shoal {
+namespace {
+
+std::string TensorName(const TableSpec& table, std::string_view part) {
+  return Cat("tables.", table.name, ".", part);
+}
+
+uint64_t KeyOf(const TableSpec& table, std::string_view part, uint64_t seed) {
+  return RandomBits(seed, HashName(TensorName(table, part)));
+}
+
+}  // namespace
+
+absl::Status CheckTable(const TableSpec& table) {
+  if (table.rows < 1 || table.rows > kMaxRows) {
+    return BadInput("rows is ", table.rows, "; it must be from 1 to ", kMaxRows);
+  }
+  if (table.dim < 1 || table.dim > kMaxDim) {
+    return BadInput("dim is ", table.dim, "; it must be from 1 to ", kMaxDim);
+  }
+  if (table.column_blocks < 1 || table.dim % table.column_blocks != 0) {
+    return BadInput("column_blocks is ", table.column_blocks, "; it must divide the dim, ",
+                    table.dim);
+  }
+  if (!(table.init_range >= 0 && table.init_range <= LargestStored(table.dtype))) {
+    return BadInput("init_range is ", table.init_range, "; in ", DTypeName(table.dtype),
+                    " it must be from 0 to ", LargestStored(table.dtype));
+  }
+  return table.trainable ? CheckSparseOptimizer(table.optimizer) : absl::OkStatus();
+}
+
+const RuleInfo& RuleOf(const TableSpec& table) {
+  static constexpr RuleInfo kFrozen = {.name = "frozen"};
+  return table.trainable ? SparseRules()[table.optimizer.rule] : kFrozen;
+}
+
+double TableBytes(const TableSpec& table) {
+  const RuleInfo& rule = RuleOf(table);
+  const int block_dim = table.dim / table.column_blocks;
+  const int64_t state_bytes =
+      (int64_t{rule.element_states} * block_dim + rule.row_states) * SizeOf(DType::kFp32);
+  return static_cast<double>(table.rows) * table.column_blocks *
+         static_cast<double>(BlockBytes(table.dtype, block_dim) + state_bytes);
+}
+
+TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed) {
+  const RuleInfo& rule = RuleOf(table);
+  const int block_dim = table.dim / table.column_blocks;
+  SHOAL_CHECK(shard.first_col % block_dim == 0 && shard.cols % block_dim == 0);
+  const int blocks = shard.cols / block_dim;
+  const auto block_bytes = static_cast<int32_t>(BlockBytes(table.dtype, block_dim));
+  return {.weights = arena.New<std::byte>(shard.rows * blocks * block_bytes),
+          .block_dim = block_dim,
+          .block_bytes = block_bytes,
+          .element_states = arena.New<float>(shard.rows * shard.cols * rule.element_states),
+          .row_states = arena.New<float>(shard.rows * blocks * rule.row_states),
+          .blocks = blocks,
+          .max_gradient = table.optimizer.hyper.max_gradient,
+          .storage = table.dtype,
+          .first_col = shard.first_col,
+          .first_row = shard.first_row,
+          .rows = shard.rows,
+          .noise_key = KeyOf(table, "rounding", seed),
+          .sums_gradients = table.trainable && !rule.per_occurrence};
+}
+
+absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& table,
+                             const TableView& view, uint64_t seed) {
+  const auto fill = [&](float* values, int64_t first_slot, int64_t rows) {
+    const Matrix matrix = FloatMatrix(values, rows, view.dim());
+    stream.Launch(FillUniform{.values = matrix,
+                              .first_row = view.first_row + first_slot,
+                              .first_col = view.first_col,
+                              .key = KeyOf(table, "weight", seed),
+                              .range = table.init_range});
+    return matrix;
+  };
+  if (view.storage == DType::kFp32) {
+    fill(reinterpret_cast<float*>(view.weights), 0, view.rows);
+    return absl::OkStatus();
+  }
+  const int64_t step = RowsPerCopy(view);
+  Buffer<float> wide;
+  SHOAL_RETURN_IF_ERROR(wide.Allocate(device, step * view.dim()));
+  for (int64_t first = 0; first < view.rows; first += step) {
+    const Matrix values = fill(wide.data(), first, std::min(step, view.rows - first));
+    stream.Launch(CopyRows{.table = view, .first_slot = first, .values = values, .to_table = true});
+  }
+  return stream.Synchronize();
+}
+
+std::vector<NamedTensor> ShardTensors(const TableSpec& table, const TableView& view) {
+  std::vector<NamedTensor> tensors;
+  const auto add = [&](std::string_view part, int cols, int first_col, const Matrix& values) {
+    tensors.push_back(
+        {TensorName(table, part), table.rows, cols, view.first_row, first_col, values});
+  };
+  const int64_t dim = view.dim();
+  const int first_block = view.first_col / view.block_dim;
+  if (view.storage == DType::kInt8) {
+    const int64_t row_bytes = int64_t{view.blocks} * view.block_bytes;
+    for (int block = 0; block < view.blocks; ++block) {
+      std::byte* codes = view.Block(0, block);
+      add("weight", table.dim, view.first_col + block * view.block_dim,
+          {codes, DType::kInt8, view.rows, view.block_dim, row_bytes});
+      const Matrix affine = {ScaleOf(codes, view.block_dim), DType::kFp32, view.rows, 2,
+                             row_bytes / SizeOf(DType::kFp32)};
+      add("scale", table.column_blocks, first_block + block, affine.Columns(0, 1));
+      add("bias", table.column_blocks, first_block + block, affine.Columns(1, 1));
+    }
+  } else {
+    add("weight", table.dim, view.first_col, {view.weights, view.storage, view.rows, dim, dim});
+  }
+
+  const RuleInfo& rule = RuleOf(table);
+  const Matrix states = FloatMatrix(view.element_states, view.rows, rule.element_states * dim);
+  for (int s = 0; s < rule.element_states; ++s) {
+    add(Cat("state", s), table.dim, view.first_col, states.Columns(s * dim, dim));
+  }
+  if (rule.row_states > 0) {
+    add("row_state", table.column_blocks, first_block,
+        FloatMatrix(view.row_states, view.rows, view.blocks));
+  }
+  return tensors;
+}
+
+}  // namespace shoal

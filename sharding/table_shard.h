@@ -1,0 +1,36 @@
+// The storage of one shard: weights and optimizer state.
+#pragma once
+
+#include <vector>
+
+#include "kernels/embedding.h"
+#include "kernels/runtime/arena.h"
+#include "kernels/runtime/named_tensor.h"
+#include "sharding/plan.h"
+
+namespace shoal {
+
+// Refuses a table that the kernels could not serve. The message does not name it.
+absl::Status CheckTable(const TableSpec& table);
+
+// The table's rule; one without state if it is frozen.
+const RuleInfo& RuleOf(const TableSpec& table);
+
+// Weights and optimizer state.
+double TableBytes(const TableSpec& table);
+
+// The fields that relate a table to others are left for the caller.
+TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed);
+
+absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& table,
+                             const TableView& view, uint64_t seed);
+
+// As they are stored. An int8 table has its codes as "weight", beside "scale" and "bias".
+std::vector<NamedTensor> ShardTensors(const TableSpec& table, const TableView& view);
+
+// fp32 rows that fit a bounded buffer, on their way into or out of a table.
+inline int64_t RowsPerCopy(const TableView& view) {
+  return std::min(view.rows, (int64_t{1} << 24) / view.dim());
+}
+
+}  // namespace shoal
