@@ -7,6 +7,8 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <new>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -18,6 +20,11 @@
 namespace shoal {
 namespace {
 
+absl::Status OutOfMemory() {
+  return absl::ResourceExhaustedError(
+      "out of memory while reading the data; lower data.shuffle or train.batch");
+}
+
 class ThreadedReader : public BatchReader {
  public:
   ThreadedReader(Device& device, const DataSpec& spec, const ReadOptions& options,
@@ -28,12 +35,18 @@ class ThreadedReader : public BatchReader {
         // A window's worth, so that the next window is read while this one is decoded.
         max_slices_(std::max(max_decoded_, options.shuffle / options.batch)),
         source_(std::move(source)),
-        pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks)) {
-    threads_.emplace_back([this] { CutSlices(); });
-    for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this] { DecodeSlices(); });
-  }
-
+        pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks)) {}
   ~ThreadedReader() override { Stop(); }
+
+  // Not in the constructor: if one thread cannot start, the destructor must stop the others.
+  absl::Status Start() try {
+    threads_.emplace_back([this] { CutSlices(); });
+    for (int i = 0; i < options_.threads; ++i) threads_.emplace_back([this] { DecodeSlices(); });
+    return absl::OkStatus();
+  } catch (const std::system_error& failure) {
+    return absl::ResourceExhaustedError(
+        Cat("cannot start a thread to read the data: ", failure.what()));
+  }
 
   absl::StatusOr<std::shared_ptr<const Batch>> Next() override {
     SHOAL_RETURN_IF_ERROR(failure_);
@@ -70,9 +83,16 @@ class ThreadedReader : public BatchReader {
     can_decode_.notify_all();
   }
 
+  std::optional<RecordSlice> NextSlice(std::optional<RecordOrder>& order) try {
+    return order ? order->Next(stop_.get_token()) : std::nullopt;
+  } catch (const std::bad_alloc&) {
+    order.reset();  // Frees the window, which leaves room to report.
+    return RecordSlice{.failure = OutOfMemory()};
+  }
+
   void CutSlices() {
-    RecordOrder order(*source_, options_);
-    while (std::optional<RecordSlice> slice = order.Next(stop_.get_token())) {
+    std::optional<RecordOrder> order(std::in_place, *source_, options_);
+    while (std::optional<RecordSlice> slice = NextSlice(order)) {
       std::unique_lock lock(mutex_);
       slices_.push_back(*std::move(slice));
       can_decode_.notify_one();
@@ -108,11 +128,14 @@ class ThreadedReader : public BatchReader {
     }
   }
 
-  absl::StatusOr<std::shared_ptr<const Batch>> Decode(const RecordSlice& slice, Samples& samples) {
+  absl::StatusOr<std::shared_ptr<const Batch>> Decode(const RecordSlice& slice,
+                                                      Samples& samples) try {
     samples.Reset(spec_);
     SHOAL_RETURN_IF_ERROR(source_->Decode(slice.records, samples));
     SHOAL_RETURN_IF_ERROR(slice.failure);
     return pool_.Pack(samples, slice.global_records);
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
   }
 
   const DataSpec spec_;
@@ -158,7 +181,9 @@ absl::StatusOr<std::unique_ptr<BatchReader>> OpenBatchReader(Device& device, con
     if (feature.rows < 1) return BadInput("table '", feature.table, "' has no rows");
   }
   SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<RecordSource> source, OpenSource(spec, options));
-  return std::make_unique<ThreadedReader>(device, spec, options, std::move(source));
+  auto reader = std::make_unique<ThreadedReader>(device, spec, options, std::move(source));
+  SHOAL_RETURN_IF_ERROR(reader->Start());
+  return reader;
 }
 
 absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files) {
