@@ -52,6 +52,11 @@ absl::StatusOr<YamlNode> ParseValue(std::string_view text, const YamlSource& sou
   constexpr std::string_view kHint = " (the value is YAML: quote text, as in --set 'KEY=\"TEXT\"')";
   absl::StatusOr<YamlNode> value = ParseYaml(text, source);
   if (!value.ok()) return BadInput(value.status().message(), kHint);
+  // `output=try #2` must not become `try`.
+  if (value->kind == Kind::kScalar && text.starts_with(value->text) &&
+      text.find('#', value->text.size()) != kNone) {
+    return BadInput(source.name, ": # would start a comment", kHint);
+  }
   if (value->kind != Kind::kNull) return value;
   // An empty shell variable, or text that YAML takes for a comment, must not unset the key.
   const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(ToAbsl(text)));

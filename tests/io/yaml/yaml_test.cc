@@ -159,6 +159,11 @@ TEST(YamlOverrideTest, SetsReplacesAndUnsetsInOrder) {
   EXPECT_EQ(Tree("a: {b: 1}", {"a={c: 'null'}"}), "{a={c=null}}");
 }
 
+TEST(YamlOverrideTest, NeverCutsTextAtAHash) {
+  EXPECT_THAT(Refusal("a: 1", {"a=try #2"}), IsBadInput("comment", "quote"));
+  EXPECT_EQ(Tree("a: 1", {"a=try#2", "b='try #2'"}), "{a=try#2 b=try #2}");
+}
+
 TEST(YamlOverrideTest, NeverWritesThroughAliases) {
   EXPECT_EQ(Tree("a: &x {k: 1}\nb: *x\nc: *x\nd: {<<: *x}", {"a.k=2", "b.k=3"}),
             "{a={k=2} b={k=3} c={k=1} d={k=1}}");
