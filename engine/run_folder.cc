@@ -1,6 +1,7 @@
 #include "engine/run_folder.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <array>
@@ -14,6 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kConfigFile[] = "config.yaml";
+constexpr char kResultFile[] = "result.json";
+// Locked while its run lives, so one that is not locked was left by a killed run.
+constexpr char kMarkerFile[] = ".unfinished";
 
 std::string Timestamp() {
   const std::time_t now = std::time(nullptr);
@@ -29,12 +33,44 @@ bool MakeFolder(const fs::path& path, std::error_code& error) {
   return !error && fs::create_directory(path, error);
 }
 
-// Of two runs that race for an empty folder, only one can create this file.
-bool CreateExclusively(const fs::path& file, std::error_code& error) {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor >= 0) return close(descriptor) == 0;
-  if (errno != EEXIST) error.assign(errno, std::generic_category());
-  return false;
+absl::Status Unusable(const fs::path& path, const std::error_code& error) {
+  return BadInput("cannot use ", path.string(), " as the run's folder: ", error.message(),
+                  "; choose another with --set output=FOLDER");
+}
+
+// A config without the marker is the user's own.
+absl::Status CheckNothingToLose(const fs::path& path) {
+  std::error_code error;
+  const bool marked = fs::exists(path / kMarkerFile, error);
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path name = entry->path().filename();
+    if (name == kMarkerFile || (marked && name == kConfigFile)) continue;
+    return BadInput("output ", path.string(),
+                    " is not empty, and Shoal never overwrites an earlier run; choose another "
+                    "folder or remove this one");
+  }
+  return error ? Unusable(path, error) : absl::OkStatus();
+}
+
+// Returns the descriptor that holds the lock.
+absl::StatusOr<int> LockMarker(const fs::path& path) {
+  const fs::path marker = path / kMarkerFile;
+  int descriptor = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  const bool created = descriptor >= 0;
+  if (!created && errno == EEXIST) descriptor = open(marker.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor < 0) return Unusable(path, {errno, std::generic_category()});
+
+  // On a file system without locks, the folder goes only to the run that created the marker.
+  const bool locked =
+      flock(descriptor, LOCK_EX | LOCK_NB) == 0 || (created && errno != EWOULDBLOCK);
+  // Another run may have ended here since the folder was looked at.
+  std::error_code ignored;
+  if (locked && fs::exists(marker, ignored) && !fs::exists(path / kResultFile, ignored)) {
+    return descriptor;
+  }
+  close(descriptor);
+  return BadInput("output ", path.string(), " is in use by another run; choose another folder");
 }
 
 }  // namespace
@@ -53,32 +89,25 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const Config& config
   } else {
     created = MakeFolder(path, error);
   }
-  const bool claimed =
-      !error && fs::is_empty(path, error) && CreateExclusively(path / kConfigFile, error);
-  if (error) {
-    return BadInput("cannot use ", path.string(), " as the run's folder: ", error.message(),
-                    "; choose another with --set output=FOLDER");
-  }
-  if (!claimed) {
-    return BadInput("output ", path.string(),
-                    " is not empty, and Shoal never overwrites an earlier run; choose another "
-                    "folder or remove this one");
-  }
-  std::unique_ptr<RunFolder> folder(new RunFolder(path, created));
+  if (error) return Unusable(path, error);
+  SHOAL_RETURN_IF_ERROR(CheckNothingToLose(path));
+  SHOAL_ASSIGN_OR_RETURN(const int lock, LockMarker(path));
+  std::unique_ptr<RunFolder> folder(new RunFolder(path, created, lock));
   SHOAL_RETURN_IF_ERROR(ReplaceFile(path / kConfigFile, ResolvedYaml(config)));
   return folder;
 }
 
 RunFolder::~RunFolder() {
-  if (finished_) return;
   std::error_code ignored;
-  fs::remove(path_ / kConfigFile, ignored);
-  if (created_) fs::remove(path_, ignored);
+  if (!finished_) fs::remove(path_ / kConfigFile, ignored);
+  fs::remove(path_ / kMarkerFile, ignored);
+  close(lock_);
+  if (!finished_ && created_) fs::remove(path_, ignored);
 }
 
 absl::Status RunFolder::SaveResult(const std::string& json) {
   finished_ = true;
-  return ReplaceFile(path_ / "result.json", json);
+  return ReplaceFile(path_ / kResultFile, json);
 }
 
 }  // namespace shoal

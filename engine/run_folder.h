@@ -11,8 +11,9 @@ namespace shoal {
 
 class RunFolder {
  public:
-  // Takes config.output, which must be new or empty, or else a new folder under runs/ whose name
-  // starts with `name`. Saves the resolved config there.
+  // Takes config.output, which must be new, empty or left by a run that was killed before it saved
+  // anything, or else a new folder under runs/ whose name starts with `name`. Saves the resolved
+  // config there.
   static absl::StatusOr<std::unique_ptr<RunFolder>> Claim(const Config& config,
                                                           const std::string& name);
   RunFolder(const RunFolder&) = delete;
@@ -24,10 +25,12 @@ class RunFolder {
   absl::Status SaveResult(const std::string& json);
 
  private:
-  RunFolder(std::filesystem::path path, bool created) : path_(std::move(path)), created_(created) {}
+  RunFolder(std::filesystem::path path, bool created, int lock)
+      : path_(std::move(path)), created_(created), lock_(lock) {}
 
   std::filesystem::path path_;
   bool created_;
+  int lock_;  // A descriptor of the file that marks the run as unfinished.
   bool finished_ = false;
 };
 
