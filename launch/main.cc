@@ -1,10 +1,14 @@
 // The command line.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <string_view>
 
 #include "launch/commands.h"
 #include "launch/console.h"
+#include "sharding/collectives/world.h"
 
 namespace shoal {
 namespace {
@@ -39,10 +43,20 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
   AddJsonFlag(command, options);
 }
 
+// A file opened later would take a closed stream's number, and receive its text. Writing to these
+// still fails.
+void OccupyClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Shoal trains recommenders with large embedding tables.", "shoal");
   app.footer(kExamples);
   app.require_subcommand(0, 1);
+  bool wants_version = false;
+  app.add_flag("--version", wants_version, "The same as shoal version");
   RunOptions options;
   int rounds = 7;
 
@@ -59,15 +73,19 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
+    const std::unique_ptr<World> world = World::Join();  // So that only one rank answers.
+    const bool wants_help = error.get_exit_code() == 0;
+    if (world->rank() != 0) return wants_help ? 0 : kExitBadInput;
+    if (wants_help) return PrintResult(app.help());
     const bool json = std::find(argv, argv + argc, std::string_view("--json")) != argv + argc;
     PrintError(std::string(error.what()) + "; see shoal --help", json);
     return kExitBadInput;
   }
   if (train.parsed()) return Train(options);
   if (bench.parsed()) return Bench(options, rounds);
-  if (version.parsed()) return Version(options.json);
-  std::fputs(app.help().c_str(), stderr);
+  if (version.parsed() || wants_version) return Version(options.json);
+  const std::unique_ptr<World> world = World::Join();
+  if (world->rank() == 0) std::fputs(app.help().c_str(), stderr);
   return kExitBadInput;
 }
 
@@ -75,6 +93,7 @@ int Main(int argc, char** argv) {
 }  // namespace shoal
 
 int main(int argc, char** argv) {
+  shoal::OccupyClosedStreams();
   try {
     return shoal::Main(argc, argv);
   } catch (const std::exception& failure) {

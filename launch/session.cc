@@ -1,10 +1,34 @@
 #include "launch/session.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "engine/input.h"
 #include "kernels/runtime/units.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
+namespace {
+
+// Ranks with different configs would train a mixture of models, or exchange the wrong sizes.
+absl::Status CompareWithFirstRank(Config config, const World& world) {
+  config.output.clear();  // Only the first rank writes there.
+  const std::string mine = ResolvedYaml(config);
+  std::string first = mine;
+  world.Broadcast(first, 0);
+  if (mine == first) return absl::OkStatus();
+
+  const auto differing = std::ranges::mismatch(mine, first).in1 - mine.begin();
+  const size_t start = mine.substr(0, differing).rfind('\n') + 1;
+  const auto line = [&](const std::string& text) {
+    return Cat("'", absl::StripAsciiWhitespace(text.substr(start, text.find('\n', start) - start)),
+               "'");
+  };
+  return BadInput("the config has ", line(mine), " where that of rank 0 has ", line(first),
+                  "; all ranks need the same");
+}
+
+}  // namespace
 
 int Session::Run(const RunOptions& options,
                  absl::FunctionRef<absl::StatusOr<Report>(Session&)> command) {
@@ -24,6 +48,7 @@ int Session::Run(const RunOptions& options,
 
 absl::Status Session::ReadConfig(const RunOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(config_, world_->Agree(LoadConfig(options.config, options.overrides)));
+  SHOAL_RETURN_IF_ERROR(world_->Agree(CompareWithFirstRank(config_, *world_)));
   return PinDataFiles(config_, *world_);
 }
 

@@ -1,0 +1,85 @@
+"""Runs that are interrupted, short of resources or started wrongly."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+from clicks import click_config, write_clicks
+from programs import BIN, run, write_config
+
+
+@pytest.fixture
+def config(tmp_path):
+    write_clicks(tmp_path / "train.csv", 500)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    return write_config(tmp_path, {**click_config("cpu"), "output": "run"})
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_folder_is_refused_while_its_run_lives_and_free_once_it_is_killed(config, stop):
+    endless = [BIN / "shoal", "train", config, "--set=train.epochs=1e6"]
+    with subprocess.Popen(endless, stderr=subprocess.PIPE) as first:
+        try:
+            assert first.stderr and first.stderr.readline().startswith(b"device: ")
+            assert "in use by another run" in run("train", config, status=2).stderr
+        finally:
+            first.send_signal(stop)
+            first.wait()
+    run("train", config)
+    assert sorted(os.listdir(config.parent / "run")) == ["config.yaml", "result.json"]
+
+
+def test_a_users_own_config_in_the_output_folder_is_kept(config):
+    own = config.parent / "run" / "config.yaml"
+    own.parent.mkdir()
+    own.write_text("# Mine")
+    assert "never overwrites" in run("train", config, status=2).stderr
+    assert os.listdir(own.parent) == [own.name] and own.read_text() == "# Mine"
+
+
+def test_usage_and_help_are_said_once_under_mpirun():
+    assert (
+        "config is required"
+        in json.loads(run("train", "--json", ranks=2, status=2).stdout)["error"]
+    )
+    assert run("train", "--help", ranks=2).stdout.count("Usage: shoal train") == 1
+    assert run("--version").stdout == run("version").stdout
+
+
+def test_ranks_with_different_configs_stop_and_name_the_key(config):
+    other = [":", "-n", 1, BIN / "shoal", "train", config, "--set=seed=77"]
+    error = run("train", config, *other, ranks=2, status=2).stderr
+    assert "rank 2: the config has 'seed: 77'" in error
+
+
+def train_within(config, memory, stack, *flags):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_STACK, (stack, stack))
+
+    done = subprocess.run(
+        [BIN / "shoal", "train", config, "--json", *flags],
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        preexec_fn=limit,
+        capture_output=True,
+        timeout=60,
+    )
+    assert done.returncode == 1, done.stderr
+    return json.loads(done.stdout)["error"]
+
+
+def test_room_for_only_one_reader_thread_is_an_error_and_no_hang(config):
+    write_clicks(config.parent / "train.csv", 5000)
+    error = train_within(config, 1800 << 20, 1 << 30, "--set=data.shuffle=0")
+    assert "cannot start a thread" in error
+
+
+def test_a_shuffle_window_beyond_memory_is_named(config):
+    data = config.parent / "train.csv"
+    header, rows = data.read_text().split("\n", 1)
+    data.write_text(f"{header}\n{rows * 200}")
+    flags = ["--set=data.shuffle=1e9", f"--set=data.train={json.dumps([str(data)] * 500)}"]
+    assert "lower data.shuffle" in train_within(config, 400 << 20, 8 << 20, *flags)
