@@ -26,6 +26,8 @@ echo "Generating a click log in build/quickstart" >&2
 best_auc=$(python3 launch/make_click_log.py build/quickstart)
 
 build/bin/shoal train configs/quickstart.yaml --json "$@" >build/quickstart/result.json
-auc=$(python3 -c 'import json, sys; print(format(json.load(sys.stdin)["eval"]["auc"], ".4f"))' \
-  <build/quickstart/result.json)
+# The arguments may have removed the evaluation, or made the model diverge.
+auc=$(python3 -c 'import json, sys
+auc = (json.load(sys.stdin)["eval"] or {}).get("auc")
+print("not measured" if auc is None else format(auc, ".4f"))' <build/quickstart/result.json)
 echo "Test AUC $auc; the best possible on this data is $best_auc, and guessing gives 0.5."
