@@ -21,5 +21,4 @@ endforeach()
 add_executable(dump_run peers/dump_run.cc)
 target_link_libraries(dump_run PRIVATE shoal_launch)
 
-add_executable(reader_bench benchmarks/reader_bench.cc)
-target_link_libraries(reader_bench PRIVATE shoal_io PkgConfig::xxhash)
+add_subdirectory(benchmarks)
