@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
@@ -65,7 +66,7 @@ absl::StatusOr<Cluster> OpenCluster(const World& world, DeviceChoice choice, Rep
     const std::vector<uint64_t> ids = world.AllGatherOne(cluster.device->gpu_id());
     const size_t gpus = std::set(ids.begin(), ids.end()).size();
     if (gpus < ids.size()) {
-      reporter.Note(Cat(ids.size(), " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
+      reporter.Note(Cat(ids.size(), " ranks share ", Counted(static_cast<int64_t>(gpus), "GPU"),
                         ": the results are right, but slow"));
     }
   }

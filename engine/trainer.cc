@@ -6,11 +6,13 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/input.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
 
 constexpr int kMaxSkippedInARow = 10;
+constexpr char kDivergenceRemedy[] = "lower the learning rates, or transform large numeric values";
 
 std::string Describe(const Metrics& metrics) {
   const auto figure = [](const std::optional<double>& value) {
@@ -18,7 +20,7 @@ std::string Describe(const Metrics& metrics) {
   };
   return Cat("AUC ", figure(metrics.auc), ", log loss ", figure(metrics.log_loss),
              ", normalized entropy ", figure(metrics.normalized_entropy), ", calibration ",
-             figure(metrics.calibration), ", on ", metrics.samples, " samples");
+             figure(metrics.calibration), ", on ", Counted(metrics.samples, "sample"));
 }
 
 }  // namespace
@@ -43,29 +45,31 @@ absl::StatusOr<TrainResult> Trainer::Run() {
   return result_;
 }
 
+double Trainer::ShareDone(double of_epoch) const {
+  const double done =
+      (static_cast<double>(epoch_) + of_epoch) / static_cast<double>(config_.train.epochs);
+  if (!config_.train.max_steps) return done;
+  return std::max(done,
+                  static_cast<double>(submitted_) / static_cast<double>(*config_.train.max_steps));
+}
+
 absl::Status Trainer::TrainEpoch() {
   SHOAL_ASSIGN_OR_RETURN(InputPass input, InputPass::ForTraining(config_, cluster_, epoch_));
   epoch_loss_ = epoch_samples_ = 0;
-  const auto report = [&] {
-    double done = (static_cast<double>(epoch_) + input.progress()) /
-                  static_cast<double>(config_.train.epochs);
-    if (const int64_t most = config_.train.max_steps.value_or(0); most > 0) {
-      done = std::max(done, static_cast<double>(submitted_) / static_cast<double>(most));
-    }
-    reporter_.Advance(
-        {done, epoch_ + 1, result_.steps, result_.samples, result_.train_loss.value_or(0)});
-  };
   while (!ReachedMaxSteps()) {
     SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input.Next());
     if (batch == nullptr) break;
-    SHOAL_RETURN_IF_ERROR(pipeline_.Submit(
-        {.batch = std::move(batch),
-         .values = ValuesAtStep(config_.schedule, ++submitted_),
-         .on_finish = [this](const StepResult& step) { return RecordStep(step); }}));
-    if (result_.steps > 0) report();
+    const StepValues values = ValuesAtStep(config_.schedule, ++submitted_);
+    const auto record = [this, done = ShareDone(input.progress())](const StepResult& step) {
+      SHOAL_RETURN_IF_ERROR(RecordStep(step));
+      reporter_.Advance(
+          {done, epoch_ + 1, result_.steps, result_.samples, result_.train_loss.value_or(0)});
+      return absl::OkStatus();
+    };
+    SHOAL_RETURN_IF_ERROR(
+        pipeline_.Submit({.batch = std::move(batch), .values = values, .on_finish = record}));
   }
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-  report();
   SHOAL_ASSIGN_OR_RETURN(const int64_t dropped, model_.DroppedUpdates());
   if (dropped > std::exchange(result_.dropped_updates, dropped)) {
     reporter_.Note(Cat("warning: ", dropped,
@@ -90,9 +94,9 @@ absl::Status Trainer::RecordStep(const StepResult& step) {
     reporter_.Note(Cat("warning: skipped step ", result_.steps, ", whose loss is not finite"));
   }
   if (++skipped_in_a_row_ < kMaxSkippedInARow) return absl::OkStatus();
-  return World::OnAllRanks(absl::AbortedError(
-      Cat("step ", result_.steps, ": the loss was not finite in ", kMaxSkippedInARow,
-          " steps in a row; lower the learning rates, or transform large numeric values")));
+  return World::OnAllRanks(
+      absl::AbortedError(Cat("step ", result_.steps, ": the loss was not finite in ",
+                             kMaxSkippedInARow, " steps in a row; ", kDivergenceRemedy)));
 }
 
 absl::StatusOr<Metrics> Trainer::Evaluate() {
@@ -115,8 +119,11 @@ absl::StatusOr<Metrics> Trainer::Evaluate() {
 
   const Metrics metrics = accumulator.Finish(cluster_.world);
   if (metrics.non_finite > 0) {
-    reporter_.Note(Cat("warning: ", metrics.non_finite, " predictions are not finite"));
-  } else if (!metrics.auc) {
+    return World::OnAllRanks(absl::AbortedError(
+        Cat("step ", result_.steps, ": ", metrics.non_finite, " of ", metrics.samples,
+            " predictions are not finite; ", kDivergenceRemedy)));
+  }
+  if (!metrics.auc) {
     reporter_.Note("warning: AUC needs both classes, and the evaluation data lacks one");
   }
   return metrics;

@@ -37,6 +37,7 @@ class Trainer {
 
  private:
   bool ReachedMaxSteps() const { return submitted_ == config_.train.max_steps; }
+  double ShareDone(double of_epoch) const;
   absl::Status TrainEpoch();
   absl::Status RecordStep(const StepResult& step);
   absl::StatusOr<Metrics> Evaluate();

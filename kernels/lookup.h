@@ -29,18 +29,18 @@ struct IdWeightGradient {
   template <typename T>
   SHOAL_HOST_DEVICE float Share(int32_t position, int first, int step) const {
     const Bags& bags = resolved.bags;
-    const RowRef ref = resolved.refs[position];
-    if (ref.slot == kNoSlot) return 0;
+    const TaggedSlot ref = resolved.refs[position];
+    if (ref.slot() == kNoSlot) return 0;
     const int32_t bag = resolved.bag_of[position];
     const FeatureView feature = bags.features[bag / bags.samples];
     const TableView& table = bags.tables[feature.table];
-    const T* vector = gradient.At<T>(bags.VectorRow(ref.sample, position), feature.column);
+    const T* vector = gradient.At<T>(bags.VectorRow(ref.tag(), position), feature.column);
     float sum = 0;
     VisitStorage(table.storage, [&]<typename S>() {
       for (int block = 0; block < table.blocks; ++block, vector += table.block_dim) {
         for (int k = first; k < table.block_dim; k += step) {
           sum +=
-              Load(vector + k) * StoredValue<S>(table.Block(ref.slot, block), table.block_dim, k);
+              Load(vector + k) * StoredValue<S>(table.Block(ref.slot(), block), table.block_dim, k);
         }
       }
     });

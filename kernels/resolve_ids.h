@@ -9,21 +9,29 @@
 namespace shoal {
 
 inline constexpr int32_t kMaxSamples = 1 << 24;
-inline constexpr uint64_t kNoSlot = (uint64_t{1} << 40) - 1;  // No kernel reads or writes it.
+inline constexpr int64_t kNoSlot = (int64_t{1} << 40) - 1;  // No kernel reads or writes it.
 inline constexpr int32_t kBadLengths = std::numeric_limits<int32_t>::max();
 
-struct RowRef {
-  uint64_t slot : 40;
-  uint64_t sample : 24;
+// A slot and a 24-bit number in one word. Packed by hand: nvcc takes bit-fields apart byte by byte.
+class TaggedSlot {
+ public:
+  TaggedSlot() = default;
+  SHOAL_HOST_DEVICE TaggedSlot(int64_t slot, int32_t tag)
+      : bits_(static_cast<uint64_t>(tag) << 40 | slot) {}
+
+  SHOAL_HOST_DEVICE int64_t slot() const { return static_cast<int64_t>(bits_ & kNoSlot); }
+  SHOAL_HOST_DEVICE int32_t tag() const { return static_cast<int32_t>(bits_ >> 40); }
+
+ private:
+  uint64_t bits_;
 };
 
 // Neighbouring bags of one feature that together are worth a GPU's group of lanes.
 struct alignas(16) LookupTask {
-  int32_t feature;
+  int32_t first_bag;
+  int32_t end_bag;
   int32_t first_id;
   int32_t end_id;
-  uint32_t first_sample : 24;
-  uint32_t samples : 8;
 };
 
 struct ResolveIds {
@@ -34,9 +42,11 @@ struct ResolveIds {
   int position_bits = 0;
   int64_t total_rows = 0;
 
-  RowRef* refs = nullptr;  // This and the next two: one value per position.
+  // One value per position.
+  TaggedSlot* refs = nullptr;  // Tagged with the sample.
   int32_t* bag_of = nullptr;
   uint64_t* keys = nullptr;  // The row's number, then the position in the low bits.
+
   // Starts at 0. Becomes id_count minus the position of the first id out of range; or kBadLengths,
   // and then the other outputs are not valid.
   int32_t* bad_mark = nullptr;
@@ -60,7 +70,7 @@ struct ResolveIds {
                                  int32_t position, int64_t id) const {
     const uint64_t row = static_cast<uint64_t>(id) - table.first_row;
     const bool valid = row < static_cast<uint64_t>(table.rows);
-    refs[position] = {valid ? row : kNoSlot, static_cast<uint64_t>(sample)};
+    refs[position] = {valid ? static_cast<int64_t>(row) : kNoSlot, sample};
     bag_of[position] = feature * bags.samples + sample;
     keys[position] = (table.first_key + row) << position_bits | position;
     return valid;

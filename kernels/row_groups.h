@@ -22,8 +22,7 @@ struct alignas(8) Occurrence {
 };
 
 struct alignas(16) Run {
-  uint64_t slot : 40;
-  uint64_t table : 24;
+  TaggedSlot row;  // Tagged with the table.
   int32_t source;  // The first occurrence; for a run in pieces, the one that gets the sum.
   int32_t length;
 };
@@ -41,7 +40,12 @@ SHOAL_HOST_DEVICE bool IsInPieces(const TableView& table, int32_t run_length) {
 
 // A NaN stays one, so that the update is dropped.
 SHOAL_HOST_DEVICE float ClampGradient(float g, float limit) {
+#ifdef __CUDA_ARCH__
+  asm("min.NaN.f32 %0, %0, %1; max.NaN.f32 %0, %0, %2;" : "+f"(g) : "f"(limit), "f"(-limit));
+  return g;
+#else
   return g > limit ? limit : g < -limit ? -limit : g;
+#endif
 }
 
 // Only runs longer than a piece have any, so a piece averages more than half its size.
@@ -94,7 +98,7 @@ struct GroupByRow {
     const int32_t length =
         (index + 1 < *run_count ? run_starts[index + 1] : resolved.id_count) - first;
     const int32_t position = PositionOf(sorted[first]);
-    const uint64_t slot = resolved.refs[position].slot;
+    const int64_t slot = resolved.refs[position].slot();
     const int32_t table = bags.features[resolved.bag_of[position] / bags.samples].table;
     int32_t source = first;
     if (IsInPieces(bags.tables[table], length)) {
@@ -104,23 +108,19 @@ struct GroupByRow {
         groups.pieces[source + i] = {first + i * kPieceSize, i, length, table};
       }
     }
-    groups.runs[index] = {slot, static_cast<uint64_t>(table), source, length};
+    groups.runs[index] = {{slot, table}, source, length};
+
+    // This run is the first of every table that starts after the row before it.
+    const int64_t previous = index > 0 ? RowOf(sorted[first - 1]) : -1;
+    for (int32_t t = table; t >= 0 && bags.tables[t].first_key > previous; --t) {
+      groups.first_run[t] = index;
+    }
+    if (index + 1 == *run_count) EndRuns(table + 1);
   }
 
-  SHOAL_HOST_DEVICE void FindFirstRun(const uint64_t* sorted, int32_t table) const {
-    const Bags& bags = resolved.bags;
-    const int64_t row =
-        table < bags.table_count ? bags.tables[table].first_key : resolved.total_rows;
-    int32_t low = 0;
-    for (int32_t high = *run_count; low < high;) {
-      const int32_t middle = low + (high - low) / 2;
-      if (RowOf(sorted[run_starts[middle]]) < row) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    groups.first_run[table] = low;
+  // The tables from this one on have no runs.
+  SHOAL_HOST_DEVICE void EndRuns(int32_t table) const {
+    for (; table <= resolved.bags.table_count; ++table) groups.first_run[table] = *run_count;
   }
 
   void RunOnCpu() const;

@@ -47,6 +47,7 @@ int Session::Run(const RunOptions& options,
 }
 
 absl::Status Session::ReadConfig(const RunOptions& options) {
+  SHOAL_RETURN_IF_ERROR(world_->CheckLaunch());
   SHOAL_ASSIGN_OR_RETURN(config_, world_->Agree(LoadConfig(options.config, options.overrides)));
   SHOAL_RETURN_IF_ERROR(world_->Agree(CompareWithFirstRank(config_, *world_)));
   return PinDataFiles(config_, *world_);
@@ -71,13 +72,10 @@ absl::Status Session::BuildModel() {
 
   double bytes = 0;
   for (const TableSpec& table : config_.tables) bytes += TableBytes(table);
-  const auto count = [](size_t n, const char* noun) {
-    return Cat(n, " ", noun, n == 1 ? "" : "s");
-  };
-  console_.Note(Cat("model: ", count(config_.tables.size(), "table"), " in ",
-                    FormatBytes(static_cast<int64_t>(bytes)), " on ", count(world_->size(), "rank"),
-                    ", ", DTypeName(model_->precision()), " dense layers, batch ",
-                    config_.train.batch));
+  console_.Note(Cat("model: ", Counted(std::ssize(config_.tables), "table"), " in ",
+                    FormatBytes(static_cast<int64_t>(bytes)), " on ",
+                    Counted(world_->size(), "rank"), ", ", DTypeName(model_->precision()),
+                    " dense layers, batch ", config_.train.batch));
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/run_folder.h"
 #include "engine/trainer.h"
+#include "kernels/runtime/units.h"
 #include "launch/session.h"
 
 namespace shoal {
@@ -35,8 +36,9 @@ Report Summarize(const Session& session, const TrainResult& result, const std::s
                       {"checkpoint", nullptr},
                       {"state_digest", result.state_digest}});
 
-  report.text = absl::StrFormat("trained       %d samples in %d steps, %.1f s\n", result.samples,
-                                result.steps, result.train_seconds);
+  report.text =
+      absl::StrFormat("trained       %s in %s, %.1f s\n", Counted(result.samples, "sample"),
+                      Counted(result.steps, "step"), result.train_seconds);
   const auto add = [&](const char* name, const std::optional<double>& value) {
     if (value) report.text += absl::StrFormat("%-14s%.4f\n", name, *value);
   };

@@ -27,6 +27,7 @@ absl::Status CheckOptions(const Options& options) {
       return BadInput("unpooled tables need the same dim, and '", table.name, "' has another");
     }
   }
+  if (options.tables.size() > kMaxSamples) return BadInput("there are more than 2^24 tables");
   if (options.features.empty()) return BadInput("at least one feature is required");
   int64_t width = 0;
   for (const FeatureSpec& feature : options.features) {

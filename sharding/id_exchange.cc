@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/jagged.h"
-
 namespace shoal {
 namespace {
 
@@ -25,8 +23,8 @@ class Permutation {
   }
 
   // Writes the words to `host`, and returns the operation that reads their copy at `device`.
-  JaggedPermute Pack(int64_t* host, const int64_t* device, int element_bytes, const void* input,
-                     void* output) const {
+  JaggedPermute Write(int64_t* host, const int64_t* device, int element_bytes, const void* input,
+                      void* output) const {
     for (const auto* part : {&permute_, &input_offsets_, &output_offsets_}) {
       host = std::ranges::copy(*part, host).out;
     }
@@ -62,18 +60,29 @@ absl::Status IdExchange::Run(Stream& stream, const Batch& batch, Delivery& out) 
   const int64_t owned_bags = std::ssize(plan_.served[world_.rank()]) * global_batch_;
   SHOAL_RETURN_IF_ERROR(out.lengths.Reserve(device_, owned_bags));
   SHOAL_RETURN_IF_ERROR(out.ids.Reserve(device_, out.id_count));
-  SHOAL_RETURN_IF_ERROR(Move(stream, bags, sizeof(int32_t), batch.lengths.data(),
-                             out.lengths.data(), out.staging[0]));
-  SHOAL_RETURN_IF_ERROR(
-      Move(stream, ids, sizeof(int64_t), batch.ids.data(), out.ids.data(), out.staging[1]));
-  if (!weighted_) return absl::OkStatus();
-  SHOAL_RETURN_IF_ERROR(out.weights.Reserve(device_, out.id_count));
-  return Move(stream, ids, sizeof(float), batch.id_weights.data(), out.weights.data(),
-              out.staging[2]);
+  // Collectives run in the order of their calls, so an upload between two of them would hold up
+  // those of the running step.
+  SHOAL_RETURN_IF_ERROR(Pack(stream, bags, sizeof(int32_t), batch.lengths.data(),
+                             out.lengths.data(), out.staging[0], routes_[0]));
+  SHOAL_RETURN_IF_ERROR(Pack(stream, ids, sizeof(int64_t), batch.ids.data(), out.ids.data(),
+                             out.staging[1], routes_[1]));
+  if (weighted_) {
+    SHOAL_RETURN_IF_ERROR(out.weights.Reserve(device_, out.id_count));
+    SHOAL_RETURN_IF_ERROR(Pack(stream, ids, sizeof(float), batch.id_weights.data(),
+                               out.weights.data(), out.staging[2], routes_[2]));
+  }
+  if (world_.size() == 1) return absl::OkStatus();
+  const std::span<Route> routes(routes_.data(), weighted_ ? 3 : 2);
+  for (const Route& route : routes) {
+    collectives_.AllToAll(stream, {route.sent.data(), route.send_bytes},
+                          {route.received.data(), route.receive_bytes});
+  }
+  for (const Route& route : routes) stream.Launch(route.arrival);
+  return absl::OkStatus();
 }
 
-absl::Status IdExchange::Move(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
-                              const void* from, void* to, Buffer<int64_t>& staging) {
+absl::Status IdExchange::Pack(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
+                              const void* from, void* to, Buffer<int64_t>& staging, Route& route) {
   const int ranks = world_.size();
   const auto* source = static_cast<const std::byte*>(from);
   if (ranks == 1) {
@@ -86,18 +95,18 @@ absl::Status IdExchange::Move(Stream& stream, const std::vector<int64_t>& counts
   const std::vector<ShardFeature>& owned = plan_.served[world_.rank()];
   Permutation by_owner;
   Permutation by_feature;
-  std::vector<int64_t> send_bytes(ranks);
-  std::vector<int64_t> receive_bytes(ranks);
+  route.send_bytes.assign(ranks, 0);
+  route.receive_bytes.assign(ranks, 0);
   const int64_t* mine = &counts[world_.rank() * features];
   for (int64_t feature = 0; feature < features; ++feature) by_owner.AddInput(mine[feature]);
   for (int peer = 0; peer < ranks; ++peer) {
     for (const ShardFeature& served : plan_.served[peer]) {
       by_owner.AddOutput(served.feature);
-      send_bytes[peer] += mine[served.feature] * element_bytes;
+      route.send_bytes[peer] += mine[served.feature] * element_bytes;
     }
     for (const ShardFeature& served : owned) {
       by_feature.AddInput(counts[peer * features + served.feature]);
-      receive_bytes[peer] += counts[peer * features + served.feature] * element_bytes;
+      route.receive_bytes[peer] += counts[peer * features + served.feature] * element_bytes;
     }
   }
   for (int64_t i = 0; i < std::ssize(owned); ++i) {
@@ -107,21 +116,20 @@ absl::Status IdExchange::Move(Stream& stream, const std::vector<int64_t>& counts
   const int64_t first_words = by_owner.words();
   const int64_t words = first_words + by_feature.words();
   SHOAL_RETURN_IF_ERROR(staging.Reserve(device_, words, Memory::kStaging));
-  SHOAL_RETURN_IF_ERROR(segments_.Reserve(device_, words));
-  SHOAL_RETURN_IF_ERROR(slice_.Reserve(device_, by_owner.input_elements() * element_bytes));
-  SHOAL_RETURN_IF_ERROR(sent_.Reserve(device_, by_owner.output_elements() * element_bytes));
-  SHOAL_RETURN_IF_ERROR(received_.Reserve(device_, by_feature.input_elements() * element_bytes));
-  const JaggedPermute before =
-      by_owner.Pack(staging.data(), segments_.data(), element_bytes, slice_.data(), sent_.data());
-  const JaggedPermute after =
-      by_feature.Pack(staging.data() + first_words, segments_.data() + first_words, element_bytes,
-                      received_.data(), to);
+  SHOAL_RETURN_IF_ERROR(route.segments.Reserve(device_, words));
+  SHOAL_RETURN_IF_ERROR(route.slice.Reserve(device_, by_owner.input_elements() * element_bytes));
+  SHOAL_RETURN_IF_ERROR(route.sent.Reserve(device_, by_owner.output_elements() * element_bytes));
+  SHOAL_RETURN_IF_ERROR(
+      route.received.Reserve(device_, by_feature.input_elements() * element_bytes));
+  const JaggedPermute before = by_owner.Write(staging.data(), route.segments.data(), element_bytes,
+                                              route.slice.data(), route.sent.data());
+  route.arrival =
+      by_feature.Write(staging.data() + first_words, route.segments.data() + first_words,
+                       element_bytes, route.received.data(), to);
 
-  stream.Copy(segments_.data(), staging.data(), words);
-  stream.Copy(slice_.data(), source, by_owner.input_elements() * element_bytes);
+  stream.Copy(route.segments.data(), staging.data(), words);
+  stream.Copy(route.slice.data(), source, by_owner.input_elements() * element_bytes);
   stream.Launch(before);
-  collectives_.AllToAll(stream, {sent_.data(), send_bytes}, {received_.data(), receive_bytes});
-  stream.Launch(after);
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/jagged.h"
 #include "kernels/runtime/batch.h"
 #include "sharding/collectives/collectives.h"
 #include "sharding/plan.h"
@@ -38,9 +39,20 @@ class IdExchange {
   absl::Status Run(Stream& stream, const Batch& batch, Delivery& out);
 
  private:
-  // `counts` gives the elements of every [sender][feature].
-  absl::Status Move(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
-                    const void* from, void* to, Buffer<int64_t>& staging);
+  // One of the batch's three arrays, on its way.
+  struct Route {
+    Buffer<std::byte> slice;
+    Buffer<std::byte> sent;
+    Buffer<std::byte> received;
+    Buffer<int64_t> segments;
+    std::vector<int64_t> send_bytes;
+    std::vector<int64_t> receive_bytes;
+    JaggedPermute arrival;
+  };
+
+  // All that comes before the all-to-all. `counts` gives the elements of every [sender][feature].
+  absl::Status Pack(Stream& stream, const std::vector<int64_t>& counts, int element_bytes,
+                    const void* from, void* to, Buffer<int64_t>& staging, Route& route);
 
   const World& world_;
   Device& device_;
@@ -48,10 +60,7 @@ class IdExchange {
   const Plan& plan_;
   int64_t global_batch_;
   bool weighted_;
-  Buffer<std::byte> slice_;
-  Buffer<std::byte> sent_;
-  Buffer<std::byte> received_;
-  Buffer<int64_t> segments_;
+  std::array<Route, 3> routes_;
 };
 
 }  // namespace shoal

@@ -61,7 +61,7 @@ void GroupByRow::RunOnCpu() const {
     }
   });
   *groups.piece_count = pieces;
-  for (int32_t table = 0; table <= resolved.bags.table_count; ++table) FindFirstRun(sorted, table);
+  if (count == 0) EndRuns(0);
 }
 
 void SumLongRuns::RunOnCpu() const {

@@ -33,6 +33,13 @@ inline unsigned StridingBlocksFor(const CudaQueue& queue, int64_t threads, int b
 __device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t ThreadCount() { return int64_t{gridDim.x} * blockDim.x; }
 
+// For a pointer that was itself loaded from memory, which would otherwise get generic accesses.
+template <typename T>
+__device__ T* InGlobalMemory(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 // The functions below work on aligned groups of kLanes threads: part of a warp, a warp, or the
 // whole block. Every thread of a group must call them, and gets the same bits.
 

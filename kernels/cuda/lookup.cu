@@ -5,14 +5,6 @@
 namespace shoal {
 namespace {
 
-#ifndef LK_FLIGHT
-#define LK_FLIGHT 4
-#endif
-#ifndef LK_MINB
-#define LK_MINB 1
-#endif
-constexpr int kThreads = 128;
-
 // Adds up rows, and writes one vector after another.
 template <int kLayout>
 class VectorWriter {
@@ -57,17 +49,15 @@ class VectorWriter {
   RowFragment<kLayout> sum_;
 };
 
-template <int kLayout>
-constexpr int kLookupThreads = std::max(kThreads, RowFragment<kLayout>::kLanes);
-
 // A group of lanes owns one column block of a task. It streams through the task's ids with several
 // rows in flight, across the ends of bags, so short bags hide latency as well as long ones do.
 template <int kLayout, typename S>
-__global__ void __launch_bounds__(kLookupThreads<kLayout>, LK_MINB)
+__global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
+                                  RowFragment<kLayout>::kIsSmall ? 6 : 1)
     LookupKernel(const __grid_constant__ Lookup op) {
   using Stored = StoredFragment<kLayout, S>;
   constexpr int kLanes = Stored::Fragment::kLanes;
-  constexpr int kInFlight = Stored::Fragment::kValues <= 8 ? LK_FLIGHT : 2;
+  constexpr int kInFlight = Stored::Fragment::kIsSmall ? 4 : 2;
   const Bags& bags = op.resolved.bags;
   const int32_t tasks = op.resolved.task_counts[op.group.index];
   if (*op.resolved.bad_mark == kBadLengths) return;
@@ -75,29 +65,31 @@ __global__ void __launch_bounds__(kLookupThreads<kLayout>, LK_MINB)
   for (int32_t t = ThreadIndex() / kLanes; t < tasks; t += ThreadCount() / kLanes) {
     const LookupTask task = op.resolved.tasks[op.group.first_task + t];
     const auto ref_at = [&](int32_t i) {
-      return i < task.end_id ? op.resolved.refs[i] : RowRef{kNoSlot, 0};
+      return i < task.end_id ? op.resolved.refs[i] : TaggedSlot{kNoSlot, 0};
     };
-    RowRef refs[kInFlight];
+    TaggedSlot refs[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) refs[i] = ref_at(task.first_id + i);
 
-    const FeatureView feature = bags.features[task.feature];
+    const int32_t feature_index = task.first_bag / bags.samples;
+    const int32_t feature_bag = feature_index * bags.samples;
+    const FeatureView feature = bags.features[feature_index];
     const TableView& table = bags.tables[feature.table];
     const int dim = table.block_dim;
-    const std::byte* blocks = table.weights + blockIdx.y * table.block_bytes;
+    const std::byte* blocks = InGlobalMemory(table.weights) + blockIdx.y * table.block_bytes;
     const uint32_t row_bytes = gridDim.y * table.block_bytes;
-    VectorWriter<kLayout> writer(op.vectors, bags.VectorRow(task.first_sample, task.first_id),
-                                 feature.column + blockIdx.y * dim, dim,
-                                 feature.pooling == Pooling::kMean);
+    VectorWriter<kLayout> writer(
+        op.vectors, bags.VectorRow(task.first_bag - feature_bag, task.first_id),
+        feature.column + blockIdx.y * dim, dim, feature.pooling == Pooling::kMean);
 
     for (int32_t first = task.first_id; first < task.end_id; first += kInFlight) {
       Stored rows[kInFlight];
       int32_t samples[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const uint64_t slot = refs[i].slot;
+        const int64_t slot = refs[i].slot();
         rows[i] = Stored::From(blocks + slot * row_bytes, slot == kNoSlot ? 0 : dim);
-        samples[i] = refs[i].sample;
+        samples[i] = refs[i].tag();
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) refs[i] = ref_at(first + kInFlight + i);
@@ -108,7 +100,7 @@ __global__ void __launch_bounds__(kLookupThreads<kLayout>, LK_MINB)
         writer.Add(bags.WeightAt(first + i), rows[i].Widen());
       }
     }
-    writer.WriteUpTo(bags.VectorRow(task.first_sample + task.samples, task.end_id));
+    writer.WriteUpTo(bags.VectorRow(task.end_bag - feature_bag, task.end_id));
   }
 }
 
@@ -127,7 +119,7 @@ void Lookup::RunOnCuda(CudaQueue& queue) const {
   const int64_t most_tasks = int64_t{group.features} * resolved.bags.samples;
   VisitStorage(group.storage, [&]<typename S>() {
     VisitRowLayout(group.layout, [&]<int kLayout>() {
-      const int threads = kLookupThreads<kLayout>;
+      const int threads = RowFragment<kLayout>::kThreads;
       const dim3 grid(StridingBlocksFor(queue, most_tasks * kRowLayouts[kLayout].lanes, threads),
                       group.blocks);
       LaunchKernel(queue, "Lookup", LookupKernel<kLayout, S>, grid, threads, *this);

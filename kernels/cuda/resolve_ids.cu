@@ -5,15 +5,15 @@ namespace shoal {
 namespace {
 
 constexpr int kBagsPerBlock = 64;
-constexpr int kThreads = 128;
+constexpr int kThreads = 256;
 constexpr int kInFlight = 4;
 // Rows read plus vectors written, by one lookup task. A bag is never cut, so some have more.
 constexpr int kTaskCost = 16;
 
 // Each lane of a warp has one bag. A task starts wherever the running cost crosses a multiple of
 // kTaskCost. The order of the tasks varies between runs, which changes no result.
-__device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t feature,
-                          int32_t first_sample, int bags, const int32_t* offsets) {
+__device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t first_bag, int bags,
+                          const int32_t* offsets) {
   const int lane = threadIdx.x % kWarp;
   const auto task_of = [&](int bag) { return (offsets[bag] - offsets[0] + bag) / kTaskCost; };
   const bool starts = lane < bags && (lane == 0 || task_of(lane) != task_of(lane - 1));
@@ -25,7 +25,7 @@ __device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t 
   const unsigned later = starters >> lane >> 1;
   const int end = later != 0 ? lane + __ffs(later) : bags;
   op.tasks[table.first_task + first + __popc(starters & ((1U << lane) - 1))] = {
-      feature, offsets[lane], offsets[end], uint32_t(first_sample + lane), uint32_t(end - lane)};
+      first_bag + lane, first_bag + end, offsets[lane], offsets[end]};
 }
 
 // A block owns kBagsPerBlock bags of one feature and deals their ids evenly to its threads, which
@@ -49,7 +49,9 @@ __global__ void __launch_bounds__(kThreads)
   for (int32_t first = offsets[0] + thread; first < end; first += kThreads * kInFlight) {
     int64_t ids[kInFlight];
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) ids[k] = op.IdAt(min(first + k * kThreads, end - 1));
+    for (int k = 0; k < kInFlight; ++k) {
+      if (first + k * kThreads < end) ids[k] = op.IdAt(first + k * kThreads);
+    }
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
       const int32_t i = first + k * kThreads;
@@ -65,7 +67,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   if (const int first = thread / kWarp * kWarp; first < bags) {
-    ListTasks(op, table, feature, first_sample + first, min(kWarp, bags - first), offsets + first);
+    ListTasks(op, table, first_bag + first, min(kWarp, bags - first), offsets + first);
   }
 }
 

@@ -15,6 +15,9 @@ struct RowFragment {
   static constexpr int kChunks = kRowLayouts[kLayout].chunks;
   static constexpr int kVector = kRowLayouts[kLayout].vector;
   static constexpr int kValues = kChunks * kVector;
+  static constexpr int kThreads = std::max(128, kLanes);  // Of a block that works on such rows.
+  // So few registers that a kernel can afford more loads in flight, and more resident blocks.
+  static constexpr bool kIsSmall = kValues <= 8;
 
   Floats<kVector> chunks[kChunks] = {};
 

@@ -39,7 +39,7 @@ struct StartsRun {
 __global__ void DescribeKernel(GroupByRow op, const uint64_t* sorted) {
   if (*op.resolved.bad_mark != 0) return;
   const auto i = static_cast<int32_t>(ThreadIndex());
-  if (i <= op.resolved.bags.table_count) op.FindFirstRun(sorted, i);
+  if (i == 0 && op.resolved.id_count == 0) op.EndRuns(0);
   if (i < op.resolved.id_count) op.DescribeOccurrence(sorted, i);
   if (i < *op.run_count) {
     op.DescribeRun(sorted, i, [&](int32_t n) { return atomicAdd(op.groups.piece_count, n); });
@@ -72,8 +72,7 @@ void GroupByRow::RunOnCuda(CudaQueue& queue) const {
                                  run_count, count, StartsRun{keys.Current(), low}, queue.stream());
   };
   if (!RunCub(queue, "sorting ids", sort) || !RunCub(queue, "finding runs", find_runs)) return;
-  LaunchKernel(queue, "GroupByRow", DescribeKernel,
-               BlocksFor(std::max(count, resolved.bags.table_count + 1)), kBlock, *this,
+  LaunchKernel(queue, "GroupByRow", DescribeKernel, BlocksFor(std::max(count, 1)), kBlock, *this,
                keys.Current());
 }
 

@@ -7,10 +7,6 @@ namespace shoal {
 namespace {
 
 static_assert(kPieceSize == kWarp);
-#ifndef SL_FLIGHT
-#define SL_FLIGHT 8
-#endif
-constexpr int kInFlight = SL_FLIGHT;
 
 // Reads past this multiprocessor's L1 cache, since another one wrote the values.
 template <int kVector>
@@ -25,6 +21,7 @@ __device__ Floats<kVector> LoadFresh(const float* from) {
 
 template <int kVector, typename T>
 __device__ void SumPiece(const SumLongRuns& op, const Piece& piece, int dim, float* sums) {
+  constexpr int kInFlight = 16 / sizeof(T);
   const int lane = threadIdx.x % kWarp;
   const int count = min(kPieceSize, piece.run_length - piece.index * kPieceSize);
   const Occurrence mine = lane < count ? op.groups.occurrences[piece.first + lane] : Occurrence{};
@@ -76,7 +73,7 @@ template <int kVector>
 __device__ void JoinSiblings(float* sums, int64_t stride, int siblings, int dim) {
   for (int col = threadIdx.x % kWarp * kVector; col < dim; col += kWarp * kVector) {
     Floats<kVector> sum = {};
-#pragma unroll kInFlight
+#pragma unroll 4
     for (int i = 0; i < siblings; ++i) {
       const Floats<kVector> part = LoadFresh<kVector>(sums + i * stride + col);
       for (int k = 0; k < kVector; ++k) sum[k] += part[k];
@@ -86,7 +83,7 @@ __device__ void JoinSiblings(float* sums, int64_t stride, int siblings, int dim)
 }
 
 template <int kVector, typename T>
-__global__ void __launch_bounds__(kBlock, 1) SumLongRunsKernel(SumLongRuns op) {
+__global__ void __launch_bounds__(kBlock, 4) SumLongRunsKernel(SumLongRuns op) {
   const RowGroups& groups = op.groups;
   const int32_t piece_count = *groups.piece_count;
   for (int32_t i = ThreadIndex() / kWarp; i < piece_count; i += ThreadCount() / kWarp) {

@@ -16,4 +16,9 @@ inline std::string FormatBytes(int64_t bytes) {
   return absl::StrFormat("%.1f %cB", value, *prefix);
 }
 
+// "1 rank", "2 ranks".
+inline std::string Counted(int64_t count, const char* noun) {
+  return absl::StrFormat("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace shoal

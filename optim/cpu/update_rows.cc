@@ -96,8 +96,8 @@ class RunUpdater {
         scratch_(size_t{2 + kStates} * kRowLayouts[op.group.layout].max_dim()) {}
 
   [[gnu::always_inline]] void Prefetch(const Run& run) const {
-    const TableView& table = op_.tables[run.table];
-    const auto slot = static_cast<int64_t>(run.slot);
+    const TableView& table = op_.tables[run.row.tag()];
+    const auto slot = run.row.slot();
     const int64_t states = int64_t{kStates} * table.dim();
     PrefetchBytes(table.Block(slot, 0), int64_t{table.blocks} * table.block_bytes);
     if (kStates > 0) PrefetchBytes(table.element_states + slot * states, states * kFloatBytes);
@@ -108,7 +108,7 @@ class RunUpdater {
   }
 
   void UpdateBlock(const TableView& table, const Run& run, int block) {
-    const auto slot = static_cast<int64_t>(run.slot);
+    const auto slot = run.row.slot();
     const int dim = table.block_dim;
     const int column = block * dim;
     std::byte* stored = table.Block(slot, block);
@@ -168,7 +168,7 @@ void UpdateRows::RunOnCpu() const {
       for (int64_t i = begin - kPrefetchDistance; i < end; ++i) {
         if (i + kPrefetchDistance < end) updater.Prefetch(runs[i + kPrefetchDistance]);
         if (i < begin) continue;
-        const TableView& table = tables[runs[i].table];
+        const TableView& table = tables[runs[i].row.tag()];
         for (int block = 0; block < table.blocks; ++block)
           updater.UpdateBlock(table, runs[i], block);
       }

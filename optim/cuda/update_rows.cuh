@@ -8,16 +8,6 @@
 #include "optim/sparse_rules.h"
 #include "optim/update_rows.h"
 
-#ifndef UP_FLIGHT
-#define UP_FLIGHT 2
-#endif
-#ifndef UP_MINB
-#define UP_MINB 1
-#endif
-#ifndef UP_PREFETCH
-#define UP_PREFETCH 0
-#endif
-
 namespace shoal {
 
 // Sum is a shuffle among the row's lanes.
@@ -75,7 +65,7 @@ template <int kLayout, typename T>
 __device__ RowFragment<kLayout> SumOccurrences(const T* gradients, int dim, float max_gradient,
                                                const Occurrence* occurrences, int count) {
   using Stored = StoredFragment<kLayout, T>;
-  constexpr int kInFlight = sizeof(T) == 2 && Stored::Fragment::kValues <= 8 ? UP_FLIGHT : 1;
+  constexpr int kInFlight = sizeof(T) == 2 && Stored::Fragment::kIsSmall ? 2 : 1;
   RowFragment<kLayout> sum;
 #pragma unroll 1
   for (int first = 0; first < count; first += kInFlight) {
@@ -109,14 +99,15 @@ template <typename R, int kLayout, typename S>
 __device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_key,
                             const Run& run) {
   using States = StoredFragment<kLayout, float>;
-  const TableView& table = op.tables[run.table];
+  const TableView& table = op.tables[run.row.tag()];
   const int dim = table.block_dim;
   const int column = blockIdx.y * dim;
-  const int64_t index = run.slot * int64_t{gridDim.y} + blockIdx.y;
-  std::byte* block = table.weights + index * table.block_bytes;
-  float* states =
-      table.element_states + run.slot * int64_t{gridDim.y} * dim * R::kElementStates + column;
-  float* row_state = table.row_states + index;
+  const uint64_t first_block = run.row.slot() * gridDim.y;
+  const uint64_t index = first_block + blockIdx.y;
+  std::byte* block = InGlobalMemory(table.weights) + index * unsigned(table.block_bytes);
+  float* states = InGlobalMemory(table.element_states) +
+                  first_block * unsigned(dim * R::kElementStates) + column;
+  float* row_state = InGlobalMemory(table.row_states) + index;
 
   CudaRow<kLayout> row = {.dim = dim};
   const auto stored = StoredFragment<kLayout, S>::From(block, dim);
@@ -157,7 +148,7 @@ __device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_k
       if (leader) CountDroppedUpdate(op.dropped);
       return;
     }
-    StoreRounded<S>(block, row.weights, dim, UpdateRows::NoiseOf(table, run.slot, step_key),
+    StoreRounded<S>(block, row.weights, dim, UpdateRows::NoiseOf(table, run.row.slot(), step_key),
                     table.first_col + column);
   }
   for (int s = 0; s < R::kElementStates; ++s) {
@@ -166,11 +157,14 @@ __device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_k
   if (R::kRowStates > 0 && leader) *row_state = row.state;
 }
 
-template <int kLayout>
-constexpr int kUpdateThreads = std::max(128, RowFragment<kLayout>::kLanes);
+// As many as fit without spilling registers.
+template <typename R, int kLayout>
+constexpr int kResidentBlocks = !RowFragment<kLayout>::kIsSmall ? 1
+                                : R::kElementStates > 0         ? 6
+                                                                : 8;
 
 template <typename R, int kLayout, typename S>
-__global__ void __launch_bounds__(kUpdateThreads<kLayout>, UP_MINB)
+__global__ void __launch_bounds__(RowFragment<kLayout>::kThreads, kResidentBlocks<R, kLayout>)
     UpdateRowsKernel(const __grid_constant__ UpdateRows op) {
   constexpr int kLanes = RowFragment<kLayout>::kLanes;
   const int32_t end = op.rows.first_run[op.group.end_table];
@@ -192,17 +186,10 @@ template <typename S>
 void LaunchUpdateRows(const UpdateRows& op, CudaQueue& queue) {
   SparseRuleList::Visit(op.optimizer.rule, [&]<typename R>() {
     VisitRowLayout(op.group.layout, [&]<int kLayout>() {
-#ifdef ONLY_HOT
-      if constexpr (kLayout == 2 && (std::is_same_v<R, RowwiseAdagrad> || std::is_same_v<R, Adam> ||
-                                     std::is_same_v<R, Sgd>)) {
-#endif
-        const int threads = kUpdateThreads<kLayout>;
-        const dim3 grid(StridingBlocksFor(queue, op.max_runs * kRowLayouts[kLayout].lanes, threads),
-                        op.group.blocks);
-        LaunchKernel(queue, "UpdateRows", UpdateRowsKernel<R, kLayout, S>, grid, threads, op);
-#ifdef ONLY_HOT
-      }
-#endif
+      const int threads = RowFragment<kLayout>::kThreads;
+      const dim3 grid(StridingBlocksFor(queue, op.max_runs * kRowLayouts[kLayout].lanes, threads),
+                      op.group.blocks);
+      LaunchKernel(queue, "UpdateRows", UpdateRowsKernel<R, kLayout, S>, grid, threads, op);
     });
   });
 }

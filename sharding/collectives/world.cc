@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 
@@ -44,6 +45,14 @@ std::unique_ptr<World> World::Join() {
   MPI_Bcast(&world->host_, 1, MPI_INT, 0, host);
   MPI_Comm_free(&host);
   return world;
+}
+
+absl::Status World::CheckLaunch() const {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (uses_mpi_ || tasks == nullptr || std::string_view(tasks) == "1") return absl::OkStatus();
+  return BadInput("srun started ", tasks,
+                  " tasks without MPI, and each would train alone; use "
+                  "srun --mpi=pmix, or unset SLURM_STEP_NUM_TASKS if that is meant");
 }
 
 World::~World() {

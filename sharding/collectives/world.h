@@ -23,6 +23,8 @@ class World {
  public:
   // Starts MPI only under a launcher; otherwise the world is this process alone.
   static std::unique_ptr<World> Join();
+  // Fails if Slurm started several tasks that cannot find each other.
+  absl::Status CheckLaunch() const;
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();

@@ -116,3 +116,17 @@ def test_the_quick_start_finds_its_planted_signal(tmp_path, device):
     flags = set_flags({"data.train": "train.csv", "data.eval": "test.csv", "device": device})
     done = run("train", ROOT / "configs" / "quickstart.yaml", "--json", *flags, cwd=tmp_path)
     assert best - 0.02 < json.loads(done.stdout)["eval"]["auc"] < best + 0.002
+
+
+def test_srun_without_mpi_is_refused(tmp_path, config):
+    result = train(tmp_path, config, env={"SLURM_STEP_NUM_TASKS": "4"}, status=2)
+    assert "srun --mpi=pmix" in result["error"]
+
+
+def test_the_table_benchmark_checks_and_times_every_rule(device):
+    small = ["--max-rows=500", "--batch=32", "--dim=8", "--rounds=1", "--workload=dlrm"]
+    flags = ["--configs", ROOT / "configs" / "bench", "--rule=all", "--dtype=fp32,int8", "--json"]
+    done = run(*small, *flags, f"--device={device}", program="tables_bench")
+    cases = [json.loads(line) for line in done.stdout.splitlines()]
+    assert len({(case["rule"], case["dtype"]) for case in cases}) == len(cases) >= 22
+    assert all(case["step_ms"] > 0 for case in cases)

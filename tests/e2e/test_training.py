@@ -100,3 +100,35 @@ def test_one_class_gives_no_auc_and_a_warning(tmp_path, records):
     result = train(tmp_path, click_config("cpu"))
     assert result["eval"]["auc"] is None and result["eval"]["log_loss"] > 0
     assert "warning: AUC needs both classes" in result["stderr"]
+
+
+def test_a_model_that_has_diverged_is_a_failure(tmp_path, records):
+    overrides = {"optimizer.dense.lr": 1e30, "train.max_steps": 2}
+    result = train(tmp_path, click_config("cpu"), overrides, status=1)
+    assert "predictions are not finite" in result["error"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_updates_beyond_a_tables_type_are_counted_and_not_stored(tmp_path, records, device, ranks):
+    config = click_config(device)
+    config["tables"]["tags"]["dtype"] = "fp16"
+    tame = {"train.max_steps": 3, "tables.tags.trainable": False}
+    wild = {"train.max_steps": 3, "tables.tags.optimizer": {"name": "sgd", "lr": 1e30}}
+    frozen, dropping = (train(tmp_path, config, changes, ranks=ranks) for changes in (tame, wild))
+    assert frozen["dropped_updates"] == 0 and 3 <= dropping["dropped_updates"] <= 3 * 7
+    assert "were not stored" in dropping["stderr"]
+    assert dropping["state_digest"] == frozen["state_digest"]
+
+
+def test_tables_of_every_kind_train_together_alike_on_ranks(tmp_path, records, device):
+    config = click_config(device)
+    config["model"]["interaction"] = "concat"
+    lamb = {"name": "partial_rowwise_lamb", "lr": 0.05, "max_gradient": 0.01}
+    config["tables"]["user"] |= {"dim": 24, "dtype": "int8", "column_blocks": 3, "optimizer": lamb}
+    config["tables"]["item"] |= {"dtype": "bf16", "optimizer": {"name": "approx_sgd", "lr": 1}}
+    config["tables"]["tags"] |= {"dim": 5, "dtype": "fp16", "trainable": False}
+    untrained = [train(tmp_path, config, {"train.max_steps": 0}, ranks=n) for n in (1, 3)]
+    assert untrained[0]["state_digest"] == untrained[1]["state_digest"]
+    alone, again, spread = (train(tmp_path, config, ranks=n) for n in (1, 1, 3))
+    assert alone["state_digest"] == again["state_digest"] != untrained[0]["state_digest"]
+    assert spread["eval"] == pytest.approx(alone["eval"], abs=1e-3)
