@@ -21,4 +21,8 @@ endforeach()
 add_executable(dump_run peers/dump_run.cc)
 target_link_libraries(dump_run PRIVATE shoal_launch)
 
+add_executable(run_tables peers/run_tables.cc)
+target_link_libraries(run_tables PRIVATE shoal_sharding shoal_test_support
+                                         nlohmann_json::nlohmann_json)
+
 add_subdirectory(benchmarks)

@@ -1,0 +1,109 @@
+"""From the same weights, four steps of Shoal's tables equal four of FBGEMM's CPU operators."""
+
+import importlib
+import json
+
+import numpy as np
+import pytest
+from programs import run
+
+ROWS = [3, 40, 200]
+SAMPLES = 48
+STEPS = 4
+
+# On a CPU, FBGEMM's operators for the other rules only raise an error.
+RULES = {
+    "sgd": {"rule": "sgd"},
+    "adagrad": {"rule": "adagrad"},
+    "rowwise_adagrad": {"rule": "rowwise_adagrad"},
+    "l2": {"rule": "rowwise_adagrad", "weight_decay": 0.3, "weight_decay_mode": "l2"},
+    "decoupled": {"rule": "rowwise_adagrad", "weight_decay": 0.3, "weight_decay_mode": "decoupled"},
+    "dense_gradient": {"rule": "dense_gradient"},
+}
+
+
+@pytest.fixture(scope="module")
+def fbgemm():
+    return importlib.import_module("fbgemm_tables")
+
+
+def make_job(pooling, weighted, **settings):
+    """Has empty bags, a table that two features share, and rows that occur once or 60 times."""
+    random = np.random.default_rng(7)
+    # FBGEMM's pooled CPU update ignores weight decay, unless features share the table.
+    features = [0, 0, 1, 1, 2, 2] if "weight_decay" in settings else [0, 1, 1, 2]
+    dims = [20] * len(ROWS) if pooling == "none" else [4, 128, 516]
+    steps = []
+    for _ in range(STEPS):
+        lengths = random.integers(0, 8, (len(features), SAMPLES))
+        ids = np.concatenate(
+            [random.integers(0, ROWS[t], n) for t, n in zip(features, lengths.sum(1), strict=True)]
+        )
+        size = len(ids) * dims[0] if pooling == "none" else SAMPLES * sum(dims[t] for t in features)
+        step = {"lengths": lengths.flatten(), "ids": ids, "gradient": random.uniform(-1, 1, size)}
+        if weighted:
+            step["id_weights"] = random.uniform(-1, 2, len(ids))
+        steps.append({name: values.tolist() for name, values in step.items()})
+    tables = [random.uniform(-1, 1, shape) for shape in zip(ROWS, dims, strict=True)]
+    return {
+        "tables": [table.astype(np.float16).tolist() for table in tables],
+        "features": features,
+        "samples": SAMPLES,
+        "pooling": pooling,
+        "steps": steps,
+        "dtype": "fp32",
+        "lr": 0.1,
+        "eps": 0.01,
+        "weight_decay": 0,
+        "weight_decay_mode": "none",
+        "max_gradient": None,
+        **settings,
+    }
+
+
+def compare(folder, fbgemm, job, tolerance=2e-5, ignore=()):
+    path = folder / "job.json"
+    path.write_text(json.dumps(job))
+    ours = json.loads(run(path, program="run_tables").stdout)
+    for step, (actual, expected) in enumerate(zip(ours, fbgemm.run_job(job), strict=True), 1):
+        assert actual.keys() == expected.keys()
+        for name in sorted(expected.keys() - ignore):
+            values = expected[name]
+            typical = np.sqrt(np.mean(np.square(values)))
+            assert typical > 0, name
+            np.testing.assert_allclose(
+                actual[name], values, tolerance, tolerance * typical, err_msg=f"{name}, step {step}"
+            )
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(("pooling", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
+def test_pooled_steps_match(tmp_path, fbgemm, rule, pooling, weighted):
+    compare(tmp_path, fbgemm, make_job(pooling, weighted, **RULES[rule]))
+
+
+def test_the_weighted_mean_matches_forward(tmp_path, fbgemm):
+    # FBGEMM's CPU backward of a weighted mean does not divide by the length of the bag.
+    job = make_job("mean", True, rule="dense_gradient")
+    compare(
+        tmp_path, fbgemm, job, ignore={"weight_gradient", "gradient0", "gradient1", "gradient2"}
+    )
+
+
+# On a CPU, FBGEMM's unpooled lookup takes no per-id weights, and its dense tables always pool.
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "dense_gradient"])
+def test_unpooled_steps_match(tmp_path, fbgemm, rule):
+    compare(tmp_path, fbgemm, make_job("none", False, **RULES[rule]))
+
+
+@pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_max_gradient_matches(tmp_path, fbgemm, rule, weighted):
+    # FBGEMM also takes the gradients of per-id weights from the clamped values.
+    job = make_job("sum", weighted, rule=rule, max_gradient=0.25)
+    compare(tmp_path, fbgemm, job, ignore={"weight_gradient"})
+
+
+@pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
+def test_fp16_tables_match_within_rounding(tmp_path, fbgemm, rule):
+    compare(tmp_path, fbgemm, make_job("sum", False, rule=rule, dtype="fp16"), STEPS * 2**-9)
