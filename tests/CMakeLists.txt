@@ -25,4 +25,7 @@ add_executable(run_tables peers/run_tables.cc)
 target_link_libraries(run_tables PRIVATE shoal_sharding shoal_test_support
                                          nlohmann_json::nlohmann_json)
 
+add_executable(embed_tables ${PROJECT_SOURCE_DIR}/docs/examples/embed_tables.cc)
+target_link_libraries(embed_tables PRIVATE shoal_sharding)
+
 add_subdirectory(benchmarks)
