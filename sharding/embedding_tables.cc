@@ -6,16 +6,14 @@
 
 #include "kernels/lookup.h"
 #include "kernels/runtime/batch.h"
-#include "kernels/table_rows.h"
-#include "kernels/tensor_ops.h"
 #include "sharding/local_tables.h"
+#include "sharding/shard_access.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
 namespace {
 
 using Options = EmbeddingTables::Options;
-using Part = EmbeddingTables::Part;
 
 absl::Status CheckOptions(const Options& options) {
   std::set<std::string_view> names;
@@ -83,51 +81,11 @@ struct EmbeddingTables::State {
     return Vectors(data, type, resolved.bags.samples, resolved.id_count);
   }
 
-  // A part's shape. It has no data for the weights, which are stored in their own way.
-  absl::StatusOr<Matrix> Locate(int table, Part part) const {
+  absl::StatusOr<ShardAccess> Access(int table) const {
     if (table < 0 || table >= std::ssize(options.tables)) {
       return BadInput("there is no table ", table);
     }
-    const TableView& view = tables->ViewOf(table);
-    const RuleInfo& rule = RuleOf(options.tables[table]);
-    const int64_t dim = view.dim();
-    const int state = part == Part::kElementState0 ? 0 : 1;
-    if (part == Part::kWeights) return FloatMatrix(nullptr, view.rows, dim);
-    if (part == Part::kRowState ? rule.row_states == 0 : rule.element_states <= state) {
-      return BadInput("table '", options.tables[table].name, "' (", rule.name,
-                      ") lacks that state");
-    }
-    if (part == Part::kRowState) return FloatMatrix(view.row_states, view.rows, view.blocks);
-    return FloatMatrix(view.element_states, view.rows, rule.element_states * dim)
-        .Columns(state * dim, dim);
-  }
-
-  absl::Status CheckRows(int table, int64_t first_row, int64_t rows) const {
-    const TableSpec& spec = options.tables[table];
-    if (first_row >= 0 && rows >= 0 && first_row <= spec.rows - rows) return absl::OkStatus();
-    return BadInput("table '", spec.name, "' has ", spec.rows, " rows, not ", rows, " from row ",
-                    first_row);
-  }
-
-  // Moves rows between `host` and a part, through a bounded buffer.
-  absl::Status Transfer(int table, const Matrix& part, int64_t first_row, int64_t rows, float* host,
-                        bool to_table) const {
-    const TableView& view = tables->ViewOf(table);
-    const int64_t step = std::min(rows, RowsPerCopy(view));
-    Buffer<float> buffer;
-    SHOAL_RETURN_IF_ERROR(buffer.Allocate(*device, step * part.cols));
-    for (int64_t done = 0; done < rows; done += step, host += step * part.cols) {
-      const Matrix wide = FloatMatrix(buffer.data(), std::min(step, rows - done), part.cols);
-      const Matrix stored = part.Block(first_row + done, 0, wide.rows, wide.cols);
-      if (to_table) stream->Copy(buffer.data(), host, wide.rows * wide.cols);
-      if (part.data == nullptr) {
-        stream->Launch(CopyRows{view, first_row + done, wide, to_table});
-      } else {
-        stream->Launch(to_table ? Convert{wide, stored} : Convert{stored, wide});
-      }
-      if (!to_table) stream->Copy(host, buffer.data(), wide.rows * wide.cols);
-    }
-    return stream->Synchronize();
+    return ShardAccess{*device, *stream, options.tables[table], tables->ViewOf(table)};
   }
 
   Options options;
@@ -236,42 +194,34 @@ absl::Status EmbeddingTables::Synchronize() {
 
 absl::StatusOr<std::vector<float>> EmbeddingTables::Read(int table, Part part, int64_t first_row,
                                                          int64_t rows) {
-  SHOAL_ASSIGN_OR_RETURN(const Matrix matrix, state_->Locate(table, part));
-  SHOAL_RETURN_IF_ERROR(state_->CheckRows(table, first_row, rows));
-  std::vector<float> values(rows * matrix.cols);
-  SHOAL_RETURN_IF_ERROR(
-      state_->Transfer(table, matrix, first_row, rows, values.data(), /*to_table=*/false));
-  return values;
+  SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
+  return shard.Read(part, first_row, rows);
 }
 
 absl::Status EmbeddingTables::Write(int table, Part part, int64_t first_row,
                                     std::span<const float> values) {
-  SHOAL_ASSIGN_OR_RETURN(const Matrix matrix, state_->Locate(table, part));
-  const TableSpec& spec = state_->options.tables[table];
-  const int64_t count = std::ssize(values);
-  if (count % matrix.cols != 0) {
-    return BadInput("table '", spec.name, "': ", count, " values are not rows of ", matrix.cols);
-  }
-  SHOAL_RETURN_IF_ERROR(state_->CheckRows(table, first_row, count / matrix.cols));
-  const DType type = part == Part::kWeights ? spec.dtype : DType::kFp32;
-  const float largest = LargestStored(type);
-  for (int64_t i = 0; i < count; ++i) {
-    if (IsWithin(values[i], largest)) continue;
-    return BadInput("table '", spec.name, "', row ", first_row + i / matrix.cols, ": ", values[i],
-                    " cannot be stored in ", DTypeName(type));
-  }
-  return state_->Transfer(table, matrix, first_row, count / matrix.cols,
-                          const_cast<float*>(values.data()), /*to_table=*/true);
+  SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
+  return shard.Write(part, first_row, values);
+}
+
+absl::StatusOr<std::vector<std::byte>> EmbeddingTables::ReadStored(int table, int64_t first_row,
+                                                                   int64_t rows) {
+  SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
+  return shard.ReadStored(first_row, rows);
+}
+
+absl::Status EmbeddingTables::WriteStored(int table, int64_t first_row,
+                                          std::span<const std::byte> bytes) {
+  SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
+  return shard.WriteStored(first_row, bytes);
 }
 
 absl::StatusOr<EmbeddingTables::DenseGradient> EmbeddingTables::GradientOf(int table) const {
-  SHOAL_RETURN_IF_ERROR(state_->Locate(table, Part::kWeights).status());
-  const TableSpec& spec = state_->options.tables[table];
-  if (!RuleOf(spec).gradient_only) {
-    return BadInput("table '", spec.name, "' does not have the rule dense_gradient");
+  SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
+  if (!RuleOf(shard.table).gradient_only) {
+    return BadInput("table '", shard.table.name, "' does not have the rule dense_gradient");
   }
-  const TableView& view = state_->tables->ViewOf(table);
-  return DenseGradient{view.element_states, view.row_states};
+  return DenseGradient{shard.view.element_states, shard.view.row_states};
 }
 
 absl::StatusOr<int64_t> EmbeddingTables::DroppedUpdates() {

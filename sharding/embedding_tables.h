@@ -1,6 +1,7 @@
 // Shoal's tables on one device, for use inside another trainer. See docs/library.md.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -31,7 +32,7 @@ class EmbeddingTables {
 
   // The bags of a batch. The arrays must stay as they are until its last call has run.
   struct Ids {
-    int64_t samples = 0;
+    int64_t samples = 0;               // From 1 to max_samples.
     const int32_t* lengths = nullptr;  // [feature][sample]
     int64_t count = 0;                 // The sum of the lengths.
     const void* ids = nullptr;         // Table rows, bag after bag.
@@ -39,12 +40,7 @@ class EmbeddingTables {
     const float* weights = nullptr;  // One per id, or null.
   };
 
-  enum class Part {
-    kWeights,        // [row][dim], in fp32 however they are stored.
-    kElementState0,  // [row][dim]
-    kElementState1,  // [row][dim]
-    kRowState,       // [row][column block]
-  };
+  using Part = TablePart;
 
   static absl::StatusOr<std::unique_ptr<EmbeddingTables>> Create(const Options& options);
   EmbeddingTables(const EmbeddingTables&) = delete;
@@ -73,6 +69,11 @@ class EmbeddingTables {
   absl::StatusOr<std::vector<float>> Read(int table, Part part, int64_t first_row, int64_t rows);
   // Rounds weights to the nearest stored value, and refuses all if one cannot be stored.
   absl::Status Write(int table, Part part, int64_t first_row, std::span<const float> values);
+
+  // The weights as they are stored. Save and restore these: an int8 row that goes through fp32 may
+  // come back with another scale.
+  absl::StatusOr<std::vector<std::byte>> ReadStored(int table, int64_t first_row, int64_t rows);
+  absl::Status WriteStored(int table, int64_t first_row, std::span<const std::byte> bytes);
 
   // For a table with the rule "dense_gradient": what the last Backward left, in device memory.
   struct DenseGradient {

@@ -23,6 +23,13 @@ struct TableSpec {
   bool trainable = true;
 };
 
+enum class TablePart {
+  kWeights,        // [row][dim], in fp32 however they are stored.
+  kElementState0,  // [row][dim]
+  kElementState1,  // [row][dim]
+  kRowState,       // [row][column block]
+};
+
 // Many features may share a table.
 struct FeatureSpec {
   int table = 0;

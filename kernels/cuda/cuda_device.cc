@@ -12,6 +12,7 @@ namespace {
 
 absl::Status Available(cudaError_t error) {
   if (error == cudaSuccess) return absl::OkStatus();
+  cudaGetLastError();  // Or the next launch would be blamed for it.
   return absl::UnavailableError(cudaGetErrorString(error));
 }
 

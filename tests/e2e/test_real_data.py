@@ -41,6 +41,36 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
+@pytest.mark.parametrize(
+    "rule, lr, least_auc",
+    [
+        ("sgd", 30, 0.75),
+        ("approx_sgd", 30, 0.75),
+        ("rowwise_adagrad", 0.02, 0.75),
+        ("approx_rowwise_adagrad", 0.02, 0.75),
+        ("rowwise_weighted_adagrad", 0.01, 0.75),
+        ("adam", 0.01, 0.75),
+        ("partial_rowwise_adam", 0.01, 0.75),
+        ("lamb", 0.03, 0.68),
+        ("partial_rowwise_lamb", 0.03, 0.68),
+        ("lars_sgd", 3, 0.68),
+    ],
+)
+def test_every_rule_learns_at_its_documented_rate(tmp_path, movies, rule, lr, least_auc):
+    result = train(tmp_path, movies, {"optimizer.sparse": {"name": rule, "lr": lr}})
+    assert result["eval"]["auc"] >= least_auc and result["dropped_updates"] == 0
+
+
+def test_narrow_tables_learn_as_fp32_does_and_frozen_ones_do_not(tmp_path, movies):
+    def auc(overrides):
+        return train(tmp_path, movies, overrides)["eval"]["auc"]
+
+    wide = auc({})
+    for dtype in ("fp16", "bf16", "int8"):
+        assert auc({"table_defaults.dtype": dtype}) == pytest.approx(wide, abs=0.003), dtype
+    assert auc({"table_defaults.trainable": False}) < 0.65
+
+
 def test_raw_criteo_trains_as_it_is(tmp_path, real_data, device):
     sample = real_data / "criteo_terabyte" / "day_0_head10k.gz"
     flags = [f"--set=data.train={sample}", f"--set=data.eval={sample}", f"--set=device={device}"]

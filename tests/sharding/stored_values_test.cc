@@ -11,7 +11,7 @@ namespace {
 
 class StoredValuesTest : public TablesFixture {
  protected:
-  void CheckResume(DType dtype);
+  void CheckResume(DType dtype, bool as_stored);
 };
 SHOAL_ON_EACH_DEVICE(StoredValuesTest);
 
@@ -124,7 +124,7 @@ TEST_P(StoredValuesTest, WriteRefusesAllRowsIfOneCannotBeStored) {
   EXPECT_EQ(ReadAll(), before);
 }
 
-void StoredValuesTest::CheckResume(DType dtype) {
+void StoredValuesTest::CheckResume(DType dtype, bool as_stored) {
   SCOPED_TRACE(Describe(dtype));
   Reset();
   for (const Optimizer& optimizer : EveryOptimizer()) {
@@ -141,6 +141,7 @@ void StoredValuesTest::CheckResume(DType dtype) {
     for (const Part part : PartsOf(options_.tables[t])) {
       Must(tables_->Write(t, part, 0, Must(original->Read(t, part, 0, 20))));
     }
+    if (as_stored) Must(tables_->WriteStored(t, 0, Must(original->ReadStored(t, 0, 20))));
   }
   tables_->set_steps(original->steps());
 
@@ -160,11 +161,32 @@ void StoredValuesTest::CheckResume(DType dtype) {
 }
 
 TEST_P(StoredValuesTest, ARunResumesBitForBitFromItsPartsAndItsStepCount) {
-  for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) CheckResume(dtype);
+  for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) CheckResume(dtype, false);
 }
 
-// Harder, since Write must find the scale that Read unpacked with.
-TEST_P(StoredValuesTest, AnInt8RunResumesBitForBit) { CheckResume(DType::kInt8); }
+TEST_P(StoredValuesTest, EveryTypeResumesBitForBitFromItsStoredBytes) {
+  for (const DType dtype : kStorageTypes) CheckResume(dtype, true);
+}
+
+TEST_P(StoredValuesTest, StoredBytesHaveTheirDocumentedLayoutAndAreChecked) {
+  AddTable(2, 3, TestOptimizer("sgd"), DType::kInt8);
+  AddTable(2, 1, TestOptimizer("sgd"), DType::kFp16);
+  Build(1);
+  // Codes 0, 255 and 2, a byte of padding, the scale 0.5 and the bias -1.
+  const uint8_t row[] = {0, 255, 2, 0, 0, 0, 0, 0x3f, 0, 0, 0x80, 0xbf};
+  const auto bytes = std::as_bytes(std::span(row));
+  Must(tables_->WriteStored(0, 1, bytes));
+  EXPECT_THAT(Must(tables_->Read(0, Part::kWeights, 1, 1)), testing::ElementsAre(-1, 126.5, 0));
+  EXPECT_THAT(Must(tables_->ReadStored(0, 1, 1)), testing::ElementsAreArray(bytes));
+
+  const auto before = ReadAll();
+  const uint16_t one_and_infinity[] = {0x3c00, 0x7c00};
+  EXPECT_THAT(tables_->WriteStored(1, 0, std::as_bytes(std::span(one_and_infinity))),
+              IsBadInput("row 1"));
+  EXPECT_THAT(tables_->WriteStored(0, 0, bytes.first(11)), IsBadInput("not rows of 12"));
+  EXPECT_THAT(tables_->WriteStored(0, 2, bytes), IsBadInput("has 2 rows"));
+  EXPECT_EQ(ReadAll(), before);
+}
 
 }  // namespace
 }  // namespace shoal

@@ -127,9 +127,11 @@ TEST_F(ConfigTest, DecayStartsAfterTheWarmUp) {
 TEST_F(ConfigTest, AcceptsEveryParameterOfEveryRule) {
   for (const auto& [key, rules] : {std::pair{"sparse", SparseRules()}, {"dense", DenseRules()}}) {
     for (const RuleInfo& rule : rules) {
+      if (rule.gradient_only) continue;
       Sets sets = {Cat("optimizer.", key, "={name: ", rule.name, ", lr: 0}")};
       for (const std::string_view parameter : rule.parameters) {
-        sets.push_back(Cat("optimizer.", key, ".", parameter, "=0.5"));
+        sets.push_back(Cat("optimizer.", key, ".", parameter,
+                           parameter == "weight_decay_mode" ? "=l2" : "=0.5"));
       }
       EXPECT_EQ(Refusal(sets), absl::OkStatus());
     }

@@ -1,0 +1,29 @@
+// Copies whole rows of a shard to and from host memory, with checks. Each call waits for its
+// stream.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/embedding.h"
+#include "kernels/runtime/device.h"
+#include "kernels/runtime/matrix.h"
+#include "sharding/table_spec.h"
+
+namespace shoal {
+
+struct ShardAccess {
+  Device& device;
+  Stream& stream;
+  const TableSpec& table;
+  const TableView& view;
+
+  absl::StatusOr<std::vector<float>> Read(TablePart part, int64_t first_slot, int64_t rows) const;
+  absl::Status Write(TablePart part, int64_t first_slot, std::span<const float> values) const;
+
+  // The weights, as kernels/stored_row.h lays them out.
+  absl::StatusOr<std::vector<std::byte>> ReadStored(int64_t first_slot, int64_t rows) const;
+  absl::Status WriteStored(int64_t first_slot, std::span<const std::byte> bytes) const;
+};
+
+}  // namespace shoal
