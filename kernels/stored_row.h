@@ -103,6 +103,7 @@ class StochasticRounder<Int8Code> {
 
   SHOAL_HOST_DEVICE Int8Code operator()(float value, uint32_t noise) const {
     // In fixed point, with 16 bits of fraction.
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative.
     const auto code = static_cast<int32_t>((value - scale_.bias) * inverse_ * 65536 + 0.5F);
     const int32_t rounded = (code + static_cast<int32_t>(noise >> 16)) >> 16;
     return {static_cast<uint8_t>(rounded < 255 ? rounded : 255)};

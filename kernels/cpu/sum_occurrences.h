@@ -15,7 +15,7 @@ inline void SumOccurrences(const Matrix& gradients, int column, int dim, float m
     for (int i = 0; i < count; ++i) {
       const T* gradient = first + occurrences[i].gradient;
       const float scale = occurrences[i].scale;
-      if (i == 0) {
+      if (i == 0) {  // NOLINT(bugprone-branch-clone): the check cannot see inside the pragmas.
 #pragma omp simd
         for (int k = 0; k < dim; ++k) sum[k] = scale * limit(Load(gradient + k));
       } else {

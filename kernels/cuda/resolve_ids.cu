@@ -8,7 +8,7 @@ constexpr int kBagsPerBlock = 64;
 constexpr int kThreads = 256;
 constexpr int kInFlight = 4;
 // Rows read plus vectors written, by one lookup task. A bag is never cut, so some have more.
-constexpr int kTaskCost = 16;
+constexpr int kTaskCost = 32;
 
 // Each lane of a warp has one bag. A task starts wherever the running cost crosses a multiple of
 // kTaskCost. The order of the tasks varies between runs, which changes no result.

@@ -14,8 +14,8 @@ double ExactAuc(const std::vector<float>& positives, std::vector<float> negative
   std::ranges::sort(negatives);
   double pairs = 0;
   for (const float score : positives) {
-    const auto ties = std::ranges::equal_range(negatives, score);
-    pairs += static_cast<double>(ties.begin() - negatives.begin()) + ties.size() / 2.0;
+    const auto [first, past] = std::equal_range(negatives.begin(), negatives.end(), score);
+    pairs += static_cast<double>(first - negatives.begin()) + static_cast<double>(past - first) / 2;
   }
   return pairs / static_cast<double>(positives.size() * negatives.size());
 }
