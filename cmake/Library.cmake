@@ -12,7 +12,15 @@ function(shoal_library name)
   add_library(shoal_${name} STATIC ${sources})
   target_link_libraries(shoal_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 
+  # The launch bounds of our kernels are set for Hopper, where none may spill. CUB's are its own.
+  if(SHOAL_CUDA_ARCHS STREQUAL "90a")
+    set(kernels ${sources})
+    list(FILTER kernels INCLUDE REGEX "\\.cu$")
+    list(REMOVE_ITEM kernels cuda/sort_and_scan.cu)
+    set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+  endif()
+
   # The loops of the CPU device need the vectorizer's full cost model.
   list(FILTER sources INCLUDE REGEX "(^|/)cpu/")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 endfunction()

@@ -40,7 +40,6 @@ absl::Status CheckOptions(const Options& options) {
   if (options.max_samples < 1 || options.max_samples > most) {
     return BadInput("max_samples is ", options.max_samples, "; it must be from 1 to ", most);
   }
-  if (options.cpu_threads < 0) return BadInput("cpu_threads is negative");
   if (!options.gpu && options.cuda_stream != nullptr) return BadInput("cuda_stream needs a gpu");
   return absl::OkStatus();
 }
@@ -106,8 +105,8 @@ absl::StatusOr<std::unique_ptr<EmbeddingTables>> EmbeddingTables::Create(const O
   SHOAL_RETURN_IF_ERROR(CheckOptions(options));
   auto state = std::make_unique<State>();
   state->options = options;
-  SHOAL_ASSIGN_OR_RETURN(state->device, options.gpu ? OpenCudaDevice(*options.gpu)
-                                                    : OpenCpuDevice(options.cpu_threads));
+  SHOAL_ASSIGN_OR_RETURN(state->device,
+                         options.gpu ? OpenCudaDevice(*options.gpu) : OpenCpuDevice(0));
   Device& device = *state->device;
   state->stream = device.BorrowStream(options.cuda_stream);
   SHOAL_ASSIGN_OR_RETURN(state->sorting, device.NewStream(Priority::kHigh));

@@ -14,7 +14,8 @@
 namespace shoal {
 
 // A step is Forward, optionally WeightGradient, then Backward. Pointers are in the device's memory
-// unless noted. On a GPU these three only queue their work. Call from one thread at a time.
+// unless noted. On a GPU these three only queue their work. Call from one thread at a time;
+// the CPU computes with as many threads as OpenMP gives that one.
 class EmbeddingTables {
  public:
   struct Options {
@@ -27,7 +28,6 @@ class EmbeddingTables {
     uint64_t seed = 0;
     std::optional<int> gpu;       // Empty for the CPU. It must be the current device in each call.
     void* cuda_stream = nullptr;  // The cudaStream_t that the work is ordered on.
-    int cpu_threads = 0;          // 0 leaves OpenMP's setting as it is.
   };
 
   // The bags of a batch. The arrays must stay as they are until its last call has run.
@@ -53,7 +53,7 @@ class EmbeddingTables {
   // `for_backward` the sort that Backward needs is saved.
   //
   // An id out of range counts as a row of zeros, and lengths that are negative or do not add up to
-  // `count` leave `vectors` unwritten. Either way Backward writes nothing for that batch, and the
+  // `count` leave `vectors` unwritten. Either way Backward updates nothing for that batch, and the
   // next Forward or Synchronize returns the error and does nothing else.
   absl::Status Forward(const Ids& ids, void* vectors, DType type, bool for_backward = true);
 

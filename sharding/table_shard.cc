@@ -1,11 +1,14 @@
 #include "sharding/table_shard.h"
 
+#include "kernels/resolve_ids.h"
 #include "kernels/table_rows.h"
 #include "kernels/tensor_ops.h"
 #include "optim/parameters.h"
 
 namespace shoal {
 namespace {
+
+static_assert(kMaxRows - 1 < kNoSlot);
 
 std::string TensorName(const TableSpec& table, std::string_view part) {
   return Cat("tables.", table.name, ".", part);

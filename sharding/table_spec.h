@@ -10,7 +10,7 @@
 namespace shoal {
 
 inline constexpr int kMaxDim = 4096;
-inline constexpr int64_t kMaxRows = int64_t{1} << 40;
+inline constexpr int64_t kMaxRows = (int64_t{1} << 40) - 1;
 
 struct TableSpec {
   std::string name;  // With the seed, it decides the initial values and the rounding noise.

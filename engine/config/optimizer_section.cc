@@ -9,7 +9,11 @@ namespace {
 Optimizer ReadOptimizer(const YamlValue& keys, std::span<const RuleInfo> rules,
                         std::vector<std::string> allowed) {
   allowed.insert(allowed.begin(), {"name", "lr"});
-  for (const RuleParameter& parameter : kRuleParameters) allowed.emplace_back(parameter.name);
+  for (const RuleInfo& rule : rules) {
+    for (const std::string_view name : rule.parameters) {
+      if (std::ranges::find(allowed, name) == allowed.end()) allowed.emplace_back(name);
+    }
+  }
   keys.AllowKeys(allowed);
 
   std::vector<std::string> names;
@@ -65,7 +69,7 @@ Schedule ReadSchedule(const YamlValue& keys) {
 }  // namespace
 
 Optimizer ReadSparseOptimizer(const YamlValue& keys) {
-  Optimizer optimizer = ReadOptimizer(keys, SparseRules(), {"weight_decay_mode", "max_gradient"});
+  Optimizer optimizer = ReadOptimizer(keys, SparseRules(), {"max_gradient"});
   if (keys["max_gradient"].present()) {
     optimizer.hyper.max_gradient = keys["max_gradient"].Number<float>({.excludes_min = true});
   }

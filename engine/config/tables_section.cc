@@ -123,6 +123,9 @@ void ReadTables(const YamlValue& root, Config& config) {
       return;
     }
   }
+  if (std::ranges::none_of(config.tables, &TableSpec::trainable)) {
+    root["table_defaults"]["optimizer"].NeverRead("when no table is trainable");
+  }
   if (config.tables.empty()) root["tables"].Fail("at least one table is required");
 }
 

@@ -16,11 +16,16 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Within `share` of the largest expected value.
-bool Close(const std::vector<double>& actual, const std::vector<double>& expected, double share) {
-  const double largest = std::abs(std::ranges::max(expected, {}, [](double x) { return x * x; }));
-  return std::ranges::equal(actual, expected,
-                            [&](double a, double b) { return std::abs(a - b) <= share * largest; });
+// The largest difference, as a share of the largest expected value.
+double Error(const std::vector<double>& actual, const std::vector<double>& expected) {
+  double largest = 0;
+  double error = 0;
+  for (size_t k = 0; k < expected.size(); ++k) {
+    largest = std::max(largest, std::abs(expected[k]));
+    const double difference = std::abs(actual[k] - expected[k]);
+    error = std::isnan(difference) ? INFINITY : std::max(error, difference);
+  }
+  return error / largest;
 }
 
 int64_t CountDistinctRows(const Batch& batch) {
@@ -87,7 +92,7 @@ absl::StatusOr<std::unique_ptr<TablesCase>> TablesCase::Create(Device& device, c
   for (IdBatch& batch : self->batches_) {
     SHOAL_RETURN_IF_ERROR(self->tables_->Reserve(batch, config.train.batch, inputs.ids));
   }
-  SHOAL_RETURN_IF_ERROR(self->step_.Assign(device, *self->main_, std::array<StepValues, 1>{}));
+  SHOAL_RETURN_IF_ERROR(self->SetLrFactor(1));
   SHOAL_RETURN_IF_ERROR(self->skip_.Allocate(device, 1));
   return self;
 }
@@ -110,7 +115,16 @@ absl::StatusOr<std::vector<double>> TablesCase::ReadRow(int table, int64_t row) 
   return std::vector<double>(wide.data(), wide.data() + view.dim());
 }
 
-absl::Status TablesCase::CheckBag(int table, int64_t sample, const int64_t* ids, int length) {
+int TablesCase::BagLength(int table) const {
+  return static_cast<int>(inputs_.host[0]->ids_per_feature[table] / config_.train.batch);
+}
+
+absl::Status TablesCase::SetLrFactor(float factor) {
+  return step_.Assign(device_, *main_, std::array{StepValues{.lr_factor = factor}});
+}
+
+absl::Status TablesCase::CheckBag(int table, int64_t sample, const int64_t* ids) {
+  const int length = BagLength(table);
   const int dim = config_.tables[table].dim;
   std::vector<double> expected(dim);
   for (int i = 0; i < length; ++i) {
@@ -122,13 +136,14 @@ absl::Status TablesCase::CheckBag(int table, int64_t sample, const int64_t* ids,
   SHOAL_RETURN_IF_ERROR(main_->Synchronize());
   std::vector<double> actual(dim);
   std::ranges::transform(pooled, actual.begin(), [](Bf16 value) { return Load(&value); });
-  if (Close(actual, expected, 1.0 / 200)) return absl::OkStatus();
+  if (Error(actual, expected) <= 1.0 / 200) return absl::OkStatus();
   return absl::InternalError(Cat("wrong lookup in table ", config_.tables[table].name));
 }
 
 // The row of the first id, after the first step.
-std::vector<double> TablesCase::ExpectedRow(int table, const int64_t* ids, int length,
-                                            std::vector<double> row) {
+std::vector<double> TablesCase::ExpectedRow(int table, const int64_t* ids, double lr_factor,
+                                            std::vector<double> row) const {
+  const int length = BagLength(table);
   const TableSpec& spec = config_.tables[table];
   const ReferenceRule& rule = ReferenceRuleOf(spec.optimizer);
   std::vector<double> g(spec.dim);
@@ -136,7 +151,7 @@ std::vector<double> TablesCase::ExpectedRow(int table, const int64_t* ids, int l
   std::vector<double> v(spec.dim);
   double s = 0;
   const auto apply = [&] {
-    rule.apply({spec.optimizer.hyper, spec.optimizer.hyper.lr, 1}, g, {row, m, v, s});
+    rule.apply({spec.optimizer.hyper, lr_factor * spec.optimizer.hyper.lr, 1}, g, {row, m, v, s});
     std::ranges::fill(g, 0);
   };
   for (int64_t i = 0; i < config_.train.batch * length; ++i) {
@@ -153,24 +168,27 @@ absl::Status TablesCase::Check() {
   const int64_t samples = config_.train.batch;
   Prepare(*main_, batches_[0], 0);
   tables_->Lookup(*main_, batches_[0], inputs_.vectors);
-  std::vector<std::pair<int64_t, std::vector<double>>> expected;
+  const DType type = config_.tables[0].dtype;
+  const double tolerance = type == DType::kFp32 ? 1e-4 : type == DType::kFp16 ? 1.1e-3 : 8e-3;
+  std::vector<std::pair<const int64_t*, std::vector<double>>> before;
+  float factor = 1;  // Raised until a row that was not updated would fail.
   const int64_t* ids = inputs_.host[0]->ids.data();
   for (int table = 0; table < std::ssize(config_.tables); ++table) {
-    const auto length = static_cast<int>(inputs_.host[0]->ids_per_feature[table] / samples);
-    SHOAL_RETURN_IF_ERROR(CheckBag(table, samples - 1 - table, ids, length));
-    SHOAL_ASSIGN_OR_RETURN(std::vector<double> row, ReadRow(table, ids[0]));
-    expected.emplace_back(ids[0], ExpectedRow(table, ids, length, std::move(row)));
-    ids += samples * length;
+    SHOAL_RETURN_IF_ERROR(CheckBag(table, samples - 1 - table, ids));
+    SHOAL_ASSIGN_OR_RETURN(const std::vector<double> row, ReadRow(table, ids[0]));
+    while (Error(row, ExpectedRow(table, ids, factor, row)) < 4 * tolerance) factor *= 4;
+    before.emplace_back(ids, row);
+    ids += samples * BagLength(table);
   }
+  SHOAL_RETURN_IF_ERROR(SetLrFactor(factor));
   Update(batches_[0]);
   for (int table = 0; table < std::ssize(config_.tables); ++table) {
-    const DType type = config_.tables[table].dtype;
-    const double unit = type == DType::kFp32 ? 1e-4 : type == DType::kFp16 ? 1.1e-3 : 8e-3;
-    SHOAL_ASSIGN_OR_RETURN(const std::vector<double> row, ReadRow(table, expected[table].first));
-    if (Close(row, expected[table].second, unit)) continue;
+    const auto& [first_ids, old_row] = before[table];
+    SHOAL_ASSIGN_OR_RETURN(const std::vector<double> row, ReadRow(table, first_ids[0]));
+    if (Error(row, ExpectedRow(table, first_ids, factor, old_row)) <= tolerance) continue;
     return absl::InternalError(Cat("wrong update in table ", config_.tables[table].name));
   }
-  return absl::OkStatus();
+  return SetLrFactor(1);
 }
 
 absl::StatusOr<TableTimes> TablesCase::Time(int rounds) {

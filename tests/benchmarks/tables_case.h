@@ -50,9 +50,11 @@ class TablesCase {
   void Prepare(Stream& stream, IdBatch& batch, int64_t step);
   void Update(const IdBatch& batch);
   absl::StatusOr<std::vector<double>> ReadRow(int table, int64_t row);
-  absl::Status CheckBag(int table, int64_t sample, const int64_t* ids, int length);
-  std::vector<double> ExpectedRow(int table, const int64_t* ids, int length,
-                                  std::vector<double> row);
+  absl::Status CheckBag(int table, int64_t sample, const int64_t* ids);
+  int BagLength(int table) const;
+  absl::Status SetLrFactor(float factor);
+  std::vector<double> ExpectedRow(int table, const int64_t* ids, double lr_factor,
+                                  std::vector<double> row) const;
 
   Device& device_;
   const Config& config_;

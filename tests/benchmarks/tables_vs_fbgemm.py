@@ -130,7 +130,8 @@ def main():
         else:
             line = (
                 f"{workload} {ids}, {args.rule}, {args.dtype}, dim {args.dim}: "
-                f"Shoal {shoal['step_ms']:.1f} ms (forward {shoal['forward_ms']:.1f}), "
+                f"Shoal {shoal['step_ms']:.1f} ms (forward {shoal['forward_ms']:.1f}, "
+                f"{shoal['gb_per_s']:.1f} GB/s), "
                 f"FBGEMM {fbgemm['step_ms']:.1f} ms (forward {fbgemm['forward_ms']:.1f}), "
                 f"ratio {ratio:.2f}"
             )

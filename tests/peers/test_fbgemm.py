@@ -2,10 +2,12 @@
 
 import importlib
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from programs import run
+from programs import ROOT, run
 
 ROWS = [3, 40, 200]
 SAMPLES = 48
@@ -107,3 +109,11 @@ def test_max_gradient_matches(tmp_path, fbgemm, rule, weighted):
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
 def test_fp16_tables_match_within_rounding(tmp_path, fbgemm, rule):
     compare(tmp_path, fbgemm, make_job("sum", False, rule=rule, dtype="fp16"), STEPS * 2**-9)
+
+
+def test_the_benchmark_times_both_in_one_run():
+    script = ROOT / "tests" / "benchmarks" / "tables_vs_fbgemm.py"
+    small = ["--workload=dlrm", "--ids=zipf", "--dim=4", "--max-rows=100", "--rounds=1", "--json"]
+    done = subprocess.run([sys.executable, script, *small], capture_output=True, check=True)
+    case = json.loads(done.stdout.splitlines()[-1])
+    assert case["ratio"] == pytest.approx(case["fbgemm_step_ms"] / case["step_ms"], rel=0.01)

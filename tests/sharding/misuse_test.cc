@@ -115,7 +115,6 @@ TEST_P(TableMisuseTest, BadOptionsAreRefused) {
     EXPECT_THAT(Create(With(options_, &Options::features, {{0}, {table}})), IsBadInput()) << table;
   }
   EXPECT_THAT(Create(With(options_, &Options::pooled, false)), IsBadInput("dim"));
-  EXPECT_THAT(Create(With(options_, &Options::cpu_threads, -1)), IsBadInput());
   // There is no falling back to another device.
   for (const int gpu : {-1, 1000}) EXPECT_FALSE(Create(With(options_, &Options::gpu, gpu)).ok());
 }

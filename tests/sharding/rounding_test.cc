@@ -44,7 +44,6 @@ TEST_P(TableRoundingTest, TinyUpdatesAddUpOnAverageAndRepeat) {
   std::vector<std::vector<double>> first_run;
   for (int run = 0; run < 2; ++run) {
     Reset();
-    options_.cpu_threads = 1;  // The steps are too small to share.
     for (const Case& test : kCases) {
       AddTable(kRows, kDim, TestOptimizer("sgd"), test.dtype).optimizer.hyper.lr =
           static_cast<float>(test.unit * kUnitsPerStep);

@@ -209,6 +209,25 @@ TEST_P(TableUpdateTest, RunsAtTheEdgesOfPiecesSumWholeWhateverTheirNeighbours) {
   }
 }
 
+// A GPU's grids are capped, so that here each thread comes round to further tasks, runs and pieces.
+TEST_P(TableUpdateTest, MoreWorkThanAGridHoldsIsAllDone) {
+  constexpr int64_t kRows = 15'000;
+  AddTable(kRows, 516, TestOptimizer("rowwise_adagrad"));
+  Build(kRows);
+  TestBags bags(1);
+  for (int64_t row = 0; row < kRows; ++row)
+    bags[0].push_back(TestBag(row % 2 == 0 ? 1 : 31, {row}));
+  CheckStep(bags);
+
+  Reset();
+  constexpr int64_t kLongRuns = 40'000;
+  AddTable(kLongRuns, 4, TestOptimizer("adagrad"));
+  Build(kLongRuns);
+  bags = TestBags(1, std::vector<TestBag>(kLongRuns));
+  for (int64_t i = 0; i < kLongRuns * 33; ++i) bags[0][i / 33].push_back({i % kLongRuns});
+  CheckStep(bags);
+}
+
 TEST_P(TableUpdateTest, RowsPastElement2To31AreReadAndUpdated) {
   if (std::getenv("SHOAL_LARGE_TESTS") == nullptr) GTEST_SKIP() << "9 GB: set SHOAL_LARGE_TESTS";
   constexpr int64_t kRows = 70'000'000;

@@ -80,6 +80,9 @@ TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
   EXPECT_THAT(Refusal({"optimizer.sparse.weight_decay_mode=l2"}),
               IsBadInput("never read by the rule adagrad"));
   EXPECT_THAT(Refusal({"optimizer.sparse.name=dense_gradient"}), IsBadInput("dense_gradient"));
+  EXPECT_THAT(
+      Refusal({"table_defaults.trainable=false", "table_defaults.optimizer={name: sgd, lr: 1}"}),
+      IsBadInput("no table is trainable"));
   EXPECT_THAT(Refusal({"optimizer.dense.max_gradient=1"}), IsBadInput("unknown key"));
 }
 
@@ -174,7 +177,7 @@ TEST_F(ConfigTest, RefusesBadValues) {
       {"tables.user.features=[]", "at least one column"},
       {"tables.user.features=[a, {column: a}]", "twice"},
       {"tables.user.rows=0", "from 1 to"},
-      {"tables.user.rows=1099511627777", "to 1099511627776"},
+      {"tables.user.rows=1099511627776", "to 1099511627775"},
       {"tables.user.dim=4097", "from 1 to 4096"},
       {"tables.user.dim=4", "equal dims"},
       {"tables.user.init_range=-1", ">= 0"},

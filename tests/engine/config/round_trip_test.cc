@@ -36,7 +36,7 @@ class ConfigGenerator {
       const int dim = config.model.interaction == Interaction::kDot ? dot_dim : Int(1, kMaxDim);
       const bool trainable = Int(0, 3) > 0;
       const Optimizer optimizer = Coin() ? config.sparse_optimizer : SparseOptimizer();
-      AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 10), dim, Fraction(),
+      AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 9), dim, Fraction(),
                 trainable ? optimizer : Optimizer{}, Pick(kStorageNames), std::gcd(dim, Int(1, 12)),
                 trainable},
                config);
