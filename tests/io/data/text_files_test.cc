@@ -4,6 +4,7 @@
 #include "io/data/id_hash.h"
 #include "io/data/limits.h"
 #include "tests/io/data/read_helpers.h"
+#include "tests/support/utf16.h"
 
 namespace shoal {
 namespace {
@@ -21,15 +22,6 @@ DataSpec Spec() {
 }
 
 std::vector<Sample> CleanSamples() { return {{1, {1.5}, {{124041}}}, {0, {-2}, {{829917}}}}; }
-
-std::string Utf16(std::u16string_view text, bool big_endian) {
-  std::string bytes;
-  for (const char16_t unit : text) {
-    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
-    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
-  }
-  return bytes;
-}
 
 TEST(TextFiles, ReadTheSameHoweverTheyWereSaved) {
   const std::u16string wide = u"label\tunit_price\tcity\r\n1\t1.5\tZürich\r\n0\t-2\t42\r\n";

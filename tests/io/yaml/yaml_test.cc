@@ -8,6 +8,7 @@
 #include "io/yaml/value.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
+#include "tests/support/utf16.h"
 
 namespace shoal {
 namespace {
@@ -37,15 +38,6 @@ std::string Tree(std::string_view text, const std::vector<std::string>& sets = {
 
 absl::Status Refusal(std::string_view text, const std::vector<std::string>& sets = {}) {
   return Parse(text, sets).status();
-}
-
-std::string Utf16(std::u16string_view text, bool big_endian) {
-  std::string bytes;
-  for (const char16_t unit : text) {
-    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
-    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
-  }
-  return bytes;
 }
 
 TEST(NearestNameTest, FindsLikelyMistakesOnly) {
