@@ -21,7 +21,7 @@ struct alignas(16) TableView {
   DType storage = DType::kFp32;
   int32_t first_col = 0;
 
-  int64_t first_row = 0;  // The ids that this shard holds.
+  int64_t first_row = 0;  // In the whole table.
   int64_t rows = 0;
   int64_t first_key = 0;  // Numbers the rows of all tables in one sequence, for sorting.
   uint64_t noise_key = 0;

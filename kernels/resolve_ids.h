@@ -36,7 +36,7 @@ struct alignas(16) LookupTask {
 
 struct ResolveIds {
   Bags bags;
-  const void* ids = nullptr;
+  const void* ids = nullptr;  // Counted from the first row of their shard.
   IdType id_type = IdType::kInt64;
   int32_t id_count = 0;
   int position_bits = 0;
@@ -68,7 +68,7 @@ struct ResolveIds {
   // Returns whether the id is in range.
   SHOAL_HOST_DEVICE bool Resolve(const TableView& table, int32_t feature, int32_t sample,
                                  int32_t position, int64_t id) const {
-    const uint64_t row = static_cast<uint64_t>(id) - table.first_row;
+    const auto row = static_cast<uint64_t>(id);
     const bool valid = row < static_cast<uint64_t>(table.rows);
     refs[position] = {valid ? static_cast<int64_t>(row) : kNoSlot, sample};
     bag_of[position] = feature * bags.samples + sample;

@@ -24,7 +24,7 @@ struct alignas(8) Occurrence {
 struct alignas(16) Run {
   TaggedSlot row;  // Tagged with the table.
   int32_t source;  // The first occurrence; for a run in pieces, the one that gets the sum.
-  int32_t length;
+  int32_t length;  // With 0, the row is left alone.
 };
 
 struct alignas(16) Piece {

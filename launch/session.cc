@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/input.h"
+#include "engine/planning.h"
 #include "kernels/runtime/units.h"
 #include "sharding/table_shard.h"
 
@@ -67,7 +68,8 @@ int Session::Fail(const absl::Status& status, bool json) {
 absl::Status Session::BuildModel() {
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(*world_, config_.device, console_));
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
-  SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_));
+  SHOAL_ASSIGN_OR_RETURN(Plan plan, PlanRun(config_, *cluster_, console_));
+  SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_, std::move(plan)));
   SHOAL_ASSIGN_OR_RETURN(pipeline_, Pipeline::Create(config_, *cluster_, *model_));
 
   double bytes = 0;

@@ -33,6 +33,7 @@ struct RuleInfo {
   int row_states = 0;           // fp32 values per block of a row.
   bool per_occurrence = false;  // Applied to each gradient of a row, not to their sum.
   bool gradient_only = false;   // Leaves the weights to the caller, so no config may name it.
+  bool elementwise = false;     // No column depends on another, so a row can be cut anywhere.
 };
 
 std::span<const RuleInfo> SparseRules();

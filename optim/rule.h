@@ -31,8 +31,9 @@ struct Rule {
   static constexpr int kRowStates = 0;
   static constexpr std::array<std::string_view, 0> kParameters = {};
   static constexpr Hyperparameters kDefaults = {};
-  static constexpr bool kPerOccurrence = false;  // See RuleInfo for these two.
+  static constexpr bool kPerOccurrence = false;  // See RuleInfo for these three.
   static constexpr bool kGradientOnly = false;
+  static constexpr bool kElementwise = false;
 
   Hyperparameters hyper;  // `lr` is already scaled by the schedule.
   float t;                // The step, from 1.
@@ -63,9 +64,9 @@ constexpr auto Parameters(Names... names) {
 
 template <typename... Rules>
 struct RuleList {
-  static constexpr std::array<RuleInfo, sizeof...(Rules)> kInfo = {
-      RuleInfo{Rules::kName, Rules::kParameters, Rules::kDefaults, Rules::kElementStates,
-               Rules::kRowStates, Rules::kPerOccurrence, Rules::kGradientOnly}...};
+  static constexpr std::array<RuleInfo, sizeof...(Rules)> kInfo = {RuleInfo{
+      Rules::kName, Rules::kParameters, Rules::kDefaults, Rules::kElementStates, Rules::kRowStates,
+      Rules::kPerOccurrence, Rules::kGradientOnly, Rules::kElementwise}...};
 
   // Calls visit.operator()<Rule>() for the rule at `index`.
   template <typename Visitor>

@@ -46,7 +46,7 @@ absl::Status CheckOptions(const Options& options) {
 
 LocalTablesSpec SideBySide(const Options& options) {
   LocalTablesSpec spec = {.tables = options.tables,
-                          .shards = PlanWholeTables(options.tables, options.features, 1).shards,
+                          .shards = WholeShards(options.tables),
                           .max_samples = options.max_samples,
                           .pooled = options.pooled,
                           .seed = options.seed};

@@ -1,44 +1,87 @@
 #include "sharding/plan.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "kernels/runtime/host_device.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
+namespace {
 
-Plan PlanWholeTables(std::span<const TableSpec> tables, std::span<const FeatureSpec> features,
-                     int ranks) {
-  // A table costs its share of all the bytes plus its share of all the pooled columns.
-  double bytes = 0;
-  double columns = 0;
-  for (const TableSpec& table : tables) bytes += TableBytes(table);
-  for (const FeatureSpec& feature : features) columns += tables[feature.table].dim;
-  std::vector<double> costs;
-  for (const TableSpec& table : tables) costs.push_back(TableBytes(table) / bytes);
-  for (const FeatureSpec& feature : features) {
-    costs[feature.table] += tables[feature.table].dim / columns;
+// Whether a norm, a mean or a scale ties the columns of a block together.
+bool HasRowQuantity(const TableSpec& table) {
+  return table.dtype == DType::kInt8 || !RuleOf(table).elementwise;
+}
+
+// Cuts fall on multiples of this many columns. The kernels are fastest on multiples of 8.
+int ColumnUnit(const TableSpec& table, int pieces) {
+  if (HasRowQuantity(table)) return table.dim / table.column_blocks;
+  int unit = 8;
+  while (table.dim % unit != 0 || table.dim / unit < pieces) unit /= 2;
+  return unit;
+}
+
+}  // namespace
+
+absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
+  const RuleInfo& rule = RuleOf(table);
+  if (sharding == Sharding::kReplicated && rule.per_occurrence) {
+    return BadInput(rule.name,
+                    " takes a row's gradients one by one, and replicas only have their sum; "
+                    "choose another sharding, or a rule without approx_");
   }
-
-  std::vector<int> order(tables.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](int a, int b) { return costs[a] > costs[b]; });
-
-  Plan plan;
-  plan.shards.resize(tables.size());
-  std::vector<double> loads(ranks);
-  for (const int table : order) {
-    const auto rank = static_cast<int>(std::ranges::min_element(loads) - loads.begin());
-    loads[rank] += costs[table];
-    plan.shards[table] = {
-        .table = table, .rows = tables[table].rows, .cols = tables[table].dim, .rank = rank};
+  if (sharding == Sharding::kColumn && HasRowQuantity(table) && table.column_blocks == 1) {
+    return BadInput(table.dtype == DType::kInt8 ? "int8 has one scale for the whole row"
+                                                : Cat(rule.name, " works on the whole row"),
+                    ", so the columns can only be cut between blocks; set column_blocks to 2 or "
+                    "more, or choose another sharding");
   }
-  plan.served.resize(ranks);
-  for (int feature = 0; feature < std::ssize(features); ++feature) {
-    const int shard = features[feature].table;
-    plan.served[plan.shards[shard].rank].push_back({feature, shard});
+  return absl::OkStatus();
+}
+
+int MostColumnShards(const TableSpec& table) {
+  return HasRowQuantity(table) ? table.column_blocks : table.dim;
+}
+
+TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
+                   std::span<const int> ranks) {
+  TablePlan plan = {.sharding = sharding};
+  const Shard whole = {.table = index, .rows = table.rows, .cols = table.dim};
+  const auto add = [&]() -> Shard& {
+    const int rank = ranks[plan.shards.size()];
+    Shard& shard = plan.shards.emplace_back(whole);
+    shard.rank = rank;
+    return shard;
+  };
+  if (sharding == Sharding::kRow) {
+    const int64_t rows = CeilDiv(table.rows, std::ssize(ranks));
+    for (int64_t first = 0; first < table.rows; first += rows) {
+      Shard& shard = add();
+      shard.first_row = first;
+      shard.rows = std::min(rows, table.rows - first);
+    }
+  } else if (sharding == Sharding::kColumn) {
+    const int pieces = std::min(MostColumnShards(table), static_cast<int>(ranks.size()));
+    const int unit = ColumnUnit(table, pieces);
+    const auto edge = [&](int piece) { return table.dim / unit * piece / pieces * unit; };
+    for (int piece = 0; piece < pieces; ++piece) {
+      Shard& shard = add();
+      shard.first_col = edge(piece);
+      shard.cols = edge(piece + 1) - edge(piece);
+    }
+  } else {
+    add();
   }
   return plan;
+}
+
+std::vector<Shard> WholeShards(std::span<const TableSpec> tables) {
+  std::vector<Shard> shards;
+  for (const TableSpec& table : tables) {
+    shards.push_back(
+        {.table = static_cast<int>(shards.size()), .rows = table.rows, .cols = table.dim});
+  }
+  return shards;
 }
 
 }  // namespace shoal

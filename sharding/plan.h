@@ -2,12 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "kernels/runtime/status.h"
 #include "sharding/table_spec.h"
 
 namespace shoal {
+
+enum class Sharding { kTable, kRow, kColumn, kReplicated };
+
+// What the user asked for a table; empty leaves it to the planner.
+using ShardingPin = std::optional<Sharding>;
 
 // A rectangle of a table, on one rank.
 struct Shard {
@@ -19,20 +26,30 @@ struct Shard {
   int rank = 0;
 };
 
-// A feature as one shard of its table serves it.
-struct ShardFeature {
-  int feature = 0;
-  int shard = 0;
+// The shards tile the table in order, and each is on another rank. Row shards have equally many
+// rows, except for the last. A replicated table lists one shard, which every rank holds.
+struct TablePlan {
+  Sharding sharding = Sharding::kTable;
+  std::vector<Shard> shards;
 };
 
 struct Plan {
-  std::vector<Shard> shards;
-  // By rank, in the order of the features: the order in which ids and vectors travel.
-  std::vector<std::vector<ShardFeature>> served;
+  std::vector<TablePlan> tables;
 };
 
-// Keeps each table whole, and balances memory and exchanged vectors over the ranks.
-Plan PlanWholeTables(std::span<const TableSpec> tables, std::span<const FeatureSpec> features,
-                     int ranks);
+// Refuses a sharding that would change what the table computes, and gives the remedy. The message
+// does not name the table.
+absl::Status CheckSharding(const TableSpec& table, Sharding sharding);
+
+// The most pieces that a table's columns can be cut into.
+int MostColumnShards(const TableSpec& table);
+
+// Cuts table number `index` into a shard for each of `ranks`, or for the first of them if it is too
+// small for all. A whole or replicated table takes only the first.
+TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
+                   std::span<const int> ranks);
+
+// Every table whole, on rank 0.
+std::vector<Shard> WholeShards(std::span<const TableSpec> tables);
 
 }  // namespace shoal

@@ -39,7 +39,7 @@ absl::Status CheckTable(const TableSpec& table) {
 }
 
 const RuleInfo& RuleOf(const TableSpec& table) {
-  static constexpr RuleInfo kFrozen = {.name = "frozen"};
+  static constexpr RuleInfo kFrozen = {.name = "frozen", .elementwise = true};
   return table.trainable ? SparseRules()[table.optimizer.rule] : kFrozen;
 }
 

@@ -21,7 +21,7 @@ void ReadTopLevel(const YamlValue& root, Config& config) {
     }
   }
   root.AllowKeys({"version", "seed", "output", "device", "data", "tables", "table_defaults",
-                  "model", "optimizer", "train"});
+                  "model", "optimizer", "train", "cluster"});
   if (root["seed"].present()) {
     config.seed = root["seed"].Unsigned(0, std::numeric_limits<uint64_t>::max());
   }
@@ -61,7 +61,7 @@ absl::StatusOr<Config> LoadConfig(const std::string& path,
   const YamlValue root(tree, status);
   Config config;
   for (const auto read : {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags,
-                          ReadModel, ReadTrain}) {
+                          ReadModel, ReadTrain, ReadCluster}) {
     read(root, config);
     SHOAL_RETURN_IF_ERROR(status);
   }

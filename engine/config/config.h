@@ -10,7 +10,7 @@
 #include "kernels/runtime/status.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
-#include "sharding/table_spec.h"
+#include "sharding/plan.h"
 
 namespace shoal {
 
@@ -40,18 +40,27 @@ struct TrainConfig {
   std::optional<int64_t> max_steps;
 };
 
+struct ClusterConfig {
+  double timeout_s = 600;
+  std::optional<DType> wire_dtype;       // Empty: that of the activations.
+  std::optional<int64_t> device_memory;  // Bytes for each rank; detected if empty.
+  std::optional<int64_t> host_memory;
+};
+
 struct Config {
   uint64_t seed = 0;
   std::string output;  // Absolute; empty for a new folder under runs/.
   DeviceChoice device = DeviceChoice::kAuto;
   DataConfig data;
   std::vector<TableSpec> tables;
+  std::vector<ShardingPin> pins;      // By table.
   std::vector<FeatureSpec> features;  // features[i] reads the column data.spec.features[i].
   ModelConfig model;
   Optimizer sparse_optimizer;  // For tables without their own; already copied into `tables`.
   Optimizer dense_optimizer;   // One of DenseRules().
   Schedule schedule;
   TrainConfig train;
+  ClusterConfig cluster;
 };
 
 // Reads a YAML file, applies overrides of the form "a.b=VALUE", and checks the result.

@@ -43,6 +43,13 @@ inline constexpr Choice<Precision> kPrecisionNames[] = {
 
 inline constexpr Choice<DType> kStorageNames[] = {
     {"fp32", DType::kFp32}, {"fp16", DType::kFp16}, {"bf16", DType::kBf16}, {"int8", DType::kInt8}};
+inline constexpr Choice<std::optional<DType>> kWireNames[] = {
+    {"auto", std::nullopt}, {"fp32", DType::kFp32}, {"bf16", DType::kBf16}, {"fp16", DType::kFp16}};
+inline constexpr Choice<ShardingPin> kShardingNames[] = {{"auto", std::nullopt},
+                                                         {"table", Sharding::kTable},
+                                                         {"row", Sharding::kRow},
+                                                         {"column", Sharding::kColumn},
+                                                         {"replicated", Sharding::kReplicated}};
 inline constexpr Choice<WeightDecayMode> kDecayModeNames[] = {
     {"l2", WeightDecayMode::kL2}, {"decoupled", WeightDecayMode::kDecoupled}};
 inline constexpr Choice<bool> kBooleanNames[] = {{"true", true}, {"false", false}};
@@ -60,7 +67,7 @@ T ReadChoice(const YamlValue& value, const Choice<T> (&choices)[N], T fallback) 
 }
 
 template <typename T, size_t N>
-std::string_view NameOf(T value, const Choice<T> (&choices)[N]) {
+std::string_view NameOf(std::type_identity_t<T> value, const Choice<T> (&choices)[N]) {
   const auto* found = std::ranges::find(choices, value, &Choice<T>::value);
   SHOAL_CHECK(found != std::end(choices));
   return found->name;

@@ -83,6 +83,7 @@ std::string TablesSection(const Config& config) {
       text += Cat("    dtype: ", NameOf(table.dtype, kStorageNames), "\n");
       text += Cat("    column_blocks: ", table.column_blocks, "\n");
       text += Cat("    trainable: ", NameOf(table.trainable, kBooleanNames), "\n");
+      text += Cat("    sharding: ", NameOf(config.pins[feature.table], kShardingNames), "\n");
       if (table.trainable && table.optimizer != config.sparse_optimizer) {
         text += Cat("    optimizer: ", RuleKeys(table.optimizer, SparseRules()), "\n");
       }
@@ -129,6 +130,14 @@ std::string TrainSection(const TrainConfig& train) {
   return text;
 }
 
+std::string ClusterSection(const ClusterConfig& cluster) {
+  std::string text = Cat("cluster:\n  timeout_s: ", YamlNumber(cluster.timeout_s), "\n");
+  text += Cat("  wire_dtype: ", NameOf(cluster.wire_dtype, kWireNames), "\n");
+  if (cluster.device_memory) text += Cat("  device_memory: ", *cluster.device_memory, "\n");
+  if (cluster.host_memory) text += Cat("  host_memory: ", *cluster.host_memory, "\n");
+  return text;
+}
+
 }  // namespace
 
 std::string ResolvedYaml(const Config& config) {
@@ -136,7 +145,7 @@ std::string ResolvedYaml(const Config& config) {
   if (!config.output.empty()) text += Cat("output: ", YamlText(config.output), "\n");
   text += Cat("device: ", NameOf(config.device, kDeviceNames), "\n");
   return Cat(text, DataSection(config.data), TablesSection(config), ModelSection(config.model),
-             OptimizerSection(config), TrainSection(config.train));
+             OptimizerSection(config), TrainSection(config.train), ClusterSection(config.cluster));
 }
 
 }  // namespace shoal

@@ -17,6 +17,7 @@ void ReadTables(const YamlValue& root, Config& config);
 // The keys under `data` that refer to the tables' features.
 void ReadSyntheticBags(const YamlValue& root, Config& config);
 void ReadModel(const YamlValue& root, Config& config);
+void ReadCluster(const YamlValue& root, Config& config);
 
 // For `optimizer.sparse`, and for a table's own.
 Optimizer ReadSparseOptimizer(const YamlValue& keys);

@@ -30,6 +30,7 @@ struct TableKeys {
   DType dtype = DType::kFp32;
   int column_blocks = 1;
   bool trainable = true;
+  ShardingPin sharding;
 };
 
 FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
@@ -57,10 +58,7 @@ TableKeys ReadTableKeys(const YamlValue& table, const DataSpec& spec, TableKeys 
   if (table["column_blocks"].present())
     keys.column_blocks = table["column_blocks"].Count(1, kMaxDim);
   if (table["optimizer"].present()) keys.optimizer = ReadSparseOptimizer(table["optimizer"]);
-  // Both keep a table whole on one rank, so there is nothing to record.
-  if (table["sharding"].present()) {
-    table["sharding"].OneOf(std::vector<std::string>{"auto", "table"});
-  }
+  keys.sharding = ReadChoice(table["sharding"], kShardingNames, keys.sharding);
   if (const YamlValue features = table["features"]; features.present()) {
     keys.features.clear();
     for (const YamlValue& item : features.Items()) keys.features.push_back(ReadFeature(item, spec));
@@ -87,6 +85,13 @@ void AddTable(const YamlValue& table, TableKeys keys, Config& config) {
   if (!keys.trainable) table["optimizer"].NeverRead("with trainable: false");
   if (const absl::Status status = CheckTable(config.tables.back()); !status.ok()) {
     table.Fail(status.message());
+  }
+  config.pins.push_back(keys.sharding);
+  const absl::Status allowed =
+      CheckSharding(config.tables.back(), keys.sharding.value_or(Sharding::kTable));
+  if (!allowed.ok()) {
+    table["sharding"].Fail("cannot be ", NameOf(keys.sharding, kShardingNames), ": ",
+                           allowed.message());
   }
 
   if (keys.features.empty()) keys.features.push_back({.written_at = table, .column = table.key()});

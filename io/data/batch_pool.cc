@@ -15,12 +15,18 @@ bool HasWeights(const IdColumn& feature) { return !feature.weights_column.empty(
 
 }  // namespace
 
-BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size)
+BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
+                     const std::vector<int64_t>& bucket_rows)
     : device_(device),
       slice_size_(slice_size),
       numeric_columns_(std::ssize(spec.numeric)),
       features_(std::ssize(spec.features)),
-      has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)) {}
+      has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)) {
+  for (size_t feature = 0; feature < bucket_rows.size(); ++feature) {
+    const int64_t rows = bucket_rows[feature];
+    if (rows > 0) cuts_.push_back({feature, rows, CeilDiv(spec.features[feature].rows, rows)});
+  }
+}
 
 absl::StatusOr<std::shared_ptr<const Batch>> BatchPool::Pack(const Samples& samples,
                                                              int64_t global_real_samples) {
@@ -32,6 +38,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> BatchPool::Pack(const Samples& samp
   CopyPadded(samples.labels, batch->labels.data(), slice_size_);
   CopyPadded(samples.weights, batch->sample_weights.data(), slice_size_);
   SHOAL_RETURN_IF_ERROR(PackBags(samples, *batch));
+  CountBuckets(samples, *batch);
 
   auto give_back = [weak_shelf = std::weak_ptr(shelf_)](Batch* released) {
     std::unique_ptr<Batch> owned(released);
@@ -79,6 +86,24 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
     offset += count;
   }
   return absl::OkStatus();
+}
+
+void BatchPool::CountBuckets(const Samples& samples, Batch& batch) const {
+  batch.buckets.clear();
+  for (const Cut& cut : cuts_) {
+    const Bags& bags = samples.features[cut.feature];
+    batch.buckets.resize(batch.buckets.size() + cut.buckets);
+    BucketCount* counts = &batch.buckets.back() + 1 - cut.buckets;
+    std::vector<int64_t> last_bag(cut.buckets, -1);
+    const int64_t* id = bags.ids.data();
+    for (int64_t bag = 0; bag < std::ssize(bags.lengths); ++bag) {
+      for (const int64_t* end = id + bags.lengths[bag]; id < end; ++id) {
+        const int64_t bucket = *id / cut.bucket_rows;
+        ++counts[bucket].ids;
+        counts[bucket].bags += std::exchange(last_bag[bucket], bag) != bag ? 1 : 0;
+      }
+    }
+  }
 }
 
 }  // namespace shoal

@@ -13,7 +13,8 @@ namespace shoal {
 
 class BatchPool {
  public:
-  BatchPool(Device& device, const DataSpec& spec, int64_t slice_size);
+  BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
+            const std::vector<int64_t>& bucket_rows);
 
   // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
   // consumer may hold any number. Thread-safe; a batch may outlive the pool.
@@ -26,14 +27,23 @@ class BatchPool {
     std::vector<std::unique_ptr<Batch>> batches;
   };
 
+  // A feature whose ids are counted by row shard.
+  struct Cut {
+    size_t feature;
+    int64_t bucket_rows;
+    int64_t buckets;
+  };
+
   absl::StatusOr<std::unique_ptr<Batch>> TakeOrAllocate();
   absl::Status PackBags(const Samples& samples, Batch& batch) const;
+  void CountBuckets(const Samples& samples, Batch& batch) const;
 
   Device& device_;
   const int64_t slice_size_;
   const int64_t numeric_columns_;
   const int64_t features_;
   const bool has_id_weights_;
+  std::vector<Cut> cuts_;
   const std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
 };
 

@@ -35,7 +35,8 @@ class ThreadedReader : public BatchReader {
         // A window's worth, so that the next window is read while this one is decoded.
         max_slices_(std::max(max_decoded_, options.shuffle / options.batch)),
         source_(std::move(source)),
-        pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks)) {}
+        pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks),
+              options.bucket_rows) {}
   ~ThreadedReader() override { Stop(); }
 
   // Not in the constructor: if one thread cannot start, the destructor must stop the others.

@@ -20,6 +20,8 @@ struct ReadOptions {
   uint64_t seed = 0;
   int64_t epoch = 0;
   int threads = 1;
+  // For Batch::buckets. By feature: the rows in each shard of its table, or 0 if it is not cut.
+  std::vector<int64_t> bucket_rows;
 };
 
 class BatchReader {

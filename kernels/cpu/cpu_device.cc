@@ -1,7 +1,6 @@
 // The CPU as a device: streams run their work at once, on OpenMP's threads.
 #include <omp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <cstring>
@@ -50,6 +49,7 @@ class CpuDevice : public Device {
   std::string description() const override {
     return Cat("CPU, ", threads_, threads_ == 1 ? " thread, " : " threads, ", SimdName(BestSimd()));
   }
+  int64_t memory_bytes() const override { return memory_bytes_; }
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority /*priority*/) override {
     return std::make_unique<CpuStream>();
   }
@@ -62,15 +62,14 @@ class CpuDevice : public Device {
  private:
   absl::StatusOr<void*> AllocateZeroed(Memory /*memory*/, int64_t bytes) override {
     // Linux would grant more than it has, and kill the process when the pages are touched.
-    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     void* pointer = MAP_FAILED;
-    if (bytes <= installed - held_bytes()) {
+    if (bytes <= memory_bytes_ - held_bytes()) {
       pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     }
     if (pointer == MAP_FAILED) {
       return absl::ResourceExhaustedError(Cat("cannot allocate ", FormatBytes(bytes), ": ",
                                               FormatBytes(held_bytes()), " of the host's ",
-                                              FormatBytes(installed), " are already taken"));
+                                              FormatBytes(memory_bytes_), " are already taken"));
     }
     madvise(pointer, bytes, MADV_HUGEPAGE);  // Random rows would otherwise miss the TLB.
     return pointer;
@@ -78,6 +77,7 @@ class CpuDevice : public Device {
   void Release(Memory /*memory*/, void* pointer, int64_t bytes) override { munmap(pointer, bytes); }
 
   int threads_;
+  int64_t memory_bytes_ = HostMemoryBytes();
 };
 
 }  // namespace

@@ -45,6 +45,7 @@ class CudaDevice : public Device {
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   std::string description() const override { return static_cast<const char*>(properties_.name); }
+  int64_t memory_bytes() const override { return static_cast<int64_t>(properties_.totalGlobalMem); }
   uint64_t gpu_id() const override {
     return HashName({properties_.uuid.bytes, sizeof(properties_.uuid.bytes)});
   }

@@ -17,6 +17,12 @@ constexpr int64_t SliceSize(int64_t batch, int rank, int ranks) {
 // Positions in a batch are 32-bit; rows and bytes are not.
 inline constexpr int64_t kMaxIdsPerBatch = int64_t{1} << 30;
 
+// What a batch has for one row shard of a feature.
+struct BucketCount {
+  int64_t ids = 0;
+  int64_t bags = 0;  // Those with any of these ids.
+};
+
 // The shape never changes. A last, partial batch is padded with samples whose numeric values,
 // label and weight are 0 and whose bags are empty. Buffers may be larger than their contents.
 struct Batch {
@@ -32,6 +38,7 @@ struct Batch {
   Buffer<float> id_weights;      // As `ids`, and 1 by default. Unused if no feature has weights.
 
   std::vector<int64_t> ids_per_feature;
+  std::vector<BucketCount> buckets;  // [feature that is cut by row][shard]
 };
 
 }  // namespace shoal

@@ -27,6 +27,8 @@ class Device {
   // The hardware, in words.
   virtual std::string description() const = 0;
 
+  // All of it, in use or not.
+  virtual int64_t memory_bytes() const = 0;
   // Equal for two ranks exactly when they share a GPU; 0 on the CPU.
   virtual uint64_t gpu_id() const { return 0; }
 
@@ -71,6 +73,9 @@ class TraceRange {
 
 // Sets the number of threads that OpenMP computes with; 0 leaves it as it is.
 std::unique_ptr<Device> OpenCpuDevice(int threads);
+
+// The memory of this host, and no more than the cgroup of this process allows.
+int64_t HostMemoryBytes();
 
 // Fails with the reason when there is no GPU to use.
 absl::StatusOr<int> CountCudaDevices();

@@ -167,7 +167,7 @@ void UpdateRows::RunOnCpu() const {
       RunUpdater<R> updater(*this);
       for (int64_t i = begin - kPrefetchDistance; i < end; ++i) {
         if (i + kPrefetchDistance < end) updater.Prefetch(runs[i + kPrefetchDistance]);
-        if (i < begin) continue;
+        if (i < begin || runs[i].length == 0) continue;
         const TableView& table = tables[runs[i].row.tag()];
         for (int block = 0; block < table.blocks; ++block)
           updater.UpdateBlock(table, runs[i], block);

@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads, kResidentBlock
   for (Run next = op.rows.runs[i]; i < end; i += stride) {
     const Run run = next;
     if (i + stride < end) next = op.rows.runs[i + stride];
-    UpdateBlock<R, kLayout, S>(op, rule, step_key, run);
+    if (run.length > 0) UpdateBlock<R, kLayout, S>(op, rule, step_key, run);
   }
 }
 

@@ -8,6 +8,7 @@ struct Adagrad : Rule {
   static constexpr std::string_view kName = "adagrad";
   static constexpr auto kParameters = Parameters("eps");
   static constexpr int kElementStates = 1;
+  static constexpr bool kElementwise = true;
 
   SHOAL_HOST_DEVICE void operator()(auto& row) const {
     row.Each([&](Element& e) {

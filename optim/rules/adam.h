@@ -8,6 +8,7 @@ struct Adam : Rule {
   static constexpr std::string_view kName = "adam";
   static constexpr auto kParameters = Parameters("eps", "beta1", "beta2", "weight_decay");
   static constexpr int kElementStates = 2;
+  static constexpr bool kElementwise = true;
 
   float first_scale = BiasCorrection(hyper.beta1, t);
   float second_scale = BiasCorrection(hyper.beta2, t);

@@ -9,6 +9,7 @@ struct PartialRowwiseAdam : Adam {
   static constexpr std::string_view kName = "partial_rowwise_adam";
   static constexpr int kElementStates = 1;
   static constexpr int kRowStates = 1;
+  static constexpr bool kElementwise = false;
 
   SHOAL_HOST_DEVICE void operator()(auto& row) const {
     FindDirection(row);

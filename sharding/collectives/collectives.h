@@ -1,8 +1,9 @@
-// Exchanges between ranks in device memory, ordered on a stream. Every rank must make the same
-// calls in the same order, also with nothing to send. With several ranks they stay out of graphs.
+// Exchanges between ranks in device memory. Every rank must start the same transfers in the same
+// order, also with nothing to send, and finish each one. They stay out of graphs.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "kernels/runtime/device.h"
@@ -10,14 +11,36 @@
 
 namespace shoal {
 
+struct AllToAll {
+  Messages send;
+  Messages receive;
+};
+
+// In place; all ranks get the same bits.
+struct AllReduceSum {
+  float* values = nullptr;
+  int64_t count = 0;
+};
+
+// Work that runs beside the streams. Its buffers are in use until it is finished.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  // These follow the work that `stream` has been given so far, and do not wait for other ranks.
+  virtual void Start(Stream& stream, std::span<const AllToAll> exchanges) = 0;
+  virtual void Start(Stream& stream, std::span<const AllReduceSum> sums) = 0;
+  // Later work on `stream` follows the transfer, which can then be started again.
+  virtual void Finish(Stream& stream) = 0;
+};
+
 class Collectives {
  public:
   virtual ~Collectives() = default;
 
-  // Needs at least two ranks.
-  virtual void AllToAll(Stream& stream, Messages send, Messages receive) = 0;
-  // In place; all ranks get the same bits.
-  virtual void AllReduceSum(Stream& stream, float* values, int64_t count) = 0;
+  // `what` names it in an error, as in "the exchange of ids". On one rank, only sums may be
+  // started.
+  virtual std::unique_ptr<Transfer> NewTransfer(const char* what) = 0;
 };
 
 // MPI on the CPU, and NCCL between GPUs.

@@ -82,7 +82,7 @@ absl::StatusOr<std::unique_ptr<TablesCase>> TablesCase::Create(Device& device, c
   SHOAL_ASSIGN_OR_RETURN(self->main_, device.NewStream(Priority::kLow));
   SHOAL_ASSIGN_OR_RETURN(self->ahead_, device.NewStream(Priority::kHigh));
   LocalTablesSpec spec = {.tables = config.tables,
-                          .shards = PlanWholeTables(config.tables, config.features, 1).shards,
+                          .shards = WholeShards(config.tables),
                           .max_samples = config.train.batch,
                           .vector_stride = inputs.vectors.stride};
   for (int table = 0; table < std::ssize(config.tables); ++table) {

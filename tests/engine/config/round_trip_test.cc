@@ -40,12 +40,18 @@ class ConfigGenerator {
                 trainable ? optimizer : Optimizer{}, Pick(kStorageNames), std::gcd(dim, Int(1, 12)),
                 trainable},
                config);
+      const ShardingPin pin = Pick(kShardingNames);
+      const bool allowed = pin && CheckSharding(config.tables.back(), *pin).ok();
+      config.pins.push_back(allowed ? pin : std::nullopt);
     }
     config.dense_optimizer = Rule(DenseRules());
     config.schedule = {.warmup_steps = Int(0, 9)};
     if (Coin()) config.schedule = {Int(0, 9), Int(9, 99), Int(1, 99), Fraction() * 3.3, Fraction()};
     config.train = {.batch = Int(1, 9999), .epochs = Int(1, 9)};
     if (Coin()) config.train.max_steps = Int(0, 9);
+    config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
+    if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
+    if (Coin()) config.cluster.host_memory = Int(1, 999);
     return config;
   }
 
@@ -139,8 +145,8 @@ std::string Fields(const Config& config) {
         max_gradient);
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
-  const auto& [seed, output, device, data, tables, features, model, sparse, dense, schedule,
-               train] = config;
+  const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
+               train, cluster] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
@@ -165,6 +171,10 @@ std::string Fields(const Config& config) {
   const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;
   put(warmup_steps, decay_start, decay_steps, power, end_factor);
   put(train.batch, train.epochs, train.max_steps.value_or(-1));
+  for (const ShardingPin& pin : pins) put("pin", pin ? code(*pin) : -1);
+  const auto& [timeout_s, wire_dtype, device_memory, host_memory] = cluster;
+  put(timeout_s, wire_dtype ? code(*wire_dtype) : -1, device_memory.value_or(-1),
+      host_memory.value_or(-1));
   return out.str();
 }
 
