@@ -1,9 +1,12 @@
-// Operations on arrays cut into segments of different lengths.
+// Operations on arrays cut into segments of different lengths. Both devices give the same bits,
+// deal the work by element, and read nothing back to the host. Any count may be 0, with null data
+// pointers; the first offset is still written.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/runtime/matrix.h"
+#include "kernels/runtime/host_device.h"
+#include "kernels/types.h"
 
 namespace shoal {
 
@@ -17,36 +20,73 @@ struct CompleteCumsum {
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// Output segment i is input segment permute[i]; repeats and omissions are allowed.
-struct JaggedPermute {
-  const int64_t* permute = nullptr;
-  int64_t segments = 0;                     // Of the output.
-  const int64_t* input_offsets = nullptr;   // In elements.
-  const int64_t* output_offsets = nullptr;  // segments + 1 of them.
-  int64_t elements = 0;                     // The last output offset.
-  int element_bytes = 0;                    // 4 or 8
-  const void* input = nullptr;
+// Turns a permutation of segments into one of their elements:
+// output[output_offsets[i] + j] = input_offsets[permute[i]] + j, for each j in output segment i.
+struct ExpandIntoJaggedPermute {
+  IdType type = IdType::kInt32;  // Of all four arrays.
+  const void* permute = nullptr;
+  int64_t segments = 0;  // Of the output.
+  const void* input_offsets = nullptr;
+  const void* output_offsets = nullptr;
+  int64_t elements = 0;  // The last output offset.
   void* output = nullptr;
 
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// One feature's pooled vectors: some columns of a matrix, and their place in a flat message.
-struct PooledBlock {
-  int64_t message_offset = 0;  // In elements, as is the stride.
-  int32_t message_stride = 0;
-  int32_t column = 0;
-  int32_t width = 0;
+// Bags as an operation reads them. Offsets start at 0, and are one more than the bags.
+struct BagsIn {
+  const int32_t* offsets = nullptr;
+  const void* ids = nullptr;
+  IdType type = IdType::kInt64;
+  const float* weights = nullptr;  // Null if all are 1.
 };
 
-// Moves blocks of pooled vectors from a message into a matrix, or their gradients back.
-struct PermutePooled {
-  const PooledBlock* blocks = nullptr;
-  int block_count = 0;
-  void* message = nullptr;  // Of the matrix's type.
-  Matrix matrix;
-  bool to_message = false;
+// Bags as an operation writes them. The ids must fit `type`, which need not be the input's.
+struct BagsOut {
+  int32_t* lengths = nullptr;
+  int32_t* offsets = nullptr;
+  void* ids = nullptr;
+  IdType type = IdType::kInt64;
+  float* weights = nullptr;  // Null if not wanted.
+};
+
+// Output segment i is input segment permute[i]; repeats and omissions are allowed. This is
+// FBGEMM's permute_2D_sparse_data, and with one bag in a segment its permute_1D_sparse_data.
+struct PermuteBags {
+  const int32_t* permute = nullptr;
+  int32_t segments = 0;  // Of the output.
+  int32_t bags_per_segment = 1;
+  BagsIn input;
+  BagsOut output;
+  int32_t output_ids = 0;  // The last output offset.
+
+  void RunOnCpu() const;
+  void RunOnCuda(CudaQueue& queue) const;
+};
+
+// How the ids of one feature are split. An id goes to bucket id / block, as id % block. One that
+// is past the last bucket, read as unsigned, goes to bucket id % buckets, as id / buckets.
+struct BucketRule {
+  int64_t block = 1;
+  int32_t buckets = 1;
+  int32_t first_segment = 0;  // Bucket k is output segment first_segment + k · segment_stride.
+  bool mean = false;          // Divides each weight by the length of its whole bag.
+};
+
+// Splits bags [feature][sample] into bags [segment][sample], keeping the order within each. No two
+// buckets may share a segment, and a segment that is no bucket's gets empty bags. FBGEMM's
+// block_bucketize_sparse_features has first_segment = feature and segment_stride = features.
+struct BlockBucketize {
+  const BucketRule* rules = nullptr;  // One for each feature.
+  int32_t features = 0;
+  int32_t samples = 0;
+  int32_t segments = 0;
+  int32_t segment_stride = 1;
+  BagsIn input;
+  int32_t id_count = 0;
+  BagsOut output;
 
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
