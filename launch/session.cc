@@ -61,8 +61,7 @@ int Session::Fail(const absl::Status& status, bool json) {
     return exit_status;
   }
   // The others may be waiting for this rank, and freeing memory might wait for them.
-  PrintError(Cat("rank ", world_->rank(), ": ", status.message()), json);
-  world_->Abort(exit_status);
+  world_->Abort(std::string(status.message()), exit_status);
 }
 
 absl::Status Session::BuildModel() {

@@ -1,20 +1,48 @@
 #include "sharding/collectives/collectives.h"
 
 #include "sharding/collectives/cuda/nccl_collectives.h"
+#include "sharding/collectives/mpi_requests.h"
 
 namespace shoal {
 namespace {
+
+class MpiTransfer : public Transfer {
+ public:
+  MpiTransfer(const World& world, const char* what) : world_(world), what_(what) {}
+  ~MpiTransfer() override { Complete(); }
+
+  void Start(Stream& /*stream*/, std::span<const AllToAll> exchanges) override {
+    SHOAL_CHECK(world_.size() > 1 || exchanges.empty());
+    const Wait wait(world_, what_);
+    for (const AllToAll& exchange : exchanges) {
+      requests_.PostAllToAll(exchange.send, exchange.receive);
+    }
+  }
+  void Start(Stream& /*stream*/, std::span<const AllReduceSum> sums) override {
+    if (world_.size() == 1) return;
+    const Wait wait(world_, what_);
+    for (const AllReduceSum& sum : sums) requests_.PostSum(sum.values, sum.count);
+  }
+  void Finish(Stream& /*stream*/) override { Complete(); }
+
+ private:
+  void Complete() {
+    const Wait wait(world_, what_);
+    requests_.WaitForAll();
+  }
+
+  const World& world_;
+  const char* what_;
+  MpiRequests requests_;
+};
 
 // Also serves a lone GPU, where a sum over one rank touches no memory.
 class MpiCollectives : public Collectives {
  public:
   explicit MpiCollectives(const World& world) : world_(world) {}
 
-  void AllToAll(Stream& /*stream*/, Messages send, Messages receive) override {
-    world_.AllToAll(send, receive);
-  }
-  void AllReduceSum(Stream& /*stream*/, float* values, int64_t count) override {
-    if (world_.size() > 1) world_.AllReduceSum(values, count);
+  std::unique_ptr<Transfer> NewTransfer(const char* what) override {
+    return std::make_unique<MpiTransfer>(world_, what);
   }
 
  private:

@@ -8,30 +8,30 @@
 #include <cstring>
 
 #include "absl/strings/cord.h"
+#include "sharding/collectives/mpi_requests.h"
+#include "sharding/collectives/watchdog.h"
 
 namespace shoal {
 namespace {
 
 constexpr char kOnAllRanks[] = "shoal/on-all-ranks";
+constexpr char kOtherRanks[] = "the other ranks";
 
 bool UnderLauncher() {
   return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-// MPI counts are `int`, so long messages go in chunks.
-void InChunks(int64_t count, const auto& transfer) {
-  constexpr int64_t kChunk = int64_t{1} << 28;
-  for (int64_t first = 0; first < count; first += kChunk) {
-    transfer(first, static_cast<int>(std::min(kChunk, count - first)));
-  }
-}
-
 }  // namespace
 
-std::unique_ptr<World> World::Join() {
-  std::unique_ptr<World> world(new World);
+World::World(std::unique_ptr<Watchdog> watchdog) : watchdog_(std::move(watchdog)) {}
+
+std::unique_ptr<World> World::Join() { return Join(std::make_unique<Watchdog>()); }
+
+std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
+  std::unique_ptr<World> world(new World(std::move(watchdog)));
   if (!UnderLauncher()) return world;
+  const Wait wait(*world, "all ranks to start");
   // MPI's default error handler ends the job with a message, so no call here returns a failure.
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
@@ -64,11 +64,13 @@ void World::AllGatherBytes(const void* mine, size_t bytes, void* all) const {
   if (!uses_mpi_) return void(std::memcpy(all, mine, bytes));
   const auto count = static_cast<int>(bytes);
   SHOAL_CHECK(static_cast<size_t>(count) == bytes);
+  const Wait wait(*this, kOtherRanks);
   MPI_Allgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, MPI_COMM_WORLD);
 }
 
 void World::BroadcastBytes(void* data, size_t bytes, int root) const {
   if (!uses_mpi_) return;
+  const Wait wait(*this, kOtherRanks);
   InChunks(static_cast<int64_t>(bytes), [&](int64_t first, int count) {
     MPI_Bcast(static_cast<std::byte*>(data) + first, count, MPI_BYTE, root, MPI_COMM_WORLD);
   });
@@ -76,25 +78,16 @@ void World::BroadcastBytes(void* data, size_t bytes, int root) const {
 
 void World::AllToAll(Messages send, Messages receive) const {
   SHOAL_CHECK(uses_mpi_);
-  std::vector<MPI_Request> requests;
-  const auto post = [&](const Messages& messages, auto transfer) {
-    auto* part = static_cast<std::byte*>(messages.data);
-    for (int peer = 0; peer < size_; part += messages.bytes[peer++]) {
-      InChunks(messages.bytes[peer], [&](int64_t first, int count) {
-        transfer(part + first, count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests.emplace_back());
-      });
-    }
-  };
-  post(receive, MPI_Irecv);
-  post(send, MPI_Isend);
-  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+  const Wait wait(*this, kOtherRanks);
+  MpiRequests requests;
+  requests.PostAllToAll(send, receive);
+  requests.WaitForAll();
 }
 
-void World::AllReduceSum(float* values, int64_t count) const {
+void World::Barrier() const {
   if (!uses_mpi_) return;
-  InChunks(count, [&](int64_t first, int chunk) {
-    MPI_Allreduce(MPI_IN_PLACE, values + first, chunk, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-  });
+  const Wait wait(*this, kOtherRanks);
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 absl::Status World::Agree(const absl::Status& mine) const {
@@ -117,7 +110,10 @@ bool World::IsOnAllRanks(const absl::Status& status) {
   return status.GetPayload(kOnAllRanks).has_value();
 }
 
-void World::Abort(int exit_status) const {
+void World::SetStep(int64_t step) const { watchdog_->SetStep(step); }
+
+void World::Abort(std::string_view cause, int exit_status) const {
+  std::fputs(Cat("shoal: error: rank ", rank_, ": ", cause, "\n").c_str(), stderr);
   if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_status);
   std::_Exit(exit_status);
 }
@@ -128,5 +124,10 @@ std::string World::MpiVersion() {
   MPI_Get_library_version(text, &length);
   return {text, std::strcspn(text, ",\n")};
 }
+
+Wait::Wait(Watchdog& watchdog, const char* what)
+    : watchdog_(watchdog), outer_(watchdog.SwapWait(what)) {}
+
+Wait::~Wait() { watchdog_.SwapWait(outer_); }
 
 }  // namespace shoal

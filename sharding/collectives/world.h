@@ -1,5 +1,5 @@
 // The ranks of a run, and what they say to each other from host memory. Every rank must make the
-// same calls in the same order, from the thread that joined.
+// same calls in the same order, from the thread that joined. Each call has the watchdog's deadline.
 #pragma once
 
 #include <cstddef>
@@ -7,11 +7,14 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/runtime/status.h"
 
 namespace shoal {
+
+class Watchdog;
 
 // Parts for or from each rank, in rank order and back to back.
 struct Messages {
@@ -23,6 +26,8 @@ class World {
  public:
   // Starts MPI only under a launcher; otherwise the world is this process alone.
   static std::unique_ptr<World> Join();
+  // The same, under the deadline of `watchdog` instead of the default one.
+  static std::unique_ptr<World> Join(std::unique_ptr<Watchdog> watchdog);
   // Fails if Slurm started several tasks that cannot find each other.
   absl::Status CheckLaunch() const;
   World(const World&) = delete;
@@ -58,7 +63,7 @@ class World {
   }
 
   void AllToAll(Messages send, Messages receive) const;
-  void AllReduceSum(float* values, int64_t count) const;
+  void Barrier() const;
 
   // Gives all ranks the error of the lowest rank that has one, so that they can stop together.
   absl::Status Agree(const absl::Status& mine) const;
@@ -71,21 +76,41 @@ class World {
   static absl::Status OnAllRanks(absl::Status status);
   static bool IsOnAllRanks(const absl::Status& status);
 
+  // The step that errors name; 0 for none.
+  void SetStep(int64_t step) const;
   // Ends every rank: the way out of a failure that the others do not know of.
-  [[noreturn]] void Abort(int exit_status) const;
+  [[noreturn]] void Abort(std::string_view cause, int exit_status) const;
+  Watchdog& watchdog() const { return *watchdog_; }
 
   static std::string MpiVersion();
 
  private:
-  World() = default;
+  explicit World(std::unique_ptr<Watchdog> watchdog);
   void AllGatherBytes(const void* mine, size_t bytes, void* all) const;
   void BroadcastBytes(void* data, size_t bytes, int root) const;
 
+  std::unique_ptr<Watchdog> watchdog_;
   bool uses_mpi_ = false;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;
   int host_ = 0;
+};
+
+// Puts the blocking calls in its scope under the deadline, which starts anew whenever a wait begins
+// or ends. Waits nest, cost a few stores, and belong to the thread that joined.
+class Wait {
+ public:
+  // `what` is a literal that completes "waited 600 s for", as in "the GPU to finish a step".
+  Wait(const World& world, const char* what) : Wait(world.watchdog(), what) {}
+  Wait(Watchdog& watchdog, const char* what);
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+  ~Wait();
+
+ private:
+  Watchdog& watchdog_;
+  const char* outer_;
 };
 
 }  // namespace shoal

@@ -59,50 +59,89 @@ void AllowSharedGpus(const World& world, const Device& device) {
 
 class NcclCollectives : public Collectives {
  public:
-  NcclCollectives(const Nccl& nccl, ncclComm_t communicator, std::unique_ptr<Stream> stream)
-      : nccl_(nccl),
+  NcclCollectives(const World& world, Device& device, const Nccl& nccl, ncclComm_t communicator,
+                  std::unique_ptr<Stream> stream)
+      : world_(world),
+        device_(device),
+        nccl_(nccl),
         communicator_(communicator),
-        stream_(std::move(stream)),
-        queue_(*stream_->cuda_queue()) {}
-  ~NcclCollectives() override { nccl_.CommDestroy(communicator_); }
+        stream_(std::move(stream)) {}
+  ~NcclCollectives() override {
+    const Wait wait(world_, "NCCL to close");
+    nccl_.CommDestroy(communicator_);
+  }
 
-  void AllToAll(Stream& stream, Messages send, Messages receive) override {
+  std::unique_ptr<Transfer> NewTransfer(const char* what) override {
+    return std::make_unique<NcclTransfer>(*this, what);
+  }
+
+ private:
+  class NcclTransfer : public Transfer {
+   public:
+    NcclTransfer(NcclCollectives& owner, const char* what)
+        : owner_(owner), what_(what), done_(owner.device_.NewEvent()) {}
+
+    void Start(Stream& stream, std::span<const AllToAll> exchanges) override {
+      owner_.PostGroup(stream, exchanges, what_, *done_);
+    }
+    void Start(Stream& stream, std::span<const AllReduceSum> sums) override {
+      owner_.PostGroup(stream, sums, what_, *done_);
+    }
+    void Finish(Stream& stream) override { stream.Wait(*done_); }
+
+   private:
+    NcclCollectives& owner_;
+    const char* what_;
+    std::unique_ptr<Event> done_;
+  };
+
+  template <typename Operation>
+  void PostGroup(Stream& after, std::span<const Operation> group, const char* what, Event& done) {
+    const Wait wait(world_, what);  // The first message to a peer blocks until it connects.
+    stream_->WaitFor(after);
+    Check(nccl_.GroupStart());
+    for (const Operation& operation : group) Post(operation);
+    Check(nccl_.GroupEnd());
+    stream_->Record(done);
+  }
+
+  void Post(const AllToAll& exchange) {
     const auto post = [&](const Messages& messages, auto transfer) {
       auto* part = static_cast<std::byte*>(messages.data);
       for (int peer = 0; peer < std::ssize(messages.bytes); part += messages.bytes[peer++]) {
         if (messages.bytes[peer] == 0) continue;
-        Check(transfer(part, messages.bytes[peer], ncclInt8, peer, communicator_, queue_.stream()));
+        Check(transfer(part, messages.bytes[peer], ncclInt8, peer, communicator_, cuda_stream()));
       }
     };
-    stream_->WaitFor(stream);
-    Check(nccl_.GroupStart());
-    post(send, nccl_.Send);
-    post(receive, nccl_.Recv);
-    Check(nccl_.GroupEnd());
-    stream.WaitFor(*stream_);
+    post(exchange.send, nccl_.Send);
+    post(exchange.receive, nccl_.Recv);
   }
 
-  void AllReduceSum(Stream& stream, float* values, int64_t count) override {
-    stream_->WaitFor(stream);
-    Check(
-        nccl_.AllReduce(values, values, count, ncclFloat, ncclSum, communicator_, queue_.stream()));
-    stream.WaitFor(*stream_);
+  void Post(const AllReduceSum& sum) {
+    if (sum.count == 0) return;
+    Check(nccl_.AllReduce(sum.values, sum.values, sum.count, ncclFloat, ncclSum, communicator_,
+                          cuda_stream()));
   }
 
- private:
-  void Check(ncclResult_t result) {
-    if (result != ncclSuccess) queue_.Fail(std::string(nccl_.ToStatus(result).message()));
+  // The other ranks would wait for this call's data, so its failure ends the job at once.
+  void Check(ncclResult_t result) const {
+    if (result == ncclSuccess) return;
+    world_.Abort(std::string(nccl_.ToStatus(result).message()), EXIT_FAILURE);
   }
 
+  cudaStream_t cuda_stream() const { return stream_->cuda_queue()->stream(); }
+
+  const World& world_;
+  Device& device_;
   Nccl nccl_;
   ncclComm_t communicator_;
   std::unique_ptr<Stream> stream_;
-  CudaQueue& queue_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Collectives>> OpenNccl(const World& world, Device& device) {
+  const Wait wait(world, "NCCL to connect the GPUs");
   AllowSharedGpus(world, device);
   SHOAL_ASSIGN_OR_RETURN(const Nccl nccl, world.Agree(LoadNccl()));
   SHOAL_ASSIGN_OR_RETURN(auto stream, world.Agree(device.NewStream(Priority::kHigh)));
@@ -113,7 +152,7 @@ absl::StatusOr<std::unique_ptr<Collectives>> OpenNccl(const World& world, Device
   ncclComm_t communicator = nullptr;
   SHOAL_RETURN_IF_ERROR(
       nccl.ToStatus(nccl.CommInitRank(&communicator, world.size(), id[0], world.rank())));
-  return std::make_unique<NcclCollectives>(nccl, communicator, std::move(stream));
+  return std::make_unique<NcclCollectives>(world, device, nccl, communicator, std::move(stream));
 }
 
 std::string NcclVersion() {

@@ -1,0 +1,55 @@
+// Messages under way over MPI. All ranks post in the same order, which is what matches them.
+#pragma once
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "sharding/collectives/world.h"
+
+namespace shoal {
+
+// MPI counts are `int`, so long messages go in chunks.
+void InChunks(int64_t count, const auto& transfer) {
+  constexpr int64_t kChunk = int64_t{1} << 26;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    transfer(first, static_cast<int>(std::min(kChunk, count - first)));
+  }
+}
+
+class MpiRequests {
+ public:
+  void PostAllToAll(Messages send, Messages receive) {
+    Post(receive, MPI_Irecv);
+    Post(send, MPI_Isend);
+  }
+
+  void PostSum(float* values, int64_t count) {
+    InChunks(count, [&](int64_t first, int chunk) {
+      MPI_Iallreduce(MPI_IN_PLACE, values + first, chunk, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+                     &requests_.emplace_back());
+    });
+  }
+
+  void WaitForAll() {
+    if (requests_.empty()) return;  // A lone process has not started MPI.
+    MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE);
+    requests_.clear();
+  }
+
+ private:
+  void Post(const Messages& messages, auto transfer) {
+    auto* part = static_cast<std::byte*>(messages.data);
+    for (int peer = 0; peer < std::ssize(messages.bytes); part += messages.bytes[peer++]) {
+      InChunks(messages.bytes[peer], [&](int64_t first, int count) {
+        transfer(part + first, count, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests_.emplace_back());
+      });
+    }
+  }
+
+  std::vector<MPI_Request> requests_;
+};
+
+}  // namespace shoal
