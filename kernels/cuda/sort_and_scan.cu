@@ -1,5 +1,6 @@
 // The operations built on CUB, kept together because its headers are slow to compile.
 #include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/permutation_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
 #include <cub/device/device_radix_sort.cuh>
@@ -7,7 +8,8 @@
 #include <cub/device/device_select.cuh>
 
 #include "kernels/cuda/launch.cuh"
-#include "kernels/jagged.h"
+#include "kernels/cuda/sort_and_scan.h"
+#include "kernels/jagged_elements.h"
 #include "kernels/row_groups.h"
 
 namespace shoal {
@@ -27,6 +29,24 @@ struct LengthOrZero {
   int64_t count;
   __host__ __device__ int32_t operator()(int32_t i) const { return i < count ? lengths[i] : 0; }
 };
+
+struct SegmentLengthOrZero {
+  PermuteBags op;
+  int64_t count;
+  __host__ __device__ int32_t operator()(int32_t i) const {
+    return i < count ? SourceLength(op, i) : 0;
+  }
+};
+
+struct Times {
+  int64_t factor;
+  __host__ __device__ int64_t operator()(int32_t i) const { return i * factor; }
+};
+
+template <typename Function>
+auto Tabulate(const Function& function) {
+  return thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0), function);
+}
 
 struct StartsRun {
   const uint64_t* sorted;
@@ -49,12 +69,40 @@ __global__ void DescribeKernel(GroupByRow op, const uint64_t* sorted) {
 }  // namespace
 
 void CompleteCumsum::RunOnCuda(CudaQueue& queue) const {
-  const auto padded = thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0),
-                                                      LengthOrZero{lengths, count});
+  const auto padded = Tabulate(LengthOrZero{lengths, count});
   RunCub(queue, "CompleteCumsum", [&](void* scratch, size_t& bytes) {
     return cub::DeviceScan::ExclusiveSum(scratch, bytes, padded, offsets,
                                          static_cast<int32_t>(count + 1), queue.stream());
   });
+}
+
+bool SumSegmentLengths(CudaQueue& queue, const PermuteBags& op) {
+  const Segments<int32_t> segments = OutputSegments(op);
+  const auto lengths = Tabulate(SegmentLengthOrZero{op, segments.count});
+  const auto starts =
+      thrust::make_permutation_iterator(op.output.offsets, Tabulate(Times{segments.stride}));
+  return RunCub(queue, "summing segments", [&](void* scratch, size_t& bytes) {
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, lengths, starts,
+                                         static_cast<int32_t>(segments.count + 1), queue.stream());
+  });
+}
+
+int64_t KeySort::ScratchBytes(CudaQueue& queue) const {
+  cub::DoubleBuffer<uint64_t> none;
+  size_t bytes = 0;
+  queue.Check(cub::DeviceRadixSort::SortKeys(nullptr, bytes, none, count, low_bit, high_bit),
+              "sorting keys");
+  return static_cast<int64_t>(bytes);
+}
+
+const uint64_t* KeySort::Run(CudaQueue& queue, uint64_t* keys, uint64_t* spare,
+                             void* scratch) const {
+  if (low_bit == high_bit) return keys;
+  cub::DoubleBuffer<uint64_t> both(keys, spare);
+  size_t bytes = ScratchBytes(queue);
+  const cudaError_t error = cub::DeviceRadixSort::SortKeys(scratch, bytes, both, count, low_bit,
+                                                           high_bit, queue.stream());
+  return queue.Check(error, "sorting keys") ? both.Current() : nullptr;
 }
 
 void GroupByRow::RunOnCuda(CudaQueue& queue) const {
