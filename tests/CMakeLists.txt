@@ -25,6 +25,12 @@ add_executable(run_tables peers/run_tables.cc)
 target_link_libraries(run_tables PRIVATE shoal_sharding shoal_test_support
                                          nlohmann_json::nlohmann_json)
 
+add_library(shoal_jagged_rig STATIC kernels/jagged_reference.cc kernels/jagged_rig.cc)
+target_link_libraries(shoal_jagged_rig PUBLIC shoal_test_support)
+
+add_executable(run_jagged peers/run_jagged.cc)
+target_link_libraries(run_jagged PRIVATE shoal_jagged_rig nlohmann_json::nlohmann_json)
+
 add_executable(embed_tables ${PROJECT_SOURCE_DIR}/docs/examples/embed_tables.cc)
 target_link_libraries(embed_tables PRIVATE shoal_sharding)
 

@@ -3,3 +3,6 @@ target_link_libraries(reader_bench PRIVATE shoal_io PkgConfig::xxhash)
 
 add_executable(tables_bench tables_bench.cc tables_case.cc ../sharding/reference_rules.cc)
 target_link_libraries(tables_bench PRIVATE shoal_engine shoal_test_support CLI11::CLI11)
+
+add_executable(jagged_bench jagged_bench.cc)
+target_link_libraries(jagged_bench PRIVATE shoal_jagged_rig CLI11::CLI11)
