@@ -10,16 +10,27 @@ namespace shoal {
 // A round takes one step on each of this many batches, so that no cache holds their rows.
 inline constexpr int kBenchBatches = 16;
 
+// A step in which exchanges run alone. Means over the ranks.
+struct SerialStep {
+  double compute_ms = 0;
+  double exchange_ms = 0;
+  double waiting_ms = 0;  // For the slowest rank, before each exchange.
+
+  double total_ms() const { return compute_ms + exchange_ms + waiting_ms; }
+};
+
 struct BenchResult {
   double step_ms = 0;  // The median over the rounds, on the slowest rank.
   double fastest_ms = 0;
   double slowest_ms = 0;
+  SerialStep serial;
+  int64_t exchanged_bytes = 0;  // Sent in a step; the mean over the ranks.
   double last_loss = 0;
   int64_t peak_device_bytes = 0;  // On the fullest rank.
 };
 
 // One more round comes first, as the warm-up. The config's data files must be pinned.
-absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Pipeline& pipeline,
-                                      int rounds);
+absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
+                                      Pipeline& pipeline, int rounds);
 
 }  // namespace shoal

@@ -37,13 +37,18 @@ absl::Status PinDataFiles(Config& config, const World& world) {
 }
 
 absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& cluster,
+                                                 const std::vector<int64_t>& bucket_rows,
                                                  int64_t epoch) {
   return Open(config, cluster,
-              {.files = config.data.train, .shuffle = config.data.shuffle, .epoch = epoch});
+              {.files = config.data.train,
+               .shuffle = config.data.shuffle,
+               .epoch = epoch,
+               .bucket_rows = bucket_rows});
 }
 
-absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster) {
-  return Open(config, cluster, {.files = config.data.eval});
+absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster,
+                                                   const std::vector<int64_t>& bucket_rows) {
+  return Open(config, cluster, {.files = config.data.eval, .bucket_rows = bucket_rows});
 }
 
 absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,
@@ -61,10 +66,15 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
 absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
   const TraceRange range(*cluster_->device, "wait for input");
   const World& world = cluster_->world;
-  SHOAL_ASSIGN_OR_RETURN(auto batch, world.Agree(reader_->Next()));
+  auto batch = [&] {
+    const Wait wait(world, "its next batch of data");
+    return reader_->Next();
+  }();
   // A rank that went on alone would wait for ever.
-  const auto [fewest, most] =
-      std::ranges::minmax(world.AllGatherOne(batch ? batch->global_real_samples : 0));
+  constexpr int64_t kFailed = -1;
+  const int64_t rows = !batch.ok() ? kFailed : *batch ? (*batch)->global_real_samples : 0;
+  const auto [fewest, most] = std::ranges::minmax(world.AllGatherOne(rows));
+  if (fewest == kFailed) return world.Agree(batch.status());
   if (fewest != most) {
     return World::OnAllRanks(
         BadInput("the ranks read different numbers of rows; every host must "

@@ -12,12 +12,14 @@ namespace shoal {
 // and checks their columns.
 absl::Status PinDataFiles(Config& config, const World& world);
 
-// One pass over pinned files.
+// One pass over pinned files. `bucket_rows` is as in ReadOptions.
 class InputPass {
  public:
   static absl::StatusOr<InputPass> ForTraining(const Config& config, Cluster& cluster,
+                                               const std::vector<int64_t>& bucket_rows,
                                                int64_t epoch);
-  static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster);
+  static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster,
+                                                 const std::vector<int64_t>& bucket_rows);
 
   // Null at the end. All ranks call it together.
   absl::StatusOr<std::shared_ptr<const Batch>> Next();

@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "absl/strings/str_format.h"
@@ -16,51 +17,44 @@ DType ChooseType(Precision precision, DeviceKind device) {
   return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
 }
 
-bool HasIdWeights(const DataSpec& spec) {
-  const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
-  return std::ranges::any_of(spec.features, weighted);
+Wire ChooseWire(const Config& config, DType activations) {
+  Wire wire = {.type = config.cluster.wire_dtype.value_or(activations)};
+  if (wire.type == DType::kFp16) {  // A power of two, so that it adds no rounding.
+    wire.gradient_scale =
+        static_cast<float>(std::bit_floor(static_cast<uint64_t>(config.train.batch)));
+  }
+  return wire;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster) {
-  std::unique_ptr<Model> model(new Model(config, cluster));
-  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(model->Build(config)));
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster,
+                                                     Plan plan) {
+  std::unique_ptr<Model> model(new Model(cluster));
+  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(model->Build(config, std::move(plan))));
   return model;
 }
 
-Model::Model(const Config& config, Cluster& cluster)
-    : cluster_(cluster),
-      plan_(PlanWholeTables(config.tables, config.features, cluster.world.size())),
-      ids_(cluster.world, *cluster.device, *cluster.collectives, plan_, config.train.batch,
-           HasIdWeights(config.data.spec)),
-      vectors_(cluster.world, *cluster.device, *cluster.collectives) {}
-
-absl::Status Model::Build(const Config& config) {
+absl::Status Model::Build(const Config& config, Plan plan) {
   Device& device = *cluster_.device;
-  const int rank = cluster_.world.rank();
-  const int64_t batch = config.train.batch;
+  const World& world = cluster_.world;
+  const DType type = ChooseType(config.model.precision, device.kind());
   SHOAL_ASSIGN_OR_RETURN(stream_, device.NewStream(Priority::kLow));
-  SHOAL_ASSIGN_OR_RETURN(dense_,
-                         DenseModel::Create(device, *stream_, config,
-                                            ChooseType(config.model.precision, device.kind()),
-                                            SliceSize(batch, rank, cluster_.world.size())));
-  SHOAL_RETURN_IF_ERROR(
-      vectors_.Connect(*stream_, plan_, batch,
-                       {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()}));
-
-  LocalTablesSpec spec = {.tables = config.tables,
-                          .shards = plan_.shards,
-                          .rank = rank,
-                          .max_samples = batch,
-                          .vector_stride = vectors_.owned_values().stride,
-                          .seed = config.seed};
-  for (const ShardFeature& served : plan_.served[rank]) {
-    spec.features.push_back({.shard = served.shard,
-                             .pooling = config.features[served.feature].pooling,
-                             .column = vectors_.owned_columns()[spec.features.size()]});
+  SHOAL_ASSIGN_OR_RETURN(
+      dense_, DenseModel::Create(device, *stream_, config, type,
+                                 SliceSize(config.train.batch, world.rank(), world.size())));
+  ShardedTablesSpec spec = {
+      .tables = config.tables,
+      .features = config.features,
+      .plan = std::move(plan),
+      .global_batch = config.train.batch,
+      .wire = ChooseWire(config, type),
+      .seed = config.seed,
+      .destination = {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()}};
+  for (const IdColumn& column : config.data.spec.features) {
+    spec.weighted.push_back(!column.weights_column.empty());
   }
-  SHOAL_ASSIGN_OR_RETURN(tables_, LocalTables::Create(device, *stream_, std::move(spec)));
+  SHOAL_ASSIGN_OR_RETURN(tables_, ShardedTables::Create(links_, device, *stream_, std::move(spec)));
   return absl::OkStatus();
 }
 
@@ -71,13 +65,13 @@ std::vector<NamedTensor> Model::Tensors() const {
 }
 
 absl::StatusOr<int64_t> Model::DroppedUpdates() {
-  uint64_t rows = 0;
-  uint64_t dense = 0;
-  stream_->Copy(&rows, tables_->dropped_updates(), 1);
-  stream_->Copy(&dense, dense_->parameters().dropped_updates(), 1);
+  std::vector<const uint64_t*> counters = tables_->dropped_updates();
+  if (cluster_.world.rank() == 0) counters.push_back(dense_->parameters().dropped_updates());
+  std::vector<uint64_t> counts(counters.size());
+  for (size_t i = 0; i < counters.size(); ++i) stream_->Copy(&counts[i], counters[i], 1);
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
-  const std::vector<uint64_t> by_rank = cluster_.world.AllGatherOne(rows);
-  return static_cast<int64_t>(std::accumulate(by_rank.begin(), by_rank.end(), dense));
+  counts = cluster_.world.AllGatherOne(std::reduce(counts.begin(), counts.end()));
+  return static_cast<int64_t>(std::reduce(counts.begin(), counts.end()));
 }
 
 absl::StatusOr<std::string> Model::Digest() {

@@ -7,21 +7,19 @@
 
 #include "engine/cluster.h"
 #include "engine/dense/dense_model.h"
-#include "sharding/id_exchange.h"
-#include "sharding/local_tables.h"
-#include "sharding/vector_exchange.h"
+#include "sharding/sharded_tables.h"
 
 namespace shoal {
 
 class Model {
  public:
   // Allocates it with its initial values. A failure reaches every rank.
-  static absl::StatusOr<std::unique_ptr<Model>> Create(const Config& config, Cluster& cluster);
+  static absl::StatusOr<std::unique_ptr<Model>> Create(const Config& config, Cluster& cluster,
+                                                       Plan plan);
 
   const DenseModel& dense() const { return *dense_; }
-  const LocalTables& tables() const { return *tables_; }
-  IdExchange& ids() { return ids_; }
-  VectorExchange& vectors() { return vectors_; }
+  ShardedTables& tables() { return *tables_; }
+  Links& links() { return links_; }
   DType precision() const { return dense_->x0().values.type; }
 
   // All weights and optimizer state on this rank.
@@ -32,15 +30,14 @@ class Model {
   absl::StatusOr<int64_t> DroppedUpdates();
 
  private:
-  Model(const Config& config, Cluster& cluster);
-  absl::Status Build(const Config& config);
+  explicit Model(Cluster& cluster)
+      : cluster_(cluster), links_(cluster.world, *cluster.device, *cluster.collectives) {}
+  absl::Status Build(const Config& config, Plan plan);
 
   Cluster& cluster_;
-  Plan plan_;
-  IdExchange ids_;
-  VectorExchange vectors_;
+  Links links_;
   std::unique_ptr<DenseModel> dense_;
-  std::unique_ptr<LocalTables> tables_;
+  std::unique_ptr<ShardedTables> tables_;
   std::unique_ptr<Stream> stream_;
 };
 

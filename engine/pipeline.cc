@@ -25,8 +25,10 @@ Pipeline::~Pipeline() { cluster_.device->Synchronize().IgnoreError(); }
 absl::Status Pipeline::Submit(StepRequest request) {
   if (loaded_ - finished_ == kSlots) SHOAL_RETURN_IF_ERROR(FinishOldest());
   const StepRequest& held = requests_[loaded_ % kSlots] = std::move(request);
-  SHOAL_RETURN_IF_ERROR(step_.Load(slots_[loaded_ % kSlots], *held.batch, held.kind, held.values));
+  Slot& slot = slots_[loaded_ % kSlots];
+  SHOAL_RETURN_IF_ERROR(step_.StartLoad(slot, *held.batch, held.kind, held.values));
   if (started_ < loaded_++) StartNext();
+  step_.FinishLoad(slot);
   return absl::OkStatus();
 }
 
@@ -38,7 +40,7 @@ absl::Status Pipeline::Drain() {
 
 void Pipeline::StartNext() {
   const int64_t index = started_++ % kSlots;
-  step_.Run(slots_[index], requests_[index].kind);
+  step_.Run(slots_[index]);
 }
 
 absl::Status Pipeline::FinishOldest() {

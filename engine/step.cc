@@ -1,5 +1,8 @@
 #include "engine/step.h"
 
+#include <array>
+#include <utility>
+
 namespace shoal {
 
 absl::Status Step::OpenStreams() {
@@ -26,34 +29,36 @@ absl::Status Step::AllocateSlot(Slot& slot, int64_t numeric_count) {
   return storage_.status();
 }
 
-absl::Status Step::Load(Slot& slot, const Batch& batch, StepKind kind, const StepValues& values) {
+absl::Status Step::StartLoad(Slot& slot, const Batch& batch, StepKind kind,
+                             const StepValues& values) {
   const TraceRange range(*cluster_.device, "load batch");
   SHOAL_CHECK(batch.samples == slot.numeric.rows);
+  slot.kind = kind;
   *slot.host_inputs = {values, 1 / static_cast<float>(batch.global_real_samples)};
   input_->Copy(slot.inputs, slot.host_inputs, 1);
   input_->Copy(slot.numeric.At<float>(0), batch.numeric.data(), batch.samples * slot.numeric.cols);
   input_->Copy(slot.labels, batch.labels.data(), batch.samples);
   input_->Copy(slot.sample_weights, batch.sample_weights.data(), batch.samples);
 
-  const LocalTables& tables = model_.tables();
-  IdExchange::Delivery& delivery = slot.delivery;
-  const auto capacities = [&] { return std::pair(slot.ids.capacity, delivery.weights.size()); };
-  const auto before = capacities();
-  SHOAL_RETURN_IF_ERROR(model_.ids().Run(*input_, batch, delivery));
-  SHOAL_RETURN_IF_ERROR(
-      tables.Reserve(slot.ids, model_.vectors().owned_values().rows, delivery.id_count));
-  if (capacities() != before) slot.graphs = {};  // They point at buffers that are gone.
-  tables.Resolve(*input_, slot.ids,
-                 {.lengths = delivery.lengths.data(),
-                  .ids = delivery.ids.data(),
-                  .weights = delivery.weights.data()});
-  if (kind == StepKind::kTrain) tables.Group(*input_, slot.ids);
-  input_->Record(*slot.loaded);
+  SHOAL_RETURN_IF_ERROR(model_.tables().PackIds(*input_, batch, slot.tables));
+  if (slot.tables.moved) slot.graphs = {};
+  ids_unsent_ = true;
   return absl::OkStatus();
 }
 
-void Step::Run(Slot& slot, StepKind kind) {
-  const bool train = kind == StepKind::kTrain;
+void Step::SendIds() {
+  if (std::exchange(ids_unsent_, false)) model_.tables().StartIds(*input_);
+}
+
+void Step::FinishLoad(Slot& slot) {
+  const TraceRange range(*cluster_.device, "sort batch");
+  SendIds();
+  model_.tables().FinishIds(*input_, slot.tables, slot.kind == StepKind::kTrain);
+  input_->Record(*slot.loaded);
+}
+
+void Step::Run(Slot& slot) {
+  const bool train = slot.kind == StepKind::kTrain;
   const TraceRange range(*cluster_.device, train ? "train step" : "predict step");
   const auto enqueue = [&] {
     Forward(slot);
@@ -72,13 +77,12 @@ void Step::Run(Slot& slot, StepKind kind) {
 void Step::Forward(Slot& slot) {
   const TraceRange range(*cluster_.device, "forward");
   const DenseModel& dense = model_.dense();
-  VectorExchange& vectors = model_.vectors();
 
   tables_->WaitFor(*main_);
-  tables_->Replay(slot.graphs.lookup,
-                  [&] { model_.tables().Lookup(*tables_, slot.ids, vectors.owned_values()); });
-  vectors.SendValues(*tables_);
+  model_.tables().StartLookup(*tables_, slot.tables);
   main_->Replay(slot.graphs.bottom, [&] { dense.ForwardBottom(*main_, slot.numeric); });
+  model_.tables().FinishLookup(*tables_, slot.tables);
+  SendIds();  // Transfers run in order, and from here to the backward pass the links are idle.
 
   main_->WaitFor(*tables_);
   main_->Replay(slot.graphs.top, [&] {
@@ -89,28 +93,29 @@ void Step::Forward(Slot& slot) {
 void Step::Backward(Slot& slot) {
   const TraceRange range(*cluster_.device, "backward");
   const DenseModel& dense = model_.dense();
-  VectorExchange& vectors = model_.vectors();
   const StepValues* values = &slot.inputs->values;
   const int32_t* skip = &slot.outcome->skip;
 
   // A loss that is not finite on one rank stays so in the sum, so all ranks skip together.
   side_->WaitFor(*main_);
   dense.logit_layer().SumLoss(*side_, &slot.outcome->loss);
-  cluster_.collectives->AllReduceSum(*side_, &slot.outcome->loss, 1);
+  loss_sum_->Start(*side_, std::array{AllReduceSum{&slot.outcome->loss, 1}});
+  main_->Replay(slot.graphs.backward, [&] { dense.BackwardTop(*main_); });
+  loss_sum_->Finish(*side_);
   side_->Launch(FlagNonFinite{.value = &slot.outcome->loss, .flag = &slot.outcome->skip});
   side_->Copy(slot.host_outcome, slot.outcome, 1);
-  main_->Replay(slot.graphs.backward, [&] { dense.BackwardTop(*main_); });
   main_->WaitFor(*side_);
 
-  // The row update is bound by memory and the weight gradients by arithmetic, so they overlap.
+  // The tables' gradients travel beside the weight gradients, which are summed over the ranks
+  // beside the row update. That is bound by memory and the products by arithmetic, so these overlap
+  // too.
   tables_->WaitFor(*main_);
-  vectors.ReturnGradient(*tables_);
-  tables_->Replay(slot.graphs.row_update, [&] {
-    model_.tables().Update(*tables_, slot.ids, vectors.owned_gradient(), values, skip);
-  });
+  model_.tables().StartUpdate(*tables_, slot.tables, values, skip);
   main_->Replay(slot.graphs.weights, [&] { dense.BackwardWeights(*main_, *side_); });
   const Matrix& gradients = dense.parameters().gradients();
-  cluster_.collectives->AllReduceSum(*main_, gradients.At<float>(0), gradients.cols);
+  gradient_sum_->Start(*main_, std::array{AllReduceSum{gradients.At<float>(0), gradients.cols}});
+  model_.tables().FinishUpdate(*tables_, slot.tables, values, skip);
+  gradient_sum_->Finish(*main_);
   dense.parameters().Update(*main_, values, skip);
   main_->WaitFor(*tables_);
 }
@@ -118,7 +123,7 @@ void Step::Backward(Slot& slot) {
 absl::Status Step::Finish(Slot& slot) {
   const TraceRange range(*cluster_.device, "wait for step");
   SHOAL_RETURN_IF_ERROR(slot.finished->Synchronize());
-  return model_.tables().TakeFault(slot.ids);
+  return model_.tables().TakeFault(slot.tables);
 }
 
 }  // namespace shoal

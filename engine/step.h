@@ -22,8 +22,8 @@ struct Slot {
     int32_t skip;  // The loss is not finite.
   };
   struct Graphs {
-    Graph train, predict;                                      // The whole step, on one rank.
-    Graph lookup, bottom, top, backward, row_update, weights;  // Its parts, between collectives.
+    Graph train, predict;                  // The whole step, on one rank.
+    Graph bottom, top, backward, weights;  // Its dense parts, between transfers.
   };
 
   // On the device.
@@ -32,14 +32,14 @@ struct Slot {
   float* sample_weights = nullptr;
   Inputs* inputs = nullptr;
   Outcome* outcome = nullptr;
-  IdExchange::Delivery delivery;
-  IdBatch ids;
+  ShardedTables::Slot tables;
 
   // In staging memory.
   Inputs* host_inputs = nullptr;
   Outcome* host_outcome = nullptr;
   float* host_logits = nullptr;
 
+  StepKind kind = StepKind::kTrain;
   Graphs graphs;
   std::unique_ptr<Event> loaded;
   std::unique_ptr<Event> finished;
@@ -52,10 +52,12 @@ class Step {
   absl::Status OpenStreams();
   absl::Status AllocateSlot(Slot& slot, int64_t numeric_count);
 
-  // Moves a batch into an idle slot, and does all that needs only its ids.
-  absl::Status Load(Slot& slot, const Batch& batch, StepKind kind, const StepValues& values);
+  // Loading moves a batch into an idle slot, and does all that needs only its ids. If another slot
+  // is run between the two calls, the ids travel during that step.
+  absl::Status StartLoad(Slot& slot, const Batch& batch, StepKind kind, const StepValues& values);
+  void FinishLoad(Slot& slot);
   // Returns at once on a GPU; slot.finished follows the work.
-  void Run(Slot& slot, StepKind kind);
+  void Run(Slot& slot);
   // Waits for the slot's step, after which its host fields are valid.
   absl::Status Finish(Slot& slot);
 
@@ -63,6 +65,7 @@ class Step {
   Stream& main_stream() { return *main_; }
 
  private:
+  void SendIds();
   void Forward(Slot& slot);
   void Backward(Slot& slot);
 
@@ -73,6 +76,10 @@ class Step {
   std::unique_ptr<Stream> side_;    // The loss total, and the bottom MLP's backward.
   std::unique_ptr<Stream> tables_;  // Lookup and row update.
   std::unique_ptr<Stream> input_;   // The next batch.
+  std::unique_ptr<Transfer> loss_sum_ = model_.links().NewTransfer("the sum of the losses");
+  std::unique_ptr<Transfer> gradient_sum_ =
+      model_.links().NewTransfer("the sum of the dense gradients");
+  bool ids_unsent_ = false;
 };
 
 }  // namespace shoal

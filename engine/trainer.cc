@@ -54,9 +54,12 @@ double Trainer::ShareDone(double of_epoch) const {
 }
 
 absl::Status Trainer::TrainEpoch() {
-  SHOAL_ASSIGN_OR_RETURN(InputPass input, InputPass::ForTraining(config_, cluster_, epoch_));
+  SHOAL_ASSIGN_OR_RETURN(
+      InputPass input,
+      InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(), epoch_));
   epoch_loss_ = epoch_samples_ = 0;
   while (!ReachedMaxSteps()) {
+    cluster_.world.SetStep(submitted_ + 1);
     SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input.Next());
     if (batch == nullptr) break;
     const StepValues values = ValuesAtStep(config_.schedule, ++submitted_);
@@ -69,6 +72,7 @@ absl::Status Trainer::TrainEpoch() {
     SHOAL_RETURN_IF_ERROR(
         pipeline_.Submit({.batch = std::move(batch), .values = values, .on_finish = record}));
   }
+  cluster_.world.SetStep(submitted_);
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
   SHOAL_ASSIGN_OR_RETURN(const int64_t dropped, model_.DroppedUpdates());
   if (dropped > std::exchange(result_.dropped_updates, dropped)) {
@@ -100,7 +104,8 @@ absl::Status Trainer::RecordStep(const StepResult& step) {
 }
 
 absl::StatusOr<Metrics> Trainer::Evaluate() {
-  SHOAL_ASSIGN_OR_RETURN(InputPass input, InputPass::ForEvaluation(config_, cluster_));
+  SHOAL_ASSIGN_OR_RETURN(
+      InputPass input, InputPass::ForEvaluation(config_, cluster_, model_.tables().bucket_rows()));
   MetricsAccumulator accumulator;
   const auto score = [&](const StepResult& step) {
     for (size_t i = 0; i < step.logits.size(); ++i) {

@@ -8,8 +8,9 @@ namespace {
 
 absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
   SHOAL_RETURN_IF_ERROR(session.BuildModel());
-  SHOAL_ASSIGN_OR_RETURN(const BenchResult result, Benchmark(session.config(), session.cluster(),
-                                                             session.pipeline(), rounds));
+  SHOAL_ASSIGN_OR_RETURN(
+      const BenchResult result,
+      Benchmark(session.config(), session.cluster(), session.model(), session.pipeline(), rounds));
   const double rate = static_cast<double>(session.config().train.batch) * 1000 / result.step_ms;
 
   Report report = {.json = session.Describe()};
@@ -17,6 +18,11 @@ absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
                       {"fastest_step_ms", result.fastest_ms},
                       {"slowest_step_ms", result.slowest_ms},
                       {"samples_per_s", rate},
+                      {"compute_ms", result.serial.compute_ms},
+                      {"exchange_ms", result.serial.exchange_ms},
+                      {"waiting_ms", result.serial.waiting_ms},
+                      {"serial_step_ms", result.serial.total_ms()},
+                      {"exchanged_bytes", result.exchanged_bytes},
                       {"last_loss", result.last_loss},
                       {"peak_device_bytes", result.peak_device_bytes}});
   report.text = absl::StrFormat(
@@ -25,6 +31,13 @@ absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
       "peak memory   %s\n",
       result.step_ms, rounds, kBenchBatches, result.fastest_ms, result.slowest_ms, rate,
       FormatBytes(result.peak_device_bytes));
+  if (session.world().size() > 1) {
+    report.text += absl::StrFormat(
+        "no overlap    %.3f ms: compute %.3f, exchange %.3f, waiting %.3f\n"
+        "exchanged     %s a rank and step\n",
+        result.serial.total_ms(), result.serial.compute_ms, result.serial.exchange_ms,
+        result.serial.waiting_ms, FormatBytes(result.exchanged_bytes));
+  }
   return report;
 }
 

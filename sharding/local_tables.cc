@@ -8,7 +8,6 @@
 #include "kernels/jagged.h"
 #include "kernels/lookup.h"
 #include "kernels/runtime/batch.h"
-#include "optim/update_rows.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
@@ -46,15 +45,13 @@ void LocalTables::GroupShards() {
   std::vector<bool> aligned(spec_.shards.size(), spec_.vector_stride % 4 == 0);
   std::vector<int32_t> feature_counts(spec_.shards.size());
   for (const LocalTablesSpec::Feature& feature : spec_.features) {
-    SHOAL_CHECK(spec_.shards[feature.shard].rank == spec_.rank);
     if (feature.column % 4 != 0) aligned[feature.shard] = false;
     ++feature_counts[feature.shard];
   }
   std::vector<std::vector<int>> members;
   for (int shard = 0; shard < std::ssize(spec_.shards); ++shard) {
-    if (spec_.shards[shard].rank != spec_.rank) continue;
     const TableSpec& table = TableOf(shard);
-    const int dim = table.dim / table.column_blocks;
+    const int dim = BlockDim(table, spec_.shards[shard]);
     Launch mine = {.tables = {.layout = RowLayoutFor(dim, aligned[shard] && dim % 4 == 0),
                               .blocks = spec_.shards[shard].cols / dim,
                               .storage = table.dtype}};
@@ -204,37 +201,49 @@ void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vec
   }
 }
 
-void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gradient,
-                         const StepValues* step, const int32_t* skip) const {
+void LocalTables::SumLongRuns(Stream& stream, const IdBatch& batch, const Matrix& gradient) const {
   SHOAL_CHECK(gradient.stride == spec_.vector_stride);
-  if (batch.grouping.groups.sum_stride > 0) {
-    const auto has_vectors = [](const Launch& launch) {
-      return kRowLayouts[launch.tables.layout].vector > 1;
-    };
-    stream.Launch(SumLongRuns{.tables = device_views_.data(),
-                              .groups = batch.grouping.groups,
-                              .gradient = gradient,
-                              .aligned = std::ranges::all_of(launches_, has_vectors)});
-  }
+  if (batch.grouping.groups.sum_stride == 0) return;
+  const auto has_vectors = [](const Launch& launch) {
+    return kRowLayouts[launch.tables.layout].vector > 1;
+  };
+  stream.Launch(shoal::SumLongRuns{.tables = device_views_.data(),
+                                   .groups = batch.grouping.groups,
+                                   .gradient = gradient,
+                                   .aligned = std::ranges::all_of(launches_, has_vectors)});
+}
+
+std::vector<UpdateRows> LocalTables::Updates(const IdBatch& batch, const Matrix& gradient,
+                                             const StepValues* step, const int32_t* skip) const {
+  std::vector<UpdateRows> updates;
   for (const auto& [group, optimizer] : launches_) {
     if (!optimizer) continue;
-    if (SparseRules()[optimizer->rule].gradient_only) {
-      for (int32_t index = group.first_table; index < group.end_table; ++index) {
+    updates.push_back({.optimizer = *optimizer,
+                       .tables = device_views_.data(),
+                       .group = group,
+                       .rows = batch.grouping.groups,
+                       .max_runs = batch.capacity,
+                       .gradient = gradient,
+                       .step = step,
+                       .skip = skip,
+                       .bad_mark = batch.grouping.resolved.bad_mark,
+                       .dropped = dropped_});
+  }
+  return updates;
+}
+
+void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gradient,
+                         const StepValues* step, const int32_t* skip) const {
+  SumLongRuns(stream, batch, gradient);
+  for (const UpdateRows& update : Updates(batch, gradient, step, skip)) {
+    if (SparseRules()[update.optimizer.rule].gradient_only) {
+      for (int32_t index = update.group.first_table; index < update.group.end_table; ++index) {
         const TableView& view = views_[index];
         stream.ZeroBytes(view.element_states, view.rows * view.dim() * SizeOf(DType::kFp32));
         stream.ZeroBytes(view.row_states, view.rows * view.blocks * SizeOf(DType::kFp32));
       }
     }
-    stream.Launch(UpdateRows{.optimizer = *optimizer,
-                             .tables = device_views_.data(),
-                             .group = group,
-                             .rows = batch.grouping.groups,
-                             .max_runs = batch.capacity,
-                             .gradient = gradient,
-                             .step = step,
-                             .skip = skip,
-                             .bad_mark = batch.grouping.resolved.bad_mark,
-                             .dropped = dropped_});
+    stream.Launch(update);
   }
 }
 

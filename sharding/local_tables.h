@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/runtime/named_tensor.h"
-#include "optim/step_values.h"
+#include "optim/update_rows.h"
 #include "sharding/id_batch.h"
 #include "sharding/plan.h"
 
@@ -22,7 +22,6 @@ struct LocalTablesSpec {
 
   std::vector<TableSpec> tables;  // Each has passed CheckTable.
   std::vector<Shard> shards;
-  int rank = 0;  // Only its shards are allocated.
   std::vector<Feature> features;
   int64_t max_samples = 0;
   bool pooled = true;
@@ -52,6 +51,13 @@ class LocalTables {
   // Reports that fault, once. Resolve must have finished.
   absl::Status TakeFault(IdBatch& batch) const;
 
+  // The two parts of Update, for a caller that redirects the second.
+  void SumLongRuns(Stream& stream, const IdBatch& batch, const Matrix& gradient) const;
+  std::vector<UpdateRows> Updates(const IdBatch& batch, const Matrix& gradient,
+                                  const StepValues* step, const int32_t* skip) const;
+
+  // In the order that the kernels number them.
+  const std::vector<TableView>& views() const { return views_; }
   const TableView& ViewOf(int shard) const { return views_[view_of_[shard]]; }
   // Weights and optimizer state.
   std::vector<NamedTensor> Tensors() const;

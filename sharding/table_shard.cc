@@ -52,10 +52,16 @@ double TableBytes(const TableSpec& table) {
          static_cast<double>(BlockBytes(table.dtype, block_dim) + state_bytes);
 }
 
+int BlockDim(const TableSpec& table, const Shard& shard) {
+  const int block_dim = table.dim / table.column_blocks;
+  if (shard.first_col % block_dim == 0 && shard.cols % block_dim == 0) return block_dim;
+  SHOAL_CHECK(RuleOf(table).elementwise && table.dtype != DType::kInt8);
+  return shard.cols;
+}
+
 TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed) {
   const RuleInfo& rule = RuleOf(table);
-  const int block_dim = table.dim / table.column_blocks;
-  SHOAL_CHECK(shard.first_col % block_dim == 0 && shard.cols % block_dim == 0);
+  const int block_dim = BlockDim(table, shard);
   const int blocks = shard.cols / block_dim;
   const auto block_bytes = static_cast<int32_t>(BlockBytes(table.dtype, block_dim));
   return {.weights = arena.New<std::byte>(shard.rows * blocks * block_bytes),

@@ -19,6 +19,9 @@ const RuleInfo& RuleOf(const TableSpec& table);
 // Weights and optimizer state.
 double TableBytes(const TableSpec& table);
 
+// The table's own, unless the shard is cut inside a block: then it is one block.
+int BlockDim(const TableSpec& table, const Shard& shard);
+
 // The fields that relate a table to others are left for the caller.
 TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed);
 

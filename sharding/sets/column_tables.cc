@@ -1,0 +1,95 @@
+#include "sharding/sets/column_tables.h"
+
+namespace shoal {
+
+absl::Status ColumnTables::Build(Stream& stream, std::span<const int> features) {
+  SHOAL_RETURN_IF_ERROR(BuildOwned(stream, features, /*bucketized=*/false, FormatFor(features)));
+  SHOAL_RETURN_IF_ERROR(LayOutAsked(stream));
+  SHOAL_RETURN_IF_ERROR(LayOutOwned(stream));
+  return storage_.status();
+}
+
+absl::Status ColumnTables::LayOutAsked(Stream& stream) {
+  const PooledDestination& destination = spec().destination;
+  const int64_t value_bytes = SizeOf(spec().wire.type);
+  std::vector<PooledBlock> blocks;
+  int64_t size = 0;
+  for (const std::vector<Served>& of_owner : route_) {
+    int width = 0;
+    for (const Served& served : of_owner) width += served.shard.cols;
+    const auto stride = static_cast<int32_t>(PaddedWidth(width));
+    int64_t offset = size;
+    for (const auto& [feature, shard, source] : of_owner) {
+      blocks.push_back(
+          {offset, stride, destination.feature_columns[feature] + shard.first_col, shard.cols});
+      offset += shard.cols;
+    }
+    size += destination.values.rows * stride;
+    asked_.bytes.push_back(destination.values.rows * stride * value_bytes);
+  }
+  asked_.data = storage_.New<std::byte>(size * value_bytes);
+  return asked_.blocks.Assign(device(), stream, blocks);
+}
+
+absl::Status ColumnTables::LayOutOwned(Stream& stream) {
+  const int64_t row_bytes = values_.stride * SizeOf(spec().wire.type);
+  for (int peer = 0; peer < world().size(); ++peer) {
+    owned_.bytes.push_back(SliceSize(values_.rows, peer, world().size()) * row_bytes);
+  }
+  if (spec().wire.type == values_.type) return absl::OkStatus();
+  owned_.data = storage_.New<std::byte>(values_.rows * row_bytes);
+  const auto width = static_cast<int32_t>(values_.stride);
+  const PooledBlock all = {.message_stride = width, .width = width};
+  return owned_.blocks.Assign(device(), stream, {&all, 1});
+}
+
+absl::Status ColumnTables::PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
+                                   SetBatch& out) {
+  SHOAL_RETURN_IF_ERROR(ids_.Pack(stream, slice, batch.ids_per_feature, {}, out.bags));
+  return ReserveIds(out);
+}
+
+void ColumnTables::DeliverIds(Stream& stream, const SetBatch& batch) const {
+  ids_.Deliver(stream, batch.bags);
+}
+
+void ColumnTables::Move(Stream& stream, Side side, bool to_message) const {
+  const Message& message = side == Side::kOwner ? owned_ : asked_;
+  if (message.data == nullptr) return;
+  stream.Launch(PermutePooled{.blocks = message.blocks.data(),
+                              .block_count = static_cast<int>(message.blocks.size()),
+                              .message = message.data,
+                              .message_type = spec().wire.type,
+                              .matrix = MatrixAt(side, to_message),
+                              .to_message = to_message,
+                              .scale = Scale(side, to_message)});
+}
+
+void ColumnTables::Pool(Stream& stream, const SetBatch& batch) const {
+  tables().Lookup(stream, batch.ids, values_);
+  Move(stream, Side::kOwner, /*to_message=*/true);
+}
+
+void ColumnTables::AddVectorExchange(const SetBatch& /*batch*/, bool gradients,
+                                     std::vector<AllToAll>& exchanges) const {
+  void* in_place = gradients ? gradient_.data : values_.data;
+  const Messages owned = {owned_.data != nullptr ? owned_.data : in_place, owned_.bytes};
+  const Messages asked = {asked_.data, asked_.bytes};
+  exchanges.push_back(gradients ? AllToAll{asked, owned} : AllToAll{owned, asked});
+}
+
+void ColumnTables::PlaceVectors(Stream& stream, const SetBatch& /*batch*/) const {
+  Move(stream, Side::kSamples, /*to_message=*/false);
+}
+
+void ColumnTables::PackGradients(Stream& stream, const SetBatch& /*batch*/) const {
+  Move(stream, Side::kSamples, /*to_message=*/true);
+}
+
+void ColumnTables::Update(Stream& stream, const SetBatch& batch, const StepValues* step,
+                          const int32_t* skip) const {
+  Move(stream, Side::kOwner, /*to_message=*/false);
+  tables().Update(stream, batch.ids, gradient_, step, skip);
+}
+
+}  // namespace shoal

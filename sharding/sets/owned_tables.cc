@@ -1,0 +1,27 @@
+#include "sharding/sets/owned_tables.h"
+
+namespace shoal {
+
+absl::Status OwnedTables::BuildOwned(Stream& stream, std::span<const int> features, bool bucketized,
+                                     BagFormat format) {
+  route_.resize(world().size());
+  int32_t buckets = 0;
+  for (const int feature : features) {
+    for (const Shard& shard : spec().plan.tables[spec().features[feature].table].shards) {
+      route_[shard.rank].push_back({feature, shard, bucketized ? buckets++ : feature});
+    }
+  }
+  SHOAL_RETURN_IF_ERROR(ids_.Connect(stream, spec().global_batch, format));
+
+  int width = 0;
+  for (const Served& served : route_[world().rank()]) {
+    columns_.push_back(width);
+    width += served.shard.cols;
+  }
+  values_ = storage_.NewMatrix(spec().wire.pooled_type(), spec().global_batch, width);
+  gradient_ = storage_.NewMatrix(spec().wire.pooled_type(), spec().global_batch, width);
+  SHOAL_RETURN_IF_ERROR(storage_.status());
+  return BuildTables(stream, route_[world().rank()], columns_, values_);
+}
+
+}  // namespace shoal

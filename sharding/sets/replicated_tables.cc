@@ -1,0 +1,95 @@
+#include "sharding/sets/replicated_tables.h"
+
+#include <limits>
+
+#include "optim/rules/dense_gradient.h"
+
+namespace shoal {
+namespace {
+
+constexpr float kNoClamp = std::numeric_limits<float>::infinity();
+
+// Rounded up so that the next table's rows are aligned for the kernels.
+int64_t GradientSize(const TableView& view) {
+  return view.sums_gradients ? RoundUp(view.rows * (view.dim() + view.blocks), kColumnGroup) : 0;
+}
+
+}  // namespace
+
+absl::Status ReplicatedTables::Build(Stream& stream, std::span<const int> features) {
+  SHOAL_RETURN_IF_ERROR(selection_.Assign(device(), stream, {features.begin(), features.end()},
+                                          spec().destination.values.rows, FormatFor(features)));
+  SHOAL_RETURN_IF_ERROR(BuildWholeTables(stream, features));
+  return AllocateGradients(stream);
+}
+
+absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
+  std::vector<TableView> sinks = tables().views();
+  std::vector<TableView> targets = sinks;
+  for (const TableView& view : sinks) gradients_.count += GradientSize(view);
+  if (gradients_.count > std::numeric_limits<uint32_t>::max()) {
+    return BadInput("the replicated tables that train have ", gradients_.count,
+                    " values, and the limit is 2^32; choose another sharding for the largest");
+  }
+  float* next = gradients_.values = storage_.New<float>(gradients_.count);
+  SHOAL_RETURN_IF_ERROR(storage_.status());
+  std::vector<int32_t> first_runs = {0};
+  for (TableView& sink : sinks) {
+    const int64_t rows = sink.sums_gradients ? sink.rows : 0;
+    sink.element_states = next;
+    sink.row_states = next + rows * sink.dim();
+    next += GradientSize(sink);
+    first_runs.push_back(first_runs.back() + static_cast<int32_t>(rows));
+  }
+  for (TableView& target : targets) target.max_gradient = kNoClamp;
+
+  SHOAL_RETURN_IF_ERROR(sinks_.Assign(device(), stream, sinks));
+  SHOAL_RETURN_IF_ERROR(targets_.Assign(device(), stream, targets));
+  SHOAL_RETURN_IF_ERROR(first_runs_.Assign(device(), stream, first_runs));
+  listing_ = {.tables = sinks_.data(),
+              .table_count = static_cast<int32_t>(sinks.size()),
+              .gradients = gradients_.values,
+              .rows = {.occurrences = storage_.New<Occurrence>(first_runs.back()),
+                       .runs = storage_.New<Run>(first_runs.back()),
+                       .first_run = first_runs_.data()},
+              .row_count = first_runs.back()};
+  return storage_.status();
+}
+
+absl::Status ReplicatedTables::PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
+                                       SetBatch& out) {
+  SHOAL_RETURN_IF_ERROR(selection_.Select(stream, slice, batch.ids_per_feature, out.bags));
+  return ReserveIds(out);
+}
+
+void ReplicatedTables::PoolLocally(Stream& stream, const SetBatch& batch) const {
+  tables().Lookup(stream, batch.ids, spec().destination.values);
+}
+
+void ReplicatedTables::SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
+                                    const int32_t* skip) const {
+  if (gradients_.count == 0) return;
+  stream.ZeroBytes(gradients_.values, gradients_.count * SizeOf(DType::kFp32));
+  const Matrix& gradient = spec().destination.gradient;
+  tables().SumLongRuns(stream, batch.ids, gradient);
+  for (UpdateRows update : tables().Updates(batch.ids, gradient, step, skip)) {
+    update.optimizer.rule = SparseRule(DenseGradient::kName);
+    update.tables = sinks_.data();
+    stream.Launch(update);
+  }
+}
+
+void ReplicatedTables::ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
+                                      const int32_t* skip) const {
+  stream.Launch(listing_);
+  const Matrix gradient = FloatMatrix(gradients_.values, 1, gradients_.count);
+  for (UpdateRows update : tables().Updates(batch.ids, gradient, step, skip)) {
+    update.optimizer.hyper.max_gradient = kNoClamp;
+    update.tables = targets_.data();
+    update.rows = listing_.rows;
+    update.max_runs = listing_.row_count;
+    stream.Launch(update);
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,41 @@
+// Tables of which every rank holds a copy.
+#pragma once
+
+#include "kernels/marked_rows.h"
+#include "sharding/sets/table_set.h"
+
+namespace shoal {
+
+// A rank pools its own samples, and sums their gradients into a table-shaped one, with a mark on
+// the rows that occurred. Both are added up over the ranks, and each then applies the rule to the
+// marked rows. All get the same bits, so the copies stay equal.
+class ReplicatedTables : public TableSet {
+ public:
+  ReplicatedTables(const ShardedTablesSpec& spec, Links& links, Device& device)
+      : TableSet(spec, links, device), storage_(device) {}
+
+  absl::Status Build(Stream& stream, std::span<const int> features) override;
+  absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
+                       SetBatch& out) override;
+  void PoolLocally(Stream& stream, const SetBatch& batch) const override;
+
+  // These take the place of PackGradients and Update, with the sum over the ranks between them.
+  void SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
+                    const int32_t* skip) const;
+  const AllReduceSum& gradients() const { return gradients_; }
+  void ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
+                      const int32_t* skip) const;
+
+ private:
+  absl::Status AllocateGradients(Stream& stream);
+
+  BagSelection selection_;
+  Arena storage_;
+  AllReduceSum gradients_;     // For each table that trains, its values and then its marks.
+  Buffer<TableView> sinks_;    // The tables, with those in place of their state.
+  Buffer<TableView> targets_;  // The tables, for gradients that are already clamped.
+  Buffer<int32_t> first_runs_;
+  ListMarkedRows listing_;
+};
+
+}  // namespace shoal

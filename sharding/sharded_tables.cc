@@ -1,0 +1,171 @@
+#include "sharding/sharded_tables.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "sharding/sets/column_tables.h"
+#include "sharding/sets/lone_tables.h"
+#include "sharding/sets/row_tables.h"
+
+namespace shoal {
+
+ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spec)
+    : links_(links),
+      device_(device),
+      spec_(std::move(spec)),
+      weighted_(std::ranges::any_of(spec_.weighted, std::identity())),
+      bucket_rows_(spec_.features.size()),
+      ids_(links.NewTransfer("the exchange of ids")),
+      vectors_(links.NewTransfer("the exchange of vectors")),
+      gradients_(links.NewTransfer("the exchange of gradients")),
+      replica_sum_(links.NewTransfer("the sum of the replicated tables' gradients")) {}
+
+absl::StatusOr<std::unique_ptr<ShardedTables>> ShardedTables::Create(Links& links, Device& device,
+                                                                     Stream& stream,
+                                                                     ShardedTablesSpec spec) {
+  std::unique_ptr<ShardedTables> tables(new ShardedTables(links, device, std::move(spec)));
+  SHOAL_RETURN_IF_ERROR(tables->BuildSets(stream));
+  return tables;
+}
+
+absl::Status ShardedTables::BuildSets(Stream& stream) {
+  std::vector<int> lone;
+  std::vector<int> by_column;
+  std::vector<int> by_row;
+  std::vector<int> replicated;
+  for (int feature = 0; feature < std::ssize(spec_.features); ++feature) {
+    const TablePlan& plan = spec_.plan.tables[spec_.features[feature].table];
+    if (links_.world().size() == 1) {
+      lone.push_back(feature);
+    } else if (plan.sharding == Sharding::kRow) {
+      by_row.push_back(feature);
+      bucket_rows_[feature] = plan.shards.front().rows;
+    } else {
+      (plan.sharding == Sharding::kReplicated ? replicated : by_column).push_back(feature);
+    }
+  }
+  const auto add = [&]<typename Set>(const std::vector<int>& features) {
+    if (features.empty()) return absl::OkStatus();
+    auto set = std::make_unique<Set>(spec_, links_, device_);
+    if constexpr (std::is_same_v<Set, ReplicatedTables>) replicas_ = set.get();
+    return sets_.emplace_back(std::move(set))->Build(stream, features);
+  };
+  SHOAL_RETURN_IF_ERROR(add.operator()<LoneTables>(lone));
+  SHOAL_RETURN_IF_ERROR(add.operator()<ColumnTables>(by_column));
+  SHOAL_RETURN_IF_ERROR(add.operator()<RowTables>(by_row));
+  return add.operator()<ReplicatedTables>(replicated);
+}
+
+absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Slot& slot) {
+  if (links_.world().size() > 1) {
+    SHOAL_RETURN_IF_ERROR(slice_.Upload(device_, stream, batch, weighted_));
+    slice_.ComputeOffsets(stream);
+  }
+  slot.sets.resize(sets_.size());
+  slot.moved = false;
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    SetBatch& out = slot.sets[i];
+    const auto captured = [&] { return std::pair(out.ids.capacity, out.bags.in().weights); };
+    const auto before = captured();
+    SHOAL_RETURN_IF_ERROR(sets_[i]->PackIds(stream, batch, slice_.in(), out));
+    slot.moved |= captured() != before;
+  }
+  if (slot.moved) slot.graphs = {};
+  return absl::OkStatus();
+}
+
+void ShardedTables::StartIds(Stream& stream) {
+  std::vector<AllToAll> exchanges;
+  for (const auto& set : sets_) set->AddIdExchanges(exchanges);
+  ids_->Start(stream, exchanges);
+}
+
+void ShardedTables::FinishIds(Stream& stream, Slot& slot, bool for_update) {
+  ids_->Finish(stream);
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    SetBatch& batch = slot.sets[i];
+    sets_[i]->DeliverIds(stream, batch);
+    const BagsOut bags = batch.bags.out();
+    sets_[i]->tables().Resolve(stream, batch.ids,
+                               {bags.lengths, bags.ids, bags.type, bags.weights});
+    if (for_update) sets_[i]->tables().Group(stream, batch.ids);
+  }
+}
+
+void ShardedTables::Replay(Stream& stream, Graph& graph, const Slot& slot, auto phase,
+                           auto... args) const {
+  stream.Replay(graph, [&] {
+    for (size_t i = 0; i < sets_.size(); ++i) ((*sets_[i]).*phase)(stream, slot.sets[i], args...);
+  });
+}
+
+void ShardedTables::StartVectors(Stream& stream, const Slot& slot, bool gradients,
+                                 Transfer& transfer) const {
+  std::vector<AllToAll> exchanges;
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    sets_[i]->AddVectorExchange(slot.sets[i], gradients, exchanges);
+  }
+  transfer.Start(stream, exchanges);
+}
+
+void ShardedTables::StartLookup(Stream& stream, Slot& slot) {
+  Replay(stream, slot.graphs.pool, slot, &TableSet::Pool);
+  StartVectors(stream, slot, /*gradients=*/false, *vectors_);
+  Replay(stream, slot.graphs.pool_locally, slot, &TableSet::PoolLocally);
+}
+
+void ShardedTables::FinishLookup(Stream& stream, Slot& slot) {
+  vectors_->Finish(stream);
+  Replay(stream, slot.graphs.place, slot, &TableSet::PlaceVectors);
+}
+
+void ShardedTables::StartUpdate(Stream& stream, Slot& slot, const StepValues* step,
+                                const int32_t* skip) {
+  Replay(stream, slot.graphs.pack, slot, &TableSet::PackGradients);
+  StartVectors(stream, slot, /*gradients=*/true, *gradients_);
+  if (replicas_ == nullptr) return;
+  stream.Replay(slot.graphs.sum_replicas,
+                [&] { replicas_->SumGradients(stream, slot.sets.back(), step, skip); });
+  replica_sum_->Start(stream, std::span(&replicas_->gradients(), 1));
+}
+
+void ShardedTables::FinishUpdate(Stream& stream, Slot& slot, const StepValues* step,
+                                 const int32_t* skip) {
+  gradients_->Finish(stream);
+  Replay(stream, slot.graphs.update, slot, &TableSet::Update, step, skip);
+  if (replicas_ == nullptr) return;
+  replica_sum_->Finish(stream);
+  stream.Replay(slot.graphs.update_replicas,
+                [&] { replicas_->ApplyGradients(stream, slot.sets.back(), step, skip); });
+}
+
+absl::Status ShardedTables::TakeFault(Slot& slot) const {
+  absl::Status status;
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    status.Update(sets_[i]->tables().TakeFault(slot.sets[i].ids));
+  }
+  return status;
+}
+
+std::vector<NamedTensor> ShardedTables::Tensors() const {
+  std::vector<NamedTensor> tensors;
+  for (const auto& set : sets_) {
+    for (NamedTensor& tensor : set->tables().Tensors()) {
+      tensor.replicated = set.get() == replicas_;
+      tensors.push_back(std::move(tensor));
+    }
+  }
+  return tensors;
+}
+
+std::vector<const uint64_t*> ShardedTables::dropped_updates() const {
+  std::vector<const uint64_t*> counters;
+  for (const auto& set : sets_) {
+    if (set.get() == replicas_ && links_.world().rank() != 0) continue;
+    counters.push_back(set->tables().dropped_updates());
+  }
+  return counters;
+}
+
+}  // namespace shoal

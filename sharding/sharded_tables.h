@@ -1,0 +1,77 @@
+// One rank's part of all tables of a model, under any plan: from its slice of a batch to pooled
+// vectors for that slice, and from their gradient to updated rows.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "sharding/sets/replicated_tables.h"
+
+namespace shoal {
+
+// Every rank makes the same calls in the same order. Between a Start and its Finish, data travels
+// and the caller is free to compute. The ids of one batch may travel during the step of another.
+class ShardedTables {
+ public:
+  // What one batch in flight needs.
+  struct Slot {
+    // The work between two transfers.
+    struct Graphs {
+      Graph pool, pool_locally, place, pack, sum_replicas, update, update_replicas;
+    };
+
+    std::vector<SetBatch> sets;
+    Graphs graphs;
+    bool moved = false;  // By the last PackIds, which outdates all graphs made with this slot.
+  };
+
+  // Allocates the shards, with their initial values. It makes no call on other ranks.
+  static absl::StatusOr<std::unique_ptr<ShardedTables>> Create(Links& links, Device& device,
+                                                               Stream& stream,
+                                                               ShardedTablesSpec spec);
+
+  // By feature: the rows of a row shard, or 0. A batch must count its buckets by these.
+  const std::vector<int64_t>& bucket_rows() const { return bucket_rows_; }
+
+  // These three use one stream for all batches. `batch` may be in host or device memory, and the
+  // slot must be idle.
+  absl::Status PackIds(Stream& stream, const Batch& batch, Slot& slot);
+  void StartIds(Stream& stream);
+  void FinishIds(Stream& stream, Slot& slot, bool for_update);
+
+  void StartLookup(Stream& stream, Slot& slot);
+  void FinishLookup(Stream& stream, Slot& slot);
+  // Nothing is written if *skip is not zero.
+  void StartUpdate(Stream& stream, Slot& slot, const StepValues* step, const int32_t* skip);
+  void FinishUpdate(Stream& stream, Slot& slot, const StepValues* step, const int32_t* skip);
+
+  // Reports a bad id, once. The slot's ids must have arrived.
+  absl::Status TakeFault(Slot& slot) const;
+
+  // Weights and optimizer state.
+  std::vector<NamedTensor> Tensors() const;
+  // In device memory: see UpdateRows::dropped. Over all ranks, each update is counted once.
+  std::vector<const uint64_t*> dropped_updates() const;
+
+ private:
+  ShardedTables(Links& links, Device& device, ShardedTablesSpec spec);
+  absl::Status BuildSets(Stream& stream);
+  void StartVectors(Stream& stream, const Slot& slot, bool gradients, Transfer& transfer) const;
+  // Calls (set.*phase)(stream, its batch, args...) for each set, through `graph`.
+  void Replay(Stream& stream, Graph& graph, const Slot& slot, auto phase, auto... args) const;
+
+  Links& links_;
+  Device& device_;
+  const ShardedTablesSpec spec_;
+  const bool weighted_;
+  std::vector<int64_t> bucket_rows_;
+  std::vector<std::unique_ptr<TableSet>> sets_;
+  const ReplicatedTables* replicas_ = nullptr;  // The last set, if any table is replicated.
+  BagBuffers slice_;
+  std::unique_ptr<Transfer> ids_;
+  std::unique_ptr<Transfer> vectors_;
+  std::unique_ptr<Transfer> gradients_;
+  std::unique_ptr<Transfer> replica_sum_;
+};
+
+}  // namespace shoal
