@@ -6,6 +6,7 @@
 
 #include "engine/input.h"
 #include "engine/trainer.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
@@ -41,6 +42,7 @@ absl::StatusOr<Batches> LoadBatches(const Config& config, Cluster& cluster, Mode
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForTraining(config, cluster, model.tables().bucket_rows(), 0));
   SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
+  const GpuWait wait(cluster.world, *cluster.device, "the GPU to take a batch");
   Batches batches;
   while (batches.size() < kBenchBatches) {
     SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, input.Next());

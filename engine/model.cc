@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/tensor_ops.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
@@ -38,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Clust
 absl::Status Model::Build(const Config& config, Plan plan) {
   Device& device = *cluster_.device;
   const World& world = cluster_.world;
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to set up the model");
   const DType type = ChooseType(config.model.precision, device.kind());
   SHOAL_ASSIGN_OR_RETURN(stream_, device.NewStream(Priority::kLow));
   SHOAL_ASSIGN_OR_RETURN(
@@ -65,6 +67,7 @@ std::vector<NamedTensor> Model::Tensors() const {
 }
 
 absl::StatusOr<int64_t> Model::DroppedUpdates() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish its work");
   std::vector<const uint64_t*> counters = tables_->dropped_updates();
   if (cluster_.world.rank() == 0) counters.push_back(dense_->parameters().dropped_updates());
   std::vector<uint64_t> counts(counters.size());
@@ -75,6 +78,7 @@ absl::StatusOr<int64_t> Model::DroppedUpdates() {
 }
 
 absl::StatusOr<std::string> Model::Digest() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to hash the model");
   Buffer<uint64_t> sum;
   SHOAL_RETURN_IF_ERROR(sum.Allocate(*cluster_.device, 1));
   for (const NamedTensor& tensor : Tensors()) {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "sharding/collectives/gpu_wait.h"
+
 namespace shoal {
 
 absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Config& config, Cluster& cluster,
@@ -12,6 +14,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Config& config,
 }
 
 absl::Status Pipeline::Allocate(const Config& config) {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to make room for batches");
   SHOAL_RETURN_IF_ERROR(step_.OpenStreams());
   for (Slot& slot : slots_) {
     SHOAL_RETURN_IF_ERROR(step_.AllocateSlot(slot, std::ssize(config.data.spec.numeric)));
@@ -20,10 +23,14 @@ absl::Status Pipeline::Allocate(const Config& config) {
 }
 
 // After an error, work may still be reading the requests' batches.
-Pipeline::~Pipeline() { cluster_.device->Synchronize().IgnoreError(); }
+Pipeline::~Pipeline() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish its work");
+  cluster_.device->Synchronize().IgnoreError();
+}
 
 absl::Status Pipeline::Submit(StepRequest request) {
   if (loaded_ - finished_ == kSlots) SHOAL_RETURN_IF_ERROR(FinishOldest());
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to take a step");
   const StepRequest& held = requests_[loaded_ % kSlots] = std::move(request);
   Slot& slot = slots_[loaded_ % kSlots];
   SHOAL_RETURN_IF_ERROR(step_.StartLoad(slot, *held.batch, held.kind, held.values));
@@ -33,6 +40,7 @@ absl::Status Pipeline::Submit(StepRequest request) {
 }
 
 absl::Status Pipeline::Drain() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to take a step");
   if (started_ < loaded_) StartNext();
   while (finished_ < started_) SHOAL_RETURN_IF_ERROR(FinishOldest());
   return absl::OkStatus();
@@ -44,6 +52,7 @@ void Pipeline::StartNext() {
 }
 
 absl::Status Pipeline::FinishOldest() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish a step");
   const int64_t index = finished_++ % kSlots;
   Slot& slot = slots_[index];
   SHOAL_RETURN_IF_ERROR(step_.Finish(slot));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/runtime/dtype.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 
@@ -56,6 +57,7 @@ void Links::Count(const AllReduceSum& sum) {
 
 void Links::Time(absl::FunctionRef<void()> exchange) {
   const auto when_idle = [&] {
+    const GpuWait wait(world_, device_, "the GPU to finish its work");
     device_.Synchronize().IgnoreError();  // The device keeps a failure for the step to report.
     return std::chrono::steady_clock::now();
   };

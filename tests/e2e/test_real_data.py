@@ -41,6 +41,14 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
+@pytest.mark.parametrize("sharding", ["table", "row", "column", "replicated"])
+def test_movietweetings_agrees_on_three_ranks_under_each_sharding(tmp_path, movies, sharding):
+    # Every step sums the whole gradient of a replica, which ranks that share a GPU do slowly.
+    overrides = {"table_defaults.sharding": sharding, "table_defaults.rows": 50000}
+    alone, spread = (train(tmp_path, movies, overrides, ranks=n)["eval"]["auc"] for n in (1, 3))
+    assert alone > 0.75 and spread == pytest.approx(alone, abs=0.002)
+
+
 @pytest.mark.parametrize(
     "rule, lr, least_auc",
     [

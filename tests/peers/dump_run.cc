@@ -1,43 +1,67 @@
-// Trains as `shoal train` does, and writes every tensor before and after, for a peer to compare:
-//   dump_run CONFIG FOLDER    writes FOLDER/{before,after}.ROWS.COLS.NAME as raw fp32
+// Trains as `shoal train` does, and writes every rank's tensors before and after, as they are
+// stored:
+//   dump_run CONFIG FOLDER [SEED]
+// The files are FOLDER/{before,after}.RANK.FIRST_ROW.FIRST_COL.ROWS.COLS.TYPE.NAME. With SEED, the
+// tables keep their shardings but go to random ranks, which no pin can ask for.
 #include <fstream>
+#include <numeric>
+#include <random>
 
+#include "engine/planning.h"
 #include "engine/trainer.h"
 #include "launch/session.h"
 
 namespace shoal {
 namespace {
 
-absl::Status Dump(Session& session, const std::string& prefix) {
-  SHOAL_ASSIGN_OR_RETURN(const auto stream, session.cluster().device->NewStream(Priority::kLow));
-  for (const NamedTensor& tensor : session.model().Tensors()) {
-    if (tensor.replicated && session.world().rank() + 1 != session.world().size()) continue;
+absl::Status Dump(Cluster& cluster, const Model& model, const std::string& prefix) {
+  SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
+  for (const NamedTensor& tensor : model.Tensors()) {
     const Matrix& values = tensor.values;
-    SHOAL_CHECK(values.rows == tensor.rows && values.cols == tensor.cols);
-    std::vector<float> host((values.rows - 1) * values.stride + values.cols);
-    stream->Copy(host.data(), values.At<float>(0), std::ssize(host));
+    const int64_t size = SizeOf(values.type);
+    std::vector<char> host(((values.rows - 1) * values.stride + values.cols) * size);
+    stream->CopyBytes(host.data(), values.data, std::ssize(host));
     SHOAL_RETURN_IF_ERROR(stream->Synchronize());
-    std::ofstream file(Cat(prefix, ".", tensor.rows, ".", tensor.cols, ".", tensor.name));
+    std::ofstream file(Cat(prefix, ".", cluster.world.rank(), ".", tensor.first_row, ".",
+                           tensor.first_col, ".", values.rows, ".", values.cols, ".",
+                           DTypeName(values.type), ".", tensor.name));
     for (int64_t row = 0; row < values.rows; ++row) {
-      file.write(reinterpret_cast<const char*>(&host[row * values.stride]),
-                 values.cols * SizeOf(DType::kFp32));
+      file.write(&host[row * values.stride * size], values.cols * size);
     }
     SHOAL_CHECK(file.flush().good());
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Report> DumpRun(Session& session, const std::string& folder) {
-  SHOAL_RETURN_IF_ERROR(session.BuildModel());
-  SHOAL_RETURN_IF_ERROR(Dump(session, folder + "/before"));
-  Trainer trainer(session.config(), session.cluster(), session.model(), session.pipeline(),
-                  session.console());
-  SHOAL_ASSIGN_OR_RETURN(const TrainResult result, trainer.Run());
-  SHOAL_RETURN_IF_ERROR(Dump(session, folder + "/after"));
+void Scatter(Plan& plan, const Config& config, int rank_count, int seed) {
+  std::mt19937 random(seed);
+  std::vector<int> ranks(rank_count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  for (int table = 0; table < std::ssize(plan.tables); ++table) {
+    std::ranges::shuffle(ranks, random);
+    const size_t pieces = std::min<size_t>(ranks.size(), 2 + random() % ranks.size());
+    plan.tables[table] = CutTable(config.tables[table], table, plan.tables[table].sharding,
+                                  std::span(ranks).first(pieces));
+  }
+}
+
+absl::StatusOr<Report> DumpRun(Session& session, const std::string& folder, const char* seed) {
+  const Config& config = session.config();
+  SHOAL_ASSIGN_OR_RETURN(Cluster cluster,
+                         OpenCluster(session.world(), config.device, session.console()));
+  SHOAL_ASSIGN_OR_RETURN(Plan plan, PlanRun(config, cluster, session.console()));
+  if (seed != nullptr) Scatter(plan, config, cluster.world.size(), std::stoi(seed));
+  SHOAL_ASSIGN_OR_RETURN(const auto model, Model::Create(config, cluster, plan));
+  SHOAL_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(config, cluster, *model));
+
+  SHOAL_RETURN_IF_ERROR(Dump(cluster, *model, folder + "/before"));
+  SHOAL_ASSIGN_OR_RETURN(const TrainResult result,
+                         Trainer(config, cluster, *model, *pipeline, session.console()).Run());
+  SHOAL_RETURN_IF_ERROR(Dump(cluster, *model, folder + "/after"));
   const Metrics& metrics = result.eval.value();
   return Report{.json = {{"steps", result.steps},
                          {"train_loss", result.train_loss.value()},
-                         {"auc", metrics.auc.value()},
+                         {"auc", metrics.auc.value_or(-1)},
                          {"log_loss", metrics.log_loss.value()}}};
 }
 
@@ -45,8 +69,8 @@ absl::StatusOr<Report> DumpRun(Session& session, const std::string& folder) {
 }  // namespace shoal
 
 int main(int argc, char** argv) {
-  SHOAL_CHECK(argc == 3);
+  SHOAL_CHECK(argc == 3 || argc == 4);
   return shoal::Session::Run({.config = argv[1], .json = true}, [&](shoal::Session& session) {
-    return shoal::DumpRun(session, argv[2]);
+    return shoal::DumpRun(session, argv[2], argv[3]);
   });
 }

@@ -1,24 +1,14 @@
 """From the same initial weights, three steps of Shoal equal three of PyTorch in float64."""
 
-import json
-
 import numpy as np
 import pytest
 from clicks import click_config, write_clicks
-from programs import run, write_config
+from dumps import dump_run
 from sklearn.metrics import log_loss, roc_auc_score
 from torch_model import TorchModel
 
 CROSS = {"interaction": "cross", "cross": {"layers": 3, "rank": 5}}
 INTERACTIONS = {"dot": {}, "cross": CROSS, "concat": {"interaction": "concat"}}
-
-
-def read_tensors(folder, moment):
-    tensors = {}
-    for path in folder.glob(f"{moment}.*"):
-        _, rows, cols, name = path.name.split(".", 3)
-        tensors[name] = np.fromfile(path, np.float32).reshape(int(rows), int(cols))
-    return tensors
 
 
 def compare(folder, config, ranks=1, tolerance=1e-3):
@@ -27,9 +17,7 @@ def compare(folder, config, ranks=1, tolerance=1e-3):
     train = write_clicks(folder / "train.csv", 2 * batch + (batch + 1) // 2)
     test = write_clicks(folder / "test.csv", 333, seed=1)
     config["data"]["shuffle"] = 0
-    done = run(write_config(folder, config), folder, program="dump_run", ranks=ranks)
-    result = json.loads(done.stdout)
-    before, after = read_tensors(folder, "before"), read_tensors(folder, "after")
+    result, before, after = dump_run(folder, config, ranks)
 
     peer = TorchModel(config, before)
     batches = [train[start : start + batch] for start in range(0, len(train), batch)]
@@ -57,6 +45,13 @@ def test_interaction(tmp_path, device, interaction, ranks):
     config = click_config(device)
     config["model"].update(INTERACTIONS[interaction])
     compare(tmp_path, config, ranks)
+
+
+@pytest.mark.parametrize("sharding", ["table", "row", "column", "replicated"])
+def test_sharding(tmp_path, device, sharding):
+    config = click_config(device)
+    config["table_defaults"]["sharding"] = sharding
+    compare(tmp_path, config, ranks=3)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

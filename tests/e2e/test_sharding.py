@@ -1,0 +1,256 @@
+"""The plan changes only rounding: any sharding on any ranks trains the model of one rank."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+from clicks import click_config, write_clicks, write_records
+from dumps import dump_run
+from programs import run, set_flags, train, write_config
+
+SHARDINGS = ["table", "row", "column", "replicated"]
+ELEMENTWISE = ["sgd", "adagrad", "adam", "approx_sgd"]
+RULES = [
+    *ELEMENTWISE,
+    *["rowwise_adagrad", "rowwise_weighted_adagrad", "partial_rowwise_adam", "lamb"],
+    *["partial_rowwise_lamb", "lars_sgd", "approx_rowwise_adagrad"],
+]
+DTYPES = ["fp32", "fp16", "bf16", "int8"]
+STEPS = 3
+
+
+def table_values(tensors, name):
+    """A table's weights, and for each the distance to the next value that could be stored."""
+    weights, scale = tensors[f"tables.{name}.weight"], tensors.get(f"tables.{name}.scale")
+    if scale is None:
+        return weights, np.abs(weights)
+    widen = np.ones(weights.shape[1] // scale.shape[1])
+    scale, bias = np.kron(scale, widen), np.kron(tensors[f"tables.{name}.bias"], widen)
+    return weights * scale + bias, scale
+
+
+def assert_as_one_rank(folder, config, ranks, plan_seed=None, tolerance=1e-3):
+    alone, before, expected = dump_run(folder, config)
+    result, same_start, after = dump_run(folder, config, ranks, plan_seed)
+    assert result["steps"] == alone["steps"] == STEPS
+    assert same_start.keys() == before.keys()
+    assert all(np.array_equal(same_start[name], before[name]) for name in before)
+
+    names = set(expected)
+    for name, table in config["tables"].items():
+        if (dtype := table.get("dtype", "fp32")) == "fp32":
+            continue
+        names -= {f"tables.{name}.{part}" for part in ("weight", "scale", "bias")}
+        (values, _), (reference, size) = table_values(after, name), table_values(expected, name)
+        unit = {"fp16": size / 1024 + 2**-24, "bf16": size / 128, "int8": size}[dtype]
+        excess = np.maximum(np.abs(values - reference) - STEPS * unit, 0)
+        change = np.linalg.norm(reference - table_values(before, name)[0])
+        assert np.linalg.norm(excess) <= tolerance * change, name
+    for name in names:
+        change = np.linalg.norm(expected[name] - before[name])
+        # A tensor that barely moves is still rounded to fp32 at each step.
+        rounding = np.linalg.norm(before[name]) * 2**-23 if change > 0 else 0
+        assert np.linalg.norm(after[name] - expected[name]) <= tolerance * change + rounding, name
+    for key in ("train_loss", "log_loss"):
+        assert result[key] == pytest.approx(alone[key], rel=tolerance / 10)
+
+
+def random_table(draw, name, sharding, rule, dtype):
+    blocks = draw.choice([1, 1, 2, 3, 4])
+    if sharding == "column" and (rule not in ELEMENTWISE or dtype == "int8"):
+        blocks = draw.choice([2, 3, 5])
+    optimizer = {"name": rule, "lr": 0.5 if "sgd" in rule else 0.05}
+    if "sgd" not in rule:
+        optimizer["eps"] = 1e-3
+    if rule == "lars_sgd":
+        optimizer["eta"] = 0.1
+    if "rowwise_adagrad" in rule and draw.random() < 0.6:
+        optimizer.update(weight_decay=0.1, weight_decay_mode=draw.choice(["l2", "decoupled"]))
+    elif rule not in ("sgd", "approx_sgd", "adagrad") and "rowwise_adagrad" not in rule:
+        optimizer["weight_decay"] = 0.1  # Moves a row that should have been left alone.
+    if draw.random() < 0.3:
+        optimizer["max_gradient"] = 3e-4
+    features = [
+        {"column": f"{name}_{i}", "pooling": draw.choice(["sum", "mean"])}
+        | ({"weights": f"{name}_{i}_weights"} if draw.random() < 0.3 else {})
+        for i in range(draw.choice([1, 1, 2, 3]))
+    ]
+    return {
+        "rows": draw.choice([1, 3, 10, 57, 400]),
+        "dim": blocks * draw.choice([1, 3, 4, 8, 17, 32]),
+        "column_blocks": blocks,
+        "dtype": dtype,
+        "sharding": sharding,
+        "features": features,
+    } | ({"trainable": False} if draw.random() < 0.1 else {"optimizer": optimizer})
+
+
+def random_records(draw, tables, count):
+    records = [{"label": draw.randrange(2), "x": draw.random()} for _ in range(count)]
+    for table in tables.values():
+        for feature in table["features"]:
+            lengths = draw.choice([[1], [0, 0, 0, 1], [0, 1, 2, 5], [0, 3, 40]])
+            for record in records:
+                bag = [int(table["rows"] * draw.random() ** 2) for _ in range(draw.choice(lengths))]
+                record[feature["column"]] = "|".join(map(str, bag))
+                if "weights" in feature:
+                    record[feature["weights"]] = "|".join(f"{draw.random():.2f}" for _ in bag)
+    return records
+
+
+def random_config(draw, folder, device, tables, batch):
+    count = (STEPS - 1) * batch + draw.randint(1, batch)
+    write_records(folder / "train.csv", random_records(draw, tables, count))
+    return {
+        "seed": draw.randrange(1000),
+        "device": device,
+        "data": {"train": "train.csv", "eval": "train.csv", "label": "label", "numeric": ["x"]},
+        "table_defaults": {"ids": "index", "init_range": 0.2},
+        "tables": tables,
+        "model": {"bottom": [draw.choice([5, 8])], "interaction": "concat", "precision": "fp32"},
+        "optimizer": {
+            "sparse": {"name": "adagrad", "lr": 0.05, "eps": 1e-3},
+            "dense": {"name": "adagrad", "lr": 0.02, "eps": 1e-3},
+        },
+        "train": {"batch": batch},
+    }
+
+
+def is_allowed(sharding, rule):
+    return sharding != "replicated" or not rule.startswith("approx_")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_models(tmp_path, device, seed):
+    if device == "cuda" and seed >= 8:
+        pytest.skip("ranks that share a GPU are slow; the CPU runs this seed")
+    draw = random.Random(seed)
+    tables = {}
+    for name in "abcdef"[: draw.randint(1, 6)]:
+        sharding = draw.choice([*SHARDINGS, "auto"])
+        rule = draw.choice([rule for rule in RULES if is_allowed(sharding, rule)])
+        dtype = draw.choice(DTYPES) if seed % 3 == 0 else "fp32"
+        tables[name] = random_table(draw, name, sharding, rule, dtype)
+    config = random_config(draw, tmp_path, device, tables, draw.choice([2, 7, 48, 61, 200]))
+    ranks = [4, 3, 2, 3, 4, 2, 4, 1][seed % 8]
+    assert_as_one_rank(tmp_path, config, ranks, plan_seed=seed if seed % 2 else None)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_every_rule_and_type(tmp_path, device, sharding, ranks):
+    draw = random.Random(ranks)
+    tables = {
+        f"{rule}_{dtype}": random_table(draw, f"{rule}_{dtype}", sharding, rule, dtype)
+        for rule in RULES
+        for dtype in DTYPES
+        if is_allowed(sharding, rule)
+    }
+    config = random_config(draw, tmp_path, device, tables, batch=30)
+    # Small steps, so that a stored value which rounds the other way moves nothing else.
+    config["optimizer"]["dense"]["lr"] = 1e-3
+    assert_as_one_rank(tmp_path, config, ranks)
+
+
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_one_table_of_three_rows_on_four_ranks_of_which_one_has_only_empty_bags(
+    tmp_path, device, sharding
+):
+    draw = random.Random(0)
+    table = {"rows": 3, "dim": 2, "sharding": sharding, "features": [{"column": "ids"}]}
+    config = random_config(draw, tmp_path, device, {"only": table}, batch=8)
+    config["data"]["shuffle"] = 0
+    records = [{"label": i % 2, "x": i, "ids": "" if i % 8 in (2, 3) else i % 3} for i in range(24)]
+    write_records(tmp_path / "train.csv", records)
+    assert_as_one_rank(tmp_path, config, ranks=4)
+
+
+@pytest.mark.parametrize("sharding", ["table", "row"])
+def test_buffers_grow_with_a_batch_of_longer_bags(tmp_path, device, sharding):
+    draw = random.Random(0)
+    feature = {"column": "ids", "pooling": "mean", "weights": "weights"}
+    tables = {"a": {"rows": 50, "dim": 4, "sharding": sharding, "features": [feature]}}
+    config = random_config(draw, tmp_path, device, tables, batch=6)
+    config["data"]["eval"] = "test.csv"
+    bags = [[str(draw.randrange(50)) for _ in range(i**2 // 9)] for i in range(60)]
+    records = [
+        {"label": i % 2, "x": 1, "ids": "|".join(bag), "weights": "|".join(bag)}
+        for i, bag in enumerate(bags)
+    ]
+    write_records(tmp_path / "test.csv", records)
+    write_records(tmp_path / "train.csv", records[:18])
+    assert_as_one_rank(tmp_path, config, ranks=2)
+
+
+@pytest.fixture
+def mixed(tmp_path, device):
+    write_clicks(tmp_path / "train.csv", 300)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    config = click_config(device)
+    config["tables"]["whole"] = {"rows": 50, "features": ["user"]}
+    for table, sharding in zip(
+        config["tables"].values(), ["column", "row", "replicated", "table"], strict=True
+    ):
+        table["sharding"] = sharding
+    return config
+
+
+@pytest.mark.parametrize("wire, tolerance", [("fp16", 0.01), ("bf16", 0.08)])
+def test_a_narrow_wire_stays_near(tmp_path, mixed, wire, tolerance):
+    mixed["cluster"] = {"wire_dtype": wire}
+    mixed["model"].update(interaction="concat", top=[])  # No ReLU for the rounding to flip.
+    assert_as_one_rank(tmp_path, mixed, ranks=3, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_sharded_run_repeats(tmp_path, mixed, precision):
+    overrides = {"train.epochs": 3, "model.precision": precision, "tables.item.dtype": "fp16"}
+    first, second = (train(tmp_path, mixed, overrides, ranks=3) for _ in range(2))
+    assert first["state_digest"] == second["state_digest"]
+
+
+def test_the_digest_does_not_depend_on_the_plan(tmp_path, mixed):
+    overrides = {"train.max_steps": 0, "tables.item.dtype": "int8"}
+    digests = {train(tmp_path, mixed, overrides, ranks=ranks)["state_digest"] for ranks in (1, 3)}
+    assert len(digests) == 1
+
+
+def exchanged_bytes(folder, ranks, overrides):
+    config = {
+        "device": "cpu",
+        "data": {"format": "synthetic", "synthetic": {"ids": "uniform"}},
+        "tables": {"a": {"rows": 1000, "dim": 256, "sharding": "row"}},
+        "model": {"interaction": "concat"},
+        "optimizer": {"sparse": {"name": "sgd", "lr": 0.01}, "dense": {"name": "sgd", "lr": 0.01}},
+        "train": {"batch": 1200},
+    }
+    flags = ["--json", "--rounds=1", *set_flags(overrides)]
+    result = json.loads(run("bench", write_config(folder, config), *flags, ranks=ranks).stdout)
+    parts = [result[f"{part}_ms"] for part in ("compute", "exchange", "waiting")]
+    assert min(parts) > 0 and sum(parts) == pytest.approx(result["serial_step_ms"])
+    return result["exchanged_bytes"] * ranks
+
+
+@pytest.mark.parametrize("wire, size", [("auto", 4), ("bf16", 2), ("fp16", 2)])
+def test_a_row_shard_answers_only_the_bags_that_it_has_rows_for(tmp_path, wire, size):
+    # Three in four ids belong to another rank, and each costs a vector and its gradient.
+    vectors = 1200 * 3 / 4 * 2 * 256 * size
+    assert vectors < exchanged_bytes(tmp_path, 4, {"cluster.wire_dtype": wire}) < 1.05 * vectors
+
+
+@pytest.mark.parametrize(
+    "overrides, remedy",
+    [
+        ({"optimizer.sparse.name": "rowwise_adagrad"}, "set column_blocks"),
+        ({"optimizer.sparse.name": "lamb"}, "set column_blocks"),
+        ({"tables.user.dtype": "int8"}, "set column_blocks"),
+        ({"optimizer.sparse": {"name": "approx_sgd", "lr": 1}}, "a rule without approx_"),
+    ],
+)
+def test_a_pin_that_would_change_the_model_is_refused(tmp_path, overrides, remedy):
+    config = click_config("cpu")
+    config["tables"]["user"]["sharding"] = "column"
+    config["tables"]["tags"]["sharding"] = "replicated"
+    error = run("train", write_config(tmp_path, config), *set_flags(overrides), status=2).stderr
+    assert "model.yaml:" in error and ".sharding" in error and remedy in error
