@@ -17,7 +17,7 @@ constexpr BagFormats kFormats = {IdType::kInt64, IdType::kInt32, /*wants_weights
 
 struct Options {
   std::string device = "cuda";
-  std::vector<std::string> ops = {"cumsum", "expand", "permute", "bucketize"};
+  std::vector<std::string> ops = {"cumsum", "expand", "permute", "bucketize", "pooled"};
   int shrink = 1;
   int threads = 0;
   int rounds = 15;
@@ -101,6 +101,29 @@ class Benchmark {
     }
   }
 
+  void Pooled() {
+    constexpr int32_t kWidth = 128;
+    const std::vector<int32_t> permute = Shuffled(kFeatures);
+    const Lengths widths(kFeatures, kWidth);
+    const Lengths values = Uniform(int64_t{samples_} * kFeatures * kWidth, 0, 1 << 24);
+    const std::vector<float> message(values.begin(), values.end());
+    std::vector<float> matrix;
+    for (auto row = message.begin(); row != message.end(); row += int64_t{kFeatures} * kWidth) {
+      for (const int64_t from : permute) {
+        matrix.insert(matrix.end(), row + from * kWidth, row + (from + 1) * kWidth);
+      }
+    }
+    for (const bool back : {false, true}) {
+      timer_.Measure(
+          "pooled", Cat(kFeatures, " x ", kWidth, " fp32, ", back ? "backward" : "forward"),
+          BytesOf(message, matrix),
+          [&](JaggedRig& rig) {
+            return rig.Pooled(permute, widths, back ? matrix : message, back);
+          },
+          back ? message : matrix);
+    }
+  }
+
  private:
   Lengths Uniform(int64_t count, int32_t low, int32_t high) {
     Lengths lengths(count);
@@ -161,6 +184,7 @@ void RunAll(const Options& options) {
     if (op == "expand") benchmark.Expand();
     if (op == "permute") benchmark.Permute();
     if (op == "bucketize") benchmark.Bucketize();
+    if (op == "pooled") benchmark.Pooled();
   }
 }
 

@@ -79,6 +79,26 @@ BlockBucketize JaggedRig::Bucketize(const Buckets& buckets, const HostBags& inpu
           .output = PoisonedBags(int64_t{buckets.segments} * buckets.samples, ids, formats)};
 }
 
+PermutePooled JaggedRig::Pooled(const std::vector<int32_t>& permute,
+                                const std::vector<int32_t>& widths, const std::vector<float>& input,
+                                bool to_message) {
+  const std::vector<int32_t> starts = ReferenceOffsets(widths);
+  std::vector<PooledBlock> blocks;
+  int32_t cols = 0;
+  for (const int32_t from : permute) {
+    blocks.push_back({starts[from], starts.back(), cols, widths[from]});
+    cols += widths[from];
+  }
+  float* source = Upload(input);
+  auto* target = Poisoned<float>(std::ssize(input));
+  return {.blocks = Upload(blocks),
+          .block_count = static_cast<int>(blocks.size()),
+          .message = to_message ? target : source,
+          .message_type = DType::kFp32,
+          .matrix = FloatMatrix(to_message ? source : target, std::ssize(input) / cols, cols),
+          .to_message = to_message};
+}
+
 std::vector<int32_t> JaggedRig::Result(const CompleteCumsum& op) {
   return Download(op.offsets, op.count + 1);
 }
@@ -93,6 +113,11 @@ HostBags JaggedRig::Result(const PermuteBags& op) {
 
 HostBags JaggedRig::Result(const BlockBucketize& op) {
   return DownloadBags(op.output, int64_t{op.segments} * op.samples, op.id_count);
+}
+
+std::vector<float> JaggedRig::Result(const PermutePooled& op) {
+  return Download(static_cast<float*>(op.to_message ? op.message : op.matrix.data),
+                  op.matrix.rows * op.matrix.cols);
 }
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "kernels/pooled_vectors.h"
 #include "kernels/runtime/arena.h"
 #include "tests/kernels/jagged_reference.h"
 #include "tests/support/status_matchers.h"
@@ -27,12 +28,16 @@ class JaggedRig {
                       const HostBags& input, const BagFormats& formats);
   BlockBucketize Bucketize(const Buckets& buckets, const HostBags& input,
                            const BagFormats& formats);
+  // The message is rows of fp32 blocks of these widths; the matrix has them in permuted order.
+  PermutePooled Pooled(const std::vector<int32_t>& permute, const std::vector<int32_t>& widths,
+                       const std::vector<float>& input, bool to_message);
 
   // Each throws if the operation wrote past the end of an output.
   std::vector<int32_t> Result(const CompleteCumsum& op);
   std::vector<int64_t> Result(const ExpandIntoJaggedPermute& op);
   HostBags Result(const PermuteBags& op);
   HostBags Result(const BlockBucketize& op);
+  std::vector<float> Result(const PermutePooled& op);
 
   template <typename Op>
   auto Run(const Op& op) {

@@ -51,6 +51,12 @@ Json RunJob(JaggedRig& rig, const Json& job) {
     return ToJson(rig.Run(
         rig.Permute(job.at("permute"), job.at("samples"), ReadBags(job), ReadFormats(job))));
   }
+  if (op == "pooled") {
+    const auto move = [&](const char* input, bool to_message) {
+      return rig.Run(rig.Pooled(job.at("permute"), job.at("widths"), job.at(input), to_message));
+    };
+    return {{"forward", move("vectors", false)}, {"backward", move("gradient", true)}};
+  }
   SHOAL_CHECK(op == "bucketize");
   return ToJson(rig.Run(rig.Bucketize(ReadBuckets(job), ReadBags(job), ReadFormats(job))));
 }

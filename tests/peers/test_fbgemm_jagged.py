@@ -139,9 +139,26 @@ def test_block_bucketize_matches(ops, compare, random, id_type, weighted, in_ran
     compare(jobs, peer)
 
 
+def test_permute_pooled_embs_matches_forward_and_backward(ops, compare, random):
+    def peer(job):
+        widths, permute = job["widths"], job["permute"]
+        before, after = map(ops.asynchronous_complete_cumsum, (widths, widths[permute]))
+        vectors = job["vectors"].view(-1, int(before[-1])).requires_grad_()
+        out = ops.permute_pooled_embs_auto_grad(vectors, before, permute, after, permute.argsort())
+        out.backward(job["gradient"].view_as(out))
+        return {"forward": out.detach(), "backward": vectors.grad}
+
+    jobs = []
+    for rows, widths in (1, [4]), (70, [16, 128, 8, 64, 16]), (257, random.integers(1, 40, 12)):
+        vectors, gradient = random.uniform(-1, 1, (2, rows * sum(widths))).astype(np.float32)
+        job = {"op": "pooled", "widths": np.array(widths), "vectors": vectors, "gradient": gradient}
+        jobs.append({**job, "permute": random.permutation(len(widths))})
+    compare(jobs, peer)
+
+
 def test_the_benchmark_checks_and_times_every_case(device):
     done = run(f"--device={device}", "--shrink=100", "--rounds=1", "--json", program="jagged_bench")
     cases = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {case["op"] for case in cases} == {"cumsum", "expand", "permute", "bucketize"}
+    assert {case["op"] for case in cases} == {"cumsum", "expand", "permute", "bucketize", "pooled"}
     for case in cases:
         assert case["gb_per_s"] == pytest.approx(case["bytes"] / case["us"] / 1e3, rel=0.01)
