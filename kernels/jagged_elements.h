@@ -89,7 +89,10 @@ SHOAL_HOST_DEVICE BucketedId Bucketize(const BagsIn& bags, const BucketRule& rul
   const auto buckets = static_cast<uint64_t>(rule.buckets);
   const bool inside = id < block * buckets;
   const uint64_t divisor = inside ? block : buckets;
-  const uint64_t quotient = id / divisor;
+  // Most processors divide much faster in 32 bits.
+  const uint64_t quotient = (id | divisor) >> 32 == 0
+                                ? static_cast<uint32_t>(id) / static_cast<uint32_t>(divisor)
+                                : id / divisor;
   const uint64_t remainder = id - quotient * divisor;
   value.id = static_cast<int64_t>(inside ? remainder : quotient);
   return {static_cast<int32_t>(inside ? quotient : remainder), value};
