@@ -9,7 +9,7 @@ namespace shoal {
 namespace {
 
 constexpr int kPositionBits = 32;
-constexpr int kStepsPerBlock = 2048;
+constexpr int kStepsPerBlock = 1024;
 
 int BitsFor(int32_t count) { return std::bit_width(static_cast<uint32_t>(count - 1)); }
 

@@ -5,8 +5,8 @@ namespace shoal {
 namespace {
 
 // Steps for a block. Expanding loads nothing for an element, so it needs more to cover its search.
-constexpr int kExpandSteps = 8192;
-constexpr int kMoveSteps = 2048;
+constexpr int kExpandSteps = 4096;
+constexpr int kMoveSteps = 1024;
 
 template <typename T>
 __global__ void __launch_bounds__(kBlock, 8)
