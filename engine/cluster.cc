@@ -1,17 +1,31 @@
 #include "engine/cluster.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <set>
-#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
+
+// Whether the rank may use one core of several. That core may have more than one hardware thread.
+bool IsBoundToOneCore(const cpu_set_t& allowed) {
+  if (CPU_COUNT(&allowed) >= sysconf(_SC_NPROCESSORS_ONLN)) return false;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE && cores.size() < 2; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    std::ifstream file(Cat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+    std::string siblings;
+    cores.insert(file >> siblings ? siblings : Cat(cpu));
+  }
+  return cores.size() == 1;
+}
 
 // The cores that this rank may use, divided among the ranks that may use them too: threads that
 // spin on a shared core slow collectives down a thousandfold.
@@ -28,7 +42,7 @@ int ChooseThreads(const World& world, Reporter& reporter) {
     if (other.host == mine.host && CPU_COUNT(&other.cores) > 0) ++sharers;
   }
   const int cores = CPU_COUNT(&mine.cores);
-  if (world.size() > 1 && cores == 1 && std::thread::hardware_concurrency() > 1) {
+  if (world.size() > 1 && IsBoundToOneCore(mine.cores)) {
     reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
   }
   const char* requested = std::getenv("OMP_NUM_THREADS");
@@ -40,6 +54,7 @@ int ChooseThreads(const World& world, Reporter& reporter) {
 absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const World& world, DeviceChoice choice,
                                                      int threads, std::string& reason) {
   if (choice == DeviceChoice::kCpu) return OpenCpuDevice(threads);
+  const Wait wait(world, "the GPU driver");
   const absl::StatusOr<int> gpus = CountCudaDevices();
   const std::vector<int> counts = world.AllGatherOne(gpus.value_or(0));
   if (choice == DeviceChoice::kAuto && std::ranges::max(counts) == 0) {

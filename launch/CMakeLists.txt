@@ -1,4 +1,5 @@
 shoal_library(launch PUBLIC shoal_engine nlohmann_json::nlohmann_json)
+target_link_options(shoal_launch INTERFACE LINKER:--build-id)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
 

@@ -13,6 +13,7 @@ struct RunOptions {
   std::string config;
   std::vector<std::string> overrides;
   bool json = false;
+  std::string command;  // With the flags that all ranks must share.
 };
 
 int Train(const RunOptions& options);

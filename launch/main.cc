@@ -81,6 +81,8 @@ int Main(int argc, char** argv) {
     PrintError(std::string(error.what()) + "; see shoal --help", json);
     return kExitBadInput;
   }
+  for (const CLI::App* command : app.get_subcommands()) options.command = command->get_name();
+  if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
   if (train.parsed()) return Train(options);
   if (bench.parsed()) return Bench(options, rounds);
   if (version.parsed() || wants_version) return Version(options.json);

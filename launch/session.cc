@@ -1,67 +1,109 @@
 #include "launch/session.h"
 
-#include <algorithm>
+#include <unistd.h>
 
-#include "absl/strings/ascii.h"
+#include <cstdio>
+#include <system_error>
+
 #include "engine/input.h"
 #include "engine/planning.h"
 #include "kernels/runtime/units.h"
+#include "launch/same_run.h"
+#include "sharding/collectives/watchdog.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
 namespace {
 
-// Ranks with different configs would train a mixture of models, or exchange the wrong sizes.
-absl::Status CompareWithFirstRank(Config config, const World& world) {
-  config.output.clear();  // Only the first rank writes there.
-  const std::string mine = ResolvedYaml(config);
-  std::string first = mine;
-  world.Broadcast(first, 0);
-  if (mine == first) return absl::OkStatus();
-
-  const auto differing = std::ranges::mismatch(mine, first).in1 - mine.begin();
-  const size_t start = mine.substr(0, differing).rfind('\n') + 1;
-  const auto line = [&](const std::string& text) {
-    return Cat("'", absl::StripAsciiWhitespace(text.substr(start, text.find('\n', start) - start)),
-               "'");
+Watchdog::Printer ErrorPrinter(bool json) {
+  return [json](const std::string& message) {
+    if (isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);  // Ends the progress bar's line.
+    PrintError(message, json);
   };
-  return BadInput("the config has ", line(mine), " where that of rank 0 has ", line(first),
-                  "; all ranks need the same");
+}
+
+// Libraries throw when no memory or no threads are left.
+template <typename Function>
+auto CatchFailure(const Function& function) -> decltype(function()) try {
+  return function();
+} catch (const std::exception& failure) {
+  return absl::InternalError(failure.what());
+}
+
+int ExitStatus(const absl::Status& failure) {
+  return absl::IsInvalidArgument(failure) ? kExitBadInput : kExitFailure;
 }
 
 }  // namespace
 
 int Session::Run(const RunOptions& options,
                  absl::FunctionRef<absl::StatusOr<Report>(Session&)> command) {
-  Session session;
-  absl::StatusOr<Report> report;
+  std::unique_ptr<Watchdog> watchdog;
   try {
-    const absl::Status status = session.ReadConfig(options);
-    report = status.ok() ? command(session) : status;
-  } catch (const std::exception& failure) {  // From a library: no memory or no threads left.
-    report = absl::InternalError(failure.what());
+    watchdog = std::make_unique<Watchdog>();
+  } catch (const std::system_error& failure) {
+    PrintError(Cat("cannot start a thread to keep the deadlines: ", failure.what()), options.json);
+    return kExitFailure;
   }
-  session.console_.EndBar();
-  if (!report.ok()) return session.Fail(report.status(), options.json);
-  if (session.world().rank() != 0) return 0;
-  return PrintResult(options.json ? JsonLine(report->json) : report->text);
+  watchdog->SetPrinter(ErrorPrinter(options.json));
+  // Before the ranks meet, so that its deadline holds for that too.
+  absl::StatusOr<Config> config = CatchFailure([&] {
+    const Wait wait(*watchdog, "the config file");
+    return LoadConfig(options.config, options.overrides);
+  });
+  if (config.ok()) watchdog->SetTimeout(config->cluster.timeout_s);
+
+  Session session(std::move(watchdog));
+  const auto run = [&]() -> absl::StatusOr<Report> {
+    SHOAL_RETURN_IF_ERROR(session.AgreeOnConfig(std::move(config), options.command));
+    return command(session);
+  };
+  return session.Conclude(CatchFailure(run), options.json);
 }
 
-absl::Status Session::ReadConfig(const RunOptions& options) {
+Session::Session(std::unique_ptr<Watchdog> watchdog)
+    : world_(World::Join(std::move(watchdog))), console_(world_->rank() == 0) {}
+
+Session::~Session() {
+  const Wait wait(*world_, "the device to finish its work");
+  pipeline_.reset();
+  model_.reset();
+  cluster_.reset();
+}
+
+absl::Status Session::AgreeOnConfig(absl::StatusOr<Config> config, const std::string& command) {
   SHOAL_RETURN_IF_ERROR(world_->CheckLaunch());
-  SHOAL_ASSIGN_OR_RETURN(config_, world_->Agree(LoadConfig(options.config, options.overrides)));
-  SHOAL_RETURN_IF_ERROR(world_->Agree(CompareWithFirstRank(config_, *world_)));
+  SHOAL_ASSIGN_OR_RETURN(config_, world_->Agree(std::move(config)));
+  SHOAL_RETURN_IF_ERROR(CheckSameRun(*world_, command, config_));
+  const Wait wait(*world_, "the data files to open");
   return PinDataFiles(config_, *world_);
 }
 
-int Session::Fail(const absl::Status& status, bool json) {
-  const int exit_status = absl::IsInvalidArgument(status) ? kExitBadInput : kExitFailure;
-  if (world_->size() == 1 || World::IsOnAllRanks(status)) {
-    if (world_->rank() == 0) PrintError(std::string(status.message()), json);
-    return exit_status;
+int Session::Conclude(const absl::StatusOr<Report>& report, bool json) {
+  console_.EndBar();
+  const absl::Status& status = report.status();
+  std::string message(status.message());
+  if (!status.ok() && !World::IsOnAllRanks(status)) {
+    // The others may be waiting for this rank, and freeing memory might wait for them.
+    if (world_->size() > 1) world_->Abort(message, ExitStatus(status));
+    message = Locate("", world_->watchdog().step(), message);
   }
-  // The others may be waiting for this rank, and freeing memory might wait for them.
-  world_->Abort(std::string(status.message()), exit_status);
+  world_->SetStep(0);
+
+  // Once standard output has its one object, a failure goes to standard error alone.
+  int exit_status = status.ok() ? 0 : ExitStatus(status);
+  if (world_->rank() == 0) {
+    const Wait wait(*world_, "the output to be read");
+    world_->watchdog().SetPrinter(ErrorPrinter(false));
+    if (status.ok()) {
+      exit_status = PrintResult(json ? JsonLine(report->json) : report->text);
+    } else {
+      PrintError(message, json);
+    }
+  }
+  world_->Barrier();
+  world_->watchdog().SetPrinter(ErrorPrinter(false));
+  return exit_status;
 }
 
 absl::Status Session::BuildModel() {

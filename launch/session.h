@@ -36,9 +36,10 @@ class Session {
   Pipeline& pipeline() { return *pipeline_; }
 
  private:
-  Session() : world_(World::Join()), console_(world_->rank() == 0) {}
-  absl::Status ReadConfig(const RunOptions& options);
-  int Fail(const absl::Status& status, bool json);
+  explicit Session(std::unique_ptr<Watchdog> watchdog);
+  ~Session();
+  absl::Status AgreeOnConfig(absl::StatusOr<Config> config, const std::string& command);
+  int Conclude(const absl::StatusOr<Report>& report, bool json);
 
   std::unique_ptr<World> world_;
   Console console_;

@@ -55,7 +55,10 @@ Report Summarize(const Session& session, const TrainResult& result, const std::s
 absl::StatusOr<Report> RunTraining(Session& session, const std::string& name) {
   const World& world = session.world();
   absl::StatusOr<std::unique_ptr<RunFolder>> claimed(nullptr);
-  if (world.rank() == 0) claimed = RunFolder::Claim(session.config(), name);
+  if (world.rank() == 0) {
+    const Wait wait(world, "the run's folder");
+    claimed = RunFolder::Claim(session.config(), name);
+  }
   SHOAL_ASSIGN_OR_RETURN(const auto folder, world.Agree(std::move(claimed)));
   SHOAL_RETURN_IF_ERROR(session.BuildModel());
 
@@ -64,6 +67,7 @@ absl::StatusOr<Report> RunTraining(Session& session, const std::string& name) {
   SHOAL_ASSIGN_OR_RETURN(const TrainResult result, trainer.Run());
   if (folder == nullptr) return Report{};
   Report report = Summarize(session, result, folder->path());
+  const Wait wait(world, "the result to be saved");
   SHOAL_RETURN_IF_ERROR(folder->SaveResult(JsonLine(report.json)));
   return report;
 }

@@ -1,9 +1,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "launch/build_id.h"
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "sharding/collectives/collectives.h"
+#include "sharding/collectives/watchdog.h"
 
 namespace shoal {
 namespace {
@@ -22,6 +24,9 @@ absl::Status ListGpus(std::vector<std::string>& gpus) {
 
 int Version(bool json) {
   if (World::Join()->rank() != 0) return 0;
+  Watchdog watchdog;
+  watchdog.SetPrinter([json](const std::string& message) { PrintError(message, json); });
+  const Wait wait(watchdog, "the GPU driver");
   const CudaReport cuda = ReportCuda();
   Json libraries = {{"mpi", World::MpiVersion()}, {"cpu_blas", CpuBlasVersion()}};
   if (kCudaBuilt) {
@@ -37,6 +42,7 @@ int Version(bool json) {
   if (json) {
     return PrintResult(
         JsonLine({{"version", SHOAL_VERSION},
+                  {"build", BuildId()},
                   {"libraries", libraries},
                   {"gpu_architectures", architectures},
                   {"gpus", gpus},
@@ -46,6 +52,7 @@ int Version(bool json) {
   const auto add = [&](const std::string& name, const std::string& value) {
     text += absl::StrFormat("%-10s%s\n", name, value);
   };
+  add("build", BuildId());
   for (const auto& [name, version] : libraries.items()) add(name, version);
   add("built for", kCudaBuilt ? Cat("CPU, ", absl::StrJoin(architectures, ", ")) : "CPU only");
   for (size_t i = 0; i < gpus.size(); ++i) add(Cat("gpu ", i), gpus[i]);

@@ -31,6 +31,9 @@ target_link_libraries(shoal_jagged_rig PUBLIC shoal_test_support)
 add_executable(run_jagged peers/run_jagged.cc)
 target_link_libraries(run_jagged PRIVATE shoal_jagged_rig nlohmann_json::nlohmann_json)
 
+add_executable(run_transfers e2e/run_transfers.cc)
+target_link_libraries(run_transfers PRIVATE shoal_sharding)
+
 add_executable(embed_tables ${PROJECT_SOURCE_DIR}/docs/examples/embed_tables.cc)
 target_link_libraries(embed_tables PRIVATE shoal_sharding)
 

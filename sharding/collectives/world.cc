@@ -3,12 +3,14 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "sharding/collectives/mpi_requests.h"
+#include "sharding/collectives/roll_call.h"
 #include "sharding/collectives/watchdog.h"
 
 namespace shoal {
@@ -17,9 +19,31 @@ namespace {
 constexpr char kOnAllRanks[] = "shoal/on-all-ranks";
 constexpr char kOtherRanks[] = "the other ranks";
 
-bool UnderLauncher() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
+// Empty when no launcher started this process.
+std::optional<int> RankFromLauncher() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
+    const char* text = std::getenv(name);
+    if (int rank = 0; text != nullptr && absl::SimpleAtoi(text, &rank)) return rank;
+  }
+  return std::nullopt;
+}
+
+Watchdog* watchdog_of_mpi = nullptr;  // MPI starts only once, and its handlers take no context.
+
+void OnMpiError(MPI_Comm* /*communicator*/, int* code, ...) {
+  char text[MPI_MAX_ERROR_STRING] = {};
+  int length = 0;
+  MPI_Error_string(*code, text, &length);
+  watchdog_of_mpi->Abort(Cat("MPI: ", text), EXIT_FAILURE);
+}
+
+// MPI's own handler would end the job without naming the step, or a peer that has died.
+void AbortOnMpiErrors(Watchdog& watchdog) {
+  watchdog_of_mpi = &watchdog;
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(OnMpiError, &handler);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+  MPI_Errhandler_free(&handler);
 }
 
 }  // namespace
@@ -30,11 +54,13 @@ std::unique_ptr<World> World::Join() { return Join(std::make_unique<Watchdog>())
 
 std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
   std::unique_ptr<World> world(new World(std::move(watchdog)));
-  if (!UnderLauncher()) return world;
+  const std::optional<int> rank = RankFromLauncher();
+  if (!rank) return world;
+  world->watchdog_->SetRank(*rank);
   const Wait wait(*world, "all ranks to start");
-  // MPI's default error handler ends the job with a message, so no call here returns a failure.
   int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
+  AbortOnMpiErrors(*world->watchdog_);  // So no call here returns a failure.
   world->uses_mpi_ = true;
   MPI_Comm_rank(MPI_COMM_WORLD, &world->rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &world->size_);
@@ -44,6 +70,9 @@ std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
   world->host_ = world->rank_;
   MPI_Bcast(&world->host_, 1, MPI_INT, 0, host);
   MPI_Comm_free(&host);
+  if (world->size_ > 1 && std::ranges::min(world->AllGatherOne(provided)) == MPI_THREAD_MULTIPLE) {
+    world->watchdog_->SetRollCall(std::make_unique<RollCall>());
+  }
   return world;
 }
 
@@ -56,7 +85,16 @@ absl::Status World::CheckLaunch() const {
 }
 
 World::~World() {
-  if (uses_mpi_) MPI_Finalize();
+  if (!uses_mpi_) return;
+  const Wait wait(*this, "all ranks to end");
+  // Here the watchdogs can still name a rank that is late. It has the shape of Agree, with which
+  // ranks that were given another command begin.
+  constexpr auto kEnded = static_cast<absl::StatusCode>(-1);
+  if (std::ranges::count(AllGatherOne(kEnded), kEnded) < size_) {
+    Abort("it has ended while other ranks go on; all ranks need the same command", EXIT_FAILURE);
+  }
+  watchdog_->SetRollCall(nullptr);
+  MPI_Finalize();
 }
 
 void World::AllGatherBytes(const void* mine, size_t bytes, void* all) const {
@@ -96,8 +134,12 @@ absl::Status World::Agree(const absl::Status& mine) const {
   const auto first = static_cast<int>(std::ranges::find_if(codes, failed) - codes.begin());
   if (first == size_) return absl::OkStatus();
   std::string message(mine.message());
+  // Bad input that all ranks reject has nothing to do with a rank or a step.
+  const bool all_failed = std::ranges::all_of(codes, failed);
+  if (!all_failed || !absl::IsInvalidArgument(mine)) {
+    message = Locate(all_failed ? "" : Cat("rank ", rank_), watchdog_->step(), message);
+  }
   Broadcast(message, first);
-  if (!std::ranges::all_of(codes, failed)) message = Cat("rank ", first, ": ", message);
   return OnAllRanks(absl::Status(codes[first], message));
 }
 
@@ -113,9 +155,7 @@ bool World::IsOnAllRanks(const absl::Status& status) {
 void World::SetStep(int64_t step) const { watchdog_->SetStep(step); }
 
 void World::Abort(std::string_view cause, int exit_status) const {
-  std::fputs(Cat("shoal: error: rank ", rank_, ": ", cause, "\n").c_str(), stderr);
-  if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_status);
-  std::_Exit(exit_status);
+  watchdog_->Abort(std::string(cause), exit_status);
 }
 
 std::string World::MpiVersion() {

@@ -5,9 +5,11 @@ import os
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from clicks import click_config, write_clicks
+from jobs import Job
 from programs import BIN, run, write_config
 
 
@@ -49,10 +51,22 @@ def test_usage_and_help_are_said_once_under_mpirun():
     assert run("--version").stdout == run("version").stdout
 
 
-def test_ranks_with_different_configs_stop_and_name_the_key(config):
-    other = [":", "-n", 1, BIN / "shoal", "train", config, "--set=seed=77"]
-    error = run("train", config, *other, ranks=2, status=2).stderr
-    assert "rank 2: the config has 'seed: 77'" in error
+def count_cores(cpus):
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({Path(topology.format(cpu)).read_text() for cpu in cpus})
+
+
+@pytest.mark.parametrize("flags, hints", [([], 1), (["--bind-to", "none"], 0)])
+def test_threads_follow_the_binding_and_the_default_gets_one_hint(config, flags, hints):
+    if count_cores(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    with Job(config.parent, [["train", config, "--set=train.epochs=1e6"]] * 2, flags) as job:
+        job.wait_for_training()
+        first, second = map(os.sched_getaffinity, job.pids)
+    said = job.err.read_text()
+    assert (count_cores(first) == 1 and first.isdisjoint(second)) if hints else first == second
+    assert f"device: CPU, {len(first) if hints else len(first) // 2} thread" in said
+    assert said.count("hint: ") == said.count("--bind-to none") == hints
 
 
 def train_within(config, memory, stack, *flags):
@@ -71,10 +85,12 @@ def train_within(config, memory, stack, *flags):
     return json.loads(done.stdout)["error"]
 
 
-def test_room_for_only_one_reader_thread_is_an_error_and_no_hang(config):
+@pytest.mark.parametrize("threads, purpose", [(1, "keep the deadlines"), (3, "read the data")])
+def test_room_for_too_few_threads_is_an_error_and_no_hang(config, threads, purpose):
     write_clicks(config.parent / "train.csv", 5000)
-    error = train_within(config, 1800 << 20, 1 << 30, "--set=data.shuffle=0")
-    assert "cannot start a thread" in error
+    stack = 1 << 30
+    error = train_within(config, threads * stack + (776 << 20), stack, "--set=data.shuffle=0")
+    assert f"cannot start a thread to {purpose}" in error
 
 
 def test_a_shuffle_window_beyond_memory_is_named(config):

@@ -10,10 +10,12 @@
 
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/shared_library.h"
+#include "sharding/collectives/watchdog.h"
 
 #define SHOAL_NCCL_FUNCTIONS(X) \
   X(AllReduce)                  \
   X(CommDestroy)                \
+  X(CommGetAsyncError)          \
   X(CommInitRank)               \
   X(GetErrorString)             \
   X(GetLastError)               \
@@ -36,6 +38,19 @@ struct Nccl {
     if (result == ncclSuccess) return absl::OkStatus();
     return absl::InternalError(Cat("NCCL: ", GetErrorString(result), ": ", GetLastError(nullptr)));
   }
+
+  // A failure on the network leaves kernels spinning, and no call returns it.
+  absl::Status AsyncError(ncclComm_t communicator) const {
+    ncclResult_t error = ncclSuccess;
+    SHOAL_RETURN_IF_ERROR(ToStatus(CommGetAsyncError(communicator, &error)));
+    return error == ncclInProgress ? absl::OkStatus() : ToStatus(error);
+  }
+
+  std::string Version() const {
+    int version = 0;
+    GetVersion(&version);
+    return Cat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  }
 };
 
 absl::StatusOr<Nccl> LoadNccl() {
@@ -46,6 +61,14 @@ absl::StatusOr<Nccl> LoadNccl() {
 #undef SHOAL_FIND
   SHOAL_RETURN_IF_ERROR(library.status());
   return nccl;
+}
+
+absl::Status CheckSameVersion(const World& world, const Nccl& nccl) {
+  std::string first = nccl.Version();
+  world.Broadcast(first, 0);
+  if (first == nccl.Version()) return absl::OkStatus();
+  return BadInput("NCCL is ", nccl.Version(), " here but ", first,
+                  " on rank 0; install the same version on all hosts");
 }
 
 // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
@@ -65,9 +88,14 @@ class NcclCollectives : public Collectives {
         device_(device),
         nccl_(nccl),
         communicator_(communicator),
-        stream_(std::move(stream)) {}
+        stream_(std::move(stream)) {
+    world_.watchdog().SetProbe([this] { return nccl_.AsyncError(communicator_); });
+  }
   ~NcclCollectives() override {
     const Wait wait(world_, "NCCL to close");
+    stream_.reset();  // Waits for the last transfers, while their errors are still polled.
+    world_.watchdog().SetProbe(nullptr);
+    world_.Barrier();  // A peer that still polls would take the closed connections for a failure.
     nccl_.CommDestroy(communicator_);
   }
 
@@ -144,6 +172,7 @@ absl::StatusOr<std::unique_ptr<Collectives>> OpenNccl(const World& world, Device
   const Wait wait(world, "NCCL to connect the GPUs");
   AllowSharedGpus(world, device);
   SHOAL_ASSIGN_OR_RETURN(const Nccl nccl, world.Agree(LoadNccl()));
+  SHOAL_RETURN_IF_ERROR(world.Agree(CheckSameVersion(world, nccl)));
   SHOAL_ASSIGN_OR_RETURN(auto stream, world.Agree(device.NewStream(Priority::kHigh)));
   std::vector<ncclUniqueId> id(1);
   SHOAL_RETURN_IF_ERROR(
@@ -157,10 +186,7 @@ absl::StatusOr<std::unique_ptr<Collectives>> OpenNccl(const World& world, Device
 
 std::string NcclVersion() {
   const absl::StatusOr<Nccl> nccl = LoadNccl();
-  if (!nccl.ok()) return std::string(nccl.status().message());
-  int version = 0;
-  nccl->GetVersion(&version);
-  return Cat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  return nccl.ok() ? nccl->Version() : std::string(nccl.status().message());
 }
 
 }  // namespace shoal

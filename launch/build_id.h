@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace shoal {
+
+// The linker's hash of this program, in hex, as `readelf -n` shows it.
+std::string BuildId();
+
+}  // namespace shoal

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "engine/config/config.h"
+#include "sharding/collectives/world.h"
+
+namespace shoal {
+
+// Fails on all ranks unless they have the same build, command and config. Others would train a
+// mixture of models, or exchange the wrong sizes.
+absl::Status CheckSameRun(const World& world, const std::string& command, Config config);
+
+}  // namespace shoal
