@@ -84,6 +84,7 @@ struct Manifest {
   std::string dense_type;
   std::vector<StoredFile> files;
   std::vector<StoredTensor> tensors;
+  std::string shoal_version;  // Of the writer. FormatManifest always writes its own.
 };
 
 // The text carries a checksum of its own. Doubles, and names that are not UTF-8, come back exactly.

@@ -11,11 +11,13 @@
 
 namespace shoal {
 
-class Store {
+// Not plain Store, which the function of kernels/runtime/dtype.h would hide. For one thread at a
+// time.
+class TensorStore {
  public:
   // Reads the manifest, and checks that each file is there with its size.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& folder);
-  virtual ~Store() = default;
+  static absl::StatusOr<std::unique_ptr<TensorStore>> Open(const std::filesystem::path& folder);
+  virtual ~TensorStore() = default;
 
   virtual const std::filesystem::path& folder() const = 0;
   virtual const Manifest& manifest() const = 0;

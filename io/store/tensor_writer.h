@@ -11,6 +11,8 @@
 
 namespace shoal {
 
+inline constexpr int64_t kDefaultChunkBytes = 4 << 20;
+
 struct TensorPart {
   std::string name;
   DType type = DType::kFp32;
@@ -26,8 +28,11 @@ using FillRows =
     absl::FunctionRef<absl::Status(size_t part, int64_t first_row, const Matrix& rows)>;
 
 // Writes the new file `folder`/`name`, syncs it, and adds it and its pieces to `manifest`.
+// Parts come in an order that keeps them aligned, and empty ones make no piece. A failure leaves no
+// file.
 absl::Status WriteTensorFile(const std::filesystem::path& folder, const std::string& name,
-                             std::span<const TensorPart> parts, FillRows fill, Manifest& manifest);
+                             std::span<const TensorPart> parts, FillRows fill, Manifest& manifest,
+                             int64_t chunk_bytes = kDefaultChunkBytes);
 
 // Writes the manifest into `folder`, syncs both, and renames the folder to `target`, which must not
 // hold anything. After a crash `target` is whole or absent.
