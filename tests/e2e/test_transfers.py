@@ -11,7 +11,7 @@ MPI_CHUNK = 1 << 26
 def checked(device, scenario, count, ranks):
     """For each rank, the bytes and the sums that it found right."""
     lines = run(device, scenario, count, program="run_transfers", ranks=ranks).stdout.splitlines()
-    rows = sorted(tuple(map(int, line.split())) for line in lines if line[0].isdigit())
+    rows = sorted(tuple(map(int, line.split())) for line in lines if line[:1].isdigit())
     assert [row[0] for row in rows] == list(range(ranks))
     return [row[1:] for row in rows]
 
