@@ -9,8 +9,7 @@ constexpr int kExpandSteps = 4096;
 constexpr int kMoveSteps = 1024;
 
 template <typename T>
-__global__ void __launch_bounds__(kBlock, 8)
-    ExpandKernel(ExpandIntoJaggedPermute op, Segments<T> to) {
+__global__ void __launch_bounds__(kBlock) ExpandKernel(ExpandIntoJaggedPermute op, Segments<T> to) {
   WalkElements<kExpandSteps>(to, [&](int64_t segment) {
     const T source = static_cast<const T*>(op.permute)[segment];
     const T shift = static_cast<const T*>(op.input_offsets)[source] - to.offsets[segment];
@@ -21,7 +20,7 @@ __global__ void __launch_bounds__(kBlock, 8)
 }
 
 // The first blocks move the ids; in the others each thread places one bag.
-__global__ void __launch_bounds__(kBlock, 8)
+__global__ void __launch_bounds__(kBlock)
     PermuteBagsKernel(PermuteBags op, Segments<int32_t> to, unsigned id_blocks) {
   if (blockIdx.x >= id_blocks) {
     const unsigned bag = (blockIdx.x - id_blocks) * kBlock + threadIdx.x;
