@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kBlock) PermutePooledKernel(const PermutePoole
 }
 
 template <typename W, typename T>
-__global__ void __launch_bounds__(kBlock) MovePartialSumsKernel(const MovePartialSums op) {
+__global__ void __launch_bounds__(kBlock, 4) MovePartialSumsKernel(const MovePartialSums op) {
   const PartialLayout& layout = op.layout;
   const PartialBlock block = layout.blocks[blockIdx.x % layout.block_count];
   const int64_t places = layout.unit | block.column | op.matrix.stride;
