@@ -1,0 +1,48 @@
+// A plan in the making: tables come and go, and the ranks' loads follow.
+#pragma once
+
+#include <compare>
+#include <vector>
+
+#include "sharding/planner/cost_model.h"
+
+namespace shoal {
+
+// Which of the ranks with room gets a shard.
+enum class Packing { kLeastBusy, kEmptiest, kFullest };
+
+struct Score {
+  double excess = 0;  // 0 if every rank fits.
+  double seconds = 0;
+
+  auto operator<=>(const Score&) const = default;
+};
+
+class Layout {
+ public:
+  struct Placement {
+    const Cut* cut = nullptr;
+    std::vector<int> ranks;  // For each of its shards.
+  };
+
+  // Places one cut for each table, in the given order. The cuts must outlive it.
+  Layout(const CostModel& model, std::span<const Cut* const> cuts, Packing packing);
+
+  // Gives the table that of `cuts`, on those ranks, which scores best. Returns whether it moved.
+  bool Reconsider(int table, std::span<const Cut> cuts);
+
+  Score score() const;
+  Plan plan() const;
+  int64_t shard_count() const;
+
+ private:
+  std::vector<int> ChooseRanks(const Cut& cut, Packing packing) const;
+  void AddShards(const Placement& placement);
+  void Add(const Placement& placement);
+
+  const CostModel* model_;
+  std::vector<Placement> placements_;  // By table.
+  Loads loads_;
+};
+
+}  // namespace shoal

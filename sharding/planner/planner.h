@@ -1,0 +1,36 @@
+// Chooses how each table is sharded and where its shards live, and says what comes of it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sharding/planner/cost_model.h"
+
+namespace shoal {
+
+// Depends on its arguments alone. If no plan fits, the error has the bytes needed, the bytes
+// available and remedies.
+absl::StatusOr<Plan> MakePlan(const Workload& workload, const Machine& machine);
+
+struct Forecast {
+  struct Table {
+    TableTraffic traffic;
+    std::string why;
+  };
+  struct Rank {
+    RankMemory memory;
+    double room = 0;
+    int shards = 0;  // With the replicas.
+    double ids = 0;
+    double bytes_sent = 0;  // Of vectors, to other ranks.
+  };
+
+  std::vector<Table> tables;
+  std::vector<Rank> ranks;
+  double host_bytes = 0;  // Of each rank.
+  StepTime step;
+};
+
+Forecast Explain(const Workload& workload, const Machine& machine, const Plan& plan);
+
+}  // namespace shoal

@@ -1,0 +1,208 @@
+#include "sharding/planner/refusal.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "kernels/runtime/units.h"
+#include "sharding/planner/search.h"
+#include "sharding/table_shard.h"
+
+namespace shoal {
+namespace {
+
+// A remedy that saves a smaller share of the bytes is not worth a line.
+constexpr double kWorthwhile = 0.02;
+
+std::string Size(double bytes) {
+  return bytes < 1e18 ? FormatBytes(std::llround(bytes)) : absl::StrFormat("%.1f EB", bytes / 1e18);
+}
+
+std::string ExactSize(double bytes) {
+  return absl::StrFormat("%s (%.0f bytes)", Size(bytes), std::ceil(bytes));
+}
+
+template <typename Change>
+double TotalBytes(const Workload& workload, const Change& change) {
+  double bytes = 0;
+  for (TableSpec table : workload.tables) {
+    change(table);
+    bytes += TableBytes(table);
+  }
+  return bytes;
+}
+
+// Grows the cluster by ranks like `rank` until a plan fits, then looks back for fewer.
+std::optional<int> RanksThatFit(const Workload& workload, const CostModel& model, int rank) {
+  RankBudget budget = model.machine().ranks[rank];
+  budget.device.bytes -= model.machine().link_bytes;
+  const auto fits = [&](int ranks) {
+    const Machine machine = {model.machine().hardware, std::vector(ranks, budget)};
+    return FitsPlainly(CostModel(workload, machine));
+  };
+  const double fewest = TotalBytes(workload, [](TableSpec&) {}) / model.Room(rank);
+  if (fewest >= kMostPlannedRanks) return std::nullopt;
+  int too_few = std::max(model.machine().size(), static_cast<int>(fewest));
+  int enough = too_few + 1;
+  for (int step = std::max(1, too_few / 16); !fits(enough); step *= 3) {
+    if (enough >= kMostPlannedRanks) return std::nullopt;
+    too_few = std::exchange(enough, std::min(enough + step, kMostPlannedRanks));
+  }
+  while (enough - too_few > 1 + enough / 64) {
+    const int middle = (too_few + enough) / 2;
+    (fits(middle) ? enough : too_few) = middle;
+  }
+  return enough;
+}
+
+// The pinned table that takes the most of `rank`.
+std::optional<int> LargestPinned(const CostModel& model, const Plan& plan, int rank) {
+  std::optional<int> largest;
+  double most = 0;
+  for (int table = 0; table < std::ssize(plan.tables); ++table) {
+    if (!model.workload().pins[table]) continue;
+    const Cut cut = model.Price(plan.tables[table]);
+    RankLoad load = cut.everywhere;
+    for (size_t i = 0; i < cut.shards.size(); ++i) {
+      if (cut.plan.shards[i].rank == rank) load.Add(cut.shards[i]);
+    }
+    if (const double bytes = model.MemoryOf({}, load).total(); bytes > most) {
+      most = bytes;
+      largest = table;
+    }
+  }
+  return largest;
+}
+
+void SuggestRanksAndPins(const CostModel& model, const Plan& plan, int rank,
+                         std::vector<std::string>& remedies) {
+  const Workload& workload = model.workload();
+  const auto more_ranks = [&](int ranks) {
+    return Cat("use ", ranks, " ranks, each with as much memory as rank ", rank, " has now");
+  };
+  const std::optional<int> ranks = RanksThatFit(workload, model, rank);
+  if (ranks) remedies.push_back(more_ranks(*ranks));
+  const std::optional<int> pinned = LargestPinned(model, plan, rank);
+  if (!pinned) return;
+
+  Workload freed = workload;
+  const auto helps = [&](const std::string& unpin) {
+    if (Search(CostModel(freed, model.machine())).fits) {
+      remedies.insert(remedies.begin(), Cat(unpin, ": then it fits"));
+      return true;
+    }
+    const std::optional<int> unpinned = ranks ? std::nullopt : RanksThatFit(freed, model, rank);
+    if (unpinned) remedies.push_back(Cat(unpin, ", and ", more_ranks(*unpinned)));
+    return unpinned.has_value();
+  };
+  freed.pins[*pinned].reset();
+  const std::string& name = workload.tables[*pinned].name;
+  if (helps(Cat("set the sharding of table '", name, "' to auto"))) return;
+  if (std::ranges::none_of(freed.pins, [](ShardingPin pin) { return pin.has_value(); })) return;
+  std::ranges::fill(freed.pins, std::nullopt);
+  helps(Cat("set the sharding of all pinned tables, such as '", name, "', to auto"));
+}
+
+void SuggestSmallerTables(const Workload& workload, double needed,
+                          std::vector<std::string>& remedies) {
+  const double bytes = TotalBytes(workload, [](TableSpec&) {});
+  const auto suggest = [&](const char* remedy, const auto& change) {
+    const double saved = bytes - TotalBytes(workload, change);
+    if (saved > kWorthwhile * needed)
+      remedies.push_back(Cat(remedy, ", which saves ", Size(saved)));
+  };
+  suggest("give the tables dtype bf16", [](TableSpec& table) {
+    if (table.dtype == DType::kFp32) table.dtype = DType::kBf16;
+  });
+  suggest("give the tables dtype int8", [](TableSpec& table) { table.dtype = DType::kInt8; });
+  suggest("use rowwise_adagrad, an optimizer with less state", [](TableSpec& table) {
+    if (RuleOf(table).element_states > 0) table.optimizer.rule = SparseRule("rowwise_adagrad");
+  });
+  const TableSpec& largest = *std::ranges::max_element(workload.tables, {}, TableBytes);
+  if (bytes > kWorthwhile * needed) {
+    remedies.push_back(Cat("lower the tables' rows or dim; the largest, '", largest.name,
+                           "', takes ", Size(TableBytes(largest))));
+  }
+}
+
+const Budget& TightestBudget(const CostModel& model, int rank) {
+  const RankBudget& budget = model.machine().ranks[rank];
+  return model.Room(rank) < static_cast<double>(budget.device.bytes) ? budget.host : budget.device;
+}
+
+std::string DescribeCounts(const RankCounts& counts) {
+  if (RankCounts{.replica_values = counts.replica_values}.Fill() > 1) {
+    return absl::StrFormat("its replicas' gradients have %.0f values, and the limit is 2^32",
+                           counts.replica_values);
+  }
+  return absl::StrFormat(
+      "it would pool %.0f ids in %.0f bags into %.0f values a step, and the limits are 2^30, 2^30 "
+      "and 2^32",
+      counts.ids, counts.bags, counts.vector_values);
+}
+
+}  // namespace
+
+absl::Status CheckHostMemory(const CostModel& model) {
+  for (const RankBudget& rank : model.machine().ranks) {
+    const auto available = static_cast<double>(rank.host.bytes);
+    if (model.host_bytes() <= available) continue;
+    return BadInput("the model does not fit: a rank needs ", ExactSize(model.host_bytes()),
+                    " of host memory for its batches alone, and has ", ExactSize(available),
+                    " available, from ", rank.host.source, "; lower train.batch or use more ranks");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Refusal(const CostModel& model, const Plan& closest) {
+  const Workload& workload = model.workload();
+  const Loads loads = model.LoadsOf(closest);
+  const RankLoad& everywhere = loads.everywhere;
+  const auto excess = [&](int rank) {
+    const RankLoad& load = loads.by_rank[rank];
+    return model.Excess(rank, model.MemoryOf(everywhere, load).total(),
+                        model.CountsOf(everywhere, load));
+  };
+  int worst = 0;
+  double needed = 0;
+  double available = 0;
+  for (int rank = 0; rank < model.machine().size(); ++rank) {
+    needed += model.MemoryOf(everywhere, loads.by_rank[rank]).total();
+    available += model.Room(rank);
+    if (excess(rank) > excess(worst)) worst = rank;
+  }
+  const RankLoad& own = loads.by_rank[worst];
+  const RankMemory memory = model.MemoryOf(everywhere, own);
+  const RankCounts counts = model.CountsOf(everywhere, own);
+  const bool too_many = counts.Fill() > 1;
+
+  std::string text =
+      Cat("the model does not fit on ", Counted(model.machine().size(), "rank"), ": it needs ",
+          ExactSize(needed), ", with ", ExactSize(available), " available\n  rank ", worst,
+          " needs ", Size(memory.total()), ": tables ", Size(memory.tables), ", dense layers ",
+          Size(memory.dense), ", vectors ", Size(memory.vectors), ", input ", Size(memory.input),
+          "\n  it has ", Size(model.Room(worst)), ", from ", TightestBudget(model, worst).source);
+  if (too_many) text += Cat("\n  ", DescribeCounts(counts));
+
+  std::vector<std::string> remedies;
+  SuggestRanksAndPins(model, closest, worst, remedies);
+  if (memory.total() > model.Room(worst)) SuggestSmallerTables(workload, needed, remedies);
+  const double fixed = workload.dense(0).bytes;
+  const double by_batch = workload.dense(CeilDiv(workload.batch, model.machine().size())).bytes -
+                          fixed + memory.vectors - everywhere.all_reduced + memory.input;
+  if (too_many || by_batch > kWorthwhile * memory.total()) {
+    remedies.push_back(Cat("lower train.batch from ", workload.batch, ": up to ", Size(by_batch),
+                           " of that rank grow with it"));
+  }
+  if (fixed > kWorthwhile * memory.total()) {
+    remedies.push_back(
+        Cat("narrow the dense layers, whose parameters take ", Size(fixed), " on every rank"));
+  }
+  if (remedies.empty()) remedies.emplace_back("give each rank more memory");
+  return BadInput(text, "\nremedies:\n  - ", absl::StrJoin(remedies, "\n  - "));
+}
+
+}  // namespace shoal

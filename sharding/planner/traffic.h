@@ -1,0 +1,41 @@
+// What a table is asked for in a step, estimated from a sample of its bags.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sharding/plan.h"
+
+namespace shoal {
+
+// Of one global batch, for a range of rows.
+struct TableTraffic {
+  double ids = 0;
+  double distinct_rows = 0;
+  double filled_bags = 0;  // Those with an id in the range.
+  double hottest_row = 0;  // Its occurrences.
+};
+
+class TableSample {
+ public:
+  struct Id {
+    int64_t row;
+    int32_t sample;
+    int32_t bag;  // Numbers the table's bags from 0, in any order.
+  };
+
+  // Without samples, the table has no traffic.
+  TableSample() = default;
+  TableSample(std::vector<Id> ids, int64_t samples);
+
+  // For each shard's rows.
+  std::vector<TableTraffic> Estimate(std::span<const Shard> shards, int64_t batch) const;
+
+ private:
+  std::vector<Id> ids_;  // Sorted by row.
+  int64_t samples_ = 0;
+  int32_t bags_ = 0;
+};
+
+}  // namespace shoal
