@@ -1,20 +1,82 @@
 #include "engine/planning.h"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "engine/config/names.h"
+#include "engine/planning/data_sample.h"
+#include "engine/planning/problem.h"
+#include "kernels/runtime/units.h"
+#include "sharding/planner/planner.h"
 
 namespace shoal {
+namespace {
 
-// Follows the pins, and deals the other tables to the ranks in turn.
-absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& /*reporter*/) {
-  std::vector<int> ranks(cluster.world.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  Plan plan;
-  for (int table = 0; table < std::ssize(config.tables); ++table) {
-    const Sharding sharding = config.pins[table].value_or(Sharding::kTable);
-    plan.tables.push_back(CutTable(config.tables[table], table, sharding, ranks));
-    std::ranges::rotate(ranks, ranks.begin() + 1);
+double FullestRank(const Forecast& forecast) {
+  double bytes = 0;
+  for (const Forecast::Rank& rank : forecast.ranks) bytes = std::max(bytes, rank.memory.total());
+  return bytes;
+}
+
+std::string Summary(const Plan& plan, const Forecast& forecast) {
+  std::map<Sharding, int> counts;
+  for (const TablePlan& table : plan.tables) ++counts[table.sharding];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [sharding, count] : counts) {
+    parts.push_back(Cat(count, " ", NameOf(sharding, kShardingNames)));
   }
+  return Cat("plan: ", absl::StrJoin(parts, ", "), "; about ",
+             FormatBytes(static_cast<int64_t>(FullestRank(forecast))),
+             " on the fullest rank (shoal plan says more)");
+}
+
+absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Reporter& reporter) {
+  Workload workload =
+      DescribeWorkload(config, machine.hardware, std::vector<TableSample>(config.tables.size()));
+  // One rank has nothing to choose, so the ids matter only if memory may be short.
+  if (machine.size() == 1 && !config.cluster.device_memory && !config.cluster.host_memory) {
+    const absl::StatusOr<Plan> plan = MakePlan(workload, machine);
+    if (plan.ok()) {
+      const Forecast::Rank rank = Explain(workload, machine, *plan).ranks[0];
+      if (rank.memory.total() < rank.room / 2) return *plan;
+    }
+  }
+  // The run itself reports a bad record, if and when it comes to it.
+  workload.samples = SampleData(config).tables;
+  SHOAL_ASSIGN_OR_RETURN(Plan plan, MakePlan(workload, machine));
+  if (machine.size() > 1) reporter.Note(Summary(plan, Explain(workload, machine, plan)));
+  return plan;
+}
+
+void Broadcast(const World& world, Plan& plan) {
+  std::vector<Sharding> shardings;
+  std::vector<Shard> shards;
+  for (const TablePlan& table : plan.tables) {
+    shardings.push_back(table.sharding);
+    shards.insert(shards.end(), table.shards.begin(), table.shards.end());
+  }
+  world.Broadcast(shardings, 0);
+  world.Broadcast(shards, 0);
+  plan = {};
+  for (const Sharding sharding : shardings) plan.tables.push_back({.sharding = sharding});
+  for (const Shard& shard : shards) plan.tables[shard.table].shards.push_back(shard);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter) {
+  const World& world = cluster.world;
+  const Device& device = *cluster.device;
+  const std::vector<Site> sites = world.AllGatherOne(
+      Site{world.host(), device.gpu_id(), device.memory_bytes(), HostMemoryBytes()});
+  absl::StatusOr<Plan> made = Plan();
+  if (world.rank() == 0) {
+    made = PlanHere(config, DescribeMachine(config.cluster, HardwareOf(device), sites), reporter);
+  }
+  SHOAL_ASSIGN_OR_RETURN(Plan plan, world.Agree(std::move(made)));
+  Broadcast(world, plan);
   return plan;
 }
 

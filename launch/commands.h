@@ -16,6 +16,15 @@ struct RunOptions {
   std::string command;  // With the flags that all ranks must share.
 };
 
+struct PlanOptions {
+  int ranks = 0;           // 0: as many as were started.
+  int ranks_per_node = 0;  // 0: as they were started, or else the device's default.
+  std::string gpu;         // Empty: the one here, or else an H100.
+  double inside_node = 0;  // GB/s for each rank; 0 keeps the assumed rate.
+  double between_nodes = 0;
+};
+
+int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
 int Train(const RunOptions& options);
 int Bench(const RunOptions& options, int rounds);
 int Version(bool json);

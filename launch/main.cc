@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <string_view>
 
+#include "absl/strings/numbers.h"
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "sharding/collectives/world.h"
+#include "sharding/planner/machine.h"
 
 namespace shoal {
 namespace {
@@ -16,6 +18,7 @@ namespace {
 constexpr char kExamples[] = R"(Examples:
   shoal train configs/quickstart.yaml
   mpirun -n 8 --bind-to none shoal train clicks.yaml --set train.batch=65536
+  shoal plan clicks.yaml --ranks 16
   shoal bench configs/bench/dcnv2.yaml --json
 
 Exit status: 0 done; 2 bad usage, config or data; 1 any other failure.)";
@@ -29,6 +32,11 @@ constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml
   shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
 
+constexpr char kPlanExamples[] = R"(Examples:
+  shoal plan configs/bench/mlperf.yaml --ranks 8
+  shoal plan clicks.yaml --ranks 16 --ranks-per-node 4 --set cluster.device_memory=40GB
+  shoal plan clicks.yaml --ranks 3 --set device=cpu --json)";
+
 void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
 }
@@ -41,6 +49,33 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   AddJsonFlag(command, options);
+}
+
+void AddPlanOptions(CLI::App& command, PlanOptions& options) {
+  const CLI::Range rank_count(1, kMostPlannedRanks);
+  command
+      .add_option("--ranks", options.ranks, "Ranks to plan for; by default, as many as run this")
+      ->check(rank_count);
+  command
+      .add_option("--ranks-per-node", options.ranks_per_node,
+                  "By default 8 GPUs to a node, and all CPU ranks on one")
+      ->check(rank_count);
+  command.add_option("--gpu", options.gpu, "The card; by default the one here, or else an H100")
+      ->transform(
+          CLI::IsMember({std::string(kH100.name), std::string(kH200.name)}, CLI::ignore_case));
+  const CLI::Validator is_rate(
+      [](const std::string& text) -> std::string {
+        double rate = 0;
+        const bool valid = absl::SimpleAtod(text, &rate) && rate >= 1e-6 && rate <= 1e6;
+        return valid ? "" : "expected GB/s from 1e-6 to 1e6, not " + text;
+      },
+      "GB/s");
+  command
+      .add_option("--link-inside", options.inside_node,
+                  "Predict the step with this rate for each rank inside a node")
+      ->check(is_rate);
+  command.add_option("--link-between", options.between_nodes, "The same, between nodes")
+      ->check(is_rate);
 }
 
 // A file opened later would take a closed stream's number, and receive its text. Writing to these
@@ -58,10 +93,14 @@ int Main(int argc, char** argv) {
   bool wants_version = false;
   app.add_flag("--version", wants_version, "The same as shoal version");
   RunOptions options;
+  PlanOptions plan_options;
   int rounds = 7;
 
   CLI::App& train = *app.add_subcommand("train", "Train a model and evaluate it");
   AddRunOptions(*train.footer(kTrainExamples), options);
+  CLI::App& plan = *app.add_subcommand("plan", "Show where tables would live, and if they fit");
+  AddRunOptions(*plan.footer(kPlanExamples), options);
+  AddPlanOptions(plan, plan_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
   bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after one of warm-up")
@@ -84,6 +123,7 @@ int Main(int argc, char** argv) {
   for (const CLI::App* command : app.get_subcommands()) options.command = command->get_name();
   if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
   if (train.parsed()) return Train(options);
+  if (plan.parsed()) return ShowPlan(options, plan_options);
   if (bench.parsed()) return Bench(options, rounds);
   if (version.parsed() || wants_version) return Version(options.json);
   const std::unique_ptr<World> world = World::Join();

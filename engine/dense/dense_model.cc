@@ -20,6 +20,10 @@ absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, S
   return model;
 }
 
+int64_t DenseModel::DryRun(Device& device, const Config& config, DType type, int64_t samples) {
+  return DenseModel(device, config, type, samples).parameters_.gradients().cols;
+}
+
 DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples)
     : arena_(device), parameters_(type, config.dense_optimizer) {
   const LayerContext context = {arena_, parameters_, type, samples};

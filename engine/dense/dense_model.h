@@ -17,6 +17,9 @@ class DenseModel {
   static absl::StatusOr<std::unique_ptr<DenseModel>> Create(Device& device, Stream& stream,
                                                             const Config& config, DType type,
                                                             int64_t samples);
+  // Makes the allocations of Create and touches none, so `device` may be one that only counts.
+  // Returns the number of parameters, with their padding.
+  static int64_t DryRun(Device& device, const Config& config, DType type, int64_t samples);
 
   const Activation& x0() const { return x0_; }
   // Where each feature's pooled vector starts in x0.

@@ -63,7 +63,7 @@ def test_auto_says_what_it_chose_and_cuda_never_falls_back(tmp_path, config):
 
 def test_a_table_that_cannot_fit_is_named(tmp_path, config, device):
     result = train(tmp_path, config, {"device": device, "tables.tags.rows": 4e11}, status=2)
-    assert "table 'tags' does not fit" in result["error"] and "12.8 TB" in result["error"]
+    assert "does not fit" in result["error"] and "'tags', takes 25.6 TB" in result["error"]
 
 
 def test_the_saved_config_repeats_the_run_and_is_never_overwritten(tmp_path, config):

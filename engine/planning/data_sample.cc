@@ -1,0 +1,84 @@
+#include "engine/planning/data_sample.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/data/batch_reader.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kMostRecords = 8192;
+constexpr int64_t kMostItems = 1 << 20;  // Ids and bags.
+// Few enough that long bags do not overshoot that by much.
+constexpr int64_t kRecordsAtOnce = 32;
+// The records are drawn from a window, which has to be read whole.
+constexpr int64_t kMostWindowRecords = 1 << 15;
+constexpr int64_t kMostWindowCells = 1 << 20;
+
+class Collector {
+ public:
+  explicit Collector(const Config& config)
+      : features_(config.features), ids_(config.tables.size()), bags_(config.tables.size()) {}
+
+  bool full() const { return records_ >= kMostRecords || items_ >= kMostItems; }
+
+  void Add(const Batch& batch) {
+    const int64_t* id = batch.ids.data();
+    const int32_t* lengths = batch.lengths.data();
+    for (const FeatureSpec& feature : features_) {
+      for (int32_t sample = 0; sample < batch.real_samples; ++sample) {
+        const int32_t bag = bags_[feature.table]++;
+        for (int32_t i = 0; i < lengths[sample]; ++i) {
+          ids_[feature.table].push_back({*id++, records_ + sample, bag});
+        }
+        items_ += 1 + lengths[sample];
+      }
+      lengths += batch.samples;
+    }
+    records_ += static_cast<int32_t>(batch.real_samples);
+  }
+
+  DataSample Finish(absl::Status status) && {
+    DataSample sample = {.records = records_, .status = std::move(status)};
+    for (auto& ids : ids_) sample.tables.emplace_back(std::move(ids), records_);
+    return sample;
+  }
+
+ private:
+  const std::vector<FeatureSpec>& features_;
+  std::vector<std::vector<TableSample::Id>> ids_;  // By table.
+  std::vector<int32_t> bags_;
+  int32_t records_ = 0;
+  int64_t items_ = 0;
+};
+
+absl::Status Collect(const Config& config, Collector& collector) {
+  const DataSpec& spec = config.data.spec;
+  const int64_t columns = std::ssize(spec.numeric) + std::ssize(spec.features);
+  const std::unique_ptr<Device> host = OpenCpuDevice(0);
+  SHOAL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<BatchReader> reader,
+      OpenBatchReader(*host, spec,
+                      {.files = config.data.train,
+                       .batch = std::min(kRecordsAtOnce, config.train.batch),
+                       .shuffle = std::min(
+                           {config.data.shuffle, kMostWindowRecords, kMostWindowCells / columns}),
+                       .seed = config.seed}));
+  while (!collector.full()) {
+    SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, reader->Next());
+    if (batch == nullptr) break;
+    collector.Add(*batch);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+DataSample SampleData(const Config& config) {
+  Collector collector(config);
+  absl::Status status = Collect(config, collector);
+  return std::move(collector).Finish(std::move(status));
+}
+
+}  // namespace shoal

@@ -1,0 +1,113 @@
+#include "engine/planning/dense_cost.h"
+
+#include "engine/dense/dense_model.h"
+#include "kernels/dot_interaction.h"
+
+namespace shoal {
+namespace {
+
+// Hands out no memory, but Device counts the bytes.
+class CountingDevice : public Device {
+ public:
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  std::string description() const override { return "a device that only counts"; }
+  int64_t memory_bytes() const override { return 0; }
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority /*priority*/) override {
+    return absl::UnimplementedError(description());
+  }
+  std::unique_ptr<Stream> BorrowStream(void* /*cuda_stream*/) override { return nullptr; }
+  std::unique_ptr<Event> NewEvent() override { return nullptr; }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+
+ private:
+  absl::StatusOr<void*> AllocateZeroed(Memory /*memory*/, int64_t /*bytes*/) override {
+    return static_cast<void*>(nullptr);
+  }
+  void Release(Memory /*memory*/, void* /*pointer*/, int64_t /*bytes*/) override {}
+};
+
+// Adds up the kernels that the layers of engine/dense/ launch.
+class Tally {
+ public:
+  Tally(DType type, int64_t samples)
+      : samples_(static_cast<double>(samples)),
+        column_bytes_(samples_ * static_cast<double>(SizeOf(type))) {}
+
+  double Flops(int64_t products_per_sample) const {
+    return 2 * samples_ * static_cast<double>(products_per_sample);
+  }
+  // A kernel that reads or writes this many columns of activations.
+  void Pass(Work& work, int64_t columns) const {
+    work.bytes += column_bytes_ * static_cast<double>(columns);
+    ++work.launches;
+  }
+  void Linear(Work& forward, Work& data, Work& weights, int64_t inputs, int64_t outputs) const {
+    for (Work* work : {&forward, &data, &weights}) {
+      work->flops += Flops(PaddedWidth(inputs) * PaddedWidth(outputs));
+      ++work->launches;
+    }
+  }
+
+ private:
+  double samples_;
+  double column_bytes_;
+};
+
+// Returns the width of its output.
+int64_t AddInteraction(const Config& config, const Tally& tally, int64_t kept, DenseCost& cost) {
+  int64_t width = kept;
+  for (const FeatureSpec& feature : config.features) width += config.tables[feature.table].dim;
+  cost.input_width = static_cast<double>(PaddedWidth(width));
+  const ModelConfig& model = config.model;
+  if (model.interaction == Interaction::kDot) {
+    const int dim = config.tables[config.features.back().table].dim;
+    const DotShape shape = {static_cast<int>(width / dim), dim, static_cast<int>(kept)};
+    tally.Pass(cost.top, width + shape.output_width());
+    tally.Pass(cost.top, 2 * width + shape.output_width());
+    // Half of a square product forward, and a whole one backward.
+    cost.top.flops += tally.Flops(3 * width * shape.vectors / 2);
+    return shape.output_width();
+  }
+  for (int i = 0; model.interaction == Interaction::kCross && i < model.cross_layers; ++i) {
+    tally.Linear(cost.top, cost.top, cost.weights, width, model.cross_rank);
+    tally.Linear(cost.top, cost.top, cost.weights, model.cross_rank, width);
+    tally.Pass(cost.top, 4 * width);  // CrossForward.
+    tally.Pass(cost.top, 6 * width);  // CrossBackward.
+  }
+  return width;
+}
+
+}  // namespace
+
+DenseCost PriceDenseLayers(const Config& config, DType type, int64_t samples) {
+  CountingDevice device;
+  const auto parameters = static_cast<double>(DenseModel::DryRun(device, config, type, samples));
+  DenseCost cost = {.bytes = static_cast<double>(device.peak_bytes()), .parameters = parameters};
+
+  const Tally tally(type, samples);
+  int64_t width = std::ssize(config.data.spec.numeric);
+  tally.Pass(cost.bottom, 3 * width);
+  for (size_t i = 0; i < config.model.bottom.size(); ++i) {
+    const int outputs = config.model.bottom[i];
+    Work unused;  // The numeric values need no gradient.
+    tally.Linear(cost.bottom, i == 0 ? unused : cost.weights, cost.weights, width, outputs);
+    tally.Pass(cost.weights, int64_t{3} * outputs);  // ReluBackward.
+    width = outputs;
+  }
+  width = AddInteraction(config, tally, width, cost);
+  for (const int outputs : config.model.top) {
+    tally.Linear(cost.top, cost.top, cost.weights, width, outputs);
+    tally.Pass(cost.top, int64_t{3} * outputs);
+    width = outputs;
+  }
+  tally.Pass(cost.top, width);      // The logit and the loss.
+  tally.Pass(cost.top, 2 * width);  // Their backward.
+
+  // Reads the gradient, reads and writes the weight and its state, and writes a narrow copy.
+  const int states = DenseRules()[config.dense_optimizer.rule].element_states;
+  cost.update = {.bytes = parameters * (4 + 8 * (1 + states) + (type == DType::kBf16 ? 2 : 0)),
+                 .launches = 1};
+  return cost;
+}
+
+}  // namespace shoal

@@ -1,0 +1,96 @@
+#include "engine/planning/problem.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "engine/benchmark.h"
+#include "engine/planning/dense_cost.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+namespace {
+
+// What a process takes of a GPU beside our own allocations. Generous guesses.
+constexpr int64_t kCudaBytes = 1'000'000'000;
+constexpr int64_t kNcclBytes = 1'000'000'000;
+// The reader's threads each hold one too. Their number must not change a plan, so this is typical.
+constexpr int kStagedBatches = 8;
+
+Budget Share(int64_t bytes, int sharers, std::string_view whose) {
+  return {bytes / sharers, Cat(whose, " ", FormatBytes(bytes),
+                               sharers > 1 ? Cat(" shared by ", sharers, " ranks") : "")};
+}
+
+// A budget that leaves the libraries their room is all ours. One near the card's size or above it
+// is taken for the size of the card.
+Budget GpuBudget(std::optional<int64_t> asked, Budget card, bool nccl) {
+  const int64_t reserved = kCudaBytes + (nccl ? kNcclBytes : 0);
+  if (asked && *asked <= card.bytes - reserved) return {*asked, "cluster.device_memory"};
+  if (asked && *asked > card.bytes) card = {*asked, "cluster.device_memory"};
+  return {std::max<int64_t>(0, card.bytes - reserved),
+          Cat(card.source, ", less ", FormatBytes(reserved), " for CUDA", nccl ? " and NCCL" : "")};
+}
+
+}  // namespace
+
+Hardware HardwareOf(const Device& device) {
+  if (device.kind() == DeviceKind::kCpu) return kCpu;
+  return device.description().find(kH200.name) != std::string::npos ? kH200 : kH100;
+}
+
+Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
+                        std::span<const Site> sites) {
+  std::map<int, int> on_node;
+  std::map<uint64_t, int> on_gpu;
+  for (const Site& site : sites) {
+    ++on_node[site.node];
+    ++on_gpu[site.gpu];
+  }
+  Machine machine = {.hardware = hardware};
+  for (const Site& site : sites) {
+    RankBudget& rank = machine.ranks.emplace_back(RankBudget{.node = site.node});
+    if (config.host_memory) {
+      rank.host = {*config.host_memory, "cluster.host_memory"};
+    } else if (site.host_bytes > 0) {
+      rank.host = Share(site.host_bytes, on_node[site.node], "the host's");
+    } else {
+      rank.host.bytes = std::numeric_limits<int64_t>::max();
+    }
+    if (hardware.gpu) {
+      const Budget card = Share(site.gpu_bytes, on_gpu[site.gpu], "the GPU's");
+      rank.device = GpuBudget(config.device_memory, card, /*nccl=*/sites.size() > 1);
+      machine.link_bytes =
+          rank.device.bytes - GpuBudget(config.device_memory, card, /*nccl=*/true).bytes;
+    } else {
+      rank.device =
+          config.device_memory ? Budget{*config.device_memory, "cluster.device_memory"} : rank.host;
+    }
+  }
+  return machine;
+}
+
+Workload DescribeWorkload(const Config& config, const Hardware& hardware,
+                          std::vector<TableSample> samples) {
+  const Precision precision = config.model.precision;
+  const bool narrow = precision == Precision::kAuto ? hardware.gpu : precision == Precision::kBf16;
+  const DType type = narrow ? DType::kBf16 : DType::kFp32;
+  const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
+  return {.tables = config.tables,
+          .pins = config.pins,
+          .samples = std::move(samples),
+          .features = config.features,
+          .id_weights = std::ranges::any_of(config.data.spec.features, weighted),
+          .numeric_columns = static_cast<int>(config.data.spec.numeric.size()),
+          .batch = config.train.batch,
+          .activations = type,
+          .wire = config.cluster.wire_dtype.value_or(type),
+          .dense = [&config, type](int64_t slice) { return PriceDenseLayers(config, type, slice); },
+          .input_slots = 3,
+          // Only the benchmark keeps them, but it must follow the same plan as training.
+          .resident_batches = kBenchBatches,
+          .staged_batches = kStagedBatches};
+}
+
+}  // namespace shoal

@@ -1,0 +1,262 @@
+"""`shoal plan`, and the plan that `train` and `bench` follow."""
+
+import json
+import re
+
+import pytest
+from clicks import click_config, write_clicks, write_records
+from programs import ROOT, run, set_flags, train, write_config
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+SHARDINGS = ["table", "row", "column", "replicated"]
+
+
+def plan(path, *flags, overrides=None, **options):
+    done = run("plan", path, "--json", *flags, *set_flags(overrides or {}), env=NO_GPU, **options)
+    return json.loads(done.stdout)
+
+
+def synthetic(tables, bags=None, batch=512, **keys):
+    return {
+        "device": "cpu",
+        "data": {"format": "synthetic", "numeric": ["x"], "synthetic": {"bags": bags or {}}},
+        "tables": tables,
+        "model": {"bottom": [8], "interaction": "concat", "top": [8]},
+        "optimizer": {
+            "sparse": {"name": "adagrad", "lr": 0.01},
+            "dense": {"name": "adam", "lr": 0.001},
+        },
+        "train": {"batch": batch},
+        **keys,
+    }
+
+
+@pytest.fixture
+def clicks(tmp_path):
+    write_clicks(tmp_path / "train.csv", 500)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    return click_config("cpu")
+
+
+# Each is dominated by another kind of memory.
+MODELS = {
+    "ids": synthetic(
+        {
+            "a": {"rows": 3000, "dim": 8},
+            "b": {"rows": 500, "dim": 64, "features": ["b", {"column": "c", "pooling": "mean"}]},
+        },
+        bags={"a": 30, "b": 2, "c": 5},
+    ),
+    "vectors": synthetic(
+        {name: {"rows": 60, "dim": dim} for name, dim in zip("abc", [256, 130, 3], strict=True)},
+        batch=1001,
+        cluster={"wire_dtype": "fp16"},
+    ),
+    "narrow tables": synthetic(
+        {
+            "a": {"rows": 90000, "dim": 32, "dtype": "bf16"},
+            "b": {"rows": 50000, "dim": 16, "dtype": "int8", "column_blocks": 2},
+            "c": {"rows": 40000, "dim": 16, "trainable": False},
+        },
+        batch=64,
+    ),
+}
+
+
+def assert_memory_is_as_planned(path, ranks, overrides):
+    planned = plan(path, "--ranks", ranks, overrides=overrides)["ranks"]
+    done = run("bench", path, "--json", "--rounds=1", *set_flags(overrides), ranks=ranks)
+    fullest = max(rank["device_bytes"] for rank in planned)
+    assert fullest == pytest.approx(json.loads(done.stdout)["peak_device_bytes"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "sharding", "ranks"),
+    [
+        *((model, "auto", 1) for model in MODELS),
+        *((model, sharding, 3) for model in MODELS for sharding in ["auto", *SHARDINGS]),
+        *(("ids", sharding, 2) for sharding in SHARDINGS),
+    ],
+)
+def test_memory_is_as_planned(tmp_path, model, sharding, ranks):
+    path = write_config(tmp_path, MODELS[model])
+    assert_memory_is_as_planned(path, ranks, {"table_defaults.sharding": sharding})
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    "model", [{}, {"interaction": "cross", "cross": {"layers": 2, "rank": 64}}]
+)
+def test_memory_is_as_planned_for_a_file_with_weights_and_mixed_pins(tmp_path, model, ranks):
+    write_clicks(tmp_path / "train.csv", 16 * 300)
+    write_clicks(tmp_path / "test.csv", 1)
+    config = click_config("cpu")
+    config["model"] |= model
+    for table, sharding in zip(config["tables"].values(), SHARDINGS, strict=False):
+        table["sharding"] = sharding
+    assert_memory_is_as_planned(write_config(tmp_path, config), ranks, {"train.batch": 300})
+
+
+# As measured with `shoal bench`; see docs/performance.md.
+@pytest.mark.parametrize(
+    ("model", "gpu", "ids", "step_ms", "gigabytes"),
+    [
+        ("dcnv2", "h200", "zipf", 2.44, 30.1),
+        ("dcnv2", "h200", "uniform", 2.77, 30.1),
+        ("dcnv2", "h100", "zipf", 2.78, 30.1),
+        ("dlrm", "h200", "zipf", 0.558, 28.5),
+        ("dlrm", "h200", "uniform", 0.565, 28.5),
+        ("dlrm", "h100", "zipf", 0.615, 28.5),
+    ],
+)
+def test_one_gpu_is_predicted_as_it_was_measured(model, gpu, ids, step_ms, gigabytes):
+    path = ROOT / "configs" / "bench" / f"{model}.yaml"
+    result = plan(path, "--gpu", gpu, overrides={"data.synthetic.ids": ids})
+    assert result["predicted_step_ms"] == pytest.approx(step_ms, rel=0.25)
+    [rank] = result["ranks"]
+    assert rank["device_bytes"] - rank["table_bytes"] == pytest.approx(
+        gigabytes * 1e9 - 27.96e9, rel=0.2
+    )
+    assert rank["device_bytes"] == pytest.approx(gigabytes * 1e9, rel=0.1)
+
+
+def test_the_sample_counts_ids_and_finds_a_hot_range_of_rows(tmp_path, clicks):
+    rows = [{"y": i % 2, "item": f"{i % 10}|{i % 7}|{500 + i % 3}", "rare": ""} for i in range(900)]
+    write_records(tmp_path / "train.csv", rows)
+    clicks["data"] = {"train": "train.csv", "label": "y"}
+    clicks["model"] = {"interaction": "concat", "top": [4]}
+    clicks["tables"] = {
+        "item": {"rows": 1000, "ids": "index", "sharding": "row"},
+        "rare": {"rows": 5},
+    }
+    result = plan(write_config(tmp_path, clicks), "--ranks", 4)
+    item = result["tables"]["item"]
+    assert item["ids_per_step"] == pytest.approx(300)
+    assert item["distinct_rows_per_step"] == 13
+    assert result["tables"]["rare"]["ids_per_step"] == 0
+    by_shard = [result["ranks"][shard["rank"]]["ids_per_step"] for shard in item["shards"]]
+    assert by_shard == pytest.approx([200, 0, 100, 0])
+
+
+def test_train_follows_the_plan_whatever_its_threads(tmp_path):
+    tables = {name: {"rows": 10**power, "dim": 16} for power, name in enumerate("abcdef")}
+    config = synthetic(tables, bags={"f": 40}, cluster={"device_memory": "10MB"})
+    config["train"]["max_steps"] = 2
+    path = write_config(tmp_path, config)
+    planned = plan(path, "--ranks", 3)
+    assert plan(path, ranks=3) == planned
+    assert len(planned["tables"]["f"]["shards"]) > 1
+
+    shardings = [table["sharding"] for table in planned["tables"].values()]
+    counts = ", ".join(f"{shardings.count(s)} {s}" for s in SHARDINGS if s in shardings)
+    fullest = max(rank["device_bytes"] for rank in planned["ranks"])
+    for threads in "12":
+        said = train(tmp_path, config, ranks=3, env={"OMP_NUM_THREADS": threads})["stderr"]
+        assert said.count(f"plan: {counts}; about {fullest / 1e6:.1f} MB") == 1
+
+
+def test_one_rank_shows_the_pins(tmp_path, clicks):
+    clicks["tables"]["user"]["sharding"] = "replicated"
+    clicks["tables"]["item"]["sharding"] = "row"
+    tables = plan(write_config(tmp_path, clicks))["tables"]
+    assert [table["sharding"] for table in tables.values()] == ["replicated", "row", "table"]
+    assert {table["placement"] for table in tables.values()} == {"device"}
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks"), [("plan", 1), ("train", 1), ("bench", 1), ("train", 2)]
+)
+def test_ten_terabytes_are_refused_with_remedies(tmp_path, command, ranks):
+    tables = {"small": {"rows": 10, "dim": 4}, "huge": {"rows": 10**10, "dim": 125}}
+    path = write_config(tmp_path, synthetic(tables))
+    error = json.loads(run(command, path, "--json", cwd=tmp_path, ranks=ranks, status=2).stdout)
+    assert re.search(r"needs 10\.0 TB \(\d{14} bytes\), with .* bytes\) available", error["error"])
+    for remedy in ["bf16, which saves 2.5 TB", "rowwise_adagrad", "'huge', takes 10.0 TB"]:
+        assert remedy in error["error"]
+
+
+def test_a_budget_binds_in_every_command_and_the_suggested_ranks_do_fit(tmp_path):
+    config = synthetic({"a": {"rows": 100_000, "dim": 32}}, cluster={"device_memory": "10MB"})
+    config["train"]["max_steps"] = 1
+    path = write_config(tmp_path, config)
+    [error] = {
+        json.loads(run(command, path, "--json", cwd=tmp_path, ranks=2, status=2).stdout)["error"]
+        for command in ["plan", "train", "bench"]
+    }
+    assert "20.0 MB (20000000 bytes) available" in error and "cluster.device_memory" in error
+    assert "use 3 ranks" in error
+    assert train(tmp_path, config, ranks=3)["steps"] == 1
+
+    pinned = plan(path, "--ranks", 3, overrides={"tables.a.sharding": "table"}, status=2)
+    assert "table 'a' to auto: then it fits" in pinned["error"]
+    by_host = {"cluster": {"host_memory": "10MB"}}
+    assert "cluster.host_memory" in plan(path, overrides=by_host, status=2)["error"]
+
+
+def test_a_gpu_keeps_room_for_its_libraries_and_cpu_ranks_divide_their_host(tmp_path, clicks):
+    path = write_config(tmp_path, clicks)
+
+    def available(*flags, **overrides):
+        return plan(path, *flags, overrides=overrides)["ranks"][0]["available_device_bytes"]
+
+    assert available("--ranks", 2, device="auto") == 83e9
+    for budget, expected in [("40GB", 40e9), ("84GB", 83e9), ("141GB", 139e9)]:
+        assert available("--ranks", 2, device="cuda", cluster={"device_memory": budget}) == expected
+    alone = available("--ranks", 4, "--ranks-per-node", 1)
+    assert available("--ranks", 4) == pytest.approx(alone / 4, rel=1e-3)
+
+
+def test_slower_links_change_the_prediction_and_not_the_plan():
+    path = ROOT / "configs" / "bench" / "mlperf.yaml"
+    usual = plan(path, "--ranks", 16)
+    assert [rank["node"] for rank in usual["ranks"]] == [0] * 8 + [1] * 8
+    slow = plan(path, "--ranks", 16, "--link-between", 2)
+    assert slow["predicted_step_ms"] > 2 * usual["predicted_step_ms"]
+    assert slow["ranks"] == usual["ranks"]
+    one_node = plan(path, "--ranks", 16, "--ranks-per-node", 16, "--link-between", 2)
+    assert one_node["predicted_step_ms"] < usual["predicted_step_ms"]
+
+
+def test_a_thousand_tables_on_128_ranks_are_balanced_and_shown_briefly(tmp_path):
+    tables = {f"t{i}": {"rows": 10 + i**3 // 20, "dim": 16 << i % 4} for i in range(1000)}
+    bags = {name: 1 + i % 7 * i % 11 for i, name in enumerate(tables)}
+    path = write_config(tmp_path, synthetic(tables, bags, batch=65536, device="auto"))
+    result = plan(path, "--ranks", 128)
+    held = [0] * 128
+    for name, table in result["tables"].items():
+        cells = [shard["rows"] * shard["columns"] for shard in table["shards"]]
+        copies = 128 if table["sharding"] == "replicated" else 1
+        assert sum(cells) == copies * tables[name]["rows"] * tables[name]["dim"]
+        for shard, count in zip(table["shards"], cells, strict=True):
+            held[shard["rank"]] += 8 * count
+    assert held == pytest.approx([rank["table_bytes"] for rank in result["ranks"]])
+    assert max(held) < 83e9 < sum(held) / 64
+
+    text = run("plan", path, "--ranks", 128, env=NO_GPU).stdout
+    assert "128 ranks on 16 nodes, H100" in text and "a model, not a measurement" in text
+    assert text.count("\n") < 1000 + 40
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--ranks=0"], "--ranks"),
+        (["--ranks-per-node=-1"], "--ranks-per-node"),
+        (["--link-inside=nan"], "expected GB/s"),
+        (["--gpu=v100"], "H100"),
+        (["--gpu=h100"], "device is cpu"),
+        (["--set=data.train=elsewhere.csv"], "elsewhere.csv: No such file"),
+    ],
+)
+def test_bad_usage_is_named(tmp_path, clicks, flags, message):
+    assert message in plan(write_config(tmp_path, clicks), *flags, status=2)["error"]
+
+
+def test_a_bad_record_in_the_sample_stops_a_run_only_if_the_run_reads_it(tmp_path, clicks):
+    with open(tmp_path / "train.csv", "a") as file:
+        file.write("7,1,1,1,user 1,1,,,a\n")
+    clicks["data"]["shuffle"] = 0
+    error = plan(write_config(tmp_path, clicks), "--ranks", 2, status=2)["error"]
+    assert "train.csv" in error and "502" in error
+    assert train(tmp_path, clicks, {"train.max_steps": 1}, ranks=2)["steps"] == 1
+    assert error in train(tmp_path, clicks, ranks=2, status=2)["error"]
