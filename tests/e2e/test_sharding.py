@@ -123,8 +123,6 @@ def is_allowed(sharding, rule):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_models(tmp_path, device, seed):
-    if device == "cuda" and seed >= 8:
-        pytest.skip("ranks that share a GPU are slow; the CPU runs this seed")
     draw = random.Random(seed)
     tables = {}
     for name in "abcdef"[: draw.randint(1, 6)]:
