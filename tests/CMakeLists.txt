@@ -18,6 +18,10 @@ foreach(layer kernels optim io sharding engine)
   endif()
 endforeach()
 
+add_executable(fuzz_test fuzz/replay_test.cc fuzz/store_fuzz.cc)
+target_link_libraries(fuzz_test PRIVATE shoal_io shoal_test_support GTest::gmock_main)
+add_test(NAME fuzz COMMAND fuzz_test)
+
 add_executable(dump_run peers/dump_run.cc)
 target_link_libraries(dump_run PRIVATE shoal_launch)
 

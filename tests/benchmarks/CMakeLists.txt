@@ -6,3 +6,6 @@ target_link_libraries(tables_bench PRIVATE shoal_engine shoal_test_support CLI11
 
 add_executable(jagged_bench jagged_bench.cc)
 target_link_libraries(jagged_bench PRIVATE shoal_jagged_rig CLI11::CLI11)
+
+add_executable(store_bench store_bench.cc)
+target_link_libraries(store_bench PRIVATE shoal_io)

@@ -1,0 +1,172 @@
+#include <bit>
+#include <cmath>
+#include <random>
+
+#include "absl/strings/str_replace.h"
+#include "io/store/limits.h"
+#include "tests/fuzz/reseal.h"
+#include "tests/io/store/store_helpers.h"
+
+namespace shoal {
+namespace {
+
+Manifest Sample() {
+  return {
+      .kind = Manifest::Kind::kExport,
+      .config = "output: \"caf\xe9\"\r\n\tseed: 1\n",
+      .model = R"({"z":[1,2.50,null,true],"a":{"seed":18446744073709551615,"é":"\n"}})",
+      .state_digest = "digest",
+      .run = {1, 2, 3, 4, 5, 6, 7, 8.5, 9, 10.5, 11.5, {}, -1, 0.75, 12, 13, {{"\xff.csv", 14}}},
+      .table_type = "int4",
+      .dense_type = "bf16",
+      .files = {{"a", 200, 128, {1, ~uint64_t{0}}}, {"b", 100, 128, {3}}},
+      .tensors = {{"t", DType::kFp32, 5, 4, {{"a", {0, 0, 2, 4}}, {"b", {2, 0, 3, 4}}}},
+                  {"u", DType::kInt8, 1, 7, {{"a", {0, 0, 1, 7}}}}}};
+}
+
+absl::Status ParseEdited(std::string_view from, std::string_view to) {
+  return ParseManifest(Resealed(Replaced(FormatManifest(Sample()), from, to))).status();
+}
+
+TEST(Manifest, ComesBackWhole) {
+  const Manifest sample = Sample();
+  const Manifest back = Must(ParseManifest(FormatManifest(sample)));
+  const auto fields = [](const Manifest& m) {
+    const RunState& r = m.run;
+    return std::tie(m.kind, m.config, m.model, m.state_digest, m.table_type, m.dense_type,
+                    m.files.at(0).checksums, r.steps, r.samples, r.epoch, r.record, r.skipped_steps,
+                    r.skipped_in_a_row, r.dropped_updates, r.epoch_loss, r.epoch_samples,
+                    r.train_seconds, r.train_loss, r.auc, r.evaluated_step, r.best_auc, r.best_step,
+                    r.evaluations_without_gain, r.train_files.at(0).path, r.train_files[0].bytes);
+  };
+  EXPECT_TRUE(fields(back) == fields(sample));
+  EXPECT_EQ(FormatFiles(back), FormatFiles(sample));
+  EXPECT_THAT(back.shoal_version, testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
+}
+
+TEST(Manifest, KeepsEveryBitOfADouble) {
+  std::vector<double> values = {0.0,  -0.0,  5e-324,   0.1,       1e19,
+                                1e22, -1e19, HUGE_VAL, -HUGE_VAL, NAN};
+  std::mt19937_64 random(1);
+  while (values.size() < 500) values.push_back(std::bit_cast<double>(random()));
+  Manifest manifest;
+  for (const double value : values) {
+    manifest.run.epoch_loss = value;
+    const double back = Must(ParseManifest(FormatManifest(manifest))).run.epoch_loss;
+    EXPECT_TRUE(std::isnan(value) ? std::isnan(back)
+                                  : std::bit_cast<uint64_t>(back) == std::bit_cast<uint64_t>(value))
+        << value;
+  }
+}
+
+TEST(Manifest, OpensReformattedButNotEdited) {
+  const std::string text = FormatManifest(Sample());
+  Must(ParseManifest("\xef\xbb\xbf" + absl::StrReplaceAll(text, {{"\n", "\r\n"}, {"  ", "\t"}})));
+  Must(ParseManifest(Replaced(text, R"("steps": 1,)", R"("st\u0065ps":10e-1,)")));
+  Must(ParseManifest(
+      Replaced(text, R"("name": "b", "bytes": 100)", R"("bytes": 100, "name": "b")")));
+  EXPECT_THAT(ParseManifest(Replaced(text, R"("steps": 1,)", R"("steps": 2,)")).status(),
+              IsBadInput("damaged or edited"));
+}
+
+TEST(Manifest, IgnoresNewKeysAndRefusesNewNeeds) {
+  Must(ParseEdited("{", R"({"note": {"of": ["a later version"]},)"));
+  Must(ParseEdited(R"("start")", R"("note": 1, "start")"));
+  EXPECT_THAT(ParseEdited(R"("version": 1)", R"("version": 2)"), IsBadInput("version 2", "later"));
+  EXPECT_THAT(ParseEdited(R"("requires": [])", R"("requires": ["keyed_rows"])"),
+              IsBadInput("'keyed_rows'", "later Shoal"));
+  EXPECT_THAT(ParseEdited(R"("shoal")", R"("other")"), IsBadInput("not a manifest of Shoal's"));
+}
+
+TEST(Manifest, RefusesAbsurdValuesEvenUnderARightChecksum) {
+  const std::array<const char*, 3> cases[] = {
+      {R"("export")", R"("other")", "kind must be checkpoint or export"},
+      {R"("model")", R"("model": 1, "x")", "model must be an object"},
+      {R"("steps")", R"("step")", "run lacks the key 'steps'"},
+      {R"("steps": 1)", R"("steps": 1, "steps": 1)", "'steps' appears twice"},
+      {R"("steps": 1)", R"("steps": -1)", "run.steps must be a whole number from 0"},
+      {R"("steps": 1)", R"("steps": 1.5)", "run.steps must be a whole number"},
+      {R"("steps": 1)", R"("steps": "1")", "run.steps must be a number"},
+      {R"("steps": 1)", R"("steps": 9223372036854775808)", "run.steps must be a whole number"},
+      {R"("steps": 1)", R"("steps": 1e999)", "not JSON at byte"},
+      {"8.5", R"("many")", "run.epoch_loss must be a number"},
+      {R"("bytes": 100)", R"("bytes": 0)", "files[1].bytes must be a whole number from 8"},
+      {R"("bytes": 100)", R"("bytes": 1e15)", "files[1] has 1 checksums for 7812500000000"},
+      {R"("bytes": 100)", R"("bytes": 55)", "'t' does not fit in b"},
+      {R"("chunk_bytes": 128)", R"("chunk_bytes": 0)", "chunk_bytes must be a whole number"},
+      {R"("chunk_bytes": 128)", R"("chunk_bytes": 129)", "chunk_bytes must be a multiple"},
+      {R"("chunk_bytes": 128)", R"("chunk_bytes": 1e12)", "chunk_bytes must be a multiple"},
+      {"0000000000000003", "3", "files[1].checksums[0] must be 16"},
+      {R"("name": "b")", R"("name": "a")", "the file a twice"},
+      {R"("name": "u")", R"("name": "t")", "'t' is listed twice"},
+      {R"("file": "b")", R"("file": "c")", "in c, which is not listed"},
+      {R"("file": "b")", R"("file": "a")", "two pieces in a"},
+      {"U8", "I64", "tensors[1].dtype must be"},
+      {"[5, 4]", "[9007199254740991, 4]", "tensors[0].shape is too large"},
+      {"[5, 4]", "[5, 67108865]", "tensors[0].shape is too large"},
+      {"[5, 4]", "[6, 4]", "no piece for row 5, column 0"},
+      {"[2, 4]", "[2, 3]", "no piece for row 0, column 3"},
+      {"[2, 4]", "[0, 4]", "pieces[0] is empty"},
+      {"[2, 0]", "[1, 0]", "overlap at row 1, column 0"},
+      {"[2, 0]", "[9007199254740991, 0]", "tensors[0].pieces[1] reaches outside"}};
+  for (const auto& [from, to, cause] : cases) EXPECT_THAT(ParseEdited(from, to), IsBadInput(cause));
+
+  for (const char* name : {"", ".", "..", "../b", "/b", "a/b", R"(..\\b)", R"(b\u0000)",
+                           "\uFFFD2fb", "manifest.json"}) {
+    EXPECT_THAT(ParseEdited(R"("name": "b")", Cat(R"("name": ")", name, "\"")),
+                IsBadInput("files[1].name must be the plain name"));
+  }
+}
+
+TEST(Manifest, RefusesTextThatWouldTakeMuchMemory) {
+  const auto parse = [](const std::string& text) { return ParseManifest(text).status(); };
+  EXPECT_THAT(parse(std::string(1'000'000, '[')), IsBadInput("nests deeper than 32"));
+  EXPECT_THAT(parse(std::string(2'000'000, '\n') + "?"), IsBadInput("line ends"));
+  std::string wide = "[";
+  for (int64_t i = 0; i < kMaxJsonNodes; ++i) wide += "[],";
+  EXPECT_THAT(parse(wide), IsBadInput("more than 16000000 keys and values"));
+}
+
+TEST(Manifest, AcceptsPiecesExactlyIfTheyCoverEachCellOnce) {
+  std::mt19937 random(1);
+  int tilings = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    Manifest manifest = {.tensors = {{"t", DType::kInt8, 2, 3}}};
+    std::array<int, 6> covers = {};
+    for (int i = 0; i <= round % 4; ++i) {
+      const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+      Region region = {below(2), below(3)};
+      region.rows = 1 + below(2 - region.first_row);
+      region.cols = 1 + below(3 - region.first_col);
+      for (int64_t cell = 0; cell < region.rows * region.cols; ++cell) {
+        ++covers[(region.first_row + cell / region.cols) * 3 + region.first_col +
+                 cell % region.cols];
+      }
+      manifest.files.push_back({Cat(i), 100});
+      manifest.tensors[0].pieces.push_back({Cat(i), region});
+    }
+    const bool tiles = std::count(covers.begin(), covers.end(), 1) == 6;
+    ASSERT_EQ(CheckPieces(manifest).ok(), tiles) << FormatFiles(manifest);
+    tilings += tiles;
+  }
+  EXPECT_GT(tilings, 100);
+}
+
+TEST(Manifest, HoldsAThousandTablesOn128Ranks) {
+  Manifest whole;
+  for (int64_t rank = 0; rank < 128; ++rank) {
+    const std::string file = Cat("rank-", 10000 + rank, ".safetensors");
+    Manifest part = {.files = {{file, 1 << 20, 1 << 20, {0}}}};
+    for (int i = 0; i < 3000; ++i) {
+      part.tensors.push_back(
+          {Cat("tables.", i), DType::kFp16, 256, 8, {{file, {2 * rank, 0, 2, 8}}}});
+    }
+    MergeFiles(part, whole);
+  }
+  const Manifest back = Must(ParseManifest(FormatManifest(whole)));
+  ASSERT_EQ(back.tensors.size(), 3000);
+  EXPECT_EQ(back.tensors.back().pieces.at(127).region.first_row, 254);
+}
+
+}  // namespace
+}  // namespace shoal
