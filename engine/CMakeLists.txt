@@ -1,1 +1,1 @@
-shoal_library(engine PUBLIC shoal_io shoal_sharding)
+shoal_library(engine PUBLIC shoal_io shoal_sharding PRIVATE nlohmann_json::nlohmann_json)

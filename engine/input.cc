@@ -1,9 +1,11 @@
 #include "engine/input.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "engine/stop_signal.h"
 
 namespace shoal {
 namespace {
@@ -22,27 +24,33 @@ int ReaderThreads(const Cluster& cluster) {
 
 }  // namespace
 
-absl::Status PinDataFiles(Config& config, const World& world) {
+void BroadcastPaths(std::vector<std::string>& paths, const World& world) {
   const std::string separator(1, '\0');
+  std::string joined = absl::StrJoin(paths, separator);
+  world.Broadcast(joined, 0);
+  paths = absl::StrSplit(joined, separator, absl::SkipEmpty());
+}
+
+absl::Status PinDataFiles(Config& config, const World& world) {
+  config.data.train_as_written = config.data.train;
   for (std::vector<std::string>* paths : {&config.data.train, &config.data.eval}) {
     if (paths->empty()) continue;
     const absl::Status status =
         world.rank() == 0 ? Pin(config.data.spec, *paths) : absl::OkStatus();
     SHOAL_RETURN_IF_ERROR(world.Agree(status));
-    std::string joined = absl::StrJoin(*paths, separator);
-    world.Broadcast(joined, 0);
-    *paths = absl::StrSplit(joined, separator);
+    BroadcastPaths(*paths, world);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows,
-                                                 int64_t epoch) {
+                                                 int64_t epoch, int64_t first_record) {
   return Open(config, cluster,
               {.files = config.data.train,
                .shuffle = config.data.shuffle,
                .epoch = epoch,
+               .first_record = first_record,
                .bucket_rows = bucket_rows});
 }
 
@@ -63,6 +71,11 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
   return InputPass(cluster, std::move(reader));
 }
 
+InputPass::~InputPass() {
+  const Wait wait(cluster_->world, "its readers to stop");
+  reader_.reset();
+}
+
 absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
   const TraceRange range(*cluster_->device, "wait for input");
   const World& world = cluster_->world;
@@ -73,7 +86,14 @@ absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
   // A rank that went on alone would wait for ever.
   constexpr int64_t kFailed = -1;
   const int64_t rows = !batch.ok() ? kFailed : *batch ? (*batch)->global_real_samples : 0;
-  const auto [fewest, most] = std::ranges::minmax(world.AllGatherOne(rows));
+  int64_t fewest = rows;
+  int64_t most = rows;
+  for (const auto [their_rows, signal] :
+       world.AllGatherOne(std::array<int64_t, 2>{rows, StopSignal()})) {
+    fewest = std::min(fewest, their_rows);
+    most = std::max(most, their_rows);
+    if (signal != 0) stop_signal_ = static_cast<int>(signal);
+  }
   if (fewest == kFailed) return world.Agree(batch.status());
   if (fewest != most) {
     return World::OnAllRanks(

@@ -8,6 +8,9 @@
 
 namespace shoal {
 
+// Gives every rank those of rank 0.
+void BroadcastPaths(std::vector<std::string>& paths, const World& world);
+
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now,
 // and checks their columns.
 absl::Status PinDataFiles(Config& config, const World& world);
@@ -17,12 +20,18 @@ class InputPass {
  public:
   static absl::StatusOr<InputPass> ForTraining(const Config& config, Cluster& cluster,
                                                const std::vector<int64_t>& bucket_rows,
-                                               int64_t epoch);
+                                               int64_t epoch, int64_t first_record = 0);
   static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows);
 
+  InputPass(InputPass&&) = default;
+  InputPass& operator=(InputPass&&) = default;
+  ~InputPass();
+
   // Null at the end. All ranks call it together.
   absl::StatusOr<std::shared_ptr<const Batch>> Next();
+  // What StopSignal() gave on any rank, at the last Next.
+  int stop_signal() const { return stop_signal_; }
   double progress() const { return reader_->progress(); }
 
  private:
@@ -33,6 +42,7 @@ class InputPass {
 
   Cluster* cluster_;
   std::unique_ptr<BatchReader> reader_;
+  int stop_signal_ = 0;
 };
 
 }  // namespace shoal

@@ -66,6 +66,11 @@ std::vector<NamedTensor> Model::Tensors() const {
   return tensors;
 }
 
+absl::Status Model::PrepareWeights() {
+  dense_->parameters().PrepareWeights(*stream_);
+  return stream_->Synchronize();
+}
+
 absl::StatusOr<int64_t> Model::DroppedUpdates() {
   const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish its work");
   std::vector<const uint64_t*> counters = tables_->dropped_updates();

@@ -19,11 +19,14 @@ class Model {
 
   const DenseModel& dense() const { return *dense_; }
   ShardedTables& tables() { return *tables_; }
+  const ShardedTables& tables() const { return *tables_; }
   Links& links() { return links_; }
   DType precision() const { return dense_->x0().values.type; }
 
   // All weights and optimizer state on this rank.
   std::vector<NamedTensor> Tensors() const;
+  // After any change to those from outside.
+  absl::Status PrepareWeights();
   // A hash of all ranks' tensors, which does not depend on where they live. No step may be running.
   absl::StatusOr<std::string> Digest();
   // Updates of a table block or a dense parameter that were not finite, so far and on all ranks.

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <ctime>
 
+#include "engine/checkpoint/retention.h"
+#include "engine/saved/run_layout.h"
 #include "kernels/runtime/atomic_file.h"
 
 namespace shoal {
@@ -14,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kConfigFile[] = "config.yaml";
-constexpr char kResultFile[] = "result.json";
 // Locked while its run lives, so one that is not locked was left by a killed run.
 constexpr char kMarkerFile[] = ".unfinished";
 
@@ -38,15 +39,27 @@ absl::Status Unusable(const fs::path& path, const std::error_code& error) {
                   "; choose another with --set output=FOLDER");
 }
 
-// A config without the marker is the user's own.
-absl::Status CheckNothingToLose(const fs::path& path) {
+// What a run leaves that has saved nothing. Without the marker, these would be the user's own.
+bool IsLeftover(const std::string& name) {
+  return name == kConfigFile || name == kCheckpointsFolder ||
+         (name.starts_with(kConfigFile) && name.ends_with(".tmp"));
+}
+
+absl::Status CheckNothingToLose(const fs::path& path, bool resume) {
+  if (!ListCheckpoints(path).empty()) {
+    if (resume) return absl::OkStatus();
+    return BadInput("output ", path.string(),
+                    " holds an earlier run, which Shoal never overwrites; add --resume to continue "
+                    "it, or choose another folder");
+  }
   std::error_code error;
   const bool marked = fs::exists(path / kMarkerFile, error);
   for (fs::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path name = entry->path().filename();
-    if (name == kMarkerFile || (marked && name == kConfigFile)) continue;
+    if (name == kMarkerFile || (marked && IsLeftover(name))) continue;
     return BadInput("output ", path.string(),
+                    resume ? " has no checkpoint to resume from, but" : "",
                     " is not empty, and Shoal never overwrites an earlier run; choose another "
                     "folder or remove this one");
   }
@@ -64,21 +77,19 @@ absl::StatusOr<int> LockMarker(const fs::path& path) {
   // On a file system without locks, the folder goes only to the run that created the marker.
   const bool locked =
       flock(descriptor, LOCK_EX | LOCK_NB) == 0 || (created && errno != EWOULDBLOCK);
-  // Another run may have ended here since the folder was looked at.
-  std::error_code ignored;
-  if (locked && fs::exists(marker, ignored) && !fs::exists(path / kResultFile, ignored)) {
-    return descriptor;
-  }
+  // A run that ended meanwhile has removed the file that was opened.
+  struct stat file = {};
+  if (locked && fstat(descriptor, &file) == 0 && file.st_nlink > 0) return descriptor;
   close(descriptor);
   return BadInput("output ", path.string(), " is in use by another run; choose another folder");
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const Config& config,
-                                                            const std::string& name) {
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const std::string& output,
+                                                            const std::string& name, bool resume) {
   std::error_code error;
-  fs::path path = config.output;
+  fs::path path = output;
   bool created = false;
   if (path.empty()) {
     const std::string stem = fs::absolute("runs", error) / Cat(name, "-", Timestamp());
@@ -90,23 +101,43 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const Config& config
     created = MakeFolder(path, error);
   }
   if (error) return Unusable(path, error);
-  SHOAL_RETURN_IF_ERROR(CheckNothingToLose(path));
+  // A folder with no marker is looked at first, so that it is left as it is. A second look follows
+  // the lock, since another run may have come and gone between the two.
+  if (!IsVisible(path)) SHOAL_RETURN_IF_ERROR(CheckNothingToLose(path, resume));
   SHOAL_ASSIGN_OR_RETURN(const int lock, LockMarker(path));
-  std::unique_ptr<RunFolder> folder(new RunFolder(path, created, lock));
-  SHOAL_RETURN_IF_ERROR(ReplaceFile(path / kConfigFile, ResolvedYaml(config)));
-  return folder;
+  if (const absl::Status status = CheckNothingToLose(path, resume); !status.ok()) {
+    close(lock);
+    return status;
+  }
+  RemovePartial(path);
+  return std::unique_ptr<RunFolder>(new RunFolder(path, created, lock));
+}
+
+bool RunFolder::IsVisible(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path / kMarkerFile, ignored);
 }
 
 RunFolder::~RunFolder() {
   std::error_code ignored;
-  if (!finished_) fs::remove(path_ / kConfigFile, ignored);
+  const bool saved = fs::exists(path_ / kResultFile, ignored) || !ListCheckpoints(path_).empty();
+  if (!saved) {
+    fs::remove(path_ / kConfigFile, ignored);
+    fs::remove(path_ / kCheckpointsFolder, ignored);
+  }
   fs::remove(path_ / kMarkerFile, ignored);
   close(lock_);
-  if (!finished_ && created_) fs::remove(path_, ignored);
+  if (!saved && created_) fs::remove(path_, ignored);
 }
 
-absl::Status RunFolder::SaveResult(const std::string& json) {
-  finished_ = true;
+// An earlier result would pass for that of the longer run.
+absl::Status RunFolder::SaveConfig(const Config& config) const {
+  std::error_code ignored;
+  fs::remove(path_ / kResultFile, ignored);
+  return ReplaceFile(path_ / kConfigFile, ResolvedYaml(config));
+}
+
+absl::Status RunFolder::SaveResult(const std::string& json) const {
   return ReplaceFile(path_ / kResultFile, json);
 }
 

@@ -1,4 +1,4 @@
-// The folder that keeps a run's config and result.
+// The folder that keeps a run's config, checkpoints and result.
 #pragma once
 
 #include <filesystem>
@@ -11,18 +11,21 @@ namespace shoal {
 
 class RunFolder {
  public:
-  // Takes config.output, which must be new, empty or left by a run that was killed before it saved
-  // anything, or else a new folder under runs/ whose name starts with `name`. Saves the resolved
-  // config there.
-  static absl::StatusOr<std::unique_ptr<RunFolder>> Claim(const Config& config,
-                                                          const std::string& name);
+  // Takes `output`, which must be new, empty or left by a run that was killed before it saved
+  // anything; with `resume`, also one that has a checkpoint. An empty `output` stands for a new
+  // folder under runs/ whose name starts with `name`.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Claim(const std::string& output,
+                                                          const std::string& name, bool resume);
+  // Whether this host sees a folder that another has claimed.
+  static bool IsVisible(const std::filesystem::path& path);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
-  // A run that failed gives its folder back, so that the same command can be tried again.
+  // A run that saved nothing gives its folder back, so that the same command can be tried again.
   ~RunFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  absl::Status SaveResult(const std::string& json);
+  absl::Status SaveConfig(const Config& config) const;
+  absl::Status SaveResult(const std::string& json) const;
 
  private:
   RunFolder(std::filesystem::path path, bool created, int lock)
@@ -31,7 +34,6 @@ class RunFolder {
   std::filesystem::path path_;
   bool created_;
   int lock_;  // A descriptor of the file that marks the run as unfinished.
-  bool finished_ = false;
 };
 
 }  // namespace shoal

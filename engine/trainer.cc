@@ -1,27 +1,18 @@
 #include "engine/trainer.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
-#include "absl/strings/str_format.h"
-#include "engine/input.h"
-#include "kernels/runtime/units.h"
+#include "engine/evaluation.h"
+#include "engine/stop_signal.h"
 
 namespace shoal {
 namespace {
 
 constexpr int kMaxSkippedInARow = 10;
 constexpr char kDivergenceRemedy[] = "lower the learning rates, or transform large numeric values";
-
-std::string Describe(const Metrics& metrics) {
-  const auto figure = [](const std::optional<double>& value) {
-    return value ? absl::StrFormat("%.4f", *value) : "none";
-  };
-  return Cat("AUC ", figure(metrics.auc), ", log loss ", figure(metrics.log_loss),
-             ", normalized entropy ", figure(metrics.normalized_entropy), ", calibration ",
-             figure(metrics.calibration), ", on ", Counted(metrics.samples, "sample"));
-}
+// A shorter run that meets a bad row is simply started again, in a folder that is still free.
+constexpr double kSecondsWorthSaving = 30;
 
 }  // namespace
 
@@ -29,53 +20,111 @@ StepValues ValuesAtStep(const Schedule& schedule, int64_t step) {
   return {.step = step, .lr_factor = static_cast<float>(schedule.Factor(step))};
 }
 
-absl::StatusOr<TrainResult> Trainer::Run() {
-  do {
-    const auto start = std::chrono::steady_clock::now();
-    SHOAL_RETURN_IF_ERROR(TrainEpoch());
-    result_.train_seconds +=
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    ++epoch_;
-    if (config_.data.eval.empty()) continue;
-    SHOAL_ASSIGN_OR_RETURN(const Metrics metrics, Evaluate());
-    reporter_.Note(Cat("epoch ", epoch_, ", step ", result_.steps, ": ", Describe(metrics)));
-    result_.eval = metrics;
-  } while (epoch_ < config_.train.epochs && !ReachedMaxSteps());
+absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
+  state_ = start;
+  submitted_ = start.steps;
+  dropped_before_ = start.dropped_updates;
+  timed_until_ = Clock::now();
+  for (bool ends = false; !ends;) {
+    // What is due after a step depends on whether it ends an epoch, so the reader looks ahead.
+    absl::StatusOr<std::shared_ptr<const Batch>> batch = nullptr;
+    if (state_.epoch < config_.train.epochs) batch = NextBatch();
+    if (!batch.ok() && !ReasonToStop()) {
+      SHOAL_RETURN_IF_ERROR(Drain());
+      const bool worth_it = checkpoints_ != nullptr && (!checkpoints_->latest().empty() ||
+                                                        state_.train_seconds > kSecondsWorthSaving);
+      return cluster_.world.AllGatherOne(int{worth_it}).front() != 0 ? Rescue(batch.status())
+                                                                     : batch.status();
+    }
+    SHOAL_ASSIGN_OR_RETURN(ends, Pause());
+    if (!ends && *batch != nullptr) SHOAL_RETURN_IF_ERROR(Submit(*std::move(batch)));
+  }
   SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
   return result_;
 }
 
-double Trainer::ShareDone(double of_epoch) const {
-  const double done =
-      (static_cast<double>(epoch_) + of_epoch) / static_cast<double>(config_.train.epochs);
-  if (!config_.train.max_steps) return done;
-  return std::max(done,
-                  static_cast<double>(submitted_) / static_cast<double>(*config_.train.max_steps));
+absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
+  cluster_.world.SetStep(submitted_ + 1);
+  if (!input_) {
+    SHOAL_ASSIGN_OR_RETURN(input_,
+                           InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(),
+                                                  state_.epoch, state_.record));
+  }
+  auto batch = input_->Next();
+  result_.signal = input_->stop_signal();
+  if (batch.ok() && *batch == nullptr) {
+    input_.reset();
+    ++state_.epoch;
+    state_.record = 0;
+  }
+  return batch;
 }
 
-absl::Status Trainer::TrainEpoch() {
-  SHOAL_ASSIGN_OR_RETURN(
-      InputPass input,
-      InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(), epoch_));
-  epoch_loss_ = epoch_samples_ = 0;
-  while (!ReachedMaxSteps()) {
-    cluster_.world.SetStep(submitted_ + 1);
-    SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input.Next());
-    if (batch == nullptr) break;
-    const StepValues values = ValuesAtStep(config_.schedule, ++submitted_);
-    const auto record = [this, done = ShareDone(input.progress())](const StepResult& step) {
-      SHOAL_RETURN_IF_ERROR(RecordStep(step));
-      reporter_.Advance(
-          {done, epoch_ + 1, result_.steps, result_.samples, result_.train_loss.value_or(0)});
-      return absl::OkStatus();
-    };
-    SHOAL_RETURN_IF_ERROR(
-        pipeline_.Submit({.batch = std::move(batch), .values = values, .on_finish = record}));
+absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
+  if (state_.record == 0) state_.epoch_loss = state_.epoch_samples = 0;
+  state_.record += batch->global_real_samples;
+  cluster_.world.SetStep(++submitted_);
+  const auto record = [this, done = ShareDone(input_->progress()),
+                       epoch = state_.epoch + 1](const StepResult& step) {
+    SHOAL_RETURN_IF_ERROR(RecordStep(step));
+    reporter_.Advance({done, epoch, state_.steps, state_.samples, state_.train_loss.value_or(0)});
+    return absl::OkStatus();
+  };
+  return pipeline_.Submit({.batch = std::move(batch),
+                           .values = ValuesAtStep(config_.schedule, submitted_),
+                           .on_finish = record});
+}
+
+absl::Status Trainer::RecordStep(const StepResult& step) {
+  ++state_.steps;
+  const int64_t samples = step.batch.global_real_samples;
+  state_.samples += samples;
+  if (!step.skipped) {
+    state_.epoch_loss += step.loss * static_cast<double>(samples);
+    state_.epoch_samples += samples;
+    state_.train_loss = state_.epoch_loss / static_cast<double>(state_.epoch_samples);
+    state_.skipped_in_a_row = 0;
+    return absl::OkStatus();
   }
+  if (state_.skipped_steps++ == 0) {
+    reporter_.Note(Cat("warning: skipped step ", state_.steps, ", whose loss is not finite"));
+  }
+  if (++state_.skipped_in_a_row < kMaxSkippedInARow) return absl::OkStatus();
+  return World::OnAllRanks(
+      absl::AbortedError(Cat("step ", state_.steps, ": the loss was not finite in ",
+                             kMaxSkippedInARow, " steps in a row; ", kDivergenceRemedy)));
+}
+
+absl::StatusOr<bool> Trainer::Pause() {
+  const bool epoch_ended = state_.record == 0 && submitted_ > 0;
+  const bool scheduled = epoch_ended || IsMultiple(config_.train.eval_every_steps);
+  const bool save_due = IsMultiple(config_.checkpoint.every_steps);
+  if (!scheduled && !save_due && !ReasonToStop() && result_.signal == 0) return false;
+
+  SHOAL_RETURN_IF_ERROR(Drain());
+  // A run that ends reports an evaluation, even if the checkpoint it resumed from had this one.
+  const bool evaluated = state_.evaluated_step == submitted_;
+  const bool wanted = ReasonToStop() ? !(evaluated && result_.eval) : scheduled && !evaluated;
+  if (wanted && !config_.data.eval.empty() && result_.signal == 0) {
+    SHOAL_RETURN_IF_ERROR(EvaluateNow(scheduled));
+  }
+  const std::optional<StopReason> reason =
+      result_.signal != 0 ? StopReason::kSignal : ReasonToStop();
+  if (checkpoints_ != nullptr && (reason || save_due || state_.best_step == submitted_)) {
+    SHOAL_RETURN_IF_ERROR(checkpoints_->Save(state_));
+  }
+  timed_until_ = Clock::now();
+  if (reason) result_.reason = *reason;
+  return reason.has_value();
+}
+
+absl::Status Trainer::Drain() {
   cluster_.world.SetStep(submitted_);
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-  SHOAL_ASSIGN_OR_RETURN(const int64_t dropped, model_.DroppedUpdates());
-  if (dropped > std::exchange(result_.dropped_updates, dropped)) {
+  state_.train_seconds += std::chrono::duration<double>(Clock::now() - timed_until_).count();
+  SHOAL_ASSIGN_OR_RETURN(int64_t dropped, model_.DroppedUpdates());
+  dropped += dropped_before_;
+  if (dropped > std::exchange(state_.dropped_updates, dropped)) {
     reporter_.Note(Cat("warning: ", dropped,
                        " updates so far were not stored, because they were "
                        "not finite or too large for their type; lower the learning rates"));
@@ -83,55 +132,63 @@ absl::Status Trainer::TrainEpoch() {
   return absl::OkStatus();
 }
 
-absl::Status Trainer::RecordStep(const StepResult& step) {
-  ++result_.steps;
-  result_.samples += step.batch.global_real_samples;
-  if (!step.skipped) {
-    const auto samples = static_cast<double>(step.batch.global_real_samples);
-    epoch_loss_ += step.loss * samples;
-    epoch_samples_ += samples;
-    result_.train_loss = epoch_loss_ / epoch_samples_;
-    skipped_in_a_row_ = 0;
+absl::Status Trainer::EvaluateNow(bool scheduled) {
+  const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_);
+  if (!evaluated.ok()) {
+    return World::IsOnAllRanks(evaluated.status()) ? Rescue(evaluated.status())
+                                                   : evaluated.status();
+  }
+  if (!*evaluated) {
+    result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
     return absl::OkStatus();
   }
-  if (result_.skipped_steps++ == 0) {
-    reporter_.Note(Cat("warning: skipped step ", result_.steps, ", whose loss is not finite"));
-  }
-  if (++skipped_in_a_row_ < kMaxSkippedInARow) return absl::OkStatus();
-  return World::OnAllRanks(
-      absl::AbortedError(Cat("step ", result_.steps, ": the loss was not finite in ",
-                             kMaxSkippedInARow, " steps in a row; ", kDivergenceRemedy)));
-}
-
-absl::StatusOr<Metrics> Trainer::Evaluate() {
-  SHOAL_ASSIGN_OR_RETURN(
-      InputPass input, InputPass::ForEvaluation(config_, cluster_, model_.tables().bucket_rows()));
-  MetricsAccumulator accumulator;
-  const auto score = [&](const StepResult& step) {
-    for (size_t i = 0; i < step.logits.size(); ++i) {
-      accumulator.Add(step.logits[i], step.batch.labels.data()[i],
-                      step.batch.sample_weights.data()[i]);
-    }
-    return absl::OkStatus();
-  };
-  while (true) {
-    SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input.Next());
-    if (batch == nullptr) break;
-    SHOAL_RETURN_IF_ERROR(pipeline_.Submit(
-        {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = score}));
-  }
-  SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-
-  const Metrics metrics = accumulator.Finish(cluster_.world);
+  const Metrics& metrics = result_.eval.emplace(**evaluated);
   if (metrics.non_finite > 0) {
     return World::OnAllRanks(absl::AbortedError(
-        Cat("step ", result_.steps, ": ", metrics.non_finite, " of ", metrics.samples,
+        Cat("step ", state_.steps, ": ", metrics.non_finite, " of ", metrics.samples,
             " predictions are not finite; ", kDivergenceRemedy)));
   }
   if (!metrics.auc) {
     reporter_.Note("warning: AUC needs both classes, and the evaluation data lacks one");
   }
-  return metrics;
+  const int64_t epoch = std::max<int64_t>(1, state_.epoch + (state_.record > 0 ? 1 : 0));
+  reporter_.Note(Cat("epoch ", epoch, ", step ", state_.steps, ": ", Describe(metrics)));
+  RecordEvaluation(metrics.auc, scheduled, state_);
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::Rescue(const absl::Status& failure) {
+  if (checkpoints_ == nullptr || state_.steps == 0) return failure;
+  const absl::Status saved = checkpoints_->Save(state_);
+  const std::string outcome =
+      saved.ok() ? Cat("step ", state_.steps, " is saved, so correct that and add --resume")
+                 : std::string(saved.message());
+  return World::OnAllRanks(absl::Status(failure.code(), Cat(failure.message(), "; ", outcome)));
+}
+
+bool Trainer::IsMultiple(const std::optional<int64_t>& period) const {
+  return period && submitted_ > 0 && submitted_ % *period == 0;
+}
+
+std::optional<StopReason> Trainer::ReasonToStop() const {
+  const TrainConfig& train = config_.train;
+  if (state_.evaluated_step == submitted_) {
+    if (train.stop_at_auc && state_.auc >= train.stop_at_auc) return StopReason::kStopAtAuc;
+    if (train.patience && state_.evaluations_without_gain >= *train.patience) {
+      return StopReason::kPatience;
+    }
+  }
+  if (state_.epoch >= train.epochs) return StopReason::kEpochs;
+  if (train.max_steps && submitted_ >= *train.max_steps) return StopReason::kMaxSteps;
+  return std::nullopt;
+}
+
+double Trainer::ShareDone(double of_epoch) const {
+  const double done =
+      (static_cast<double>(state_.epoch) + of_epoch) / static_cast<double>(config_.train.epochs);
+  if (!config_.train.max_steps) return done;
+  return std::max(done,
+                  static_cast<double>(submitted_) / static_cast<double>(*config_.train.max_steps));
 }
 
 }  // namespace shoal

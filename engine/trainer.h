@@ -1,58 +1,75 @@
-// Trains a model for the epochs of a config, and evaluates it after each.
+// Trains a model as its config says: steps, and between them evaluations and checkpoints.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "engine/checkpoint/checkpoints.h"
+#include "engine/input.h"
 #include "engine/metrics/metrics.h"
 #include "engine/pipeline.h"
 
 namespace shoal {
 
+enum class StopReason { kEpochs, kMaxSteps, kStopAtAuc, kPatience, kSignal };
+
 struct TrainResult {
-  int64_t steps = 0;
-  int64_t samples = 0;
-  int64_t skipped_steps = 0;
-  int64_t dropped_updates = 0;
-  std::optional<double> train_loss;  // The mean over the last epoch.
-  std::optional<Metrics> eval;
-  double train_seconds = 0;  // Without set-up and evaluation.
+  RunState state;
+  StopReason reason = StopReason::kEpochs;
+  int signal = 0;
+  std::optional<Metrics> eval;  // The last one.
   std::string state_digest;
 };
 
 class Trainer {
  public:
-  // The config's data files must be pinned. All arguments outlive the trainer.
+  // The config's data files must be pinned. All arguments outlive the trainer. Without
+  // `checkpoints` nothing is saved.
   Trainer(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline,
-          Reporter& reporter)
+          Reporter& reporter, Checkpoints* checkpoints = nullptr)
       : config_(config),
         cluster_(cluster),
         model_(model),
         pipeline_(pipeline),
-        reporter_(reporter) {}
+        reporter_(reporter),
+        checkpoints_(checkpoints) {}
 
-  absl::StatusOr<TrainResult> Run();
+  // The model must be as it was at `start`.
+  absl::StatusOr<TrainResult> Run(const RunState& start = {});
 
  private:
-  bool ReachedMaxSteps() const { return submitted_ == config_.train.max_steps; }
-  double ShareDone(double of_epoch) const;
-  absl::Status TrainEpoch();
+  using Clock = std::chrono::steady_clock;
+
+  // Null at the end of an epoch, after which the position is the start of the next.
+  absl::StatusOr<std::shared_ptr<const Batch>> NextBatch();
+  absl::Status Submit(std::shared_ptr<const Batch> batch);
   absl::Status RecordStep(const StepResult& step);
-  absl::StatusOr<Metrics> Evaluate();
+  // Does what is due after the steps so far, and returns whether the run ends here.
+  absl::StatusOr<bool> Pause();
+  absl::Status Drain();
+  absl::Status EvaluateNow(bool scheduled);
+  // Saves the steps so far, and says so in `failure`, which all ranks have met in their data.
+  absl::Status Rescue(const absl::Status& failure);
+
+  bool IsMultiple(const std::optional<int64_t>& period) const;
+  std::optional<StopReason> ReasonToStop() const;
+  double ShareDone(double of_epoch) const;
 
   const Config& config_;
   Cluster& cluster_;
   Model& model_;
   Pipeline& pipeline_;
   Reporter& reporter_;
+  Checkpoints* checkpoints_;
   TrainResult result_;
-  int64_t epoch_ = 0;
+  RunState& state_ = result_.state;  // Its position is that of the steps submitted.
+  std::optional<InputPass> input_;
   int64_t submitted_ = 0;
-  int skipped_in_a_row_ = 0;
-  double epoch_loss_ = 0;
-  double epoch_samples_ = 0;
+  int64_t dropped_before_ = 0;  // The model counts only those since it was made.
+  Clock::time_point timed_until_;
 };
 
 // The schedule's values at a step, which counts from 1.

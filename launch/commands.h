@@ -8,6 +8,7 @@ namespace shoal {
 
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitSavedAndStopped = 75;
 
 struct RunOptions {
   std::string config;
@@ -16,6 +17,12 @@ struct RunOptions {
   std::string command;  // With the flags that all ranks must share.
 };
 
+struct TrainOptions {
+  bool resume = false;
+  bool accept_changed_data = false;
+};
+
+int Train(const RunOptions& options, const TrainOptions& train);
 struct PlanOptions {
   int ranks = 0;           // 0: as many as were started.
   int ranks_per_node = 0;  // 0: as they were started, or else the device's default.
@@ -25,7 +32,6 @@ struct PlanOptions {
 };
 
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
-int Train(const RunOptions& options);
 int Bench(const RunOptions& options, int rounds);
 int Version(bool json);
 

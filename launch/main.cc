@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
@@ -21,10 +22,12 @@ constexpr char kExamples[] = R"(Examples:
   shoal plan clicks.yaml --ranks 16
   shoal bench configs/bench/dcnv2.yaml --json
 
-Exit status: 0 done; 2 bad usage, config or data; 1 any other failure.)";
+Exit status: 0 done; 2 bad usage, config or data; 1 any other failure;
+75 stopped by a signal, after saving.)";
 
 constexpr char kTrainExamples[] = R"(Examples:
   shoal train clicks.yaml --set output=runs/first
+  shoal train clicks.yaml --set output=runs/first --set checkpoint.every_steps=1000 --resume
   shoal train configs/criteo.yaml --set data.train=day_0.gz
   shoal train clicks.yaml --set model.interaction=cross --set 'model.cross={layers: 2, rank: 32}')";
 
@@ -93,11 +96,19 @@ int Main(int argc, char** argv) {
   bool wants_version = false;
   app.add_flag("--version", wants_version, "The same as shoal version");
   RunOptions options;
+  TrainOptions train_options;
   PlanOptions plan_options;
   int rounds = 7;
 
   CLI::App& train = *app.add_subcommand("train", "Train a model and evaluate it");
   AddRunOptions(*train.footer(kTrainExamples), options);
+  CLI::Option* resume = train.add_flag(
+      "--resume", train_options.resume,
+      "Continue the run in the config's output folder, or start it if there is none");
+  train
+      .add_flag("--accept-changed-data", train_options.accept_changed_data,
+                "Resume even though the training files have changed, at the same record number")
+      ->needs(resume);
   CLI::App& plan = *app.add_subcommand("plan", "Show where tables would live, and if they fit");
   AddRunOptions(*plan.footer(kPlanExamples), options);
   AddPlanOptions(plan, plan_options);
@@ -122,7 +133,7 @@ int Main(int argc, char** argv) {
   }
   for (const CLI::App* command : app.get_subcommands()) options.command = command->get_name();
   if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
-  if (train.parsed()) return Train(options);
+  if (train.parsed()) return Train(options, train_options);
   if (plan.parsed()) return ShowPlan(options, plan_options);
   if (bench.parsed()) return Bench(options, rounds);
   if (version.parsed() || wants_version) return Version(options.json);
@@ -136,6 +147,7 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   shoal::OccupyClosedStreams();
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file size is an error with a message.
   try {
     return shoal::Main(argc, argv);
   } catch (const std::exception& failure) {

@@ -91,12 +91,13 @@ int Session::Conclude(const absl::StatusOr<Report>& report, bool json) {
   world_->SetStep(0);
 
   // Once standard output has its one object, a failure goes to standard error alone.
-  int exit_status = status.ok() ? 0 : ExitStatus(status);
+  int exit_status = status.ok() ? report->exit_status : ExitStatus(status);
   if (world_->rank() == 0) {
     const Wait wait(*world_, "the output to be read");
     world_->watchdog().SetPrinter(ErrorPrinter(false));
     if (status.ok()) {
-      exit_status = PrintResult(json ? JsonLine(report->json) : report->text);
+      const int printed = PrintResult(json ? JsonLine(report->json) : report->text);
+      if (printed != 0) exit_status = printed;
     } else {
       PrintError(message, json);
     }

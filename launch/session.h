@@ -14,6 +14,7 @@ namespace shoal {
 struct Report {
   Json json;
   std::string text;
+  int exit_status = 0;
 };
 
 class Session {
@@ -30,6 +31,8 @@ class Session {
 
   const World& world() const { return *world_; }
   const Config& config() const { return config_; }
+  // Only before BuildModel, and alike on all ranks.
+  Config& mutable_config() { return config_; }
   Console& console() { return console_; }
   Cluster& cluster() { return *cluster_; }
   Model& model() { return *model_; }

@@ -1,7 +1,9 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "engine/run_folder.h"
+#include "engine/checkpoint/run_start.h"
+#include "engine/saved/run_layout.h"
+#include "engine/stop_signal.h"
 #include "engine/trainer.h"
 #include "kernels/runtime/units.h"
 #include "launch/session.h"
@@ -22,61 +24,115 @@ Json ToJson(const std::optional<Metrics>& metrics) {
           {"samples", metrics->samples}};
 }
 
-Report Summarize(const Session& session, const TrainResult& result, const std::string& output) {
-  Report report = {.json = session.Describe()};
-  report.json.update({{"result_version", kResultVersion},
-                      {"steps", result.steps},
-                      {"samples", result.samples},
-                      {"skipped_steps", result.skipped_steps},
-                      {"dropped_updates", result.dropped_updates},
-                      {"train_loss", OrNull(result.train_loss)},
-                      {"train_seconds", result.train_seconds},
-                      {"eval", ToJson(result.eval)},
-                      {"output", output},
-                      {"checkpoint", nullptr},
-                      {"state_digest", result.state_digest}});
+Json ToJson(const std::optional<Checkpoints::Timing>& timing) {
+  if (!timing) return nullptr;
+  return {{"bytes", timing->bytes}, {"seconds", timing->seconds}};
+}
 
-  report.text =
-      absl::StrFormat("trained       %s in %s, %.1f s\n", Counted(result.samples, "sample"),
-                      Counted(result.steps, "step"), result.train_seconds);
-  const auto add = [&](const char* name, const std::optional<double>& value) {
-    if (value) report.text += absl::StrFormat("%-14s%.4f\n", name, *value);
+Json BestToJson(const RunState& state, const std::filesystem::path& run, bool saves) {
+  if (!state.best_auc) return nullptr;
+  return {{"auc", *state.best_auc},
+          {"step", state.best_step},
+          {"checkpoint", saves ? Json(CheckpointPath(run, state.best_step).string()) : Json()}};
+}
+
+const char* NameOf(StopReason reason) {
+  constexpr const char* kNames[] = {"epochs", "max_steps", "stop_at_auc", "patience", "signal"};
+  return kNames[static_cast<int>(reason)];
+}
+
+std::string ToText(const TrainResult& result, const std::string& checkpoint,
+                   const std::string& run) {
+  const RunState& state = result.state;
+  std::string text;
+  const auto add = [&](const char* name, const std::string& value) {
+    text += absl::StrFormat("%-14s%s\n", name, value);
   };
-  if (result.skipped_steps > 0) report.text += Cat("skipped steps ", result.skipped_steps, "\n");
-  add("train loss", result.train_loss);
-  if (result.eval) {
-    add("eval AUC", result.eval->auc);
-    add("eval log loss", result.eval->log_loss);
+  const auto add_figure = [&](const char* name, const std::optional<double>& value) {
+    if (value) add(name, absl::StrFormat("%.4f", *value));
+  };
+  add("trained", absl::StrFormat("%s in %s, %.1f s", Counted(state.samples, "sample"),
+                                 Counted(state.steps, "step"), state.train_seconds));
+  if (result.reason == StopReason::kSignal) {
+    add("stopped by",
+        Cat(StopSignalName(result.signal), "; go on with --resume --set output=RUN_FOLDER"));
+  } else if (result.reason != StopReason::kEpochs) {
+    add("stopped by", Cat("train.", NameOf(result.reason)));
   }
-  report.text += Cat("state digest  ", result.state_digest, "\nrun folder    ", output, "\n");
+  if (state.skipped_steps > 0) add("skipped steps", Cat(state.skipped_steps));
+  add_figure("train loss", state.train_loss);
+  if (result.eval) {
+    add_figure("eval AUC", result.eval->auc);
+    add_figure("eval log loss", result.eval->log_loss);
+  }
+  if (state.best_auc && state.best_step != state.steps) {
+    add("best AUC", absl::StrFormat("%.4f, at step %d", *state.best_auc, state.best_step));
+  }
+  add("state digest", result.state_digest);
+  if (!checkpoint.empty()) add("checkpoint", checkpoint);
+  add("run folder", run);
+  return text;
+}
+
+Report Summarize(const Session& session, const TrainResult& result, const Checkpoints& checkpoints,
+                 const std::string& run) {
+  const RunState& state = result.state;
+  const bool saves = session.config().checkpoint.enabled;
+  const std::string checkpoint = saves ? checkpoints.latest().string() : "";
+  Report report = {.json = session.Describe(), .text = ToText(result, checkpoint, run)};
+  report.json.update({{"result_version", kResultVersion},
+                      {"steps", state.steps},
+                      {"samples", state.samples},
+                      {"stopped_by", NameOf(result.reason)},
+                      {"skipped_steps", state.skipped_steps},
+                      {"dropped_updates", state.dropped_updates},
+                      {"train_loss", OrNull(state.train_loss)},
+                      {"train_seconds", state.train_seconds},
+                      {"eval", ToJson(result.eval)},
+                      {"best", BestToJson(state, run, saves)},
+                      {"output", run},
+                      {"checkpoint", saves ? Json(checkpoint) : Json()},
+                      {"last_save", ToJson(checkpoints.saved())},
+                      {"load", ToJson(checkpoints.loaded())},
+                      {"state_digest", result.state_digest}});
+  if (result.reason == StopReason::kSignal) report.exit_status = kExitSavedAndStopped;
   return report;
 }
 
-absl::StatusOr<Report> RunTraining(Session& session, const std::string& name) {
-  const World& world = session.world();
-  absl::StatusOr<std::unique_ptr<RunFolder>> claimed(nullptr);
-  if (world.rank() == 0) {
-    const Wait wait(world, "the run's folder");
-    claimed = RunFolder::Claim(session.config(), name);
-  }
-  SHOAL_ASSIGN_OR_RETURN(const auto folder, world.Agree(std::move(claimed)));
+absl::StatusOr<Report> RunTraining(Session& session, const RunStart::Options& options) {
+  const Config& config = session.config();
+  SHOAL_ASSIGN_OR_RETURN(const RunStart start, RunStart::Claim(session.mutable_config(), options,
+                                                               session.world(), session.console()));
   SHOAL_RETURN_IF_ERROR(session.BuildModel());
+  Checkpoints checkpoints(start.path(), config, session.cluster(), session.model(),
+                          session.console());
+  SHOAL_ASSIGN_OR_RETURN(
+      const RunState state,
+      start.Restore(config, session.cluster(), session.model(), checkpoints, session.console()));
 
-  Trainer trainer(session.config(), session.cluster(), session.model(), session.pipeline(),
-                  session.console());
-  SHOAL_ASSIGN_OR_RETURN(const TrainResult result, trainer.Run());
-  if (folder == nullptr) return Report{};
-  Report report = Summarize(session, result, folder->path());
-  const Wait wait(world, "the result to be saved");
-  SHOAL_RETURN_IF_ERROR(folder->SaveResult(JsonLine(report.json)));
+  Trainer trainer(config, session.cluster(), session.model(), session.pipeline(), session.console(),
+                  config.checkpoint.enabled ? &checkpoints : nullptr);
+  SHOAL_ASSIGN_OR_RETURN(const TrainResult result, trainer.Run(state));
+  if (result.reason == StopReason::kSignal && !config.checkpoint.enabled) {
+    return World::OnAllRanks(absl::AbortedError(
+        Cat("step ", result.state.steps, ": stopped by ", StopSignalName(result.signal),
+            "; nothing was saved, since checkpoint.enabled is false")));
+  }
+  Report report = Summarize(session, result, checkpoints, start.path());
+  if (start.folder() != nullptr && result.reason != StopReason::kSignal) {
+    SHOAL_RETURN_IF_ERROR(start.folder()->SaveResult(JsonLine(report.json)));
+  }
   return report;
 }
 
 }  // namespace
 
-int Train(const RunOptions& options) {
+int Train(const RunOptions& options, const TrainOptions& train) {
+  CatchStopSignals();
   return Session::Run(options, [&](Session& session) {
-    return RunTraining(session, std::filesystem::path(options.config).stem());
+    return RunTraining(session, {.name = std::filesystem::path(options.config).stem(),
+                                 .resume = train.resume,
+                                 .accept_changed_data = train.accept_changed_data});
   });
 }
 

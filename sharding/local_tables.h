@@ -56,6 +56,7 @@ class LocalTables {
   std::vector<UpdateRows> Updates(const IdBatch& batch, const Matrix& gradient,
                                   const StepValues* step, const int32_t* skip) const;
 
+  const std::vector<Shard>& shards() const { return spec_.shards; }
   // In the order that the kernels number them.
   const std::vector<TableView>& views() const { return views_; }
   const TableView& ViewOf(int shard) const { return views_[view_of_[shard]]; }

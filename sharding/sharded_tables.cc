@@ -148,6 +148,17 @@ absl::Status ShardedTables::TakeFault(Slot& slot) const {
   return status;
 }
 
+std::vector<std::pair<int, TableView>> ShardedTables::Shards() const {
+  std::vector<std::pair<int, TableView>> shards;
+  for (const auto& set : sets_) {
+    const LocalTables& tables = set->tables();
+    for (int i = 0; i < std::ssize(tables.shards()); ++i) {
+      shards.emplace_back(tables.shards()[i].table, tables.ViewOf(i));
+    }
+  }
+  return shards;
+}
+
 std::vector<NamedTensor> ShardedTables::Tensors() const {
   std::vector<NamedTensor> tensors;
   for (const auto& set : sets_) {

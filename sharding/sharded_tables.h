@@ -48,7 +48,9 @@ class ShardedTables {
   // Reports a bad id, once. The slot's ids must have arrived.
   absl::Status TakeFault(Slot& slot) const;
 
-  // Weights and optimizer state.
+  // Those on this rank, each with the number of its table.
+  std::vector<std::pair<int, TableView>> Shards() const;
+  // Their weights and optimizer state.
   std::vector<NamedTensor> Tensors() const;
   // In device memory: see UpdateRows::dropped. Over all ranks, each update is counted once.
   std::vector<const uint64_t*> dropped_updates() const;

@@ -21,7 +21,7 @@ void ReadTopLevel(const YamlValue& root, Config& config) {
     }
   }
   root.AllowKeys({"version", "seed", "output", "device", "data", "tables", "table_defaults",
-                  "model", "optimizer", "train", "cluster"});
+                  "model", "optimizer", "train", "checkpoint", "cluster"});
   if (root["seed"].present()) {
     config.seed = root["seed"].Unsigned(0, std::numeric_limits<uint64_t>::max());
   }
@@ -29,13 +29,26 @@ void ReadTopLevel(const YamlValue& root, Config& config) {
   config.device = ReadChoice(root["device"], kDeviceNames, config.device);
 }
 
+std::optional<int64_t> ReadPositive(const YamlValue& value) {
+  if (!value.present()) return std::nullopt;
+  return value.Count<int64_t>(1, kMaxSteps);
+}
+
 void ReadTrain(const YamlValue& root, Config& config) {
   const YamlValue keys = root["train"];
-  keys.AllowKeys({"batch", "epochs", "max_steps"});
+  keys.AllowKeys({"batch", "epochs", "max_steps", "eval_every_steps", "stop_at_auc", "patience"});
   TrainConfig& train = config.train;
   train.batch = keys["batch"].Count<int64_t>(1, kMaxBatch);
   if (keys["epochs"].present()) train.epochs = keys["epochs"].Count<int64_t>(1, kMaxEpochs);
   if (keys["max_steps"].present()) train.max_steps = keys["max_steps"].Count<int64_t>(0, kMaxSteps);
+  train.eval_every_steps = ReadPositive(keys["eval_every_steps"]);
+  train.patience = ReadPositive(keys["patience"]);
+  if (keys["stop_at_auc"].present()) {
+    train.stop_at_auc = keys["stop_at_auc"].Number<double>({.max = 1});
+  }
+  for (const char* key : {"eval_every_steps", "stop_at_auc", "patience"}) {
+    if (config.data.eval.empty()) keys[key].NeverRead("without data.eval");
+  }
 
   const DataSpec& spec = config.data.spec;
   int64_t ids_per_sample = 0;
@@ -49,11 +62,19 @@ void ReadTrain(const YamlValue& root, Config& config) {
   }
 }
 
-}  // namespace
+void ReadCheckpoint(const YamlValue& root, Config& config) {
+  const YamlValue keys = root["checkpoint"];
+  keys.AllowKeys({"enabled", "every_steps", "keep", "init_from"});
+  CheckpointConfig& checkpoint = config.checkpoint;
+  checkpoint.enabled = ReadChoice(keys["enabled"], kBooleanNames, checkpoint.enabled);
+  checkpoint.every_steps = ReadPositive(keys["every_steps"]);
+  checkpoint.keep = ReadPositive(keys["keep"]).value_or(checkpoint.keep);
+  if (keys["init_from"].present()) checkpoint.init_from = ReadPath(keys["init_from"]);
+}
 
-absl::StatusOr<Config> LoadConfig(const std::string& path,
+absl::StatusOr<Config> ReadConfig(absl::StatusOr<YamlNode> parsed,
                                   const std::vector<std::string>& overrides) {
-  SHOAL_ASSIGN_OR_RETURN(YamlNode tree, ReadYamlFile(path));
+  SHOAL_ASSIGN_OR_RETURN(YamlNode tree, std::move(parsed));
   for (const std::string& assignment : overrides) {
     SHOAL_RETURN_IF_ERROR(ApplyYamlOverride(assignment, tree));
   }
@@ -61,11 +82,23 @@ absl::StatusOr<Config> LoadConfig(const std::string& path,
   const YamlValue root(tree, status);
   Config config;
   for (const auto read : {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags,
-                          ReadModel, ReadTrain, ReadCluster}) {
+                          ReadModel, ReadTrain, ReadCheckpoint, ReadCluster}) {
     read(root, config);
     SHOAL_RETURN_IF_ERROR(status);
   }
   return config;
+}
+
+}  // namespace
+
+absl::StatusOr<Config> LoadConfig(const std::string& path,
+                                  const std::vector<std::string>& overrides) {
+  return ReadConfig(ReadYamlFile(path), overrides);
+}
+
+absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& name,
+                                   const std::vector<std::string>& overrides) {
+  return ReadConfig(ParseYaml(text, {.name = name, .folder = "/"}), overrides);
 }
 
 }  // namespace shoal

@@ -22,6 +22,7 @@ struct DataConfig {
   DataSpec spec;
   std::vector<std::string> train;  // Files, folders or globs, as absolute paths.
   std::vector<std::string> eval;
+  std::vector<std::string> train_as_written;  // What `train` was before its files were pinned.
   int64_t shuffle = 100000;
 };
 
@@ -38,6 +39,16 @@ struct TrainConfig {
   int64_t batch = 0;
   int64_t epochs = 1;
   std::optional<int64_t> max_steps;
+  std::optional<int64_t> eval_every_steps;
+  std::optional<double> stop_at_auc;
+  std::optional<int64_t> patience;
+};
+
+struct CheckpointConfig {
+  bool enabled = true;
+  std::optional<int64_t> every_steps;
+  int64_t keep = 2;
+  std::string init_from;  // Absolute; empty for none.
 };
 
 struct ClusterConfig {
@@ -60,12 +71,17 @@ struct Config {
   Optimizer dense_optimizer;   // One of DenseRules().
   Schedule schedule;
   TrainConfig train;
+  CheckpointConfig checkpoint;
   ClusterConfig cluster;
 };
 
 // Reads a YAML file, applies overrides of the form "a.b=VALUE", and checks the result.
 absl::StatusOr<Config> LoadConfig(const std::string& path,
                                   const std::vector<std::string>& overrides);
+
+// The same for the text of a resolved config, which errors call `name`.
+absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& name,
+                                   const std::vector<std::string>& overrides);
 
 // YAML with every default written out, which LoadConfig reads back to an equal config.
 std::string ResolvedYaml(const Config& config);

@@ -127,6 +127,18 @@ std::string OptimizerSection(const Config& config) {
 std::string TrainSection(const TrainConfig& train) {
   std::string text = Cat("train:\n  batch: ", train.batch, "\n  epochs: ", train.epochs, "\n");
   if (train.max_steps) text += Cat("  max_steps: ", *train.max_steps, "\n");
+  if (train.eval_every_steps) text += Cat("  eval_every_steps: ", *train.eval_every_steps, "\n");
+  if (train.stop_at_auc) text += Cat("  stop_at_auc: ", YamlNumber(*train.stop_at_auc), "\n");
+  if (train.patience) text += Cat("  patience: ", *train.patience, "\n");
+  return text;
+}
+
+std::string CheckpointSection(const CheckpointConfig& checkpoint) {
+  std::string text = Cat("checkpoint:\n  enabled: ", NameOf(checkpoint.enabled, kBooleanNames),
+                         "\n  keep: ", checkpoint.keep, "\n");
+  if (checkpoint.every_steps) text += Cat("  every_steps: ", *checkpoint.every_steps, "\n");
+  if (!checkpoint.init_from.empty())
+    text += Cat("  init_from: ", YamlText(checkpoint.init_from), "\n");
   return text;
 }
 
@@ -145,7 +157,8 @@ std::string ResolvedYaml(const Config& config) {
   if (!config.output.empty()) text += Cat("output: ", YamlText(config.output), "\n");
   text += Cat("device: ", NameOf(config.device, kDeviceNames), "\n");
   return Cat(text, DataSection(config.data), TablesSection(config), ModelSection(config.model),
-             OptimizerSection(config), TrainSection(config.train), ClusterSection(config.cluster));
+             OptimizerSection(config), TrainSection(config.train),
+             CheckpointSection(config.checkpoint), ClusterSection(config.cluster));
 }
 
 }  // namespace shoal

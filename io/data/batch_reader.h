@@ -19,6 +19,7 @@ struct ReadOptions {
   int64_t shuffle = 0;  // Records in the window; 0 keeps the order of the files.
   uint64_t seed = 0;
   int64_t epoch = 0;
+  int64_t first_record = 0;  // Of the shuffled order. Those before it are passed over.
   int threads = 1;
   // For Batch::buckets. By feature: the rows in each shard of its table, or 0 if it is not cut.
   std::vector<int64_t> bucket_rows;

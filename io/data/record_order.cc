@@ -23,7 +23,7 @@ void Permute(std::span<Record> window, uint64_t key) {
 }  // namespace
 
 RecordOrder::RecordOrder(RecordSource& source, const ReadOptions& options)
-    : source_(source), options_(options) {}
+    : source_(source), options_(options), to_skip_(options.first_record) {}
 
 std::optional<RecordSlice> RecordOrder::Next(const std::stop_token& stop) {
   const int64_t own_begin = SliceBegin(options_.batch, options_.rank, options_.ranks);
@@ -38,6 +38,9 @@ std::optional<RecordSlice> RecordOrder::Next(const std::stop_token& stop) {
       }
       ReadChunk(stop);
       if (stop.stop_requested()) return std::nullopt;
+      taken_ = std::min(to_skip_, chunk_size());
+      to_skip_ -= taken_;
+      continue;
     }
     const int64_t count = std::min(options_.batch - slice.global_records, chunk_size() - taken_);
     const auto first = chunk_->records.begin() + taken_;

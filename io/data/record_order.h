@@ -41,6 +41,7 @@ class RecordOrder {
   double progress_before_chunk_ = 0;
   double progress_after_chunk_ = 0;
 
+  int64_t to_skip_;
   int64_t next_window_ = 0;
   bool source_ended_ = false;
   absl::Status failure_;

@@ -13,6 +13,8 @@
 namespace shoal {
 
 inline constexpr char kManifestFile[] = "manifest.json";
+// Ends the error for a manifest that is whole, but beyond this build.
+inline constexpr char kNeedsLaterShoal[] = "; use a later Shoal";
 
 // A rectangle of a tensor, in coordinates that no plan affects.
 struct Region {
@@ -47,6 +49,7 @@ struct StoredTensor {
 struct DataFile {
   std::string path;
   int64_t bytes = 0;
+  uint64_t ends_hash = 0;  // XXH3-64 of its first 64 KiB and then its last.
 };
 
 // How far training had come.
@@ -66,6 +69,7 @@ struct RunState {
   int64_t evaluated_step = -1;
   std::optional<double> best_auc;
   int64_t best_step = -1;
+  std::optional<double> auc_to_beat;  // The best of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
   std::vector<DataFile> train_files;
 };

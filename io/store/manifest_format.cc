@@ -64,7 +64,8 @@ std::string FormatRun(const RunState& run) {
     text += Cat("    \"", key, "\": ", Format(value), ",\n");
   });
   const auto data_file = [](const DataFile& file) {
-    return Cat(R"({"path": )", StoredString(file.path), R"(, "bytes": )", file.bytes, "}");
+    return Cat(R"({"path": )", StoredString(file.path), R"(, "bytes": )", file.bytes,
+               R"(, "ends_hash": )", JsonString(FormatChecksum(file.ends_hash)), "}");
   };
   return Cat(text, R"(    "train_files": )", Lines(run.train_files, 3, data_file), "\n  }");
 }

@@ -31,12 +31,21 @@ void Read(JsonValue value, std::optional<double>& field) {
   if (value.kind() != JsonKind::kNull) Read(value, field.emplace());
 }
 
+uint64_t ReadChecksum(JsonValue value) {
+  const std::string_view text = value.String();
+  uint64_t checksum = 0;
+  std::from_chars(text.data(), text.data() + text.size(), checksum, 16);
+  if (FormatChecksum(checksum) != text) value.Fail("must be 16 lowercase hex digits");
+  return checksum;
+}
+
 RunState ReadRun(JsonValue value) {
   RunState run;
   VisitRunFields(
       run, [&](const char* key, auto& field, auto... least) { Read(value[key], field, least...); });
   value["train_files"].ForEachItem([&](JsonValue file) {
-    run.train_files.push_back({ReadBytes(file["path"]), file["bytes"].Integer()});
+    run.train_files.push_back(
+        {ReadBytes(file["path"]), file["bytes"].Integer(), ReadChecksum(file["ends_hash"])});
   });
   return run;
 }
@@ -57,12 +66,8 @@ StoredFile ReadFile(JsonValue value) {
     value["chunk_bytes"].Fail(
         Cat("must be a multiple of ", kChunkGranule, " up to ", kMaxChunkBytes));
   }
-  value["checksums"].ForEachItem([&](JsonValue item) {
-    const std::string_view text = item.String();
-    uint64_t& checksum = file.checksums.emplace_back();
-    std::from_chars(text.data(), text.data() + text.size(), checksum, 16);
-    if (FormatChecksum(checksum) != text) item.Fail("must be 16 lowercase hex digits");
-  });
+  value["checksums"].ForEachItem(
+      [&](JsonValue item) { file.checksums.push_back(ReadChecksum(item)); });
   const int64_t chunks = CeilDiv(file.bytes, file.chunk_bytes);
   if (std::ssize(file.checksums) != chunks) {
     value.Fail(Cat("has ", file.checksums.size(), " checksums for ", chunks, " chunks"));
@@ -104,11 +109,11 @@ absl::Status CheckEnvelope(JsonDocument& document) {
   const int64_t version = root["version"].Integer(1);
   if (version != kManifestVersion) {
     return BadInput("it has version ", version, ", and this build reads version ", kManifestVersion,
-                    "; use a later Shoal");
+                    kNeedsLaterShoal);
   }
   root["requires"].ForEachItem([&](JsonValue feature) {
     feature.Fail(
-        Cat("is ", QuoteName(feature.String()), ", which this build lacks; use a later Shoal"));
+        Cat("is ", QuoteName(feature.String()), ", which this build lacks", kNeedsLaterShoal));
   });
   return document.status();
 }

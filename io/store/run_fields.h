@@ -20,6 +20,7 @@ void VisitRunFields(auto& run, const auto& visit) {
   visit("evaluated_step", run.evaluated_step, -1);
   visit("best_auc", run.best_auc);
   visit("best_step", run.best_step, -1);
+  visit("auc_to_beat", run.auc_to_beat);
   visit("evaluations_without_gain", run.evaluations_without_gain);
 }
 

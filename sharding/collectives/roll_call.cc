@@ -17,9 +17,12 @@ using std::chrono::milliseconds;
 
 constexpr int kStateTag = 0;
 constexpr int kEndTag = 1;
+constexpr int kPingTag = 2;
+constexpr int kEchoTag = 3;
 constexpr milliseconds kPollInterval(5);
 constexpr milliseconds kTimeToAnswer(2000);
-constexpr milliseconds kTimeToAnswerAfterSignal(500);  // mpirun's SIGKILL follows in a second.
+constexpr milliseconds kTimeToAnswerAfterSignal(
+    300);  // Twice, before mpirun's SIGKILL in a second.
 
 struct StateHeader {
   int64_t step;
@@ -66,6 +69,17 @@ RollCall::RollCall() {
 
 RollCall::~RollCall() { MPI_Comm_free(&communicator_); }
 
+bool RollCall::AllAnswer() {
+  echoes_ = 0;
+  SendToOthers(nothing_, kPingTag);
+  const auto end = std::chrono::steady_clock::now() + kTimeToAnswerAfterSignal;
+  while (echoes_ + 1 < std::ssize(answers_) && std::chrono::steady_clock::now() < end) {
+    std::this_thread::sleep_for(kPollInterval);
+    Receive();
+  }
+  return echoes_ + 1 >= std::ssize(answers_);
+}
+
 bool RollCall::HasBegun() {
   Receive();
   return std::ranges::any_of(answers_, Answered);
@@ -76,9 +90,10 @@ Verdict RollCall::Hold(const RankState& mine) {
   answers_[rank_].state = mine;
   SendToOthers(sent_state_ = Encode(mine), kStateTag);
   const auto start = std::chrono::steady_clock::now();
-  while (!std::ranges::all_of(answers_, Answered) &&
-         std::chrono::steady_clock::now() - start <
-             (std::ranges::any_of(answers_, Signalled) ? kTimeToAnswerAfterSignal : kTimeToAnswer)) {
+  while (
+      !std::ranges::all_of(answers_, Answered) &&
+      std::chrono::steady_clock::now() - start <
+          (std::ranges::any_of(answers_, Signalled) ? kTimeToAnswerAfterSignal : kTimeToAnswer)) {
     std::this_thread::sleep_for(kPollInterval);
     Receive();
   }
@@ -98,12 +113,15 @@ void RollCall::EndJob(int exit_status) {
 
 void RollCall::SendToOthers(const std::string& bytes, int tag) {
   for (int peer = 0; peer < std::ssize(answers_); ++peer) {
-    if (peer == rank_) continue;
-    MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, tag, communicator_,
-              &request);
-    if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+    if (peer != rank_) Send(peer, bytes, tag);
   }
+}
+
+void RollCall::Send(int peer, const std::string& bytes, int tag) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, tag, communicator_,
+            &request);
+  if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
 }
 
 void RollCall::Receive() {
@@ -120,7 +138,9 @@ void RollCall::Receive() {
     std::string bytes(count, '\0');
     if (MPI_Mrecv(bytes.data(), count, MPI_BYTE, &message, &status) != MPI_SUCCESS) continue;
     if (status.MPI_TAG == kEndTag) std::_Exit(bytes[0]);
-    answers_[status.MPI_SOURCE].state = Decode(bytes);
+    if (status.MPI_TAG == kPingTag) Send(status.MPI_SOURCE, nothing_, kEchoTag);
+    if (status.MPI_TAG == kEchoTag) ++echoes_;
+    if (status.MPI_TAG == kStateTag) answers_[status.MPI_SOURCE].state = Decode(bytes);
   }
 }
 

@@ -20,6 +20,8 @@ class RollCall {
   RollCall& operator=(const RollCall&) = delete;
   ~RollCall();
 
+  // Whether all ranks answer at once. Unlike a roll call, this ends nothing.
+  bool AllAnswer();
   // Whether another rank has begun one.
   bool HasBegun();
   // Waits briefly for all answers. The lowest rank that gave one gets the verdict, and must then
@@ -29,6 +31,7 @@ class RollCall {
 
  private:
   void SendToOthers(const std::string& bytes, int tag);
+  void Send(int peer, const std::string& bytes, int tag);
   void Receive();
 
   MPI_Comm communicator_ = MPI_COMM_NULL;
@@ -37,6 +40,8 @@ class RollCall {
   // Sends are never waited for, as the receiver may be dead, so their buffers stay.
   std::string sent_state_;
   std::string sent_end_;
+  const std::string nothing_;
+  int echoes_ = 0;
 };
 
 }  // namespace shoal

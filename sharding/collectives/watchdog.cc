@@ -23,6 +23,7 @@ constexpr double kLongestTickSeconds = 0.25;
 constexpr double kRollCallSeconds = 6;
 constexpr unsigned kPrintSeconds = 2;
 
+std::atomic<bool> suspects_dead_rank = false;
 std::atomic<bool> got_sigterm = false;
 void NoteSigterm(int /*signal*/) { got_sigterm = true; }
 
@@ -101,6 +102,8 @@ void Watchdog::SetRollCall(std::unique_ptr<RollCall> roll_call) {
   ReplaceSigtermHandler(NoteSigterm, SIG_DFL);
 }
 
+void Watchdog::SuspectDeadRank() { suspects_dead_rank = true; }
+
 void Watchdog::Abort(const std::string& cause, int exit_status) {
   BeginEnding(Trouble::kFailure, cause, exit_status);
   AwaitExit();
@@ -139,6 +142,7 @@ void Watchdog::RunMessenger(const std::stop_token& stop) {
       BeginEnding(Trouble::kFailure, std::string(status.message()));
     }
     if (roll_call_ == nullptr) continue;
+    if (suspects_dead_rank.exchange(false) && !roll_call_->AllAnswer()) got_sigterm = true;
     if (got_sigterm) BeginEnding(Trouble::kSignal, "ended by SIGTERM");
     if (roll_call_->HasBegun()) BeginEnding(Trouble::kNone, "another rank has failed");
     if (!ending_) continue;

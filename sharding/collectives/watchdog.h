@@ -43,6 +43,10 @@ class Watchdog {
   // Without a roll call, a rank can only speak for itself.
   void SetRollCall(std::unique_ptr<RollCall> roll_call);
 
+  // For a program's own handler of SIGTERM, when mpirun sent it. That may mean that a rank has
+  // died, and then the job ends with its name. Safe in a signal handler.
+  static void SuspectDeadRank();
+
   [[noreturn]] void Abort(const std::string& cause, int exit_status);
 
  private:

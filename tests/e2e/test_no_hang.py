@@ -82,10 +82,11 @@ def test_a_killed_rank_is_named(tmp_path, command, device, victim):
 
 
 def test_sigterm_to_one_rank_ends_all_and_blames_no_other(tmp_path, command):
+    command = [*command, "--set=checkpoint.enabled=false"]
     with start_training(tmp_path, command, "cpu", 600, ranks=2) as job:
         job.wait_for_training()
         os.kill(job.pids[1], signal.SIGTERM)
-        assert re.fullmatch(r"rank 1 on \S+, step \d+: ended by SIGTERM", job.error())
+        assert re.match(r"step \d+: stopped by SIGTERM; nothing was saved", job.error())
 
 
 def test_time_spent_suspended_does_not_count(tmp_path, command):

@@ -49,6 +49,12 @@ class ConfigGenerator {
     if (Coin()) config.schedule = {Int(0, 9), Int(9, 99), Int(1, 99), Fraction() * 3.3, Fraction()};
     config.train = {.batch = Int(1, 9999), .epochs = Int(1, 9)};
     if (Coin()) config.train.max_steps = Int(0, 9);
+    if (!config.data.eval.empty() && Coin()) {
+      config.train.eval_every_steps = Int(1, 999);
+      config.train.stop_at_auc = Fraction() / 1.1;
+      config.train.patience = Int(1, 9);
+    }
+    if (Coin()) config.checkpoint = {Coin(), Int(1, 999), Int(1, 9), "/" + Name()};
     config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
     if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
     if (Coin()) config.cluster.host_memory = Int(1, 999);
@@ -146,7 +152,7 @@ std::string Fields(const Config& config) {
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
   const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
-               train, cluster] = config;
+               train, checkpoint, cluster] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
@@ -171,6 +177,10 @@ std::string Fields(const Config& config) {
   const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;
   put(warmup_steps, decay_start, decay_steps, power, end_factor);
   put(train.batch, train.epochs, train.max_steps.value_or(-1));
+  put(train.eval_every_steps.value_or(-1), train.stop_at_auc.value_or(-1),
+      train.patience.value_or(-1));
+  const auto& [enabled, every_steps, keep, init_from] = checkpoint;
+  put(enabled, every_steps.value_or(-1), keep, init_from);
   for (const ShardingPin& pin : pins) put("pin", pin ? code(*pin) : -1);
   const auto& [timeout_s, wire_dtype, device_memory, host_memory] = cluster;
   put(timeout_s, wire_dtype ? code(*wire_dtype) : -1, device_memory.value_or(-1),

@@ -1,0 +1,56 @@
+// The checkpoints of one run. All ranks make these calls together, with no step running, and a
+// failure reaches them all.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "engine/model.h"
+#include "io/store/manifest.h"
+
+namespace shoal {
+
+class Checkpoints {
+ public:
+  // Of the last save or load.
+  struct Timing {
+    int64_t bytes = 0;
+    double seconds = 0;
+  };
+
+  // All arguments outlive it.
+  Checkpoints(std::filesystem::path run, const Config& config, Cluster& cluster, Model& model,
+              Reporter& reporter)
+      : run_(std::move(run)),
+        config_(config),
+        cluster_(cluster),
+        model_(model),
+        reporter_(reporter) {}
+
+  // Loads the newest checkpoint that is whole, and sets aside those after it. Empty if the run has
+  // none at all.
+  absl::StatusOr<std::optional<RunState>> LoadLatest();
+  // Writes one unless this step has it, points `best` at state.best_step, and only then deletes
+  // those that are no longer kept.
+  absl::Status Save(const RunState& state);
+
+  // Empty if there is none.
+  std::filesystem::path latest() const;
+  const std::optional<Timing>& saved() const { return saved_; }
+  const std::optional<Timing>& loaded() const { return loaded_; }
+
+ private:
+  absl::StatusOr<RunState> Load(int64_t step);
+  absl::Status Write(const RunState& state, const std::filesystem::path& partial);
+
+  const std::filesystem::path run_;
+  const Config& config_;
+  Cluster& cluster_;
+  Model& model_;
+  Reporter& reporter_;
+  std::optional<int64_t> latest_step_;
+  std::optional<Timing> saved_;
+  std::optional<Timing> loaded_;
+};
+
+}  // namespace shoal

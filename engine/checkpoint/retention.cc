@@ -1,0 +1,82 @@
+#include "engine/checkpoint/retention.h"
+
+#include <string>
+#include <vector>
+
+#include "engine/saved/run_layout.h"
+#include "io/store/disk_file.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status Checked(const std::error_code& error, const char* action, const fs::path& path) {
+  if (!error) return absl::OkStatus();
+  return absl::UnavailableError(Cat("cannot ", action, " ", path.string(), ": ", error.message()));
+}
+
+}  // namespace
+
+absl::Status MakePartialFolder(const fs::path& partial) {
+  std::error_code error;
+  fs::create_directories(partial, error);
+  SHOAL_RETURN_IF_ERROR(Checked(error, "create", partial));
+  return SyncFolder(partial.parent_path().parent_path());
+}
+
+void RemovePartial(const fs::path& run) {
+  std::vector<fs::path> partial;
+  std::error_code error;
+  for (fs::directory_iterator entry(run / kCheckpointsFolder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(kPartialPrefix)) partial.push_back(*entry);
+  }
+  for (const fs::path& path : partial) fs::remove_all(path, error);
+}
+
+absl::Status LinkBest(const fs::path& run, int64_t step) {
+  const fs::path link = run / kBestLink;
+  const fs::path target = CheckpointPath("", step);
+  std::error_code error;
+  if (!fs::exists(run / target, error)) {
+    if (fs::is_symlink(link, error)) fs::remove(link, error);
+    return absl::OkStatus();
+  }
+  if (fs::read_symlink(link, error) == target) return absl::OkStatus();
+  // A copy of the run that followed links has a folder here.
+  const fs::path spare = run / kCheckpointsFolder / Cat(kPartialPrefix, "link");
+  if (fs::is_directory(fs::symlink_status(link, error))) fs::rename(link, spare, error);
+  fs::remove_all(spare, error);
+  fs::create_directory_symlink(target, spare, error);
+  if (!error) fs::rename(spare, link, error);
+  SHOAL_RETURN_IF_ERROR(Checked(error, "make the symbolic link", link));
+  return SyncFolder(run);
+}
+
+absl::Status Prune(const fs::path& run, int64_t keep, int64_t best_step) {
+  for (const int64_t step : ListCheckpoints(run)) {
+    if (keep-- > 0 || step == best_step) continue;
+    const fs::path path = CheckpointPath(run, step);
+    std::error_code error;
+    fs::rename(path, path.parent_path() / Cat(kPartialPrefix, path.filename().string()), error);
+    SHOAL_RETURN_IF_ERROR(Checked(error, "delete", path));
+  }
+  RemovePartial(run);
+  return absl::OkStatus();
+}
+
+absl::Status SetAsideAfter(const fs::path& run, int64_t step) {
+  for (const int64_t later : ListCheckpoints(run)) {
+    if (later <= step) break;
+    const fs::path path = CheckpointPath(run, later);
+    fs::path aside = path;
+    std::error_code error;
+    while (fs::exists(aside, error)) aside += ".damaged";
+    fs::rename(path, aside, error);
+    SHOAL_RETURN_IF_ERROR(Checked(error, "set aside", path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

@@ -1,0 +1,250 @@
+#include "engine/checkpoint/warm_start.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "engine/checkpoint/in_step.h"
+#include "engine/config/names.h"
+#include "engine/saved/saved_model.h"
+#include "sharding/shard_access.h"
+#include "sharding/table_shard.h"
+
+namespace shoal {
+namespace {
+
+const TableSpec* FindTable(const Config& config, const std::string& name) {
+  const auto found = std::ranges::find(config.tables, name, &TableSpec::name);
+  return found == config.tables.end() ? nullptr : &*found;
+}
+
+IdMapping MappingOf(const Config& config, const TableSpec& table) {
+  return std::ranges::find(config.data.spec.features, table.name, &IdColumn::table)->mapping;
+}
+
+// An id must find the row that it had.
+absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const TableSpec& old,
+                           IdMapping old_mapping) {
+  const auto refuse = [&](const char* key, const auto& here, const auto& there, const char* why) {
+    return BadInput("tables.", table.name, ".", key, " is ", here, " here but ", there, " there",
+                    why, "; undo that, or rename the table to start it anew");
+  };
+  if (table.dim != old.dim) return refuse("dim", table.dim, old.dim, "");
+  constexpr char kWhy[] = ", so its ids would find other rows";
+  if ((mapping == IdMapping::kHash) != (old_mapping == IdMapping::kHash)) {
+    return refuse("ids", NameOf(mapping, kMappingNames), NameOf(old_mapping, kMappingNames), kWhy);
+  }
+  const bool numbered = mapping == IdMapping::kIndex && old_mapping == IdMapping::kIndex;
+  if (table.rows != old.rows && !numbered) return refuse("rows", table.rows, old.rows, kWhy);
+  return absl::OkStatus();
+}
+
+class WarmStarter {
+ public:
+  WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
+              const OnProgress& on_progress)
+      : config_(config),
+        old_(std::move(saved.config)),
+        store_(std::move(saved.store)),
+        device_(device),
+        stream_(stream),
+        on_progress_(on_progress) {}
+
+  absl::Status Run(const Model& model, Reporter& reporter) {
+    const std::string& packing = store_->manifest().table_type;
+    if (packing.starts_with("int")) {
+      return BadInput("its tables are packed to ", packing,
+                      "; start from a checkpoint, or from an export in fp32 or fp16");
+    }
+    for (const TableSpec& table : config_.tables) SHOAL_RETURN_IF_ERROR(MatchTable(table));
+    for (const auto& [index, view] : model.tables().Shards()) {
+      SHOAL_RETURN_IF_ERROR(LoadShard(config_.tables[index], view));
+    }
+    for (const NamedTensor& tensor : model.dense().parameters().Tensors()) {
+      SHOAL_RETURN_IF_ERROR(LoadDense(tensor));
+    }
+    return Report(reporter);
+  }
+
+ private:
+  // Optimizer state means something else under another rule.
+  bool KeepsState(const TableSpec& table, const TableSpec& old) const {
+    return store_->manifest().kind == Manifest::Kind::kCheckpoint && table.trainable &&
+           old.trainable && table.optimizer.rule == old.optimizer.rule &&
+           table.column_blocks == old.column_blocks;
+  }
+
+  absl::Status MatchTable(const TableSpec& table) {
+    const std::string name = Cat("tables.", table.name);
+    const TableSpec* old = FindTable(old_, table.name);
+    if (old == nullptr) {
+      new_.push_back(name);
+      return absl::OkStatus();
+    }
+    SHOAL_RETURN_IF_ERROR(
+        CheckSameRows(table, MappingOf(config_, table), *old, MappingOf(old_, *old)));
+    loaded_.push_back(name);
+    if (table.rows != old->rows) {
+      (table.rows > old->rows ? new_ : dropped_)
+          .push_back(Cat("the rows of ", name, " from ", std::min(table.rows, old->rows)));
+    }
+    const RuleInfo& rule = RuleOf(table);
+    if (rule.element_states + rule.row_states > 0 && !KeepsState(table, *old)) {
+      new_.push_back(Cat("the optimizer state of ", name));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadShard(const TableSpec& table, const TableView& view) {
+    const TableSpec* old = FindTable(old_, table.name);
+    const int64_t rows = old == nullptr ? 0 : std::min(view.rows, old->rows - view.first_row);
+    if (rows <= 0) return absl::OkStatus();
+    const bool stored_alike = store_->manifest().kind == Manifest::Kind::kCheckpoint &&
+                              table.dtype == old->dtype &&
+                              table.column_blocks == old->column_blocks;
+    std::vector<NamedTensor> exact;
+    for (NamedTensor tensor : ShardTensors(table, view)) {
+      const bool is_state =
+          tensor.name.substr(tensor.name.rfind('.')).find("state") != std::string::npos;
+      if (!(is_state ? KeepsState(table, *old) : stored_alike)) continue;
+      tensor.rows = old->rows;
+      tensor.values.rows = rows;
+      exact.push_back(std::move(tensor));
+    }
+    SHOAL_RETURN_IF_ERROR(LoadTensors(*store_, exact, device_, on_progress_));
+    for (int64_t slot = 0; slot < rows && !stored_alike; slot += RowsPerCopy(view)) {
+      const Region region = {view.first_row + slot, view.first_col,
+                             std::min(RowsPerCopy(view), rows - slot), view.dim()};
+      SHOAL_ASSIGN_OR_RETURN(const std::vector<float> values, ReadWeights(*old, region));
+      SHOAL_RETURN_IF_ERROR(
+          ShardAccess{device_, stream_, table, view}.Write(TablePart::kWeights, slot, values));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<float>> ReadWeights(const TableSpec& old, const Region& region) {
+    const std::string name = Cat("tables.", old.name);
+    SHOAL_ASSIGN_OR_RETURN(std::vector<float> values,
+                           Read(Cat(name, ".weight"), region, old.rows, old.dim));
+    if (store_->Find(Cat(name, ".weight"))->type != DType::kInt8) return values;
+    const Region blocks = {region.first_row, 0, region.rows, old.column_blocks};
+    SHOAL_ASSIGN_OR_RETURN(const auto scales,
+                           Read(Cat(name, ".scale"), blocks, old.rows, blocks.cols));
+    SHOAL_ASSIGN_OR_RETURN(const auto biases,
+                           Read(Cat(name, ".bias"), blocks, old.rows, blocks.cols));
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const int64_t col = region.first_col + i % region.cols;
+      const int64_t block = i / region.cols * blocks.cols + col * blocks.cols / old.dim;
+      values[i] = std::fma(values[i], scales[block], biases[block]);
+    }
+    return values;
+  }
+
+  // In fp32, from a tensor of any type.
+  absl::StatusOr<std::vector<float>> Read(const std::string& name, const Region& region,
+                                          int64_t rows, int64_t cols) {
+    const StoredTensor* stored = store_->Find(name);
+    if (stored == nullptr || stored->rows != rows || stored->cols != cols) {
+      return BadInput(name, " is missing, or does not have the shape that its config gives");
+    }
+    std::vector<float> values(region.rows * region.cols);
+    const auto widen = [&](int64_t first_row, int64_t first_col, const Matrix& block) {
+      on_progress_();
+      VisitStorage(block.type, [&]<typename S>() {
+        for (int64_t row = 0; row < block.rows; ++row) {
+          float* to = &values[(first_row + row - region.first_row) * region.cols + first_col -
+                              region.first_col];
+          for (int64_t col = 0; col < block.cols; ++col) to[col] = Load(block.At<S>(row, col));
+        }
+      });
+      return absl::OkStatus();
+    };
+    SHOAL_RETURN_IF_ERROR(store_->Read(*stored, region, widen));
+    return values;
+  }
+
+  absl::Status LoadDense(const NamedTensor& tensor) {
+    const StoredTensor* stored = store_->Find(tensor.name);
+    const bool fits =
+        stored != nullptr && stored->rows == tensor.rows && stored->cols == tensor.cols;
+    if (IsDenseState(tensor.name)) {
+      if (!fits || config_.dense_optimizer.rule != old_.dense_optimizer.rule)
+        return absl::OkStatus();
+    } else if (!fits) {
+      new_.push_back(tensor.name);
+      return absl::OkStatus();
+    } else {
+      loaded_.push_back(tensor.name);
+    }
+    SHOAL_ASSIGN_OR_RETURN(
+        const std::vector<float> values,
+        Read(tensor.name, {0, 0, tensor.rows, tensor.cols}, tensor.rows, tensor.cols));
+    for (int64_t row = 0; row < tensor.rows; ++row) {
+      stream_.Copy(tensor.values.At<float>(row), &values[row * tensor.cols], tensor.cols);
+    }
+    return stream_.Synchronize();
+  }
+
+  static bool IsDenseState(const std::string& name) {
+    return name.find(".state") != std::string::npos;
+  }
+
+  absl::Status Report(Reporter& reporter) {
+    if (loaded_.empty()) return BadInput("it has no tensor in common with this model");
+    for (const TableSpec& table : old_.tables) {
+      if (FindTable(config_, table.name) == nullptr) dropped_.push_back(Cat("tables.", table.name));
+    }
+    for (const StoredTensor& tensor : store_->manifest().tensors) {
+      if (tensor.name.starts_with("dense.") && !IsDenseState(tensor.name) &&
+          std::ranges::find(loaded_, tensor.name) == loaded_.end()) {
+        dropped_.push_back(tensor.name);
+      }
+    }
+    const auto list = [](const std::vector<std::string>& names) {
+      return names.empty() ? "none" : absl::StrJoin(names, ", ");
+    };
+    reporter.Note(Cat("warm start from ", store_->folder().string(), "\n  loaded: ", list(loaded_),
+                      "\n  new: ", list(new_), "\n  dropped: ", list(dropped_)));
+    const DataSpec& spec = config_.data.spec;
+    const DataSpec& old = old_.data.spec;
+    if (!std::ranges::equal(spec.features, old.features, {}, &IdColumn::column,
+                            &IdColumn::column) ||
+        !std::ranges::equal(spec.numeric, old.numeric, {}, &NumericColumn::column,
+                            &NumericColumn::column)) {
+      reporter.Note(
+          "warning: the loaded dense layers were trained on other columns, or on these in another "
+          "order");
+    }
+    return absl::OkStatus();
+  }
+
+  const Config& config_;
+  const Config old_;
+  const std::unique_ptr<TensorStore> store_;
+  Device& device_;
+  Stream& stream_;
+  const OnProgress& on_progress_;
+  std::vector<std::string> loaded_;
+  std::vector<std::string> new_;
+  std::vector<std::string> dropped_;
+};
+
+}  // namespace
+
+absl::Status WarmStart(const Config& config, Cluster& cluster, Model& model, Reporter& reporter) {
+  const std::string& path = config.checkpoint.init_from;
+  const auto load = [&](const OnProgress& on_progress) {
+    SHOAL_ASSIGN_OR_RETURN(SavedModel saved, OpenSavedModel(path, {}));
+    SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
+    SHOAL_RETURN_IF_ERROR(
+        WithContext(WarmStarter(config, std::move(saved), *cluster.device, *stream, on_progress)
+                        .Run(model, reporter),
+                    path));
+    return model.PrepareWeights();
+  };
+  return WorkInStep(cluster.world, config.cluster.timeout_s, [&](const OnProgress& on_progress) {
+    return WithContext(load(on_progress), "checkpoint.init_from");
+  });
+}
+
+}  // namespace shoal

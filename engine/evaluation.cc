@@ -1,0 +1,55 @@
+#include "engine/evaluation.h"
+
+#include "absl/strings/str_format.h"
+#include "engine/input.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+
+absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,
+                                                Model& model, Pipeline& pipeline) {
+  SHOAL_ASSIGN_OR_RETURN(InputPass input,
+                         InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows()));
+  MetricsAccumulator accumulator;
+  const auto score = [&](const StepResult& step) {
+    for (size_t i = 0; i < step.logits.size(); ++i) {
+      accumulator.Add(step.logits[i], step.batch.labels.data()[i],
+                      step.batch.sample_weights.data()[i]);
+    }
+    return absl::OkStatus();
+  };
+  auto batch = input.Next();
+  for (; batch.ok() && *batch != nullptr && input.stop_signal() == 0; batch = input.Next()) {
+    SHOAL_RETURN_IF_ERROR(
+        pipeline.Submit({.batch = *batch, .kind = StepKind::kPredict, .on_finish = score}));
+  }
+  SHOAL_RETURN_IF_ERROR(pipeline.Drain());
+  SHOAL_RETURN_IF_ERROR(batch.status());
+  if (*batch != nullptr) return std::nullopt;
+  return accumulator.Finish(cluster.world);
+}
+
+std::string Describe(const Metrics& metrics) {
+  const auto figure = [](const std::optional<double>& value) {
+    return value ? absl::StrFormat("%.4f", *value) : "none";
+  };
+  return Cat("AUC ", figure(metrics.auc), ", log loss ", figure(metrics.log_loss),
+             ", normalized entropy ", figure(metrics.normalized_entropy), ", calibration ",
+             figure(metrics.calibration), ", on ", Counted(metrics.samples, "sample"));
+}
+
+void RecordEvaluation(const std::optional<double>& auc, bool scheduled, RunState& state) {
+  if (state.evaluated_step == state.steps) return;
+  state.evaluated_step = state.steps;
+  state.auc = auc;
+  if (!auc) return;
+  if (auc > state.best_auc) {
+    state.best_auc = auc;
+    state.best_step = state.steps;
+  }
+  if (!scheduled) return;
+  state.evaluations_without_gain = auc > state.auc_to_beat ? 0 : state.evaluations_without_gain + 1;
+  state.auc_to_beat = std::max(state.auc_to_beat, auc);
+}
+
+}  // namespace shoal

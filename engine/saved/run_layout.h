@@ -1,0 +1,22 @@
+// Where things are in a run's folder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace shoal {
+
+inline constexpr char kConfigFile[] = "config.yaml";
+inline constexpr char kResultFile[] = "result.json";
+inline constexpr char kCheckpointsFolder[] = "checkpoints";
+inline constexpr char kBestLink[] = "best";
+// Starts the name of a checkpoint that is being written or deleted.
+inline constexpr char kPartialPrefix[] = ".partial-";
+
+std::filesystem::path CheckpointPath(const std::filesystem::path& run, int64_t step);
+
+// The steps that have a finished checkpoint, from the newest to the oldest.
+std::vector<int64_t> ListCheckpoints(const std::filesystem::path& run);
+
+}  // namespace shoal

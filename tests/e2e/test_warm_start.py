@@ -1,0 +1,78 @@
+"""checkpoint.init_from."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from clicks import click_config, write_clicks
+from programs import train
+from safetensors.numpy import load_file
+
+
+@pytest.fixture
+def source(tmp_path):
+    write_clicks(tmp_path / "train.csv", 500)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    config = click_config("cpu")
+    config["tables"]["tags"].update(dtype="int8", column_blocks=2)
+    return train(tmp_path, config, {"output": "first"})
+
+
+def start_from(folder, device, overrides, **options):
+    config = click_config(device)
+    config["tables"]["tags"].update(dtype="int8", column_blocks=2)
+    start = {"checkpoint.init_from": "first", "train.max_steps": 0, "seed": 9}
+    return train(folder, config, {**start, **overrides}, **options)
+
+
+def tensors(result):
+    return load_file(Path(result["checkpoint"]) / "rank-00000.safetensors")
+
+
+def test_the_same_model_gets_every_bit_and_starts_at_step_0(tmp_path, source, device):
+    result = start_from(tmp_path, device, {"table_defaults.sharding": "column"}, ranks=2)
+    assert (result["steps"], result["state_digest"]) == (0, source["state_digest"])
+    assert "new: none\n  dropped: none" in result["stderr"]
+
+
+def test_a_changed_model_gets_what_matches_and_a_report(tmp_path, source, device):
+    changes = {
+        "tables.user": None,
+        "tables.visitor": {"rows": 30, "features": ["user"]},
+        "tables.item.rows": 250,
+        "tables.item.dtype": "fp16",
+        "tables.tags": {"rows": 11, "optimizer": {"name": "adam", "lr": 0.1}},
+        "model.top": [17, 5],
+    }
+    result = start_from(tmp_path, device, changes)
+    fresh = tensors(start_from(tmp_path, device, {**changes, "checkpoint.init_from": None}))
+    old, new = tensors(source), tensors(result)
+    report = dict(
+        line.strip().split(": ") for line in result["stderr"].splitlines() if line.startswith("  ")
+    )
+    assert {"tables.item", "dense.top.0.weight"} < set(report["loaded"].split(", "))
+    assert {"tables.visitor", "dense.top.1.weight"} < set(report["new"].split(", "))
+    assert "tables.user" in report["dropped"]
+
+    for name in ("dense.top.0.weight", "dense.top.0.weight.state0", "tables.item.state0"):
+        assert np.array_equal(new[name][: len(old[name])], old[name]), name
+    for name in ("dense.top.1.weight", "tables.visitor.weight", "tables.tags.state0"):
+        assert np.array_equal(new[name], fresh[name]), name
+    item = "tables.item.weight"
+    assert np.array_equal(new[item], np.vstack([old[item].astype(np.float16), fresh[item][200:]]))
+    scale, bias = (old[f"tables.tags.{part}"].repeat(4, axis=1) for part in ("scale", "bias"))
+    assert new["tables.tags.weight"] == pytest.approx(
+        old["tables.tags.weight"] * scale + bias, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "changes, cause",
+    [
+        ({"tables.user.rows": 98}, "tables.user.rows is 98 here but 97"),
+        ({"tables.item.ids": "hash"}, "tables.item.ids is hash here but index"),
+        ({"checkpoint.init_from": "nowhere"}, "nowhere: no such folder"),
+    ],
+)
+def test_ids_that_would_find_other_rows_are_refused(tmp_path, source, changes, cause):
+    assert cause in start_from(tmp_path, "cpu", changes, status=2)["error"]
