@@ -1,0 +1,185 @@
+"""The launchers on one host: what reaches the ranks, what comes back, and how a job ends."""
+
+import json
+import os
+import shlex
+import signal
+
+import pytest
+from launcher.hosts import place_ranks
+from launchers import (
+    AWKWARD_WORDS,
+    FAKE_RANK,
+    LAUNCH,
+    RUN_HOSTS,
+    RUN_NODE,
+    RUN_SLURM,
+    SHOAL,
+    add_gpus,
+    add_program,
+    finish,
+    launch,
+    seen_by,
+    started,
+)
+
+TWO_RANKS = [*RUN_NODE, "-n", 2]
+
+
+def test_arguments_arrive_intact_and_standard_output_is_the_ranks_alone(tmp_path):
+    done = launch(tmp_path, *TWO_RANKS, *FAKE_RANK, "record", *AWKWARD_WORDS)
+    assert [rank["arguments"] for rank in seen_by(tmp_path, 2)] == [AWKWARD_WORDS] * 2
+    assert (done.stdout, done.stderr) == ('{"from": "rank 0"}\n', "")
+
+
+def test_shoals_error_and_status_come_back(tmp_path):
+    done = launch(tmp_path, *TWO_RANKS, SHOAL, "train", "no : such.yaml", "--json", status=2)
+    assert json.loads(done.stdout)["error"].startswith("no : such.yaml: cannot open")
+
+
+def test_a_dry_run_starts_nothing_and_prints_a_command_that_works(tmp_path):
+    done = launch(tmp_path, *TWO_RANKS, "--dry-run", *FAKE_RANK, "record", *AWKWARD_WORDS)
+    assert not list(tmp_path.glob("rank-*"))
+    launch(tmp_path, "sh", "-c", done.stdout)
+    assert seen_by(tmp_path, 2)[1]["arguments"] == AWKWARD_WORDS
+
+
+def test_one_failing_rank_ends_the_job_with_its_status(tmp_path):
+    launch(tmp_path, *TWO_RANKS, *FAKE_RANK, "fail", 3, status=3)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["term", "int"])
+def test_a_signal_to_the_group_reaches_each_rank_as_one_sigusr1(tmp_path, number):
+    with started(tmp_path, *TWO_RANKS, *FAKE_RANK, "save") as launcher:
+        seen_by(tmp_path, 2)
+        os.killpg(launcher.pid, number)
+        finish(tmp_path, launcher, status=75)
+    assert [rank["signals"] for rank in seen_by(tmp_path, 2)] == [[signal.SIGUSR1]] * 2
+
+
+def test_ranks_that_do_not_stop_are_ended_after_the_grace(tmp_path):
+    with started(tmp_path, *TWO_RANKS, "--grace", 0.3, *FAKE_RANK, "ignore") as launcher:
+        seen_by(tmp_path, 2)
+        launcher.terminate()
+        assert "did not stop within 0.3 s" in finish(tmp_path, launcher, status=143).stderr
+
+
+def test_a_killed_launcher_leaves_no_process(tmp_path):
+    with started(tmp_path, *TWO_RANKS, *FAKE_RANK, "ignore") as launcher:
+        os.kill(seen_by(tmp_path, 2)[1]["pid"], signal.SIGSTOP)
+        launcher.kill()
+        finish(tmp_path, launcher, status=-signal.SIGKILL)
+
+
+def test_silence_ends_a_job_whose_hosts_are_lost_but_not_one_whose_ranks_are_quiet(tmp_path):
+    launch(tmp_path, *RUN_NODE, "-n", 1, "--silence", 3, "sleep", 4)
+    add_program(tmp_path, "mpirun", "sleep 300")
+    done = launch(tmp_path, *RUN_NODE, "--silence", 0.2, "true", status=1)
+    assert "no host has been heard for 0.2 s" in done.stderr
+
+
+def test_a_killed_rank_is_named(tmp_path):
+    with started(tmp_path, *TWO_RANKS, *FAKE_RANK, "ignore") as launcher:
+        rank = seen_by(tmp_path, 2)[1]
+        os.kill(rank["pid"], signal.SIGKILL)
+        done = finish(tmp_path, launcher, status=137)
+    assert f"rank 1 on {rank['host']} was ended by signal 9" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ([*RUN_NODE], "no command"),
+        ([*RUN_NODE, "-n", "0", "true"], "not a whole number above 0"),
+        ([*RUN_NODE, "--grace", "nan", "true"], "not a number of seconds"),
+        ([*RUN_NODE, "./shole", "train"], "'./shole' is not a program"),
+        ([*RUN_HOSTS, "true"], "give --hostfile"),
+        ([*RUN_SLURM, "true"], "not a Slurm job"),
+        ([LAUNCH / "job.sbatch", "true"], "set SHOAL_HOME"),
+    ],
+)
+def test_bad_usage_is_explained(tmp_path, command, message):
+    done = launch(tmp_path, *command, status=2)
+    assert message in done.stderr and done.stdout == ""
+
+
+def dry_run_on(folder, hosts, *options, status=0):
+    """The mock remote shell greets, then runs its command here. It cannot reach `down`."""
+    script = 'test "$1" = down && echo "no route" >&2 && exit 255; echo 9; shift; exec sh -c "$*"'
+    rsh = add_program(folder, "mock-rsh", script)
+    (folder / "hosts").write_text(hosts)
+    options = ["--hostfile", "hosts", "--rsh", rsh, "--dry-run", *options]
+    return launch(folder, *RUN_HOSTS, *options, "true", status=status)
+
+
+def test_hosts_without_slots_get_a_rank_for_each_gpu(tmp_path):
+    add_gpus(tmp_path, ["0"] * 3)
+    done = dry_run_on(tmp_path, "# Ours\r\na slots=2 # small\r\n\r\nb.example\r\n")
+    assert " -n 5 --host a:2,b.example:3 " in done.stdout
+
+
+def test_ranks_fill_the_first_hosts_and_then_spread():
+    slots = {"a": 4, "b": 2, "c": 4}
+    assert place_ranks(slots, 5) == {"a": 4, "b": 1}
+    assert place_ranks(slots, 14) == {"a": 6, "b": 3, "c": 5}
+
+
+@pytest.mark.parametrize(
+    "hosts, message",
+    [
+        ("# None\n", "lists no host"),
+        ("a\nb slots=0\n", "hosts:2: 'b slots=0' is neither"),
+        ("-v\n", "hosts:1:"),
+        ("a,b\n", "hosts:1:"),
+        ("a\na\n", "listed twice"),
+        ("down\n", "cannot count the GPUs of down: no route"),
+    ],
+)
+def test_a_bad_host_file_is_explained(tmp_path, hosts, message):
+    assert message in dry_run_on(tmp_path, hosts, status=2).stderr
+
+
+# Runs the tasks here, as if in blocks on the nodes, and ends with the highest status as srun does.
+MOCK_SRUN = """
+echo "$@" >>srun-calls
+while case $1 in --nodes=*) nodes=${1#*=} ;; --ntasks=*) tasks=${1#*=} ;; -*) ;; *) false ;; esac
+do shift; done
+each=$((tasks / nodes)) highest=0
+for task in $(seq 0 $((tasks - 1))); do
+  SLURM_PROCID=$task SLURM_LOCALID=$((task % each)) SLURM_NODEID=$((task / each)) \\
+    SLURM_STEP_TASKS_PER_NODE="$each(x$nodes)" "$@" &
+  pids="$pids $!"
+done
+for pid in $pids; do wait "$pid"; status=$?; [ $status -le $highest ] || highest=$status; done
+exit $highest
+"""
+
+
+def test_a_slurm_job_has_a_rank_for_each_gpu_of_each_node(tmp_path):
+    add_program(tmp_path, "srun", MOCK_SRUN)
+    cpus = sorted(os.sched_getaffinity(0))
+    env = add_gpus(tmp_path, [cpus[-1], cpus[0]])
+    env |= {"SLURM_JOB_NUM_NODES": "2", "SLURM_GPU_BIND": "closest", "SHOAL_HOME": LAUNCH.parent}
+    done = launch(tmp_path, LAUNCH / "job.sbatch", *FAKE_RANK, "record", *AWKWARD_WORDS, env=env)
+    ranks = seen_by(tmp_path, 4)
+    assert [rank["cpus"] for rank in ranks] == [[cpus[-1]], [cpus[0]]] * 2
+    assert ranks[3]["arguments"] == AWKWARD_WORDS
+    assert "SLURM_GPU_BIND" not in ranks[3]["environment"]
+    assert done.stdout == '{"from": "rank 0"}\n'
+    assert "--mpi=pmix" in (tmp_path / "srun-calls").read_text().splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "options, nodes, tasks", [([], 4, 32), (["-n", 8], 1, 8), (["-n", 9], 2, 9)]
+)
+def test_fewer_ranks_than_a_slurm_job_has_tasks_use_fewer_nodes(tmp_path, options, nodes, tasks):
+    env = {"SLURM_JOB_NUM_NODES": "4", "SLURM_NTASKS": "32"}
+    words = shlex.split(launch(tmp_path, *RUN_SLURM, "--dry-run", *options, "true", env=env).stdout)
+    assert {f"--nodes={nodes}", f"--ntasks={tasks}"} <= set(words)
+
+
+def test_a_starter_that_outlives_a_failed_rank_is_ended(tmp_path):
+    add_program(tmp_path, "srun", f"trap '' TERM\n{MOCK_SRUN}")
+    env = {"SLURM_JOB_NUM_NODES": "2", "SLURM_NTASKS": "2"}
+    done = launch(tmp_path, *RUN_SLURM, *FAKE_RANK, "fail", 3, env=env, status=3)
+    assert "srun is still running 4 s after rank 1" in done.stderr
