@@ -1,0 +1,1 @@
+"""The parts of scaling.py: its results, and their table and plot."""
