@@ -24,7 +24,7 @@ prepare() {
   "$@" || exit_statuses+=("$name=$?")
 }
 
-launch/install_deps.sh libgtest-dev libgmock-dev python3-venv
+launch/install_deps.sh libgtest-dev libgmock-dev python3-venv iproute2
 rm -rf "$reports"
 mkdir -p "$reports"
 
