@@ -1,7 +1,8 @@
 // A plan in the making: tables come and go, and the ranks' loads follow.
 #pragma once
 
-#include <compare>
+#include <span>
+#include <tuple>
 #include <vector>
 
 #include "sharding/planner/cost_model.h"
@@ -15,7 +16,9 @@ struct Score {
   double excess = 0;  // 0 if every rank fits.
   double seconds = 0;
 
-  auto operator<=>(const Score&) const = default;
+  bool operator<(const Score& other) const {
+    return std::tie(excess, seconds) < std::tie(other.excess, other.seconds);
+  }
 };
 
 class Layout {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -187,7 +188,7 @@ std::vector<Layout> Searcher::Starts(Measure measure) const {
       add(Choose(measure, share * free_bytes_, {}), {Packing::kEmptiest, Packing::kFullest});
     }
   }
-  std::ranges::stable_sort(layouts, {}, &Layout::score);
+  std::ranges::stable_sort(layouts, std::less(), &Layout::score);
   return layouts;
 }
 
@@ -225,7 +226,7 @@ Found Search(const CostModel& model) {
       int64_t visits = kMostVisits;
       for (Layout& layout : searcher.Starts(measure)) {
         searcher.Improve(layout, visits);
-        if (best && *best <= layout.score()) continue;
+        if (best && !(layout.score() < *best)) continue;
         best = layout.score();
         found = {.plan = layout.plan(), .fits = best->excess == 0};
       }

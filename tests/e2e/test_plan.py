@@ -155,6 +155,14 @@ def test_train_follows_the_plan_whatever_its_threads(tmp_path):
         assert said.count(f"plan: {counts}; about {fullest / 1e6:.1f} MB") == 1
 
 
+def test_the_sample_is_bounded_and_follows_the_seed(tmp_path):
+    path = write_config(tmp_path, synthetic({"a": {"rows": 10**6, "dim": 4}}, bags={"a": 4095}))
+    first = plan(path)
+    assert first["sampled_records"] * 4096 == 2**20
+    assert plan(path) == first
+    assert plan(path, overrides={"seed": 1})["tables"] != first["tables"]
+
+
 def test_one_rank_shows_the_pins(tmp_path, clicks):
     clicks["tables"]["user"]["sharding"] = "replicated"
     clicks["tables"]["item"]["sharding"] = "row"

@@ -113,7 +113,7 @@ Plan PlainPlan(const Workload& workload, int size, Sharding sharding) {
   Plan plan;
   for (int table = 0; table < std::ssize(workload.tables); ++table) {
     plan.tables.push_back(CutTable(workload.tables[table], table, sharding, ranks));
-    std::ranges::rotate(ranks, ranks.begin() + 1);
+    std::rotate(ranks.begin(), ranks.begin() + 1, ranks.end());
   }
   return plan;
 }
