@@ -142,7 +142,7 @@ absl::Status Checkpoints::Save(const RunState& state) {
     if (const absl::Status status = Write(state, partial); !status.ok()) {
       if (world.rank() == 0) RemovePartial(run_);
       const absl::Status failure = absl::UnavailableError(
-          Cat("cannot save step ", state.steps, ": ", status.message(),
+          Cat("cannot save a checkpoint: ", status.message(),
               latest_step_ ? Cat("; --resume continues from step ", *latest_step_) : ""));
       return World::IsOnAllRanks(status) ? World::OnAllRanks(failure) : failure;
     }

@@ -1,5 +1,8 @@
 #include "engine/saved/tensor_io.h"
 
+#include <algorithm>
+#include <map>
+
 #include "io/store/tensor_writer.h"
 #include "kernels/copy_matrix.h"
 #include "kernels/runtime/buffer.h"
@@ -13,8 +16,25 @@ int64_t SpannedBytes(const Matrix& matrix) {
 
 bool IsDense(const Matrix& matrix) { return matrix.stride == matrix.cols || matrix.rows == 1; }
 
-Region RegionOf(const NamedTensor& tensor) {
-  return {tensor.first_row, tensor.first_col, tensor.values.rows, tensor.values.cols};
+// What a rank holds of one tensor: an int8 table has a view for each column block.
+struct Holding {
+  std::vector<const NamedTensor*> views;  // From left to right.
+  Region region;
+};
+
+std::vector<Holding> GroupByName(std::span<const NamedTensor> tensors) {
+  std::vector<Holding> holdings;
+  std::map<std::string_view, size_t> by_name;
+  for (const NamedTensor& tensor : tensors) {
+    const auto [entry, is_new] = by_name.emplace(tensor.name, holdings.size());
+    if (is_new)
+      holdings.push_back({.region = {tensor.first_row, tensor.first_col, tensor.values.rows, 0}});
+    Holding& holding = holdings[entry->second];
+    SHOAL_CHECK(tensor.first_col == holding.region.first_col + holding.region.cols);
+    holding.views.push_back(&tensor);
+    holding.region.cols += tensor.values.cols;
+  }
+  return holdings;
 }
 
 // Between ordinary host memory and a device's. Each call waits for its copy.
@@ -22,20 +42,36 @@ class BlockCopier {
  public:
   BlockCopier(Device& device, Stream& stream) : device_(device), stream_(stream) {}
 
-  // `to`, if it is the host's, must be dense.
-  absl::Status Copy(const Matrix& from, const Matrix& to, bool to_device) {
-    if (IsDense(from) && IsDense(to)) {
-      stream_.CopyBytes(to.data, from.data, SpannedBytes(from));
-    } else if (device_.kind() == DeviceKind::kCpu) {
-      stream_.Launch(CopyMatrix{from, to});
-    } else {  // A GPU's own strided copy crawls on narrow rows.
-      Matrix staged = to_device ? from : to;
-      SHOAL_RETURN_IF_ERROR(staging_.Reserve(device_, SpannedBytes(staged)));
-      staged.data = staging_.data();
-      if (to_device) stream_.CopyBytes(staged.data, from.data, SpannedBytes(staged));
-      stream_.Launch(to_device ? CopyMatrix{staged, to} : CopyMatrix{from, staged});
-      if (!to_device) stream_.CopyBytes(to.data, staged.data, SpannedBytes(staged));
+  // `host` starts at (row, col) of the whole tensor. It must be dense if it is written.
+  absl::Status Copy(const Holding& holding, int64_t row, int64_t col, const Matrix& host,
+                    bool to_device) {
+    const auto move = [&](const Matrix& on_device) {
+      stream_.CopyBytes(to_device ? on_device.data : host.data,
+                        to_device ? host.data : on_device.data, SpannedBytes(host));
+    };
+    const NamedTensor& first = *holding.views.front();
+    if (holding.views.size() == 1 && IsDense(host) && first.values.stride == host.cols) {
+      move(first.values.Block(row - first.first_row, 0, host.rows, host.cols));
+      return stream_.Synchronize();
     }
+    // A GPU's own strided copy crawls on narrow rows, so a kernel does that part.
+    const bool stages = device_.kind() == DeviceKind::kCuda;
+    Matrix block = host;
+    if (stages) {
+      SHOAL_RETURN_IF_ERROR(staging_.Reserve(device_, SpannedBytes(host)));
+      block.data = staging_.data();
+    }
+    if (stages && to_device) move(block);
+    for (const NamedTensor* view : holding.views) {
+      const int64_t left = std::max(col, view->first_col);
+      const int64_t cols = std::min(col + host.cols, view->first_col + view->values.cols) - left;
+      if (cols <= 0) continue;
+      const Matrix held =
+          view->values.Block(row - view->first_row, left - view->first_col, host.rows, cols);
+      const Matrix stored = block.Columns(left - col, cols);
+      stream_.Launch(to_device ? CopyMatrix{stored, held} : CopyMatrix{held, stored});
+    }
+    if (stages && !to_device) move(block);
     return stream_.Synchronize();
   }
 
@@ -63,15 +99,13 @@ absl::Status LoadTensors(TensorStore& store, std::span<const NamedTensor> tensor
                          const OnProgress& on_progress) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
   BlockCopier copier(device, *stream);
-  for (const NamedTensor& tensor : tensors) {
-    SHOAL_ASSIGN_OR_RETURN(const StoredTensor* stored, FindAlike(store, tensor));
+  for (const Holding& holding : GroupByName(tensors)) {
+    SHOAL_ASSIGN_OR_RETURN(const StoredTensor* stored, FindAlike(store, *holding.views.front()));
     const auto place = [&](int64_t row, int64_t col, const Matrix& block) {
       if (on_progress) on_progress();
-      const Matrix to = tensor.values.Block(row - tensor.first_row, col - tensor.first_col,
-                                            block.rows, block.cols);
-      return copier.Copy(block, to, /*to_device=*/true);
+      return copier.Copy(holding, row, col, block, /*to_device=*/true);
     };
-    SHOAL_RETURN_IF_ERROR(store.Read(*stored, RegionOf(tensor), place));
+    SHOAL_RETURN_IF_ERROR(store.Read(*stored, holding.region, place));
   }
   return absl::OkStatus();
 }
@@ -81,13 +115,16 @@ absl::Status SaveTensors(const std::filesystem::path& folder, const std::string&
                          const OnProgress& on_progress) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
   BlockCopier copier(device, *stream);
+  const std::vector<Holding> holdings = GroupByName(tensors);
   std::vector<TensorPart> parts;
-  for (const NamedTensor& tensor : tensors) {
-    parts.push_back({tensor.name, tensor.values.type, tensor.rows, tensor.cols, RegionOf(tensor)});
+  for (const auto& [views, region] : holdings) {
+    const NamedTensor& tensor = *views.front();
+    parts.push_back({tensor.name, tensor.values.type, tensor.rows, tensor.cols, region});
   }
   const auto fill = [&](size_t part, int64_t row, const Matrix& rows) {
     if (on_progress) on_progress();
-    return copier.Copy(tensors[part].values.Block(row, 0, rows.rows, rows.cols), rows,
+    const Region& region = holdings[part].region;
+    return copier.Copy(holdings[part], region.first_row + row, region.first_col, rows,
                        /*to_device=*/false);
   };
   return WriteTensorFile(folder, name, parts, fill, manifest);
