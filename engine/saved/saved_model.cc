@@ -23,8 +23,8 @@ absl::StatusOr<fs::path> FindModel(const fs::path& path) {
     return CheckpointPath(path, steps.front());
   }
   if (exists(path / kConfigFile)) return BadInput("the run ", path.string(), " has no checkpoint");
-  return BadInput(path.string(), " is not a run's folder, and lacks the ", kManifestFile,
-                  " of a checkpoint or an export");
+  return BadInput((path / kManifestFile).string(),
+                  " is missing; a model is a checkpoint, an export or the folder of a run");
 }
 
 }  // namespace

@@ -151,7 +151,7 @@ def test_a_bad_evaluation_row_loses_no_training(config):
     clean = test.read_bytes()
     test.write_bytes(clean + b"2,1,1,1,a,1,,,\r\n")
     error = resume(config, ranks=2, status=2)["error"]
-    assert "test.csv:202" in error and "step 10 is saved" in error
+    assert "test.csv, line 202" in error and "step 10 is saved" in error
     test.write_bytes(clean)
     assert outcome(resume(config, ranks=2)) == unbroken
 
