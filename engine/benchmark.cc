@@ -38,7 +38,9 @@ absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream
 }
 
 // Only full batches: a padded one would flatter the time.
-absl::StatusOr<Batches> LoadBatches(const Config& config, Cluster& cluster, Model& model) {
+absl::StatusOr<Batches> LoadBatches(Config config, Cluster& cluster, Model& model) {
+  int64_t& records = config.data.spec.synthetic.records;
+  records = std::max(records, kBenchBatches * config.train.batch);
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForTraining(config, cluster, model.tables().bucket_rows(), 0));
   SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));

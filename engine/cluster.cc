@@ -42,7 +42,8 @@ int ChooseThreads(const World& world, Reporter& reporter) {
     if (other.host == mine.host && CPU_COUNT(&other.cores) > 0) ++sharers;
   }
   const int cores = CPU_COUNT(&mine.cores);
-  if (world.size() > 1 && IsBoundToOneCore(mine.cores)) {
+  if (world.size() > 1 && IsBoundToOneCore(mine.cores) &&
+      std::getenv("SHOAL_BOUND_BY_LAUNCHER") == nullptr) {
     reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
   }
   const char* requested = std::getenv("OMP_NUM_THREADS");

@@ -11,13 +11,6 @@
 namespace shoal {
 namespace {
 
-DType ChooseType(Precision precision, DeviceKind device) {
-  if (precision == Precision::kAuto) {
-    return device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
-  }
-  return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
-}
-
 Wire ChooseWire(const Config& config, DType activations) {
   Wire wire = {.type = config.cluster.wire_dtype.value_or(activations)};
   if (wire.type == DType::kFp16) {  // A power of two, so that it adds no rounding.
@@ -28,6 +21,13 @@ Wire ChooseWire(const Config& config, DType activations) {
 }
 
 }  // namespace
+
+DType ChooseType(Precision precision, DeviceKind device) {
+  if (precision == Precision::kAuto) {
+    return device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
+  }
+  return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
+}
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster,
                                                      Plan plan) {

@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+// Of the activations and the dense layers' products.
+DType ChooseType(Precision precision, DeviceKind device);
+
 class Model {
  public:
   // Allocates it with its initial values. A failure reaches every rank.

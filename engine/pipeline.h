@@ -27,6 +27,9 @@ struct StepRequest {
 
 class Pipeline {
  public:
+  // One slot is being loaded, one is next, and one is running.
+  static constexpr int kSlots = 3;
+
   static absl::StatusOr<std::unique_ptr<Pipeline>> Create(const Config& config, Cluster& cluster,
                                                           Model& model);
   Pipeline(const Pipeline&) = delete;
@@ -42,9 +45,6 @@ class Pipeline {
   void Record(Event& event) { step_.main_stream().Record(event); }
 
  private:
-  // One slot is being loaded, one is next, and one is running.
-  static constexpr int kSlots = 3;
-
   Pipeline(Cluster& cluster, Model& model) : cluster_(cluster), step_(cluster, model) {}
   absl::Status Allocate(const Config& config);
   void StartNext();

@@ -60,6 +60,7 @@ def bind(place: Place, args: argparse.Namespace) -> None:
             note("the GPUs differ; set CUDA_DEVICE_ORDER=PCI_BUS_ID to bind ranks near theirs")
         cpus = choose_cpus(place.local_rank, place.local_ranks, gpus, allowed, args.cores_per_rank)
         os.sched_setaffinity(0, cpus)
+        os.environ["SHOAL_BOUND_BY_LAUNCHER"] = "1"  # Even one core is then meant.
     if args.show_binding:
         gpu = f"GPU {place.local_rank % len(gpus)}" if gpus else "no GPU"
         mask = format_cpus(Cpus(os.sched_getaffinity(0)))

@@ -73,9 +73,8 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
 
 Workload DescribeWorkload(const Config& config, const Hardware& hardware,
                           std::vector<TableSample> samples) {
-  const Precision precision = config.model.precision;
-  const bool narrow = precision == Precision::kAuto ? hardware.gpu : precision == Precision::kBf16;
-  const DType type = narrow ? DType::kBf16 : DType::kFp32;
+  const DType type =
+      ChooseType(config.model.precision, hardware.gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
   const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
   return {.tables = config.tables,
           .pins = config.pins,
@@ -87,7 +86,7 @@ Workload DescribeWorkload(const Config& config, const Hardware& hardware,
           .activations = type,
           .wire = config.cluster.wire_dtype.value_or(type),
           .dense = [&config, type](int64_t slice) { return PriceDenseLayers(config, type, slice); },
-          .input_slots = 3,
+          .input_slots = Pipeline::kSlots,
           // Only the benchmark keeps them, but it must follow the same plan as training.
           .resident_batches = kBenchBatches,
           .staged_batches = kStagedBatches};

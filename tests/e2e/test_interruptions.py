@@ -111,6 +111,9 @@ def test_a_save_that_finds_no_room_leaves_the_one_before(config):
         command, preexec_fn=limit_files, capture_output=True, text=True, timeout=60
     )
     assert done.returncode == 1, done.stderr
-    assert "cannot save a checkpoint: step 10" in done.stderr and "rank-00000.safetensors" in done.stderr
+    assert (
+        "cannot save a checkpoint: step 10" in done.stderr
+        and "rank-00000.safetensors" in done.stderr
+    )
     assert os.listdir(config.parent / "run" / "checkpoints") == ["step-000000004"]
     assert finish(config)["state_digest"] == finish(config, "--set=output=other")["state_digest"]

@@ -6,6 +6,8 @@ import shlex
 import signal
 
 import pytest
+from clicks import click_config, write_clicks
+from jobs import wait_until
 from launcher.hosts import place_ranks
 from launchers import (
     AWKWARD_WORDS,
@@ -22,6 +24,7 @@ from launchers import (
     seen_by,
     started,
 )
+from programs import write_config
 
 TWO_RANKS = [*RUN_NODE, "-n", 2]
 
@@ -183,3 +186,15 @@ def test_a_starter_that_outlives_a_failed_rank_is_ended(tmp_path):
     env = {"SLURM_JOB_NUM_NODES": "2", "SLURM_NTASKS": "2"}
     done = launch(tmp_path, *RUN_SLURM, *FAKE_RANK, "fail", 3, env=env, status=3)
     assert "srun is still running 4 s after rank 1" in done.stderr
+
+
+def test_a_training_job_saves_when_its_launcher_is_told_to_stop(tmp_path):
+    write_clicks(tmp_path / "train.csv", 500)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    config = write_config(tmp_path, {**click_config("cpu"), "output": "run"})
+    endless = [SHOAL, "train", config, "--json", "--set=train.epochs=1e6"]
+    with started(tmp_path, *TWO_RANKS, *endless) as launcher:
+        wait_until((tmp_path / "run" / "best").exists)
+        launcher.terminate()
+        done = finish(tmp_path, launcher, status=75)
+    assert os.path.isdir(json.loads(done.stdout)["checkpoint"]) and "hint" not in done.stderr
