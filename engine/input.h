@@ -32,6 +32,7 @@ class InputPass {
   absl::StatusOr<std::shared_ptr<const Batch>> Next();
   // What StopSignal() gave on any rank, at the last Next.
   int stop_signal() const { return stop_signal_; }
+  std::vector<std::string> TakeKept() { return reader_->TakeKept(); }
   double progress() const { return reader_->progress(); }
 
  private:

@@ -64,15 +64,18 @@ class ThreadedReader : public BatchReader {
     if (!failure_.ok()) Stop();
     can_decode_.notify_one();
     progress_ = next.progress;
+    kept_ = std::move(next.kept);
     return std::move(next.batch);
   }
 
+  std::vector<std::string> TakeKept() override { return std::move(kept_); }
   double progress() const override { return progress_; }
 
  private:
   struct Decoded {
     absl::StatusOr<std::shared_ptr<const Batch>> batch;
     double progress = 0;
+    std::vector<std::string> kept;
   };
 
   bool AllReturned() const { return all_cut_ && slices_.empty() && returned_ == started_; }
@@ -120,7 +123,7 @@ class ThreadedReader : public BatchReader {
       lock.unlock();
       can_cut_.notify_one();
 
-      Decoded result{Decode(slice, samples), slice.progress};
+      Decoded result{Decode(slice, samples), slice.progress, std::move(samples.kept)};
       slice = {};  // May free a whole window, which should not happen under the lock.
 
       lock.lock();
@@ -149,6 +152,7 @@ class ThreadedReader : public BatchReader {
   // The consumer's own.
   absl::Status failure_;
   double progress_ = 0;
+  std::vector<std::string> kept_;
 
   std::mutex mutex_;
   std::condition_variable can_cut_;

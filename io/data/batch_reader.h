@@ -33,6 +33,9 @@ class BatchReader {
   // buffers are reused once the caller lets go of it, which may be after the reader is gone.
   virtual absl::StatusOr<std::shared_ptr<const Batch>> Next() = 0;
 
+  // The cells of DataSpec::kept in the batch that Next returned last: [real sample][column].
+  virtual std::vector<std::string> TakeKept() = 0;
+
   // The share of the pass that Next has returned, from 0 to 1. An estimate.
   virtual double progress() const = 0;
 };

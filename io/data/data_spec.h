@@ -43,6 +43,10 @@ struct DataSpec {
   char delimiter = '\0';             // '\0': detected in each file.
   std::string list_separator = "|";
   SyntheticSpec synthetic;
+
+  // For predictions, and set by no config key.
+  bool labelled = true;           // Otherwise label and weight may be absent, and read as 0 and 1.
+  std::vector<std::string> kept;  // Columns to pass on as they are written.
 };
 
 }  // namespace shoal

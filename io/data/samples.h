@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "io/data/data_spec.h"
@@ -20,6 +21,7 @@ struct Samples {
     numeric.clear();
     labels.clear();
     weights.clear();
+    kept.clear();
     features.resize(spec.features.size());
     for (Bags& bags : features) {
       bags.lengths.clear();
@@ -32,6 +34,7 @@ struct Samples {
   std::vector<float> labels;
   std::vector<float> weights;
   std::vector<Bags> features;
+  std::vector<std::string> kept;  // [sample][column]
 };
 
 }  // namespace shoal

@@ -41,6 +41,13 @@ absl::Status CellSplitter::Split(std::string_view row, char delimiter) {
   return SplitCarefully(row, delimiter);
 }
 
+void CellSplitter::Adopt(std::span<const std::string_view> values) {
+  rewritten_.clear();
+  count_ = 0;
+  bare_ = false;
+  for (const std::string_view value : values) Add(UnifyLineEnds(value), /*known_utf8=*/false);
+}
+
 bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
   if (std::ssize(row) >= kMaxColumns) return false;  // Such a row may have too many cells.
   if (cells_.size() <= row.size()) cells_.resize(row.size() + 1);
@@ -94,32 +101,44 @@ absl::Status CellSplitter::SplitCarefully(std::string_view row, char delimiter) 
   for (size_t begin = 0, end = 0; begin <= row.size(); begin = end + 1) {
     if (count_ == kMaxColumns) return BadInput("more than the limit of ", kMaxColumns, " columns");
     end = std::min(row.find(delimiter, begin), row.size());
-    std::string_view cell = TrimSpaces(row.substr(begin, end - begin));
-    if (cell.starts_with('"')) {
-      const size_t open = cell.data() - row.data();
+    std::string_view cell = row.substr(begin, end - begin);
+    if (const std::string_view trimmed = TrimSpaces(cell); trimmed.starts_with('"')) {
+      const size_t open = trimmed.data() - row.data();
       const size_t close = FindClosingQuote(row, open);
       if (close == kNone) return BadInput("a quote opens a cell and is never closed");
       end = std::min(row.find(delimiter, close), row.size());
       const std::string_view quoted = row.substr(open + 1, close - open - 1);
       if (TrimSpaces(row.substr(close + 1, end - close - 1)).empty()) {
-        cell = TrimSpaces(Unquote(quoted));
+        cell = UnifyLineEnds(Unquote(quoted));
       } else if (quoted.find_first_of(separators) != kNone) {
         return BadInput("text follows the quote that closes a cell; either a closing quote is ",
                         "missing or a quote inside the cell is not doubled");
       }  // Otherwise the quotes are part of the text, as in: "Heroes" (live).
     }
-    if (!all_utf8 && !IsUtf8(cell)) cell = rewritten_.emplace_front(Windows1252ToUtf8(cell));
-    if (count_ == cells_.size()) cells_.emplace_back();
-    cells_[count_++] = cell;
+    Add(cell, all_utf8);
   }
   return absl::OkStatus();
 }
 
 std::string_view CellSplitter::Unquote(std::string_view quoted) {
-  if (quoted.find('"') == kNone && quoted.find('\r') == kNone) return quoted;
-  // An id must not change when the file's line ends are converted.
+  if (quoted.find('"') == kNone) return quoted;
+  return rewritten_.emplace_front(absl::StrReplaceAll(ToAbsl(quoted), {{"\"\"", "\""}}));
+}
+
+// An id must not change when the file's line ends are converted.
+std::string_view CellSplitter::UnifyLineEnds(std::string_view cell) {
+  if (verbatim_ || cell.find('\r') == kNone) return cell;
   return rewritten_.emplace_front(
-      absl::StrReplaceAll(ToAbsl(quoted), {{"\"\"", "\""}, {"\r\n", "\n"}, {"\r", "\n"}}));
+      absl::StrReplaceAll(ToAbsl(cell), {{"\r\n", "\n"}, {"\r", "\n"}}));
+}
+
+void CellSplitter::Add(std::string_view cell, bool known_utf8) {
+  if (!verbatim_) {
+    cell = TrimSpaces(cell);
+    if (!known_utf8 && !IsUtf8(cell)) cell = rewritten_.emplace_front(Windows1252ToUtf8(cell));
+  }
+  if (count_ == cells_.size()) cells_.emplace_back();
+  cells_[count_++] = cell;
 }
 
 }  // namespace shoal

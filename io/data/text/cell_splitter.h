@@ -16,7 +16,16 @@ class CellSplitter {
   explicit CellSplitter(std::string_view list_separator = "")
       : list_mark_(list_separator.empty() ? '[' : list_separator.front()) {}
 
+  // One that only unquotes, and so leaves each cell's spaces, line ends and bytes as they are.
+  static CellSplitter Verbatim() {
+    CellSplitter splitter;
+    splitter.verbatim_ = true;
+    return splitter;
+  }
+
   absl::Status Split(std::string_view row, char delimiter);
+  // The same as Split on a row with each of these in quotes.
+  void Adopt(std::span<const std::string_view> values);
 
   // Valid until the next Split, and while the row lives. After a failure, those before the bad one.
   std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }
@@ -29,8 +38,11 @@ class CellSplitter {
   bool SplitAtEveryDelimiter(std::string_view row, char delimiter);
   absl::Status SplitCarefully(std::string_view row, char delimiter);
   std::string_view Unquote(std::string_view quoted);
+  std::string_view UnifyLineEnds(std::string_view cell);
+  void Add(std::string_view cell, bool known_utf8);
 
   char list_mark_;
+  bool verbatim_ = false;
   std::vector<std::string_view> cells_;  // The first `count_` are in use.
   size_t count_ = 0;
   bool bare_ = false;

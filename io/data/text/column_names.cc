@@ -35,9 +35,29 @@ absl::Status MissingColumn(const std::string& wanted, std::span<const std::strin
   return BadInput("there is no column '", wanted, "' among ", listed);
 }
 
+absl::StatusOr<int> OnlyPlace(const std::string& wanted, const std::vector<int>& found,
+                              std::span<const std::string> names) {
+  if (found.size() == 1) return found.front();
+  if (found.empty()) return MissingColumn(wanted, names);
+  return BadInput("columns ", found[0] + 1, " and ", found[1] + 1, " are both named '", wanted,
+                  "'; rename one");
+}
+
+// Apart from the model's columns, so that keeping one does not change which the model reads.
+absl::StatusOr<int> LocateKept(const std::string& wanted, std::span<const std::string> names) {
+  const std::string folded = Fold(wanted);
+  std::vector<int> exact;
+  std::vector<int> alike;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    if (Fold(names[i]) == folded) (names[i] == wanted ? exact : alike).push_back(i);
+  }
+  return OnlyPlace(wanted, exact.empty() ? alike : exact, names);
+}
+
 }  // namespace
 
-WantedColumns::WantedColumns(const DataSpec& spec) : spec_(spec), exact_{spec.label, spec.weight} {
+WantedColumns::WantedColumns(const DataSpec& spec) : spec_(spec) {
+  if (spec.labelled) exact_ = {spec.label, spec.weight};
   for (const NumericColumn& numeric : spec.numeric) exact_.insert(numeric.column);
   for (const IdColumn& feature : spec.features) {
     exact_.insert({feature.column, feature.weights_column});
@@ -67,14 +87,13 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
     if (wanted.empty() || !first_failure.ok()) return kNoColumn;
     const std::vector<int>& found =
         by_name.contains(wanted) ? by_name[wanted] : by_folded_name[Fold(wanted)];
-    if (found.size() == 1) return found.front();
-    first_failure = found.empty() ? MissingColumn(wanted, names)
-                                  : BadInput("columns ", found[0] + 1, " and ", found[1] + 1,
-                                             " are both named '", wanted, "'; rename one");
-    return kNoColumn;
+    const absl::StatusOr<int> place = OnlyPlace(wanted, found, names);
+    first_failure = place.status();
+    return place.value_or(kNoColumn);
   };
 
-  ColumnPlaces places{.label = locate(spec_.label), .weight = locate(spec_.weight)};
+  ColumnPlaces places;
+  if (spec_.labelled) places = {.label = locate(spec_.label), .weight = locate(spec_.weight)};
   for (const NumericColumn& numeric : spec_.numeric) {
     places.numeric.push_back(locate(numeric.column));
   }
@@ -83,6 +102,9 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
     places.id_weights.push_back(locate(feature.weights_column));
   }
   SHOAL_RETURN_IF_ERROR(first_failure);
+  for (const std::string& name : spec_.kept) {
+    SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), LocateKept(name, names));
+  }
   return places;
 }
 

@@ -20,6 +20,7 @@ struct ColumnPlaces {
   std::vector<int> numeric;
   std::vector<int> ids;
   std::vector<int> id_weights;  // As `ids`.
+  std::vector<int> kept;
 };
 
 // A name matches exactly, or failing that apart from letter case, spaces, '_' and '-'.
@@ -27,7 +28,7 @@ class WantedColumns {
  public:
   explicit WantedColumns(const DataSpec& spec);
 
-  // How many of the wanted names are among `names`, out of size().
+  // How many of the wanted names are among `names`, out of size(). Kept columns do not count.
   size_t CountIn(std::span<const std::string> names) const;
   size_t size() const { return folded_.size(); }
 

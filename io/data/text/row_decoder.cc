@@ -63,13 +63,33 @@ absl::Status RowDecoder::Append(std::string_view row, int64_t line, const TextLa
   const absl::Status status = [&] {
     SHOAL_RETURN_IF_ERROR(row_.Split(row, layout.delimiter));
     SHOAL_RETURN_IF_ERROR(CheckWidth(layout));
-    SHOAL_RETURN_IF_ERROR(AppendLabelAndWeight(layout));
-    SHOAL_RETURN_IF_ERROR(AppendNumeric(layout));
-    return AppendBags(layout);
+    if (!layout.places.kept.empty()) SHOAL_RETURN_IF_ERROR(AppendKept(row, layout));
+    return AppendCells(layout);
   }();
   if (status.ok()) return status;
   const std::string column = column_ == nullptr ? "" : Cat(", column '", *column_, "'");
   return WithContext(status, Cat(layout.path, ", line ", line, column));
+}
+
+absl::Status RowDecoder::Append(std::span<const std::string_view> values,
+                                const TextLayout& layout) {
+  column_ = nullptr;
+  row_.Adopt(values);
+  const absl::Status status = AppendCells(layout);
+  if (status.ok() || column_ == nullptr) return status;
+  return WithContext(status, Cat("column '", *column_, "'"));
+}
+
+absl::Status RowDecoder::AppendCells(const TextLayout& layout) {
+  SHOAL_RETURN_IF_ERROR(AppendLabelAndWeight(layout));
+  SHOAL_RETURN_IF_ERROR(AppendNumeric(layout));
+  return AppendBags(layout);
+}
+
+absl::Status RowDecoder::AppendKept(std::string_view row, const TextLayout& layout) {
+  SHOAL_RETURN_IF_ERROR(written_.Split(row, layout.delimiter));
+  for (const int place : layout.places.kept) samples_.kept.emplace_back(written_.cells()[place]);
+  return absl::OkStatus();
 }
 
 absl::Status RowDecoder::CheckWidth(const TextLayout& layout) const {

@@ -132,12 +132,26 @@ Names CriteoNames(const std::vector<Reading>& readings, bool even_if_unlike) {
   return names;
 }
 
+// Data to predict may be written like the training data, or like it without label and weight.
+Names GivenNames(const DataSpec& spec, const std::vector<Reading>& readings) {
+  const auto fits = [&](const Names& names) {
+    return std::ranges::any_of(readings, [&](const Reading& reading) {
+      return CountRowsOfWidth(reading, names.size()) > 0;
+    });
+  };
+  if (spec.labelled || fits(spec.columns)) return spec.columns;
+  Names inputs = spec.columns;
+  std::erase(inputs, spec.label);
+  std::erase(inputs, spec.weight);
+  return fits(inputs) ? inputs : spec.columns;
+}
+
 absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& readings,
                               const WantedColumns& wanted) {
   Choice header = FindHeader(readings, wanted);
   const size_t found = wanted.CountIn(header.names);
   if (found == wanted.size()) return header;
-  if (!spec.columns.empty()) return FitNames(readings, spec.columns);
+  if (!spec.columns.empty()) return FitNames(readings, GivenNames(spec, readings));
   if (spec.format == DataFormat::kCriteo) return FitNames(readings, CriteoNames(readings, true));
 
   // A first row with numbers in it is not merely a header with other names.
@@ -166,8 +180,16 @@ DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledR
 }
 
 bool LooksLikeData(const SampledRow& row, const TextLayout& layout) {
-  return row.cells.size() == layout.columns && layout.places.label != kNoColumn &&
-         ParseLabel(row.cells[layout.places.label], layout.decimal_mark).ok();
+  if (row.cells.size() != layout.columns) return false;
+  if (layout.places.label != kNoColumn) {
+    return ParseLabel(row.cells[layout.places.label], layout.decimal_mark).ok();
+  }
+  const auto holds_number = [&](int place) {
+    return ParseFeature(row.cells[place], layout.decimal_mark, NumericTransform::kNone).ok();
+  };
+  // A spreadsheet pads a title with empty cells.
+  return 2 * std::ranges::count(row.cells, "") < std::ssize(row.cells) &&
+         std::ranges::all_of(layout.places.numeric, holds_number);
 }
 
 }  // namespace
