@@ -5,7 +5,7 @@
 namespace shoal {
 
 CrossNetwork::CrossNetwork(const LayerContext& context, const Activation& x0, int layers, int rank)
-    : x0_(x0), output_{x0.values, context.NewMatrix(x0.width), x0.width} {
+    : x0_(x0), output_{x0.values, context.NewGradient(x0.width), x0.width} {
   for (int i = 0; i < layers; ++i) {
     layers_.push_back(
         {.v = {context.parameters, Cat("cross.", i, ".v"), x0.width, rank, Epilogue::kNone},
@@ -18,12 +18,17 @@ CrossNetwork::CrossNetwork(const LayerContext& context, const Activation& x0, in
   }
 }
 
-void CrossNetwork::Forward(Stream& stream) const {
+void CrossNetwork::Forward(Stream& stream, int64_t samples) const {
   for (const Cross& layer : layers_) {
-    layer.v.Forward(stream, layer.x, layer.narrow.values);
-    layer.u.Forward(stream, layer.narrow.values, layer.gate.values);
-    stream.Launch(
-        CrossForward{.x0 = x0_.values, .u = layer.gate.values, .x = layer.x, .next = layer.next});
+    const Matrix x = FirstRows(layer.x, samples);
+    const Matrix narrow = FirstRows(layer.narrow.values, samples);
+    const Matrix gate = FirstRows(layer.gate.values, samples);
+    layer.v.Forward(stream, x, narrow);
+    layer.u.Forward(stream, narrow, gate);
+    stream.Launch(CrossForward{.x0 = FirstRows(x0_.values, samples),
+                               .u = gate,
+                               .x = x,
+                               .next = FirstRows(layer.next, samples)});
   }
 }
 

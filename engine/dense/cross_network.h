@@ -13,7 +13,7 @@ class CrossNetwork : public Layer {
   CrossNetwork(const LayerContext& context, const Activation& x0, int layers, int rank);
 
   const Activation& output() const override { return output_; }
-  void Forward(Stream& stream) const override;
+  void Forward(Stream& stream, int64_t samples) const override;
   void BackwardData(Stream& stream) const override;
   void BackwardWeights(Stream& stream) const override;
 

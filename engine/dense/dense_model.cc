@@ -24,8 +24,10 @@ int64_t DenseModel::DryRun(Device& device, const Config& config, DType type, int
   return DenseModel(device, config, type, samples).parameters_.gradients().cols;
 }
 
-DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples)
-    : arena_(device), parameters_(type, config.dense_optimizer) {
+DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples,
+                       bool trainable)
+    : arena_(device),
+      parameters_(type, trainable ? std::optional(config.dense_optimizer) : std::nullopt) {
   const LayerContext context = {arena_, parameters_, type, samples};
   const auto numeric_count = static_cast<int>(config.data.spec.numeric.size());
   int width = config.model.bottom.empty() ? numeric_count : config.model.bottom.back();
@@ -37,6 +39,16 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
   BuildBottom(context, config.model, numeric_count);
   BuildTop(context, config.model, width - feature_columns_.back());
   parameters_.Allocate(arena_, samples);
+}
+
+absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device,
+                                                                     const Config& config,
+                                                                     DType type, int64_t samples) {
+  std::unique_ptr<DenseModel> model(
+      new DenseModel(device, config, type, samples, /*trainable=*/false));
+  if (model->arena_.status().ok()) return model;
+  return BadInput("the dense layers do not fit with ", samples,
+                  " samples at once: ", model->arena_.status().message());
 }
 
 void DenseModel::BuildBottom(const LayerContext& context, const ModelConfig& model,
@@ -70,13 +82,13 @@ void DenseModel::BuildTop(const LayerContext& context, const ModelConfig& model,
 }
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric) const {
-  stream.Launch(Convert{.from = numeric, .to = numeric_});
-  for (const auto& layer : bottom_) layer->Forward(stream);
+  stream.Launch(Convert{.from = numeric, .to = FirstRows(numeric_, numeric.rows)});
+  for (const auto& layer : bottom_) layer->Forward(stream, numeric.rows);
 }
 
-void DenseModel::ForwardTop(Stream& stream, const Targets& targets) const {
-  for (const auto& layer : top_) layer->Forward(stream);
-  logit_->Forward(stream, targets);
+void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const {
+  for (const auto& layer : top_) layer->Forward(stream, samples);
+  logit_->Forward(stream, targets, samples);
 }
 
 void DenseModel::BackwardTop(Stream& stream) const {

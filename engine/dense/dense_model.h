@@ -21,21 +21,31 @@ class DenseModel {
   // Returns the number of parameters, with their padding.
   static int64_t DryRun(Device& device, const Config& config, DType type, int64_t samples);
 
+  // One that only runs forward. Its weights are zero until the caller fills and prepares them.
+  static absl::StatusOr<std::unique_ptr<DenseModel>> CreateFrozen(Device& device,
+                                                                  const Config& config, DType type,
+                                                                  int64_t samples);
+
   const Activation& x0() const { return x0_; }
   // Where each feature's pooled vector starts in x0.
   const std::vector<int>& feature_columns() const { return feature_columns_; }
   const DenseParameters& parameters() const { return parameters_; }
   const LogitLayer& logit_layer() const { return *logit_; }
 
+  // These run on as many leading samples as they are given.
   void ForwardBottom(Stream& stream, const Matrix& numeric) const;
-  void ForwardTop(Stream& stream, const Targets& targets) const;
+  void ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const;
+  void ForwardTop(Stream& stream, const Targets& targets) const {
+    ForwardTop(stream, targets, x0_.values.rows);
+  }
   // Data gradients, from the loss to x0.
   void BackwardTop(Stream& stream) const;
   // The gradients of all parameters, on both streams; `side` forks from `main` and joins it again.
   void BackwardWeights(Stream& main, Stream& side) const;
 
  private:
-  DenseModel(Device& device, const Config& config, DType type, int64_t samples);
+  DenseModel(Device& device, const Config& config, DType type, int64_t samples,
+             bool trainable = true);
   void BuildBottom(const LayerContext& context, const ModelConfig& model, int64_t numeric_count);
   void BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim);
 

@@ -13,8 +13,10 @@ class DotLayer : public Layer {
 
   const Activation& output() const override { return output_; }
 
-  void Forward(Stream& stream) const override {
-    stream.Launch(DotForward{.shape = shape_, .input = input_.values, .output = output_.values});
+  void Forward(Stream& stream, int64_t samples) const override {
+    stream.Launch(DotForward{.shape = shape_,
+                             .input = FirstRows(input_.values, samples),
+                             .output = FirstRows(output_.values, samples)});
   }
 
   void BackwardData(Stream& stream) const override {

@@ -15,6 +15,10 @@ struct Activation {
   int64_t width = 0;
 };
 
+inline Matrix FirstRows(const Matrix& matrix, int64_t rows) {
+  return matrix.Block(0, 0, rows, matrix.cols);
+}
+
 // Where a layer gets its memory.
 struct LayerContext {
   Arena& arena;
@@ -23,8 +27,11 @@ struct LayerContext {
   int64_t samples;
 
   Matrix NewMatrix(int64_t width) const { return arena.NewMatrix(type, samples, width); }
+  Matrix NewGradient(int64_t width) const {
+    return parameters.trainable() ? NewMatrix(width) : Matrix{};
+  }
   Activation NewActivation(int64_t width) const {
-    return {NewMatrix(width), NewMatrix(width), width};
+    return {NewMatrix(width), NewGradient(width), width};
   }
 };
 
@@ -35,7 +42,8 @@ class Layer {
   virtual ~Layer() = default;
 
   virtual const Activation& output() const = 0;
-  virtual void Forward(Stream& stream) const = 0;
+  // For the leading `samples` rows.
+  virtual void Forward(Stream& stream, int64_t samples) const = 0;
   // Writes the input's gradient, and may overwrite the output's.
   virtual void BackwardData(Stream& stream) const = 0;
   virtual void BackwardWeights(Stream& stream) const = 0;

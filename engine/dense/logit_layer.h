@@ -20,8 +20,8 @@ class LogitLayer {
 
   const float* logits() const { return logits_; }
 
-  void Forward(Stream& stream, const Targets& targets) const {
-    stream.Launch(LogitLoss{.input = input_.values,
+  void Forward(Stream& stream, const Targets& targets, int64_t samples) const {
+    stream.Launch(LogitLoss{.input = FirstRows(input_.values, samples),
                             .weights = parameters_->Master(weight_).At<float>(0),
                             .bias = parameters_->Master(bias_).At<float>(0),
                             .targets = targets,

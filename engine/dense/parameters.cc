@@ -35,10 +35,11 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
     }
   };
   place(true);
-  strip_sums_ = arena.NewMatrix(DType::kFp32, StripsFor(samples), size);
+  if (trainable_) strip_sums_ = arena.NewMatrix(DType::kFp32, StripsFor(samples), size);
   place(false);
   master_ = arena.NewMatrix(DType::kFp32, 1, size);
   prepared_ = compute_type_ == DType::kFp32 ? master_ : arena.NewMatrix(compute_type_, 1, size);
+  if (!trainable_) return;
   gradients_ = arena.NewMatrix(DType::kFp32, 1, size);
   states_ = arena.NewMatrix(DType::kFp32, DenseRules()[optimizer_.rule].element_states, size);
   dropped_ = arena.New<uint64_t>(1);

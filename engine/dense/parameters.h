@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,13 @@ class DenseParameters {
  public:
   using Id = size_t;
 
-  DenseParameters(DType compute_type, const Optimizer& optimizer)
-      : compute_type_(compute_type), optimizer_(optimizer) {}
+  // Without an optimizer there are only weights: no gradients, no state and no Update.
+  DenseParameters(DType compute_type, const std::optional<Optimizer>& optimizer)
+      : compute_type_(compute_type),
+        trainable_(optimizer.has_value()),
+        optimizer_(optimizer.value_or(Optimizer{})) {}
+
+  bool trainable() const { return trainable_; }
 
   // A parameter whose gradient its layer writes whole.
   Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, int64_t fan_in);
@@ -62,6 +68,7 @@ class DenseParameters {
   Matrix Unpadded(const Matrix& buffer, Id id) const;
 
   DType compute_type_;
+  bool trainable_;
   Optimizer optimizer_;
   std::vector<Entry> entries_;
   Matrix master_;

@@ -19,12 +19,12 @@ class ReluLayer : public Layer {
         output_(host == nullptr ? context.NewActivation(width)
                                 : Activation{host->values.Columns(0, width),
                                              host->gradient.Columns(0, width), width}),
-        grad_linear_(host == nullptr ? output_.gradient : context.NewMatrix(width)) {}
+        grad_linear_(host == nullptr ? output_.gradient : context.NewGradient(width)) {}
 
   const Activation& output() const override { return output_; }
 
-  void Forward(Stream& stream) const override {
-    linear_.Forward(stream, input_.values, output_.values);
+  void Forward(Stream& stream, int64_t samples) const override {
+    linear_.Forward(stream, FirstRows(input_.values, samples), FirstRows(output_.values, samples));
   }
 
   void BackwardData(Stream& stream) const override {
