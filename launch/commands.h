@@ -17,6 +17,16 @@ struct RunOptions {
   std::string command;  // With the flags that all ranks must share.
 };
 
+struct ScoreOptions {
+  std::string model;
+  std::vector<std::string> data;
+};
+
+struct PredictOptions {
+  std::string out;                // Empty for standard output.
+  std::vector<std::string> keep;  // Lists of columns.
+};
+
 struct TrainOptions {
   bool resume = false;
   bool accept_changed_data = false;
@@ -32,6 +42,8 @@ struct PlanOptions {
 };
 
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
+int Eval(const RunOptions& options, const ScoreOptions& score);
+int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);
 int Bench(const RunOptions& options, int rounds);
 int Version(bool json);
 

@@ -31,6 +31,14 @@ constexpr char kTrainExamples[] = R"(Examples:
   shoal train configs/criteo.yaml --set data.train=day_0.gz
   shoal train clicks.yaml --set model.interaction=cross --set 'model.cross={layers: 2, rank: 32}')";
 
+constexpr char kEvalExamples[] = R"(Examples:
+  shoal eval runs/first/best test.csv
+  shoal eval serving/first 'june/*.csv.gz' --set device=cpu --json)";
+
+constexpr char kPredictExamples[] = R"(Examples:
+  shoal predict runs/first new.csv --keep user,item --out scores.csv
+  shoal predict serving/first new.txt --set 'data.columns=[user, item, price]' | head)";
+
 constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml
   shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
@@ -44,13 +52,17 @@ void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
 }
 
-void AddRunOptions(CLI::App& command, RunOptions& options) {
-  command.add_option("config", options.config, "The YAML file")->required()->type_name("FILE");
+void AddSetOption(CLI::App& command, RunOptions& options) {
   command
       .add_option("--set", options.overrides,
                   "Override a config key with a YAML value; null unsets it. Repeatable")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+void AddRunOptions(CLI::App& command, RunOptions& options) {
+  command.add_option("config", options.config, "The YAML file")->required()->type_name("FILE");
+  AddSetOption(command, options);
   AddJsonFlag(command, options);
 }
 
@@ -79,6 +91,25 @@ void AddPlanOptions(CLI::App& command, PlanOptions& options) {
       ->check(is_rate);
   command.add_option("--link-between", options.between_nodes, "The same, between nodes")
       ->check(is_rate);
+}
+
+void AddScoreOptions(CLI::App& command, RunOptions& options, ScoreOptions& score) {
+  command.add_option("model", score.model, "A run folder, RUN/best, a checkpoint or an export")
+      ->required()
+      ->type_name("MODEL");
+  command.add_option("data", score.data, "Files, folders or globs")->required()->type_name("DATA");
+  AddSetOption(command, options);
+  AddJsonFlag(command, options);
+}
+
+void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
+  const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
+  command.add_option("--out", predict.out, "Where the CSV goes, if not to standard output")
+      ->check(not_empty)
+      ->type_name("FILE");
+  command.add_option("--keep", predict.keep, "Input columns to write before the prediction")
+      ->type_name("A,B,...")
+      ->allow_extra_args(false);
 }
 
 // A file opened later would take a closed stream's number, and receive its text. Writing to these
@@ -112,6 +143,13 @@ int Main(int argc, char** argv) {
   CLI::App& plan = *app.add_subcommand("plan", "Show where tables would live, and if they fit");
   AddRunOptions(*plan.footer(kPlanExamples), options);
   AddPlanOptions(plan, plan_options);
+  ScoreOptions score_options;
+  PredictOptions predict_options;
+  CLI::App& eval = *app.add_subcommand("eval", "Measure a saved model on labelled data");
+  AddScoreOptions(*eval.footer(kEvalExamples), options, score_options);
+  CLI::App& predict = *app.add_subcommand("predict", "Write a saved model's predictions as CSV");
+  AddScoreOptions(*predict.footer(kPredictExamples), options, score_options);
+  AddPredictOptions(predict, predict_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
   bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after one of warm-up")
@@ -135,6 +173,8 @@ int Main(int argc, char** argv) {
   if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
   if (train.parsed()) return Train(options, train_options);
   if (plan.parsed()) return ShowPlan(options, plan_options);
+  if (eval.parsed()) return Eval(options, score_options);
+  if (predict.parsed()) return Predict(options, score_options, predict_options);
   if (bench.parsed()) return Bench(options, rounds);
   if (version.parsed() || wants_version) return Version(options.json);
   const std::unique_ptr<World> world = World::Join();

@@ -38,6 +38,12 @@ int ExitStatus(const absl::Status& failure) {
 
 int Session::Run(const RunOptions& options,
                  absl::FunctionRef<absl::StatusOr<Report>(Session&)> command) {
+  return Run(
+      options, [&] { return LoadConfig(options.config, options.overrides); }, command);
+}
+
+int Session::Run(const RunOptions& options, absl::FunctionRef<absl::StatusOr<Config>()> load,
+                 absl::FunctionRef<absl::StatusOr<Report>(Session&)> command) {
   std::unique_ptr<Watchdog> watchdog;
   try {
     watchdog = std::make_unique<Watchdog>();
@@ -49,7 +55,7 @@ int Session::Run(const RunOptions& options,
   // Before the ranks meet, so that its deadline holds for that too.
   absl::StatusOr<Config> config = CatchFailure([&] {
     const Wait wait(*watchdog, "the config file");
-    return LoadConfig(options.config, options.overrides);
+    return load();
   });
   if (config.ok()) watchdog->SetTimeout(config->cluster.timeout_s);
 
@@ -107,9 +113,14 @@ int Session::Conclude(const absl::StatusOr<Report>& report, bool json) {
   return exit_status;
 }
 
-absl::Status Session::BuildModel() {
+absl::Status Session::OpenDevice() {
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(*world_, config_.device, console_));
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
+  return absl::OkStatus();
+}
+
+absl::Status Session::BuildModel() {
+  SHOAL_RETURN_IF_ERROR(OpenDevice());
   SHOAL_ASSIGN_OR_RETURN(Plan plan, PlanRun(config_, *cluster_, console_));
   SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_, std::move(plan)));
   SHOAL_ASSIGN_OR_RETURN(pipeline_, Pipeline::Create(config_, *cluster_, *model_));
@@ -123,11 +134,11 @@ absl::Status Session::BuildModel() {
   return absl::OkStatus();
 }
 
-Json Session::Describe() const {
+Json Session::Describe(DType precision) const {
   return {{"device", cluster_->device->kind() == DeviceKind::kCuda ? "cuda" : "cpu"},
           {"hardware", cluster_->device->description()},
           {"ranks", world_->size()},
-          {"precision", DTypeName(model_->precision())},
+          {"precision", DTypeName(precision)},
           {"batch", config_.train.batch}};
 }
 

@@ -23,11 +23,17 @@ class Session {
   // Returns the exit status.
   static int Run(const RunOptions& options,
                  absl::FunctionRef<absl::StatusOr<Report>(Session&)> command);
+  // The same, with the config from `load`.
+  static int Run(const RunOptions& options, absl::FunctionRef<absl::StatusOr<Config>()> load,
+                 absl::FunctionRef<absl::StatusOr<Report>(Session&)> command);
 
+  // Makes cluster() valid, for a command that needs no Model.
+  absl::Status OpenDevice();
   // Opens the device and allocates the model; the accessors for those are valid afterwards.
   absl::Status BuildModel();
   // The start of a command's JSON: what it ran on.
-  Json Describe() const;
+  Json Describe() const { return Describe(model_->precision()); }
+  Json Describe(DType precision) const;
 
   const World& world() const { return *world_; }
   const Config& config() const { return config_; }

@@ -6,23 +6,13 @@
 #include "engine/stop_signal.h"
 #include "engine/trainer.h"
 #include "kernels/runtime/units.h"
+#include "launch/metrics_json.h"
 #include "launch/session.h"
 
 namespace shoal {
 namespace {
 
 constexpr int kResultVersion = 1;
-
-Json OrNull(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-
-Json ToJson(const std::optional<Metrics>& metrics) {
-  if (!metrics) return nullptr;
-  return {{"auc", OrNull(metrics->auc)},
-          {"log_loss", OrNull(metrics->log_loss)},
-          {"normalized_entropy", OrNull(metrics->normalized_entropy)},
-          {"calibration", OrNull(metrics->calibration)},
-          {"samples", metrics->samples}};
-}
 
 Json ToJson(const std::optional<Checkpoints::Timing>& timing) {
   if (!timing) return nullptr;

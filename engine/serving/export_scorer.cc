@@ -1,0 +1,69 @@
+#include "engine/checkpoint/in_step.h"
+#include "engine/serving/scorer.h"
+#include "engine/serving/served_model.h"
+#include "kernels/runtime/units.h"
+#include "sharding/collectives/gpu_wait.h"
+
+namespace shoal {
+namespace {
+
+class ExportScorer : public Scorer {
+ public:
+  explicit ExportScorer(Cluster& cluster) : cluster_(cluster) {}
+
+  absl::Status Load(const SavedModel& saved, const OnProgress& on_progress) {
+    Device& device = *cluster_.device;
+    const World& world = cluster_.world;
+    const bool verify = world.local_rank() == 0;  // The ranks of a host map the same pages.
+    SHOAL_ASSIGN_OR_RETURN(tables_, ServedTables::Open(saved, device, verify, on_progress));
+    const int64_t samples = SliceSize(saved.config.train.batch, world.rank(), world.size());
+    SHOAL_ASSIGN_OR_RETURN(model_, ServedModel::Create(saved, *tables_, device, samples));
+    return absl::OkStatus();
+  }
+
+  const ServedTables& tables() const { return *tables_; }
+  DType precision() const override { return model_->precision(); }
+  std::vector<int64_t> bucket_rows() const override { return {}; }
+
+  absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
+    SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, Run(*batch));
+    return on_scored(*batch, logits);
+  }
+  absl::Status Drain() override { return absl::OkStatus(); }
+
+ private:
+  absl::StatusOr<std::span<const float>> Run(const Batch& batch) {
+    std::vector<HostBags> features;
+    int64_t first_id = 0;
+    for (const int64_t count : batch.ids_per_feature) {
+      features.push_back(
+          {.lengths = batch.lengths.data() + std::ssize(features) * batch.samples,
+           .ids = {batch.ids.data() + first_id, static_cast<size_t>(count)},
+           .weights = batch.id_weights.size() > 0 ? batch.id_weights.data() + first_id : nullptr});
+      first_id += count;
+    }
+    const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to score a batch");
+    return model_->Run(batch.real_samples, batch.numeric.data(), features);
+  }
+
+  Cluster& cluster_;
+  std::unique_ptr<ServedTables> tables_;
+  std::unique_ptr<ServedModel> model_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForExport(const SavedModel& saved, Cluster& cluster,
+                                                          Reporter& reporter) {
+  auto scorer = std::make_unique<ExportScorer>(cluster);
+  const auto load = [&](const OnProgress& on_progress) { return scorer->Load(saved, on_progress); };
+  SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));
+  const ServedTables& tables = scorer->tables();
+  reporter.Note(Cat("model: ", Counted(std::ssize(saved.config.tables), "table"), " of ",
+                    RowTypeName(tables.type()), " in ", FormatBytes(tables.bytes()), ", ",
+                    DTypeName(scorer->precision()), " dense layers, batch ",
+                    saved.config.train.batch));
+  return scorer;
+}
+
+}  // namespace shoal

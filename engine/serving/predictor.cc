@@ -1,0 +1,131 @@
+#include "engine/serving/predictor.h"
+
+#include <algorithm>
+
+#include "engine/serving/probability.h"
+#include "engine/serving/request_decoder.h"
+#include "engine/serving/scoring_config.h"
+#include "engine/serving/served_model.h"
+#include "kernels/runtime/batch.h"
+#include "kernels/runtime/cpu_threads.h"
+
+namespace shoal {
+
+// What clones share.
+struct Predictor::Export {
+  Options options;
+  SavedModel saved;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<ServedTables> tables;
+  std::unique_ptr<ServedModel> weights;  // Never run: clones copy from it.
+};
+
+struct Predictor::State {
+  explicit State(std::shared_ptr<const Export> shared)
+      : source(std::move(shared)), decoder(source->saved.config.data.spec) {}
+
+  // The logits of the samples in the decoder.
+  absl::StatusOr<std::span<const float>> Run() {
+    const Samples& samples = decoder.samples();
+    features.clear();
+    for (const Bags& bags : samples.features) {
+      features.push_back(
+          {bags.lengths.data(), bags.ids, bags.weights.empty() ? nullptr : bags.weights.data()});
+    }
+    const CpuThreads threads(source->options.threads);
+    return model->Run(std::ssize(samples.labels), samples.numeric.data(), features);
+  }
+
+  std::shared_ptr<const Export> source;
+  RequestDecoder decoder;
+  std::unique_ptr<ServedModel> model;
+  std::vector<HostBags> features;
+};
+
+Predictor::Predictor(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Predictor::~Predictor() = default;
+
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& folder) {
+  return Open(folder, {});
+}
+
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& folder,
+                                                           const Options& options) {
+  if (options.threads < 1) return BadInput("threads must be 1 or more, not ", options.threads);
+  auto model = std::make_shared<Export>(Export{.options = options});
+  SHOAL_ASSIGN_OR_RETURN(model->saved, OpenForScoring(folder, {}));
+  if (model->saved.store->manifest().kind != Manifest::Kind::kExport) {
+    return BadInput(folder, " is not an export; shoal export makes one from it");
+  }
+  const int64_t most = kMaxIdsPerBatch / std::ssize(model->saved.config.features);
+  if (options.max_batch < 1 || options.max_batch > most) {
+    return BadInput("max_batch must be from 1 to ", most, ", not ", options.max_batch);
+  }
+
+  const CpuThreads threads(options.threads);
+  if (options.gpu) {
+    SHOAL_ASSIGN_OR_RETURN(model->device, OpenCudaDevice(*options.gpu));
+  } else {
+    model->device = OpenCpuDevice(options.threads);
+  }
+  SHOAL_ASSIGN_OR_RETURN(model->tables,
+                         ServedTables::Open(model->saved, *model->device, options.verify));
+  SHOAL_ASSIGN_OR_RETURN(model->weights, ServedModel::Create(model->saved, *model->tables,
+                                                             *model->device, /*max_samples=*/0));
+  return Create(std::move(model));
+}
+
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(std::shared_ptr<const Export> model) {
+  const CpuThreads threads(model->options.threads);
+  auto state = std::make_unique<State>(model);
+  SHOAL_ASSIGN_OR_RETURN(state->model, model->weights->Copy(model->options.max_batch));
+
+  // The libraries set themselves up in their first products, which no request should wait for.
+  Request blank;
+  for (const std::string& column : state->decoder.columns()) blank.push_back({column, ""});
+  SHOAL_RETURN_IF_ERROR(state->decoder.Start(blank));
+  for (int i = 1; i <= model->options.max_batch; ++i) {
+    SHOAL_RETURN_IF_ERROR(state->decoder.Append({}));
+    if (i == 1 || i == model->options.max_batch) SHOAL_RETURN_IF_ERROR(state->Run().status());
+  }
+  return std::unique_ptr<Predictor>(new Predictor(std::move(state)));
+}
+
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Clone() const {
+  return Create(state_->source);
+}
+
+const std::vector<std::string>& Predictor::columns() const { return state_->decoder.columns(); }
+
+absl::StatusOr<double> Predictor::Predict(const Request& request) {
+  SHOAL_RETURN_IF_ERROR(state_->decoder.Start(request));
+  SHOAL_RETURN_IF_ERROR(state_->decoder.Append({}));
+  SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, state_->Run());
+  return Probability(logits.front());
+}
+
+absl::StatusOr<std::vector<double>> Predictor::Predict(const Request& shared,
+                                                       std::span<const Request> candidates) {
+  const auto blame = [](const absl::Status& status, size_t candidate) {
+    return status.ok() ? status : WithContext(status, Cat("candidate ", candidate));
+  };
+  std::vector<double> probabilities;
+  probabilities.reserve(candidates.size());
+  while (probabilities.size() < candidates.size()) {
+    const size_t first = probabilities.size();
+    const size_t end = std::min(candidates.size(), first + state_->source->options.max_batch);
+    SHOAL_RETURN_IF_ERROR(state_->decoder.Start(shared));
+    for (size_t i = first; i < end; ++i) {
+      SHOAL_RETURN_IF_ERROR(blame(state_->decoder.Append(candidates[i]), i));
+    }
+    SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, state_->Run());
+    for (const float logit : logits) {
+      const absl::StatusOr<double> probability = Probability(logit);
+      SHOAL_RETURN_IF_ERROR(blame(probability.status(), probabilities.size()));
+      probabilities.push_back(*probability);
+    }
+  }
+  return probabilities;
+}
+
+}  // namespace shoal

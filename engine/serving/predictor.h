@@ -1,0 +1,67 @@
+// Scores requests with an exported model, inside another program. See docs/serving.md.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace shoal {
+
+// Call Predict from one thread at a time, and give each further thread a Clone. A bad request gets
+// kInvalidArgument, and does not affect the next.
+class Predictor {
+ public:
+  struct Options {
+    // Reads the whole export once, to check its checksums. Without it the CPU opens any size at
+    // once, but cannot notice a damaged table.
+    bool verify = true;
+    int max_batch = 256;     // More candidates than this take several passes.
+    int threads = 1;         // That the CPU computes one call with.
+    std::optional<int> gpu;  // Empty for the CPU. It must be the current device in each call.
+  };
+
+  // A raw value, as a cell of the training data would hold it: "Zürich", "a|b|c", 42 or 19.99.
+  // Empty text is a missing value. Text is not copied, and must last until the call returns.
+  struct Field {
+    std::string_view column;
+    std::variant<std::string_view, int64_t, double> value;
+  };
+  // Has each of columns() once, in any order. Others are ignored.
+  using Request = std::vector<Field>;
+
+  // The folder's files must not change while it or a clone lives. They may be deleted or renamed.
+  static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder,
+                                                         const Options& options);
+  static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder);
+  Predictor(const Predictor&) = delete;
+  Predictor& operator=(const Predictor&) = delete;
+  ~Predictor();
+
+  // Another that shares the tables, and may outlive this one. Any thread may call these two at any
+  // time.
+  absl::StatusOr<std::unique_ptr<Predictor>> Clone() const;
+  const std::vector<std::string>& columns() const;
+
+  // The probability of the positive label.
+  absl::StatusOr<double> Predict(const Request& request);
+  // The same for each candidate, whose fields together with `shared` make a request.
+  absl::StatusOr<std::vector<double>> Predict(const Request& shared,
+                                              std::span<const Request> candidates);
+
+ private:
+  struct Export;
+  struct State;
+  explicit Predictor(std::unique_ptr<State> state);
+  static absl::StatusOr<std::unique_ptr<Predictor>> Create(std::shared_ptr<const Export> model);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,112 @@
+#include "engine/serving/score_data.h"
+
+#include <charconv>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "engine/input.h"
+#include "engine/serving/probability.h"
+
+namespace shoal {
+namespace {
+
+using Cells = std::vector<std::string>;
+using OnBatch =
+    absl::FunctionRef<absl::Status(const Batch&, std::span<const float> logits, const Cells& kept)>;
+
+absl::Status ScoreAll(const Config& config, Cluster& cluster, Scorer& scorer, OnBatch on_batch) {
+  SHOAL_ASSIGN_OR_RETURN(InputPass input,
+                         InputPass::ForEvaluation(config, cluster, scorer.bucket_rows()));
+  while (true) {
+    SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> next, input.Next());
+    if (next == nullptr) return scorer.Drain();
+    auto on_scored = [on_batch, kept = input.TakeKept()](const Batch& batch,
+                                                         std::span<const float> logits) {
+      return on_batch(batch, logits, kept);
+    };
+    SHOAL_RETURN_IF_ERROR(scorer.Submit(std::move(next), std::move(on_scored)));
+  }
+}
+
+// Each with the comma that follows it.
+void AppendCells(std::span<const std::string> cells, std::string& text) {
+  for (const std::string& cell : cells) {
+    const bool plain = cell.find_first_of(",\"\r\n") == std::string::npos;
+    text += plain ? cell : Cat("\"", absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"");
+    text += ',';
+  }
+}
+
+// `rows_before` counts those of all ranks.
+absl::Status AppendLines(std::span<const float> logits, std::span<const std::string> kept,
+                         int64_t rows_before, std::string& text) {
+  constexpr int kDigits = 9;  // As many as tell any two floats apart.
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const absl::StatusOr<double> probability = Probability(logits[i]);
+    if (!probability.ok()) {
+      return WithContext(probability.status(), Cat("row ", rows_before + i + 1, " of the data"));
+    }
+    const size_t columns = kept.size() / logits.size();
+    AppendCells(kept.subspan(i * columns, columns), text);
+    char digits[32];
+    text.append(digits, std::to_chars(digits, std::end(digits), *probability,
+                                      std::chars_format::general, kDigits)
+                            .ptr);
+    text += '\n';
+  }
+  return absl::OkStatus();
+}
+
+// Rank 0 gets the text of all ranks, in their order, and the others get none.
+std::string Gather(const World& world, std::string mine) {
+  if (world.size() == 1) return mine;
+  std::vector<int64_t> sent(world.size());
+  sent[0] = std::ssize(mine);
+  std::vector<int64_t> received = world.AllGatherOne(sent[0]);
+  if (world.rank() != 0) std::ranges::fill(received, 0);
+  std::string all(std::reduce(received.begin(), received.end()), '\0');
+  world.AllToAll({mine.data(), sent}, {all.data(), received});
+  return all;
+}
+
+}  // namespace
+
+absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer) {
+  MetricsAccumulator accumulator;
+  const auto add = [&](const Batch& batch, std::span<const float> logits, const Cells& /*kept*/) {
+    for (size_t i = 0; i < logits.size(); ++i) {
+      accumulator.Add(logits[i], batch.labels.data()[i], batch.sample_weights.data()[i]);
+    }
+    return absl::OkStatus();
+  };
+  SHOAL_RETURN_IF_ERROR(ScoreAll(config, cluster, scorer, add));
+  const Metrics metrics = accumulator.Finish(cluster.world);
+  if (metrics.non_finite == 0) return metrics;
+  return World::OnAllRanks(BadInput(metrics.non_finite, " of ", metrics.samples,
+                                    " predictions are not finite (shoal predict names the first); ",
+                                    kNotFiniteCause));
+}
+
+absl::StatusOr<int64_t> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
+                                    absl::FunctionRef<absl::Status(std::string_view)> write) {
+  const World& world = cluster.world;
+  const int64_t first_of_slice = SliceBegin(config.train.batch, world.rank(), world.size());
+  int64_t rows = 0;
+  const auto print = [&](const Batch& batch, std::span<const float> logits, const Cells& kept) {
+    std::string text;
+    if (rows == 0 && world.rank() == 0) {
+      AppendCells(config.data.spec.kept, text);
+      text += Cat(kPredictionColumn, "\n");
+    }
+    SHOAL_RETURN_IF_ERROR(world.Agree(AppendLines(logits, kept, rows + first_of_slice, text)));
+    rows += batch.global_real_samples;
+    text = Gather(world, std::move(text));
+    const Wait wait(world, "the predictions to be written");
+    return world.Agree(world.rank() == 0 ? write(text) : absl::OkStatus());
+  };
+  SHOAL_RETURN_IF_ERROR(ScoreAll(config, cluster, scorer, print));
+  return rows;
+}
+
+}  // namespace shoal

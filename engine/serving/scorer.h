@@ -1,0 +1,37 @@
+// Turns batches into logits with a saved model. All ranks make the same calls.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/pipeline.h"
+#include "engine/saved/saved_model.h"
+
+namespace shoal {
+
+class Scorer {
+ public:
+  // Gets the logits of this rank's real samples.
+  using OnScored = std::function<absl::Status(const Batch&, std::span<const float>)>;
+
+  // Loads a checkpoint into `model`, whose tables are frozen and may be spread over the ranks.
+  static absl::StatusOr<std::unique_ptr<Scorer>> ForCheckpoint(const SavedModel& saved,
+                                                               Cluster& cluster, Model& model,
+                                                               Pipeline& pipeline);
+  // Every rank has all of an export's tables.
+  static absl::StatusOr<std::unique_ptr<Scorer>> ForExport(const SavedModel& saved,
+                                                           Cluster& cluster, Reporter& reporter);
+  virtual ~Scorer() = default;
+
+  virtual DType precision() const = 0;
+  // For ReadOptions.
+  virtual std::vector<int64_t> bucket_rows() const = 0;
+
+  // Batches finish in order, within this call or a later one.
+  virtual absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) = 0;
+  virtual absl::Status Drain() = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,95 @@
+#include "engine/serving/scoring_config.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "io/nearest_name.h"
+
+namespace shoal {
+namespace {
+
+// Keeps a device busy, and the activations of a wide model within a laptop's memory.
+constexpr int64_t kLargestDefaultBatch = 4096;
+
+absl::Status CheckKey(const std::string& assignment) {
+  const std::vector<std::string> settable = {"device",
+                                             "train.batch",
+                                             "model.precision",
+                                             "data.format",
+                                             "data.delimiter",
+                                             "data.columns",
+                                             "data.list_separator",
+                                             "data.label",
+                                             "data.weight",
+                                             "table_defaults.sharding",
+                                             "cluster"};
+  const std::string key = assignment.substr(0, assignment.find('='));
+  if (std::ranges::count(settable, key) > 0 || key.starts_with("cluster.") ||
+      (key.starts_with("tables.") && key.ends_with(".sharding"))) {
+    return absl::OkStatus();
+  }
+  if (const std::string nearest = NearestName(key, settable);
+      !nearest.empty() && EditDistance(key, nearest) <= 2) {
+    return BadInput("--set ", assignment, ": there is no such key; did you mean ", nearest, "?");
+  }
+  return BadInput("--set ", assignment,
+                  ": a trained model and its inputs cannot change; only these keys can be set: ",
+                  absl::StrJoin(settable, ", "), ".* and tables.NAME.sharding");
+}
+
+void ForgetTraining(const Manifest& manifest, Config& config) {
+  config.device = DeviceChoice::kAuto;
+  config.cluster = {.wire_dtype = config.cluster.wire_dtype};  // Which decides some rounding.
+  config.train = {.batch = std::min(config.train.batch, kLargestDefaultBatch)};
+  config.data.shuffle = 0;
+  config.data.train.resize(1);  // The key is required, and a long list is slow to read.
+  config.data.eval.clear();
+  std::ranges::fill(config.pins, ShardingPin());
+  for (TableSpec& table : config.tables) {
+    table.trainable = false;
+    table.optimizer = {};
+  }
+  if (manifest.kind == Manifest::Kind::kExport) config.model.precision = Precision::kAuto;
+}
+
+// Field by field, so that no override reaches the model.
+void TakeSettable(const Config& from, Config& to) {
+  to.device = from.device;
+  to.train.batch = from.train.batch;
+  to.model.precision = from.model.precision;
+  to.cluster = from.cluster;
+  if (from.pins.size() == to.pins.size()) to.pins = from.pins;
+  DataSpec& spec = to.data.spec;
+  spec.format = from.data.spec.format;
+  spec.delimiter = from.data.spec.delimiter;
+  spec.columns = from.data.spec.columns;
+  spec.list_separator = from.data.spec.list_separator;
+  spec.label = from.data.spec.label;
+  spec.weight = from.data.spec.weight;
+}
+
+}  // namespace
+
+absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
+                                          const std::vector<std::string>& overrides) {
+  for (const std::string& assignment : overrides) SHOAL_RETURN_IF_ERROR(CheckKey(assignment));
+  SHOAL_ASSIGN_OR_RETURN(SavedModel model, OpenSavedModel(path, {}));
+  if (model.config.data.spec.format == DataFormat::kSynthetic) {
+    return BadInput(
+        path,
+        " was trained on synthetic data, so it cannot score real data; train it with data.train");
+  }
+  ForgetTraining(model.store->manifest(), model.config);
+  if (overrides.empty()) return model;
+
+  // A table's own key would hide that of table_defaults.
+  const std::string text =
+      absl::StrReplaceAll(ResolvedYaml(model.config), {{"\n    sharding: auto\n", "\n"}});
+  SHOAL_ASSIGN_OR_RETURN(const Config wanted, ParseConfig(text, "the model's config", overrides));
+  TakeSettable(wanted, model.config);
+  return model;
+}
+
+}  // namespace shoal

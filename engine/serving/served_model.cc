@@ -1,0 +1,154 @@
+#include "engine/serving/served_model.h"
+
+#include <algorithm>
+
+#include "kernels/tensor_ops.h"
+
+namespace shoal {
+namespace {
+
+// Unless asked, a GPU computes as narrowly as the weights are stored. The CPU gains nothing by it.
+DType ChooseType(const SavedModel& model, DeviceKind device) {
+  const Precision precision = model.config.model.precision;
+  if (precision != Precision::kAuto)
+    return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
+  const bool narrow = model.store->manifest().dense_type == DTypeName(DType::kBf16);
+  return narrow && device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
+}
+
+}  // namespace
+
+template <typename T>
+absl::Status ServedModel::Input<T>::Reserve(Device& device, int64_t count) {
+  SHOAL_RETURN_IF_ERROR(host_.Reserve(device, count, Memory::kStaging));
+  return device.kind() == DeviceKind::kCpu ? absl::OkStatus() : on_gpu_.Reserve(device, count);
+}
+
+template <typename T>
+T* ServedModel::Input<T>::Send(Stream& stream, int64_t count) const {
+  if (on_gpu_.data() == nullptr) return host_.data();
+  stream.Copy(on_gpu_.data(), host_.data(), count);
+  return on_gpu_.data();
+}
+
+absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Create(const SavedModel& model,
+                                                                 const ServedTables& tables,
+                                                                 Device& device,
+                                                                 int64_t max_samples) {
+  std::unique_ptr<ServedModel> served(new ServedModel(model, tables, device));
+  SHOAL_RETURN_IF_ERROR(served->Build(max_samples));
+  SHOAL_RETURN_IF_ERROR(served->LoadDenseWeights());
+  return served;
+}
+
+absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Copy(int64_t max_samples) const {
+  std::unique_ptr<ServedModel> copy(new ServedModel(saved_, tables_, device_));
+  SHOAL_RETURN_IF_ERROR(copy->Build(max_samples));
+  SHOAL_RETURN_IF_ERROR(copy->TakeDenseWeights(dense_->parameters().Tensors()));
+  return copy;
+}
+
+absl::Status ServedModel::Build(int64_t max_samples) {
+  const Config& config = saved_.config;
+  SHOAL_ASSIGN_OR_RETURN(stream_, device_.NewStream(Priority::kHigh));
+  SHOAL_ASSIGN_OR_RETURN(
+      dense_,
+      DenseModel::CreateFrozen(device_, config, ChooseType(saved_, device_.kind()), max_samples));
+
+  std::vector<PackedFeature> features;
+  for (size_t i = 0; i < config.features.size(); ++i) {
+    const FeatureSpec& feature = config.features[i];
+    const TableSpec& table = config.tables[feature.table];
+    features.push_back({.table = tables_.rows(feature.table),
+                        .rows = table.rows,
+                        .dim = table.dim,
+                        .type = tables_.type(),
+                        .column = dense_->feature_columns()[i],
+                        .pooling = feature.pooling});
+    max_dim_ = std::max(max_dim_, table.dim);
+    weighted_ |= !config.data.spec.features[i].weights_column.empty();
+  }
+  SHOAL_RETURN_IF_ERROR(features_.Assign(device_, *stream_, features));
+
+  const int64_t bags = max_samples * features_.size();
+  numeric_count_ = std::ssize(config.data.spec.numeric);
+  SHOAL_RETURN_IF_ERROR(numeric_.Reserve(device_, max_samples * numeric_count_));
+  SHOAL_RETURN_IF_ERROR(offsets_.Reserve(device_, bags + 1));
+  SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, bags));
+  SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
+  zeros_ = arena_.New<float>(max_samples);
+  bad_position_ = arena_.New<int32_t>(1);
+  logits_ = arena_.New<float>(max_samples, Memory::kStaging);
+  return arena_.status();
+}
+
+absl::Status ServedModel::LoadDenseWeights() {
+  TensorStore& store = *saved_.store;
+  std::vector<NamedTensor> stored = dense_->parameters().Tensors();
+  Arena narrow(device_);
+  if (store.manifest().dense_type == DTypeName(DType::kBf16)) {
+    for (NamedTensor& tensor : stored) {
+      tensor.values =
+          narrow.NewMatrix(DType::kBf16, tensor.rows, tensor.cols).Columns(0, tensor.cols);
+    }
+    SHOAL_RETURN_IF_ERROR(narrow.status());
+  }
+  SHOAL_RETURN_IF_ERROR(LoadTensors(store, stored, device_));
+  return TakeDenseWeights(stored);
+}
+
+absl::Status ServedModel::TakeDenseWeights(std::span<const NamedTensor> from) {
+  const std::vector<NamedTensor> weights = dense_->parameters().Tensors();
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (from[i].values.data == weights[i].values.data) continue;
+    stream_->Launch(Convert{.from = from[i].values, .to = weights[i].values});
+  }
+  dense_->parameters().PrepareWeights(*stream_);
+  return stream_->Synchronize();
+}
+
+absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const float* numeric,
+                                                        std::span<const HostBags> features) {
+  SHOAL_CHECK(samples <= dense_->x0().values.rows && std::ssize(features) == features_.size());
+  if (samples == 0) return std::span<const float>();
+  SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
+  const int64_t values = samples * numeric_count_;
+  std::copy_n(numeric, values, numeric_.host());
+  dense_->ForwardBottom(*stream_,
+                        FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
+  dense_->ForwardTop(*stream_, {.labels = zeros_, .weights = zeros_, .scale = zeros_}, samples);
+  stream_->Copy(logits_, dense_->logit_layer().logits(), samples);
+  SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
+  return std::span<const float>(logits_, samples);
+}
+
+absl::Status ServedModel::LookUp(int64_t samples, std::span<const HostBags> features) {
+  int64_t count = 0;
+  for (const HostBags& bags : features) count += std::ssize(bags.ids);
+  SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, count));
+  SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? count : 0));
+
+  int32_t* offset = offsets_.host();  // The first stays 0.
+  for (const HostBags& bags : features) {
+    std::ranges::copy(bags.ids, ids_.host() + *offset);
+    if (bags.weights != nullptr && weighted_) {
+      std::copy_n(bags.weights, bags.ids.size(), id_weights_.host() + *offset);
+    } else if (weighted_) {
+      std::fill_n(id_weights_.host() + *offset, bags.ids.size(), 1.0F);
+    }
+    for (int64_t i = 0; i < samples; ++i, ++offset) offset[1] = offset[0] + bags.lengths[i];
+  }
+  stream_->Launch(
+      PackedLookup{.features = features_.data(),
+                   .feature_count = static_cast<int32_t>(features_.size()),
+                   .max_dim = max_dim_,
+                   .samples = static_cast<int32_t>(samples),
+                   .offsets = offsets_.Send(*stream_, samples * features_.size() + 1),
+                   .ids = ids_.Send(*stream_, count),
+                   .id_weights = weighted_ ? id_weights_.Send(*stream_, count) : nullptr,
+                   .vectors = FirstRows(dense_->x0().values, samples),
+                   .first_bad_position = bad_position_});
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

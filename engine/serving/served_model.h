@@ -1,0 +1,77 @@
+// An export's forward pass, from bags in host memory to logits there.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/dense/dense_model.h"
+#include "engine/serving/served_tables.h"
+#include "kernels/packed_lookup.h"
+
+namespace shoal {
+
+// One feature's bags, in host memory. The ids are rows of its table.
+struct HostBags {
+  const int32_t* lengths = nullptr;  // [sample]
+  std::span<const int64_t> ids;
+  const float* weights = nullptr;  // As `ids`; null if all are 1.
+};
+
+// For one thread at a time. Several may share their tables.
+class ServedModel {
+ public:
+  // Reads the dense weights. The arguments outlive the result.
+  static absl::StatusOr<std::unique_ptr<ServedModel>> Create(const SavedModel& model,
+                                                             const ServedTables& tables,
+                                                             Device& device, int64_t max_samples);
+  // Another with the same weights, which reads no file. Any thread may call it.
+  absl::StatusOr<std::unique_ptr<ServedModel>> Copy(int64_t max_samples) const;
+
+  DType precision() const { return dense_->x0().values.type; }
+
+  // `numeric` is [sample][column]. The logits are valid until the next call.
+  absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
+                                             std::span<const HostBags> features);
+
+ private:
+  // An input as the host writes it and as the device reads it: on the CPU, one array.
+  template <typename T>
+  class Input {
+   public:
+    absl::Status Reserve(Device& device, int64_t count);
+    T* host() const { return host_.data(); }
+    T* Send(Stream& stream, int64_t count) const;
+
+   private:
+    Buffer<T> host_;
+    Buffer<T> on_gpu_;
+  };
+
+  ServedModel(const SavedModel& saved, const ServedTables& tables, Device& device)
+      : saved_(saved), tables_(tables), device_(device), arena_(device) {}
+  absl::Status Build(int64_t max_samples);
+  absl::Status LoadDenseWeights();
+  absl::Status TakeDenseWeights(std::span<const NamedTensor> from);
+  absl::Status LookUp(int64_t samples, std::span<const HostBags> features);
+
+  const SavedModel& saved_;
+  const ServedTables& tables_;
+  Device& device_;
+  Arena arena_;
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<DenseModel> dense_;
+  int64_t numeric_count_ = 0;
+  int32_t max_dim_ = 0;
+  bool weighted_ = false;
+  Buffer<PackedFeature> features_;
+  Input<float> numeric_;
+  Input<int32_t> offsets_;
+  Input<int64_t> ids_;
+  Input<float> id_weights_;
+  const float* zeros_ = nullptr;     // For the targets of the loss, which is not read.
+  int32_t* bad_position_ = nullptr;  // Not read either: decoding has checked the ids.
+  float* logits_ = nullptr;
+};
+
+}  // namespace shoal

@@ -1,0 +1,87 @@
+#include <csignal>
+
+#include "absl/strings/str_join.h"
+#include "engine/serving/output_file.h"
+#include "engine/serving/score_data.h"
+#include "io/data/text/cell_splitter.h"
+#include "kernels/runtime/units.h"
+#include "launch/scoring.h"
+
+namespace shoal {
+namespace {
+
+// Each list is a line of CSV, so that a name with a comma can be quoted.
+absl::StatusOr<std::vector<std::string>> KeptColumns(const std::vector<std::string>& lists) {
+  std::vector<std::string> names;
+  CellSplitter splitter;
+  for (const std::string& list : lists) {
+    SHOAL_RETURN_IF_ERROR(WithContext(splitter.Split(list, ','), "--keep"));
+    for (const std::string_view name : splitter.cells()) {
+      if (name.empty()) return BadInput("--keep '", list, "': a column's name is empty");
+      if (name == kPredictionColumn) {
+        return BadInput("--keep: the result has a column '", name,
+                        "' of its own; rename the input's");
+      }
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+absl::StatusOr<std::unique_ptr<OutputFile>> OpenOutput(const Session& session,
+                                                       const TensorStore& store,
+                                                       const std::string& path, bool json) {
+  if (session.world().rank() != 0) return nullptr;
+  std::vector<std::string> inputs = session.config().data.eval;
+  inputs.push_back(store.folder() / kManifestFile);
+  for (const StoredFile& file : store.manifest().files)
+    inputs.push_back(store.folder() / file.name);
+
+  const Wait wait(session.world(), "the output file to open");
+  SHOAL_ASSIGN_OR_RETURN(auto output, OutputFile::Open(path, inputs));
+  if (json && output->is_standard_output()) {
+    return BadInput("--json takes standard output, so the predictions need --out FILE");
+  }
+  return output;
+}
+
+absl::StatusOr<Report> RunPrediction(Session& session, Scoring& scoring, const std::string& path,
+                                     bool json) {
+  const World& world = session.world();
+  SHOAL_ASSIGN_OR_RETURN(const auto output,
+                         world.Agree(OpenOutput(session, scoring.store(), path, json)));
+  SHOAL_ASSIGN_OR_RETURN(const auto scorer, scoring.Load(session));
+  SHOAL_ASSIGN_OR_RETURN(const int64_t rows,
+                         PredictData(session.config(), session.cluster(), *scorer,
+                                     [&](std::string_view text) { return output->Write(text); }));
+  const Wait wait(world, "the predictions to be written");
+  SHOAL_RETURN_IF_ERROR(world.Agree(output ? output->Finish() : absl::OkStatus()));
+
+  Report report = {.json = scoring.Describe(session, *scorer)};
+  report.json.update({{"samples", rows}, {"out", path}});
+  if (output && !output->is_standard_output()) {
+    report.text = Cat("wrote ", Counted(rows, "prediction"), " to ", path, "\n");
+  }
+  return report;
+}
+
+}  // namespace
+
+int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict) {
+  // A failed write then says why.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+
+  Scoring scoring(options, score);
+  const auto load = [&]() -> absl::StatusOr<Config> {
+    SHOAL_ASSIGN_OR_RETURN(Config config, scoring.OpenModel());
+    config.data.spec.labelled = false;
+    SHOAL_ASSIGN_OR_RETURN(config.data.spec.kept, KeptColumns(predict.keep));
+    return config;
+  };
+  if (!predict.keep.empty()) options.command += " --keep " + absl::StrJoin(predict.keep, ",");
+  return Session::Run(options, load, [&](Session& session) {
+    return RunPrediction(session, scoring, predict.out, options.json);
+  });
+}
+
+}  // namespace shoal
