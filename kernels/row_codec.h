@@ -1,6 +1,7 @@
 // The arithmetic of served rows (kernels/packed_rows.h), for which each device supplies the loops.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <type_traits>
@@ -50,7 +51,12 @@ struct CodeRule {
   // with the product, which would round differently.
   template <RowType kType>
   SHOAL_HOST_DEVICE uint32_t Code(float value) const {
-    const float clamped = fminf(fmaxf((value - bias) * inverse_scale, 0), kTopCode<kType>);
+    const float unrounded = (value - bias) * inverse_scale;
+#ifdef __CUDA_ARCH__
+    const float clamped = fminf(fmaxf(unrounded, 0), kTopCode<kType>);
+#else
+    const float clamped = std::min<float>(kTopCode<kType>, std::max(0.0F, unrounded));
+#endif
     return std::bit_cast<uint32_t>(clamped + 0x1p23F) & kTopCode<kType>;
   }
 };
@@ -77,7 +83,8 @@ struct RowScaling {
       Store(&tail.scale, rounds_to_zero ? 1 : scale);
       rule.inverse_scale = 1 / Load(&tail.scale);
     }
-    storable = FitsIn<RealOf<kType>>(low) && FitsIn<RealOf<kType>>(scale);
+    const bool scale_fits = FitsIn<RealOf<kType>>(scale);  // No branch, so that loops vectorize.
+    storable = FitsIn<RealOf<kType>>(low) && scale_fits;
   }
 };
 

@@ -3,14 +3,26 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/row_codes_avx2.h"
 #include "kernels/cpu/row_values.h"
+#include "kernels/cpu/stream_copy.h"
 
 namespace shoal {
 namespace {
 
-// Rows are packed a few at a time, so that their divisions share SIMD instructions, but no more
-// than stay in the first cache between the two passes over them.
+// Rows are packed a few at a time, so that their divisions share SIMD instructions, and no more,
+// so that memory is not idle for long during the first of the two passes over them.
 constexpr int kBlockRows = 16;
-constexpr int kBlockValues = 2048;
+constexpr int kBlockValues = 1024;
+
+// Unpacking more than this would not stay in cache.
+constexpr int64_t kCachedValues = 8 << 20;
+
+// Even on one thread, entering OpenMP takes as long as a small table does.
+template <typename Body>
+void ForRows(int64_t rows, int dim, const Body& body) {
+  constexpr int64_t kValuesWorthThreads = 1 << 16;
+  if (rows * dim <= kValuesWorthThreads) return RunWithBestSimd(body, 0, rows);
+  ParallelFor(rows, dim, body);
+}
 
 void ReportBadRow(const PackRows& op, int64_t row) {
 #pragma omp critical(shoal_bad_row)
@@ -24,22 +36,26 @@ struct Range {
 
 // Compares bits as integers, which vectorizes, puts -0 below +0, and makes a NaN an extreme.
 Range RangeOf(const float* row, int dim) {
-  uint32_t least = std::numeric_limits<uint32_t>::max();
-  uint32_t greatest = 0;
-  int32_t greatest_signed = std::numeric_limits<int32_t>::min();
-#pragma GCC unroll 4
-  for (int col = 0; col < dim; ++col) {
+  const auto bits_at = [row](int col) {
     uint32_t bits = 0;
     std::memcpy(&bits, row + col, sizeof(bits));
-    least = std::min(least, bits);
-    greatest = std::max(greatest, bits);
-    greatest_signed = std::max(greatest_signed, static_cast<int32_t>(bits));
+    return bits;
+  };
+  uint32_t low = 0;                                    // Right if any sign is negative.
+  int32_t high = std::numeric_limits<int32_t>::min();  // Right if any sign is positive.
+#pragma GCC unroll 2
+  for (int col = 0; col < dim; ++col) {
+    low = std::max(low, bits_at(col));
+    high = std::max(high, static_cast<int32_t>(bits_at(col)));
   }
-  const bool any_negative = greatest >> 31 != 0;
-  const bool any_positive = greatest_signed >= 0;
-  const auto low = std::bit_cast<float>(any_negative ? greatest : least);
-  const auto high = std::bit_cast<float>(any_positive ? greatest_signed : least);
-  return {IsNegativeZero(low) ? LeastZero(row, dim) : low, high};
+  Range range = {std::bit_cast<float>(low), std::bit_cast<float>(high)};
+  if (low == static_cast<uint32_t>(high)) {  // All have one sign.
+    uint32_t nearest_zero = low;
+    for (int col = 0; col < dim; ++col) nearest_zero = std::min(nearest_zero, bits_at(col));
+    (high < 0 ? range.high : range.low) = std::bit_cast<float>(nearest_zero);
+  }
+  if (IsNegativeZero(range.low)) range.low = LeastZero(row, dim);
+  return range;
 }
 
 // From column `first`, which starts a byte.
@@ -60,8 +76,8 @@ void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
   const int dim = op.dim;
   const int64_t block_rows = std::clamp(kBlockValues / dim, 1, kBlockRows);
   [[maybe_unused]] const bool has_avx2 = BestSimd() != Simd::kBaseline;
-  float lows[kBlockRows] = {};
-  float highs[kBlockRows] = {};
+  float lows[kBlockRows];
+  float highs[kBlockRows];
   for (int64_t first = begin; first < end; first += block_rows) {
     const int64_t count = std::min(block_rows, end - first);
     const float* values = op.values + first * dim;
@@ -74,7 +90,8 @@ void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
     RowTail<kType> tails[kBlockRows];
     CodeRule rules[kBlockRows];
     int32_t storable[kBlockRows];
-    for (int i = 0; i < kBlockRows; ++i) {
+#pragma GCC unroll 1  // Unrolled, it would not be vectorized.
+    for (int64_t i = 0; i < count; ++i) {
       const RowScaling<kType> scaling(lows[i], highs[i]);
       tails[i] = {scaling.tail.scale, scaling.tail.bias};
       rules[i] = {scaling.rule.bias, scaling.rule.inverse_scale};
@@ -82,6 +99,7 @@ void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
     }
 
     std::byte* packed = op.packed + first * RowBytes(kType, dim);
+    // The next block is fetched while this one is written.
     [[maybe_unused]] const int64_t ahead = std::min(count, op.rows - first - count) * dim;
     for (int64_t i = 0; i < count; ++i, values += dim, packed += RowBytes(kType, dim)) {
       int written = 0;
@@ -110,11 +128,39 @@ void PackToReals(const PackRows& op, int64_t begin, int64_t end) {
   }
 }
 
+template <RowType kType>
+void Unpack(const std::byte* packed, int64_t rows, int dim, float* values) {
+  [[maybe_unused]] const bool by_hand =
+      kType == RowType::kInt8 && dim >= 8 && BestSimd() != Simd::kBaseline;
+  for (int64_t row = 0; row < rows; ++row, packed += RowBytes(kType, dim), values += dim) {
+#ifdef __x86_64__
+    if (by_hand) {
+      UnpackBytesAvx2(packed, dim, values);
+      continue;
+    }
+#endif
+    ForEachValue<kType>(packed, dim, [values](int col, float value) { values[col] = value; });
+  }
+}
+
+template <RowType kType>
+void UnpackPastCaches(const std::byte* packed, int64_t rows, int dim, float* values) {
+  constexpr int kStagedValues = 256;  // Few, so that writing them overlaps with the next ones.
+  alignas(64) float staged[kMaxRowDim];
+  const int64_t block_rows = CeilDiv(kStagedValues, dim);
+  for (int64_t first = 0; first < rows; first += block_rows) {
+    const int64_t count = std::min(block_rows, rows - first);
+    Unpack<kType>(packed + first * RowBytes(kType, dim), count, dim, staged);
+    StreamCopy(values + first * dim, staged, count * dim);
+  }
+  FinishStreamCopies();
+}
+
 }  // namespace
 
 void PackRows::RunOnCpu() const {
   VisitRowType(type, [&]<RowType kType>() {
-    ParallelFor(rows, dim, [&](int64_t begin, int64_t end) {
+    ForRows(rows, dim, [&](int64_t begin, int64_t end) {
       if constexpr (IsPacked(kType)) {
         PackToCodes<kType>(*this, begin, end);
       } else {
@@ -126,12 +172,12 @@ void PackRows::RunOnCpu() const {
 
 void UnpackRows::RunOnCpu() const {
   VisitRowType(type, [&]<RowType kType>() {
-    ParallelFor(rows, dim, [&](int64_t begin, int64_t end) {
-      const UnpackRows op = *this;  // A copy, which the stores cannot alias.
-      for (int64_t row = begin; row < end; ++row) {
-        float* to = op.values + row * op.dim;
-        ForEachValue<kType>(op.packed + row * RowBytes(kType, op.dim), op.dim,
-                            [to](int col, float value) { to[col] = value; });
+    ForRows(rows, dim, [&](int64_t begin, int64_t end) {
+      const std::byte* from = packed + begin * RowBytes(kType, dim);
+      if (rows * dim > kCachedValues) {
+        UnpackPastCaches<kType>(from, end - begin, dim, values + begin * dim);
+      } else {
+        Unpack<kType>(from, end - begin, dim, values + begin * dim);
       }
     });
   });

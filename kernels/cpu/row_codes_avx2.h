@@ -1,5 +1,5 @@
-// CodeRule with AVX2. Written by hand, because compilers do not find the saturating packs, which
-// clamp and narrow at once.
+// Codes with AVX2. Written by hand, because GCC finds neither the saturating packs, which clamp and
+// narrow at once, nor the load that widens bytes to words.
 #pragma once
 
 #ifdef __x86_64__
@@ -62,6 +62,25 @@ template <RowType kType>
     col += 8;
   }
   return col;
+}
+
+[[gnu::target("avx2,fma")]] inline void UnpackByteVector(const std::byte* codes, __m256 scale,
+                                                         __m256 bias, float* values) {
+  const __m256 widened = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(codes)));
+  _mm256_storeu_ps(values, _mm256_fmadd_ps(widened, scale, bias));
+}
+
+// Unpacks an int8 row whose dim is 8 or more.
+[[gnu::target("avx2,fma")]] inline void UnpackBytesAvx2(const std::byte* row, int64_t dim,
+                                                        float* values) {
+  RowTail<RowType::kInt8> tail;
+  std::memcpy(&tail, row + dim, sizeof(tail));
+  const __m256 scale = _mm256_set1_ps(tail.scale);
+  const __m256 bias = _mm256_set1_ps(tail.bias);
+#pragma GCC unroll 2
+  for (int64_t col = 0; col < dim - 8; col += 8)
+    UnpackByteVector(row + col, scale, bias, values + col);
+  UnpackByteVector(row + dim - 8, scale, bias, values + dim - 8);  // It may overlap the one before.
 }
 
 }  // namespace shoal

@@ -32,11 +32,13 @@ void ForEachValue(const std::byte* row, int dim, const Visitor& visit) {
       constexpr int kPerWord = 32 / kBits;
       const auto visit_word = [&](int first, int count) {
         int32_t word = 0;
-        std::memcpy(&word, row + ValueBytes(kType, first), sizeof(word));
+        std::memcpy(&word, row, sizeof(word));
+        row += sizeof(word);
 #pragma omp simd
         for (int k = 0; k < count; ++k) visit_code(first + k, word >> k * kBits & kTopCode<kType>);
       };
       int col = 0;
+#pragma GCC unroll 4
       for (; col + kPerWord <= dim; col += kPerWord) visit_word(col, kPerWord);
       if (col < dim) visit_word(col, dim - col);
     }

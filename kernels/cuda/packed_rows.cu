@@ -1,6 +1,5 @@
-// A group of lanes owns a row, and each lane a few quads of it, a group's width
-// apart. Every value is read once, and stays in registers between finding the range and writing the
-// codes.
+// A group of lanes owns a row, and each lane a few quads of it, a group's width apart.
+// Every value is read once, and stays in registers between finding the range and writing the codes.
 #include <bit>
 
 #include "kernels/cuda/launch.cuh"

@@ -1,0 +1,32 @@
+// Writes past the caches, so that the lines written are not first read from memory. It pays for
+// an output too large to stay in cache.
+#pragma once
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include <algorithm>
+#include <cstdint>
+
+namespace shoal {
+
+inline void StreamCopy(float* to, const float* from, int64_t count) {
+  int64_t i = 0;
+#ifdef __x86_64__
+  for (; i < count && reinterpret_cast<uintptr_t>(to + i) % sizeof(__m128) != 0; ++i) {
+    to[i] = from[i];
+  }
+  for (; i + 4 <= count; i += 4) _mm_stream_ps(to + i, _mm_loadu_ps(from + i));
+#endif
+  std::copy(from + i, from + count, to + i);
+}
+
+// Other threads may not see a thread's copies until it has called this.
+inline void FinishStreamCopies() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
+}  // namespace shoal
