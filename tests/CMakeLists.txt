@@ -38,6 +38,9 @@ target_link_libraries(run_jagged PRIVATE shoal_jagged_rig nlohmann_json::nlohman
 add_executable(run_transfers e2e/run_transfers.cc)
 target_link_libraries(run_transfers PRIVATE shoal_sharding)
 
+add_executable(run_packed peers/run_packed.cc)
+target_link_libraries(run_packed PRIVATE shoal_test_support nlohmann_json::nlohmann_json)
+
 add_executable(embed_tables ${PROJECT_SOURCE_DIR}/docs/examples/embed_tables.cc)
 target_link_libraries(embed_tables PRIVATE shoal_sharding)
 

@@ -9,3 +9,6 @@ target_link_libraries(jagged_bench PRIVATE shoal_jagged_rig CLI11::CLI11)
 
 add_executable(store_bench store_bench.cc)
 target_link_libraries(store_bench PRIVATE shoal_io)
+
+add_executable(packing_bench packing_bench.cc ../kernels/packed_reference.cc)
+target_link_libraries(packing_bench PRIVATE shoal_test_support CLI11::CLI11)
