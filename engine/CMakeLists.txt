@@ -1,1 +1,3 @@
-shoal_library(engine PUBLIC shoal_io shoal_sharding PRIVATE nlohmann_json::nlohmann_json)
+shoal_library(engine
+  PUBLIC shoal_io shoal_sharding
+  PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)

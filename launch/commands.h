@@ -41,10 +41,21 @@ struct PlanOptions {
   double between_nodes = 0;
 };
 
+// The choices are spelt as on the command line, which has checked them.
+struct ExportCommand {
+  std::string model;
+  std::string out;
+  std::string tables = "fp32";
+  std::string dense = "fp32";
+  std::string format = "safetensors";
+  bool json = false;
+};
+
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
 int Eval(const RunOptions& options, const ScoreOptions& score);
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);
 int Bench(const RunOptions& options, int rounds);
+int Export(const ExportCommand& command);
 int Version(bool json);
 
 }  // namespace shoal

@@ -48,6 +48,10 @@ constexpr char kPlanExamples[] = R"(Examples:
   shoal plan clicks.yaml --ranks 16 --ranks-per-node 4 --set cluster.device_memory=40GB
   shoal plan clicks.yaml --ranks 3 --set device=cpu --json)";
 
+constexpr char kExportExamples[] = R"(Examples:
+  shoal export runs/first --out serving/first --tables int8
+  shoal export runs/first/best --out serving/small --tables int4 --dense bf16 --json)";
+
 void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
 }
@@ -112,6 +116,22 @@ void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
       ->allow_extra_args(false);
 }
 
+void AddExportOptions(CLI::App& command, ExportCommand& options) {
+  command.add_option("model", options.model, "A run folder, a checkpoint or an export")
+      ->required()
+      ->type_name("MODEL");
+  command.add_option("--out", options.out, "A new or empty folder")->required()->type_name("DIR");
+  const auto add_choice = [&](const char* name, std::string& value, const char* help,
+                              const std::vector<std::string>& choices) {
+    command.add_option(name, value, help)->check(CLI::IsMember(choices))->capture_default_str();
+  };
+  add_choice("--tables", options.tables, "The tables' type",
+             {"fp32", "fp16", "int8", "int4", "int2"});
+  add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16"});
+  add_choice("--format", options.format, "The files' format", {"safetensors"});
+  command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
+}
+
 // A file opened later would take a closed stream's number, and receive its text. Writing to these
 // still fails.
 void OccupyClosedStreams() {
@@ -155,6 +175,9 @@ int Main(int argc, char** argv) {
   bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after one of warm-up")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
+  ExportCommand export_options;
+  CLI::App& exporter = *app.add_subcommand("export", "Write a model's weights for serving");
+  AddExportOptions(*exporter.footer(kExportExamples), export_options);
   CLI::App& version = *app.add_subcommand("version", "Show the version, libraries and GPUs");
   AddJsonFlag(*version.footer(""), options);
 
@@ -176,6 +199,7 @@ int Main(int argc, char** argv) {
   if (eval.parsed()) return Eval(options, score_options);
   if (predict.parsed()) return Predict(options, score_options, predict_options);
   if (bench.parsed()) return Bench(options, rounds);
+  if (exporter.parsed()) return Export(export_options);
   if (version.parsed() || wants_version) return Version(options.json);
   const std::unique_ptr<World> world = World::Join();
   if (world->rank() == 0) std::fputs(app.help().c_str(), stderr);

@@ -1,0 +1,56 @@
+#include "engine/export/export.h"
+
+#include "engine/export/staging_folder.h"
+#include "engine/export/tensor_file.h"
+#include "io/store/tensor_writer.h"
+
+namespace shoal {
+namespace {
+
+// A config must name its training data.
+constexpr char kNoPath[] = "/not-exported";
+
+// An export leaves the site, so it takes the model and how to read its input, but no path, device,
+// plan or limit of the run. Whatever is not named here keeps its default.
+Config ShippedConfig(const Config& trained) {
+  return {.seed = trained.seed,
+          .data = {.spec = trained.data.spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
+          .tables = trained.tables,
+          .pins = std::vector<ShardingPin>(trained.tables.size()),
+          .features = trained.features,
+          .model = trained.model,
+          .sparse_optimizer = trained.sparse_optimizer,
+          .dense_optimizer = trained.dense_optimizer,
+          .schedule = trained.schedule,
+          .train = {.batch = trained.train.batch}};
+}
+
+Manifest StartManifest(const SavedModel& model, const ExportOptions& options) {
+  const Manifest& source = model.store->manifest();
+  const Config config = ShippedConfig(model.config);
+  return {.kind = Manifest::Kind::kExport,
+          .config = ResolvedYaml(config),
+          .model = DescribeModel(config),
+          .state_digest = source.state_digest,
+          .run = {.steps = source.run.steps, .samples = source.run.samples},
+          .table_type = RowTypeName(options.tables),
+          .dense_type = DTypeName(options.dense)};
+}
+
+}  // namespace
+
+absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOptions& options,
+                                         Reporter& reporter) {
+  SHOAL_CHECK(options.dense == DType::kFp32 || options.dense == DType::kBf16);
+  SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out));
+  Manifest manifest = StartManifest(model, options);
+  SHOAL_ASSIGN_OR_RETURN(ExportResult result,
+                         WriteExportTensors(model, options, staging->path(), manifest, reporter));
+  SHOAL_RETURN_IF_ERROR(PublishFolder(staging->path(), manifest, staging->target()));
+  result.folder = staging->target();
+  for (const StoredFile& file : manifest.files) result.files.push_back({file.name, file.bytes});
+  result.files.push_back({kManifestFile, std::ssize(FormatManifest(manifest))});
+  return result;
+}
+
+}  // namespace shoal

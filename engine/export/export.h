@@ -1,0 +1,46 @@
+// Turns a saved model into the folder that serving needs. See docs/serving.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/export/rounding_error.h"
+#include "engine/reporter.h"
+#include "engine/saved/saved_model.h"
+#include "kernels/packed_rows.h"
+
+namespace shoal {
+
+inline constexpr char kExportTensorFile[] = "model.safetensors";
+
+struct ExportOptions {
+  std::filesystem::path out;
+  RowType tables = RowType::kFp32;
+  DType dense = DType::kFp32;  // Or kBf16.
+};
+
+struct ExportedWeights {
+  int64_t bytes = 0;
+  RoundingError error;  // Against the saved model's values.
+};
+
+struct ExportedFile {
+  std::string name;
+  int64_t bytes = 0;
+};
+
+struct ExportResult {
+  std::filesystem::path folder;
+  std::vector<ExportedFile> files;
+  std::vector<ExportedWeights> tables;  // In the config's order.
+  ExportedWeights dense;
+};
+
+// Runs on the CPU, in bounded memory. `options.out` appears whole or not at all, and its bytes
+// depend on the model's weights and shape, not on how or where it was trained.
+absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOptions& options,
+                                         Reporter& reporter);
+
+}  // namespace shoal
