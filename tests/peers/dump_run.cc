@@ -59,8 +59,8 @@ absl::StatusOr<Report> DumpRun(Session& session, const std::string& folder, cons
                          Trainer(config, cluster, *model, *pipeline, session.console()).Run());
   SHOAL_RETURN_IF_ERROR(Dump(cluster, *model, folder + "/after"));
   const Metrics& metrics = result.eval.value();
-  return Report{.json = {{"steps", result.steps},
-                         {"train_loss", result.train_loss.value()},
+  return Report{.json = {{"steps", result.state.steps},
+                         {"train_loss", result.state.train_loss.value()},
                          {"auc", metrics.auc.value_or(-1)},
                          {"log_loss", metrics.log_loss.value()}}};
 }
