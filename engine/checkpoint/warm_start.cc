@@ -1,11 +1,12 @@
 #include "engine/checkpoint/warm_start.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "absl/strings/str_join.h"
 #include "engine/checkpoint/in_step.h"
 #include "engine/config/names.h"
+#include "engine/export/table_reader.h"
+#include "engine/export/weights.h"
 #include "engine/saved/saved_model.h"
 #include "sharding/shard_access.h"
 #include "sharding/table_shard.h"
@@ -51,11 +52,6 @@ class WarmStarter {
         on_progress_(on_progress) {}
 
   absl::Status Run(const Model& model, Reporter& reporter) {
-    const std::string& packing = store_->manifest().table_type;
-    if (packing.starts_with("int")) {
-      return BadInput("its tables are packed to ", packing,
-                      "; start from a checkpoint, or from an export in fp32 or fp16");
-    }
     for (const TableSpec& table : config_.tables) SHOAL_RETURN_IF_ERROR(MatchTable(table));
     for (const auto& [index, view] : model.tables().Shards()) {
       SHOAL_RETURN_IF_ERROR(LoadShard(config_.tables[index], view));
@@ -112,55 +108,26 @@ class WarmStarter {
       exact.push_back(std::move(tensor));
     }
     SHOAL_RETURN_IF_ERROR(LoadTensors(*store_, exact, device_, on_progress_));
-    for (int64_t slot = 0; slot < rows && !stored_alike; slot += RowsPerCopy(view)) {
-      const Region region = {view.first_row + slot, view.first_col,
-                             std::min(RowsPerCopy(view), rows - slot), view.dim()};
-      SHOAL_ASSIGN_OR_RETURN(const std::vector<float> values, ReadWeights(*old, region));
-      SHOAL_RETURN_IF_ERROR(
-          ShardAccess{device_, stream_, table, view}.Write(TablePart::kWeights, slot, values));
+    return stored_alike ? absl::OkStatus() : Convert(*old, {device_, stream_, table, view}, rows);
+  }
+
+  absl::Status Convert(const TableSpec& old, const ShardAccess& shard, int64_t rows) {
+    const TableView& view = shard.view;
+    SHOAL_ASSIGN_OR_RETURN(TableReader reader, TableReader::Open(*store_, old));
+    std::vector<float> values;
+    for (int64_t slot = 0; slot < rows;) {
+      on_progress_();
+      SHOAL_ASSIGN_OR_RETURN(const TableReader::Rows read,
+                             reader.Read(view.first_row + slot, rows - slot));
+      values.resize(read.count * view.dim());
+      for (int64_t row = 0; row < read.count; ++row) {
+        std::copy_n(read.values + row * old.dim + view.first_col, view.dim(),
+                    &values[row * view.dim()]);
+      }
+      SHOAL_RETURN_IF_ERROR(shard.Write(TablePart::kWeights, slot, values));
+      slot += read.count;
     }
     return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::vector<float>> ReadWeights(const TableSpec& old, const Region& region) {
-    const std::string name = Cat("tables.", old.name);
-    SHOAL_ASSIGN_OR_RETURN(std::vector<float> values,
-                           Read(Cat(name, ".weight"), region, old.rows, old.dim));
-    if (store_->Find(Cat(name, ".weight"))->type != DType::kInt8) return values;
-    const Region blocks = {region.first_row, 0, region.rows, old.column_blocks};
-    SHOAL_ASSIGN_OR_RETURN(const auto scales,
-                           Read(Cat(name, ".scale"), blocks, old.rows, blocks.cols));
-    SHOAL_ASSIGN_OR_RETURN(const auto biases,
-                           Read(Cat(name, ".bias"), blocks, old.rows, blocks.cols));
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      const int64_t col = region.first_col + i % region.cols;
-      const int64_t block = i / region.cols * blocks.cols + col * blocks.cols / old.dim;
-      values[i] = std::fma(values[i], scales[block], biases[block]);
-    }
-    return values;
-  }
-
-  // In fp32, from a tensor of any type.
-  absl::StatusOr<std::vector<float>> Read(const std::string& name, const Region& region,
-                                          int64_t rows, int64_t cols) {
-    const StoredTensor* stored = store_->Find(name);
-    if (stored == nullptr || stored->rows != rows || stored->cols != cols) {
-      return BadInput(name, " is missing, or does not have the shape that its config gives");
-    }
-    std::vector<float> values(region.rows * region.cols);
-    const auto widen = [&](int64_t first_row, int64_t first_col, const Matrix& block) {
-      on_progress_();
-      VisitStorage(block.type, [&]<typename S>() {
-        for (int64_t row = 0; row < block.rows; ++row) {
-          float* to = &values[(first_row + row - region.first_row) * region.cols + first_col -
-                              region.first_col];
-          for (int64_t col = 0; col < block.cols; ++col) to[col] = Load(block.At<S>(row, col));
-        }
-      });
-      return absl::OkStatus();
-    };
-    SHOAL_RETURN_IF_ERROR(store_->Read(*stored, region, widen));
-    return values;
   }
 
   absl::Status LoadDense(const NamedTensor& tensor) {
@@ -176,9 +143,10 @@ class WarmStarter {
     } else {
       loaded_.push_back(tensor.name);
     }
-    SHOAL_ASSIGN_OR_RETURN(
-        const std::vector<float> values,
-        Read(tensor.name, {0, 0, tensor.rows, tensor.cols}, tensor.rows, tensor.cols));
+    on_progress_();
+    std::vector<float> values(tensor.rows * tensor.cols);
+    SHOAL_RETURN_IF_ERROR(
+        ReadRows(*store_, *stored, 0, FloatMatrix(values.data(), tensor.rows, tensor.cols)));
     for (int64_t row = 0; row < tensor.rows; ++row) {
       stream_.Copy(tensor.values.At<float>(row), &values[row * tensor.cols], tensor.cols);
     }

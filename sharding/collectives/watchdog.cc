@@ -161,6 +161,8 @@ void Watchdog::BeginEnding(Trouble trouble, const std::string& cause, int exit_s
 }
 
 void Watchdog::EndAlone() {
+  // mpirun is ending the job, after a lower rank has had its turn to speak.
+  if (suspects_dead_rank && rank_ > 0) std::_Exit(last_state_.exit_status);
   // Printing blocks if nobody reads the output.
   std::signal(SIGALRM, [](int /*signal*/) { std::_Exit(EXIT_FAILURE); });
   alarm(kPrintSeconds);

@@ -70,7 +70,8 @@ def test_the_saved_config_repeats_the_run_and_is_never_overwritten(tmp_path, con
     output = tmp_path / "my runs" / "$first; *"
     first = train(tmp_path, config, {"output": str(output), "seed": 9})
     saved = json.loads((output / "result.json").read_text())
-    assert saved["state_digest"] == first["state_digest"] and saved["checkpoint"] is None
+    assert saved["state_digest"] == first["state_digest"]
+    assert saved["checkpoint"] == str(output / "checkpoints" / "step-000000005")
 
     assert "never overwrites" in run("train", output / "config.yaml", status=2).stderr
     assert json.loads((output / "result.json").read_text()) == saved

@@ -22,7 +22,13 @@ def config(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_folder_is_refused_while_its_run_lives_and_free_once_it_is_killed(config, stop):
-    endless = [BIN / "shoal", "train", config, "--set=train.epochs=1e6"]
+    endless = [
+        BIN / "shoal",
+        "train",
+        config,
+        "--set=train.epochs=1e6",
+        "--set=checkpoint.enabled=false",
+    ]
     with subprocess.Popen(endless, stderr=subprocess.PIPE) as first:
         try:
             assert first.stderr and first.stderr.readline().startswith(b"device: ")
@@ -31,7 +37,12 @@ def test_a_folder_is_refused_while_its_run_lives_and_free_once_it_is_killed(conf
             first.send_signal(stop)
             first.wait()
     run("train", config)
-    assert sorted(os.listdir(config.parent / "run")) == ["config.yaml", "result.json"]
+    assert sorted(os.listdir(config.parent / "run")) == [
+        "best",
+        "checkpoints",
+        "config.yaml",
+        "result.json",
+    ]
 
 
 def test_a_users_own_config_in_the_output_folder_is_kept(config):

@@ -134,7 +134,7 @@ def test_a_failure_that_one_rank_knows_names_rank_and_step(tmp_path, command):
             job = lifetime.enter_context(Job(tmp_path, [command] * 2))
             wait_until(is_awaited)
             pause.enter_context(unresponsive(tmp_path / "train.csv"))
-        wait_until((tmp_path / "run" / "config.yaml").exists)
+        wait_until((tmp_path / "run" / ".unfinished").exists)
         (tmp_path / "run" / "result.json" / "in the way").mkdir(parents=True)
         pause.close()
         error = job.error()

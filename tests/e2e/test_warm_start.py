@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from clicks import click_config, write_clicks
-from programs import train
+from programs import run, train
 from safetensors.numpy import load_file
 
 
@@ -76,3 +76,11 @@ def test_a_changed_model_gets_what_matches_and_a_report(tmp_path, source, device
 )
 def test_ids_that_would_find_other_rows_are_refused(tmp_path, source, changes, cause):
     assert cause in start_from(tmp_path, "cpu", changes, status=2)["error"]
+
+
+def test_a_packed_export_can_be_trained_further(tmp_path, source):
+    run("export", tmp_path / "first", "--out", tmp_path / "packed", "--tables=int8")
+    result = start_from(tmp_path, "cpu", {"checkpoint.init_from": "packed"})
+    old, new = (tensors(each)["tables.item.weight"] for each in (source, result))
+    assert 0 < np.abs(new - old).max() < np.ptp(old) / 255
+    assert "new: the optimizer state of tables.user" in result["stderr"]
