@@ -44,4 +44,10 @@ target_link_libraries(run_packed PRIVATE shoal_test_support nlohmann_json::nlohm
 add_executable(embed_tables ${PROJECT_SOURCE_DIR}/docs/examples/embed_tables.cc)
 target_link_libraries(embed_tables PRIVATE shoal_sharding)
 
+add_executable(rank_items ${PROJECT_SOURCE_DIR}/docs/examples/rank_items.cc)
+target_link_libraries(rank_items PRIVATE shoal_engine)
+
+add_executable(run_predictor peers/run_predictor.cc)
+target_link_libraries(run_predictor PRIVATE shoal_engine nlohmann_json::nlohmann_json)
+
 add_subdirectory(benchmarks)

@@ -1,6 +1,9 @@
 add_executable(reader_bench reader_bench.cc)
 target_link_libraries(reader_bench PRIVATE shoal_io PkgConfig::xxhash)
 
+add_executable(predictor_bench predictor_bench.cc)
+target_link_libraries(predictor_bench PRIVATE shoal_engine)
+
 add_executable(tables_bench tables_bench.cc tables_case.cc ../sharding/reference_rules.cc)
 target_link_libraries(tables_bench PRIVATE shoal_engine shoal_test_support CLI11::CLI11)
 

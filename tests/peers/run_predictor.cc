@@ -1,0 +1,74 @@
+// Gives a Predictor the calls in a JSON file, on several threads at once:
+//   run_predictor EXPORT FILE
+// The file has Options' fields, "clones", and "calls": each a request, which is a list of
+// [column, value], and then optionally a list of candidates. Prints each clone's answers.
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "engine/serving/predictor.h"
+#include "kernels/runtime/check.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::json;
+
+Predictor::Request ToRequest(const Json& fields) {
+  Predictor::Request request;
+  for (const Json& field : fields) {
+    auto& value =
+        request.emplace_back(Predictor::Field{field[0].get_ref<const std::string&>()}).value;
+    if (field[1].is_string()) {
+      value = field[1].get_ref<const std::string&>();
+    } else if (field[1].is_number_integer()) {
+      value = field[1].get<int64_t>();
+    } else {
+      value = field[1].get<double>();
+    }
+  }
+  return request;
+}
+
+template <typename T>
+Json ToJson(const absl::StatusOr<T>& result) {
+  return result.ok() ? Json(*result) : Json(result.status().ToString());
+}
+
+Json Answer(Predictor& predictor, const Json& call) {
+  if (call.size() == 1) return ToJson(predictor.Predict(ToRequest(call[0])));
+  std::vector<Predictor::Request> candidates;
+  for (const Json& fields : call[1]) candidates.push_back(ToRequest(fields));
+  return ToJson(predictor.Predict(ToRequest(call[0]), candidates));
+}
+
+Json Run(const std::string& folder, const Json& job) {
+  Predictor::Options options;
+  options.verify = job.value("verify", options.verify);
+  options.max_batch = job.value("max_batch", options.max_batch);
+  if (job.contains("gpu")) options.gpu = job["gpu"].get<int>();
+  auto first = Predictor::Open(folder, options);
+  if (!first.ok()) return first.status().ToString();
+
+  std::vector<std::unique_ptr<Predictor>> clones(job.value("clones", 1));
+  const auto on_each_thread = [&](const auto& work) {
+    std::vector<std::jthread> threads;
+    for (size_t i = 0; i < clones.size(); ++i) threads.emplace_back(work, i);
+  };
+  on_each_thread([&](size_t i) { clones[i] = (*first)->Clone().value(); });
+  first->reset();
+  std::vector<Json> answers(clones.size(), Json::array());
+  on_each_thread([&](size_t i) {
+    for (const Json& call : job["calls"]) answers[i].push_back(Answer(*clones[i], call));
+  });
+  return answers;
+}
+
+}  // namespace
+}  // namespace shoal
+
+int main(int argc, char** argv) {
+  SHOAL_CHECK(argc == 3);
+  std::cout << shoal::Run(argv[1], shoal::Json::parse(std::ifstream(argv[2]))) << "\n";
+}
