@@ -6,6 +6,8 @@ find_package(FastFloat REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json REQUIRED)
+find_package(Protobuf REQUIRED) # ONNX's CMake file needs it, and does not look for it.
+find_package(ONNX REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

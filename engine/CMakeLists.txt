@@ -1,3 +1,3 @@
 shoal_library(engine
   PUBLIC shoal_io shoal_sharding
-  PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  PRIVATE nlohmann_json::nlohmann_json onnx_proto OpenMP::OpenMP_CXX)

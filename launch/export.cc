@@ -39,6 +39,7 @@ std::string ResultJson(const SavedModel& model, const ExportCommand& command,
                    {"format", command.format},
                    {"bytes", bytes},
                    {"files", files},
+                   {"external_data", result.external_data},
                    {"tables", tables},
                    {"dense", WeightsJson(result.dense, command.dense)}});
 }
@@ -67,6 +68,11 @@ std::string ResultText(const SavedModel& model, const ExportCommand& command,
     text +=
         Cat("wrote ", (result.folder / file.name).string(), ", ", FormatBytes(file.bytes), "\n");
   }
+  if (command.format == "onnx") {
+    text += Cat(kExportOnnxFile, result.external_data
+                                     ? Cat(" needs ", kExportTensorFile, " beside it\n")
+                                     : " holds the whole model, and can be shipped alone\n");
+  }
   return text;
 }
 
@@ -75,7 +81,8 @@ absl::StatusOr<std::string> RunExport(const ExportCommand& command) {
   SHOAL_CHECK(tables.has_value());
   const ExportOptions options = {.out = command.out,
                                  .tables = *tables,
-                                 .dense = command.dense == "bf16" ? DType::kBf16 : DType::kFp32};
+                                 .dense = command.dense == "bf16" ? DType::kBf16 : DType::kFp32,
+                                 .onnx = command.format == "onnx"};
   SHOAL_ASSIGN_OR_RETURN(const SavedModel model, OpenSavedModel(command.model, {}));
   Console console(/*speaks=*/true);
   std::error_code ignored;

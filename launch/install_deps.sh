@@ -7,7 +7,7 @@ packages=(
   g++ cmake ninja-build pkg-config ccache python3
   libopenmpi-dev openmpi-bin
   libabsl-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libfast-float-dev libyaml-cpp-dev
-  zlib1g-dev libdnnl-dev
+  zlib1g-dev libdnnl-dev libonnx-dev libprotobuf-dev
   ocl-icd-opencl-dev # oneDNN's CMake file asks for it.
   "$@"
 )

@@ -50,7 +50,7 @@ constexpr char kPlanExamples[] = R"(Examples:
 
 constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
-  shoal export runs/first/best --out serving/small --tables int4 --dense bf16 --json)";
+  shoal export runs/first/best --out serving/small --tables int4 --format onnx --json)";
 
 void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
@@ -128,7 +128,8 @@ void AddExportOptions(CLI::App& command, ExportCommand& options) {
   add_choice("--tables", options.tables, "The tables' type",
              {"fp32", "fp16", "int8", "int4", "int2"});
   add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16"});
-  add_choice("--format", options.format, "The files' format", {"safetensors"});
+  add_choice("--format", options.format, "onnx adds model.onnx to the folder",
+             {"safetensors", "onnx"});
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
 }
 

@@ -1,5 +1,7 @@
 #include "engine/export/export.h"
 
+#include "engine/export/onnx/file.h"
+#include "engine/export/onnx/model.h"
 #include "engine/export/staging_folder.h"
 #include "engine/export/tensor_file.h"
 #include "io/store/tensor_writer.h"
@@ -13,8 +15,12 @@ constexpr char kNoPath[] = "/not-exported";
 // An export leaves the site, so it takes the model and how to read its input, but no path, device,
 // plan or limit of the run. Whatever is not named here keeps its default.
 Config ShippedConfig(const Config& trained) {
+  DataSpec spec = trained.data.spec;
+  if (spec.format == DataFormat::kSynthetic) {  // Whose values no transform has touched.
+    for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
+  }
   return {.seed = trained.seed,
-          .data = {.spec = trained.data.spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
+          .data = {.spec = spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
           .tables = trained.tables,
           .pins = std::vector<ShardingPin>(trained.tables.size()),
           .features = trained.features,
@@ -25,9 +31,7 @@ Config ShippedConfig(const Config& trained) {
           .train = {.batch = trained.train.batch}};
 }
 
-Manifest StartManifest(const SavedModel& model, const ExportOptions& options) {
-  const Manifest& source = model.store->manifest();
-  const Config config = ShippedConfig(model.config);
+Manifest StartManifest(const Manifest& source, const Config& config, const ExportOptions& options) {
   return {.kind = Manifest::Kind::kExport,
           .config = ResolvedYaml(config),
           .model = DescribeModel(config),
@@ -43,9 +47,19 @@ absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOp
                                          Reporter& reporter) {
   SHOAL_CHECK(options.dense == DType::kFp32 || options.dense == DType::kBf16);
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out));
-  Manifest manifest = StartManifest(model, options);
+  const Config config = ShippedConfig(model.config);
+  Manifest manifest = StartManifest(model.store->manifest(), config, options);
   SHOAL_ASSIGN_OR_RETURN(ExportResult result,
                          WriteExportTensors(model, options, staging->path(), manifest, reporter));
+  if (options.onnx) {
+    const OnnxGraph graph = BuildOnnxModel(config, options.tables, options.dense);
+    SHOAL_ASSIGN_OR_RETURN(
+        const OnnxFile file,
+        WriteOnnxFile(graph, staging->path() / kExportTensorFile, staging->path() / kExportOnnxFile,
+                      options.most_onnx_bytes));
+    result.files.push_back({kExportOnnxFile, file.bytes});
+    result.external_data = file.external_data;
+  }
   SHOAL_RETURN_IF_ERROR(PublishFolder(staging->path(), manifest, staging->target()));
   result.folder = staging->target();
   for (const StoredFile& file : manifest.files) result.files.push_back({file.name, file.bytes});

@@ -14,11 +14,15 @@
 namespace shoal {
 
 inline constexpr char kExportTensorFile[] = "model.safetensors";
+inline constexpr char kExportOnnxFile[] = "model.onnx";
 
 struct ExportOptions {
   std::filesystem::path out;
   RowType tables = RowType::kFp32;
   DType dense = DType::kFp32;  // Or kBf16.
+  bool onnx = false;           // Also write kExportOnnxFile.
+  // Past this, that file points into kExportTensorFile. Protobuf cannot read 2 GiB.
+  int64_t most_onnx_bytes = 2'000'000'000;
 };
 
 struct ExportedWeights {
@@ -36,6 +40,7 @@ struct ExportResult {
   std::vector<ExportedFile> files;
   std::vector<ExportedWeights> tables;  // In the config's order.
   ExportedWeights dense;
+  bool external_data = false;  // Whether the ONNX file needs the safetensors file.
 };
 
 // Runs on the CPU, in bounded memory. `options.out` appears whole or not at all, and its bytes

@@ -79,6 +79,20 @@ def test_narrow_tables_learn_as_fp32_does_and_frozen_ones_do_not(tmp_path, movie
     assert auc({"table_defaults.trainable": False}) < 0.65
 
 
+def test_packed_exports_keep_the_auc(tmp_path, movies):
+    trained = train(tmp_path, movies, {"model.precision": "fp32"})
+
+    def loss(tables):
+        run("export", trained["checkpoint"], "--out", tables, "--tables", tables, cwd=tmp_path)
+        flags = [f"--set=device={movies['device']}", "--json"]
+        served = json.loads(run("eval", tmp_path / tables, movies["data"]["eval"], *flags).stdout)
+        return trained["eval"]["auc"] - served["auc"]
+
+    assert abs(loss("fp32")) <= 1e-5
+    assert loss("int8") <= 0.001
+    assert loss("int4") <= 0.005
+
+
 def test_raw_criteo_trains_as_it_is(tmp_path, real_data, device):
     sample = real_data / "criteo_terabyte" / "day_0_head10k.gz"
     flags = [f"--set=data.train={sample}", f"--set=data.eval={sample}", f"--set=device={device}"]

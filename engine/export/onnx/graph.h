@@ -1,0 +1,80 @@
+// An ONNX graph as plain data, so that only the code that writes it compiles protobuf.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kernels/runtime/status.h"
+
+namespace shoal {
+
+// The numbers of TensorProto.DataType.
+enum class OnnxType { kFloat = 1, kUint8 = 2, kInt64 = 7, kFloat16 = 10, kBfloat16 = 16 };
+
+struct OnnxAttribute {
+  std::string name;
+  std::variant<int64_t, std::vector<int64_t>, std::string> value;
+};
+
+struct OnnxNode {
+  std::string op;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::vector<OnnxAttribute> attributes;
+};
+
+struct OnnxConstant {
+  OnnxType type = OnnxType::kFloat;
+  std::vector<int64_t> dims;
+  std::string bytes;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the comparison with 0.
+  auto operator<=>(const OnnxConstant&) const = default;
+};
+
+// An input or an output.
+struct OnnxPort {
+  std::string name;
+  OnnxType type = OnnxType::kFloat;
+  std::string length;  // The name of its first dimension, which the caller chooses.
+  int64_t width = 0;   // Its second; 0 for a vector.
+  std::string description;
+};
+
+// A value is its name. The names made here hold a dot, which those of ports never do.
+struct OnnxGraph {
+  using Value = std::string;
+
+  Value Op(std::string_view op, std::vector<Value> operands,
+           std::vector<OnnxAttribute> attributes = {});
+  Value Cast(const Value& value, OnnxType type);
+
+  Value Int(int64_t value);
+  Value Float(float value);
+  Value Ints(const std::vector<int64_t>& values);
+  Value Floats(const std::vector<float>& values);
+  // A tensor of the export, by its name there.
+  Value Weight(const std::string& tensor);
+
+  Value Input(OnnxPort port);
+  void Output(const Value& value, OnnxPort port);
+
+  // Starts the names of the nodes that follow, so that a runtime's errors say what is at fault.
+  std::string scope = "model";
+  std::vector<OnnxNode> nodes;
+  std::map<OnnxConstant, Value> constants;
+  std::map<std::string, Value> weights;
+  std::vector<OnnxPort> inputs;
+  std::vector<OnnxPort> outputs;
+  std::map<std::string, std::string> metadata;
+};
+
+// Letters, digits and underscores, not starting with a digit, as ONNX asks of names.
+std::string OnnxIdentifier(std::string_view text);
+
+}  // namespace shoal

@@ -1,0 +1,179 @@
+#include "engine/export/onnx/model.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/export/onnx/lookup.h"
+#include "engine/export/weights.h"
+#include "engine/saved/saved_model.h"
+
+namespace shoal {
+namespace {
+
+using Value = OnnxGraph::Value;
+
+constexpr char kBatch[] = "batch";
+
+// As ApplyTransform.
+Value Transform(OnnxGraph& g, const Value& x, NumericTransform transform) {
+  const auto log_plus = [&](const Value& y, float offset) {
+    return g.Op("Log", {g.Op("Max", {g.Op("Add", {y, g.Float(offset)}), g.Float(1)})});
+  };
+  switch (transform) {
+    case NumericTransform::kSignedLog1p: {
+      const Value size = log_plus(g.Op("Abs", {x}), 1);
+      return g.Op("Mul", {g.Op("Sign", {x}), size});
+    }
+    case NumericTransform::kLogPlus3:
+      return log_plus(x, 3);
+    case NumericTransform::kLogClamped:
+      return log_plus(x, 1);
+    case NumericTransform::kNone:
+      break;
+  }
+  return x;
+}
+
+class ModelBuilder {
+ public:
+  ModelBuilder(const Config& config, RowType tables, DType dense)
+      : config_(config), shapes_(config), tables_(tables), dense_(dense) {}
+
+  OnnxGraph Build() &&;
+
+ private:
+  Value Numeric();
+  Value Feature(size_t index);
+  Value Dot(const Value& x0, const Value& numeric);
+  Value Cross(const Value& x0);
+  Value Mlp(Value x, const std::vector<LinearShape>& layers);
+  Value Linear(const Value& x, const LinearShape& layer);
+
+  const Config& config_;
+  DenseShapes shapes_;
+  RowType tables_;
+  DType dense_;
+  OnnxGraph g_;
+  std::set<std::string> feature_names_;
+  nlohmann::json feature_inputs_ = nlohmann::json::array();
+};
+
+OnnxGraph ModelBuilder::Build() && {
+  std::vector<Value> vectors;
+  const Value numeric = shapes_.numeric_width == 0 ? "" : Mlp(Numeric(), shapes_.bottom);
+  if (!numeric.empty()) vectors.push_back(numeric);
+  for (size_t i = 0; i < config_.features.size(); ++i) vectors.push_back(Feature(i));
+
+  g_.scope = "interaction";
+  const Value x0 = g_.Op("Concat", vectors, {{"axis", 1}});
+  const Value mixed = config_.model.interaction == Interaction::kDot ? Dot(x0, numeric) : Cross(x0);
+  const Value column = Linear(Mlp(mixed, shapes_.top), shapes_.logit);
+  const Value logit = g_.Op("Squeeze", {column, g_.Ints({1})});
+  g_.Output(g_.Op("Sigmoid", {logit}),
+            {.name = "prediction", .length = kBatch, .description = "The probability of label 1"});
+  g_.Output(logit, {.name = "logit", .length = kBatch, .description = "Before the sigmoid"});
+  g_.metadata = {{"shoal.model", DescribeModel(config_)},
+                 {"shoal.feature_inputs", feature_inputs_.dump()}};
+  return std::move(g_);
+}
+
+Value ModelBuilder::Numeric() {
+  const std::vector<NumericColumn>& columns = config_.data.spec.numeric;
+  g_.scope = "numeric";
+  const Value raw = g_.Input({.name = "numeric",
+                              .length = kBatch,
+                              .width = std::ssize(columns),
+                              .description = "Raw values, in the order of `numeric` in the "
+                                             "metadata shoal.model; NaN for a missing one"});
+  const Value x = g_.Op("Where", {g_.Op("IsNaN", {raw}), g_.Float(0), raw});
+
+  // Each transform is applied to all columns, and each column picks its own result.
+  std::vector<Value> results;
+  std::map<NumericTransform, int64_t> result_of;
+  std::vector<int64_t> picks;
+  for (const NumericColumn& column : columns) {
+    const auto [entry, is_new] = result_of.emplace(column.transform, std::ssize(results));
+    if (is_new) results.push_back(Transform(g_, x, column.transform));
+    picks.push_back(entry->second * std::ssize(columns) + std::ssize(picks));
+  }
+  if (results.size() == 1) return results.front();
+  return g_.Op("Gather", {g_.Op("Concat", results, {{"axis", 1}}), g_.Ints(picks)}, {{"axis", 1}});
+}
+
+Value ModelBuilder::Feature(size_t index) {
+  const IdColumn& column = config_.data.spec.features[index];
+  const TableSpec& table = config_.tables[config_.features[index].table];
+  const std::string stem = OnnxIdentifier(column.column);
+  std::string name = stem;
+  for (int n = 2; !feature_names_.insert(name).second; ++n) name = Cat(stem, "_", n);
+  g_.scope = name;
+
+  const std::string id_count = Cat(name, "_count");
+  OnnxLookup lookup = {
+      .table = g_.Weight(TableTensorName(table)),
+      .type = tables_,
+      .dim = table.dim,
+      .pooling = config_.features[index].pooling,
+      .ids = g_.Input({.name = Cat(name, "_ids"),
+                       .type = OnnxType::kInt64,
+                       .length = id_count,
+                       .description = Cat("Table rows below ", table.rows, ", bag after bag")}),
+      .lengths = g_.Input({.name = Cat(name, "_lengths"),
+                           .type = OnnxType::kInt64,
+                           .length = kBatch,
+                           .description = "The number of ids in each sample's bag"})};
+  nlohmann::json inputs = {{"ids", lookup.ids}, {"lengths", lookup.lengths}, {"weights", nullptr}};
+  if (!column.weights_column.empty()) {
+    inputs["weights"] = lookup.weights = g_.Input(
+        {.name = Cat(name, "_weights"), .length = id_count, .description = "One for each id"});
+  }
+  feature_inputs_.push_back(inputs);
+  return AddLookup(g_, lookup);
+}
+
+Value ModelBuilder::Dot(const Value& x0, const Value& numeric) {
+  const int64_t count = std::ssize(config_.features) + (numeric.empty() ? 0 : 1);
+  const Value vectors = g_.Op("Reshape", {x0, g_.Ints({0, count, config_.tables.front().dim})});
+  const Value transposed = g_.Op("Transpose", {vectors}, {{"perm", std::vector<int64_t>{0, 2, 1}}});
+  const Value products = g_.Op("Flatten", {g_.Op("MatMul", {vectors, transposed})});
+  std::vector<int64_t> pairs;
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t j = i + 1; j < count; ++j) pairs.push_back(i * count + j);
+  }
+  const Value dots = g_.Op("Gather", {products, g_.Ints(pairs)}, {{"axis", 1}});
+  return numeric.empty() ? dots : g_.Op("Concat", {numeric, dots}, {{"axis", 1}});
+}
+
+// With no layers, this is the interaction `concat`.
+Value ModelBuilder::Cross(const Value& x0) {
+  Value x = x0;
+  for (const auto& [v, u] : shapes_.cross) {
+    x = g_.Op("Add", {g_.Op("Mul", {x0, Linear(Linear(x, v), u)}), x});
+  }
+  return x;
+}
+
+Value ModelBuilder::Mlp(Value x, const std::vector<LinearShape>& layers) {
+  for (const LinearShape& layer : layers) x = g_.Op("Relu", {Linear(x, layer)});
+  return x;
+}
+
+Value ModelBuilder::Linear(const Value& x, const LinearShape& layer) {
+  g_.scope = layer.name;
+  const auto weight = [&](const std::string& tensor) {
+    const Value stored = g_.Weight(tensor);
+    return dense_ == DType::kFp32 ? stored : g_.Cast(stored, OnnxType::kFloat);
+  };
+  std::vector<Value> operands = {x, weight(layer.weight())};
+  if (layer.has_bias) operands.push_back(weight(layer.bias()));
+  return g_.Op("Gemm", operands, {{"transB", 1}});
+}
+
+}  // namespace
+
+OnnxGraph BuildOnnxModel(const Config& config, RowType tables, DType dense) {
+  return ModelBuilder(config, tables, dense).Build();
+}
+
+}  // namespace shoal
