@@ -56,6 +56,7 @@ int Eval(const RunOptions& options, const ScoreOptions& score);
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);
 int Bench(const RunOptions& options, int rounds);
 int Export(const ExportCommand& command);
+int Inspect(const std::string& model, bool verify, bool json);
 int Version(bool json);
 
 }  // namespace shoal

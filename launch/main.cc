@@ -52,6 +52,10 @@ constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
   shoal export runs/first/best --out serving/small --tables int4 --format onnx --json)";
 
+constexpr char kInspectExamples[] = R"(Examples:
+  shoal inspect runs/first
+  shoal inspect runs/first/best --verify --json)";
+
 void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
 }
@@ -179,6 +183,14 @@ int Main(int argc, char** argv) {
   ExportCommand export_options;
   CLI::App& exporter = *app.add_subcommand("export", "Write a model's weights for serving");
   AddExportOptions(*exporter.footer(kExportExamples), export_options);
+  CLI::App& inspect = *app.add_subcommand("inspect", "List what a checkpoint or an export holds");
+  std::string inspected;
+  bool verify = false;
+  inspect.add_option("model", inspected, "A checkpoint, an export, or a run's folder")
+      ->required()
+      ->type_name("FOLDER");
+  inspect.add_flag("--verify", verify, "Read every file, and check every checksum");
+  AddJsonFlag(*inspect.footer(kInspectExamples), options);
   CLI::App& version = *app.add_subcommand("version", "Show the version, libraries and GPUs");
   AddJsonFlag(*version.footer(""), options);
 
@@ -201,6 +213,7 @@ int Main(int argc, char** argv) {
   if (predict.parsed()) return Predict(options, score_options, predict_options);
   if (bench.parsed()) return Bench(options, rounds);
   if (exporter.parsed()) return Export(export_options);
+  if (inspect.parsed()) return Inspect(inspected, verify, options.json);
   if (version.parsed() || wants_version) return Version(options.json);
   const std::unique_ptr<World> world = World::Join();
   if (world->rank() == 0) std::fputs(app.help().c_str(), stderr);

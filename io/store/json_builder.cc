@@ -9,15 +9,25 @@
 namespace shoal {
 namespace {
 
-// The parser takes a zero byte for the end. On an error, it also spells out every control character
-// since the last string, at eight bytes each.
+// The parser takes a zero byte for the end. It also keeps several copies of the text since the
+// start of the last string, and on an error spells out each control character there in eight bytes.
 absl::Status CheckBytes(std::string_view text) {
   if (std::ssize(text) > kMaxManifestBytes) return BadInput("it is too long");
-  int controls = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
+  bool in_string = false;
+  bool escaped = false;
+  int64_t last_quote = 0;
+  for (int64_t i = 0; i < std::ssize(text); ++i) {
     if (text[i] == '\0') return BadInput("it is not JSON: byte ", i + 1, " is zero");
-    controls = text[i] == '"' ? 0 : controls + (static_cast<unsigned char>(text[i]) < ' ');
-    if (controls > 1 << 20) return BadInput("it has over a million line ends or tabs in a row");
+    if (text[i] == '"' && !escaped) {
+      in_string = !in_string;
+      last_quote = i;
+    }
+    escaped = !escaped && text[i] == '\\';
+    const int64_t most = in_string ? kMaxJsonStringBytes : kMaxJsonGapBytes;
+    if (i - last_quote > most) {
+      return BadInput("it has more than ", most, " bytes ", in_string ? "in" : "without",
+                      " a string");
+    }
   }
   return absl::OkStatus();
 }
@@ -34,7 +44,10 @@ class JsonDocument::Builder {
   bool number_unsigned(uint64_t value) { return AddText(JsonKind::kNumber, Cat(value)); }
   bool number_float(double, const std::string& text) { return AddText(JsonKind::kNumber, text); }
   bool string(const std::string& text) { return AddText(JsonKind::kString, text); }
-  bool key(const std::string& text) { return string(text); }
+  bool key(const std::string& text) {
+    if (document_.nodes_[open_.back()].size / 2 < kMaxJsonMembers) return string(text);
+    return Refuse("it has an object with more than ", kMaxJsonMembers, " keys");
+  }
   bool binary(const nlohmann::json::binary_t&) { return Refuse("it is not JSON"); }
   bool start_array(size_t) { return Open(JsonKind::kList); }
   bool start_object(size_t) { return Open(JsonKind::kObject); }

@@ -137,12 +137,15 @@ class FolderStore : public TensorStore {
     return values;
   }
 
+  absl::Status CheckHeaders() override {
+    for (size_t i = 0; i < files_.size(); ++i) SHOAL_RETURN_IF_ERROR(ReadHeader(i));
+    return absl::OkStatus();
+  }
+
   absl::Status Verify() override {
+    SHOAL_RETURN_IF_ERROR(CheckHeaders());
     std::vector<ByteRange> ranges;
-    for (size_t i = 0; i < files_.size(); ++i) {
-      SHOAL_RETURN_IF_ERROR(ReadHeader(i));
-      ranges.push_back({i, 0, manifest_.files[i].bytes});
-    }
+    for (size_t i = 0; i < files_.size(); ++i) ranges.push_back({i, 0, manifest_.files[i].bytes});
     return reader_->Read(ranges, [](size_t, std::span<char>) { return absl::OkStatus(); });
   }
 

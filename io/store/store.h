@@ -34,6 +34,8 @@ class TensorStore {
   // reads no value, so it does not check them.
   virtual absl::StatusOr<Matrix> Map(const StoredTensor& tensor) = 0;
 
+  // Checks every header against the manifest. Read and Map check those that they need.
+  virtual absl::Status CheckHeaders() = 0;
   // Checks every header and every checksum.
   virtual absl::Status Verify() = 0;
 };

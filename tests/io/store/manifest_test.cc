@@ -11,17 +11,33 @@ namespace shoal {
 namespace {
 
 Manifest Sample() {
-  return {
-      .kind = Manifest::Kind::kExport,
-      .config = "output: \"caf\xe9\"\r\n\tseed: 1\n",
-      .model = R"({"z":[1,2.50,null,true],"a":{"seed":18446744073709551615,"é":"\n"}})",
-      .state_digest = "digest",
-      .run = {1, 2, 3, 4, 5, 6, 7, 8.5, 9, 10.5, 11.5, {}, -1, 0.75, 12, 13, {{"\xff.csv", 14}}},
-      .table_type = "int4",
-      .dense_type = "bf16",
-      .files = {{"a", 200, 128, {1, ~uint64_t{0}}}, {"b", 100, 128, {3}}},
-      .tensors = {{"t", DType::kFp32, 5, 4, {{"a", {0, 0, 2, 4}}, {"b", {2, 0, 3, 4}}}},
-                  {"u", DType::kInt8, 1, 7, {{"a", {0, 0, 1, 7}}}}}};
+  return {.kind = Manifest::Kind::kExport,
+          .config = "output: \"caf\xe9\"\r\n\tseed: 1\n",
+          .model = R"({"z":[1,2.50,null,true],"a":{"seed":18446744073709551615,"é":"\n"}})",
+          .state_digest = "digest",
+          .run = {1,
+                  2,
+                  3,
+                  4,
+                  5,
+                  6,
+                  7,
+                  8.5,
+                  9,
+                  10.5,
+                  11.5,
+                  {},
+                  -1,
+                  0.75,
+                  12,
+                  0.5,
+                  13,
+                  {{"\xff.csv", 14, 15}}},
+          .table_type = "int4",
+          .dense_type = "bf16",
+          .files = {{"a", 200, 128, {1, ~uint64_t{0}}}, {"b", 100, 128, {3}}},
+          .tensors = {{"t", DType::kFp32, 5, 4, {{"a", {0, 0, 2, 4}}, {"b", {2, 0, 3, 4}}}},
+                      {"u", DType::kInt8, 1, 7, {{"a", {0, 0, 1, 7}}}}}};
 }
 
 absl::Status ParseEdited(std::string_view from, std::string_view to) {
@@ -37,7 +53,8 @@ TEST(Manifest, ComesBackWhole) {
                     m.files.at(0).checksums, r.steps, r.samples, r.epoch, r.record, r.skipped_steps,
                     r.skipped_in_a_row, r.dropped_updates, r.epoch_loss, r.epoch_samples,
                     r.train_seconds, r.train_loss, r.auc, r.evaluated_step, r.best_auc, r.best_step,
-                    r.evaluations_without_gain, r.train_files.at(0).path, r.train_files[0].bytes);
+                    r.evaluations_without_gain, r.train_files.at(0).path, r.train_files[0].bytes,
+                    r.train_files[0].ends_hash, r.auc_to_beat);
   };
   EXPECT_TRUE(fields(back) == fields(sample));
   EXPECT_EQ(FormatFiles(back), FormatFiles(sample));
@@ -121,9 +138,13 @@ TEST(Manifest, RefusesAbsurdValuesEvenUnderARightChecksum) {
 TEST(Manifest, RefusesTextThatWouldTakeMuchMemory) {
   const auto parse = [](const std::string& text) { return ParseManifest(text).status(); };
   EXPECT_THAT(parse(std::string(1'000'000, '[')), IsBadInput("nests deeper than 32"));
-  EXPECT_THAT(parse(std::string(2'000'000, '\n') + "?"), IsBadInput("line ends"));
+  EXPECT_THAT(parse(std::string(2'000'000, '\n') + "?"), IsBadInput("without a string"));
+  EXPECT_THAT(parse(R"("\")" + std::string(17 << 20, 'x')), IsBadInput("bytes in a string"));
+  std::string members = "{";
+  for (int64_t i = 0; i <= kMaxJsonMembers; ++i) members += R"("":0,)";
+  EXPECT_THAT(parse(members), IsBadInput("more than 1000000 keys"));
   std::string wide = "[";
-  for (int64_t i = 0; i < kMaxJsonNodes; ++i) wide += "[],";
+  for (int64_t i = 0; i < kMaxJsonNodes; ++i) wide += R"("",)";
   EXPECT_THAT(parse(wide), IsBadInput("more than 16000000 keys and values"));
 }
 
