@@ -64,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const World& world, DeviceC
   }
   if (!gpus.ok()) {
     return BadInput(choice == DeviceChoice::kCuda ? "device is cuda" : "other ranks have a GPU",
-                    ", but ", gpus.status().message(), "; --set device=cpu trains on the CPU");
+                    ", but ", gpus.status().message(), "; --set device=cpu runs on the CPU");
   }
   if (choice == DeviceChoice::kAuto) reason = " (auto: a GPU was found)";
   return OpenCudaDevice(world.local_rank() % *gpus);

@@ -33,6 +33,7 @@ class InputPass {
   // What StopSignal() gave on any rank, at the last Next.
   int stop_signal() const { return stop_signal_; }
   std::vector<std::string> TakeKept() { return reader_->TakeKept(); }
+  int64_t records_to_skip() const { return reader_->records_to_skip(); }
   double progress() const { return reader_->progress(); }
 
  private:

@@ -90,6 +90,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const std::string& o
                                                             const std::string& name, bool resume) {
   std::error_code error;
   fs::path path = output;
+  if (!path.has_filename()) path = path.parent_path();
   bool created = false;
   if (path.empty()) {
     const std::string stem = fs::absolute("runs", error) / Cat(name, "-", Timestamp());
@@ -130,10 +131,10 @@ RunFolder::~RunFolder() {
   if (!saved && created_) fs::remove(path_, ignored);
 }
 
-// An earlier result would pass for that of the longer run.
-absl::Status RunFolder::SaveConfig(const Config& config) const {
+absl::Status RunFolder::SaveConfig(Config config) const {
+  config.output.assign(1, '.');  // So that it still resumes this run when the folder has moved.
   std::error_code ignored;
-  fs::remove(path_ / kResultFile, ignored);
+  fs::remove(path_ / kResultFile, ignored);  // It would pass for that of the longer run.
   return ReplaceFile(path_ / kConfigFile, ResolvedYaml(config));
 }
 

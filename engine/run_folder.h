@@ -24,7 +24,7 @@ class RunFolder {
   ~RunFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  absl::Status SaveConfig(const Config& config) const;
+  absl::Status SaveConfig(Config config) const;
   absl::Status SaveResult(const std::string& json) const;
 
  private:

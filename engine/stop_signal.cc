@@ -15,10 +15,10 @@ namespace {
 
 std::atomic<int> first_signal = 0;
 std::atomic<int64_t> first_millisecond = 0;
-std::atomic<bool> under_mpirun = false;
+std::atomic<int> mpirun_pid = -1;  // Or that of its daemon on this host.
 
 void OnStopSignal(int signal, siginfo_t* info, void* /*context*/) {
-  if (signal == SIGTERM && under_mpirun && info->si_pid == getppid()) Watchdog::SuspectDeadRank();
+  if (signal == SIGTERM && info->si_pid == mpirun_pid) Watchdog::SuspectDeadRank();
   timespec now = {};
   clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t millisecond = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
@@ -38,7 +38,10 @@ void CatchStopSignals() {
   struct sigaction action = {};
   action.sa_sigaction = OnStopSignal;
   action.sa_flags = SA_RESTART | SA_SIGINFO;
-  under_mpirun = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) {
+    const char* behind_wrapper = std::getenv("SHOAL_STARTER_PID");
+    mpirun_pid = behind_wrapper != nullptr ? std::atoi(behind_wrapper) : getppid();
+  }
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) sigaction(signal, &action, nullptr);
 }
 

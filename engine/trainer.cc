@@ -1,8 +1,10 @@
 #include "engine/trainer.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
+#include "engine/checkpoint/in_step.h"
 #include "engine/evaluation.h"
 #include "engine/stop_signal.h"
 
@@ -33,8 +35,9 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
       SHOAL_RETURN_IF_ERROR(Drain());
       const bool worth_it = checkpoints_ != nullptr && (!checkpoints_->latest().empty() ||
                                                         state_.train_seconds > kSecondsWorthSaving);
-      return cluster_.world.AllGatherOne(int{worth_it}).front() != 0 ? Rescue(batch.status())
-                                                                     : batch.status();
+      return cluster_.world.AllGatherOne(int{worth_it}).front() != 0
+                 ? Rescue(batch.status(), "--resume --accept-changed-data")
+                 : batch.status();
     }
     SHOAL_ASSIGN_OR_RETURN(ends, Pause());
     if (!ends && *batch != nullptr) SHOAL_RETURN_IF_ERROR(Submit(*std::move(batch)));
@@ -49,6 +52,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
     SHOAL_ASSIGN_OR_RETURN(input_,
                            InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(),
                                                   state_.epoch, state_.record));
+    if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
   auto batch = input_->Next();
   result_.signal = input_->stop_signal();
@@ -58,6 +62,22 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
     state_.record = 0;
   }
   return batch;
+}
+
+// Late in an epoch this may outlast the deadline, which here bounds only a stall.
+absl::Status Trainer::AwaitPosition() {
+  reporter_.Note(Cat("going on at record ", state_.record, " of epoch ", state_.epoch + 1));
+  const auto watch = [&](const OnProgress& on_progress) {
+    for (int64_t left = state_.record; left > 0;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      const int64_t now = input_->records_to_skip();
+      if (now < std::exchange(left, now)) on_progress();
+    }
+    return absl::OkStatus();
+  };
+  SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, watch));
+  timed_until_ = Clock::now();
+  return absl::OkStatus();
 }
 
 absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
@@ -135,7 +155,7 @@ absl::Status Trainer::Drain() {
 absl::Status Trainer::EvaluateNow(bool scheduled) {
   const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_);
   if (!evaluated.ok()) {
-    return World::IsOnAllRanks(evaluated.status()) ? Rescue(evaluated.status())
+    return World::IsOnAllRanks(evaluated.status()) ? Rescue(evaluated.status(), "--resume")
                                                    : evaluated.status();
   }
   if (!*evaluated) {
@@ -144,9 +164,11 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   }
   const Metrics& metrics = result_.eval.emplace(**evaluated);
   if (metrics.non_finite > 0) {
-    return World::OnAllRanks(absl::AbortedError(
+    const absl::Status failure = World::OnAllRanks(absl::AbortedError(
         Cat("step ", state_.steps, ": ", metrics.non_finite, " of ", metrics.samples,
             " predictions are not finite; ", kDivergenceRemedy)));
+    // A model that has diverged must not push out the checkpoints from before.
+    return metrics.non_finite < metrics.samples / 2 ? Rescue(failure, "--resume") : failure;
   }
   if (!metrics.auc) {
     reporter_.Note("warning: AUC needs both classes, and the evaluation data lacks one");
@@ -157,11 +179,11 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   return absl::OkStatus();
 }
 
-absl::Status Trainer::Rescue(const absl::Status& failure) {
+absl::Status Trainer::Rescue(const absl::Status& failure, const char* flags) {
   if (checkpoints_ == nullptr || state_.steps == 0) return failure;
   const absl::Status saved = checkpoints_->Save(state_);
   const std::string outcome =
-      saved.ok() ? Cat("step ", state_.steps, " is saved, so correct that and add --resume")
+      saved.ok() ? Cat("step ", state_.steps, " is saved, so correct that and add ", flags)
                  : std::string(saved.message());
   return World::OnAllRanks(absl::Status(failure.code(), Cat(failure.message(), "; ", outcome)));
 }

@@ -45,6 +45,7 @@ class Trainer {
 
   // Null at the end of an epoch, after which the position is the start of the next.
   absl::StatusOr<std::shared_ptr<const Batch>> NextBatch();
+  absl::Status AwaitPosition();
   absl::Status Submit(std::shared_ptr<const Batch> batch);
   absl::Status RecordStep(const StepResult& step);
   // Does what is due after the steps so far, and returns whether the run ends here.
@@ -52,7 +53,7 @@ class Trainer {
   absl::Status Drain();
   absl::Status EvaluateNow(bool scheduled);
   // Saves the steps so far, and says so in `failure`, which all ranks have met in their data.
-  absl::Status Rescue(const absl::Status& failure);
+  absl::Status Rescue(const absl::Status& failure, const char* flags);
 
   bool IsMultiple(const std::optional<int64_t>& period) const;
   std::optional<StopReason> ReasonToStop() const;

@@ -98,6 +98,7 @@ def run(place: Place, args: argparse.Namespace, parent: int) -> int:
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, on_signal)
+    os.environ["SHOAL_STARTER_PID"] = str(parent)  # Its SIGTERM may mean that a rank has died.
     try:
         tie = processes.dies_with_this_process()
         rank = subprocess.Popen(command, close_fds=False, preexec_fn=tie)

@@ -44,8 +44,8 @@ std::string ToText(const TrainResult& result, const std::string& checkpoint,
   add("trained", absl::StrFormat("%s in %s, %.1f s", Counted(state.samples, "sample"),
                                  Counted(state.steps, "step"), state.train_seconds));
   if (result.reason == StopReason::kSignal) {
-    add("stopped by",
-        Cat(StopSignalName(result.signal), "; go on with --resume --set output=RUN_FOLDER"));
+    add("stopped by", Cat(StopSignalName(result.signal),
+                          "; to go on, train the run folder's config.yaml with --resume"));
   } else if (result.reason != StopReason::kEpochs) {
     add("stopped by", Cat("train.", NameOf(result.reason)));
   }

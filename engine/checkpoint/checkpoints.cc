@@ -1,5 +1,7 @@
 #include "engine/checkpoint/checkpoints.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <numeric>
 
@@ -10,6 +12,7 @@
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
 #include "io/store/tensor_writer.h"
+#include "kernels/runtime/atomic_file.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
@@ -28,6 +31,33 @@ Checkpoints::Timing TimingOf(const Manifest& manifest, Clock::time_point start) 
 std::string Describe(const fs::path& path, const Checkpoints::Timing& timing) {
   return absl::StrFormat("%s (%s in %.1f s)", path.string(), FormatBytes(timing.bytes),
                          timing.seconds);
+}
+
+absl::Status CheckPermitted(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (access(entry->path().c_str(), R_OK) != 0 && errno == EACCES) {
+      return absl::PermissionDeniedError(
+          Cat("cannot read ", entry->path().string(), ": permission denied"));
+    }
+  }
+  if (error != std::errc::permission_denied) return absl::OkStatus();
+  return absl::PermissionDeniedError(Cat("cannot read ", folder.string(), ": ", error.message()));
+}
+
+// Only damage is bad input, and not a file that is forbidden, or that just some hosts fail to see.
+absl::StatusOr<std::unique_ptr<TensorStore>> OpenEverywhere(const World& world,
+                                                            const fs::path& folder) {
+  const Wait wait(world, "the disk");
+  SHOAL_RETURN_IF_ERROR(world.Agree(CheckPermitted(folder)));
+  auto store = TensorStore::Open(folder);
+  const bool opens_somewhere = std::ranges::max(world.AllGatherOne(int{store.ok()})) != 0;
+  if (!store.ok() && opens_somewhere) {
+    store =
+        absl::UnavailableError(Cat(store.status().message(), ", though other ranks can open it"));
+  }
+  return world.Agree(std::move(store));
 }
 
 // The first rank gets every rank's text.
@@ -54,9 +84,9 @@ fs::path Checkpoints::latest() const {
 
 absl::StatusOr<RunState> Checkpoints::Load(int64_t step) {
   const Clock::time_point start = Clock::now();
-  std::unique_ptr<TensorStore> store;
+  SHOAL_ASSIGN_OR_RETURN(const auto store,
+                         OpenEverywhere(cluster_.world, CheckpointPath(run_, step)));
   const auto load = [&](const OnProgress& on_progress) {
-    SHOAL_ASSIGN_OR_RETURN(store, TensorStore::Open(CheckpointPath(run_, step)));
     if (store->manifest().run.steps != step) {
       return BadInput(store->folder().string(), " holds step ", store->manifest().run.steps);
     }
@@ -89,13 +119,60 @@ absl::StatusOr<std::optional<RunState>> Checkpoints::LoadLatest() {
     latest_step_ = step;
     reporter_.Note(Cat("resumed from ", Describe(latest(), *loaded_)));
     SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] {
-      SHOAL_RETURN_IF_ERROR(SetAsideAfter(run_, step));
-      return LinkBest(run_, state->best_step);
+      for (const int64_t later : steps) {
+        if (later > step) SHOAL_RETURN_IF_ERROR(SetAside(run_, later, ".damaged", reporter_));
+      }
+      return absl::OkStatus();
     }));
     return *state;
   }
   if (!first_damage.ok()) return first_damage;
   return std::nullopt;
+}
+
+std::vector<NamedTensor> Checkpoints::TensorsToWrite() const {
+  std::vector<NamedTensor> tensors = model_.Tensors();
+  if (cluster_.world.rank() != 0) std::erase_if(tensors, std::mem_fn(&NamedTensor::replicated));
+  return tensors;
+}
+
+absl::Status Checkpoints::CheckRoom() {
+  int64_t mine = 0;
+  for (const NamedTensor& tensor : TensorsToWrite()) {
+    mine += tensor.values.rows * tensor.values.cols * SizeOf(tensor.values.type);
+  }
+  const std::vector<int64_t> by_rank = cluster_.world.AllGatherOne(mine);
+  const int64_t bytes = std::reduce(by_rank.begin(), by_rank.end());
+  return OnFirstRank(cluster_.world, [&] {
+    std::error_code error;
+    const fs::space_info space = fs::space(run_, error);
+    if (error || space.capacity == 0) return absl::OkStatus();  // Not every file system says.
+    const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
+    const std::string facts = Cat("a checkpoint takes ", FormatBytes(bytes), ", and ",
+                                  run_.string(), " has ", FormatBytes(free), " free");
+    if (free < bytes) {
+      return absl::ResourceExhaustedError(
+          Cat(facts, "; make room, choose another output, or set checkpoint.enabled to false"));
+    }
+    const int64_t most = config_.checkpoint.keep + 2;
+    if (free / bytes + std::ssize(ListCheckpoints(run_)) < most) {
+      reporter_.Note(
+          Cat("warning: ", facts, ", which is too little for the ", most, " that a run may hold"));
+    }
+    return absl::OkStatus();
+  });
+}
+
+// An evaluation may come after the save of its step, when a run is resumed.
+absl::Status Checkpoints::UpdateScores(const RunState& state) const {
+  SHOAL_ASSIGN_OR_RETURN(const auto store, TensorStore::Open(latest()));
+  const auto scores = [](const RunState& run) {
+    return std::tie(run.evaluated_step, run.auc, run.best_step);
+  };
+  if (scores(store->manifest().run) == scores(state)) return absl::OkStatus();
+  Manifest manifest = store->manifest();
+  manifest.run = state;
+  return ReplaceFile(latest() / kManifestFile, FormatManifest(manifest));
 }
 
 absl::Status Checkpoints::Write(const RunState& state, const fs::path& partial) {
@@ -106,8 +183,7 @@ absl::Status Checkpoints::Write(const RunState& state, const fs::path& partial) 
   SHOAL_ASSIGN_OR_RETURN(manifest.state_digest, model_.Digest());
   SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] { return MakePartialFolder(partial); }));
 
-  std::vector<NamedTensor> tensors = model_.Tensors();
-  if (world.rank() != 0) std::erase_if(tensors, std::mem_fn(&NamedTensor::replicated));
+  const std::vector<NamedTensor> tensors = TensorsToWrite();
   Manifest mine;
   const auto write = [&](const OnProgress& on_progress) {
     if (tensors.empty()) return absl::OkStatus();
@@ -134,7 +210,8 @@ absl::Status Checkpoints::Write(const RunState& state, const fs::path& partial) 
 
 absl::Status Checkpoints::Save(const RunState& state) {
   const World& world = cluster_.world;
-  if (latest_step_ != state.steps) {
+  const bool is_new = latest_step_ != state.steps;
+  if (is_new) {
     // A name of its own, since ranks of a killed run may still be writing for a moment.
     const int64_t time = std::chrono::system_clock::now().time_since_epoch().count();
     const fs::path partial =
@@ -149,6 +226,7 @@ absl::Status Checkpoints::Save(const RunState& state) {
     latest_step_ = state.steps;
   }
   return OnFirstRank(world, [&] {
+    if (!is_new) SHOAL_RETURN_IF_ERROR(UpdateScores(state));
     SHOAL_RETURN_IF_ERROR(LinkBest(run_, state.best_step));
     return Prune(run_, config_.checkpoint.keep, state.best_step);
   });

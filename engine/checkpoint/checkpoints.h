@@ -30,8 +30,10 @@ class Checkpoints {
   // Loads the newest checkpoint that is whole, and sets aside those after it. Empty if the run has
   // none at all.
   absl::StatusOr<std::optional<RunState>> LoadLatest();
-  // Writes one unless this step has it, points `best` at state.best_step, and only then deletes
-  // those that are no longer kept.
+  // Refuses a disk that has no room for a checkpoint, and warns of one that may run out.
+  absl::Status CheckRoom();
+  // Writes one, or brings the scores in that of this step up to date, points `best` at
+  // state.best_step, and only then deletes those that are no longer kept.
   absl::Status Save(const RunState& state);
 
   // Empty if there is none.
@@ -41,6 +43,8 @@ class Checkpoints {
 
  private:
   absl::StatusOr<RunState> Load(int64_t step);
+  absl::Status UpdateScores(const RunState& state) const;
+  std::vector<NamedTensor> TensorsToWrite() const;
   absl::Status Write(const RunState& state, const std::filesystem::path& partial);
 
   const std::filesystem::path run_;

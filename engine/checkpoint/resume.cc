@@ -152,8 +152,8 @@ absl::StatusOr<std::vector<DataFile>> Fingerprint(const std::vector<std::string>
   return prints;
 }
 
-absl::StatusOr<bool> CheckResume(const fs::path& run, bool accept_changed_data, Config& config,
-                                 Reporter& reporter) {
+absl::Status CheckResume(const fs::path& run, bool accept_changed_data, Config& config,
+                         Reporter& reporter) {
   absl::Status first_damage;
   for (const int64_t step : ListCheckpoints(run)) {
     const absl::StatusOr<SavedModel> saved = OpenSavedModel(CheckpointPath(run, step), {});
@@ -165,12 +165,9 @@ absl::StatusOr<bool> CheckResume(const fs::path& run, bool accept_changed_data, 
       status = CheckFiles(saved->store->manifest().run.train_files, accept_changed_data,
                           config.data, reporter);
     }
-    SHOAL_RETURN_IF_ERROR(WithContext(status, Cat("cannot resume ", run.string())));
-    const auto name = [](const fs::path& path) { return path.filename(); };
-    return std::ranges::equal(AsStored(config).data.eval, saved->config.data.eval, {}, name, name);
+    return WithContext(status, Cat("cannot resume ", run.string()));
   }
-  SHOAL_RETURN_IF_ERROR(first_damage);
-  return true;
+  return first_damage;
 }
 
 }  // namespace shoal

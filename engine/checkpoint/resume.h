@@ -18,8 +18,7 @@ absl::StatusOr<std::vector<DataFile>> Fingerprint(const std::vector<std::string>
 // Refuses a change to the model or to the order of the data, and notes other changes that matter.
 // Files that a folder or a glob has gained are dropped from config.data.train, whose files must be
 // pinned. `accept_changed_data` takes them as they are now. A run without a checkpoint passes.
-// Returns whether the evaluation files are the same, so that earlier scores still count.
-absl::StatusOr<bool> CheckResume(const std::filesystem::path& run, bool accept_changed_data,
-                                 Config& config, Reporter& reporter);
+absl::Status CheckResume(const std::filesystem::path& run, bool accept_changed_data, Config& config,
+                         Reporter& reporter);
 
 }  // namespace shoal

@@ -66,17 +66,14 @@ absl::Status Prune(const fs::path& run, int64_t keep, int64_t best_step) {
   return absl::OkStatus();
 }
 
-absl::Status SetAsideAfter(const fs::path& run, int64_t step) {
-  for (const int64_t later : ListCheckpoints(run)) {
-    if (later <= step) break;
-    const fs::path path = CheckpointPath(run, later);
-    fs::path aside = path;
-    std::error_code error;
-    while (fs::exists(aside, error)) aside += ".damaged";
-    fs::rename(path, aside, error);
-    SHOAL_RETURN_IF_ERROR(Checked(error, "set aside", path));
-  }
-  return absl::OkStatus();
+absl::Status SetAside(const fs::path& run, int64_t step, const char* suffix, Reporter& reporter) {
+  const fs::path path = CheckpointPath(run, step);
+  fs::path aside = path;
+  std::error_code error;
+  while (fs::exists(aside, error)) aside += suffix;
+  fs::rename(path, aside, error);
+  if (!error) reporter.Note(Cat("kept step ", step, " as ", aside.string()));
+  return Checked(error, "set aside", path);
 }
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "engine/reporter.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -16,7 +17,8 @@ void RemovePartial(const std::filesystem::path& run);
 absl::Status LinkBest(const std::filesystem::path& run, int64_t step);
 // Keeps the `keep` newest, and the best.
 absl::Status Prune(const std::filesystem::path& run, int64_t keep, int64_t best_step);
-// Renames the later ones to NAME.damaged, which frees their steps and deletes nothing.
-absl::Status SetAsideAfter(const std::filesystem::path& run, int64_t step);
+// Adds `suffix` to its name, which takes it out of the run and deletes nothing.
+absl::Status SetAside(const std::filesystem::path& run, int64_t step, const char* suffix,
+                      Reporter& reporter);
 
 }  // namespace shoal

@@ -35,12 +35,13 @@ class RunStart {
 
  private:
   absl::Status ClaimAlone(Config& config, const Options& options, Reporter& reporter);
+  absl::Status CheckScores(const World& world, RunState& state, Reporter& reporter) const;
 
   std::string path_;
-  bool keeps_scores_ = true;
   // Only the first rank has these.
   std::unique_ptr<RunFolder> folder_;
   std::vector<DataFile> train_files_;
+  std::vector<DataFile> eval_files_;
 };
 
 }  // namespace shoal

@@ -40,6 +40,19 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
   return absl::OkStatus();
 }
 
+std::vector<std::string> InputsOf(const Config& config) {
+  std::vector<std::string> inputs;
+  for (const auto& [column, transform] : config.data.spec.numeric) {
+    inputs.push_back(Cat(column, " ", NameOf(transform, kTransformNames)));
+  }
+  for (size_t i = 0; i < config.features.size(); ++i) {
+    const IdColumn& ids = config.data.spec.features[i];
+    inputs.push_back(Cat(ids.column, " ", ids.weights_column, " ",
+                         NameOf(config.features[i].pooling, kPoolingNames)));
+  }
+  return inputs;
+}
+
 class WarmStarter {
  public:
   WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
@@ -173,15 +186,10 @@ class WarmStarter {
     };
     reporter.Note(Cat("warm start from ", store_->folder().string(), "\n  loaded: ", list(loaded_),
                       "\n  new: ", list(new_), "\n  dropped: ", list(dropped_)));
-    const DataSpec& spec = config_.data.spec;
-    const DataSpec& old = old_.data.spec;
-    if (!std::ranges::equal(spec.features, old.features, {}, &IdColumn::column,
-                            &IdColumn::column) ||
-        !std::ranges::equal(spec.numeric, old.numeric, {}, &NumericColumn::column,
-                            &NumericColumn::column)) {
+    if (InputsOf(config_) != InputsOf(old_)) {
       reporter.Note(
-          "warning: the loaded dense layers were trained on other columns, or on these in another "
-          "order");
+          "warning: the loaded dense layers were trained on other inputs: the columns, their "
+          "order, their transforms or their pooling differ");
     }
     return absl::OkStatus();
   }

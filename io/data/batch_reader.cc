@@ -70,6 +70,7 @@ class ThreadedReader : public BatchReader {
 
   std::vector<std::string> TakeKept() override { return std::move(kept_); }
   double progress() const override { return progress_; }
+  int64_t records_to_skip() const override { return to_skip_; }
 
  private:
   struct Decoded {
@@ -95,8 +96,9 @@ class ThreadedReader : public BatchReader {
   }
 
   void CutSlices() {
-    std::optional<RecordOrder> order(std::in_place, *source_, options_);
+    std::optional<RecordOrder> order(std::in_place, *source_, options_, to_skip_);
     while (std::optional<RecordSlice> slice = NextSlice(order)) {
+      to_skip_ = 0;
       std::unique_lock lock(mutex_);
       slices_.push_back(*std::move(slice));
       can_decode_.notify_one();
@@ -104,6 +106,7 @@ class ThreadedReader : public BatchReader {
                     [&] { return stop_.stop_requested() || std::ssize(slices_) < max_slices_; });
       if (stop_.stop_requested()) return;
     }
+    to_skip_ = 0;
     const std::lock_guard lock(mutex_);
     all_cut_ = true;
     batch_ready_.notify_one();
@@ -148,6 +151,7 @@ class ThreadedReader : public BatchReader {
   const int64_t max_slices_;
   const std::unique_ptr<RecordSource> source_;
   BatchPool pool_;
+  std::atomic<int64_t> to_skip_ = options_.first_record;
 
   // The consumer's own.
   absl::Status failure_;

@@ -38,6 +38,9 @@ class BatchReader {
 
   // The share of the pass that Next has returned, from 0 to 1. An estimate.
   virtual double progress() const = 0;
+
+  // How far the reader still is from ReadOptions::first_record; 0 once Next has something to say.
+  virtual int64_t records_to_skip() const = 0;
 };
 
 absl::StatusOr<std::unique_ptr<BatchReader>> OpenBatchReader(Device& device, const DataSpec& spec,

@@ -22,8 +22,9 @@ void Permute(std::span<Record> window, uint64_t key) {
 
 }  // namespace
 
-RecordOrder::RecordOrder(RecordSource& source, const ReadOptions& options)
-    : source_(source), options_(options), to_skip_(options.first_record) {}
+RecordOrder::RecordOrder(RecordSource& source, const ReadOptions& options,
+                         std::atomic<int64_t>& to_skip)
+    : source_(source), options_(options), to_skip_(to_skip) {}
 
 std::optional<RecordSlice> RecordOrder::Next(const std::stop_token& stop) {
   const int64_t own_begin = SliceBegin(options_.batch, options_.rank, options_.ranks);
@@ -38,7 +39,7 @@ std::optional<RecordSlice> RecordOrder::Next(const std::stop_token& stop) {
       }
       ReadChunk(stop);
       if (stop.stop_requested()) return std::nullopt;
-      taken_ = std::min(to_skip_, chunk_size());
+      taken_ = std::min(to_skip_.load(), chunk_size());
       to_skip_ -= taken_;
       continue;
     }
@@ -76,6 +77,10 @@ void RecordOrder::ReadChunk(const std::stop_token& stop) {
   progress_after_chunk_ = source_ended_ ? 1 : source_.progress();
 
   if (window == 1) return;
+  if (to_skip_ >= chunk_size()) {
+    next_window_ += CeilDiv(chunk_size(), window);
+    return;
+  }
   for (std::span<Record> rest = chunk_->records; !rest.empty();) {
     const size_t size = std::min<size_t>(window, rest.size());
     Permute(rest.first(size),

@@ -1,6 +1,7 @@
 // Decides which records form each batch, and which of them are this rank's.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -23,7 +24,8 @@ struct RecordSlice {
 
 class RecordOrder {
  public:
-  RecordOrder(RecordSource& source, const ReadOptions& options);
+  // `to_skip` counts down the records that are passed over, for another thread to watch.
+  RecordOrder(RecordSource& source, const ReadOptions& options, std::atomic<int64_t>& to_skip);
 
   // Nothing after the last batch, after a failure, or once a stop is requested.
   std::optional<RecordSlice> Next(const std::stop_token& stop);
@@ -41,7 +43,7 @@ class RecordOrder {
   double progress_before_chunk_ = 0;
   double progress_after_chunk_ = 0;
 
-  int64_t to_skip_;
+  std::atomic<int64_t>& to_skip_;
   int64_t next_window_ = 0;
   bool source_ended_ = false;
   absl::Status failure_;

@@ -72,6 +72,7 @@ struct RunState {
   std::optional<double> auc_to_beat;  // The best of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
   std::vector<DataFile> train_files;
+  std::vector<DataFile> eval_files;
 };
 
 struct Manifest {

@@ -67,7 +67,8 @@ std::string FormatRun(const RunState& run) {
     return Cat(R"({"path": )", StoredString(file.path), R"(, "bytes": )", file.bytes,
                R"(, "ends_hash": )", JsonString(FormatChecksum(file.ends_hash)), "}");
   };
-  return Cat(text, R"(    "train_files": )", Lines(run.train_files, 3, data_file), "\n  }");
+  return Cat(text, R"(    "train_files": )", Lines(run.train_files, 3, data_file),
+             ",\n    \"eval_files\": ", Lines(run.eval_files, 3, data_file), "\n  }");
 }
 
 std::string FilesAndTensors(const Manifest& manifest) {

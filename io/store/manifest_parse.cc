@@ -39,14 +39,21 @@ uint64_t ReadChecksum(JsonValue value) {
   return checksum;
 }
 
+std::vector<DataFile> ReadDataFiles(JsonValue list) {
+  std::vector<DataFile> files;
+  list.ForEachItem([&](JsonValue file) {
+    files.push_back(
+        {ReadBytes(file["path"]), file["bytes"].Integer(), ReadChecksum(file["ends_hash"])});
+  });
+  return files;
+}
+
 RunState ReadRun(JsonValue value) {
   RunState run;
   VisitRunFields(
       run, [&](const char* key, auto& field, auto... least) { Read(value[key], field, least...); });
-  value["train_files"].ForEachItem([&](JsonValue file) {
-    run.train_files.push_back(
-        {ReadBytes(file["path"]), file["bytes"].Integer(), ReadChecksum(file["ends_hash"])});
-  });
+  run.train_files = ReadDataFiles(value["train_files"]);
+  run.eval_files = ReadDataFiles(value["eval_files"]);
   return run;
 }
 

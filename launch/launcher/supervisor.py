@@ -16,6 +16,8 @@ from launcher.messages import ABORTED, HEARTBEAT, SECONDS_AFTER_FAILURE, Ending
 from launcher.processes import POLL_SECONDS, dies_with_this_process, exit_status, kill_all
 
 SECONDS_TO_CLEAN_UP = 2.0
+# mpirun drops a signal while it has no ranks, and a rank dies of one that comes before its handler.
+SECONDS_TO_GET_READY = 2.0
 RULER = b"-" * 74 + b"\n"
 
 
@@ -47,6 +49,8 @@ class Supervisor:
         self._signals: list[int] = []
         self._stopped_by: int | None = None
         self._stopped_at = math.inf
+        self._ready_at = math.inf
+        self._owes_stop = False
         self._unfinished_line = b""
         self._in_advice = self._hide_advice = False
 
@@ -72,6 +76,9 @@ class Supervisor:
                 self._listen()
                 while self._signals:
                     self._stop(self._signals.pop(0))
+                if self._owes_stop and time.monotonic() >= self._ready_at:
+                    self._owes_stop = False
+                    self._starter.send_signal(signal.SIGUSR1)
             code = self._starter.poll()
             if code is None:
                 note(f"{self._why_late}; ending the job")
@@ -105,7 +112,7 @@ class Supervisor:
     def _stop(self, number: int) -> None:
         if self._stopped_by is None:
             self._stopped_by, self._stopped_at = number, time.monotonic()
-            self._starter.send_signal(signal.SIGUSR1)
+            self._owes_stop = True
             again = "; another Ctrl-C ends them now" if number == signal.SIGINT else ""
             note(f"{signal.Signals(number).name}: the ranks have {self._grace:g} s to stop{again}")
             self._allow(self._grace, f"the ranks did not stop within {self._grace:g} s")
@@ -131,6 +138,7 @@ class Supervisor:
             text, ending = Ending.split_off(line + b"\n")
             if text.endswith(HEARTBEAT):
                 text, self._silent_for = text.removesuffix(HEARTBEAT), 0.0
+                self._ready_at = min(self._ready_at, time.monotonic() + SECONDS_TO_GET_READY)
             if text.endswith(ABORTED):
                 text = text.removesuffix(ABORTED)
                 self._outlive("it aborted the job", SECONDS_AFTER_FAILURE)

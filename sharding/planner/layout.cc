@@ -15,6 +15,8 @@ constexpr double kOtherRanksWeight = 0.1;
 // gain: a full rank counts as a step that is 5% slower.
 constexpr double kComfortableFill = 0.9;
 constexpr double kCrowdingWeight = 0.5;
+// Of two plans about as fast, the one with more even memory leaves more room and saves sooner.
+constexpr double kFillWeight = 0.1;
 // Less is noise, and no reason to move.
 constexpr double kLeastGain = 1e-6;
 
@@ -128,7 +130,7 @@ Score Layout::score() const {
   }
   const double typical = model_->Busy(everywhere) + std::sqrt(squares / model_->machine().size());
   const double seconds = model_->StepOf(loads_).total() + kOtherRanksWeight * typical;
-  return {excess, seconds * (1 + kCrowdingWeight * Crowding(fill))};
+  return {excess, seconds * (1 + kFillWeight * fill + kCrowdingWeight * Crowding(fill))};
 }
 
 Plan Layout::plan() const {

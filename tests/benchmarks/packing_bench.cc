@@ -143,7 +143,7 @@ class Benchmark {
     return values;
   }
 
-  // The fastest round, per launch. A round has enough launches to last about 2 ms.
+  // The median round, per launch. A round has enough launches to last about 2 ms.
   template <typename Op>
   double Microseconds(const Op& op) {
     const auto start = device_.NewEvent();
@@ -166,7 +166,8 @@ class Benchmark {
     if (launches > 1) time_round(graph, launches);
     std::vector<double> times(options_.rounds);
     for (double& time : times) time = time_round(launches > 1 ? graph : single, launches);
-    return std::ranges::min(times);
+    std::ranges::sort(times);
+    return times[times.size() / 2];
   }
 
   void Print(const char* op, const char* type, const std::string& shape, int64_t bytes,

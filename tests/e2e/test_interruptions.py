@@ -117,3 +117,29 @@ def test_a_save_that_finds_no_room_leaves_the_one_before(config):
     )
     assert os.listdir(config.parent / "run" / "checkpoints") == ["step-000000004"]
     assert finish(config)["state_digest"] == finish(config, "--set=output=other")["state_digest"]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=1500k", "none", disk], capture_output=True
+    )
+    if mount.returncode != 0:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", disk], check=True)
+
+
+@on_cpu
+def test_a_disk_that_is_too_small_is_named_before_it_costs_training(config, small_disk):
+    def fail(*flags):
+        flags = [f"--set=output={small_disk / 'run'}", "--resume", *flags]
+        return run("train", config, *flags, status=1).stderr
+
+    errors = fail("--set=tables.user.rows=1e5")
+    assert "a checkpoint takes 4.8 MB" in errors and "epoch 1" not in errors
+    errors = fail("--set=checkpoint.every_steps=4")
+    assert "too little for the 4" in errors and "No space left on device" in errors
+    assert os.listdir(small_disk / "run" / "checkpoints") == ["step-000000004"]

@@ -1,9 +1,11 @@
 """The launchers on one host: what reaches the ranks, what comes back, and how a job ends."""
 
+import contextlib
 import json
 import os
 import shlex
 import signal
+from pathlib import Path
 
 import pytest
 from clicks import click_config, write_clicks
@@ -188,13 +190,37 @@ def test_a_starter_that_outlives_a_failed_rank_is_ended(tmp_path):
     assert "srun is still running 4 s after rank 1" in done.stderr
 
 
-def test_a_training_job_saves_when_its_launcher_is_told_to_stop(tmp_path):
+@pytest.fixture
+def endless(tmp_path):
     write_clicks(tmp_path / "train.csv", 500)
     write_clicks(tmp_path / "test.csv", 100, seed=1)
     config = write_config(tmp_path, {**click_config("cpu"), "output": "run"})
-    endless = [SHOAL, "train", config, "--json", "--set=train.epochs=1e6"]
-    with started(tmp_path, *TWO_RANKS, *endless) as launcher:
-        wait_until((tmp_path / "run" / "best").exists)
+    return [*TWO_RANKS, SHOAL, "train", config, "--json", "--set=train.epochs=1e6"]
+
+
+def children(pid):
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in tasks for child in path.read_text().split()]
+
+
+@pytest.mark.parametrize("moment", ["starting", "training"])
+def test_a_training_job_saves_when_its_launcher_is_told_to_stop(tmp_path, endless, moment):
+    def has_mpirun():
+        with contextlib.suppress(OSError):
+            names = [Path(f"/proc/{pid}/comm").read_text() for pid in children(launcher.pid)]
+            return "mpirun\n" in names
+
+    with started(tmp_path, *endless) as launcher:
+        wait_until(has_mpirun if moment == "starting" else (tmp_path / "run" / "best").exists)
         launcher.terminate()
         done = finish(tmp_path, launcher, status=75)
     assert os.path.isdir(json.loads(done.stdout)["checkpoint"]) and "hint" not in done.stderr
+
+
+def test_a_killed_rank_of_a_training_job_is_named_with_the_step(tmp_path, endless):
+    with started(tmp_path, *endless) as launcher:
+        wait_until((tmp_path / "run" / "best").exists)
+        (mpirun,) = children(launcher.pid)
+        os.kill(children(max(children(mpirun)))[0], signal.SIGKILL)
+        error = json.loads(finish(tmp_path, launcher, status=137).stdout)["error"]
+    assert ", step " in error and "does not answer" in error

@@ -199,6 +199,38 @@ def test_early_stops_are_the_same_after_a_resume(config):
     assert (reached["stopped_by"], reached["steps"]) == ("stop_at_auc", unbroken["best"]["step"])
 
 
+@on_cpu
+def test_other_evaluation_data_has_its_own_best_and_the_former_is_kept(config):
+    run_folder = config.parent / "run"
+    former = resume(config, {"train.epochs": 12})["best"]["step"]
+    write_clicks(config.parent / "test.csv", 90, seed=2)
+    assert "data.eval has changed" in resume(config, {"train.epochs": 12})["stderr"]
+    later = resume(config, {"train.epochs": 13, "train.max_steps": 121})
+    assert "warning" not in later["stderr"] and later["best"]["step"] in (120, 121)
+    assert (run_folder / "best").samefile(later["best"]["checkpoint"])
+    assert f"{former}.former-best" in saved_steps(run_folder / "checkpoints")
+
+
+@on_cpu
+def test_a_run_that_has_moved_resumes_from_its_own_config(config):
+    unbroken = outcome(resume(config, {"output": "unbroken"}))
+    resume(config, {"train.max_steps": 13})
+    moved = config.parent / "moved"
+    shutil.copytree(config.parent / "run", moved)  # Which turns `best` into a folder.
+    result = resume(moved / "config.yaml", {"train.max_steps": None})
+    assert result["output"] == str(moved) and outcome(result) == unbroken
+    assert (moved / "best").samefile(result["best"]["checkpoint"])
+
+
+@on_cpu
+def test_a_few_wild_evaluation_rows_lose_no_training(config):
+    with open(config.parent / "test.csv", "a") as file:
+        file.write("1,1,3e38,3e38,a,1,,,\r\n1,1,-3e38,3e38,a,1,,,\r\n")
+    settings = {"data.numeric_transform": "none", "optimizer.dense.lr": 0.5}
+    error = resume(config, settings, status=1)["error"]
+    assert "predictions are not finite" in error and " is saved" in error
+
+
 def flip_byte(path):
     data = bytearray(path.read_bytes())
     data[len(data) * 2 // 3] ^= 1

@@ -48,6 +48,21 @@ std::vector<int> Iota(int count) {
   return values;
 }
 
+TEST(Order, APassFromAnyRecordIsTheRestOfTheWholePass) {
+  const TempDir dir;
+  const std::vector<std::string> files = WriteNumbered(dir, {130, 0, 57});
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    const auto draw = [&](int past) { return static_cast<int64_t>(random() % past); };
+    ReadOptions options = {.files = files, .batch = 1 + draw(40), .shuffle = draw(70), .epoch = 1};
+    std::vector<int> rest = ReadOrder(options);
+    options.first_record = draw(200);
+    options.batch = 1 + draw(40);
+    rest.erase(rest.begin(), rest.begin() + std::min(options.first_record, std::ssize(rest)));
+    ASSERT_EQ(ReadOrder(options), rest) << "trial " << trial;
+  }
+}
+
 TEST(Order, UsesEachRowOnceOnUnevenRanks) {
   const TempDir dir;
   EXPECT_EQ(ReadOrder({.files = WriteNumbered(dir, {1000, 57, 0}), .batch = 96, .ranks = 3}),
