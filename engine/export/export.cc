@@ -57,7 +57,7 @@ absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOp
         const OnnxFile file,
         WriteOnnxFile(graph, staging->path() / kExportTensorFile, staging->path() / kExportOnnxFile,
                       options.most_onnx_bytes));
-    result.files.push_back({kExportOnnxFile, file.bytes});
+    SHOAL_RETURN_IF_ERROR(AddOtherFile(staging->path(), kExportOnnxFile, manifest));
     result.external_data = file.external_data;
   }
   SHOAL_RETURN_IF_ERROR(PublishFolder(staging->path(), manifest, staging->target()));

@@ -183,7 +183,9 @@ class FolderStore : public TensorStore {
   }
 
   absl::Status ReadHeader(size_t file) {
-    if (files_[file].header_read) return absl::OkStatus();
+    const bool holds_tensors =
+        !files_[file].places.empty() || manifest_.files[file].name.ends_with(".safetensors");
+    if (files_[file].header_read || !holds_tensors) return absl::OkStatus();
     const int64_t file_bytes = manifest_.files[file].bytes;
     const std::string context = reader_->PathOf(file) + ": bad header";
     SHOAL_ASSIGN_OR_RETURN(const std::string start, ReadBytes({file, 0, kHeaderLengthBytes}));

@@ -153,6 +153,20 @@ absl::Status WriteTensorFile(const std::filesystem::path& folder, const std::str
   return status;
 }
 
+absl::Status AddOtherFile(const std::filesystem::path& folder, const std::string& name,
+                          Manifest& manifest) {
+  SHOAL_ASSIGN_OR_RETURN(const auto disk, DiskFile::Open(folder / name));
+  StoredFile file = {name, disk->bytes(), kDefaultChunkBytes};
+  std::string chunk;
+  for (int64_t offset = 0; offset < file.bytes; offset += file.chunk_bytes) {
+    chunk.resize(std::min(file.chunk_bytes, file.bytes - offset));
+    SHOAL_RETURN_IF_ERROR(disk->Read(offset, chunk, /*direct=*/false));
+    file.checksums.push_back(Checksum(chunk));
+  }
+  manifest.files.push_back(std::move(file));
+  return absl::OkStatus();
+}
+
 absl::Status PublishFolder(const std::filesystem::path& folder, const Manifest& manifest,
                            const std::filesystem::path& target) {
   const std::string text = FormatManifest(manifest);

@@ -34,6 +34,10 @@ absl::Status WriteTensorFile(const std::filesystem::path& folder, const std::str
                              std::span<const TensorPart> parts, FillRows fill, Manifest& manifest,
                              int64_t chunk_bytes = kDefaultChunkBytes);
 
+// Adds a finished file of another kind to `manifest`, so that its checksums cover it.
+absl::Status AddOtherFile(const std::filesystem::path& folder, const std::string& name,
+                          Manifest& manifest);
+
 // Writes the manifest into `folder`, syncs both, and renames the folder to `target`, which must not
 // hold anything. After a crash `target` is whole or absent.
 absl::Status PublishFolder(const std::filesystem::path& folder, const Manifest& manifest,

@@ -1,4 +1,7 @@
-"""Every version of what a run stores stays usable. run_v1/ holds version 1 of both files."""
+"""Every version of what a run stores stays usable.
+
+run_v1/ holds version 1 of a config and a result, and saved_v1/ of a checkpoint and an export.
+"""
 
 import json
 import shutil
@@ -24,3 +27,30 @@ def test_a_version_1_config_trains_the_same_model_and_the_result_keeps_its_keys(
     assert {key: result["eval"][key] for key in stored["eval"]} == pytest.approx(
         stored["eval"], abs=2e-3
     )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return shutil.copytree(SAMPLE.parent / "saved_v1", tmp_path / "saved")
+
+
+def test_a_version_1_checkpoint_opens_whole_and_resumes(saved):
+    def resume(*flags):
+        return json.loads(run("train", saved / "model.yaml", "--resume", "--json", *flags).stdout)
+
+    assert resume()["state_digest"] == "ad0a790e1fe3b36d"
+    finished = resume("--set=train.max_steps=null")
+    assert (finished["steps"], finished["samples"], finished["best"]["step"]) == (9, 18, 4)
+    assert finished["train_loss"] == pytest.approx(0.70637, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "model, expected",
+    [
+        ("run", [0.5878808, 0.5847979, 0.5869304, 0.5877648, 0.5878808, 0.5878808]),
+        ("export", [0.5879431, 0.5844986, 0.5869863, 0.5878292, 0.5879431, 0.5879431]),
+    ],
+)
+def test_version_1_models_predict_as_they_did(saved, model, expected):
+    lines = run("predict", saved / model, saved / "train.csv", "--set=device=cpu").stdout.split()
+    assert list(map(float, lines[1:])) == pytest.approx(expected, abs=1e-6)

@@ -208,7 +208,12 @@ def test_an_onnx_export_repeats_and_is_a_model_like_any_other(tmp_path, cross):
     export(tmp_path / "first", tmp_path / "second", "int4", form="onnx")
     assert contents(tmp_path / "first") == contents(tmp_path / "second")
     export(cross[0], tmp_path / "plain", "int4")
-    assert contents(tmp_path / "plain").items() < contents(tmp_path / "first").items()
+    plain, first = (contents(tmp_path / name) for name in ("plain", "first"))
+    assert plain["model.safetensors"] == first["model.safetensors"]
+
+    run("inspect", tmp_path / "first", "--verify")
+    (tmp_path / "first" / "model.onnx").write_bytes(first["model.onnx"][::-1])
+    assert "model.onnx" in run("inspect", tmp_path / "first", "--verify", status=2).stderr
 
 
 def test_external_data_points_into_the_safetensors_file(tmp_path, cross):

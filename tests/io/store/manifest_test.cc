@@ -32,7 +32,8 @@ Manifest Sample() {
                   12,
                   0.5,
                   13,
-                  {{"\xff.csv", 14, 15}}},
+                  {{"\xff.csv", 14, 15}},
+                  {{"test.csv", 16, 17}}},
           .table_type = "int4",
           .dense_type = "bf16",
           .files = {{"a", 200, 128, {1, ~uint64_t{0}}}, {"b", 100, 128, {3}}},
@@ -54,7 +55,7 @@ TEST(Manifest, ComesBackWhole) {
                     r.skipped_in_a_row, r.dropped_updates, r.epoch_loss, r.epoch_samples,
                     r.train_seconds, r.train_loss, r.auc, r.evaluated_step, r.best_auc, r.best_step,
                     r.evaluations_without_gain, r.train_files.at(0).path, r.train_files[0].bytes,
-                    r.train_files[0].ends_hash, r.auc_to_beat);
+                    r.train_files[0].ends_hash, r.auc_to_beat, r.eval_files.at(0).ends_hash);
   };
   EXPECT_TRUE(fields(back) == fields(sample));
   EXPECT_EQ(FormatFiles(back), FormatFiles(sample));
