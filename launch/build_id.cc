@@ -11,7 +11,9 @@ namespace shoal {
 namespace {
 
 std::string FindInNotes(const char* notes, size_t bytes, size_t alignment) {
-  const auto align = [&](size_t offset) { return (offset + alignment - 1) / alignment * alignment; };
+  const auto align = [&](size_t offset) {
+    return (offset + alignment - 1) / alignment * alignment;
+  };
   ElfW(Nhdr) note = {};
   for (size_t at = 0; at + sizeof(note) <= bytes;) {
     std::memcpy(&note, notes + at, sizeof(note));

@@ -14,6 +14,7 @@
 #include "io/store/tensor_writer.h"
 #include "kernels/runtime/atomic_file.h"
 #include "kernels/runtime/units.h"
+#include "sharding/collectives/gather.h"
 
 namespace shoal {
 namespace {
@@ -58,22 +59,6 @@ absl::StatusOr<std::unique_ptr<TensorStore>> OpenEverywhere(const World& world,
         absl::UnavailableError(Cat(store.status().message(), ", though other ranks can open it"));
   }
   return world.Agree(std::move(store));
-}
-
-// The first rank gets every rank's text.
-std::vector<std::string> GatherOnFirstRank(const World& world, std::string mine) {
-  if (world.size() == 1) return {std::move(mine)};
-  std::vector<int64_t> sent(world.size());
-  sent[0] = std::ssize(mine);
-  std::vector<int64_t> received = world.AllGatherOne(sent[0]);
-  if (world.rank() != 0) std::ranges::fill(received, 0);
-  std::string all(std::reduce(received.begin(), received.end()), '\0');
-  world.AllToAll({mine.data(), sent}, {all.data(), received});
-  std::vector<std::string> texts;
-  size_t start = 0;
-  for (const int64_t size : received)
-    texts.push_back(all.substr(std::exchange(start, start + size), size));
-  return texts;
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ class WeightConverter {
   WeightConverter(const SavedModel& model, const ExportOptions& options)
       : store_(*model.store), config_(model.config), options_(options) {}
 
-  // Checks all the source's tensors before anything is written. Tables come first.
-  absl::Status ListParts();
+  // Tables come first.
+  void ListParts();
   absl::Status Fill(size_t part, int64_t first_row, const Matrix& rows);
 
   const std::vector<TensorPart>& parts() const { return parts_; }
@@ -43,7 +43,6 @@ class WeightConverter {
  private:
   // Returns its bytes.
   int64_t AddPart(const std::string& name, DType type, int64_t rows, int64_t cols);
-  absl::Status AddDense(const std::string& name, int64_t rows, int64_t cols);
   absl::Status FillTable(size_t index, int64_t first_row, int64_t count, std::byte* out);
   absl::Status FillDense(const std::string& name, int64_t first_row, const Matrix& out);
 
@@ -57,30 +56,21 @@ class WeightConverter {
   std::vector<float> rounded_;
 };
 
-absl::Status WeightConverter::ListParts() {
+void WeightConverter::ListParts() {
   for (const TableSpec& table : config_.tables) {
-    SHOAL_RETURN_IF_ERROR(TableReader::Open(store_, table).status());
     const StoredTensor tensor = ExportedTableTensor(table, options_.tables);
     result_.tables.push_back({AddPart(tensor.name, tensor.type, tensor.rows, tensor.cols)});
   }
   for (const LinearShape& layer : DenseShapes(config_).All()) {
-    SHOAL_RETURN_IF_ERROR(AddDense(layer.weight(), layer.outputs, layer.inputs));
-    if (layer.has_bias) SHOAL_RETURN_IF_ERROR(AddDense(layer.bias(), 1, layer.outputs));
+    result_.dense.bytes += AddPart(layer.weight(), options_.dense, layer.outputs, layer.inputs);
+    if (layer.has_bias)
+      result_.dense.bytes += AddPart(layer.bias(), options_.dense, 1, layer.outputs);
   }
-  return absl::OkStatus();
 }
 
 int64_t WeightConverter::AddPart(const std::string& name, DType type, int64_t rows, int64_t cols) {
   parts_.push_back({name, type, rows, cols, {.rows = rows, .cols = cols}});
   return rows * cols * SizeOf(type);
-}
-
-absl::Status WeightConverter::AddDense(const std::string& name, int64_t rows, int64_t cols) {
-  const bool narrow = store_.manifest().dense_type == DTypeName(DType::kBf16);
-  SHOAL_RETURN_IF_ERROR(
-      FindTensor(store_, name, narrow ? DType::kBf16 : DType::kFp32, rows, cols).status());
-  result_.dense.bytes += AddPart(name, options_.dense, rows, cols);
-  return absl::OkStatus();
 }
 
 absl::Status WeightConverter::Fill(size_t part, int64_t first_row, const Matrix& rows) {
@@ -142,7 +132,7 @@ absl::StatusOr<ExportResult> WriteExportTensors(const SavedModel& model,
                                                 Manifest& manifest, Reporter& reporter) {
   using Clock = std::chrono::steady_clock;
   WeightConverter converter(model, options);
-  SHOAL_RETURN_IF_ERROR(converter.ListParts());
+  converter.ListParts();
   int64_t total = converter.result().dense.bytes;
   for (const ExportedWeights& table : converter.result().tables) total += table.bytes;
 

@@ -1,5 +1,7 @@
 #include "engine/saved/saved_model.h"
 
+#include "engine/export/table_reader.h"
+#include "engine/export/weights.h"
 #include "engine/saved/run_layout.h"
 
 namespace shoal {
@@ -17,7 +19,8 @@ absl::StatusOr<fs::path> FindModel(const fs::path& path) {
     }
     return BadInput(path.string(), ": ", error ? error.message() : "no such folder");
   }
-  if (path.filename() == kManifestFile) return fs::absolute(path, error).parent_path();
+  const fs::path parent = fs::absolute(path, error).parent_path();
+  if (fs::is_regular_file(path, error) && exists(parent / kManifestFile)) return parent;
   if (exists(path / kManifestFile)) return path;
   if (const std::vector<int64_t> steps = ListCheckpoints(path); !steps.empty()) {
     return CheckpointPath(path, steps.front());
@@ -25,6 +28,26 @@ absl::StatusOr<fs::path> FindModel(const fs::path& path) {
   if (exists(path / kConfigFile)) return BadInput("the run ", path.string(), " has no checkpoint");
   return BadInput((path / kManifestFile).string(),
                   " is missing; a model is a checkpoint, an export or the folder of a run");
+}
+
+// So that nothing is allocated for sizes that only the config claims.
+absl::Status CheckWeights(TensorStore& store, const Config& config) {
+  for (const TableSpec& table : config.tables) {
+    SHOAL_RETURN_IF_ERROR(TableReader::Open(store, table).status());
+  }
+  const Manifest& manifest = store.manifest();
+  const DType type = manifest.dense_type == DTypeName(DType::kBf16) ? DType::kBf16 : DType::kFp32;
+  if (manifest.kind == Manifest::Kind::kExport && manifest.dense_type != DTypeName(type)) {
+    return BadInput(store.folder().string(), " has dense layers of the unknown type '",
+                    manifest.dense_type, "'");
+  }
+  for (const LinearShape& layer : DenseShapes(config).All()) {
+    SHOAL_RETURN_IF_ERROR(
+        FindTensor(store, layer.weight(), type, layer.outputs, layer.inputs).status());
+    if (!layer.has_bias) continue;
+    SHOAL_RETURN_IF_ERROR(FindTensor(store, layer.bias(), type, 1, layer.outputs).status());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -35,8 +58,10 @@ absl::StatusOr<SavedModel> OpenSavedModel(const std::string& path,
   SavedModel model;
   SHOAL_ASSIGN_OR_RETURN(model.store, TensorStore::Open(folder));
   const std::string name = Cat("the config in ", (folder / kManifestFile).string());
-  SHOAL_ASSIGN_OR_RETURN(model.config,
-                         ParseConfig(model.store->manifest().config, name, overrides));
+  const std::string& text = model.store->manifest().config;
+  SHOAL_ASSIGN_OR_RETURN(const Config stored, ParseConfig(text, name, {}));
+  SHOAL_RETURN_IF_ERROR(CheckWeights(*model.store, stored));
+  SHOAL_ASSIGN_OR_RETURN(model.config, ParseConfig(text, name, overrides));
   return model;
 }
 

@@ -4,9 +4,11 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "engine/input.h"
 #include "engine/serving/probability.h"
+#include "sharding/collectives/gather.h"
 
 namespace shoal {
 namespace {
@@ -58,18 +60,6 @@ absl::Status AppendLines(std::span<const float> logits, std::span<const std::str
   return absl::OkStatus();
 }
 
-// Rank 0 gets the text of all ranks, in their order, and the others get none.
-std::string Gather(const World& world, std::string mine) {
-  if (world.size() == 1) return mine;
-  std::vector<int64_t> sent(world.size());
-  sent[0] = std::ssize(mine);
-  std::vector<int64_t> received = world.AllGatherOne(sent[0]);
-  if (world.rank() != 0) std::ranges::fill(received, 0);
-  std::string all(std::reduce(received.begin(), received.end()), '\0');
-  world.AllToAll({mine.data(), sent}, {all.data(), received});
-  return all;
-}
-
 }  // namespace
 
 absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer) {
@@ -101,7 +91,8 @@ absl::StatusOr<int64_t> PredictData(const Config& config, Cluster& cluster, Scor
     }
     SHOAL_RETURN_IF_ERROR(world.Agree(AppendLines(logits, kept, rows + first_of_slice, text)));
     rows += batch.global_real_samples;
-    text = Gather(world, std::move(text));
+    if (world.size() == 1) return write(text);  // A pager may take its time.
+    text = absl::StrJoin(GatherOnFirstRank(world, std::move(text)), "");
     const Wait wait(world, "the predictions to be written");
     return world.Agree(world.rank() == 0 ? write(text) : absl::OkStatus());
   };

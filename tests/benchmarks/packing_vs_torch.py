@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times Shoal's packed rows and PyTorch's quantized operators, on the same shapes and threads.
 
-Times are in microseconds, and a ratio above 1 means that Shoal is faster. Shoal gets its median round
-and PyTorch its fastest, because its early ones fault in new pages for their outputs. Both reuse
-their inputs, so small shapes stay in cache. PyTorch always runs on the CPU, where its packing
+Times are in microseconds, and a ratio above 1 means that Shoal is faster. Shoal gets its median
+round and PyTorch its fastest, because its early ones fault in new pages for their outputs. Both
+reuse their inputs, so small shapes stay in cache. PyTorch always runs on the CPU, where its packing
 operators are, and its times include the call from Python.
 """
 

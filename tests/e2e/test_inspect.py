@@ -181,3 +181,21 @@ def test_a_manifest_that_another_tool_rewrote_opens(copy, docs):
 def test_a_folder_without_a_model_is_bad_input(tmp_path):
     for path in (tmp_path, tmp_path / "absent"):
         assert str(path) in inspect(path, status=2)["error"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: {"config": re.sub(r"rows: \d+", "rows: 1e11", manifest["config"])},
+        lambda _: {"tensors": [], "files": []},
+        lambda _: {"kind": "export", "table_type": "fp32", "dense_type": "fp8"},
+    ],
+)
+def test_a_manifest_that_contradicts_its_config_is_refused_at_once(copy, docs, change):
+    manifest = manifest_of(copy)
+    manifest.update(change(manifest))
+    manifest["checksum"] = docs.manifest_checksum(manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    for command in (["inspect", copy], ["predict", copy, copy / "manifest.json"]):
+        error = run(*command, status=2).stderr
+        assert "does not match its own config" in error or "unknown type" in error

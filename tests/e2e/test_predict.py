@@ -305,3 +305,37 @@ def test_a_closed_pipe_and_a_full_disk(tmp_path, trained):
     process = start(trained.run, trained.data, "--out", tmp_path / "out.csv", preexec_fn=limit)
     assert "out.csv: File too large" in process.communicate()[1]
     assert process.returncode == 1 and not os.listdir(tmp_path)
+
+
+def test_a_row_of_missing_values_is_scored_unless_it_lacks_its_label(
+    tmp_path, trained
+):
+    empty = dict.fromkeys(INPUTS, "")
+    inputs = [{key: record[key] for key in INPUTS} for record in trained.records[:2]]
+    write_records(tmp_path / "new.csv", [inputs[0], empty, inputs[1]])
+    write_records(tmp_path / "numbered.csv", [{"number": 1, **empty}])
+    (missing,) = predict(trained.export, tmp_path / "numbered.csv")
+    first, second = trained.predictions[:2]
+    assert_close(predict(trained.export, tmp_path / "new.csv"), [first, missing, second])
+
+    junk = dict.fromkeys(trained.records[0], "")
+    write_records(tmp_path / "sheet.csv", [trained.records[0], junk, trained.records[1]])
+    assert_close(predict(trained.export, tmp_path / "sheet.csv"), [first, second])
+
+
+def test_a_file_without_a_header_may_lack_the_label_alone(tmp_path, trained):
+    columns = list(trained.records[0])
+    rows = [{**record, "tags": ""} for record in trained.records[:9]]  # The last cell.
+    write_records(tmp_path / "whole.csv", rows)
+    with open(tmp_path / "bare.csv", "w", newline="") as file:
+        csv.writer(file).writerows([row[key] for key in columns[1:]] for row in rows)
+    names = f"--set=data.columns={json.dumps(columns)}"
+    bare, whole = (
+        run("predict", trained.export, tmp_path / name, names, CPU).stdout
+        for name in ("bare.csv", "whole.csv")
+    )
+    assert bare == whole
+
+    text = (tmp_path / "whole.csv").read_text()
+    (tmp_path / "typo.csv").write_text(text.replace("user", "usr", 1))
+    assert "'user'" in error_of("predict", trained.export, tmp_path / "typo.csv", names)

@@ -38,10 +38,11 @@ absl::StatusOr<RowReader> RowReader::Open(const std::string& path) {
   return reader;
 }
 
-void RowReader::Start(char delimiter, size_t first_row_offset) {
+void RowReader::Start(char delimiter, size_t first_row_offset, bool keeps_empty_cells) {
+  keeps_empty_cells_ = keeps_empty_cells;
   delimiter_ = delimiter;
   rows_ = RowSplitter(text_.substr(first_row_offset), ended_, delimiter,
-                      1 + CountLineBreaks(text_.substr(0, first_row_offset)));
+                      1 + CountLineBreaks(text_.substr(0, first_row_offset)), keeps_empty_cells_);
 }
 
 absl::Status RowReader::Read(int64_t count, int64_t file_number, RecordChunk& chunk) {
@@ -74,7 +75,7 @@ absl::Status RowReader::Advance() {
     return BadInput("a quote opens a cell and is not closed within ", FormatBytes(kMaxLineBytes));
   }
   ReadBlock(rows_.rest());
-  rows_ = RowSplitter(text_, ended_, delimiter_, rows_.line());
+  rows_ = RowSplitter(text_, ended_, delimiter_, rows_.line(), keeps_empty_cells_);
   return absl::OkStatus();
 }
 

@@ -24,7 +24,7 @@ class RowReader {
   bool head_ends_file() const { return ended_; }
 
   // Rows begin this many bytes into the head.
-  void Start(char delimiter, size_t first_row_offset);
+  void Start(char delimiter, size_t first_row_offset, bool keeps_empty_cells);
 
   // Appends up to `count` records, fewer only at the end of the file.
   absl::Status Read(int64_t count, int64_t file_number, RecordChunk& chunk);
@@ -49,6 +49,7 @@ class RowReader {
   int64_t offset_before_block_ = 0;
   int64_t offset_after_block_ = 0;
 
+  bool keeps_empty_cells_ = false;
   char delimiter_ = ',';
   RowSplitter rows_;
 };

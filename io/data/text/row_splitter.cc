@@ -14,8 +14,13 @@ size_t FindClosingQuote(std::string_view text, size_t open) {
   return quote;
 }
 
-RowSplitter::RowSplitter(std::string_view text, bool ends_file, char delimiter, int64_t first_line)
-    : text_(text), ends_file_(ends_file), delimiter_(delimiter), line_(first_line) {}
+RowSplitter::RowSplitter(std::string_view text, bool ends_file, char delimiter, int64_t first_line,
+                         bool keeps_empty_cells)
+    : text_(text),
+      ends_file_(ends_file),
+      delimiter_(delimiter),
+      keeps_empty_cells_(keeps_empty_cells),
+      line_(first_line) {}
 
 std::optional<TextRow> RowSplitter::Next() {
   while (true) {
@@ -67,7 +72,8 @@ bool RowSplitter::StartsCell(size_t position) const {
 bool RowSplitter::IsBlank(std::string_view row) const {
   constexpr char kDosEndOfFile = '\x1a';
   return std::all_of(row.begin(), row.end(), [&](char c) {
-    return c == delimiter_ || IsSpace(c) || c == '"' || c == kDosEndOfFile;
+    if (c == delimiter_ || c == '"') return !keeps_empty_cells_;
+    return IsSpace(c) || c == kDosEndOfFile;
   });
 }
 

@@ -18,9 +18,11 @@ size_t FindClosingQuote(std::string_view text, size_t open);
 class RowSplitter {
  public:
   RowSplitter() = default;
-  RowSplitter(std::string_view text, bool ends_file, char delimiter, int64_t first_line = 1);
+  RowSplitter(std::string_view text, bool ends_file, char delimiter, int64_t first_line = 1,
+              bool keeps_empty_cells = false);
 
-  // The next whole row, passing over those that hold only spaces and empty cells.
+  // The next whole row, passing over those that hold only spaces and, unless they are kept,
+  // empty cells.
   std::optional<TextRow> Next();
 
   // What Next has not passed, and the line where that starts.
@@ -44,6 +46,7 @@ class RowSplitter {
   std::string_view text_;
   bool ends_file_ = false;
   char delimiter_ = ',';
+  bool keeps_empty_cells_ = false;
   size_t cursor_ = 0;
   int64_t line_ = 1;
   bool in_quotes_ = false;

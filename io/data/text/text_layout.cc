@@ -132,18 +132,34 @@ Names CriteoNames(const std::vector<Reading>& readings, bool even_if_unlike) {
   return names;
 }
 
-// Data to predict may be written like the training data, or like it without label and weight.
-Names GivenNames(const DataSpec& spec, const std::vector<Reading>& readings) {
-  const auto fits = [&](const Names& names) {
-    return std::ranges::any_of(readings, [&](const Reading& reading) {
-      return CountRowsOfWidth(reading, names.size()) > 0;
-    });
-  };
-  if (spec.labelled || fits(spec.columns)) return spec.columns;
-  Names inputs = spec.columns;
-  std::erase(inputs, spec.label);
-  std::erase(inputs, spec.weight);
-  return fits(inputs) ? inputs : spec.columns;
+// Data to predict may be written like the training data, or like it without the label, or without
+// the weight as well. A width that fits exactly wins over one that needs a trailing delimiter.
+Names GivenNames(const DataSpec& spec, const std::vector<Reading>& readings,
+                 const WantedColumns& wanted) {
+  if (spec.labelled) return spec.columns;
+  std::vector<Names> layouts = {spec.columns};
+  for (const std::string& absent : {spec.label, spec.weight}) {
+    Names names = layouts.back();
+    std::erase(names, absent);
+    if (wanted.CountIn(names) == wanted.size()) layouts.push_back(std::move(names));
+  }
+  size_t widest = 0;
+  for (const Reading& reading : readings) {
+    // A bar may part the ids of a single cell.
+    if (spec.list_separator != std::string(1, reading.delimiter))
+      widest = std::max(widest, reading.rows.front().cells.size());
+  }
+  for (const bool exactly : {true, false}) {
+    for (const Names& names : layouts) {
+      const auto fits = [&](const Reading& reading) {
+        const size_t width = reading.rows.front().cells.size();
+        if (width == 1 && widest > 1) return false;  // Any line is one cell to a wrong delimiter.
+        return exactly ? width == names.size() : CountRowsOfWidth(reading, names.size()) > 0;
+      };
+      if (std::ranges::any_of(readings, fits)) return names;
+    }
+  }
+  return spec.columns;
 }
 
 absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& readings,
@@ -151,7 +167,9 @@ absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& 
   Choice header = FindHeader(readings, wanted);
   const size_t found = wanted.CountIn(header.names);
   if (found == wanted.size()) return header;
-  if (!spec.columns.empty()) return FitNames(readings, GivenNames(spec, readings));
+  // With no label to parse, nothing later would show that a header was taken for a sample.
+  if (!spec.labelled && found > 0 && header.header_row == 0) return header;
+  if (!spec.columns.empty()) return FitNames(readings, GivenNames(spec, readings, wanted));
   if (spec.format == DataFormat::kCriteo) return FitNames(readings, CriteoNames(readings, true));
 
   // A first row with numbers in it is not merely a header with other names.
@@ -228,6 +246,10 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   }
   layout.places = *std::move(places);
   layout.delimiter = reading.delimiter;
+  const auto is_label = [&](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, spec.label);
+  };
+  layout.empty_cells_are_a_row = !spec.labelled && std::ranges::none_of(choice->names, is_label);
 
   std::span<const SampledRow> data = reading.rows;
   if (choice->header_row) {

@@ -22,6 +22,8 @@ struct TextLayout {
   size_t min_cells = 0;
   size_t columns = 0;
   size_t max_cells = 0;
+  // In a file without labels, that is a sample whose values are all missing.
+  bool empty_cells_are_a_row = false;
 };
 
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,

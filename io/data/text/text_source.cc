@@ -23,7 +23,7 @@ absl::StatusOr<RowReader> OpenRows(const DataSpec& spec, const std::string& path
                                    TextLayout& layout) {
   SHOAL_ASSIGN_OR_RETURN(RowReader rows, RowReader::Open(path));
   SHOAL_ASSIGN_OR_RETURN(layout, DetectLayout(spec, path, rows.head(), rows.head_ends_file()));
-  rows.Start(layout.delimiter, layout.first_row_offset);
+  rows.Start(layout.delimiter, layout.first_row_offset, layout.empty_cells_are_a_row);
   return rows;
 }
 

@@ -103,7 +103,10 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(config.tables[1].optimizer.hyper.lr, 0.1F);
   EXPECT_EQ(DenseRules()[config.dense_optimizer.rule].name, "adamw");
   EXPECT_EQ(config.dense_optimizer.hyper.weight_decay, 0.01F);
-  EXPECT_THAT(config.train, FieldsAre(10, 1, std::nullopt));
+  EXPECT_THAT(config.train,
+              FieldsAre(10, 1, std::nullopt, std::nullopt, std::nullopt, std::nullopt));
+  EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 2, ""));
+  EXPECT_THAT(config.cluster, FieldsAre(600, std::nullopt, std::nullopt, std::nullopt));
 }
 
 TEST_F(ConfigTest, NearerSettingsWin) {
@@ -182,6 +185,8 @@ TEST_F(ConfigTest, RefusesBadValues) {
       {"tables.user.dim=4", "equal dims"},
       {"tables.user.init_range=-1", ">= 0"},
       {"tables.user.sharding=rows", "did you mean row?"},
+      {"train.patience=3", "without data.eval"},
+      {"checkpoint.keep=0", "checkpoint.keep"},
       {"cluster.timeout_s=0", "cluster.timeout_s"},
       {"cluster.wire_dtype=int8", "auto, fp32, bf16, fp16"},
       {"cluster.device_memory=80 gallons", "a size such as 80GB"},
