@@ -16,12 +16,22 @@ constexpr int kBlockValues = 1024;
 // Unpacking more than this would not stay in cache.
 constexpr int64_t kCachedValues = 8 << 20;
 
-// Even on one thread, entering OpenMP takes as long as a small table does.
+// Even on one thread, entering OpenMP takes as long as a small table does. One that stays in cache
+// is cut once for each thread, which costs less than dealing out pieces.
 template <typename Body>
 void ForRows(int64_t rows, int dim, const Body& body) {
-  constexpr int64_t kValuesWorthThreads = 1 << 16;
-  if (rows * dim <= kValuesWorthThreads) return RunWithBestSimd(body, 0, rows);
-  ParallelFor(rows, dim, body);
+  constexpr int kValuesLikeARow = 48;
+  constexpr int64_t kValuesWorthThreads = 1 << 15;
+  constexpr int64_t kValuesWorthPieces = 1 << 21;
+  const int64_t cost = rows * (dim + kValuesLikeARow);
+  if (cost <= kValuesWorthThreads) return RunWithBestSimd(body, 0, rows);
+  if (cost > kValuesWorthPieces) return ParallelFor(rows, dim, body);
+#pragma omp parallel
+  {
+    const int thread = omp_get_thread_num();
+    const int threads = omp_get_num_threads();
+    RunWithBestSimd(body, rows * thread / threads, rows * (thread + 1) / threads);
+  }
 }
 
 void ReportBadRow(const PackRows& op, int64_t row) {

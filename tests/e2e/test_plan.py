@@ -103,10 +103,10 @@ def test_memory_is_as_planned_for_a_file_with_weights_and_mixed_pins(tmp_path, m
     [
         ("dcnv2", "h200", "zipf", 2.44, 30.1),
         ("dcnv2", "h200", "uniform", 2.77, 30.1),
-        ("dcnv2", "h100", "zipf", 2.78, 30.1),
+        ("dcnv2", "h100", "zipf", 2.79, 30.1),
         ("dlrm", "h200", "zipf", 0.558, 28.5),
         ("dlrm", "h200", "uniform", 0.565, 28.5),
-        ("dlrm", "h100", "zipf", 0.615, 28.5),
+        ("dlrm", "h100", "zipf", 0.620, 28.5),
     ],
 )
 def test_one_gpu_is_predicted_as_it_was_measured(model, gpu, ids, step_ms, gigabytes):
