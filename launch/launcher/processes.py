@@ -49,12 +49,26 @@ def kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
+def find_all(belongs: Callable[[Family], bool]) -> list[int]:
+    """Leaves out this process."""
+    pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()} - {os.getpid()}
+    return [pid for pid in pids if (family := family_of(pid)) and belongs(family)]
+
+
+def signal_groups_running(script: str, session: int, number: int) -> None:
+    """Signals each process group in the session whose leader is an interpreter of `script`."""
+    for pid in find_all(lambda found: found.session == session):
+        with contextlib.suppress(OSError):
+            words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+            if words[1:2] == [os.fsencode(script)] and os.getpgid(pid) == pid:
+                os.killpg(pid, number)
+
+
 def kill_all(belongs: Callable[[Family], bool], seconds: float) -> list[int]:
     """Spares this process. Returns those still there after `seconds`, stuck in the kernel."""
     deadline = time.monotonic() + seconds
     while True:
-        pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()} - {os.getpid()}
-        members = [pid for pid in pids if (family := family_of(pid)) and belongs(family)]
+        members = find_all(belongs)
         if not members or time.monotonic() > deadline:
             return members
         for pid in members:

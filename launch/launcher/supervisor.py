@@ -12,12 +12,21 @@ import time
 from dataclasses import dataclass, field
 
 from launcher import note
-from launcher.messages import ABORTED, HEARTBEAT, SECONDS_AFTER_FAILURE, Ending
-from launcher.processes import POLL_SECONDS, dies_with_this_process, exit_status, kill_all
+from launcher.messages import ABORTED, HEARTBEAT, RUN_RANK, SECONDS_AFTER_FAILURE, Ending
+from launcher.processes import (
+    POLL_SECONDS,
+    dies_with_this_process,
+    exit_status,
+    kill_all,
+    signal_groups_running,
+)
 
 SECONDS_TO_CLEAN_UP = 2.0
 # mpirun drops a signal while it has no ranks, and a rank dies of one that comes before its handler.
 SECONDS_TO_GET_READY = 2.0
+# On some machines mpirun forwards no signal. One rank that hears it is enough, so after this long
+# those on this host get it directly; a second one does no harm.
+SECONDS_TO_FORWARD = 2.0
 RULER = b"-" * 74 + b"\n"
 
 
@@ -51,6 +60,7 @@ class Supervisor:
         self._stopped_at = math.inf
         self._ready_at = math.inf
         self._owes_stop = False
+        self._insist_at = math.inf
         self._unfinished_line = b""
         self._in_advice = self._hide_advice = False
 
@@ -76,9 +86,7 @@ class Supervisor:
                 self._listen()
                 while self._signals:
                     self._stop(self._signals.pop(0))
-                if self._owes_stop and time.monotonic() >= self._ready_at:
-                    self._owes_stop = False
-                    self._starter.send_signal(signal.SIGUSR1)
+                self._pass_on_stop()
             code = self._starter.poll()
             if code is None:
                 note(f"{self._why_late}; ending the job")
@@ -119,6 +127,15 @@ class Supervisor:
         elif number == signal.SIGINT and time.monotonic() > self._stopped_at + 0.5:
             # Any sooner, it is one signal that was sent to both the process and its group.
             self._allow(0, "interrupted again")
+
+    def _pass_on_stop(self) -> None:
+        now = time.monotonic()
+        if self._owes_stop and now >= self._ready_at:
+            self._owes_stop, self._insist_at = False, now + SECONDS_TO_FORWARD
+            self._starter.send_signal(signal.SIGUSR1)
+        elif now >= self._insist_at:
+            self._insist_at = math.inf
+            signal_groups_running(RUN_RANK[1], self._starter.pid, signal.SIGUSR1)
 
     def _record(self, ending: Ending) -> None:
         who = f"rank {ending.rank} on {ending.host}"

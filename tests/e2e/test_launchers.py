@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -60,6 +61,14 @@ def test_a_signal_to_the_group_reaches_each_rank_as_one_sigusr1(tmp_path, number
         os.killpg(launcher.pid, number)
         finish(tmp_path, launcher, status=75)
     assert [rank["signals"] for rank in seen_by(tmp_path, 2)] == [[signal.SIGUSR1]] * 2
+
+
+def test_the_ranks_are_stopped_even_if_mpirun_forwards_nothing(tmp_path):
+    add_program(tmp_path, "mpirun", f'trap : USR1; {shutil.which("mpirun")} "$@"')
+    with started(tmp_path, *TWO_RANKS, *FAKE_RANK, "save") as launcher:
+        seen_by(tmp_path, 2)
+        launcher.terminate()
+        finish(tmp_path, launcher, status=75)
 
 
 def test_ranks_that_do_not_stop_are_ended_after_the_grace(tmp_path):

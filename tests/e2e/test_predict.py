@@ -307,9 +307,7 @@ def test_a_closed_pipe_and_a_full_disk(tmp_path, trained):
     assert process.returncode == 1 and not os.listdir(tmp_path)
 
 
-def test_a_row_of_missing_values_is_scored_unless_it_lacks_its_label(
-    tmp_path, trained
-):
+def test_a_row_of_missing_values_is_scored_unless_it_lacks_its_label(tmp_path, trained):
     empty = dict.fromkeys(INPUTS, "")
     inputs = [{key: record[key] for key in INPUTS} for record in trained.records[:2]]
     write_records(tmp_path / "new.csv", [inputs[0], empty, inputs[1]])
