@@ -39,10 +39,23 @@ absl::Status Unusable(const fs::path& path, const std::error_code& error) {
                   "; choose another with --set output=FOLDER");
 }
 
+// What ReplaceFile leaves when it is killed.
+bool IsHalfWritten(const std::string& name) {
+  return (name.starts_with(kConfigFile) || name.starts_with(kResultFile)) && name.ends_with(".tmp");
+}
+
 // What a run leaves that has saved nothing. Without the marker, these would be the user's own.
 bool IsLeftover(const std::string& name) {
-  return name == kConfigFile || name == kCheckpointsFolder ||
-         (name.starts_with(kConfigFile) && name.ends_with(".tmp"));
+  return name == kConfigFile || name == kCheckpointsFolder || IsHalfWritten(name);
+}
+
+void RemoveHalfWritten(const fs::path& path) {
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (IsHalfWritten(entry->path().filename())) fs::remove(entry->path(), error);
+  }
+  RemovePartial(path);
 }
 
 absl::Status CheckNothingToLose(const fs::path& path, bool resume) {
@@ -110,7 +123,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const std::string& o
     close(lock);
     return status;
   }
-  RemovePartial(path);
+  RemoveHalfWritten(path);
   return std::unique_ptr<RunFolder>(new RunFolder(path, created, lock));
 }
 

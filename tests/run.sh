@@ -28,10 +28,12 @@ launch/install_deps.sh libgtest-dev libgmock-dev python3-venv iproute2
 rm -rf "$reports"
 mkdir -p "$reports"
 
-prepare venv launch/make_venv.sh build/venv tests/requirements.txt
+launch/make_venv.sh build/venv tests/requirements.txt & # It downloads while the compilers work.
+venv=$!
 # Its "Shoal: building ..." line says whether CUDA and NCCL were found.
 prepare configure cmake --preset test
 prepare build cmake --build --preset test -- -k 0
+prepare venv wait "$venv"
 
 for program in build/bin/*_test; do
   name=${program##*/}

@@ -36,6 +36,8 @@ def test_a_folder_is_refused_while_its_run_lives_and_free_once_it_is_killed(conf
         finally:
             first.send_signal(stop)
             first.wait()
+    if stop == signal.SIGKILL:  # As if it had been caught writing.
+        (config.parent / "run" / "config.yaml.1.tmp").touch()
     run("train", config)
     assert sorted(os.listdir(config.parent / "run")) == [
         "best",

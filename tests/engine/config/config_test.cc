@@ -162,7 +162,7 @@ TEST_F(ConfigTest, ErrorsNameLineKeyAndCause) {
 
 TEST_F(ConfigTest, RefusesBadValues) {
   const std::pair<const char*, const char*> cases[] = {
-      {"checkpoint.keep=1", "checkpoint: unknown key"},
+      {"tuning.mode=off", "tuning: unknown key"},
       {"seed=-1", "seed: expected a whole number"},
       {"device=gpu", "auto, cpu, cuda"},
       {"data.train=[]", "at least one file"},
