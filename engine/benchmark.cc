@@ -4,60 +4,20 @@
 #include <chrono>
 #include <numeric>
 
-#include "engine/input.h"
 #include "engine/trainer.h"
-#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
 
-using Batches = std::vector<std::shared_ptr<const Batch>>;
-
-absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream& stream,
-                                                          const Batch& from) {
-  auto to = std::make_shared<Batch>();
-  to->samples = from.samples;
-  to->real_samples = from.real_samples;
-  to->global_real_samples = from.global_real_samples;
-  to->ids_per_feature = from.ids_per_feature;
-  to->buckets = from.buckets;
-  absl::Status status;
-  const auto copy = [&]<typename T>(Buffer<T> Batch::*part) {
-    const Buffer<T>& source = from.*part;
-    status.Update(
-        ((*to).*part).Assign(device, stream, {source.data(), static_cast<size_t>(source.size())}));
-  };
-  copy(&Batch::numeric);
-  copy(&Batch::labels);
-  copy(&Batch::sample_weights);
-  copy(&Batch::lengths);
-  copy(&Batch::ids);
-  copy(&Batch::id_weights);
-  SHOAL_RETURN_IF_ERROR(status);
-  return to;
-}
-
-// Only full batches: a padded one would flatter the time.
-absl::StatusOr<Batches> LoadBatches(Config config, Cluster& cluster, Model& model) {
-  int64_t& records = config.data.spec.synthetic.records;
-  records = std::max(records, kBenchBatches * config.train.batch);
-  SHOAL_ASSIGN_OR_RETURN(InputPass input,
-                         InputPass::ForTraining(config, cluster, model.tables().bucket_rows(), 0));
-  SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
-  const GpuWait wait(cluster.world, *cluster.device, "the GPU to take a batch");
-  Batches batches;
-  while (batches.size() < kBenchBatches) {
-    SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, input.Next());
-    if (batch == nullptr || batch->global_real_samples < config.train.batch) {
-      return World::OnAllRanks(BadInput("the benchmark needs ", kBenchBatches, " full batches of ",
-                                        config.train.batch, ", and the data has ", batches.size(),
-                                        "; lower train.batch or give more data"));
-    }
-    SHOAL_ASSIGN_OR_RETURN(batches.emplace_back(),
-                           cluster.world.Agree(CopyToDevice(*cluster.device, *stream, *batch)));
-  }
-  return batches;
-}
+// A cache is warm once it has fetched this many rows for each slot, or hardly fetches any more.
+constexpr uint64_t kWarmFetchesPerSlot = 4;
+constexpr uint64_t kIdsPerRareFetch = 1000;
+constexpr int kMostWarmUpRounds = 128;
+constexpr std::chrono::seconds kLongestWarmUp(60);
+// Of a round that starts and ends with an empty pipeline, the steps after the first of these up to
+// the second are timed: only they run beside the fetches of two more batches.
+constexpr int kLastStepBefore = 3;
+constexpr int kLastStepTimed = kBenchBatches - 2;
 
 double MeanOverRanks(const World& world, double mine) {
   const std::vector<double> all = world.AllGatherOne(mine);
@@ -88,52 +48,147 @@ absl::StatusOr<SerialStep> SplitStep(Links& links, Pipeline& pipeline, int round
   return steps[(rounds - 1) / 2];
 }
 
-}  // namespace
+class Bench {
+ public:
+  Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline)
+      : config_(config), cluster_(cluster), model_(model), pipeline_(pipeline) {}
 
-absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
-                                      Pipeline& pipeline, int rounds) {
-  const World& world = cluster.world;
-  SHOAL_ASSIGN_OR_RETURN(const Batches batches, LoadBatches(config, cluster, model));
-  BenchResult result;
-  const auto check = [&](const StepResult& step) {
-    result.last_loss = step.loss;
+  absl::StatusOr<BenchResult> Run(int rounds);
+
+ private:
+  absl::Status Submit(std::shared_ptr<const Batch> batch);
+  absl::Status SubmitRound();
+  std::unique_ptr<Event> Mark();
+  absl::Status TimeRotatingBatches(int rounds);
+  absl::Status WarmCaches(BenchBatches& batches);
+  absl::Status TimeFreshBatches(int rounds);
+
+  const Config& config_;
+  Cluster& cluster_;
+  Model& model_;
+  Pipeline& pipeline_;
+  const World& world_ = cluster_.world;
+  BenchBatches::Round round_;
+  int64_t steps_ = 0;
+  std::vector<double> step_ms_;  // By round, on this rank.
+  std::vector<double> waited_;  // By step: the seconds that it and those before waited for a cache.
+  BenchResult result_;
+};
+
+absl::Status Bench::Submit(std::shared_ptr<const Batch> batch) {
+  const auto check = [this](const StepResult& step) {
+    result_.last_loss = step.loss;
+    waited_.push_back(pipeline_.cache_wait_seconds());
     if (!step.skipped) return absl::OkStatus();
     return World::OnAllRanks(absl::AbortedError(
         "the loss is not finite, and a skipped step cannot be timed; lower the learning rates"));
   };
-  int64_t step = 0;
-  const auto submit_round = [&] {
-    for (const auto& batch : batches) {
-      world.SetStep(++step);
-      SHOAL_RETURN_IF_ERROR(pipeline.Submit(
-          {.batch = batch, .values = ValuesAtStep(config.schedule, step), .on_finish = check}));
-    }
-    return absl::OkStatus();
-  };
+  world_.SetStep(++steps_);
+  return pipeline_.Submit({.batch = std::move(batch),
+                           .values = ValuesAtStep(config_.schedule, steps_),
+                           .on_finish = check});
+}
+
+absl::Status Bench::SubmitRound() {
+  for (const auto& batch : round_) SHOAL_RETURN_IF_ERROR(Submit(batch));
+  return absl::OkStatus();
+}
+
+// The end of the step before the last one submitted.
+std::unique_ptr<Event> Bench::Mark() {
+  std::unique_ptr<Event> event = cluster_.device->NewEvent();
+  pipeline_.Record(*event);
+  return event;
+}
+
+absl::Status Bench::TimeRotatingBatches(int rounds) {
+  SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
+  result_.warm_up_steps = kBenchBatches;
   std::vector<std::unique_ptr<Event>> ends;
   for (int round = 0; round <= rounds; ++round) {
-    SHOAL_RETURN_IF_ERROR(submit_round());
-    pipeline.Record(*ends.emplace_back(cluster.device->NewEvent()));
+    SHOAL_RETURN_IF_ERROR(SubmitRound());
+    ends.push_back(Mark());
   }
-  SHOAL_RETURN_IF_ERROR(pipeline.Drain());
-
-  std::vector<double> times;
+  SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
   for (int round = 1; round <= rounds; ++round) {
-    const double mine = ends[round]->MillisecondsSince(*ends[round - 1]) / kBenchBatches;
-    times.push_back(std::ranges::max(world.AllGatherOne(mine)));
+    step_ms_.push_back(ends[round]->MillisecondsSince(*ends[round - 1]) / kBenchBatches);
   }
-  std::ranges::sort(times);
-  result.step_ms = std::midpoint(times[(rounds - 1) / 2], times[rounds / 2]);
-  result.fastest_ms = times.front();
-  result.slowest_ms = times.back();
-  result.peak_device_bytes = std::ranges::max(world.AllGatherOne(cluster.device->peak_bytes()));
-  const int64_t sent = model.links().traffic().sent_bytes / step;
-  result.exchanged_bytes = static_cast<int64_t>(MeanOverRanks(world, static_cast<double>(sent)));
-  result.serial.compute_ms = result.step_ms;
-  if (world.size() > 1) {
-    SHOAL_ASSIGN_OR_RETURN(result.serial, SplitStep(model.links(), pipeline, rounds, submit_round));
+  return absl::OkStatus();
+}
+
+absl::Status Bench::WarmCaches(BenchBatches& batches) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWarmUp;
+  const auto slots = static_cast<uint64_t>(model_.tables().cache_slots());
+  CacheCounts before;
+  for (int round = 0; round < kMostWarmUpRounds; ++round) {
+    for (int step = 0; step < kBenchBatches; ++step) {
+      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, batches.Next());
+      SHOAL_RETURN_IF_ERROR(Submit(std::move(batch)));
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    SHOAL_ASSIGN_OR_RETURN(const CacheCounts now, model_.ReadCacheCounts());
+    const bool done =
+        now.fetched_rows >= kWarmFetchesPerSlot * slots ||
+        (now.fetched_rows - before.fetched_rows) * kIdsPerRareFetch <= now.ids - before.ids ||
+        std::chrono::steady_clock::now() > deadline;
+    if (std::ranges::min(world_.AllGatherOne(int{done})) != 0) break;
+    before = now;
   }
-  return result;
+  result_.warm_up_steps = steps_;
+  return absl::OkStatus();
+}
+
+absl::Status Bench::TimeFreshBatches(int rounds) {
+  constexpr int kTimedSteps = kLastStepTimed - kLastStepBefore;
+  BenchBatches batches(config_, cluster_, model_);
+  SHOAL_RETURN_IF_ERROR(WarmCaches(batches));
+  SHOAL_ASSIGN_OR_RETURN(const HostCounters before, ReadHostCounters(model_, pipeline_));
+  double waited = 0;
+  for (int round = 0; round < rounds; ++round) {
+    round_.clear();
+    waited_.clear();
+    SHOAL_ASSIGN_OR_RETURN(round_, batches.NextRound());
+    std::vector<std::unique_ptr<Event>> ends;  // By the number of steps ended.
+    for (const auto& batch : round_) {
+      SHOAL_RETURN_IF_ERROR(Submit(batch));
+      ends.push_back(Mark());
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    step_ms_.push_back(ends[kLastStepTimed]->MillisecondsSince(*ends[kLastStepBefore]) /
+                       kTimedSteps);
+    waited += waited_[kLastStepTimed - 1] - waited_[kLastStepBefore - 1];
+  }
+  SHOAL_ASSIGN_OR_RETURN(HostCounters after, ReadHostCounters(model_, pipeline_));
+  after.wait_seconds = before.wait_seconds + waited * kBenchBatches / kTimedSteps;
+  result_.host = HostTrafficOf(world_, model_, before, after, int64_t{rounds} * kBenchBatches);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BenchResult> Bench::Run(int rounds) {
+  SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
+                                           : TimeRotatingBatches(rounds));
+  for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
+  std::ranges::sort(step_ms_);
+  result_.step_ms = std::midpoint(step_ms_[(rounds - 1) / 2], step_ms_[rounds / 2]);
+  result_.fastest_ms = step_ms_.front();
+  result_.slowest_ms = step_ms_.back();
+  result_.peak_device_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
+  result_.host_table_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
+  const int64_t sent = model_.links().traffic().sent_bytes / steps_;
+  result_.exchanged_bytes = static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)));
+  result_.serial.compute_ms = result_.step_ms;
+  if (world_.size() > 1) {
+    SHOAL_ASSIGN_OR_RETURN(result_.serial, SplitStep(model_.links(), pipeline_, rounds,
+                                                     [this] { return SubmitRound(); }));
+  }
+  return result_;
+}
+
+}  // namespace
+
+absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
+                                      Pipeline& pipeline, int rounds) {
+  return Bench(config, cluster, model, pipeline).Run(rounds);
 }
 
 }  // namespace shoal

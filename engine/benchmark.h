@@ -3,12 +3,10 @@
 
 #include <cstdint>
 
-#include "engine/pipeline.h"
+#include "engine/bench_batches.h"
+#include "engine/host_traffic.h"
 
 namespace shoal {
-
-// A round takes one step on each of this many batches, so that no cache holds their rows.
-inline constexpr int kBenchBatches = 16;
 
 // A step in which exchanges run alone. Means over the ranks.
 struct SerialStep {
@@ -26,10 +24,14 @@ struct BenchResult {
   SerialStep serial;
   int64_t exchanged_bytes = 0;  // Sent in a step; the mean over the ranks.
   double last_loss = 0;
-  int64_t peak_device_bytes = 0;  // On the fullest rank.
+  int64_t peak_device_bytes = 0;  // On the fullest rank, as is the next.
+  int64_t host_table_bytes = 0;
+  int64_t warm_up_steps = 0;
+  std::optional<HostTraffic> host;
 };
 
-// One more round comes first, as the warm-up. The config's data files must be pinned.
+// One more round comes first, as the warm-up. With tables in host memory that lasts until their
+// caches are warm, and every round has new batches. The config's data files must be pinned.
 absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
                                       Pipeline& pipeline, int rounds);
 

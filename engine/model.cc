@@ -52,7 +52,8 @@ absl::Status Model::Build(const Config& config, Plan plan) {
       .global_batch = config.train.batch,
       .wire = ChooseWire(config, type),
       .seed = config.seed,
-      .destination = {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()}};
+      .destination = {dense_->x0().values, dense_->x0().gradient, dense_->feature_columns()},
+      .batches_in_flight = kBatchesInFlight};
   for (const IdColumn& column : config.data.spec.features) {
     spec.weighted.push_back(!column.weights_column.empty());
   }
@@ -61,12 +62,16 @@ absl::Status Model::Build(const Config& config, Plan plan) {
 }
 
 std::vector<NamedTensor> Model::Tensors() const {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to write its cache back");
+  tables_->SyncCaches(*stream_, Sync::kWriteBack);
+  stream_->Synchronize().IgnoreError();  // The device keeps it for whoever reads the tensors.
   std::vector<NamedTensor> tensors = tables_->Tensors();
   std::ranges::move(dense_->parameters().Tensors(), std::back_inserter(tensors));
   return tensors;
 }
 
 absl::Status Model::PrepareWeights() {
+  tables_->SyncCaches(*stream_, Sync::kReload);
   dense_->parameters().PrepareWeights(*stream_);
   return stream_->Synchronize();
 }
@@ -80,6 +85,18 @@ absl::StatusOr<int64_t> Model::DroppedUpdates() {
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
   counts = cluster_.world.AllGatherOne(std::reduce(counts.begin(), counts.end()));
   return static_cast<int64_t>(std::reduce(counts.begin(), counts.end()));
+}
+
+absl::StatusOr<CacheCounts> Model::ReadCacheCounts() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish its work");
+  CacheCounts sum;
+  for (const CacheCounts* on_device : tables_->cache_counts()) {
+    CacheCounts counts;
+    stream_->Copy(&counts, on_device, 1);
+    SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
+    sum += counts;
+  }
+  return sum;
 }
 
 absl::StatusOr<std::string> Model::Digest() {

@@ -16,6 +16,9 @@ DType ChooseType(Precision precision, DeviceKind device);
 
 class Model {
  public:
+  // A batch is loaded while the one before is next, and the one before that is running.
+  static constexpr int kBatchesInFlight = 3;
+
   // Allocates it with its initial values. A failure reaches every rank.
   static absl::StatusOr<std::unique_ptr<Model>> Create(const Config& config, Cluster& cluster,
                                                        Plan plan);
@@ -24,9 +27,12 @@ class Model {
   ShardedTables& tables() { return *tables_; }
   const ShardedTables& tables() const { return *tables_; }
   Links& links() { return links_; }
+  // Whether any rank has a table in host memory.
+  bool uses_host() const { return tables_->uses_host(); }
   DType precision() const { return dense_->x0().values.type; }
 
-  // All weights and optimizer state on this rank.
+  // All weights and optimizer state on this rank, with what the caches hold written back. No step
+  // may be running.
   std::vector<NamedTensor> Tensors() const;
   // After any change to those from outside.
   absl::Status PrepareWeights();
@@ -34,6 +40,8 @@ class Model {
   absl::StatusOr<std::string> Digest();
   // Updates of a table block or a dense parameter that were not finite, so far and on all ranks.
   absl::StatusOr<int64_t> DroppedUpdates();
+  // Of this rank. No step may be running.
+  absl::StatusOr<CacheCounts> ReadCacheCounts();
 
  private:
   explicit Model(Cluster& cluster)

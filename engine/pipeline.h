@@ -27,8 +27,7 @@ struct StepRequest {
 
 class Pipeline {
  public:
-  // One slot is being loaded, one is next, and one is running.
-  static constexpr int kSlots = 3;
+  static constexpr int kSlots = Model::kBatchesInFlight;
 
   static absl::StatusOr<std::unique_ptr<Pipeline>> Create(const Config& config, Cluster& cluster,
                                                           Model& model);
@@ -40,6 +39,9 @@ class Pipeline {
   absl::Status Submit(StepRequest request);
   // Finishes every request.
   absl::Status Drain();
+
+  // That the finished training steps have waited for rows to reach a cache.
+  double cache_wait_seconds() const { return step_.cache_wait_seconds(); }
 
   // Marks the end of the steps started so far.
   void Record(Event& event) { step_.main_stream().Record(event); }

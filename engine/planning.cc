@@ -7,6 +7,7 @@
 #include "engine/config/names.h"
 #include "engine/planning/data_sample.h"
 #include "engine/planning/problem.h"
+#include "kernels/runtime/host_memory.h"
 #include "kernels/runtime/units.h"
 #include "sharding/planner/planner.h"
 
@@ -27,7 +28,13 @@ std::string Summary(const Plan& plan, const Forecast& forecast) {
   for (const auto& [sharding, count] : counts) {
     parts.push_back(Cat(count, " ", NameOf(sharding, kShardingNames)));
   }
-  return Cat("plan: ", absl::StrJoin(parts, ", "), "; about ",
+  std::string on_hosts;
+  if (UsesHost(plan)) {
+    on_hosts = Cat(
+        Counted(std::ranges::count_if(plan.tables, IsInHostMemory, &TablePlan::placement), "table"),
+        " in host memory; ");
+  }
+  return Cat("plan: ", absl::StrJoin(parts, ", "), "; ", on_hosts, "about ",
              FormatBytes(static_cast<int64_t>(FullestRank(forecast))),
              " on the fullest rank (shoal plan says more)");
 }
@@ -38,7 +45,7 @@ absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Repo
   // One rank has nothing to choose, so the ids matter only if memory may be short.
   if (machine.size() == 1 && !config.cluster.device_memory && !config.cluster.host_memory) {
     const absl::StatusOr<Plan> plan = MakePlan(workload, machine);
-    if (plan.ok()) {
+    if (plan.ok() && !UsesHost(*plan)) {
       const Forecast::Rank rank = Explain(workload, machine, *plan).ranks[0];
       if (rank.memory.total() < rank.room / 2) return *plan;
     }
@@ -46,7 +53,8 @@ absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Repo
   // The run itself reports a bad record, if and when it comes to it.
   workload.samples = SampleData(config).tables;
   SHOAL_ASSIGN_OR_RETURN(Plan plan, MakePlan(workload, machine));
-  if (machine.size() > 1) reporter.Note(Summary(plan, Explain(workload, machine, plan)));
+  if (machine.size() > 1 || UsesHost(plan))
+    reporter.Note(Summary(plan, Explain(workload, machine, plan)));
   return plan;
 }
 
@@ -70,7 +78,7 @@ absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& r
   const World& world = cluster.world;
   const Device& device = *cluster.device;
   const std::vector<Site> sites = world.AllGatherOne(
-      Site{world.host(), device.gpu_id(), device.memory_bytes(), HostMemoryBytes()});
+      Site{world.host(), device.gpu_id(), device.memory_bytes(), MeasureHostMemory().total});
   absl::StatusOr<Plan> made = Plan();
   if (world.rank() == 0) {
     made = PlanHere(config, DescribeMachine(config.cluster, HardwareOf(device), sites), reporter);

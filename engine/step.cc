@@ -1,5 +1,6 @@
 #include "engine/step.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -11,6 +12,9 @@ absl::Status Step::OpenStreams() {
   SHOAL_ASSIGN_OR_RETURN(side_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(Priority::kLow));
   SHOAL_ASSIGN_OR_RETURN(input_, device.NewStream(Priority::kLow));
+  if (!model_.tables().cache_counts().empty()) {
+    SHOAL_ASSIGN_OR_RETURN(fetch_, device.NewStream(Priority::kHigh));
+  }
   return absl::OkStatus();
 }
 
@@ -26,6 +30,8 @@ absl::Status Step::AllocateSlot(Slot& slot, int64_t numeric_count) {
   slot.host_logits = storage_.New<float>(samples, Memory::kStaging);
   slot.loaded = cluster_.device->NewEvent();
   slot.finished = cluster_.device->NewEvent();
+  slot.turn = cluster_.device->NewEvent();
+  slot.fetched = cluster_.device->NewEvent();
   return storage_.status();
 }
 
@@ -55,6 +61,11 @@ void Step::FinishLoad(Slot& slot) {
   SendIds();
   model_.tables().FinishIds(*input_, slot.tables, slot.kind == StepKind::kTrain);
   input_->Record(*slot.loaded);
+  if (fetch_ == nullptr) return;
+  main_->Record(*slot.turn);
+  fetch_->Wait(*slot.loaded);
+  model_.tables().FetchRows(*fetch_, slot.tables);
+  fetch_->Record(*slot.fetched);
 }
 
 void Step::Run(Slot& slot) {
@@ -65,7 +76,7 @@ void Step::Run(Slot& slot) {
     if (train) return Backward(slot);
     main_->Copy(slot.host_logits, model_.dense().logit_layer().logits(), slot.numeric.rows);
   };
-  main_->Wait(*slot.loaded);
+  main_->Wait(fetch_ != nullptr ? *slot.fetched : *slot.loaded);
   if (cluster_.world.size() == 1) {
     main_->Replay(train ? slot.graphs.train : slot.graphs.predict, enqueue);
   } else {
@@ -123,6 +134,11 @@ void Step::Backward(Slot& slot) {
 absl::Status Step::Finish(Slot& slot) {
   const TraceRange range(*cluster_.device, "wait for step");
   SHOAL_RETURN_IF_ERROR(slot.finished->Synchronize());
+  if (fetch_ != nullptr && slot.kind == StepKind::kTrain) {
+    const double late = std::min(slot.fetched->MillisecondsSince(*slot.turn),
+                                 slot.fetched->MillisecondsSince(*slot.loaded));
+    cache_wait_seconds_ += std::max(0.0, late) / 1000;
+  }
   return model_.tables().TakeFault(slot.tables);
 }
 

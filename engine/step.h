@@ -43,6 +43,9 @@ struct Slot {
   Graphs graphs;
   std::unique_ptr<Event> loaded;
   std::unique_ptr<Event> finished;
+  // Only with tables in host memory.
+  std::unique_ptr<Event> turn;  // The step before has ended.
+  std::unique_ptr<Event> fetched;
 };
 
 class Step {
@@ -63,6 +66,7 @@ class Step {
 
   // The stream on which steps follow one another.
   Stream& main_stream() { return *main_; }
+  double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:
   void SendIds();
@@ -76,10 +80,12 @@ class Step {
   std::unique_ptr<Stream> side_;    // The loss total, and the bottom MLP's backward.
   std::unique_ptr<Stream> tables_;  // Lookup and row update.
   std::unique_ptr<Stream> input_;   // The next batch.
+  std::unique_ptr<Stream> fetch_;   // Its rows, if any are in host memory.
   std::unique_ptr<Transfer> loss_sum_ = model_.links().NewTransfer("the sum of the losses");
   std::unique_ptr<Transfer> gradient_sum_ =
       model_.links().NewTransfer("the sum of the dense gradients");
   bool ids_unsent_ = false;
+  double cache_wait_seconds_ = 0;
 };
 
 }  // namespace shoal

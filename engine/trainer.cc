@@ -42,6 +42,8 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
     SHOAL_ASSIGN_OR_RETURN(ends, Pause());
     if (!ends && *batch != nullptr) SHOAL_RETURN_IF_ERROR(Submit(*std::move(batch)));
   }
+  SHOAL_ASSIGN_OR_RETURN(const HostCounters counters, ReadHostCounters(model_, pipeline_));
+  result_.host = HostTrafficOf(cluster_.world, model_, {}, counters, state_.steps - start.steps);
   SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
   return result_;
 }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "engine/checkpoint/checkpoints.h"
+#include "engine/host_traffic.h"
 #include "engine/input.h"
 #include "engine/metrics/metrics.h"
 #include "engine/pipeline.h"
@@ -20,7 +21,8 @@ struct TrainResult {
   RunState state;
   StopReason reason = StopReason::kEpochs;
   int signal = 0;
-  std::optional<Metrics> eval;  // The last one.
+  std::optional<Metrics> eval;      // The last one.
+  std::optional<HostTraffic> host;  // Since this run started or resumed.
   std::string state_digest;
 };
 

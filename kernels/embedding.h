@@ -9,7 +9,24 @@
 
 namespace shoal {
 
-// A shard's storage. Kernels reach a row by its slot, and only ResolveIds maps ids to slots.
+inline constexpr int64_t kNoSlot = (int64_t{1} << 40) - 1;  // No kernel reads or writes it.
+inline constexpr int64_t kInCache = int64_t{1} << 39;  // Added to a lookup's slot in the cache.
+
+// A slot and a 24-bit number in one word. Packed by hand: nvcc takes bit-fields apart byte by byte.
+class TaggedSlot {
+ public:
+  TaggedSlot() = default;
+  SHOAL_HOST_DEVICE TaggedSlot(int64_t slot, int32_t tag)
+      : bits_(static_cast<uint64_t>(tag) << 40 | slot) {}
+
+  SHOAL_HOST_DEVICE int64_t slot() const { return static_cast<int64_t>(bits_ & kNoSlot); }
+  SHOAL_HOST_DEVICE int32_t tag() const { return static_cast<int32_t>(bits_ >> 40); }
+
+ private:
+  uint64_t bits_;
+};
+
+// A shard's storage. Kernels reach a row by its slot: its id, unless a cache has redirected it.
 struct alignas(16) TableView {
   std::byte* weights = nullptr;  // [slot][block], each as in kernels/stored_row.h
   int32_t block_dim = 0;
@@ -20,6 +37,8 @@ struct alignas(16) TableView {
   float max_gradient = 0;
   DType storage = DType::kFp32;
   int32_t first_col = 0;
+  std::byte* cached_weights = nullptr;
+  const TaggedSlot* slot_rows = nullptr;  // Only in a view of the cache: the row in each slot.
 
   int64_t first_row = 0;  // In the whole table.
   int64_t rows = 0;
@@ -32,6 +51,15 @@ struct alignas(16) TableView {
   SHOAL_HOST_DEVICE int32_t dim() const { return blocks * block_dim; }
   SHOAL_HOST_DEVICE std::byte* Block(int64_t slot, int block) const {
     return weights + (slot * blocks + block) * block_bytes;
+  }
+  // For the slot of an id.
+  SHOAL_HOST_DEVICE std::byte* LookedUp(int64_t slot, int block) const {
+    return (slot < kInCache ? weights : cached_weights) +
+           (slot % kInCache * blocks + block) * block_bytes;
+  }
+  // In the whole table.
+  SHOAL_HOST_DEVICE int64_t RowOf(int64_t slot) const {
+    return first_row + (slot_rows != nullptr ? slot_rows[slot].slot() : slot);
   }
 };
 

@@ -39,8 +39,8 @@ struct IdWeightGradient {
     VisitStorage(table.storage, [&]<typename S>() {
       for (int block = 0; block < table.blocks; ++block, vector += table.block_dim) {
         for (int k = first; k < table.block_dim; k += step) {
-          sum +=
-              Load(vector + k) * StoredValue<S>(table.Block(ref.slot(), block), table.block_dim, k);
+          sum += Load(vector + k) *
+                 StoredValue<S>(table.LookedUp(ref.slot(), block), table.block_dim, k);
         }
       }
     });

@@ -9,22 +9,7 @@
 namespace shoal {
 
 inline constexpr int32_t kMaxSamples = 1 << 24;
-inline constexpr int64_t kNoSlot = (int64_t{1} << 40) - 1;  // No kernel reads or writes it.
 inline constexpr int32_t kBadLengths = std::numeric_limits<int32_t>::max();
-
-// A slot and a 24-bit number in one word. Packed by hand: nvcc takes bit-fields apart byte by byte.
-class TaggedSlot {
- public:
-  TaggedSlot() = default;
-  SHOAL_HOST_DEVICE TaggedSlot(int64_t slot, int32_t tag)
-      : bits_(static_cast<uint64_t>(tag) << 40 | slot) {}
-
-  SHOAL_HOST_DEVICE int64_t slot() const { return static_cast<int64_t>(bits_ & kNoSlot); }
-  SHOAL_HOST_DEVICE int32_t tag() const { return static_cast<int32_t>(bits_ >> 40); }
-
- private:
-  uint64_t bits_;
-};
 
 // Neighbouring bags of one feature that together are worth a GPU's group of lanes.
 struct alignas(16) LookupTask {

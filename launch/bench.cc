@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/benchmark.h"
 #include "kernels/runtime/units.h"
+#include "launch/host_traffic_report.h"
 #include "launch/session.h"
 
 namespace shoal {
@@ -24,13 +25,20 @@ absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
                       {"serial_step_ms", result.serial.total_ms()},
                       {"exchanged_bytes", result.exchanged_bytes},
                       {"last_loss", result.last_loss},
-                      {"peak_device_bytes", result.peak_device_bytes}});
+                      {"peak_device_bytes", result.peak_device_bytes},
+                      {"host_table_bytes", result.host_table_bytes},
+                      {"warm_up_steps", result.warm_up_steps},
+                      {"host_tables", ToJson(result.host)}});
   report.text = absl::StrFormat(
       "step          %.3f ms (median of %d rounds of %d steps; %.3f to %.3f)\n"
       "throughput    %.0f samples/s\n"
       "peak memory   %s\n",
       result.step_ms, rounds, kBenchBatches, result.fastest_ms, result.slowest_ms, rate,
       FormatBytes(result.peak_device_bytes));
+  if (result.host) {
+    report.text += Cat("warm-up       ", result.warm_up_steps, " steps; every step has new ids\n",
+                       ToText(result.host));
+  }
   if (session.world().size() > 1) {
     report.text += absl::StrFormat(
         "no overlap    %.3f ms: compute %.3f, exchange %.3f, waiting %.3f\n"

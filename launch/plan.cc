@@ -1,5 +1,6 @@
 #include "engine/planning/data_sample.h"
 #include "engine/planning/problem.h"
+#include "kernels/runtime/host_memory.h"
 #include "launch/plan_report.h"
 #include "launch/session.h"
 
@@ -17,7 +18,7 @@ struct Target {
 
 absl::StatusOr<Target> ChooseTarget(const Config& config, const PlanOptions& options,
                                     const World& world) {
-  Site site = {.node = world.host(), .host_bytes = HostMemoryBytes()};
+  Site site = {.node = world.host(), .host_bytes = MeasureHostMemory().total};
   if (config.device == DeviceChoice::kCpu) {
     if (!options.gpu.empty()) return BadInput("--gpu names a card, but device is cpu; drop one");
     return Target{kCpu, "CPU", site};

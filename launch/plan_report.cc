@@ -25,7 +25,8 @@ constexpr std::pair<const char*, double StepTime::*> kStepParts[] = {
     {"sort ids", &StepTime::prepare},   {"exchange ids", &StepTime::id_exchange},
     {"lookup", &StepTime::lookup},      {"exchange vectors", &StepTime::vector_exchange},
     {"dense layers", &StepTime::dense}, {"exchange gradients", &StepTime::gradient_exchange},
-    {"update rows", &StepTime::update}, {"all-reduce", &StepTime::all_reduce}};
+    {"update rows", &StepTime::update}, {"all-reduce", &StepTime::all_reduce},
+    {"fetch rows", &StepTime::fetch}};
 
 int64_t Whole(double value) { return static_cast<int64_t>(std::ceil(value)); }
 std::string Size(double bytes) { return FormatBytes(Whole(bytes)); }
@@ -78,28 +79,35 @@ int CountNodes(const Machine& machine) {
   return static_cast<int>(nodes.size());
 }
 
+std::string PlacementText(const TablePlan& table) {
+  if (table.placement() != Placement::kCached)
+    return Cat(NameOf(table.placement(), kPlacementNames));
+  return absl::StrFormat("cached, %.3g%%", 100 * CacheFraction(table));
+}
+
 std::string TablesText(const PlanReport& report) {
-  std::vector<Row> rows = {{"table", "sharding", "ranks", "size", "ids a step", "distinct", "why"}};
+  std::vector<Row> rows = {
+      {"table", "sharding", "ranks", "placement", "size", "ids a step", "distinct", "why"}};
   for (size_t i = 0; i < report.plan.tables.size(); ++i) {
     const TableSpec& spec = report.workload.tables[i];
     const TablePlan& plan = report.plan.tables[i];
     const auto& [traffic, why] = report.forecast.tables[i];
     rows.push_back({spec.name, std::string(NameOf(plan.sharding, kShardingNames)),
-                    RankList(plan, report.machine.size()), Size(TableBytes(spec)),
-                    Count(traffic.ids), Count(traffic.distinct_rows), why});
+                    RankList(plan, report.machine.size()), PlacementText(plan),
+                    Size(TableBytes(spec)), Count(traffic.ids), Count(traffic.distinct_rows), why});
   }
-  return Align(rows, "lllrrrl");
+  return Align(rows, "llllrrrl");
 }
 
 std::string RanksText(const Forecast& forecast) {
   std::vector<Row> rows = {{"rank", "shards", "tables", "dense", "vectors", "input", "total",
-                            "available", "ids a step", "vectors sent"}};
+                            "available", "host tables", "ids a step", "vectors sent"}};
   const auto add = [&](int index, const char* role) {
     const Forecast::Rank& rank = forecast.ranks[index];
     const RankMemory& memory = rank.memory;
     rows.push_back({Cat(index, role), Cat(rank.shards), Size(memory.tables), Size(memory.dense),
                     Size(memory.vectors), Size(memory.input), Size(memory.total()), Size(rank.room),
-                    Count(rank.ids), Size(rank.bytes_sent)});
+                    Size(memory.host), Count(rank.ids), Size(rank.bytes_sent)});
   };
   std::vector<int> order(forecast.ranks.size());
   std::iota(order.begin(), order.end(), 0);
@@ -114,7 +122,7 @@ std::string RanksText(const Forecast& forecast) {
     add(std::ranges::max(order, {}, [&](int r) { return forecast.ranks[r].bytes_sent; }),
         ", sends most");
   }
-  return Align(rows, "lrrrrrrrrr");
+  return Align(rows, "lrrrrrrrrrr");
 }
 
 std::string StepText(const PlanReport& report) {
@@ -154,7 +162,8 @@ Json PlanReport::ToJson() const {
     const Forecast::Rank& rank = forecast.ranks[index];
     ranks.push_back({{"node", machine.ranks[index].node},
                      {"device_bytes", Whole(rank.memory.total())},
-                     {"host_bytes", Whole(forecast.host_bytes)},
+                     {"host_bytes", Whole(forecast.host_bytes + rank.memory.host)},
+                     {"host_table_bytes", Whole(rank.memory.host)},
                      {"available_device_bytes", Whole(rank.room)},
                      {"table_bytes", Whole(rank.memory.tables)},
                      {"dense_bytes", Whole(rank.memory.dense)},
@@ -174,12 +183,14 @@ Json PlanReport::ToJson() const {
                           {"first_row", shard.first_row},
                           {"rows", shard.rows},
                           {"first_column", shard.first_col},
-                          {"columns", shard.cols}});
+                          {"columns", shard.cols},
+                          {"cached_rows", shard.cache_rows}});
       }
     }
     tables[workload.tables[i].name] = {
         {"sharding", NameOf(table.sharding, kShardingNames)},
-        {"placement", "device"},
+        {"placement", NameOf(table.placement(), kPlacementNames)},
+        {"cache_fraction", CacheFraction(table)},
         {"bytes", Whole(TableBytes(workload.tables[i]))},
         {"ids_per_step", forecast.tables[i].traffic.ids},
         {"distinct_rows_per_step", forecast.tables[i].traffic.distinct_rows},

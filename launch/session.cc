@@ -116,6 +116,7 @@ int Session::Conclude(const absl::StatusOr<Report>& report, bool json) {
 absl::Status Session::OpenDevice() {
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(*world_, config_.device, console_));
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
+  cluster_->device->set_limits({config_.cluster.device_memory, config_.cluster.host_memory});
   return absl::OkStatus();
 }
 

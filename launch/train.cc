@@ -6,6 +6,7 @@
 #include "engine/stop_signal.h"
 #include "engine/trainer.h"
 #include "kernels/runtime/units.h"
+#include "launch/host_traffic_report.h"
 #include "launch/metrics_json.h"
 #include "launch/session.h"
 
@@ -58,6 +59,7 @@ std::string ToText(const TrainResult& result, const std::string& checkpoint,
   if (state.best_auc && state.best_step != state.steps) {
     add("best AUC", absl::StrFormat("%.4f, at step %d", *state.best_auc, state.best_step));
   }
+  text += ToText(result.host);
   add("state digest", result.state_digest);
   if (!checkpoint.empty()) add("checkpoint", checkpoint);
   add("run folder", run);
@@ -78,6 +80,7 @@ Report Summarize(const Session& session, const TrainResult& result, const Checkp
                       {"dropped_updates", state.dropped_updates},
                       {"train_loss", OrNull(state.train_loss)},
                       {"train_seconds", state.train_seconds},
+                      {"host_tables", ToJson(result.host)},
                       {"eval", ToJson(result.eval)},
                       {"best", BestToJson(state, run, saves)},
                       {"output", run},

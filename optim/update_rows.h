@@ -27,8 +27,7 @@ struct UpdateRows {
   // `step_key` is Mix(step). The noise follows the row's number in the whole table, not its place.
   SHOAL_HOST_DEVICE static RowNoise NoiseOf(const TableView& table, int64_t slot,
                                             uint64_t step_key) {
-    return RowNoise(
-        Mix((table.noise_key ^ step_key) + static_cast<uint64_t>(table.first_row + slot)));
+    return RowNoise(Mix((table.noise_key ^ step_key) + static_cast<uint64_t>(table.RowOf(slot))));
   }
 
   void RunOnCpu() const;

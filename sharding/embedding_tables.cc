@@ -21,11 +21,15 @@ absl::Status CheckOptions(const Options& options) {
     SHOAL_RETURN_IF_ERROR(WithContext(CheckTable(table), Cat("table '", table.name, "'")));
     if (!names.insert(table.name).second)
       return BadInput("two tables are named '", table.name, "'");
+    if (table.placement == Placement::kCached && table.cache_fraction == 0) {
+      return BadInput("table '", table.name, "' is cached, so it needs a cache_fraction");
+    }
     if (!options.pooled && table.dim != options.tables.front().dim) {
       return BadInput("unpooled tables need the same dim, and '", table.name, "' has another");
     }
   }
-  if (options.tables.size() > kMaxSamples) return BadInput("there are more than 2^24 tables");
+  // A run's tag numbers the tables and their twins in the cache.
+  if (options.tables.size() > kMaxSamples / 2) return BadInput("there are more than 2^23 tables");
   if (options.features.empty()) return BadInput("at least one feature is required");
   int64_t width = 0;
   for (const FeatureSpec& feature : options.features) {
@@ -84,7 +88,10 @@ struct EmbeddingTables::State {
     if (table < 0 || table >= std::ssize(options.tables)) {
       return BadInput("there is no table ", table);
     }
-    return ShardAccess{*device, *stream, options.tables[table], tables->ViewOf(table)};
+    const auto sync = [this, table](Sync direction, Range rows) {
+      tables->SyncCache(*stream, direction, table, rows);
+    };
+    return ShardAccess{*device, *stream, options.tables[table], tables->ViewOf(table), sync};
   }
 
   Options options;
@@ -146,8 +153,10 @@ absl::Status EmbeddingTables::Forward(const Ids& ids, void* vectors, DType type,
   s.stream->WaitFor(*s.sorting);  // The last batch may have had no Backward to wait for it.
   s.tables->Resolve(*s.stream, s.batch, {ids.lengths, ids.ids, ids.type, ids.weights});
   s.stream->Record(*s.resolved);
+  if (s.tables->uses_host()) s.tables->Group(*s.stream, s.batch, for_backward);
   s.tables->Lookup(*s.stream, s.batch, matrix);
-  if (for_backward) {  // Beside the lookup, and the caller's layers after it.
+  if (for_backward &&
+      !s.tables->uses_host()) {  // Beside the lookup, and the caller's layers after it.
     s.sorting->Wait(*s.resolved);
     s.tables->Group(*s.sorting, s.batch);
   }

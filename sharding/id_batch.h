@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/row_groups.h"
+#include "kernels/row_cache.h"
 #include "kernels/runtime/arena.h"
 
 namespace shoal {
@@ -26,6 +26,7 @@ struct IdBatch {
   int32_t* counters = nullptr;  // All that must start at zero, so that one call clears them.
   GroupByRow grouping;
   IdFault* fault = nullptr;
+  CacheBatch cache;
 };
 
 }  // namespace shoal

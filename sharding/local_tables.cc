@@ -87,16 +87,21 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
       view_of_[shard] = index;
       TableView& view = views_.emplace_back(
           AllocateShard(storage_, TableOf(shard), spec_.shards[shard], spec_.seed));
-      if (!storage_.status().ok()) {
-        return BadInput("table '", TableOf(shard).name,
-                        "' does not fit: ", storage_.status().message(),
-                        "; lower its rows or dim, choose a narrower dtype or an optimizer with "
-                        "less state, or add ranks");
+      if (!storage_.status().ok() || view.rows > kInCache) {
+        return BadInput(
+            "table '", TableOf(shard).name, "' does not fit: ",
+            storage_.status().ok() ? "a shard has at most 2^39 rows" : storage_.status().message(),
+            "; lower its rows or dim, choose another placement, a narrower dtype or an "
+            "optimizer with less state, or add ranks");
       }
       view.first_key = std::exchange(total_rows_, total_rows_ + view.rows);
       view.group = launch.tables.index;
       view.first_task = launch.tables.first_task;
     }
+  }
+  if (const absl::Status status = BuildCache(stream); !status.ok()) {
+    return BadInput("the row cache does not fit: ", status.message(),
+                    "; lower cache_fraction, or set cluster.device_memory to what is free");
   }
   // Only now, so that a model which cannot fit is refused before any page is touched.
   for (const int shard : shard_of_) {
@@ -104,6 +109,16 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
         InitializeShard(device_, stream, TableOf(shard), ViewOf(shard), spec_.seed));
   }
   return device_views_.Assign(device_, stream, views_);
+}
+
+absl::Status LocalTables::BuildCache(Stream& stream) {
+  if (std::ranges::none_of(spec_.shards, IsInHostMemory, &Shard::placement))
+    return absl::OkStatus();
+  std::vector<RowCache::Member> members;
+  members.reserve(shard_of_.size());
+  for (const int shard : shard_of_) members.push_back({TableOf(shard), spec_.shards[shard]});
+  cache_ = std::make_unique<RowCache>(device_, spec_.batches_in_flight);
+  return cache_->Build(stream, members, views_);
 }
 
 absl::Status LocalTables::Reserve(IdBatch& batch, int64_t samples, int64_t id_count) const {
@@ -144,11 +159,12 @@ void LocalTables::Allocate(IdBatch& batch) const {
   batch.offsets = arena.New<int32_t>(bags + 1);
   batch.fault = arena.New<IdFault>(1, Memory::kStaging);
   batch.counters = arena.New<int32_t>(CounterCount());
+  if (cache_) batch.cache = cache_->AllocateBatch(arena, ids);
   if (!arena.status().ok()) return;
   batch.grouping = {
       .resolved = {.bags = {.tables = device_views_.data(),
                             .features = device_features_.data(),
-                            .table_count = static_cast<int32_t>(views_.size()),
+                            .table_count = static_cast<int32_t>(shard_of_.size()),
                             .feature_count = static_cast<int32_t>(spec_.features.size()),
                             .pooled = spec_.pooled,
                             .offsets = batch.offsets},
@@ -165,7 +181,7 @@ void LocalTables::Allocate(IdBatch& batch) const {
       .run_count = arena.New<int32_t>(1),
       .groups = {.occurrences = arena.New<Occurrence>(ids),
                  .runs = arena.New<Run>(ids),
-                 .first_run = arena.New<int32_t>(std::ssize(views_) + 1),
+                 .first_run = arena.New<int32_t>(std::ssize(shard_of_) + 1),
                  .pieces = arena.New<Piece>(pieces),
                  .piece_count = batch.counters + 1,
                  .piece_sums = arena.New<float>(pieces * sum_stride),
@@ -188,13 +204,29 @@ void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays
   stream.Launch(ReportIdFault{.resolved = resolve, .fault = batch.fault});
 }
 
-void LocalTables::Group(Stream& stream, const IdBatch& batch) const {
+void LocalTables::Group(Stream& stream, const IdBatch& batch, bool for_update) const {
   const auto trains = [](const Launch& launch) { return launch.optimizer.has_value(); };
-  if (std::ranges::any_of(launches_, trains)) stream.Launch(batch.grouping);
+  const bool updates = for_update && std::ranges::any_of(launches_, trains);
+  if (updates || (cache_ && cache_->has_slots())) stream.Launch(batch.grouping);
+  if (!cache_) return;
+  cache_->Start(stream, batch, /*counted=*/for_update);
+  if (!looks_ahead()) return;
+  cache_->Assign(stream, batch);
+  if (updates) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
+}
+
+void LocalTables::Fetch(Stream& stream, const IdBatch& batch) const {
+  if (cache_ && looks_ahead()) cache_->Swap(stream, batch);
 }
 
 void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors) const {
   SHOAL_CHECK(vectors.stride == spec_.vector_stride);
+  if (cache_ && looks_ahead()) {
+    cache_->FetchLate(stream, batch);
+  } else if (cache_) {
+    cache_->Assign(stream, batch);
+    cache_->Swap(stream, batch);
+  }
   for (const Launch& launch : launches_) {
     stream.Launch(shoal::Lookup{
         .resolved = batch.grouping.resolved, .group = launch.tables, .vectors = vectors});
@@ -211,6 +243,11 @@ void LocalTables::SumLongRuns(Stream& stream, const IdBatch& batch, const Matrix
                                    .groups = batch.grouping.groups,
                                    .gradient = gradient,
                                    .aligned = std::ranges::all_of(launches_, has_vectors)});
+}
+
+void LocalTables::RouteRuns(Stream& stream, const IdBatch& batch, const RowGroups& rows,
+                            int64_t max_runs) const {
+  if (cache_) cache_->Route(stream, batch, rows, max_runs);
 }
 
 std::vector<UpdateRows> LocalTables::Updates(const IdBatch& batch, const Matrix& gradient,
@@ -234,8 +271,11 @@ std::vector<UpdateRows> LocalTables::Updates(const IdBatch& batch, const Matrix&
 
 void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gradient,
                          const StepValues* step, const int32_t* skip) const {
+  const std::vector<UpdateRows> updates = Updates(batch, gradient, step, skip);
+  if (updates.empty()) return;
   SumLongRuns(stream, batch, gradient);
-  for (const UpdateRows& update : Updates(batch, gradient, step, skip)) {
+  if (!looks_ahead()) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
+  for (const UpdateRows& update : updates) {
     if (SparseRules()[update.optimizer.rule].gradient_only) {
       for (int32_t index = update.group.first_table; index < update.group.end_table; ++index) {
         const TableView& view = views_[index];
@@ -265,6 +305,14 @@ std::vector<NamedTensor> LocalTables::Tensors() const {
     std::ranges::move(ShardTensors(TableOf(shard), ViewOf(shard)), std::back_inserter(tensors));
   }
   return tensors;
+}
+
+void LocalTables::SyncCache(Stream& stream, Sync sync) const {
+  for (const int shard : shard_of_) SyncCache(stream, sync, shard, {0, ViewOf(shard).rows});
+}
+
+void LocalTables::SyncCache(Stream& stream, Sync sync, int shard, Range rows) const {
+  if (cache_) cache_->Synchronize(stream, sync, view_of_[shard], rows);
 }
 
 }  // namespace shoal

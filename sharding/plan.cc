@@ -1,6 +1,7 @@
 #include "sharding/plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/runtime/host_device.h"
 #include "sharding/table_shard.h"
@@ -21,6 +22,13 @@ int ColumnUnit(const TableSpec& table, int pieces) {
   return unit;
 }
 
+void Place(const TableSpec& table, Shard& shard) {
+  if (table.placement != Placement::kAuto) shard.placement = table.placement;
+  if (shard.placement != Placement::kCached) return;
+  shard.cache_rows =
+      std::max<int64_t>(1, std::llround(table.cache_fraction * static_cast<double>(shard.rows)));
+}
+
 }  // namespace
 
 absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
@@ -37,6 +45,20 @@ absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
                     "more, or choose another sharding");
   }
   return absl::OkStatus();
+}
+
+double CacheFraction(const TablePlan& table) {
+  double cached = 0;
+  double all = 0;
+  for (const Shard& shard : table.shards) {
+    cached += static_cast<double>(shard.cache_rows) * shard.cols;
+    all += static_cast<double>(shard.rows) * shard.cols;
+  }
+  return cached / all;
+}
+
+bool UsesHost(const Plan& plan) {
+  return std::ranges::any_of(plan.tables, IsInHostMemory, &TablePlan::placement);
 }
 
 int MostColumnShards(const TableSpec& table) {
@@ -72,6 +94,7 @@ TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
   } else {
     add();
   }
+  for (Shard& shard : plan.shards) Place(table, shard);
   return plan;
 }
 
@@ -80,6 +103,7 @@ std::vector<Shard> WholeShards(std::span<const TableSpec> tables) {
   for (const TableSpec& table : tables) {
     shards.push_back(
         {.table = static_cast<int>(shards.size()), .rows = table.rows, .cols = table.dim});
+    Place(table, shards.back());
   }
   return shards;
 }

@@ -24,6 +24,8 @@ struct Shard {
   int first_col = 0;
   int cols = 0;
   int rank = 0;
+  Placement placement = Placement::kDevice;  // Never kAuto.
+  int64_t cache_rows = 0;                    // At least 1 if it is cached.
 };
 
 // The shards tile the table in order, and each is on another rank. Row shards have equally many
@@ -31,11 +33,19 @@ struct Shard {
 struct TablePlan {
   Sharding sharding = Sharding::kTable;
   std::vector<Shard> shards;
+
+  Placement placement() const { return shards.front().placement; }
 };
 
 struct Plan {
   std::vector<TablePlan> tables;
 };
+
+// The share of the table's rows that its caches hold.
+double CacheFraction(const TablePlan& table);
+
+// Whether any table is in host memory.
+bool UsesHost(const Plan& plan);
 
 // Refuses a sharding that would change what the table computes, and gives the remedy. The message
 // does not name the table.
@@ -45,7 +55,7 @@ absl::Status CheckSharding(const TableSpec& table, Sharding sharding);
 int MostColumnShards(const TableSpec& table);
 
 // Cuts table number `index` into a shard for each of `ranks`, or for the first of them if it is too
-// small for all. A whole or replicated table takes only the first.
+// small for all. A whole or replicated table takes only the first. They are placed as it asks.
 TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
                    std::span<const int> ranks);
 

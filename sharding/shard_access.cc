@@ -50,6 +50,7 @@ absl::Status Transfer(const ShardAccess& shard, const Matrix& part, int64_t firs
   const int64_t step = std::min(rows, RowsPerCopy(shard.view));
   Buffer<float> buffer;
   SHOAL_RETURN_IF_ERROR(buffer.Allocate(shard.device, step * part.cols));
+  shard.sync_cache(Sync::kWriteBack, {first, first + rows});
   for (int64_t done = 0; done < rows; done += step) {
     const Matrix wide = FloatMatrix(buffer.data(), std::min(step, rows - done), part.cols);
     const Matrix stored = part.Block(first + done, 0, wide.rows, wide.cols);
@@ -61,6 +62,7 @@ absl::Status Transfer(const ShardAccess& shard, const Matrix& part, int64_t firs
     }
     if (!to_table) stream.Copy(host + done * part.cols, buffer.data(), wide.rows * wide.cols);
   }
+  if (to_table) shard.sync_cache(Sync::kReload, {first, first + rows});
   return stream.Synchronize();
 }
 
@@ -97,6 +99,8 @@ absl::StatusOr<std::vector<std::byte>> ShardAccess::ReadStored(int64_t first_slo
                                                                int64_t rows) const {
   SHOAL_RETURN_IF_ERROR(CheckRows(*this, first_slot, rows));
   std::vector<std::byte> bytes(rows * RowBytes(view));
+  sync_cache(Sync::kWriteBack, {first_slot, first_slot + rows});
+  SHOAL_RETURN_IF_ERROR(stream.Synchronize());  // A copy within the host may not wait its turn.
   stream.Copy(bytes.data(), view.Block(first_slot, 0), std::ssize(bytes));
   SHOAL_RETURN_IF_ERROR(stream.Synchronize());
   return bytes;
@@ -119,7 +123,11 @@ absl::Status ShardAccess::WriteStored(int64_t first_slot, std::span<const std::b
       return CannotStore(*this, first_slot + start / RowBytes(view), value, table.dtype);
     }
   }
+  const Range rows = {first_slot, first_slot + std::ssize(bytes) / RowBytes(view)};
+  sync_cache(Sync::kWriteBack, rows);
+  SHOAL_RETURN_IF_ERROR(stream.Synchronize());
   stream.Copy(view.Block(first_slot, 0), bytes.data(), std::ssize(bytes));
+  sync_cache(Sync::kReload, rows);
   return stream.Synchronize();
 }
 

@@ -2,10 +2,11 @@
 // stream.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "kernels/embedding.h"
+#include "kernels/row_swap.h"
 #include "kernels/runtime/device.h"
 #include "kernels/runtime/matrix.h"
 #include "sharding/table_spec.h"
@@ -17,6 +18,8 @@ struct ShardAccess {
   Stream& stream;
   const TableSpec& table;
   const TableView& view;
+  // For a shard whose cache may hold some of the rows.
+  std::function<void(Sync, Range)> sync_cache = [](Sync, Range) {};
 
   absl::StatusOr<std::vector<float>> Read(TablePart part, int64_t first_slot, int64_t rows) const;
   absl::Status Write(TablePart part, int64_t first_slot, std::span<const float> values) const;

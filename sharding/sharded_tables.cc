@@ -89,8 +89,12 @@ void ShardedTables::FinishIds(Stream& stream, Slot& slot, bool for_update) {
     const BagsOut bags = batch.bags.out();
     sets_[i]->tables().Resolve(stream, batch.ids,
                                {bags.lengths, bags.ids, bags.type, bags.weights});
-    if (for_update) sets_[i]->tables().Group(stream, batch.ids);
+    sets_[i]->tables().Group(stream, batch.ids, for_update);
   }
+}
+
+void ShardedTables::FetchRows(Stream& stream, const Slot& slot) const {
+  for (size_t i = 0; i < sets_.size(); ++i) sets_[i]->tables().Fetch(stream, slot.sets[i].ids);
 }
 
 void ShardedTables::Replay(Stream& stream, Graph& graph, const Slot& slot, auto phase,
@@ -168,6 +172,26 @@ std::vector<NamedTensor> ShardedTables::Tensors() const {
     }
   }
   return tensors;
+}
+
+void ShardedTables::SyncCaches(Stream& stream, Sync sync) const {
+  for (const auto& set : sets_) set->tables().SyncCache(stream, sync);
+}
+
+int64_t ShardedTables::cache_slots() const {
+  int64_t slots = 0;
+  for (const auto& set : sets_) {
+    for (const Shard& shard : set->tables().shards()) slots += shard.cache_rows;
+  }
+  return slots;
+}
+
+std::vector<const CacheCounts*> ShardedTables::cache_counts() const {
+  std::vector<const CacheCounts*> counts;
+  for (const auto& set : sets_) {
+    if (set->tables().uses_host()) counts.push_back(set->tables().cache_counts());
+  }
+  return counts;
 }
 
 std::vector<const uint64_t*> ShardedTables::dropped_updates() const {

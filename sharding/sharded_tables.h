@@ -38,6 +38,9 @@ class ShardedTables {
   absl::Status PackIds(Stream& stream, const Batch& batch, Slot& slot);
   void StartIds(Stream& stream);
   void FinishIds(Stream& stream, Slot& slot, bool for_update);
+  // Moves rows into and out of the caches, between FinishIds and the slot's step. It has one stream
+  // for all batches too.
+  void FetchRows(Stream& stream, const Slot& slot) const;
 
   void StartLookup(Stream& stream, Slot& slot);
   void FinishLookup(Stream& stream, Slot& slot);
@@ -50,8 +53,14 @@ class ShardedTables {
 
   // Those on this rank, each with the number of its table.
   std::vector<std::pair<int, TableView>> Shards() const;
-  // Their weights and optimizer state.
+  // Their weights and optimizer state; see LocalTables::Tensors.
   std::vector<NamedTensor> Tensors() const;
+  void SyncCaches(Stream& stream, Sync sync) const;
+  // Whether any rank has a shard in host memory.
+  bool uses_host() const { return UsesHost(spec_.plan); }
+  int64_t cache_slots() const;
+  // In device memory. Empty if no shard of this rank is in host memory.
+  std::vector<const CacheCounts*> cache_counts() const;
   // In device memory: see UpdateRows::dropped. Over all ranks, each update is counted once.
   std::vector<const uint64_t*> dropped_updates() const;
 

@@ -18,6 +18,11 @@ uint64_t KeyOf(const TableSpec& table, std::string_view part, uint64_t seed) {
   return RandomBits(seed, HashName(TensorName(table, part)));
 }
 
+Memory MemoryFor(Placement placement) {
+  if (IsInHostMemory(placement)) return Memory::kHost;
+  return placement == Placement::kManaged ? Memory::kManaged : Memory::kDevice;
+}
+
 }  // namespace
 
 absl::Status CheckTable(const TableSpec& table) {
@@ -35,7 +40,17 @@ absl::Status CheckTable(const TableSpec& table) {
     return BadInput("init_range is ", table.init_range, "; in ", DTypeName(table.dtype),
                     " it must be from 0 to ", LargestStored(table.dtype));
   }
-  return table.trainable ? CheckSparseOptimizer(table.optimizer) : absl::OkStatus();
+  if (!(table.cache_fraction >= 0 && table.cache_fraction <= 1)) {
+    return BadInput("cache_fraction is ", table.cache_fraction, "; it must be from 0 to 1");
+  }
+  if (!table.trainable) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(CheckSparseOptimizer(table.optimizer));
+  if (RuleOf(table).gradient_only && IsInHostMemory(table.placement)) {
+    return BadInput(RuleOf(table).name,
+                    " rewrites the whole table's gradient in each step, so its placement must be "
+                    "device or managed");
+  }
+  return absl::OkStatus();
 }
 
 const RuleInfo& RuleOf(const TableSpec& table) {
@@ -52,6 +67,10 @@ double TableBytes(const TableSpec& table) {
          static_cast<double>(BlockBytes(table.dtype, block_dim) + state_bytes);
 }
 
+double RowBytes(const TableSpec& table, const Shard& shard) {
+  return TableBytes(table) / static_cast<double>(table.rows) * shard.cols / table.dim;
+}
+
 int BlockDim(const TableSpec& table, const Shard& shard) {
   const int block_dim = table.dim / table.column_blocks;
   if (shard.first_col % block_dim == 0 && shard.cols % block_dim == 0) return block_dim;
@@ -64,11 +83,12 @@ TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard
   const int block_dim = BlockDim(table, shard);
   const int blocks = shard.cols / block_dim;
   const auto block_bytes = static_cast<int32_t>(BlockBytes(table.dtype, block_dim));
-  return {.weights = arena.New<std::byte>(shard.rows * blocks * block_bytes),
+  const Memory memory = MemoryFor(shard.placement);
+  return {.weights = arena.New<std::byte>(shard.rows * blocks * block_bytes, memory),
           .block_dim = block_dim,
           .block_bytes = block_bytes,
-          .element_states = arena.New<float>(shard.rows * shard.cols * rule.element_states),
-          .row_states = arena.New<float>(shard.rows * blocks * rule.row_states),
+          .element_states = arena.New<float>(shard.rows * shard.cols * rule.element_states, memory),
+          .row_states = arena.New<float>(shard.rows * blocks * rule.row_states, memory),
           .blocks = blocks,
           .max_gradient = table.optimizer.hyper.max_gradient,
           .storage = table.dtype,
@@ -95,11 +115,17 @@ absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& ta
     return absl::OkStatus();
   }
   const int64_t step = RowsPerCopy(view);
+  const int64_t row_bytes = int64_t{view.blocks} * view.block_bytes;
   Buffer<float> wide;
+  Buffer<std::byte> rounded;  // Stored piecemeal, values would crawl over the bus to a host table.
   SHOAL_RETURN_IF_ERROR(wide.Allocate(device, step * view.dim()));
+  SHOAL_RETURN_IF_ERROR(rounded.Allocate(device, step * row_bytes));
+  TableView staged = view;
+  staged.weights = rounded.data();
   for (int64_t first = 0; first < view.rows; first += step) {
     const Matrix values = fill(wide.data(), first, std::min(step, view.rows - first));
-    stream.Launch(CopyRows{.table = view, .first_slot = first, .values = values, .to_table = true});
+    stream.Launch(CopyRows{.table = staged, .values = values, .to_table = true});
+    stream.Copy(view.Block(first, 0), rounded.data(), values.rows * row_bytes);
   }
   return stream.Synchronize();
 }

@@ -19,6 +19,9 @@ const RuleInfo& RuleOf(const TableSpec& table);
 // Weights and optimizer state.
 double TableBytes(const TableSpec& table);
 
+// The same for one row of a shard.
+double RowBytes(const TableSpec& table, const Shard& shard);
+
 // The table's own, unless the shard is cut inside a block: then it is one block.
 int BlockDim(const TableSpec& table, const Shard& shard);
 
@@ -31,9 +34,11 @@ absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& ta
 // As they are stored. An int8 table has its codes as "weight", beside "scale" and "bias".
 std::vector<NamedTensor> ShardTensors(const TableSpec& table, const TableView& view);
 
+inline constexpr int64_t kValuesPerCopy = 1 << 22;
+
 // fp32 rows that fit a bounded buffer, on their way into or out of a table.
 inline int64_t RowsPerCopy(const TableView& view) {
-  return std::min(view.rows, (int64_t{1} << 24) / view.dim());
+  return std::min(view.rows, kValuesPerCopy / view.dim());
 }
 
 }  // namespace shoal

@@ -12,6 +12,19 @@ namespace shoal {
 inline constexpr int kMaxDim = 4096;
 inline constexpr int64_t kMaxRows = (int64_t{1} << 40) - 1;
 
+// Where a table's rows and their state are kept. It changes no result.
+enum class Placement {
+  kAuto,  // The planner chooses. Without one, kDevice.
+  kDevice,
+  kManaged,  // CUDA's unified memory, which must fit the GPU.
+  kHost,     // Pinned host memory, read and updated in place.
+  kCached,   // That, behind a cache of rows on the device.
+};
+
+constexpr bool IsInHostMemory(Placement placement) {
+  return placement == Placement::kHost || placement == Placement::kCached;
+}
+
 struct TableSpec {
   std::string name;  // With the seed, it decides the initial values and the rounding noise.
   int64_t rows = 0;
@@ -21,6 +34,9 @@ struct TableSpec {
   DType dtype = DType::kFp32;
   int column_blocks = 1;  // Divides dim. Means, norms and int8 scales are per block.
   bool trainable = true;
+  Placement placement = Placement::kAuto;
+  double cache_fraction =
+      0;  // The share of its rows that kCached holds; 0 lets the planner choose.
 };
 
 enum class TablePart {

@@ -45,7 +45,7 @@ void CopyTuning(const Config& other, Config& config) {
 absl::Status CheckConfig(Config now, Config stored, Reporter& reporter) {
   CopyCircumstances(stored, now);
   for (Config* config : {&now, &stored}) {
-    config->pins.assign(config->tables.size(), std::nullopt);
+    ForgetPins(*config);
     config->data.train = config->data.eval = {};
   }
   const auto differences = [&] {

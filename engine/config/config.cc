@@ -101,4 +101,12 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& nam
   return ReadConfig(ParseYaml(text, {.name = name, .folder = "/"}), overrides);
 }
 
+void ForgetPins(Config& config) {
+  config.pins.assign(config.tables.size(), std::nullopt);
+  for (TableSpec& table : config.tables) {
+    table.placement = Placement::kAuto;
+    table.cache_fraction = 0;
+  }
+}
+
 }  // namespace shoal

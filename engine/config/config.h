@@ -83,6 +83,9 @@ absl::StatusOr<Config> LoadConfig(const std::string& path,
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& name,
                                    const std::vector<std::string>& overrides);
 
+// Leaves to the planner where every table lives, which changes no model.
+void ForgetPins(Config& config);
+
 // YAML with every default written out, which LoadConfig reads back to an equal config.
 std::string ResolvedYaml(const Config& config);
 

@@ -50,6 +50,11 @@ inline constexpr Choice<ShardingPin> kShardingNames[] = {{"auto", std::nullopt},
                                                          {"row", Sharding::kRow},
                                                          {"column", Sharding::kColumn},
                                                          {"replicated", Sharding::kReplicated}};
+inline constexpr Choice<Placement> kPlacementNames[] = {{"auto", Placement::kAuto},
+                                                        {"device", Placement::kDevice},
+                                                        {"managed", Placement::kManaged},
+                                                        {"host", Placement::kHost},
+                                                        {"cached", Placement::kCached}};
 inline constexpr Choice<WeightDecayMode> kDecayModeNames[] = {
     {"l2", WeightDecayMode::kL2}, {"decoupled", WeightDecayMode::kDecoupled}};
 inline constexpr Choice<bool> kBooleanNames[] = {{"true", true}, {"false", false}};

@@ -84,6 +84,10 @@ std::string TablesSection(const Config& config) {
       text += Cat("    column_blocks: ", table.column_blocks, "\n");
       text += Cat("    trainable: ", NameOf(table.trainable, kBooleanNames), "\n");
       text += Cat("    sharding: ", NameOf(config.pins[feature.table], kShardingNames), "\n");
+      text += Cat("    placement: ", NameOf(table.placement, kPlacementNames), "\n");
+      if (table.cache_fraction > 0) {
+        text += Cat("    cache_fraction: ", YamlNumber(table.cache_fraction), "\n");
+      }
       if (table.trainable && table.optimizer != config.sparse_optimizer) {
         text += Cat("    optimizer: ", RuleKeys(table.optimizer, SparseRules()), "\n");
       }

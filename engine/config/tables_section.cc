@@ -31,6 +31,8 @@ struct TableKeys {
   int column_blocks = 1;
   bool trainable = true;
   ShardingPin sharding;
+  Placement placement = Placement::kAuto;
+  double cache_fraction = 0;
 };
 
 FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
@@ -46,7 +48,8 @@ FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
 // Returns `keys` with those in `table` laid over them.
 TableKeys ReadTableKeys(const YamlValue& table, const DataSpec& spec, TableKeys keys) {
   table.AllowKeys({"rows", "dim", "init_range", "features", "ids", "pooling", "sharding",
-                   "optimizer", "dtype", "column_blocks", "trainable"});
+                   "optimizer", "dtype", "column_blocks", "trainable", "placement",
+                   "cache_fraction"});
   if (spec.format == DataFormat::kSynthetic) table["ids"].NeverRead(kWithSyntheticData);
   if (table["rows"].present()) keys.rows = table["rows"].Count<int64_t>(1, kMaxRows);
   if (table["dim"].present()) keys.dim = table["dim"].Count(1, kMaxDim);
@@ -59,6 +62,10 @@ TableKeys ReadTableKeys(const YamlValue& table, const DataSpec& spec, TableKeys 
     keys.column_blocks = table["column_blocks"].Count(1, kMaxDim);
   if (table["optimizer"].present()) keys.optimizer = ReadSparseOptimizer(table["optimizer"]);
   keys.sharding = ReadChoice(table["sharding"], kShardingNames, keys.sharding);
+  keys.placement = ReadChoice(table["placement"], kPlacementNames, keys.placement);
+  if (table["cache_fraction"].present()) {
+    keys.cache_fraction = table["cache_fraction"].Number<double>({.max = 1, .excludes_min = true});
+  }
   if (const YamlValue features = table["features"]; features.present()) {
     keys.features.clear();
     for (const YamlValue& item : features.Items()) keys.features.push_back(ReadFeature(item, spec));
@@ -81,7 +88,9 @@ void AddTable(const YamlValue& table, TableKeys keys, Config& config) {
                            .optimizer = keys.trainable ? keys.optimizer : Optimizer{},
                            .dtype = keys.dtype,
                            .column_blocks = keys.column_blocks,
-                           .trainable = keys.trainable});
+                           .trainable = keys.trainable,
+                           .placement = keys.placement,
+                           .cache_fraction = keys.cache_fraction});
   if (!keys.trainable) table["optimizer"].NeverRead("with trainable: false");
   if (const absl::Status status = CheckTable(config.tables.back()); !status.ok()) {
     table.Fail(status.message());

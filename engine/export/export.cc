@@ -19,16 +19,17 @@ Config ShippedConfig(const Config& trained) {
   if (spec.format == DataFormat::kSynthetic) {  // Whose values no transform has touched.
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
   }
-  return {.seed = trained.seed,
-          .data = {.spec = spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
-          .tables = trained.tables,
-          .pins = std::vector<ShardingPin>(trained.tables.size()),
-          .features = trained.features,
-          .model = trained.model,
-          .sparse_optimizer = trained.sparse_optimizer,
-          .dense_optimizer = trained.dense_optimizer,
-          .schedule = trained.schedule,
-          .train = {.batch = trained.train.batch}};
+  Config shipped = {.seed = trained.seed,
+                    .data = {.spec = spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
+                    .tables = trained.tables,
+                    .features = trained.features,
+                    .model = trained.model,
+                    .sparse_optimizer = trained.sparse_optimizer,
+                    .dense_optimizer = trained.dense_optimizer,
+                    .schedule = trained.schedule,
+                    .train = {.batch = trained.train.batch}};
+  ForgetPins(shipped);
+  return shipped;
 }
 
 Manifest StartManifest(const Manifest& source, const Config& config, const ExportOptions& options) {

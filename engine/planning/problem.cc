@@ -1,11 +1,11 @@
 #include "engine/planning/problem.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <utility>
 
-#include "engine/benchmark.h"
+#include "engine/bench_batches.h"
+#include "engine/pipeline.h"
 #include "engine/planning/dense_cost.h"
 #include "kernels/runtime/units.h"
 
@@ -15,6 +15,8 @@ namespace {
 // What a process takes of a GPU beside our own allocations. Generous guesses.
 constexpr int64_t kCudaBytes = 1'000'000'000;
 constexpr int64_t kNcclBytes = 1'000'000'000;
+// For each GPU of a host that is not this one: what nodes with eight H100s commonly have.
+constexpr int64_t kAssumedHostBytes = 250'000'000'000;
 // The reader's threads each hold one too. Their number must not change a plan, so this is typical.
 constexpr int kStagedBatches = 8;
 
@@ -56,7 +58,7 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
     } else if (site.host_bytes > 0) {
       rank.host = Share(site.host_bytes, on_node[site.node], "the host's");
     } else {
-      rank.host.bytes = std::numeric_limits<int64_t>::max();
+      rank.host = {kAssumedHostBytes, "a guess, which cluster.host_memory replaces"};
     }
     if (hardware.gpu) {
       const Budget card = Share(site.gpu_bytes, on_gpu[site.gpu], "the GPU's");

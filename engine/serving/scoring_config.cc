@@ -24,10 +24,13 @@ absl::Status CheckKey(const std::string& assignment) {
                                              "data.label",
                                              "data.weight",
                                              "table_defaults.sharding",
+                                             "table_defaults.placement",
+                                             "table_defaults.cache_fraction",
                                              "cluster"};
   const std::string key = assignment.substr(0, assignment.find('='));
-  if (std::ranges::count(settable, key) > 0 || key.starts_with("cluster.") ||
-      (key.starts_with("tables.") && key.ends_with(".sharding"))) {
+  const std::string as_default =
+      key.starts_with("tables.") ? Cat("table_defaults", key.substr(key.rfind('.'))) : key;
+  if (std::ranges::count(settable, as_default) > 0 || key.starts_with("cluster.")) {
     return absl::OkStatus();
   }
   if (const std::string nearest = NearestName(key, settable);
@@ -36,7 +39,8 @@ absl::Status CheckKey(const std::string& assignment) {
   }
   return BadInput("--set ", assignment,
                   ": a trained model and its inputs cannot change; only these keys can be set: ",
-                  absl::StrJoin(settable, ", "), ".* and tables.NAME.sharding");
+                  absl::StrJoin(settable, ", "),
+                  ".*, and those of table_defaults for one table, as in tables.NAME.sharding");
 }
 
 void ForgetTraining(const Manifest& manifest, Config& config) {
@@ -46,7 +50,7 @@ void ForgetTraining(const Manifest& manifest, Config& config) {
   config.data.shuffle = 0;
   config.data.train.resize(1);  // The key is required, and a long list is slow to read.
   config.data.eval.clear();
-  std::ranges::fill(config.pins, ShardingPin());
+  ForgetPins(config);
   for (TableSpec& table : config.tables) {
     table.trainable = false;
     table.optimizer = {};
@@ -60,7 +64,13 @@ void TakeSettable(const Config& from, Config& to) {
   to.train.batch = from.train.batch;
   to.model.precision = from.model.precision;
   to.cluster = from.cluster;
-  if (from.pins.size() == to.pins.size()) to.pins = from.pins;
+  if (from.tables.size() == to.tables.size()) {
+    to.pins = from.pins;
+    for (size_t i = 0; i < to.tables.size(); ++i) {
+      to.tables[i].placement = from.tables[i].placement;
+      to.tables[i].cache_fraction = from.tables[i].cache_fraction;
+    }
+  }
   DataSpec& spec = to.data.spec;
   spec.format = from.data.spec.format;
   spec.delimiter = from.data.spec.delimiter;
@@ -85,8 +95,8 @@ absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
   if (overrides.empty()) return model;
 
   // A table's own key would hide that of table_defaults.
-  const std::string text =
-      absl::StrReplaceAll(ResolvedYaml(model.config), {{"\n    sharding: auto\n", "\n"}});
+  const std::string text = absl::StrReplaceAll(
+      ResolvedYaml(model.config), {{"\n    sharding: auto\n    placement: auto\n", "\n"}});
   SHOAL_ASSIGN_OR_RETURN(const Config wanted, ParseConfig(text, "the model's config", overrides));
   TakeSettable(wanted, model.config);
   return model;

@@ -1,12 +1,12 @@
 // The CPU as a device: streams run their work at once, on OpenMP's threads.
 #include <omp.h>
-#include <sys/mman.h>
 
 #include <chrono>
 #include <cstring>
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/runtime/device.h"
+#include "kernels/runtime/host_memory.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
@@ -60,24 +60,24 @@ class CpuDevice : public Device {
   absl::Status Synchronize() override { return absl::OkStatus(); }
 
  private:
-  absl::StatusOr<void*> AllocateZeroed(Memory /*memory*/, int64_t bytes) override {
+  absl::StatusOr<void*> AllocateZeroed(Memory memory, int64_t bytes) override {
+    if (memory == Memory::kHost) return TakeHostMemory(bytes, /*node=*/-1);
     // Linux would grant more than it has, and kill the process when the pages are touched.
-    void* pointer = MAP_FAILED;
-    if (bytes <= memory_bytes_ - held_bytes()) {
-      pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    }
-    if (pointer == MAP_FAILED) {
+    const int64_t taken = held_bytes() + host_bytes();
+    void* pointer = bytes <= memory_bytes_ - taken ? MapHostMemory(bytes) : nullptr;
+    if (pointer == nullptr) {
       return absl::ResourceExhaustedError(Cat("cannot allocate ", FormatBytes(bytes), ": ",
-                                              FormatBytes(held_bytes()), " of the host's ",
+                                              FormatBytes(taken), " of the host's ",
                                               FormatBytes(memory_bytes_), " are already taken"));
     }
-    madvise(pointer, bytes, MADV_HUGEPAGE);  // Random rows would otherwise miss the TLB.
     return pointer;
   }
-  void Release(Memory /*memory*/, void* pointer, int64_t bytes) override { munmap(pointer, bytes); }
+  void Release(Memory /*memory*/, void* pointer, int64_t bytes) override {
+    UnmapHostMemory(pointer, bytes);
+  }
 
   int threads_;
-  int64_t memory_bytes_ = HostMemoryBytes();
+  int64_t memory_bytes_ = MeasureHostMemory().total;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ template <typename S>
 void AddRow(const TableView& table, int64_t slot, float weight, float* sum) {
   const int dim = table.block_dim;
   for (int block = 0; block < table.blocks; ++block, sum += dim) {
-    std::byte* bytes = table.Block(slot, block);
+    std::byte* bytes = table.LookedUp(slot, block);
     const S* values = reinterpret_cast<const S*>(bytes);
     Int8Scale affine = {weight, 0};
     if constexpr (kIsInt8<S>) {
@@ -55,7 +55,7 @@ void LookUpSamples(const Lookup& op, int32_t feature_index, int32_t begin, int32
     for (int32_t i = offsets[sample]; i < offsets[sample + 1]; ++i) {
       if (const int32_t ahead = i + kPrefetchDistance;
           ahead < offsets[end] && refs[ahead].slot() != kNoSlot) {
-        PrefetchBytes(table.Block(refs[ahead].slot(), 0), table.blocks * table.block_bytes);
+        PrefetchBytes(table.LookedUp(refs[ahead].slot(), 0), table.blocks * table.block_bytes);
       }
       if (refs[i].slot() != kNoSlot) AddRow<S>(table, refs[i].slot(), bags.WeightAt(i), sum);
       if (!bags.pooled) emit(i, 1);

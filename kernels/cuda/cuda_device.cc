@@ -2,13 +2,17 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <cstring>
+#include <fstream>
 
 #include "kernels/cuda/cuda_stream.h"
+#include "kernels/runtime/host_memory.h"
 #include "kernels/runtime/units.h"
 #include "kernels/tensor_ops.h"
 
 namespace shoal {
 namespace {
+
+constexpr int64_t kManagedSpareBytes = 512'000'000;
 
 absl::Status Available(cudaError_t error) {
   if (error == cudaSuccess) return absl::OkStatus();
@@ -70,34 +74,96 @@ class CudaDevice : public Device {
  private:
   absl::StatusOr<void*> AllocateZeroed(Memory memory, int64_t bytes) override {
     SHOAL_RETURN_IF_ERROR(Available(cudaSetDevice(ordinal_)));  // This may be a reader's thread.
+    if (memory == Memory::kHost) return AllocateOnHost(bytes);
     void* pointer = nullptr;
-    const cudaError_t error =
-        memory == Memory::kDevice ? cudaMalloc(&pointer, bytes) : cudaMallocHost(&pointer, bytes);
-    if (error != cudaSuccess) return AllocationFailure(memory, bytes);
-    if (memory == Memory::kStaging) return std::memset(pointer, 0, bytes);
+    if (memory == Memory::kStaging) {
+      if (cudaMallocHost(&pointer, bytes) != cudaSuccess) return PinningFailure(bytes);
+      return std::memset(pointer, 0, bytes);
+    }
+    if (memory == Memory::kManaged) {
+      SHOAL_ASSIGN_OR_RETURN(pointer, AllocateManaged(bytes));
+    } else if (cudaMalloc(&pointer, bytes) != cudaSuccess) {
+      return Shortage(bytes, cudaGetErrorString(cudaGetLastError()));
+    }
     context_.Check(cudaMemsetAsync(pointer, 0, bytes, zeroing_), "clearing memory");
     context_.Check(cudaStreamSynchronize(zeroing_), "clearing memory");
     return pointer;
   }
 
-  absl::Status AllocationFailure(Memory memory, int64_t bytes) const {
-    const std::string cause = cudaGetErrorString(cudaGetLastError());
-    const std::string failure = Cat("cannot allocate ", FormatBytes(bytes));
-    if (memory == Memory::kStaging) {
-      return absl::ResourceExhaustedError(Cat(failure, " of pinned host memory: ", cause));
+  absl::StatusOr<void*> AllocateManaged(int64_t bytes) {
+    // CUDA would grant more, and then page so much that the GPU may hang.
+    if (bytes > FreeBytes() - kManagedSpareBytes) {
+      return Shortage(bytes, "managed memory must fit the card; larger tables can be cached");
     }
+    void* pointer = nullptr;
+    if (cudaMallocManaged(&pointer, bytes) != cudaSuccess) {
+      return Shortage(bytes, cudaGetErrorString(cudaGetLastError()));
+    }
+    // Advice only: where the driver takes none, the pages move when they are first used.
+#if CUDART_VERSION >= 13000
+    const cudaMemLocation card = {.type = cudaMemLocationTypeDevice, .id = ordinal_};
+    cudaMemPrefetchAsync(pointer, bytes, card, 0, zeroing_);
+#else
+    const int card = ordinal_;
+    cudaMemPrefetchAsync(pointer, bytes, card, zeroing_);
+#endif
+    cudaMemAdvise(pointer, bytes, cudaMemAdviseSetPreferredLocation, card);
+    cudaMemAdvise(pointer, bytes, cudaMemAdviseSetAccessedBy, card);
+    cudaGetLastError();
+    return pointer;
+  }
+
+  // Several times as fast as cudaHostAlloc, since all cores clear the pages.
+  absl::StatusOr<void*> AllocateOnHost(int64_t bytes) {
+    int same_address = 0;
+    cudaDeviceGetAttribute(&same_address, cudaDevAttrCanUseHostPointerForRegisteredMem, ordinal_);
+    if (same_address == 0) {
+      return absl::UnavailableError(
+          Cat(description(), " cannot reach host memory at the host's addresses on this system"));
+    }
+    SHOAL_ASSIGN_OR_RETURN(void* pointer, TakeHostMemory(bytes, NumaNode()));
+    if (cudaHostRegister(pointer, bytes, cudaHostRegisterMapped) == cudaSuccess) return pointer;
+    UnmapHostMemory(pointer, bytes);
+    return PinningFailure(bytes);
+  }
+
+  // Negative if the host has none to tell apart.
+  int NumaNode() const {
+    int node = -1;
+    std::ifstream file(absl::StrFormat("/sys/bus/pci/devices/%04x:%02x:%02x.0/numa_node",
+                                       properties_.pciDomainID, properties_.pciBusID,
+                                       properties_.pciDeviceID));
+    return file >> node ? node : -1;
+  }
+
+  static int64_t FreeBytes() {
     size_t free = 0;
     size_t total = 0;
     cudaMemGetInfo(&free, &total);
-    return absl::ResourceExhaustedError(
-        Cat(failure, " on ", description(), ", which has ", FormatBytes(static_cast<int64_t>(free)),
-            " of ", FormatBytes(static_cast<int64_t>(total)), " free: ", cause));
+    return static_cast<int64_t>(free);
   }
 
-  // Both calls wait for the work in flight, which may still use the memory.
-  void Release(Memory memory, void* pointer, int64_t /*bytes*/) override {
+  absl::Status Shortage(int64_t bytes, std::string_view cause) const {
+    return absl::ResourceExhaustedError(Cat("cannot allocate ", FormatBytes(bytes), " on ",
+                                            description(), ", which has ", FormatBytes(FreeBytes()),
+                                            " of ", FormatBytes(memory_bytes()), " free: ", cause));
+  }
+
+  static absl::Status PinningFailure(int64_t bytes) {
+    return absl::ResourceExhaustedError(
+        Cat("cannot allocate ", FormatBytes(bytes),
+            " of pinned host memory: ", cudaGetErrorString(cudaGetLastError())));
+  }
+
+  // It waits for the work in flight, which may still use the memory.
+  void Release(Memory memory, void* pointer, int64_t bytes) override {
     cudaSetDevice(ordinal_);
-    context_.Check(memory == Memory::kDevice ? cudaFree(pointer) : cudaFreeHost(pointer),
+    if (memory == Memory::kHost) {
+      context_.Check(cudaDeviceSynchronize(), "running a kernel");
+      context_.Check(cudaHostUnregister(pointer), "freeing memory");
+      return UnmapHostMemory(pointer, bytes);
+    }
+    context_.Check(memory == Memory::kStaging ? cudaFreeHost(pointer) : cudaFree(pointer),
                    "freeing memory");
   }
 

@@ -76,7 +76,9 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
     const FeatureView feature = bags.features[feature_index];
     const TableView& table = bags.tables[feature.table];
     const int dim = table.block_dim;
-    const std::byte* blocks = InGlobalMemory(table.weights) + blockIdx.y * table.block_bytes;
+    const uint32_t block_start = blockIdx.y * table.block_bytes;
+    const std::byte* weights = InGlobalMemory(table.weights) + block_start;
+    const std::byte* cached = InGlobalMemory(table.cached_weights) + block_start;
     const uint32_t row_bytes = gridDim.y * table.block_bytes;
     VectorWriter<kLayout> writer(
         op.vectors, bags.VectorRow(task.first_bag - feature_bag, task.first_id),
@@ -88,7 +90,8 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int64_t slot = refs[i].slot();
-        rows[i] = Stored::From(blocks + slot * row_bytes, slot == kNoSlot ? 0 : dim);
+        const std::byte* blocks = (slot & kInCache) != 0 ? cached : weights;
+        rows[i] = Stored::From(blocks + (slot & ~kInCache) * row_bytes, slot == kNoSlot ? 0 : dim);
         samples[i] = refs[i].tag();
       }
 #pragma unroll

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "kernels/runtime/status.h"
@@ -13,8 +14,18 @@ namespace shoal {
 
 enum class DeviceKind { kCpu, kCuda };
 
-// kStaging is host memory that the device reaches without blocking the host.
-enum class Memory { kDevice, kStaging };
+enum class Memory {
+  kDevice,
+  kManaged,  // Unified memory that prefers the device, and counts as its own.
+  kHost,     // For tables: pinned, near the device, and reached by kernels at the same address.
+  kStaging,  // Host memory that the device reaches without blocking the host.
+};
+
+// The most that may be held at once: in kDevice and kManaged memory, and in kHost memory.
+struct MemoryLimits {
+  std::optional<int64_t> device;
+  std::optional<int64_t> host;
+};
 
 // Decides whose blocks a GPU starts first when streams compete.
 enum class Priority { kLow, kHigh };
@@ -35,8 +46,12 @@ class Device {
   // Zeroed and aligned to 64 bytes or more. Any thread may call these.
   absl::StatusOr<void*> Allocate(Memory memory, int64_t bytes);
   void Free(Memory memory, void* pointer, int64_t bytes);
-  // The most kDevice memory held at once.
+  // The most kDevice and kManaged memory held at once.
   int64_t peak_bytes() const { return peak_bytes_; }
+  // The kHost memory held now.
+  int64_t host_bytes() const { return host_bytes_; }
+  // Before any other thread allocates.
+  void set_limits(const MemoryLimits& limits) { limits_ = limits; }
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority priority) = 0;
   // Queues work on a cudaStream_t that stays the caller's. The CPU ignores it.
@@ -56,6 +71,8 @@ class Device {
   virtual absl::StatusOr<void*> AllocateZeroed(Memory memory, int64_t bytes) = 0;
   virtual void Release(Memory memory, void* pointer, int64_t bytes) = 0;
 
+  MemoryLimits limits_;
+  std::atomic<int64_t> host_bytes_ = 0;
   std::atomic<int64_t> held_bytes_ = 0;
   std::atomic<int64_t> peak_bytes_ = 0;
 };
@@ -73,9 +90,6 @@ class TraceRange {
 
 // Sets the number of threads that OpenMP computes with; 0 leaves it as it is.
 std::unique_ptr<Device> OpenCpuDevice(int threads);
-
-// The memory of this host, and no more than the cgroup of this process allows.
-int64_t HostMemoryBytes();
 
 // Fails with the reason when there is no GPU to use.
 absl::StatusOr<int> CountCudaDevices();

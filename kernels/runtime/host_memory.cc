@@ -1,30 +1,124 @@
+#include "kernels/runtime/host_memory.h"
+
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
+#include <limits>
+#include <optional>
 
 #include "absl/strings/str_split.h"
-#include "kernels/runtime/device.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
+namespace {
 
-int64_t HostMemoryBytes() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::ifstream groups("/proc/self/cgroup");
+namespace fs = std::filesystem;
+
+// Left for the stacks, the readers and MPI.
+constexpr int64_t kSpareBytes = 256'000'000;
+
+struct CgroupFiles {
+  const char* limit;
+  const char* usage;
+  const char* stat_prefix;
+};
+constexpr CgroupFiles kVersion1 = {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"};
+constexpr CgroupFiles kVersion2 = {"memory.max", "memory.current", ""};
+
+std::optional<int64_t> ReadNumber(const fs::path& path) {
+  int64_t number = 0;
+  return std::ifstream(path) >> number ? std::optional(number) : std::nullopt;
+}
+
+// From lines that start with a name and a number.
+std::optional<int64_t> ReadField(const fs::path& path, std::string_view wanted) {
+  std::ifstream file(path);
+  std::string name;
+  for (int64_t number = 0; file >> name >> number;) {
+    if (name == wanted) return number;
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return std::nullopt;
+}
+
+void ApplyLimit(const fs::path& group, const CgroupFiles& files, HostMemory& memory) {
+  const std::optional<int64_t> limit = ReadNumber(group / files.limit);
+  if (!limit) return;
+  int64_t used = ReadNumber(group / files.usage).value_or(0);
+  for (const char* cache : {"active_file", "inactive_file"}) {
+    used -= ReadField(group / "memory.stat", Cat(files.stat_prefix, cache)).value_or(0);
+  }
+  memory.total = std::min(memory.total, *limit);
+  memory.free = std::min(memory.free, *limit - std::clamp<int64_t>(used, 0, *limit));
+}
+
+// Only a wish, so a failure changes nothing.
+void PreferNode(void* pointer, int64_t bytes, int node) {
+  constexpr int kMaskBits = 64;
+  if (node < 0 || node >= kMaskBits) return;
+  const uint64_t mask = uint64_t{1} << node;
+  syscall(SYS_mbind, pointer, bytes, MPOL_PREFERRED, &mask, kMaskBits + 1, 0);
+}
+
+void TouchPages(void* pointer, int64_t bytes) {
+  constexpr int64_t kBytesPerTask = 16 << 20;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+#pragma omp parallel for schedule(dynamic) if (bytes > kBytesPerTask)
+  for (int64_t first = 0; first < bytes; first += kBytesPerTask) {
+    for (int64_t i = first; i < std::min(bytes, first + kBytesPerTask); i += page) {
+      static_cast<volatile char*>(pointer)[i] = 0;
+    }
+  }
+}
+
+}  // namespace
+
+HostMemory MeasureHostMemory(const fs::path& root) {
+  const auto read = [&](const char* name) {
+    const std::optional<int64_t> kibibytes = ReadField(root / "proc/meminfo", name);
+    return kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  };
+  HostMemory memory = {.total = read("MemTotal:"), .free = read("MemAvailable:")};
+  std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     // "0::/path" in version 2, and "4:memory:/path" in version 1.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
-    const char* name = fields[1].empty() ? "/memory.max" : "/memory.limit_in_bytes";
     // A parent's limit holds for its children too.
-    for (std::filesystem::path group = fields[2];; group = group.parent_path()) {
-      std::ifstream file(Cat("/sys/fs/cgroup/", fields[1], group.string(), name));
-      if (int64_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
+    for (fs::path group = fields[2];; group = group.parent_path()) {
+      ApplyLimit(root / "sys/fs/cgroup" / fields[1] / group.relative_path(),
+                 fields[1].empty() ? kVersion2 : kVersion1, memory);
       if (!group.has_relative_path()) break;
     }
   }
-  return bytes;
+  return memory;
+}
+
+void* MapHostMemory(int64_t bytes) {
+  void* pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pointer == MAP_FAILED) return nullptr;
+  madvise(pointer, bytes, MADV_HUGEPAGE);  // Random rows would otherwise miss the TLB.
+  return pointer;
+}
+
+void UnmapHostMemory(void* pointer, int64_t bytes) { munmap(pointer, bytes); }
+
+absl::StatusOr<void*> TakeHostMemory(int64_t bytes, int node) {
+  const HostMemory memory = MeasureHostMemory();
+  void* pointer = bytes <= memory.free - kSpareBytes ? MapHostMemory(bytes) : nullptr;
+  if (pointer == nullptr) {
+    return absl::ResourceExhaustedError(
+        Cat("cannot take ", FormatBytes(bytes), " of host memory: of the ",
+            FormatBytes(memory.total), " that this process may use, ", FormatBytes(memory.free),
+            " are free, and ", FormatBytes(kSpareBytes), " must stay so"));
+  }
+  PreferNode(pointer, bytes, node);
+  TouchPages(pointer, bytes);
+  return pointer;
 }
 
 }  // namespace shoal

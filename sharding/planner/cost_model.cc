@@ -9,6 +9,7 @@
 #include "kernels/runtime/batch.h"
 #include "kernels/stored_row.h"
 #include "sharding/exchange/route.h"
+#include "sharding/row_cache.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
@@ -23,12 +24,12 @@ constexpr double kBytesPerId = sizeof(TaggedSlot) + 2 * sizeof(uint64_t) + 2 * s
 constexpr double kBytesPerBag = sizeof(int32_t) + sizeof(LookupTask);
 constexpr double kMostValues = std::numeric_limits<uint32_t>::max();
 constexpr double kBlasWorkspaceBytes = 2 * (32 << 20);  // Two streams multiply.
-constexpr double kMostStartBytes = 4 << 24;             // See RowsPerCopy.
 
 // Bytes moved for an id: to check it, sort it in four passes and describe its run; and to reorder
 // it for or after an exchange.
 constexpr double kSortTraffic = 280;
 constexpr double kRouteTraffic = 40;
+constexpr double kCacheTraffic = 150;  // To find its slot.
 // A narrower vector leaves lanes idle, and takes as long.
 constexpr double kNarrowestColumns = 64;
 
@@ -43,11 +44,6 @@ double IdBytes(const Shard& shard) {
   return shard.rows > std::numeric_limits<int32_t>::max() ? sizeof(int64_t) : sizeof(int32_t);
 }
 
-double ShardBytes(const TableSpec& table, const Shard& shard) {
-  return TableBytes(table) / static_cast<double>(table.rows) * static_cast<double>(shard.rows) *
-         shard.cols / table.dim;
-}
-
 // What a BagBuffers takes.
 double BagBytes(double bags, double ids, double id_bytes) {
   return bags * 2 * sizeof(int32_t) + kHeadroom * ids * id_bytes;
@@ -58,6 +54,7 @@ void AddSet(SetLoad& sum, const SetLoad& set) {
   sum.bags += set.bags;
   sum.columns += set.columns;
   sum.widest = std::max(sum.widest, set.widest);
+  sum.cached |= set.cached;
 }
 
 }  // namespace
@@ -66,6 +63,7 @@ void RankLoad::Add(const RankLoad& other) {
   AddSet(uncut, other.uncut);
   AddSet(by_row, other.by_row);
   table_bytes += other.table_bytes;
+  host_bytes += other.host_bytes;
   message_bytes += other.message_bytes;
   id_bytes += other.id_bytes;
   start_bytes = std::max(start_bytes, other.start_bytes);
@@ -73,6 +71,7 @@ void RankLoad::Add(const RankLoad& other) {
   lookup += other.lookup;
   update += other.update;
   copy += other.copy;
+  fetch += other.fetch;
   longest = std::max(longest, other.longest);
   ids_received += other.ids_received;
   vectors_sent += other.vectors_sent;
@@ -115,6 +114,7 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
     const auto device = static_cast<double>(rank.device.bytes);
     const double host = static_cast<double>(rank.host.bytes) - host_bytes_;
     room_.push_back(std::max(1.0, hardware_.gpu ? device : std::min(device, host)));
+    host_room_.push_back(std::max(1.0, host));
     // Both kinds of link work at once. A ring leaves a node through all of its ranks' ports.
     const double near = node_sizes[rank.node];
     exchange_cost_.push_back(std::max((near - 1) / inside.rate, (ranks_ - near) / between.rate) /
@@ -136,10 +136,11 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   const double bags = readers_[shard.table].features * samples;
   RankLoad load = {
       .uncut = {.ids = ids, .bags = bags},
-      .table_bytes = ShardBytes(table, shard),
+      .table_bytes = rows * RowBytes(table, shard),
       .id_bytes = workload_.input_slots * (kHeadroom * ids * kBytesPerId + bags * kBytesPerBag)};
   if (table.dtype != DType::kFp32) {
-    load.start_bytes = std::min(kMostStartBytes, rows * shard.cols * sizeof(float));
+    load.start_bytes =
+        std::min<double>(kValuesPerCopy, rows * shard.cols) * (sizeof(float) + Bytes(table.dtype));
   }
 
   const double columns = std::max<double>(shard.cols, kNarrowestColumns);
@@ -149,16 +150,42 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   load.lookup = distinct * shard.cols * Bytes(table.dtype) / hardware_.memory_rate +
                 (ids - distinct) * cached + matrix;
   load.prepare = ids * kSortTraffic / hardware_.memory_rate;
+  if (IsInHostMemory(shard.placement)) PriceHostRows(shard, traffic, load);
   if (!table.trainable) return load;
 
-  load.update = 2 * distinct * load.table_bytes / rows / hardware_.row_rate + ids * cached +
-                traffic.filled_bags / bags * matrix;
+  load.update += 2 * distinct * RowBytes(table, shard) / hardware_.row_rate + ids * cached +
+                 traffic.filled_bags / bags * matrix;
   if (rule.per_occurrence) {
     load.longest = traffic.hottest_row * hardware_.chained * (1 + rule.row_states);
   } else {
     load.uncut.widest = static_cast<double>(RoundUp(shard.cols, 4));
   }
   return load;
+}
+
+void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,
+                              RankLoad& load) const {
+  const TableSpec& table = workload_.tables[shard.table];
+  const auto rows = static_cast<double>(shard.rows);
+  const auto slots = static_cast<double>(shard.cache_rows);
+  const double row_bytes = RowBytes(table, shard);
+  const double read = shard.cols * Bytes(table.dtype) / hardware_.bus_read_rate;
+  const double swap = table.trainable ? 2 * row_bytes / hardware_.bus_swap_rate : 0;
+  load.host_bytes = std::exchange(load.table_bytes, 0);
+  if (shard.placement == Placement::kHost) {
+    load.lookup += traffic.ids * read;
+    load.update += traffic.distinct_rows * swap;
+    return;
+  }
+  load.uncut.cached = true;
+  load.table_bytes = rows * RowCache::kBytesPerRow + slots * (row_bytes + RowCache::kBytesPerSlot);
+  load.prepare += traffic.ids * kCacheTraffic / hardware_.memory_rate;
+  // The batches in flight hold their slots, and a miss that finds none stays in host memory.
+  const double misses = traffic.Misses(slots, rows);
+  const double fetched = std::min(misses, slots / workload_.input_slots);
+  load.fetch = fetched * std::max(read, swap);
+  load.lookup += (misses - fetched) * read;
+  load.update += (misses - fetched) * swap;
 }
 
 RankLoad CostModel::PriceReplica(const Shard& shard) const {
@@ -168,6 +195,7 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   RankLoad load = PriceRows(shard, traffic, slice_, workload_.activations);
   load.id_bytes += workload_.input_slots *
                    BagBytes(load.uncut.bags, traffic.ids, IdBytes(shard) + weight_bytes_);
+  load.lookup += std::exchange(load.fetch, 0);  // A replica's cache does not look ahead.
   if (!table.trainable) return load;
 
   const auto rows = static_cast<double>(shard.rows);
@@ -177,8 +205,9 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   // The gradient is cleared and its rows are listed; then every rank updates those of the whole
   // batch.
   const double updated = sample.Estimate({&shard, 1}, workload_.batch)[0].distinct_rows / rows;
-  load.update += (load.all_reduced + 2 * listing) / hardware_.memory_rate +
-                 updated * (2 * load.table_bytes + load.all_reduced) / hardware_.row_rate;
+  load.update +=
+      (load.all_reduced + 2 * listing) / hardware_.memory_rate +
+      updated * (2 * rows * RowBytes(table, shard) + load.all_reduced) / hardware_.row_rate;
   return load;
 }
 
@@ -259,18 +288,25 @@ double CostModel::MatrixBytes(const SetLoad& set) const {
 }
 
 RankMemory CostModel::MemoryOf(const RankLoad& everywhere, const RankLoad& own) const {
-  double summed = 0;
+  double set_bytes = 0;
   for (const SetLoad* set : {&everywhere.uncut, &own.uncut, &own.by_row}) {
-    summed += set->ids * set->widest;
+    set_bytes += set->ids *
+                 (kPiecesPerId * sizeof(float) * set->widest + (set->cached ? sizeof(RowSwap) : 0));
   }
   const double input = input_bytes_ + everywhere.id_bytes + own.id_bytes +
-                       workload_.input_slots * kHeadroom * kPiecesPerId * sizeof(float) * summed;
+                       workload_.input_slots * kHeadroom * set_bytes;
   const double start = std::max(everywhere.start_bytes, own.start_bytes) - everywhere.message_bytes;
   return {.tables = everywhere.table_bytes + own.table_bytes,
           .dense = dense_.bytes + (hardware_.gpu ? kBlasWorkspaceBytes : 0),
           .vectors = everywhere.message_bytes + own.message_bytes + MatrixBytes(own.uncut) +
                      MatrixBytes(own.by_row),
-          .input = std::max(input, start)};
+          .input = std::max(input, start),
+          .host = everywhere.host_bytes + own.host_bytes};
+}
+
+double CostModel::Used(int rank, const RankMemory& memory) const {
+  if (memory.host == 0) return memory.total();
+  return std::max(memory.total(), HostUsed(memory) / host_room_[rank] * room_[rank]);
 }
 
 RankCounts CostModel::CountsOf(const RankLoad& everywhere, const RankLoad& own) const {
@@ -293,7 +329,7 @@ double CostModel::Excess(int rank, double bytes, const RankCounts& counts) const
 
 double CostModel::Busy(const RankLoad& load) const {
   return load.prepare + load.lookup + std::max(load.update, load.longest) + 2 * load.copy +
-         (load.ids_received + 2 * load.vectors_sent) * mean_exchange_cost_ +
+         load.fetch + (load.ids_received + 2 * load.vectors_sent) * mean_exchange_cost_ +
          load.all_reduced * all_reduce_cost_;
 }
 
@@ -314,6 +350,7 @@ StepTime CostModel::StepOf(const Loads& loads) const {
     most.prepare = std::max(most.prepare, own.prepare);
     most.lookup = std::max(most.lookup, own.lookup + own.copy);
     most.update = std::max({most.update, own.update + own.copy, own.longest});
+    most.fetch = std::max(most.fetch, own.fetch);
     most.uncut.bags = std::max(most.uncut.bags, own.uncut.bags);
     most.by_row.bags = std::max(most.by_row.bags, own.by_row.bags);
     ids = std::max(ids, own.ids_received * exchange_cost_[rank]);
@@ -333,6 +370,7 @@ StepTime CostModel::StepOf(const Loads& loads) const {
                    .lookup = most.lookup + all.lookup + kLookupLaunches * launches,
                    .dense = bottom + top + weights + Seconds(dense_.update),
                    .update = most.update + all.update + kUpdateLaunches * launches};
+  time.fetch = exposed(most.fetch, time.total());
   if (ranks_ == 1) return time;
   if (owned_sets > 0) {
     vectors += latency_;

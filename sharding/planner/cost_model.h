@@ -14,8 +14,9 @@ namespace shoal {
 struct SetLoad {
   double ids = 0;
   double bags = 0;
-  double columns = 0;  // Of an owner's matrix of vectors.
-  double widest = 0;   // Row whose gradients are summed. A maximum.
+  double columns = 0;   // Of an owner's matrix of vectors.
+  double widest = 0;    // Row whose gradients are summed. A maximum.
+  bool cached = false;  // Any shard.
 };
 
 // What some shards ask of a rank in a step. Loads add up, but for the fields that are maxima.
@@ -23,15 +24,17 @@ struct RankLoad {
   SetLoad uncut;  // Shards with all rows of their table.
   SetLoad by_row;
 
-  double table_bytes = 0;    // Weights and optimizer state.
+  double table_bytes = 0;    // Weights and optimizer state on the device, and caches.
+  double host_bytes = 0;     // The same in host memory.
   double message_bytes = 0;  // Buffers for vectors and gradients, beside an owner's matrices.
   double id_bytes = 0;       // Buffers for ids, beside the sums of long runs.
   double start_bytes = 0;    // For initial values, and freed before messages and input. A maximum.
 
-  double prepare = 0;  // Seconds, as are the next four.
+  double prepare = 0;  // Seconds, as are the next five.
   double lookup = 0;
   double update = 0;
   double copy = 0;     // Of vectors or gradients, from or to their messages.
+  double fetch = 0;    // Of rows into a cache, beside the step before.
   double longest = 0;  // Of updates that must follow one another. A maximum.
 
   double ids_received = 0;  // Bytes, as are the next two. They include the rank's own part.
@@ -60,6 +63,8 @@ struct RankMemory {
   double vectors = 0;
   double input = 0;  // Batches, and all that is derived from their ids.
 
+  double host = 0;  // Tables in host memory, which are no part of the total.
+
   double total() const { return tables + dense + vectors + input; }
 };
 
@@ -84,10 +89,11 @@ struct StepTime {
   double gradient_exchange = 0;
   double update = 0;
   double all_reduce = 0;
+  double fetch = 0;
 
   double total() const {
     return prepare + id_exchange + lookup + vector_exchange + dense + gradient_exchange + update +
-           all_reduce;
+           all_reduce + fetch;
   }
 };
 
@@ -107,6 +113,13 @@ class CostModel {
   double host_bytes() const { return host_bytes_; }
   // The most device memory that a rank may take.
   double Room(int rank) const { return room_[rank]; }
+  // The most host memory that its tables may take; on the CPU, together with all of the above.
+  double HostRoom(int rank) const { return host_room_[rank]; }
+  double HostUsed(const RankMemory& memory) const {
+    return memory.host + (hardware_.gpu ? 0 : memory.total());
+  }
+  // The device bytes; or more, if the host is fuller, to fill the same share of Room(rank).
+  double Used(int rank, const RankMemory& memory) const;
   RankCounts CountsOf(const RankLoad& everywhere, const RankLoad& own) const;
   // By what share a rank passes its memory or a limit; 0 if it fits.
   double Excess(int rank, double bytes, const RankCounts& counts) const;
@@ -123,6 +136,7 @@ class CostModel {
 
   RankLoad PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
                      DType vectors) const;
+  void PriceHostRows(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const;
   RankLoad PriceReplica(const Shard& shard) const;
   void PriceExchange(const Shard& shard, const TableTraffic& traffic, Sharding sharding,
                      RankLoad& own, RankLoad& everywhere) const;
@@ -142,6 +156,7 @@ class CostModel {
   double input_bytes_ = 0;        // Those that no plan changes.
   double host_bytes_ = 0;
   std::vector<double> room_;
+  std::vector<double> host_room_;
 
   // Seconds for each byte of an all-to-all, by rank, and of an all-reduce.
   std::vector<double> exchange_cost_;

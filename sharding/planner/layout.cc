@@ -31,13 +31,13 @@ bool IsClearlyBetter(const Score& a, const Score& b) {
 
 Layout::Layout(const CostModel& model, std::span<const Cut* const> cuts, Packing packing)
     : model_(&model),
-      placements_(cuts.size()),
+      choices_(cuts.size()),
       loads_{.by_rank = std::vector<RankLoad>(model.machine().size())} {
   for (const Cut* cut : cuts) loads_.everywhere.Add(cut->everywhere);
   for (const Cut* cut : cuts) {
-    Placement& placement = placements_[cut->plan.shards[0].table];
-    placement = {cut, ChooseRanks(*cut, packing)};
-    AddShards(placement);
+    Choice& choice = choices_[cut->plan.shards[0].table];
+    choice = {cut, ChooseRanks(*cut, packing)};
+    AddShards(choice);
   }
 }
 
@@ -47,7 +47,8 @@ std::vector<int> Layout::ChooseRanks(const Cut& cut, Packing packing) const {
   const bool by_time = packing == Packing::kLeastBusy;
   std::vector<std::pair<double, int>> shards;
   for (const RankLoad& shard : cut.shards) {
-    const double weight = by_time ? model_->Busy(shard) : model_->MemoryOf({}, shard).total();
+    const double weight =
+        by_time ? model_->Busy(shard) : model_->Used(0, model_->MemoryOf({}, shard));
     shards.emplace_back(-weight, static_cast<int>(shards.size()));
   }
   std::ranges::sort(shards);
@@ -58,7 +59,7 @@ std::vector<int> Layout::ChooseRanks(const Cut& cut, Packing packing) const {
   for (int rank = 0; rank < std::ssize(loads_.by_rank); ++rank) {
     RankLoad after = loads_.by_rank[rank];
     after.Add(cut.shards[shards[0].second]);
-    const double used = model_->MemoryOf(everywhere, after).total();
+    const double used = model_->Used(rank, model_->MemoryOf(everywhere, after));
     const double free = model_->Room(rank) - used;
     candidates.emplace_back(model_->Excess(rank, used, model_->CountsOf(everywhere, after)),
                             by_time ? Crowding(used / model_->Room(rank)) : 0,
@@ -73,30 +74,30 @@ std::vector<int> Layout::ChooseRanks(const Cut& cut, Packing packing) const {
   return ranks;
 }
 
-void Layout::AddShards(const Placement& placement) {
-  for (size_t i = 0; i < placement.ranks.size(); ++i) {
-    loads_.by_rank[placement.ranks[i]].Add(placement.cut->shards[i]);
+void Layout::AddShards(const Choice& choice) {
+  for (size_t i = 0; i < choice.ranks.size(); ++i) {
+    loads_.by_rank[choice.ranks[i]].Add(choice.cut->shards[i]);
   }
 }
 
-void Layout::Add(const Placement& placement) {
-  loads_.everywhere.Add(placement.cut->everywhere);
-  AddShards(placement);
+void Layout::Add(const Choice& choice) {
+  loads_.everywhere.Add(choice.cut->everywhere);
+  AddShards(choice);
 }
 
 bool Layout::Reconsider(int table, std::span<const Cut> cuts) {
-  Placement& best = placements_[table];
+  Choice& best = choices_[table];
   Score best_score = score();
   bool moved = false;
   // Summed anew, since a maximum cannot be taken away.
   loads_ = {.by_rank = std::vector<RankLoad>(loads_.by_rank.size())};
-  for (const Placement& other : placements_) {
+  for (const Choice& other : choices_) {
     if (&other != &best) Add(other);
   }
   const Loads without = loads_;
   for (const Cut& cut : cuts) {
     loads_.everywhere.Add(cut.everywhere);
-    Placement trial = {&cut, ChooseRanks(cut, Packing::kLeastBusy)};
+    Choice trial = {&cut, ChooseRanks(cut, Packing::kLeastBusy)};
     AddShards(trial);
     if (const Score trial_score = score(); IsClearlyBetter(trial_score, best_score)) {
       best = std::move(trial);
@@ -111,7 +112,7 @@ bool Layout::Reconsider(int table, std::span<const Cut> cuts) {
 
 int64_t Layout::shard_count() const {
   int64_t count = 0;
-  for (const Placement& placement : placements_) count += std::ssize(placement.cut->plan.shards);
+  for (const Choice& choice : choices_) count += std::ssize(choice.cut->plan.shards);
   return count;
 }
 
@@ -122,7 +123,7 @@ Score Layout::score() const {
   double squares = 0;
   for (int rank = 0; rank < std::ssize(loads_.by_rank); ++rank) {
     const RankLoad& own = loads_.by_rank[rank];
-    const double used = model_->MemoryOf(everywhere, own).total();
+    const double used = model_->Used(rank, model_->MemoryOf(everywhere, own));
     const double busy = model_->Busy(own);
     excess += model_->Excess(rank, used, model_->CountsOf(everywhere, own));
     fill = std::max(fill, used / model_->Room(rank));
@@ -135,9 +136,9 @@ Score Layout::score() const {
 
 Plan Layout::plan() const {
   Plan plan;
-  for (const Placement& placement : placements_) {
-    TablePlan& table = plan.tables.emplace_back(placement.cut->plan);
-    for (size_t i = 0; i < placement.ranks.size(); ++i) table.shards[i].rank = placement.ranks[i];
+  for (const Choice& choice : choices_) {
+    TablePlan& table = plan.tables.emplace_back(choice.cut->plan);
+    for (size_t i = 0; i < choice.ranks.size(); ++i) table.shards[i].rank = choice.ranks[i];
   }
   return plan;
 }

@@ -23,7 +23,7 @@ struct Score {
 
 class Layout {
  public:
-  struct Placement {
+  struct Choice {
     const Cut* cut = nullptr;
     std::vector<int> ranks;  // For each of its shards.
   };
@@ -40,11 +40,11 @@ class Layout {
 
  private:
   std::vector<int> ChooseRanks(const Cut& cut, Packing packing) const;
-  void AddShards(const Placement& placement);
-  void Add(const Placement& placement);
+  void AddShards(const Choice& choice);
+  void Add(const Choice& choice);
 
   const CostModel* model_;
-  std::vector<Placement> placements_;  // By table.
+  std::vector<Choice> choices_;  // By table.
   Loads loads_;
 };
 

@@ -30,6 +30,9 @@ struct Hardware {
   double launch = 0;       // Seconds to start a kernel and let its last threads end.
   double chained = 0;      // Seconds for an update of a row that must wait for the one before.
 
+  double bus_read_rate = 0;  // Of random rows in host memory,
+  double bus_swap_rate = 0;  // and the same when as many are written, counting both ways.
+
   Link inside_node;
   Link between_nodes;
 };
@@ -45,6 +48,8 @@ inline constexpr Hardware kH200 = {.name = "H200",
                                    .cache_rate = 12e12,
                                    .launch = 5e-6,
                                    .chained = 170e-9,
+                                   .bus_read_rate = 21e9,
+                                   .bus_swap_rate = 38e9,
                                    .inside_node = {360e9, 15e-6},
                                    .between_nodes = {40e9, 50e-6}};
 
@@ -68,6 +73,8 @@ inline constexpr Hardware kCpu = {.name = "CPU",
                                   .cache_rate = 25e9,
                                   .launch = 2e-6,
                                   .chained = 20e-9,
+                                  .bus_read_rate = 8e9,
+                                  .bus_swap_rate = 8e9,
                                   .inside_node = {4e9, 5e-6},
                                   .between_nodes = {1e9, 100e-6}};
 

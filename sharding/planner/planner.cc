@@ -4,15 +4,19 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/runtime/units.h"
+#include "sharding/planner/placement.h"
 #include "sharding/planner/refusal.h"
-#include "sharding/planner/search.h"
 
 namespace shoal {
 namespace {
 
-Cut Whole(const CostModel& model, int table) {
+Cut Whole(const CostModel& model, const TablePlan& plan) {
   constexpr int kFirstRank[] = {0};
-  return model.Price(CutTable(model.workload().tables[table], table, Sharding::kTable, kFirstRank));
+  const int index = plan.shards[0].table;
+  TableSpec table = model.workload().tables[index];
+  table.placement = plan.placement();
+  table.cache_fraction = CacheFraction(plan);
+  return model.Price(CutTable(table, index, Sharding::kTable, kFirstRank));
 }
 
 // Compares what was chosen with the whole table on one rank.
@@ -20,7 +24,7 @@ std::string Why(const CostModel& model, const TablePlan& plan, double mean_secon
   const int table = plan.shards[0].table;
   if (model.workload().pins[table]) return "pinned";
   if (model.machine().size() == 1) return "one rank";
-  const Cut whole = Whole(model, table);
+  const Cut whole = Whole(model, plan);
   const RankLoad& load = whole.shards[0];
   if (plan.sharding == Sharding::kReplicated) {
     const auto reduced = static_cast<int64_t>(model.Price(plan).everywhere.all_reduced);
@@ -33,7 +37,8 @@ std::string Why(const CostModel& model, const TablePlan& plan, double mean_secon
                            100 * model.Busy(load) / mean_seconds);
   }
   if (model.CountsOf({}, load).Fill() > 1) return "too many ids or vectors for one rank";
-  if (model.MemoryOf(whole.everywhere, load).total() > model.Room(plan.shards[0].rank))
+  const int rank = plan.shards[0].rank;
+  if (model.Used(rank, model.MemoryOf(whole.everywhere, load)) > model.Room(rank))
     return "too large for one rank";
   if (model.Busy(load) <= mean_seconds) return "evens out the ranks";
   return absl::StrFormat("whole, it is %.1f ranks' share of the work",
@@ -45,7 +50,7 @@ std::string Why(const CostModel& model, const TablePlan& plan, double mean_secon
 absl::StatusOr<Plan> MakePlan(const Workload& workload, const Machine& machine) {
   const CostModel model(workload, machine);
   SHOAL_RETURN_IF_ERROR(CheckHostMemory(model));
-  Found found = Search(model);
+  Found found = SearchWithPlacement(model);
   if (!found.fits) return Refusal(model, found.plan);
   return std::move(found.plan);
 }
@@ -69,6 +74,10 @@ Forecast Explain(const Workload& workload, const Machine& machine, const Plan& p
     forecast.tables.push_back(
         {workload.samples[whole.table].Estimate({&whole, 1}, workload.batch)[0],
          Why(model, table, mean_seconds)});
+    if (workload.tables[whole.table].placement == Placement::kAuto &&
+        IsInHostMemory(table.placement())) {
+      forecast.tables.back().why += "; the device lacks room for it";
+    }
     if (table.sharding == Sharding::kReplicated) {
       for (Forecast::Rank& rank : forecast.ranks) ++rank.shards;
     } else {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "kernels/runtime/units.h"
-#include "sharding/planner/search.h"
+#include "sharding/planner/placement.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
@@ -35,15 +35,25 @@ double TotalBytes(const Workload& workload, const Change& change) {
   return bytes;
 }
 
+double BytesWhere(const Workload& workload, bool (*counts)(Placement)) {
+  double bytes = 0;
+  for (const TableSpec& table : workload.tables)
+    bytes += counts(table.placement) ? TableBytes(table) : 0;
+  return bytes;
+}
+
 // Grows the cluster by ranks like `rank` until a plan fits, then looks back for fewer.
 std::optional<int> RanksThatFit(const Workload& workload, const CostModel& model, int rank) {
   RankBudget budget = model.machine().ranks[rank];
   budget.device.bytes -= model.machine().link_bytes;
   const auto fits = [&](int ranks) {
     const Machine machine = {model.machine().hardware, std::vector(ranks, budget)};
-    return FitsPlainly(CostModel(workload, machine));
+    return SearchPlainly(CostModel(workload, machine)).fits;
   };
-  const double fewest = TotalBytes(workload, [](TableSpec&) {}) / model.Room(rank);
+  const double on_hosts = BytesWhere(workload, IsInHostMemory);
+  const double fewest =
+      std::max(on_hosts / model.HostRoom(rank),
+               (TotalBytes(workload, [](TableSpec&) {}) - on_hosts) / model.Room(rank));
   if (fewest >= kMostPlannedRanks) return std::nullopt;
   int too_few = std::max(model.machine().size(), static_cast<int>(fewest));
   int enough = too_few + 1;
@@ -69,7 +79,7 @@ std::optional<int> LargestPinned(const CostModel& model, const Plan& plan, int r
     for (size_t i = 0; i < cut.shards.size(); ++i) {
       if (cut.plan.shards[i].rank == rank) load.Add(cut.shards[i]);
     }
-    if (const double bytes = model.MemoryOf({}, load).total(); bytes > most) {
+    if (const double bytes = model.Used(rank, model.MemoryOf({}, load)); bytes > most) {
       most = bytes;
       largest = table;
     }
@@ -90,7 +100,7 @@ void SuggestRanksAndPins(const CostModel& model, const Plan& plan, int rank,
 
   Workload freed = workload;
   const auto helps = [&](const std::string& unpin) {
-    if (Search(CostModel(freed, model.machine())).fits) {
+    if (SearchWithPlacement(CostModel(freed, model.machine())).fits) {
       remedies.insert(remedies.begin(), Cat(unpin, ": then it fits"));
       return true;
     }
@@ -104,6 +114,37 @@ void SuggestRanksAndPins(const CostModel& model, const Plan& plan, int rank,
   if (std::ranges::none_of(freed.pins, [](ShardingPin pin) { return pin.has_value(); })) return;
   std::ranges::fill(freed.pins, std::nullopt);
   helps(Cat("set the sharding of all pinned tables, such as '", name, "', to auto"));
+}
+
+void SuggestPlacement(const CostModel& model, int rank, std::vector<std::string>& remedies) {
+  Workload freed = model.workload();
+  const auto pinned = std::ranges::find_if(freed.tables, [](const TableSpec& table) {
+    return table.placement != Placement::kAuto || table.cache_fraction > 0;
+  });
+  if (pinned != freed.tables.end()) {
+    for (TableSpec& table : freed.tables) {
+      table.placement = Placement::kAuto;
+      table.cache_fraction = 0;
+    }
+    if (SearchWithPlacement(CostModel(freed, model.machine())).fits) {
+      remedies.insert(remedies.begin(),
+                      Cat("leave placement and cache_fraction to the planner, for tables such as '",
+                          pinned->name, "': then it fits"));
+      return;
+    }
+  }
+  // Whether host memory is what stands in the way.
+  const double share = 1.1 * TotalBytes(freed, [](TableSpec&) {}) / model.machine().size() +
+                       model.host_bytes() + (model.machine().hardware.gpu ? 0 : model.Room(rank));
+  const Budget& host = model.machine().ranks[rank].host;
+  if (share <= static_cast<double>(host.bytes) || share > 1e18) return;
+  Machine larger = model.machine();
+  for (RankBudget& budget : larger.ranks) budget.host.bytes = std::llround(share);
+  if (SearchWithPlacement(CostModel(model.workload(), larger)).fits) {
+    remedies.push_back(Cat("give each rank ", Size(share),
+                           " of host memory to keep tables in; it has ", FormatBytes(host.bytes),
+                           ", from ", host.source));
+  }
 }
 
 void SuggestSmallerTables(const Workload& workload, double needed,
@@ -163,33 +204,45 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
   const RankLoad& everywhere = loads.everywhere;
   const auto excess = [&](int rank) {
     const RankLoad& load = loads.by_rank[rank];
-    return model.Excess(rank, model.MemoryOf(everywhere, load).total(),
+    return model.Excess(rank, model.Used(rank, model.MemoryOf(everywhere, load)),
                         model.CountsOf(everywhere, load));
   };
   int worst = 0;
-  double needed = 0;
-  double available = 0;
   for (int rank = 0; rank < model.machine().size(); ++rank) {
-    needed += model.MemoryOf(everywhere, loads.by_rank[rank]).total();
-    available += model.Room(rank);
     if (excess(rank) > excess(worst)) worst = rank;
   }
   const RankLoad& own = loads.by_rank[worst];
   const RankMemory memory = model.MemoryOf(everywhere, own);
+  const bool on_host = model.Used(worst, memory) > std::max(memory.total(), model.Room(worst));
+  double needed = 0;
+  double available = 0;
+  for (int rank = 0; rank < model.machine().size(); ++rank) {
+    const RankMemory of_rank = model.MemoryOf(everywhere, loads.by_rank[rank]);
+    needed += on_host ? model.HostUsed(of_rank) : of_rank.total();
+    available += on_host ? model.HostRoom(rank) : model.Room(rank);
+  }
   const RankCounts counts = model.CountsOf(everywhere, own);
   const bool too_many = counts.Fill() > 1;
 
   std::string text =
       Cat("the model does not fit on ", Counted(model.machine().size(), "rank"), ": it needs ",
-          ExactSize(needed), ", with ", ExactSize(available), " available\n  rank ", worst,
-          " needs ", Size(memory.total()), ": tables ", Size(memory.tables), ", dense layers ",
-          Size(memory.dense), ", vectors ", Size(memory.vectors), ", input ", Size(memory.input),
-          "\n  it has ", Size(model.Room(worst)), ", from ", TightestBudget(model, worst).source);
+          ExactSize(needed), on_host ? " of host memory" : "", ", with ", ExactSize(available),
+          " available\n  rank ", worst, " needs ", Size(memory.total()), ": tables ",
+          Size(memory.tables), ", dense layers ", Size(memory.dense), ", vectors ",
+          Size(memory.vectors), ", input ", Size(memory.input), "\n  it has ",
+          Size(model.Room(worst)), ", from ", TightestBudget(model, worst).source);
+  if (memory.host > 0) {
+    text += Cat("\n  its tables in host memory take ", Size(memory.host), "; there it has ",
+                Size(model.HostRoom(worst)), ", from ", model.machine().ranks[worst].host.source);
+  }
   if (too_many) text += Cat("\n  ", DescribeCounts(counts));
 
   std::vector<std::string> remedies;
   SuggestRanksAndPins(model, closest, worst, remedies);
-  if (memory.total() > model.Room(worst)) SuggestSmallerTables(workload, needed, remedies);
+  if (model.Used(worst, memory) > model.Room(worst)) {
+    SuggestPlacement(model, worst, remedies);
+    SuggestSmallerTables(workload, needed, remedies);
+  }
   const double fixed = workload.dense(0).bytes;
   const double by_batch = workload.dense(CeilDiv(workload.batch, model.machine().size())).bytes -
                           fixed + memory.vectors - everywhere.all_reduced + memory.input;

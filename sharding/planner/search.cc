@@ -98,8 +98,10 @@ Searcher::Searcher(const CostModel& model, bool all_cuts)
 
 Weight Searcher::Weigh(const Cut& cut, Measure measure) const {
   const auto of = [&](const RankLoad& load) {
-    return measure == Measure::kSeconds ? model_.Busy(load)
-                                        : model_.MemoryOf({}, load).total() - base_bytes_;
+    if (measure == Measure::kSeconds) return model_.Busy(load);
+    // Host bytes count as the same share of the device's.
+    return std::max(model_.MemoryOf({}, load).total() - base_bytes_,
+                    load.host_bytes / model_.HostRoom(0) * free_bytes_);
   };
   Weight weight = {.total = of(cut.everywhere) * model_.machine().size()};
   if (cut.shards.empty()) weight.largest = of(cut.everywhere);
@@ -207,17 +209,21 @@ void Searcher::Improve(Layout& layout, int64_t& visits) const {
 
 bool IsHopeless(const CostModel& model) {
   double free = 0;
-  for (int rank = 0; rank < model.machine().size(); ++rank) free += model.Room(rank);
-  for (const TableSpec& table : model.workload().tables) free -= TableBytes(table);
-  return free < 0;
+  double free_on_hosts = 0;
+  for (int rank = 0; rank < model.machine().size(); ++rank) {
+    free += model.Room(rank);
+    free_on_hosts += model.HostRoom(rank);
+  }
+  for (const TableSpec& table : model.workload().tables) {
+    (IsInHostMemory(table.placement) ? free_on_hosts : free) -= TableBytes(table);
+  }
+  return free < 0 || free_on_hosts < 0;
 }
 
 }  // namespace
 
 Found Search(const CostModel& model) {
-  if (IsHopeless(model)) {
-    return {.plan = Searcher(model, /*all_cuts=*/false).Starts(Measure::kBytes).front().plan()};
-  }
+  if (IsHopeless(model)) return SearchPlainly(model);
   std::optional<Score> best;
   Found found;
   for (const bool all_cuts : {false, true}) {
@@ -236,8 +242,10 @@ Found Search(const CostModel& model) {
   return found;
 }
 
-bool FitsPlainly(const CostModel& model) {
-  return Searcher(model, /*all_cuts=*/false).Starts(Measure::kBytes).front().score().excess == 0;
+Found SearchPlainly(const CostModel& model) {
+  const Searcher searcher(model, /*all_cuts=*/false);
+  const Layout layout = searcher.Starts(Measure::kBytes).front();
+  return {.plan = layout.plan(), .fits = layout.score().excess == 0};
 }
 
 }  // namespace shoal

@@ -10,9 +10,10 @@ struct Found {
   bool fits = false;
 };
 
+// A table with Placement::kAuto is on the device, and a cache of no given size has one row.
 Found Search(const CostModel& model);
 
 // A quicker look that ignores time. If it finds a plan that fits, so does Search.
-bool FitsPlainly(const CostModel& model);
+Found SearchPlainly(const CostModel& model);
 
 }  // namespace shoal

@@ -16,6 +16,14 @@ double DistinctRows(double seen, double seen_once, double growth, double ids, do
 
 }  // namespace
 
+// The cache is taken to hold the rows of the latest batches; a miss is what one more would add.
+double TableTraffic::Misses(double cached, double rows) const {
+  if (distinct_rows == 0 || novelty == 0) return std::max(0.0, distinct_rows - cached);
+  const double added = novelty * std::pow(cached / distinct_rows, 1 - 1 / novelty);
+  return std::max(distinct_rows - cached,
+                  distinct_rows * (1 - cached / rows) * std::min(1.0, added));
+}
+
 TableSample::TableSample(std::vector<Id> ids, int64_t samples)
     : ids_(std::move(ids)), samples_(samples) {
   std::ranges::sort(ids_, {}, &Id::row);
@@ -51,6 +59,7 @@ std::vector<TableTraffic> TableSample::Estimate(std::span<const Shard> shards,
       // To be seen once says nothing about how often a row comes.
       mine.hottest_row = std::max(mine.hottest_row, (length - 1) * scale);
     }
+    if (seen > 0) mine.novelty = seen_once / seen;
     mine.distinct_rows = DistinctRows(seen, seen_once, std::max(scale, 1.0), mine.ids,
                                       static_cast<double>(shard.rows));
   }

@@ -24,8 +24,8 @@ absl::Status ReplicatedTables::Build(Stream& stream, std::span<const int> featur
 }
 
 absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
-  std::vector<TableView> sinks = tables().views();
-  std::vector<TableView> targets = sinks;
+  std::vector<TableView> targets = tables().views();
+  std::vector<TableView> sinks(targets.begin(), targets.begin() + std::ssize(tables().shards()));
   for (const TableView& view : sinks) gradients_.count += GradientSize(view);
   if (gradients_.count > std::numeric_limits<uint32_t>::max()) {
     return BadInput("the replicated tables that train have ", gradients_.count,
@@ -82,6 +82,7 @@ void ReplicatedTables::SumGradients(Stream& stream, const SetBatch& batch, const
 void ReplicatedTables::ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
                                       const int32_t* skip) const {
   stream.Launch(listing_);
+  tables().RouteRuns(stream, batch.ids, listing_.rows, listing_.row_count);
   const Matrix gradient = FloatMatrix(gradients_.values, 1, gradients_.count);
   for (UpdateRows update : tables().Updates(batch.ids, gradient, step, skip)) {
     update.optimizer.hyper.max_gradient = kNoClamp;

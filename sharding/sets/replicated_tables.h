@@ -27,6 +27,7 @@ class ReplicatedTables : public TableSet {
                       const int32_t* skip) const;
 
  private:
+  bool KnowsItsRowsAhead() const override { return false; }
   absl::Status AllocateGradients(Stream& stream);
 
   BagSelection selection_;

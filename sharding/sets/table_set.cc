@@ -20,7 +20,8 @@ absl::Status TableSet::BuildTables(Stream& stream, std::span<const Served> serve
   LocalTablesSpec local = {.tables = spec_.tables,
                            .max_samples = samples_,
                            .vector_stride = vectors.stride,
-                           .seed = spec_.seed};
+                           .seed = spec_.seed,
+                           .batches_in_flight = KnowsItsRowsAhead() ? spec_.batches_in_flight : 1};
   std::vector<int> shard_of_table(spec_.tables.size(), -1);
   for (const auto& [feature, shard, source] : served) {
     int& index = shard_of_table[shard.table];
@@ -40,11 +41,11 @@ absl::Status TableSet::BuildTables(Stream& stream, std::span<const Served> serve
 }
 
 absl::Status TableSet::BuildWholeTables(Stream& stream, std::span<const int> features) {
-  const std::vector<Shard> shards = WholeShards(spec_.tables);
   std::vector<Served> served;
   std::vector<int> columns;
   for (const int feature : features) {
-    served.push_back({.feature = feature, .shard = shards[spec_.features[feature].table]});
+    served.push_back(
+        {.feature = feature, .shard = spec_.plan.tables[spec_.features[feature].table].shards[0]});
     columns.push_back(spec_.destination.feature_columns[feature]);
   }
   return BuildTables(stream, served, columns, spec_.destination.values);

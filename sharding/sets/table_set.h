@@ -23,6 +23,7 @@ struct ShardedTablesSpec {
   Wire wire;
   uint64_t seed = 0;
   PooledDestination destination;
+  int batches_in_flight = 1;  // See LocalTablesSpec.
 };
 
 // What a set holds of one batch in flight.
@@ -71,6 +72,9 @@ class TableSet {
   const LocalTables& tables() const { return *tables_; }
 
  protected:
+  // Whether a step updates only the rows that its ids on this rank name.
+  virtual bool KnowsItsRowsAhead() const { return true; }
+
   // Of the ids on their way to the shards of `features`.
   BagFormat FormatFor(std::span<const int> features) const;
   // Builds the tables that pool `samples` bags of each of `served` into `columns` of a matrix.

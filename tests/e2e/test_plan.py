@@ -186,6 +186,7 @@ def test_ten_terabytes_are_refused_with_remedies(tmp_path, command, ranks):
 def test_a_budget_binds_in_every_command_and_the_suggested_ranks_do_fit(tmp_path):
     config = synthetic({"a": {"rows": 100_000, "dim": 32}}, cluster={"device_memory": "10MB"})
     config["train"]["max_steps"] = 1
+    config["table_defaults"] = {"placement": "device"}
     path = write_config(tmp_path, config)
     [error] = {
         json.loads(run(command, path, "--json", cwd=tmp_path, ranks=2, status=2).stdout)["error"]

@@ -32,6 +32,24 @@ TEST_P(RuntimeTest, MemoryStartsAtZeroAndItsPeakIsKept) {
   EXPECT_EQ(device().peak_bytes(), 4000);
 }
 
+TEST_P(RuntimeTest, EachKindOfMemoryKeepsToItsLimit) {
+  device().set_limits({.device = 1000, .host = 500});
+  Buffer<char> managed;
+  Buffer<char> host;
+  Buffer<char> more;
+  Must(managed.Allocate(device(), 600, Memory::kManaged));
+  Must(host.Allocate(device(), 500, Memory::kHost));
+  EXPECT_THAT(Download(managed.data(), 600), testing::Each(0));
+  EXPECT_THAT(Download(host.data(), 500), testing::Each(0));
+  EXPECT_THAT(std::string(more.Allocate(device(), 401).message()),
+              testing::HasSubstr("cluster.device_memory is 1.0 kB, of which 600 B are taken"));
+  EXPECT_THAT(std::string(more.Allocate(device(), 1, Memory::kHost).message()),
+              testing::HasSubstr("cluster.host_memory"));
+  Must(more.Allocate(device(), 400));
+  Must(host.Allocate(device(), 499, Memory::kHost));
+  EXPECT_EQ(device().peak_bytes(), 1000);
+}
+
 TEST_P(RuntimeTest, TooMuchMemoryIsRefusedAndLeavesTheDeviceUsable) {
   Buffer<char> buffer;
   const absl::Status status = buffer.Allocate(device(), 10'000'000'000'000);

@@ -8,7 +8,9 @@ namespace shoal {
 namespace {
 
 using testing::ElementsAre;
-using testing::FieldsAre;
+
+// Its table, first row, rows, first column, columns and rank.
+auto IsShard(auto... place) { return testing::FieldsAre(place..., Placement::kDevice, 0); }
 
 TableSpec Table(int64_t rows, int dim, std::string_view rule = "sgd", int blocks = 1) {
   return {.rows = rows, .dim = dim, .optimizer = {SparseRule(rule)}, .column_blocks = blocks};
@@ -22,16 +24,16 @@ std::vector<int> FirstRanks(int count) {
 
 TEST(CutTableTest, RowShardsAreEqualButForTheLastAndFollowTheGivenRanks) {
   const int ranks[] = {2, 0, 5};
-  EXPECT_THAT(CutTable(Table(10, 4), 7, Sharding::kRow, ranks).shards,
-              ElementsAre(FieldsAre(7, 0, 4, 0, 4, 2), FieldsAre(7, 4, 4, 0, 4, 0),
-                          FieldsAre(7, 8, 2, 0, 4, 5)));
+  EXPECT_THAT(
+      CutTable(Table(10, 4), 7, Sharding::kRow, ranks).shards,
+      ElementsAre(IsShard(7, 0, 4, 0, 4, 2), IsShard(7, 4, 4, 0, 4, 0), IsShard(7, 8, 2, 0, 4, 5)));
 }
 
 TEST(CutTableTest, AWholeOrReplicatedTableTakesTheFirstRank) {
   const int ranks[] = {3, 1};
   for (const Sharding sharding : {Sharding::kTable, Sharding::kReplicated}) {
     EXPECT_THAT(CutTable(Table(10, 4), 0, sharding, ranks).shards,
-                ElementsAre(FieldsAre(0, 0, 10, 0, 4, 3)));
+                ElementsAre(IsShard(0, 0, 10, 0, 4, 3)));
   }
 }
 
@@ -69,7 +71,7 @@ TEST(CutTableTest, ColumnShardsTileTheTableOnAsManyRanksAsTheyCan) {
 TEST(CutTableTest, ColumnsWithARowQuantityAreCutBetweenBlocks) {
   const TableSpec table = Table(5, 30, "rowwise_adagrad", 3);
   EXPECT_THAT(CutTable(table, 0, Sharding::kColumn, FirstRanks(2)).shards,
-              ElementsAre(FieldsAre(0, 0, 5, 0, 10, 0), FieldsAre(0, 0, 5, 10, 20, 1)));
+              ElementsAre(IsShard(0, 0, 5, 0, 10, 0), IsShard(0, 0, 5, 10, 20, 1)));
   EXPECT_EQ(CutTable(table, 0, Sharding::kColumn, FirstRanks(8)).shards.size(), 3);
 }
 

@@ -38,7 +38,7 @@ class ConfigGenerator {
       const Optimizer optimizer = Coin() ? config.sparse_optimizer : SparseOptimizer();
       AddTable({Name(), int64_t{Int(1, 1 << 30)} << Int(0, 9), dim, Fraction(),
                 trainable ? optimizer : Optimizer{}, Pick(kStorageNames), std::gcd(dim, Int(1, 12)),
-                trainable},
+                trainable, Pick(kPlacementNames), Coin() ? Fraction() / 1.1 : 0},
                config);
       const ShardingPin pin = Pick(kShardingNames);
       const bool allowed = pin && CheckSharding(config.tables.back(), *pin).ok();
@@ -164,8 +164,10 @@ std::string Fields(const Config& config) {
   for (const auto& [column, weights, table, rows, mapping] : spec.features) {
     put("ids", column, weights, table, rows, code(mapping));
   }
-  for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable] : tables) {
-    put("table", name, rows, dim, init_range, code(dtype), blocks, trainable);
+  for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable, placement,
+                    cached] : tables) {
+    put("table", name, rows, dim, init_range, code(dtype), blocks, trainable, code(placement),
+        cached);
     put_rule(optimizer);
   }
   for (const auto& [table, pooling] : features) put("feature", table, code(pooling));

@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""Times the step with every table cached, for several cache sizes and both kinds of synthetic ids.
+
+The JSON holds what `shoal bench` printed for each point. With --plot, an existing JSON is drawn.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("SHOAL_BIN_DIR", ROOT / "build" / "bin"))
+COLOURS = {"zipf": "#0072b2", "uniform": "#e69f00"}
+
+
+def bench(args, ids, fraction):
+    keys = {"data.synthetic.ids": ids, "table_defaults.placement": "device"}
+    if fraction is not None:
+        keys |= {"table_defaults.placement": "cached", "table_defaults.cache_fraction": fraction}
+    flags = [f"--set={key}={value}" for key, value in keys.items()]
+    command = [BIN / "shoal", "bench", args.config, "--json", f"--rounds={args.rounds}", *flags]
+    result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return {"ids": ids, "cache_fraction": fraction, **result}
+
+
+def print_row(point):
+    cells = [point["ids"], point["cache_fraction"] or "resident", f"{point['step_ms']:.2f}"]
+    if traffic := point["host_tables"]:
+        megabytes = (traffic["bus_read_bytes"] + traffic["bus_written_bytes"]) / 1e6
+        cells += [f"{traffic['hit_rate']:.1%}", f"{megabytes:.0f}", f"{traffic['wait_ms']:.2f}"]
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def plot(points, path):
+    from matplotlib import rcParams
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "shoal"})
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for ids, colour in COLOURS.items():
+        steps = {p["cache_fraction"]: p["step_ms"] for p in points if p["ids"] == ids}
+        resident = steps.pop(None)
+        axes.plot(list(steps), list(steps.values()), "o-", color=colour, label=f"{ids}, cached")
+        axes.axhline(resident, linestyle="--", color=colour, label=f"{ids}, on the device")
+    axes.set(xscale="log", yscale="log", xlabel="cache_fraction", ylabel="ms a step")
+    axes.set_title(points[0]["hardware"])
+    axes.set_xticks(list(steps), [f"{fraction:g}" for fraction in steps])
+    axes.set_yticks([tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < axes.get_ylim()[1]])
+    axes.yaxis.set_major_formatter(ScalarFormatter())
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_formatter(NullFormatter())
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else {})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("json", type=Path)
+    parser.add_argument("--plot", type=Path, help="an .svg or .png file to draw")
+    parser.add_argument("--config", default=ROOT / "configs/bench/dcnv2.yaml")
+    parser.add_argument("--fractions", default="0.01,0.03,0.1,0.3,0.6")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if args.plot:
+        plot(json.loads(args.json.read_text()), args.plot)
+        return
+    print("| Ids | Cache | Step, ms | Hits | Bus, MB | Waiting, ms |\n|---|---|---|---|---|---|")
+    points = []
+    for ids in COLOURS:
+        for fraction in [None, *map(float, args.fractions.split(","))]:
+            points.append(bench(args, ids, fraction))
+            print_row(points[-1])
+            args.json.write_text(json.dumps(points, indent=1))
+
+
+if __name__ == "__main__":
+    main()

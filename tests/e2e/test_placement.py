@@ -1,0 +1,227 @@
+"""Where rows are kept changes no bit; what the planner keeps where; what is reported of it."""
+
+import json
+import math
+import random
+
+import pytest
+from clicks import click_config, write_clicks
+from programs import ROOT, run, set_flags, train, write_config
+from random_models import DTYPES, RULES, SHARDINGS, is_allowed, random_config, random_table
+from scoring import evaluate, export, predict
+
+ONE_ROW = 1e-9
+PLACEMENTS = [("managed", 1), ("host", 1), ("cached", ONE_ROW), ("cached", 0.3), ("cached", 1)]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def placed(placement, fraction):
+    return {"table_defaults.placement": placement, "table_defaults.cache_fraction": fraction}
+
+
+def outcome(result):
+    return result["state_digest"], result["train_loss"], result["eval"]
+
+
+@pytest.fixture
+def clicks(tmp_path, device):
+    write_clicks(tmp_path / "train.csv", 600)
+    write_clicks(tmp_path / "test.csv", 100, seed=1)
+    config = click_config(device)
+    config["train"] = {"batch": 20, "eval_every_steps": 7}
+    config["tables"]["item"]["dtype"] = "fp16"
+    return config
+
+
+def test_every_placement_and_cache_size_gives_the_digest_of_device(tmp_path, clicks):
+    expected = train(tmp_path, clicks, {"table_defaults.placement": "device"})
+    assert expected["host_tables"] is None
+    for placement, fraction in PLACEMENTS:
+        result = train(tmp_path, clicks, placed(placement, fraction))
+        assert outcome(result) == outcome(expected), (placement, fraction)
+        assert (result["host_tables"] is None) == (placement == "managed")
+
+
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_two_ranks_with_every_rule_type_and_placement(tmp_path, device, sharding):
+    draw = random.Random(sharding)
+    tables = {
+        f"{rule}_{dtype}": random_table(draw, f"{rule}_{dtype}", sharding, rule, dtype)
+        for rule in RULES
+        for dtype in DTYPES
+        if is_allowed(sharding, rule)
+    }
+    config = random_config(draw, tmp_path, device, tables, batch=6, steps=16)
+    config["train"]["eval_every_steps"] = 9
+    expected = train(tmp_path, config, ranks=2)
+    for table in tables.values():
+        table["placement"], table["cache_fraction"] = draw.choice(PLACEMENTS)
+    result = train(tmp_path, config, ranks=2)
+    assert outcome(result) == outcome(expected)
+    assert 0 < result["host_tables"]["hit_rate"] < 1
+
+
+def synthetic(device, tables, bags, batch, **keys):
+    return {
+        "device": device,
+        "data": {"format": "synthetic", "synthetic": {"bags": bags}},
+        "tables": tables,
+        "model": {"interaction": "concat"},
+        "optimizer": {
+            "sparse": {"name": "rowwise_adagrad", "lr": 0.01},
+            "dense": {"name": "sgd", "lr": 0.01},
+        },
+        "train": {"batch": batch},
+        **keys,
+    }
+
+
+def test_a_long_run_whose_fetches_overlap_its_steps(tmp_path, device):
+    tables = {"a": {"rows": 200_000, "dim": 32}, "b": {"rows": 30_000, "dim": 8, "dtype": "int8"}}
+    config = synthetic(device, tables, {"a": 20, "b": 3}, 256, checkpoint={"enabled": False})
+    config["train"]["max_steps"] = 300
+    expected = train(tmp_path, config)["state_digest"]
+    for fraction in (0.005, 0.05):
+        assert train(tmp_path, config, placed("cached", fraction))["state_digest"] == expected
+
+
+def test_checkpoints_exports_and_scores_see_the_cache(tmp_path, clicks, device):
+    expected = train(tmp_path, clicks)
+    cached = placed("cached", 0.5)
+    first = train(tmp_path, clicks, {**cached, "output": "run", "train.max_steps": 11})
+    assert first["steps"] == 11
+
+    flags = set_flags({**placed("cached", 0.1), "output": "run"})
+    done = run("train", tmp_path / "model.yaml", "--resume", "--json", *flags, cwd=tmp_path)
+    resumed = json.loads(done.stdout)
+    assert resumed["state_digest"] == expected["state_digest"]
+    assert "changes course" not in done.stderr
+
+    data = tmp_path / "test.csv"
+    scores = predict(expected["checkpoint"], data, device=device)
+    assert (predict(resumed["checkpoint"], data, device=device, overrides=cached) == scores).all()
+    on_host = {"tables.item.placement": "host"}
+    metrics = evaluate(resumed["checkpoint"], data, device=device, overrides=on_host)
+    assert metrics["auc"] == expected["eval"]["auc"]
+    for name, result in [("plain", expected), ("cached", resumed)]:
+        export(result["checkpoint"], tmp_path / name)
+    files = sorted(path.name for path in (tmp_path / "plain").iterdir())
+    assert files and all(
+        (tmp_path / "plain" / name).read_bytes() == (tmp_path / "cached" / name).read_bytes()
+        for name in files
+    )
+
+    warm = {"checkpoint.init_from": expected["checkpoint"], "train.max_steps": 5}
+    assert outcome(train(tmp_path, clicks, warm | cached)) == outcome(train(tmp_path, clicks, warm))
+
+
+def command(name, path, overrides, *flags, **options):
+    return json.loads(run(name, path, "--json", *flags, *set_flags(overrides), **options).stdout)
+
+
+@pytest.mark.parametrize("ids", ["zipf", "uniform"])
+def test_the_hit_rate_is_near_that_of_keeping_the_most_frequent_rows(tmp_path, device, ids):
+    rows = 200_000
+    path = write_config(tmp_path, synthetic(device, {"a": {"rows": rows, "dim": 4}}, {"a": 8}, 256))
+    result = command(
+        "bench", path, {**placed("cached", 0.1), "data.synthetic.ids": ids}, "--rounds=2"
+    )
+    best = math.log(rows / 10 + 1) / math.log(rows + 1) if ids == "zipf" else 0.1
+    traffic = result["host_tables"]
+    # Rotating batches would all hit.
+    assert best - 0.05 < traffic["hit_rate"] < best + 0.01
+    missed_bytes = (1 - traffic["hit_rate"]) * 256 * 8 * 20
+    assert 0.9 * missed_bytes < traffic["bus_read_bytes"] < 2 * missed_bytes
+    assert traffic["bus_written_bytes"] > 0.9 * missed_bytes
+    assert traffic["wait_ms"] >= 0 and result["warm_up_steps"] > 16
+
+
+@pytest.fixture
+def too_large(tmp_path):
+    """The tables take 26, 26 and 104 MB."""
+    rows = {"busy": 100_000, "idle": 100_000, "huge": 400_000}
+    tables = {name: {"rows": count, "dim": 64} for name, count in rows.items()}
+    config = synthetic("cpu", tables, {"busy": 20, "huge": 4}, 128, checkpoint={"enabled": False})
+    config["data"]["synthetic"]["ids"] = "uniform"
+    config["train"]["max_steps"] = 20
+    return config
+
+
+@pytest.mark.parametrize("ranks, budget", [(1, 45), (2, 24)])
+def test_auto_keeps_the_busiest_bytes_and_fills_the_rest_with_cache(
+    tmp_path, too_large, ranks, budget
+):
+    too_large["table_defaults"] = {"sharding": "row"}
+    capped = {"cluster.device_memory": f"{budget}MB"}
+    path = write_config(tmp_path, too_large)
+    plan = command("plan", path, capped, ranks=ranks)
+    placements = {name: table["placement"] for name, table in plan["tables"].items()}
+    assert placements == {"busy": "device", "idle": "cached", "huge": "cached"}
+    for rank in plan["ranks"]:
+        assert 0.9 * budget * 1e6 < rank["device_bytes"] <= budget * 1e6
+        assert rank["host_bytes"] > rank["host_table_bytes"] == 130e6 / ranks
+
+    result = command("bench", path, capped, "--rounds=1", ranks=ranks)
+    assert result["peak_device_bytes"] == pytest.approx(plan["ranks"][0]["device_bytes"], rel=0.03)
+    assert result["peak_device_bytes"] <= budget * 1e6
+    assert result["host_table_bytes"] == 130e6 / ranks
+    digests = {
+        train(tmp_path, too_large, keys, ranks=ranks)["state_digest"] for keys in ({}, capped)
+    }
+    assert len(digests) == 1
+
+
+def test_auto_falls_back_on_host_when_not_even_an_index_fits(tmp_path):
+    path = write_config(tmp_path, synthetic("cpu", {"a": {"rows": 5_000_000, "dim": 2}}, {}, 64))
+    assert (
+        command("plan", path, {"cluster.device_memory": "5MB"})["tables"]["a"]["placement"]
+        == "host"
+    )
+
+
+def test_the_full_mlperf_model_is_planned_into_40_gigabytes():
+    path = ROOT / "configs/bench/dcnv2_full.yaml"
+    plan = command("plan", path, {"cluster.device_memory": "40GB"}, env=NO_GPU)
+    assert sum(table["bytes"] for table in plan["tables"].values()) == pytest.approx(
+        105e9, rel=0.01
+    )
+    assert 38e9 < plan["ranks"][0]["device_bytes"] < 40e9
+    assert plan["tables"]["C2"]["placement"] == "device"
+    assert plan["tables"]["C1"]["placement"] == "cached"
+
+
+@pytest.mark.parametrize(
+    "overrides, messages",
+    [
+        (
+            {"table_defaults.placement": "device", "cluster.device_memory": "45MB"},
+            ["from cluster.device_memory", "leave placement and cache_fraction to the planner"],
+        ),
+        (
+            {**placed("cached", 0.9), "cluster.device_memory": "45MB"},
+            ["leave placement and cache_fraction to the planner"],
+        ),
+        (
+            {"cluster.device_memory": "45MB", "cluster.host_memory": "100MB"},
+            ["of host memory to keep tables in; it has 100.0 MB, from cluster.host_memory"],
+        ),
+        (
+            {"table_defaults.placement": "host", "cluster.host_memory": "100MB"},
+            ["of host memory, with", "its tables in host memory take 156.0 MB"],
+        ),
+        ({"tables.idle.placement": "gpu"}, ["tables.idle.placement", "cached"]),
+        ({"tables.idle.cache_fraction": 0}, ["tables.idle.cache_fraction"]),
+        ({"table_defaults.cache_fraction": 10}, ["table_defaults.cache_fraction"]),
+    ],
+)
+def test_what_cannot_be_placed_is_refused(tmp_path, too_large, overrides, messages):
+    path = write_config(tmp_path, too_large)
+    error = run("train", path, *set_flags(overrides), cwd=tmp_path, status=2).stderr
+    assert all(message in error for message in messages), error
+
+
+def test_train_and_bench_say_what_crossed_the_bus(tmp_path, too_large):
+    path = write_config(tmp_path, too_large)
+    for arguments in (["train"], ["bench", "--rounds=1"]):
+        text = run(*arguments, path, *set_flags(placed("cached", 0.01)), cwd=tmp_path).stdout
+        assert "written a step" in text and "% hits" in text and "of waiting a step" in text
