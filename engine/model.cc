@@ -63,15 +63,15 @@ absl::Status Model::Build(const Config& config, Plan plan) {
 
 std::vector<NamedTensor> Model::Tensors() const {
   const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to write its cache back");
-  tables_->SyncCaches(*stream_, Sync::kWriteBack);
-  stream_->Synchronize().IgnoreError();  // The device keeps it for whoever reads the tensors.
+  // The device keeps a failure, and gives it to whoever then copies or hashes a tensor.
+  tables_->SyncCaches(*stream_, Sync::kWriteBack).IgnoreError();
   std::vector<NamedTensor> tensors = tables_->Tensors();
   std::ranges::move(dense_->parameters().Tensors(), std::back_inserter(tensors));
   return tensors;
 }
 
 absl::Status Model::PrepareWeights() {
-  tables_->SyncCaches(*stream_, Sync::kReload);
+  SHOAL_RETURN_IF_ERROR(tables_->SyncCaches(*stream_, Sync::kReload));
   dense_->parameters().PrepareWeights(*stream_);
   return stream_->Synchronize();
 }

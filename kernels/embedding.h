@@ -38,7 +38,6 @@ struct alignas(16) TableView {
   DType storage = DType::kFp32;
   int32_t first_col = 0;
   std::byte* cached_weights = nullptr;
-  const TaggedSlot* slot_rows = nullptr;  // Only in a view of the cache: the row in each slot.
 
   int64_t first_row = 0;  // In the whole table.
   int64_t rows = 0;
@@ -47,6 +46,7 @@ struct alignas(16) TableView {
   int32_t group = 0;       // Tables of a group share their launches.
   int32_t first_task = 0;  // Of the group's lookup.
   bool sums_gradients = false;
+  bool redirected = false;  // A slot does not tell its row; see RowGroups::run_rows.
 
   SHOAL_HOST_DEVICE int32_t dim() const { return blocks * block_dim; }
   SHOAL_HOST_DEVICE std::byte* Block(int64_t slot, int block) const {
@@ -56,10 +56,6 @@ struct alignas(16) TableView {
   SHOAL_HOST_DEVICE std::byte* LookedUp(int64_t slot, int block) const {
     return (slot < kInCache ? weights : cached_weights) +
            (slot % kInCache * blocks + block) * block_bytes;
-  }
-  // In the whole table.
-  SHOAL_HOST_DEVICE int64_t RowOf(int64_t slot) const {
-    return first_row + (slot_rows != nullptr ? slot_rows[slot].slot() : slot);
   }
 };
 

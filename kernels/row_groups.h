@@ -54,6 +54,7 @@ constexpr int64_t MaxPieces(int64_t ids) { return 2 * ids / kPieceSize; }
 struct RowGroups {
   Occurrence* occurrences = nullptr;  // Sorted by row.
   Run* runs = nullptr;
+  uint32_t* run_rows = nullptr;  // By run, where a cache has redirected it: its row in the shard.
   int32_t* first_run = nullptr;  // By table, and one more for the end.
   Piece* pieces = nullptr;
   int32_t* piece_count = nullptr;  // Starts at 0.

@@ -13,7 +13,7 @@ struct CacheClock {
   static constexpr int kTicksPerHalfLife = 64;
 
   uint32_t batch = 0;
-  uint32_t ticks = 0;
+  uint32_t ticks = 0;              // At most one more than at the batch before.
   uint32_t batches_in_flight = 1;  // This one, and those before it that may not have finished.
 };
 
@@ -30,7 +30,9 @@ class RowUse {
 
   SHOAL_HOST_DEVICE bool ever() const { return (bits_ & kEver) != 0; }
   SHOAL_HOST_DEVICE bool InFlight(const CacheClock& now) const {
-    return ever() && ((now.batch - (bits_ >> kHeatBits)) & kBatchMask) < now.batches_in_flight;
+    const uint32_t age = (now.batch - (bits_ >> kHeatBits)) & kBatchMask;
+    // The heat rules out most rows whose age has merely wrapped.
+    return age < now.batches_in_flight && Heat(now) >= -static_cast<int32_t>(age);
   }
 
   // In ticks: 0 for one use just now, and kTicksPerHalfLife more for twice the heat.
@@ -40,27 +42,26 @@ class RowUse {
     return heat <= kHottest ? heat : heat - (1 << kHeatBits);
   }
 
-  // Of a cached row: the host's copy is out of date. Of another: a batch in flight updates it.
-  SHOAL_HOST_DEVICE bool written() const { return (bits_ & kWritten) != 0; }
-  SHOAL_HOST_DEVICE RowUse Written(bool written) const {
-    return RowUse(written ? bits_ | kWritten : bits_ & ~kWritten);
+  // Of a cached row: what its home holds is out of date.
+  SHOAL_HOST_DEVICE bool dirty() const { return (bits_ & kDirty) != 0; }
+  SHOAL_HOST_DEVICE RowUse Dirty(bool dirty) const {
+    return RowUse(dirty ? bits_ | kDirty : bits_ & ~kDirty);
   }
 
   SHOAL_HOST_DEVICE RowUse UsedAt(const CacheClock& now) const {
     constexpr float kTicks = CacheClock::kTicksPerHalfLife;
     const float heat = 1 + exp2f(static_cast<float>(Heat(now)) / kTicks);
-    const auto ticks = static_cast<uint32_t>(rintf(kTicks * log2f(heat)));
+    const auto ticks = static_cast<uint32_t>(fminf(rintf(kTicks * log2f(heat)), kHottest));
     return RowUse(((now.ticks + ticks) & kHeatMask) | (now.batch & kBatchMask) << kHeatBits |
-                  (bits_ & kWritten) | kEver);
+                  (bits_ & kDirty) | kEver);
   }
 
  private:
   static constexpr int kHeatBits = 21;
   static constexpr uint32_t kHeatMask = (1U << kHeatBits) - 1;
   static constexpr uint32_t kBatchMask = 0xff;
-  static constexpr uint32_t kWritten = 1U << 29;
+  static constexpr uint32_t kDirty = 1U << 29;
   static constexpr uint32_t kEver = 1U << 30;
-  // Rounding stops the heat near 185, below this.
   static constexpr int32_t kHottest = 9 * CacheClock::kTicksPerHalfLife;
 
   uint32_t bits_;

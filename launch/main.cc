@@ -177,7 +177,7 @@ int Main(int argc, char** argv) {
   AddPredictOptions(predict, predict_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
-  bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after one of warm-up")
+  bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after a warm-up")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
   ExportCommand export_options;

@@ -100,15 +100,14 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
     }
   }
   if (const absl::Status status = BuildCache(stream); !status.ok()) {
-    return BadInput("the row cache does not fit: ", status.message(),
-                    "; lower cache_fraction, or set cluster.device_memory to what is free");
+    return BadInput("the cached tables do not fit: ", status.message());
   }
   // Only now, so that a model which cannot fit is refused before any page is touched.
   for (const int shard : shard_of_) {
     SHOAL_RETURN_IF_ERROR(
         InitializeShard(device_, stream, TableOf(shard), ViewOf(shard), spec_.seed));
   }
-  return device_views_.Assign(device_, stream, views_);
+  return device_views_.Assign(device_, stream, KernelViews());
 }
 
 absl::Status LocalTables::BuildCache(Stream& stream) {
@@ -116,9 +115,11 @@ absl::Status LocalTables::BuildCache(Stream& stream) {
     return absl::OkStatus();
   std::vector<RowCache::Member> members;
   members.reserve(shard_of_.size());
-  for (const int shard : shard_of_) members.push_back({TableOf(shard), spec_.shards[shard]});
+  for (const int shard : shard_of_) {
+    members.push_back({TableOf(shard), spec_.shards[shard], views_[view_of_[shard]]});
+  }
   cache_ = std::make_unique<RowCache>(device_, spec_.batches_in_flight);
-  return cache_->Build(stream, members, views_);
+  return cache_->Build(stream, members);
 }
 
 absl::Status LocalTables::Reserve(IdBatch& batch, int64_t samples, int64_t id_count) const {
@@ -188,6 +189,8 @@ void LocalTables::Allocate(IdBatch& batch) const {
                  .sum_stride = sum_stride,
                  .arrivals = arena.New<int32_t>(pieces),
                  .max_pieces = static_cast<int32_t>(pieces)}};
+  // That scratch is free again before a cache redirects the runs.
+  batch.grouping.groups.run_rows = reinterpret_cast<uint32_t*>(batch.grouping.run_starts);
 }
 
 void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays) const {
@@ -307,8 +310,8 @@ std::vector<NamedTensor> LocalTables::Tensors() const {
   return tensors;
 }
 
-void LocalTables::SyncCache(Stream& stream, Sync sync) const {
-  for (const int shard : shard_of_) SyncCache(stream, sync, shard, {0, ViewOf(shard).rows});
+absl::Status LocalTables::SyncCache(Stream& stream, Sync sync) const {
+  return cache_ ? cache_->Synchronize(stream, sync) : absl::OkStatus();
 }
 
 void LocalTables::SyncCache(Stream& stream, Sync sync, int shard, Range rows) const {

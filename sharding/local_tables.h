@@ -57,7 +57,7 @@ class LocalTables {
   // Reports that fault, once. Resolve must have finished.
   absl::Status TakeFault(IdBatch& batch) const;
 
-  // The parts of Update, for a caller that redirects the last. `rows` then refer to views().
+  // The parts of Update, for a caller that redirects the last.
   void SumLongRuns(Stream& stream, const IdBatch& batch, const Matrix& gradient) const;
   void RouteRuns(Stream& stream, const IdBatch& batch, const RowGroups& rows,
                  int64_t max_runs) const;
@@ -65,14 +65,18 @@ class LocalTables {
                                   const StepValues* step, const int32_t* skip) const;
 
   const std::vector<Shard>& shards() const { return spec_.shards; }
-  // In the order that the kernels number them. If uses_host(), their twins in the cache follow.
+  // In the order that the kernels number them.
   const std::vector<TableView>& views() const { return views_; }
+  // Those that redirected ids and runs refer to.
+  std::vector<TableView> KernelViews() const {
+    return cache_ ? cache_->KernelViews(views_) : views_;
+  }
   const TableView& ViewOf(int shard) const { return views_[view_of_[shard]]; }
   // Weights and optimizer state. Write the cache back before reading them, and reload it after
   // changing them.
   std::vector<NamedTensor> Tensors() const;
-  // No batch may be in flight. The rows are counted from the shard's first.
-  void SyncCache(Stream& stream, Sync sync) const;
+  // See RowCache::Synchronize.
+  absl::Status SyncCache(Stream& stream, Sync sync) const;
   void SyncCache(Stream& stream, Sync sync, int shard, Range rows) const;
   bool uses_host() const { return cache_ != nullptr; }
   // In device memory; null unless uses_host().

@@ -1,8 +1,9 @@
 #include "sharding/row_cache.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
+#include "kernels/jagged.h"
 #include "sharding/table_shard.h"
 
 namespace shoal {
@@ -10,19 +11,15 @@ namespace {
 
 // A half-life is as long as the batches take to bring this many ids for each slot: then a row at
 // the edge of the cache has been seen often enough to tell it from a lucky one.
-constexpr double kIdsPerSlotAndHalfLife = 64;
+constexpr int64_t kIdsPerSlotAndHalfLife = 64;
+constexpr int kZoneNumberBits = 14;
 
-RowArrays ArraysOf(const TableView& view) {
-  return {{view.weights, reinterpret_cast<std::byte*>(view.element_states),
-           reinterpret_cast<std::byte*>(view.row_states)}};
-}
-
-TableView InPool(TableView view, const CachePool& pool) {
-  view.weights = pool.rows.parts[0];
-  view.element_states = reinterpret_cast<float*>(pool.rows.parts[1]);
-  view.row_states = reinterpret_cast<float*>(pool.rows.parts[2]);
-  view.slot_rows = pool.owners;
-  return view;
+// The view's rows then start at `first_row` of `rows`.
+void PointAt(TableView& view, const CachePool& pool, const RowArrays& rows, int64_t first_row) {
+  const auto start = [&](int part) { return rows.parts[part] + first_row * pool.part_bytes[part]; };
+  view.weights = start(0);
+  view.element_states = reinterpret_cast<float*>(start(1));
+  view.row_states = reinterpret_cast<float*>(start(2));
 }
 
 template <typename Step>
@@ -37,63 +34,92 @@ RowCache::RowCache(Device& device, int batches_in_flight)
       storage_(device),
       clock_{.batches_in_flight = static_cast<uint32_t>(batches_in_flight)} {}
 
-absl::Status RowCache::Build(Stream& stream, std::span<const Member> members,
-                             std::vector<TableView>& views) {
-  constexpr int32_t kFloatBytes = sizeof(float);
-  const auto count = static_cast<int32_t>(views.size());
-  tables_.resize(count);
-  for (int32_t i = 0; i < count; ++i) {
-    const auto& [table, shard] = members[i];
-    if (!IsInHostMemory(shard.placement)) continue;
-    const TableView& view = views[i];
-    const int32_t bytes[] = {view.blocks * view.block_bytes,
-                             RuleOf(table).element_states * view.dim() * kFloatBytes,
-                             RuleOf(table).row_states * view.blocks * kFloatBytes};
-    tables_[i] = {.rows = ArraysOf(view),
-                  .lookup_bytes = bytes[0],
-                  .update_bytes = table.trainable ? bytes[0] + bytes[1] + bytes[2] : 0};
-    if (shard.placement != Placement::kCached) continue;
-    CachePool& pool = PoolFor(bytes, i);
-    pool.slots = static_cast<int32_t>(std::min(pool.slots + shard.cache_rows, kMostSlots));
-    tables_[i].pool = pool.number;
-    tables_[i].index = storage_.New<uint32_t>(view.rows);
-  }
+absl::Status RowCache::Build(Stream& stream, std::span<const Member> members) {
+  for (int32_t i = 0; i < std::ssize(members); ++i) SHOAL_RETURN_IF_ERROR(Enrol(members[i], i));
   counts_ = storage_.New<CacheCounts>(1);
+  if (has_slots()) {
+    zone_counts_ = storage_.New<int32_t>(1 << kZoneNumberBits);
+    zone_starts_ = storage_.New<int32_t>((1 << kZoneNumberBits) + 1);
+    unsettled_ = storage_.New<int32_t>(1);
+  }
   SHOAL_RETURN_IF_ERROR(storage_.status());
   for (CachePool& pool : pools_) SHOAL_RETURN_IF_ERROR(AllocatePool(pool));
-
-  views.resize(size_t{2} * count);
-  for (int32_t i = 0; i < count; ++i) {
-    if (tables_[i].index == nullptr) continue;
-    const CachePool& pool = pools_[tables_[i].pool];
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (pool_of_[i] < 0) continue;
+    const CachePool& pool = pools_[pool_of_[i]];
+    tables_[i].index = pool.index;
     tables_[i].uses = pool.uses;
-    views[i].cached_weights = pool.rows.parts[0];
-    views[count + i] = InPool(views[i], pool);
+    PointAt(members[i].view, pool, pool.homes, tables_[i].first_row);
   }
   return device_tables_.Assign(device_, stream, tables_);
 }
 
-CachePool& RowCache::PoolFor(const int32_t (&part_bytes)[RowArrays::kParts], int32_t view) {
-  auto pool = std::ranges::find_if(pools_, [&](const CachePool& other) {
-    return std::ranges::equal(other.part_bytes, part_bytes);
-  });
-  if (pool == pools_.end()) {
-    pool =
-        pools_.insert(pool, {.number = static_cast<int32_t>(pools_.size()), .first_table = view});
-    std::ranges::copy(part_bytes, std::begin(pool->part_bytes));
+absl::Status RowCache::Enrol(const Member& member, int32_t number) {
+  constexpr int32_t kFloatBytes = sizeof(float);
+  const auto& [table, shard, view] = member;
+  HostTable& mine = tables_.emplace_back();
+  pool_of_.push_back(-1);
+  if (!IsInHostMemory(shard.placement)) return absl::OkStatus();
+  const CachePool alone = {.number = static_cast<int32_t>(pools_.size()),
+                           .first_table = number,
+                           .part_bytes = {view.blocks * view.block_bytes,
+                                          RuleOf(table).element_states * view.dim() * kFloatBytes,
+                                          RuleOf(table).row_states * view.blocks * kFloatBytes}};
+  mine.lookup_bytes = alone.part_bytes[0];
+  mine.update_bytes = table.trainable ? alone.row_bytes() : 0;
+  if (shard.placement != Placement::kCached) return absl::OkStatus();
+  if (shard.rows > CachePool::kMostRows) {
+    return BadInput("table '", table.name, "' has ", shard.rows,
+                    " rows on one rank, and a cache serves fewer than 2^32");
   }
-  pool->end_table = view + 1;
-  return *pool;
+  const int64_t rows = shard.rows;
+  auto pool = std::ranges::find_if(pools_, [&](const CachePool& other) {
+    return std::ranges::equal(other.part_bytes, alone.part_bytes) &&
+           other.rows + rows <= CachePool::kMostRows;
+  });
+  if (pool == pools_.end()) pool = pools_.insert(pool, alone);
+  pool_of_.back() = pool->number;
+  mine.first_row = static_cast<uint32_t>(pool->rows);
+  pool->rows += rows;
+  pool->slots =
+      static_cast<int32_t>(std::min(pool->slots + shard.cache_rows, CachePool::kMostSlots));
+  pool->end_table = number + 1;
+  return absl::OkStatus();
 }
 
 absl::Status RowCache::AllocatePool(CachePool& pool) {
-  for (int part = 0; part < RowArrays::kParts; ++part) {
-    pool.rows.parts[part] = storage_.New<std::byte>(int64_t{pool.slots} * pool.part_bytes[part]);
-  }
-  pool.owners = storage_.New<TaggedSlot>(pool.slots);
-  pool.uses = storage_.New<uint32_t>(pool.slots);
   slots_ += pool.slots;
+  pool.index = storage_.New<IndexEntry>(pool.rows);
+  pool.owners = storage_.New<uint32_t>(pool.slots);
+  pool.uses = storage_.New<uint32_t>(pool.slots);
+  for (int part = 0; part < RowArrays::kParts; ++part) {
+    pool.in_slots.parts[part] =
+        storage_.New<std::byte>(int64_t{pool.slots} * pool.part_bytes[part]);
+  }
+  if (!storage_.status().ok()) {
+    return BadInput(storage_.status().message(),
+                    "; lower cache_fraction, or set cluster.device_memory to what is free");
+  }
+  for (int part = 0; part < RowArrays::kParts; ++part) {
+    pool.homes.parts[part] =
+        storage_.New<std::byte>(pool.rows * pool.part_bytes[part], Memory::kHost);
+  }
   return storage_.status();
+}
+
+std::vector<TableView> RowCache::KernelViews(std::span<const TableView> views) const {
+  std::vector<TableView> both(views.begin(), views.end());
+  both.insert(both.end(), views.begin(), views.end());
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (pool_of_[i] < 0) continue;
+    const CachePool& pool = pools_[pool_of_[i]];
+    TableView& at_home = both[i];
+    at_home.redirected = true;
+    at_home.cached_weights = pool.in_slots.parts[0];
+    PointAt(at_home, pool, pool.homes, 0);
+    PointAt(both[views.size() + i] = at_home, pool, pool.in_slots, 0);
+  }
+  return both;
 }
 
 CacheBatch RowCache::AllocateBatch(Arena& arena, int64_t ids) const {
@@ -111,36 +137,47 @@ CacheWork RowCache::WorkOn(const IdBatch& batch) const {
 }
 
 void RowCache::Start(Stream& stream, const IdBatch& batch, bool counted) {
-  const double ids_per_slot =
-      batch.grouping.resolved.id_count / std::max(1.0, static_cast<double>(slots_));
-  ticks_ += CacheClock::kTicksPerHalfLife * std::min(1.0, ids_per_slot) / kIdsPerSlotAndHalfLife;
-  clock_.ticks = static_cast<uint32_t>(std::llround(ticks_));
+  const int64_t ids = batch.grouping.resolved.id_count;
+  const int64_t ids_per_tick =
+      std::max<int64_t>(1, slots_ * kIdsPerSlotAndHalfLife / CacheClock::kTicksPerHalfLife);
+  ids_since_tick_ += std::min(ids, ids_per_tick);
+  if (ids_since_tick_ >= ids_per_tick) {
+    ids_since_tick_ -= ids_per_tick;
+    ++clock_.ticks;
+  }
   ++clock_.batch;
-  Launch(stream,
-         StartCacheBatch{WorkOn(batch), {clock_, counted}, static_cast<int32_t>(pools_.size())}, 1);
+  const auto pools = static_cast<int32_t>(pools_.size());
+  Launch(stream, StartCacheBatch{WorkOn(batch), {clock_, counted}, pools}, 1);
 }
 
 void RowCache::Assign(Stream& stream, const IdBatch& batch) const {
+  static_assert(sizeof(Misses::Miss) == sizeof(*batch.grouping.spare_keys));
   const CacheWork work = WorkOn(batch);
   for (const CachePool& pool : pools_) {
-    Launch(stream, ProbeRows{work, pool, batch.grouping.groups}, batch.capacity);
-    Launch(stream, ClaimSlots{work, pool}, batch.capacity);
+    const int row_bits = std::bit_width(static_cast<uint32_t>(pool.rows));
+    const Misses misses = {.list = reinterpret_cast<Misses::Miss*>(batch.grouping.spare_keys),
+                           .zone_bits = std::max(0, row_bits - kZoneNumberBits),
+                           .zone_counts = zone_counts_,
+                           .zone_starts = zone_starts_};
+    const int64_t zones = (pool.rows >> misses.zone_bits) + 1;
+    stream.ZeroBytes(zone_counts_, zones * int64_t{sizeof(int32_t)});
+    Launch(stream, ProbeRows{work, pool, misses, batch.grouping.groups}, batch.capacity);
+    stream.Launch(CompleteCumsum{zone_counts_, zones, zone_starts_});
+    Launch(stream, ClaimSlots{work, pool, misses, /*trades_homes=*/looks_ahead()}, batch.capacity);
   }
   Launch(stream, RedirectIds{work, batch.grouping.resolved}, batch.capacity);
 }
 
-void RowCache::Move(Stream& stream, const BatchSwaps& swaps, bool in_background) const {
+void RowCache::Swap(Stream& stream, const IdBatch& batch) const {
   for (const CachePool& pool : pools_) {
-    stream.Launch(MoveRows<BatchSwaps>{swaps, device_tables_.data(), pool, in_background});
+    stream.Launch(MoveRows<BatchSwaps>{{batch.cache}, pool, /*in_background=*/looks_ahead()});
   }
 }
 
-void RowCache::Swap(Stream& stream, const IdBatch& batch) const {
-  Move(stream, {batch.cache}, /*in_background=*/clock_.batches_in_flight > 1);
-}
-
 void RowCache::FetchLate(Stream& stream, const IdBatch& batch) const {
-  Move(stream, {batch.cache, /*late=*/true}, /*in_background=*/false);
+  for (const CachePool& pool : pools_) {
+    stream.Launch(MoveRows<BatchSwaps>{{batch.cache, /*late=*/true}, pool});
+  }
 }
 
 void RowCache::Route(Stream& stream, const IdBatch& batch, const RowGroups& rows,
@@ -148,11 +185,33 @@ void RowCache::Route(Stream& stream, const IdBatch& batch, const RowGroups& rows
   Launch(stream, RouteRuns{WorkOn(batch), rows}, max_runs);
 }
 
-void RowCache::Synchronize(Stream& stream, Sync sync, int view, Range rows) const {
-  const HostTable& table = tables_[view];
-  if (table.index == nullptr) return;
-  stream.Launch(MoveRows<CachedRows>{
-      {table.index, view, rows, sync}, device_tables_.data(), pools_[table.pool]});
+absl::Status RowCache::Synchronize(Stream& stream, Sync sync) const {
+  for (const CachePool& pool : pools_) {
+    stream.Launch(MoveRows<CachedRows>{{{0, pool.rows}, sync}, pool});
+    if (sync == Sync::kWriteBack) SHOAL_RETURN_IF_ERROR(SendRowsHome(stream, pool));
+  }
+  return stream.Synchronize();
+}
+
+absl::Status RowCache::SendRowsHome(Stream& stream, CachePool pool) const {
+  pool.in_slots = pool.homes;
+  for (uint64_t round = 0;; round += 2) {
+    stream.ZeroBytes(unsettled_, sizeof(int32_t));
+    stream.Launch(MoveRows<Homecoming>{{round, unsettled_}, pool});
+    stream.Launch(MoveRows<Homecoming>{{round + 1, unsettled_}, pool});
+    int32_t unsettled = 0;
+    stream.Copy(&unsettled, unsettled_, 1);
+    SHOAL_RETURN_IF_ERROR(stream.Synchronize());
+    if (unsettled == 0) return absl::OkStatus();
+  }
+}
+
+void RowCache::Synchronize(Stream& stream, Sync sync, int member, Range rows) const {
+  SHOAL_CHECK(!looks_ahead());
+  if (pool_of_[member] < 0) return;
+  const int64_t first = tables_[member].first_row;
+  stream.Launch(MoveRows<CachedRows>{{{first + rows.begin, first + rows.end}, sync},
+                                     pools_[pool_of_[member]]});
 }
 
 }  // namespace shoal

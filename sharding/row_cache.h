@@ -16,21 +16,22 @@ namespace shoal {
 // Those may run beside the steps of earlier batches, up to `batches_in_flight` in all.
 class RowCache {
  public:
-  static constexpr int64_t kMostSlots = HostTable::kCached - 1;  // Of a pool.
-  static constexpr int64_t kBytesPerRow = sizeof(uint32_t);      // Of a cached shard.
-  static constexpr int64_t kBytesPerSlot =
-      sizeof(TaggedSlot) + sizeof(uint32_t);  // Beside its row.
+  // On the device: for each row of a cached shard, and for each slot beside its row.
+  static constexpr int64_t kBytesPerRow = sizeof(IndexEntry);
+  static constexpr int64_t kBytesPerSlot = 2 * sizeof(uint32_t);
 
   struct Member {
     const TableSpec& table;
     const Shard& shard;
+    TableView& view;
   };
 
   RowCache(Device& device, int batches_in_flight);
 
-  // Adds a twin for each of `views`, the shards of `members`: the same table in its pool's slots.
-  absl::Status Build(Stream& stream, std::span<const Member> members,
-                     std::vector<TableView>& views);
+  // Gives the cached members their storage. They are numbered as the kernels number them.
+  absl::Status Build(Stream& stream, std::span<const Member> members);
+  // For redirected ids and runs: each member with its pool's homes, and then each with its slots.
+  std::vector<TableView> KernelViews(std::span<const TableView> views) const;
   bool has_slots() const { return !pools_.empty(); }
 
   CacheBatch AllocateBatch(Arena& arena, int64_t ids) const;
@@ -44,26 +45,33 @@ class RowCache {
   void FetchLate(Stream& stream, const IdBatch& batch) const;
   void Route(Stream& stream, const IdBatch& batch, const RowGroups& rows, int64_t max_runs) const;
 
-  // No batch may be in flight.
-  void Synchronize(Stream& stream, Sync sync, int view, Range rows) const;
+  // No batch may be in flight. The members' views show the tables only after a write-back.
+  absl::Status Synchronize(Stream& stream, Sync sync) const;
+  // The same for some rows, if only one batch is ever in flight.
+  void Synchronize(Stream& stream, Sync sync, int member, Range rows) const;
 
   // In device memory.
   const CacheCounts* counts() const { return counts_; }
 
  private:
-  CachePool& PoolFor(const int32_t (&part_bytes)[RowArrays::kParts], int32_t view);
+  bool looks_ahead() const { return clock_.batches_in_flight > 1; }
+  absl::Status Enrol(const Member& member, int32_t number);
   absl::Status AllocatePool(CachePool& pool);
+  absl::Status SendRowsHome(Stream& stream, CachePool pool) const;
   CacheWork WorkOn(const IdBatch& batch) const;
-  void Move(Stream& stream, const BatchSwaps& swaps, bool in_background) const;
 
   Device& device_;
   Arena storage_;
   std::vector<CachePool> pools_;
-  std::vector<HostTable> tables_;  // By view.
+  std::vector<int> pool_of_;  // By member, as is the next; -1 if it is not cached.
+  std::vector<HostTable> tables_;
   Buffer<HostTable> device_tables_;
+  int32_t* zone_counts_ = nullptr;
+  int32_t* zone_starts_ = nullptr;
+  int32_t* unsettled_ = nullptr;
   CacheCounts* counts_ = nullptr;
   CacheClock clock_;
-  double ticks_ = 0;
+  int64_t ids_since_tick_ = 0;
   int64_t slots_ = 0;
 };
 

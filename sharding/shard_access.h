@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/embedding.h"
 #include "kernels/row_swap.h"
 #include "kernels/runtime/device.h"
 #include "kernels/runtime/matrix.h"

@@ -174,8 +174,9 @@ std::vector<NamedTensor> ShardedTables::Tensors() const {
   return tensors;
 }
 
-void ShardedTables::SyncCaches(Stream& stream, Sync sync) const {
-  for (const auto& set : sets_) set->tables().SyncCache(stream, sync);
+absl::Status ShardedTables::SyncCaches(Stream& stream, Sync sync) const {
+  for (const auto& set : sets_) SHOAL_RETURN_IF_ERROR(set->tables().SyncCache(stream, sync));
+  return absl::OkStatus();
 }
 
 int64_t ShardedTables::cache_slots() const {

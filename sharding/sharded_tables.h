@@ -55,7 +55,7 @@ class ShardedTables {
   std::vector<std::pair<int, TableView>> Shards() const;
   // Their weights and optimizer state; see LocalTables::Tensors.
   std::vector<NamedTensor> Tensors() const;
-  void SyncCaches(Stream& stream, Sync sync) const;
+  absl::Status SyncCaches(Stream& stream, Sync sync) const;
   // Whether any rank has a shard in host memory.
   bool uses_host() const { return UsesHost(spec_.plan); }
   int64_t cache_slots() const;

@@ -84,11 +84,12 @@ TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard
   const int blocks = shard.cols / block_dim;
   const auto block_bytes = static_cast<int32_t>(BlockBytes(table.dtype, block_dim));
   const Memory memory = MemoryFor(shard.placement);
-  return {.weights = arena.New<std::byte>(shard.rows * blocks * block_bytes, memory),
+  const int64_t rows = shard.placement == Placement::kCached ? 0 : shard.rows;
+  return {.weights = arena.New<std::byte>(rows * blocks * block_bytes, memory),
           .block_dim = block_dim,
           .block_bytes = block_bytes,
-          .element_states = arena.New<float>(shard.rows * shard.cols * rule.element_states, memory),
-          .row_states = arena.New<float>(shard.rows * blocks * rule.row_states, memory),
+          .element_states = arena.New<float>(rows * shard.cols * rule.element_states, memory),
+          .row_states = arena.New<float>(rows * blocks * rule.row_states, memory),
           .blocks = blocks,
           .max_gradient = table.optimizer.hyper.max_gradient,
           .storage = table.dtype,

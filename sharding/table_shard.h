@@ -25,7 +25,8 @@ double RowBytes(const TableSpec& table, const Shard& shard);
 // The table's own, unless the shard is cut inside a block: then it is one block.
 int BlockDim(const TableSpec& table, const Shard& shard);
 
-// The fields that relate a table to others are left for the caller.
+// The fields that relate a table to others are left for the caller, and so is the storage of a
+// cached shard.
 TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed);
 
 absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& table,

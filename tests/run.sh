@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests need, builds them and runs them all, going on after a failure. The last
-# line counts the tests. Those that need a GPU skip themselves where there is none.
+# line counts the tests. Those that need a GPU skip themselves where there is none. Arguments go to
+# CMake, as in `tests/run.sh -DSHOAL_CUDA_ARCHS=90a`.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
 
@@ -31,7 +32,7 @@ mkdir -p "$reports"
 launch/make_venv.sh build/venv tests/requirements.txt & # It downloads while the compilers work.
 venv=$!
 # Its "Shoal: building ..." line says whether CUDA and NCCL were found.
-prepare configure cmake --preset test
+prepare configure cmake --preset test "$@"
 prepare build cmake --build --preset test -- -k 0
 prepare venv wait "$venv"
 

@@ -1,22 +1,33 @@
 #include "kernels/row_swap.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/cpu/parallel.h"
 
 namespace shoal {
+namespace {
+
+void MovePart(std::byte* in, std::byte* out, std::byte* slot, int32_t bytes) {
+  if (in != nullptr && in == out) {
+    std::swap_ranges(in, in + bytes, slot);
+    return;
+  }
+  if (out != nullptr) std::memcpy(out, slot, bytes);
+  if (in != nullptr) std::memcpy(slot, in, bytes);
+}
+
+}  // namespace
 
 template <typename Source>
 void MoveRows<Source>::RunOnCpu() const {
-  ParallelFor(source.Count(pool), pool.part_bytes[0] / 2, [&](int64_t begin, int64_t end) {
+  ParallelFor(source.Count(pool), /*cost=*/32, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const RowMove move = source.Take(pool, i);
+      if (move.in == RowMove::kNone && move.out == RowMove::kNone) continue;
       for (int part = 0; part < RowArrays::kParts; ++part) {
-        const int32_t bytes = pool.part_bytes[part];
-        if (bytes == 0) continue;
-        if (std::byte* out = OnHost(move.out, part))
-          std::memcpy(out, InCache(move.slot, part), bytes);
-        if (std::byte* in = OnHost(move.in, part)) std::memcpy(InCache(move.slot, part), in, bytes);
+        MovePart(Home(move.in, part), Home(move.out, part), Slot(move.slot, part),
+                 pool.part_bytes[part]);
       }
     }
   });
@@ -24,5 +35,6 @@ void MoveRows<Source>::RunOnCpu() const {
 
 template void MoveRows<BatchSwaps>::RunOnCpu() const;
 template void MoveRows<CachedRows>::RunOnCpu() const;
+template void MoveRows<Homecoming>::RunOnCpu() const;
 
 }  // namespace shoal

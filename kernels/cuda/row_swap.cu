@@ -43,11 +43,11 @@ __device__ void MovePart(std::byte* in, std::byte* out, std::byte* slot, unsigne
     }
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
-      if (write_backs[k] != nullptr) *InGlobalMemory(write_backs[k]) = going[k];
+      if (fills[k] != nullptr) *InGlobalMemory(fills[k]) = coming[k];
     }
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
-      if (fills[k] != nullptr) *InGlobalMemory(fills[k]) = coming[k];
+      if (write_backs[k] != nullptr) *InGlobalMemory(write_backs[k]) = going[k];
     }
   }
 }
@@ -58,13 +58,13 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t count = op.source.Count(op.pool);
   for (int64_t i = ThreadIndex(); i - threadIdx.x % kWarp < count; i += ThreadCount()) {
     const RowMove move = i < count ? op.source.Take(op.pool, i) : RowMove();
-    if (__all_sync(kWholeWarp, move.in.slot() == kNoSlot && move.out.slot() == kNoSlot)) continue;
+    if (__all_sync(kWholeWarp, move.in == RowMove::kNone && move.out == RowMove::kNone)) continue;
 #pragma unroll 1
     for (int part = 0; part < RowArrays::kParts; ++part) {
       const unsigned bytes = op.pool.part_bytes[part];
-      std::byte* in = op.OnHost(move.in, part);
-      std::byte* out = op.OnHost(move.out, part);
-      std::byte* slot = op.InCache(move.slot, part);
+      std::byte* in = op.Home(move.in, part);
+      std::byte* out = op.Home(move.out, part);
+      std::byte* slot = op.Slot(move.slot, part);
       if (bytes % sizeof(uint4) == 0) {
         MovePart<uint4>(in, out, slot, bytes);
       } else if (bytes % sizeof(uint32_t) == 0) {
@@ -86,5 +86,6 @@ void MoveRows<Source>::RunOnCuda(CudaQueue& queue) const {
 
 template void MoveRows<BatchSwaps>::RunOnCuda(CudaQueue&) const;
 template void MoveRows<CachedRows>::RunOnCuda(CudaQueue&) const;
+template void MoveRows<Homecoming>::RunOnCuda(CudaQueue&) const;
 
 }  // namespace shoal

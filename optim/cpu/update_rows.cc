@@ -107,7 +107,8 @@ class RunUpdater {
     PrefetchBytes(first.data, table.dim() * SizeOf(first.type));
   }
 
-  void UpdateBlock(const TableView& table, const Run& run, int block) {
+  void UpdateBlock(const TableView& table, int32_t run_index, int block) {
+    const Run run = op_.rows.runs[run_index];
     const auto slot = run.row.slot();
     const int dim = table.block_dim;
     const int column = block * dim;
@@ -138,7 +139,7 @@ class RunUpdater {
         return CountDroppedUpdate(op_.dropped);
       }
       VisitStorage(table.storage, [&]<typename S>() {
-        StoreRounded<S>(stored, row.weights, dim, UpdateRows::NoiseOf(table, slot, step_key_),
+        StoreRounded<S>(stored, row.weights, dim, op_.NoiseOf(table, run_index, slot, step_key_),
                         table.first_col + column);
       });
     }
@@ -160,8 +161,9 @@ class RunUpdater {
 
 void UpdateRows::RunOnCpu() const {
   if (skipped()) return;
-  const Run* runs = rows.runs + rows.first_run[group.first_table];
-  const int64_t count = rows.first_run[group.end_table] - rows.first_run[group.first_table];
+  const int32_t first = rows.first_run[group.first_table];
+  const Run* runs = rows.runs + first;
+  const int64_t count = rows.first_run[group.end_table] - first;
   SparseRuleList::Visit(optimizer.rule, [&]<typename R>() {
     ParallelFor(count, kRowLayouts[group.layout].max_dim(), [&](int64_t begin, int64_t end) {
       RunUpdater<R> updater(*this);
@@ -170,7 +172,7 @@ void UpdateRows::RunOnCpu() const {
         if (i < begin || runs[i].length == 0) continue;
         const TableView& table = tables[runs[i].row.tag()];
         for (int block = 0; block < table.blocks; ++block)
-          updater.UpdateBlock(table, runs[i], block);
+          updater.UpdateBlock(table, first + static_cast<int32_t>(i), block);
       }
     });
   });

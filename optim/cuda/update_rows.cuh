@@ -96,8 +96,8 @@ __device__ RowFragment<kLayout> SumOccurrences(const T* gradients, int dim, floa
 }
 
 template <typename R, int kLayout, typename S>
-__device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_key,
-                            const Run& run) {
+__device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_key, const Run& run,
+                            int32_t run_index) {
   using States = StoredFragment<kLayout, float>;
   const TableView& table = op.tables[run.row.tag()];
   const int dim = table.block_dim;
@@ -148,7 +148,7 @@ __device__ void UpdateBlock(const UpdateRows& op, const R& rule, uint64_t step_k
       if (leader) CountDroppedUpdate(op.dropped);
       return;
     }
-    StoreRounded<S>(block, row.weights, dim, UpdateRows::NoiseOf(table, run.row.slot(), step_key),
+    StoreRounded<S>(block, row.weights, dim, op.NoiseOf(table, run_index, run.row.slot(), step_key),
                     table.first_col + column);
   }
   for (int s = 0; s < R::kElementStates; ++s) {
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads, kResidentBlock
   for (Run next = op.rows.runs[i]; i < end; i += stride) {
     const Run run = next;
     if (i + stride < end) next = op.rows.runs[i + stride];
-    if (run.length > 0) UpdateBlock<R, kLayout, S>(op, rule, step_key, run);
+    if (run.length > 0) UpdateBlock<R, kLayout, S>(op, rule, step_key, run, i);
   }
 }
 

@@ -135,7 +135,11 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
   Workload workload = model.workload();
   const auto move_out = [&](std::span<const int> tables) {
     for (const int table : order) workload.tables[table].placement = Placement::kAuto;
-    for (const int table : tables) workload.tables[table].placement = placement;
+    for (const int table : tables) {
+      TableSpec& spec = workload.tables[table];
+      const bool can_be_cached = spec.rows <= CachePool::kMostRows;
+      spec.placement = can_be_cached ? placement : Placement::kHost;
+    }
     return CostModel(workload, model.machine());
   };
   std::set<std::vector<int>> tried = {{}};

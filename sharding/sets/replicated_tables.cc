@@ -24,8 +24,8 @@ absl::Status ReplicatedTables::Build(Stream& stream, std::span<const int> featur
 }
 
 absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
-  std::vector<TableView> targets = tables().views();
-  std::vector<TableView> sinks(targets.begin(), targets.begin() + std::ssize(tables().shards()));
+  std::vector<TableView> targets = tables().KernelViews();
+  std::vector<TableView> sinks = tables().views();
   for (const TableView& view : sinks) gradients_.count += GradientSize(view);
   if (gradients_.count > std::numeric_limits<uint32_t>::max()) {
     return BadInput("the replicated tables that train have ", gradients_.count,
@@ -46,13 +46,15 @@ absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
   SHOAL_RETURN_IF_ERROR(sinks_.Assign(device(), stream, sinks));
   SHOAL_RETURN_IF_ERROR(targets_.Assign(device(), stream, targets));
   SHOAL_RETURN_IF_ERROR(first_runs_.Assign(device(), stream, first_runs));
-  listing_ = {.tables = sinks_.data(),
-              .table_count = static_cast<int32_t>(sinks.size()),
-              .gradients = gradients_.values,
-              .rows = {.occurrences = storage_.New<Occurrence>(first_runs.back()),
-                       .runs = storage_.New<Run>(first_runs.back()),
-                       .first_run = first_runs_.data()},
-              .row_count = first_runs.back()};
+  listing_ = {
+      .tables = sinks_.data(),
+      .table_count = static_cast<int32_t>(sinks.size()),
+      .gradients = gradients_.values,
+      .rows = {.occurrences = storage_.New<Occurrence>(first_runs.back()),
+               .runs = storage_.New<Run>(first_runs.back()),
+               .run_rows = storage_.New<uint32_t>(tables().uses_host() ? first_runs.back() : 0),
+               .first_run = first_runs_.data()},
+      .row_count = first_runs.back()};
   return storage_.status();
 }
 

@@ -15,6 +15,7 @@ struct ScriptedStep {
   TestBags bags;
   Table gradient;
   bool trains = true;
+  std::vector<float> loaded;  // Replaces the first weights of table 0 before the step.
 };
 using Script = std::vector<ScriptedStep>;
 
@@ -27,6 +28,10 @@ class RowCacheTest : public TablesFixture {
     for (int step = 0; step < steps; ++step) {
       const TestBags bags = RandomBags(samples, longest);
       script.push_back({bags, RandomGradient(bags), RandomBetween(0, 4) > 0});
+      if (RandomBetween(0, 11) > 0) continue;
+      const TableSpec& first = options_.tables[0];
+      const Table loaded = RandomTable(RandomBetween(1, first.rows), first.dim);
+      script.back().loaded.assign(loaded.values.begin(), loaded.values.end());
     }
     return script;
   }
@@ -49,7 +54,8 @@ class RowCacheTest : public TablesFixture {
   Results RunInOrder(const Script& script) {
     BuildWithoutReference(std::ssize(script[0].bags[0]));
     Results results;
-    for (const auto& [bags, gradient, trains] : script) {
+    for (const auto& [bags, gradient, trains, loaded] : script) {
+      Must(tables_->Write(0, Part::kWeights, 0, loaded));
       results.push_back(Forward(bags, DType::kFp32, trains).values);
       if (trains) Must(tables_->Backward(UploadVectors(gradient, DType::kFp32), DType::kFp32));
     }
@@ -89,6 +95,13 @@ class RowCacheTest : public TablesFixture {
     for (size_t grouped = 0, fetched = 0, looked_up = 0, ended = 0; ended < script.size();) {
       const int64_t phase = RandomBetween(0, 3);
       if (phase == 0 && grouped < std::min(script.size(), ended + kInFlight)) {
+        if (const std::vector<float>& loaded = script[grouped].loaded; !loaded.empty()) {
+          if (ended < grouped) continue;
+          Must(tables->SyncCache(stream(), Sync::kWriteBack));
+          const ShardAccess shard = {device(), stream(), options_.tables[0], tables->ViewOf(0)};
+          Must(shard.Write(Part::kWeights, 0, loaded));
+          Must(tables->SyncCache(stream(), Sync::kReload));
+        }
         IdBatch& batch = batches[grouped % kInFlight];
         const EmbeddingTables::Ids ids = UploadIds(script[grouped].bags);
         Must(tables->Reserve(batch, samples, ids.count));
@@ -97,19 +110,19 @@ class RowCacheTest : public TablesFixture {
       } else if (phase == 1 && fetched < grouped) {
         tables->Fetch(stream(), batches[fetched++ % kInFlight]);
       } else if (phase == 2 && looked_up < fetched && looked_up == ended) {
-        const auto& [bags, gradient, trains] = script[looked_up];
+        const auto& [bags, gradient, trains, loaded] = script[looked_up];
         void* vectors = PoisonedVectors(bags, DType::kFp32);
         tables->Lookup(stream(), batches[looked_up++ % kInFlight], ShapedLike(gradient, vectors));
         results.push_back(DownloadVectors(vectors, bags, DType::kFp32).values);
       } else if (phase == 3 && ended < looked_up) {
-        const auto& [bags, gradient, trains] = script[ended];
+        const auto& [bags, gradient, trains, loaded] = script[ended];
         const IdBatch& batch = batches[ended++ % kInFlight];
         if (!trains) continue;
         tables->Update(stream(), batch, ShapedLike(gradient, UploadVectors(gradient, DType::kFp32)),
                        Upload<StepValues>({{++trained, 1}}), never_skip);
       }
     }
-    tables->SyncCache(stream(), Sync::kWriteBack);
+    Must(tables->SyncCache(stream(), Sync::kWriteBack));
     for (int t = 0; t < std::ssize(options_.tables); ++t) {
       const TableSpec& table = options_.tables[t];
       for (const Part part : PartsOf(table)) {

@@ -66,7 +66,7 @@ TEST_F(ConfigTest, ATableMayHaveItsOwnOptimizerAndType) {
               FieldsAre("item", 1000000, 8, 0.001F,
                         Optimizer{SparseRule("lars_sgd"),
                                   {.lr = 2, .momentum = 0.9F, .eta = 0.001F, .max_gradient = 0.5}},
-                        DType::kInt8, 4, true));
+                        DType::kInt8, 4, true, Placement::kAuto, 0));
 }
 
 TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
@@ -92,10 +92,10 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(config.device, DeviceChoice::kAuto);
   EXPECT_EQ(config.data.shuffle, 100000);
   EXPECT_THAT(config.data.spec.numeric[1], FieldsAre("price", NumericTransform::kSignedLog1p));
-  EXPECT_THAT(
-      config.tables,
-      ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32, 1, true),
-                  FieldsAre("item", 1000000, 8, 0.001F, testing::_, DType::kFp32, 1, true)));
+  EXPECT_THAT(config.tables, ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32,
+                                                   1, true, Placement::kAuto, 0),
+                                         FieldsAre("item", 1000000, 8, 0.001F, testing::_,
+                                                   DType::kFp32, 1, true, Placement::kAuto, 0)));
   EXPECT_THAT(config.data.spec.features[1],
               FieldsAre("item", "", "item", 1000000, IdMapping::kHash));
   EXPECT_THAT(config.features[1], FieldsAre(1, Pooling::kSum));
