@@ -9,6 +9,7 @@
 #include "kernels/runtime/batch.h"
 #include "kernels/stored_row.h"
 #include "sharding/exchange/route.h"
+#include "sharding/planner/share_out.h"
 #include "sharding/row_cache.h"
 #include "sharding/table_shard.h"
 
@@ -88,7 +89,9 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
       weight_bytes_(workload.id_weights ? sizeof(float) : 0),
       pooled_(Wire{.type = workload.wire}.pooled_type()),
       dense_(workload.dense(CeilDiv(workload.batch, machine.size()))),
-      readers_(workload.tables.size()) {
+      readers_(workload.tables.size()),
+      cache_gain_(workload.tables.size(), 1) {
+  PoolCaches();
   for (const FeatureSpec& feature : workload.features) {
     ++readers_[feature.table].features;
     readers_[feature.table].mean |= feature.pooling == Pooling::kMean;
@@ -124,6 +127,31 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
   }
   all_reduce_cost_ = 2 * (ranks_ - 1) / ranks_ / ring_rate;
   if (ranks_ > 1) latency_ = node_sizes.size() > 1 ? between.latency : inside.latency;
+}
+
+// Tables with rows of one size share their slots, so the busy ones take those of the others. The
+// caches that the planner sizes are in that proportion already.
+void CostModel::PoolCaches() {
+  std::map<double, std::vector<Shard>> pools;
+  for (const Shard& whole : WholeShards(workload_.tables)) {
+    const TableSpec& table = workload_.tables[whole.table];
+    if (whole.cache_rows > 0 && table.cache_fraction > 0)
+      pools[RowBytes(table, whole)].push_back(whole);
+  }
+  for (const auto& [row_bytes, members] : pools) {
+    double slots = 0;
+    std::vector<Claim> claims;
+    for (const Shard& whole : members) {
+      const TableTraffic traffic =
+          workload_.samples[whole.table].Estimate({&whole, 1}, workload_.batch)[0];
+      slots += static_cast<double>(whole.cache_rows);
+      claims.push_back({std::max(1.0, traffic.distinct_rows), static_cast<double>(whole.rows)});
+    }
+    const std::vector<double> shares = ShareOut(slots, claims);
+    for (size_t i = 0; i < members.size(); ++i) {
+      cache_gain_[members[i].table] = shares[i] / static_cast<double>(members[i].cache_rows);
+    }
+  }
 }
 
 // Lookup and update for `samples` bags of each feature, wherever their vectors then go.
@@ -181,8 +209,9 @@ void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,
   load.table_bytes = rows * RowCache::kBytesPerRow + slots * (row_bytes + RowCache::kBytesPerSlot);
   load.prepare += traffic.ids * kCacheTraffic / hardware_.memory_rate;
   // The batches in flight hold their slots, and a miss that finds none stays in host memory.
-  const double misses = traffic.Misses(slots, rows);
-  const double fetched = std::min(misses, slots / workload_.input_slots);
+  const double used = std::min(rows, slots * cache_gain_[shard.table]);
+  const double misses = traffic.Misses(used, rows);
+  const double fetched = std::min(misses, used / workload_.input_slots);
   load.fetch = fetched * std::max(read, swap);
   load.lookup += (misses - fetched) * read;
   load.update += (misses - fetched) * swap;

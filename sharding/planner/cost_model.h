@@ -136,6 +136,7 @@ class CostModel {
 
   RankLoad PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
                      DType vectors) const;
+  void PoolCaches();
   void PriceHostRows(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const;
   RankLoad PriceReplica(const Shard& shard) const;
   void PriceExchange(const Shard& shard, const TableTraffic& traffic, Sharding sharding,
@@ -152,8 +153,9 @@ class CostModel {
   double weight_bytes_;  // Of an id.
   DType pooled_;         // What an owner pools into.
   DenseCost dense_;
-  std::vector<Readers> readers_;  // By table.
-  double input_bytes_ = 0;        // Those that no plan changes.
+  std::vector<Readers> readers_;    // By table.
+  std::vector<double> cache_gain_;  // By table: the slots that it comes to use, over its own.
+  double input_bytes_ = 0;          // Those that no plan changes.
   double host_bytes_ = 0;
   std::vector<double> room_;
   std::vector<double> host_room_;

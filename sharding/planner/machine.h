@@ -48,8 +48,8 @@ inline constexpr Hardware kH200 = {.name = "H200",
                                    .cache_rate = 12e12,
                                    .launch = 5e-6,
                                    .chained = 170e-9,
-                                   .bus_read_rate = 15e9,
-                                   .bus_swap_rate = 30e9,
+                                   .bus_read_rate = 18e9,
+                                   .bus_swap_rate = 35e9,
                                    .inside_node = {360e9, 15e-6},
                                    .between_nodes = {40e9, 50e-6}};
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "sharding/planner/share_out.h"
 #include "sharding/row_cache.h"
 #include "sharding/table_shard.h"
 
@@ -19,37 +20,25 @@ constexpr double kSpareShareOfRoom = 0.01;
 constexpr double kSpareShareOfInput = 0.25;
 constexpr double kSpareGpuBytes = 128e6;
 
-// A cache whose size is left to the planner.
-struct OpenCache {
-  Shard* shard;
-  double slot_bytes;
-  double distinct_rows;
+// The caches of a rank whose sizes are left to the planner. Each has one row so far.
+struct OpenCaches {
+  std::vector<Shard*> shards;
+  std::vector<double> slot_bytes;
+  std::vector<Claim> claims;  // In bytes.
 
-  // Enough for the rows of so many batches.
-  int64_t Rows(double batches) const {
-    return static_cast<int64_t>(
-        std::clamp(batches * distinct_rows, 1.0, static_cast<double>(shard->rows)));
+  void Add(const TableSpec& table, Shard& shard, const TableTraffic& traffic) {
+    const double bytes = RowBytes(table, shard) + RowCache::kBytesPerSlot;
+    shards.push_back(&shard);
+    slot_bytes.push_back(bytes);
+    claims.push_back(
+        {bytes * std::max(1.0, traffic.distinct_rows), bytes * static_cast<double>(shard.rows)});
   }
 };
-
-double BatchesThatFit(std::span<const OpenCache> caches, double bytes) {
-  double low = 1e-12;
-  double high = kMaxRows;
-  for (int round = 0; round < 40; ++round) {
-    const double middle = std::sqrt(low * high);
-    double needed = 0;
-    for (const OpenCache& cache : caches) {
-      needed += static_cast<double>(cache.Rows(middle) - 1) * cache.slot_bytes;
-    }
-    (needed <= bytes ? low : high) = middle;
-  }
-  return low;
-}
 
 // Shares out what each rank has left, in proportion to the rows that a step asks of each cache.
 void GrowCaches(const CostModel& model, Plan& plan) {
   const Workload& workload = model.workload();
-  std::vector<std::vector<OpenCache>> by_rank(model.machine().size());
+  std::vector<OpenCaches> by_rank(model.machine().size());
   for (TablePlan& table : plan.tables) {
     const int index = table.shards[0].table;
     const TableSpec& spec = workload.tables[index];
@@ -57,19 +46,19 @@ void GrowCaches(const CostModel& model, Plan& plan) {
     const auto traffic = workload.samples[index].Estimate(table.shards, workload.batch);
     for (size_t i = 0; i < table.shards.size(); ++i) {
       Shard& shard = table.shards[i];
-      const OpenCache cache = {&shard, RowBytes(spec, shard) + RowCache::kBytesPerSlot,
-                               std::max(1.0, traffic[i].distinct_rows)};
-      for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
-        if (table.sharding == Sharding::kReplicated || rank == shard.rank)
-          by_rank[rank].push_back(cache);
+      if (table.sharding == Sharding::kReplicated) {
+        for (OpenCaches& caches : by_rank) caches.Add(spec, shard, traffic[i]);
+      } else {
+        by_rank[shard.rank].Add(spec, shard, traffic[i]);
       }
     }
   }
-  if (std::ranges::all_of(by_rank, &std::vector<OpenCache>::empty)) return;
+  if (std::ranges::all_of(by_rank, [](const OpenCaches& caches) { return caches.shards.empty(); }))
+    return;
 
   const Loads loads = model.LoadsOf(plan);
   for (const auto& caches : by_rank) {
-    for (const OpenCache& cache : caches) cache.shard->cache_rows = cache.shard->rows;
+    for (Shard* shard : caches.shards) shard->cache_rows = shard->rows;
   }
   for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
     const RankMemory memory = model.MemoryOf(loads.everywhere, loads.by_rank[rank]);
@@ -78,9 +67,11 @@ void GrowCaches(const CostModel& model, Plan& plan) {
         gpu ? model.Room(rank) : std::min(model.Room(rank), model.HostRoom(rank) - memory.host);
     const double spare =
         kSpareShareOfRoom * room + kSpareShareOfInput * memory.input + (gpu ? kSpareGpuBytes : 0);
-    const double batches = BatchesThatFit(by_rank[rank], room - memory.total() - spare);
-    for (const OpenCache& cache : by_rank[rank]) {  // A replica's is what fits every rank.
-      cache.shard->cache_rows = std::min(cache.shard->cache_rows, cache.Rows(batches));
+    const auto& [shards, slot_bytes, claims] = by_rank[rank];
+    const std::vector<double> bytes = ShareOut(room - memory.total() - spare, claims);
+    for (size_t i = 0; i < shards.size(); ++i) {  // A replica's is what fits every rank.
+      const int64_t rows = 1 + static_cast<int64_t>(bytes[i] / slot_bytes[i]);
+      shards[i]->cache_rows = std::min(shards[i]->cache_rows, rows);
     }
   }
 }

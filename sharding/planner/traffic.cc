@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <utility>
 
 namespace shoal {
@@ -16,12 +17,16 @@ double DistinctRows(double seen, double seen_once, double growth, double ids, do
 
 }  // namespace
 
-// The cache is taken to hold the rows of the latest batches; a miss is what one more would add.
+// Under Zipf's law a step brings the row of rank r about repeated / r times, where `repeated` rows
+// come more than once. That tail is as long as the rows seen once allow; if it would outgrow the
+// table, the rest of them are spread evenly.
 double TableTraffic::Misses(double cached, double rows) const {
-  if (distinct_rows == 0 || novelty == 0) return std::max(0.0, distinct_rows - cached);
-  const double added = novelty * std::pow(cached / distinct_rows, 1 - 1 / novelty);
-  return std::max(distinct_rows - cached,
-                  distinct_rows * (1 - cached / rows) * std::min(1.0, added));
+  const double repeated = std::max(1.0, (1 - seen_once) * distinct_rows);
+  const double rare = seen_once * distinct_rows + std::numbers::egamma * repeated;
+  const double tail = std::min(rare, repeated * std::log(rows / repeated));
+  const double misses = std::max(0.0, tail - repeated * std::log(cached / repeated)) +
+                        (rare - tail) * (1 - cached / rows);
+  return std::min(distinct_rows, std::max(misses, distinct_rows - cached));
 }
 
 TableSample::TableSample(std::vector<Id> ids, int64_t samples)
@@ -59,7 +64,7 @@ std::vector<TableTraffic> TableSample::Estimate(std::span<const Shard> shards,
       // To be seen once says nothing about how often a row comes.
       mine.hottest_row = std::max(mine.hottest_row, (length - 1) * scale);
     }
-    if (seen > 0) mine.novelty = seen_once / seen;
+    if (seen > 0) mine.seen_once = seen_once / seen;
     mine.distinct_rows = DistinctRows(seen, seen_once, std::max(scale, 1.0), mine.ids,
                                       static_cast<double>(shard.rows));
   }

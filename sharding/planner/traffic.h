@@ -15,7 +15,7 @@ struct TableTraffic {
   double distinct_rows = 0;
   double filled_bags = 0;  // Those with an id in the range.
   double hottest_row = 0;  // Its occurrences.
-  double novelty = 1;      // The power by which distinct rows grow with the ids.
+  double seen_once = 1;    // The share of the distinct rows.
 
   // The distinct rows that a warm cache of `cached` out of `rows` rows lacks.
   double Misses(double cached, double rows) const;

@@ -37,6 +37,24 @@ TEST(TrafficTest, CountsIdsBagsAndRowsInEachRange) {
   EXPECT_EQ(traffic[2].filled_bags, 200);
 }
 
+TEST(TrafficTest, PredictsTheMissesOfACacheOfTheMostFrequentRows) {
+  constexpr int64_t kRows = 1'000'000;
+  constexpr int kSamples = 4096;
+  const Shard whole = {.rows = kRows};
+  for (const bool zipf : {true, false}) {
+    const TableTraffic traffic =
+        TableSample(Draw(kRows, kSamples, zipf, 1), kSamples).Estimate({&whole, 1}, kSamples)[0];
+    for (const int64_t cached : {10'000, 100'000, 500'000}) {
+      std::unordered_set<int64_t> missed;
+      for (const TableSample::Id& id : Draw(kRows, kSamples, zipf, 2)) {
+        if (id.row >= cached) missed.insert(id.row);
+      }
+      EXPECT_NEAR(traffic.Misses(cached, kRows) / missed.size(), 1, 0.2) << zipf << ", " << cached;
+    }
+    EXPECT_NEAR(traffic.Misses(kRows, kRows), 0, 1e-6);
+  }
+}
+
 TEST(TrafficTest, EveryColumnShardSeesAllIds) {
   const TableSample sample(Draw(100, 50, false, 1), 50);
   const Shard shards[] = {{.rows = 100, .cols = 4}, {.rows = 100, .first_col = 4, .cols = 4}};
