@@ -26,6 +26,7 @@ double MeanOverRanks(const World& world, double mine) {
 
 // Of the rounds, the one of median length.
 absl::StatusOr<SerialStep> SplitStep(Links& links, Pipeline& pipeline, int rounds,
+                                     absl::FunctionRef<absl::Status()> prepare_round,
                                      absl::FunctionRef<absl::Status()> submit_round) {
   const auto per_step = [&](double seconds) {
     return MeanOverRanks(links.world(), seconds) * 1000 / kBenchBatches;
@@ -33,6 +34,7 @@ absl::StatusOr<SerialStep> SplitStep(Links& links, Pipeline& pipeline, int round
   std::vector<SerialStep> steps;
   links.set_timed(true);
   for (int round = 0; round < rounds; ++round) {
+    SHOAL_RETURN_IF_ERROR(prepare_round());
     const Traffic before = links.traffic();
     const auto start = std::chrono::steady_clock::now();
     SHOAL_RETURN_IF_ERROR(submit_round());
@@ -60,7 +62,8 @@ class Bench {
   absl::Status SubmitRound();
   std::unique_ptr<Event> Mark();
   absl::Status TimeRotatingBatches(int rounds);
-  absl::Status WarmCaches(BenchBatches& batches);
+  absl::Status WarmCaches();
+  absl::Status DrawRound();
   absl::Status TimeFreshBatches(int rounds);
 
   const Config& config_;
@@ -68,6 +71,7 @@ class Bench {
   Model& model_;
   Pipeline& pipeline_;
   const World& world_ = cluster_.world;
+  std::optional<BenchBatches> fresh_;  // Only if every step needs new ids.
   BenchBatches::Round round_;
   int64_t steps_ = 0;
   std::vector<double> step_ms_;  // By round, on this rank.
@@ -116,13 +120,20 @@ absl::Status Bench::TimeRotatingBatches(int rounds) {
   return absl::OkStatus();
 }
 
-absl::Status Bench::WarmCaches(BenchBatches& batches) {
+absl::Status Bench::DrawRound() {
+  if (!fresh_) return absl::OkStatus();
+  round_.clear();
+  SHOAL_ASSIGN_OR_RETURN(round_, fresh_->NextRound());
+  return absl::OkStatus();
+}
+
+absl::Status Bench::WarmCaches() {
   const auto deadline = std::chrono::steady_clock::now() + kLongestWarmUp;
   const auto slots = static_cast<uint64_t>(model_.tables().cache_slots());
   CacheCounts before;
   for (int round = 0; round < kMostWarmUpRounds; ++round) {
     for (int step = 0; step < kBenchBatches; ++step) {
-      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, batches.Next());
+      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, fresh_->Next());
       SHOAL_RETURN_IF_ERROR(Submit(std::move(batch)));
     }
     SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
@@ -140,14 +151,13 @@ absl::Status Bench::WarmCaches(BenchBatches& batches) {
 
 absl::Status Bench::TimeFreshBatches(int rounds) {
   constexpr int kTimedSteps = kLastStepTimed - kLastStepBefore;
-  BenchBatches batches(config_, cluster_, model_);
-  SHOAL_RETURN_IF_ERROR(WarmCaches(batches));
+  fresh_.emplace(config_, cluster_, model_);
+  SHOAL_RETURN_IF_ERROR(WarmCaches());
   SHOAL_ASSIGN_OR_RETURN(const HostCounters before, ReadHostCounters(model_, pipeline_));
   double waited = 0;
   for (int round = 0; round < rounds; ++round) {
-    round_.clear();
     waited_.clear();
-    SHOAL_ASSIGN_OR_RETURN(round_, batches.NextRound());
+    SHOAL_RETURN_IF_ERROR(DrawRound());
     std::vector<std::unique_ptr<Event>> ends;  // By the number of steps ended.
     for (const auto& batch : round_) {
       SHOAL_RETURN_IF_ERROR(Submit(batch));
@@ -178,8 +188,10 @@ absl::StatusOr<BenchResult> Bench::Run(int rounds) {
   result_.exchanged_bytes = static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)));
   result_.serial.compute_ms = result_.step_ms;
   if (world_.size() > 1) {
-    SHOAL_ASSIGN_OR_RETURN(result_.serial, SplitStep(model_.links(), pipeline_, rounds,
-                                                     [this] { return SubmitRound(); }));
+    SHOAL_ASSIGN_OR_RETURN(result_.serial,
+                           SplitStep(
+                               model_.links(), pipeline_, rounds, [this] { return DrawRound(); },
+                               [this] { return SubmitRound(); }));
   }
   return result_;
 }

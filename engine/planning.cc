@@ -10,6 +10,7 @@
 #include "kernels/runtime/host_memory.h"
 #include "kernels/runtime/units.h"
 #include "sharding/planner/planner.h"
+#include "sharding/table_shard.h"
 
 namespace shoal {
 namespace {
@@ -40,8 +41,8 @@ std::string Summary(const Plan& plan, const Forecast& forecast) {
 }
 
 absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Reporter& reporter) {
-  Workload workload =
-      DescribeWorkload(config, machine.hardware, std::vector<TableSample>(config.tables.size()));
+  Workload workload = DescribeWorkload(config, machine.hardware,
+                                       {.tables = std::vector<TableSample>(config.tables.size())});
   // One rank has nothing to choose, so the ids matter only if memory may be short.
   if (machine.size() == 1 && !config.cluster.device_memory && !config.cluster.host_memory) {
     const absl::StatusOr<Plan> plan = MakePlan(workload, machine);
@@ -51,7 +52,7 @@ absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Repo
     }
   }
   // The run itself reports a bad record, if and when it comes to it.
-  workload.samples = SampleData(config).tables;
+  workload = DescribeWorkload(config, machine.hardware, SampleData(config));
   SHOAL_ASSIGN_OR_RETURN(Plan plan, MakePlan(workload, machine));
   if (machine.size() > 1 || UsesHost(plan))
     reporter.Note(Summary(plan, Explain(workload, machine, plan)));
@@ -72,6 +73,29 @@ void Broadcast(const World& world, Plan& plan) {
   for (const Shard& shard : shards) plan.tables[shard.table].shards.push_back(shard);
 }
 
+// Each rank checks what it takes, but those of a host would all pass before any had taken its part.
+absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const World& world,
+                                 std::span<const Site> sites) {
+  const auto is_here = [&](int rank) { return sites[rank].node == world.host(); };
+  const auto ranks_here = std::ranges::count(sites, world.host(), &Site::node);
+  double bytes = 0;
+  for (const TablePlan& table : plan.tables) {
+    if (!IsInHostMemory(table.placement())) continue;
+    for (const Shard& shard : table.shards) {
+      const int64_t copies =
+          table.sharding == Sharding::kReplicated ? ranks_here : int64_t{is_here(shard.rank)};
+      bytes +=
+          static_cast<double>(copies * shard.rows) * RowBytes(config.tables[shard.table], shard);
+    }
+  }
+  const HostMemory memory = MeasureHostMemory();
+  if (bytes <= static_cast<double>(memory.free)) return absl::OkStatus();
+  return BadInput("the tables in host memory take ", FormatBytes(static_cast<int64_t>(bytes)),
+                  " for the ", Counted(ranks_here, "rank"), " on this host, where ",
+                  FormatBytes(memory.free), " of ", FormatBytes(memory.total),
+                  " are free; end other programs, or use more hosts or smaller tables");
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter) {
@@ -85,6 +109,8 @@ absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& r
   }
   SHOAL_ASSIGN_OR_RETURN(Plan plan, world.Agree(std::move(made)));
   Broadcast(world, plan);
+  if (UsesHost(plan))
+    SHOAL_RETURN_IF_ERROR(world.Agree(CheckFreeHostMemory(config, plan, world, sites)));
   return plan;
 }
 

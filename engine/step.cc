@@ -46,7 +46,13 @@ absl::Status Step::StartLoad(Slot& slot, const Batch& batch, StepKind kind,
   input_->Copy(slot.labels, batch.labels.data(), batch.samples);
   input_->Copy(slot.sample_weights, batch.sample_weights.data(), batch.samples);
 
-  SHOAL_RETURN_IF_ERROR(model_.tables().PackIds(*input_, batch, slot.tables));
+  const absl::Status packed = model_.tables().PackIds(*input_, batch, slot.tables);
+  if (absl::IsResourceExhausted(packed)) {
+    return absl::ResourceExhaustedError(
+        Cat("a batch has more ids than memory was left for: ", packed.message(),
+            "; raise cluster.device_memory, or lower train.batch or the tables' cache_fraction"));
+  }
+  SHOAL_RETURN_IF_ERROR(packed);
   if (slot.tables.moved) slot.graphs = {};
   ids_unsent_ = true;
   return absl::OkStatus();

@@ -84,17 +84,30 @@ absl::Status Trainer::AwaitPosition() {
 
 absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   if (state_.record == 0) state_.epoch_loss = state_.epoch_samples = 0;
-  state_.record += batch->global_real_samples;
-  cluster_.world.SetStep(++submitted_);
+  const int64_t samples = batch->global_real_samples;
+  cluster_.world.SetStep(submitted_ + 1);
   const auto record = [this, done = ShareDone(input_->progress()),
                        epoch = state_.epoch + 1](const StepResult& step) {
     SHOAL_RETURN_IF_ERROR(RecordStep(step));
     reporter_.Advance({done, epoch, state_.steps, state_.samples, state_.train_loss.value_or(0)});
     return absl::OkStatus();
   };
-  return pipeline_.Submit({.batch = std::move(batch),
-                           .values = ValuesAtStep(config_.schedule, submitted_),
-                           .on_finish = record});
+  const absl::Status status =
+      pipeline_.Submit({.batch = std::move(batch),
+                        .values = ValuesAtStep(config_.schedule, submitted_ + 1),
+                        .on_finish = record});
+  if (IsLoneShortage(status)) {
+    SHOAL_RETURN_IF_ERROR(Drain());
+    return Rescue(status, "--resume");
+  }
+  ++submitted_;
+  state_.record += samples;
+  return status;
+}
+
+// With other ranks, they would be in the middle of an exchange.
+bool Trainer::IsLoneShortage(const absl::Status& status) const {
+  return absl::IsResourceExhausted(status) && cluster_.world.size() == 1;
 }
 
 absl::Status Trainer::RecordStep(const StepResult& step) {
@@ -157,8 +170,9 @@ absl::Status Trainer::Drain() {
 absl::Status Trainer::EvaluateNow(bool scheduled) {
   const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_);
   if (!evaluated.ok()) {
-    return World::IsOnAllRanks(evaluated.status()) ? Rescue(evaluated.status(), "--resume")
-                                                   : evaluated.status();
+    const absl::Status& failure = evaluated.status();
+    return World::IsOnAllRanks(failure) || IsLoneShortage(failure) ? Rescue(failure, "--resume")
+                                                                   : failure;
   }
   if (!*evaluated) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));

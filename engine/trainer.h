@@ -57,6 +57,7 @@ class Trainer {
   // Saves the steps so far, and says so in `failure`, which all ranks have met in their data.
   absl::Status Rescue(const absl::Status& failure, const char* flags);
 
+  bool IsLoneShortage(const absl::Status& status) const;
   bool IsMultiple(const std::optional<int64_t>& period) const;
   std::optional<StopReason> ReasonToStop() const;
   double ShareDone(double of_epoch) const;

@@ -52,7 +52,8 @@ absl::StatusOr<Report> MakeReport(const Config& config, const PlanOptions& optio
                                   const Target& target, std::span<const Site> sites, bool json) {
   DataSample sample = SampleData(config);
   SHOAL_RETURN_IF_ERROR(sample.status);
-  const Workload workload = DescribeWorkload(config, target.hardware, std::move(sample.tables));
+  const int64_t records = sample.records;
+  const Workload workload = DescribeWorkload(config, target.hardware, std::move(sample));
   Machine machine = DescribeMachine(config.cluster, target.hardware, sites);
   SHOAL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, machine));
 
@@ -65,7 +66,7 @@ absl::StatusOr<Report> MakeReport(const Config& config, const PlanOptions& optio
                              .plan = plan,
                              .forecast = Explain(workload, machine, plan),
                              .hardware = target.description,
-                             .sampled_records = sample.records};
+                             .sampled_records = records};
   return json ? Report{.json = report.ToJson()} : Report{.text = report.ToText()};
 }
 

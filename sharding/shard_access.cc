@@ -49,7 +49,7 @@ absl::Status Transfer(const ShardAccess& shard, const Matrix& part, int64_t firs
   Stream& stream = shard.stream;
   const int64_t step = std::min(rows, RowsPerCopy(shard.view));
   Buffer<float> buffer;
-  SHOAL_RETURN_IF_ERROR(buffer.Allocate(shard.device, step * part.cols));
+  SHOAL_RETURN_IF_ERROR(buffer.ReserveScratch(shard.device, step * part.cols));
   shard.sync_cache(Sync::kWriteBack, {first, first + rows});
   for (int64_t done = 0; done < rows; done += step) {
     const Matrix wide = FloatMatrix(buffer.data(), std::min(step, rows - done), part.cols);

@@ -23,6 +23,8 @@ class Collector {
 
   bool full() const { return records_ >= kMostRecords || items_ >= kMostItems; }
 
+  double items_per_record() const { return static_cast<double>(items_) / std::max(1, records_); }
+
   void Add(const Batch& batch) {
     const int64_t* id = batch.ids.data();
     const int32_t* lengths = batch.lengths.data();
@@ -53,14 +55,15 @@ class Collector {
   int64_t items_ = 0;
 };
 
-absl::Status Collect(const Config& config, Collector& collector) {
+absl::Status Collect(const Config& config, const std::vector<std::string>& files,
+                     Collector& collector) {
   const DataSpec& spec = config.data.spec;
   const int64_t columns = std::ssize(spec.numeric) + std::ssize(spec.features);
   const std::unique_ptr<Device> host = OpenCpuDevice(0);
   SHOAL_ASSIGN_OR_RETURN(
       const std::unique_ptr<BatchReader> reader,
       OpenBatchReader(*host, spec,
-                      {.files = config.data.train,
+                      {.files = files,
                        .batch = std::min(kRecordsAtOnce, config.train.batch),
                        .shuffle = std::min(
                            {config.data.shuffle, kMostWindowRecords, kMostWindowCells / columns}),
@@ -77,8 +80,15 @@ absl::Status Collect(const Config& config, Collector& collector) {
 
 DataSample SampleData(const Config& config) {
   Collector collector(config);
-  absl::Status status = Collect(config, collector);
-  return std::move(collector).Finish(std::move(status));
+  absl::Status status = Collect(config, config.data.train, collector);
+  Collector evaluation(config);
+  if (!config.data.eval.empty()) {  // An evaluation reports its bad records itself.
+    Collect(config, config.data.eval, evaluation).IgnoreError();
+  }
+  const double growth = evaluation.items_per_record() / std::max(1.0, collector.items_per_record());
+  DataSample sample = std::move(collector).Finish(std::move(status));
+  sample.evaluation_ids = growth;
+  return sample;
 }
 
 }  // namespace shoal

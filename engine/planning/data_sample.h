@@ -11,7 +11,8 @@ namespace shoal {
 struct DataSample {
   std::vector<TableSample> tables;
   int64_t records = 0;
-  absl::Status status;  // A bad record ends the sample, which keeps those before it.
+  double evaluation_ids = 1;  // See Workload.
+  absl::Status status;        // A bad record ends the sample, which keeps those before it.
 };
 
 // Draws from the start of the data, shuffled by the seed. The files must be pinned.

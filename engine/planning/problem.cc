@@ -73,17 +73,17 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
   return machine;
 }
 
-Workload DescribeWorkload(const Config& config, const Hardware& hardware,
-                          std::vector<TableSample> samples) {
+Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSample sample) {
   const DType type =
       ChooseType(config.model.precision, hardware.gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
   const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
   return {.tables = config.tables,
           .pins = config.pins,
-          .samples = std::move(samples),
+          .samples = std::move(sample.tables),
           .features = config.features,
           .id_weights = std::ranges::any_of(config.data.spec.features, weighted),
           .numeric_columns = static_cast<int>(config.data.spec.numeric.size()),
+          .evaluation_ids = sample.evaluation_ids,
           .batch = config.train.batch,
           .activations = type,
           .wire = config.cluster.wire_dtype.value_or(type),

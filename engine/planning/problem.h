@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/config/config.h"
+#include "engine/planning/data_sample.h"
 #include "kernels/runtime/device.h"
 #include "sharding/planner/machine.h"
 #include "sharding/planner/workload.h"
@@ -26,7 +27,6 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
                         std::span<const Site> sites);
 
 // The config must outlive the result.
-Workload DescribeWorkload(const Config& config, const Hardware& hardware,
-                          std::vector<TableSample> samples);
+Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSample sample);
 
 }  // namespace shoal

@@ -58,7 +58,7 @@ class BlockCopier {
     const bool stages = device_.kind() == DeviceKind::kCuda;
     Matrix block = host;
     if (stages) {
-      SHOAL_RETURN_IF_ERROR(staging_.Reserve(device_, SpannedBytes(host)));
+      SHOAL_RETURN_IF_ERROR(staging_.ReserveScratch(device_, SpannedBytes(host)));
       block.data = staging_.data();
     }
     if (stages && to_device) move(block);

@@ -1,6 +1,7 @@
 #include "kernels/packed_rows.h"
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/row_codes_avx2.h"
 #include "kernels/cpu/row_values.h"
 #include "kernels/cpu/stream_copy.h"
@@ -166,6 +167,22 @@ void UnpackPastCaches(const std::byte* packed, int64_t rows, int dim, float* val
   FinishStreamCopies();
 }
 
+// The processor's own prefetcher stops at the end of each page.
+template <RowType kType>
+void UnpackWithPrefetch(const std::byte* packed, int64_t rows, int dim, float* values) {
+  constexpr int kBlockValues = 128;
+  constexpr int kValuesAhead = 1024;
+  const int64_t block_rows = CeilDiv(kBlockValues, dim);
+  const int64_t ahead = CeilDiv(kValuesAhead, dim);
+  for (int64_t first = 0; first < rows; first += block_rows) {
+    const int64_t count = std::min(block_rows, rows - first);
+    if (first + ahead + count <= rows) {
+      PrefetchBytes(values + (first + ahead) * dim, count * dim * int64_t{sizeof(float)});
+    }
+    Unpack<kType>(packed + first * RowBytes(kType, dim), count, dim, values + first * dim);
+  }
+}
+
 }  // namespace
 
 void PackRows::RunOnCpu() const {
@@ -184,10 +201,12 @@ void UnpackRows::RunOnCpu() const {
   VisitRowType(type, [&]<RowType kType>() {
     ForRows(rows, dim, [&](int64_t begin, int64_t end) {
       const std::byte* from = packed + begin * RowBytes(kType, dim);
-      if (rows * dim > kCachedValues) {
+      if (rows * dim <= kCachedValues) {
+        Unpack<kType>(from, end - begin, dim, values + begin * dim);
+      } else if (StreamingPays()) {
         UnpackPastCaches<kType>(from, end - begin, dim, values + begin * dim);
       } else {
-        Unpack<kType>(from, end - begin, dim, values + begin * dim);
+        UnpackWithPrefetch<kType>(from, end - begin, dim, values + begin * dim);
       }
     });
   });

@@ -11,6 +11,16 @@
 
 namespace shoal {
 
+// A core of the Skylake servers streams more slowly than it writes through its cache.
+inline bool StreamingPays() {
+#ifdef __x86_64__
+  return !(__builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+           __builtin_cpu_is("cooperlake"));
+#else
+  return false;
+#endif
+}
+
 inline void StreamCopy(float* to, const float* from, int64_t count) {
   int64_t i = 0;
 #ifdef __x86_64__

@@ -36,6 +36,12 @@ class Buffer {
     return count <= size_ ? absl::OkStatus() : Allocate(device, count + count / 4, memory);
   }
 
+  // The same for the scratch of a copy, which takes staging memory if the device has none left.
+  absl::Status ReserveScratch(Device& device, int64_t count) {
+    if (count <= size_ || Allocate(device, count).ok()) return absl::OkStatus();
+    return Allocate(device, count, Memory::kStaging);
+  }
+
   // Allocates device memory and fills it with `values`. For set-up: it waits for `stream`.
   absl::Status Assign(Device& device, Stream& stream, std::span<const T> values) {
     SHOAL_RETURN_IF_ERROR(Allocate(device, std::ssize(values)));

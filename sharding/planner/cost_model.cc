@@ -330,6 +330,7 @@ RankMemory CostModel::MemoryOf(const RankLoad& everywhere, const RankLoad& own) 
           .vectors = everywhere.message_bytes + own.message_bytes + MatrixBytes(own.uncut) +
                      MatrixBytes(own.by_row),
           .input = std::max(input, start),
+          .start = std::max(0.0, start - input),
           .host = everywhere.host_bytes + own.host_bytes};
 }
 

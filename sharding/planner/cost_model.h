@@ -63,7 +63,8 @@ struct RankMemory {
   double vectors = 0;
   double input = 0;  // Batches, and all that is derived from their ids.
 
-  double host = 0;  // Tables in host memory, which are no part of the total.
+  double start = 0;  // The part of that which only the initial values need.
+  double host = 0;   // Tables in host memory, which are no part of the total.
 
   double total() const { return tables + dense + vectors + input; }
 };

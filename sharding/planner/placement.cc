@@ -15,10 +15,12 @@ namespace {
 
 // Of the free device memory, the shares that whole tables may take before the caches get the rest.
 constexpr double kResidentShares[] = {0.95, 0.8, 0.6, 0.4, 0.2, 0.05, 0};
-// What a cache leaves free: for batches above the sample's size, and for saving and loading.
-constexpr double kSpareShareOfRoom = 0.01;
-constexpr double kSpareShareOfInput = 0.25;
-constexpr double kSpareGpuBytes = 128e6;
+// What a cache leaves free, since a batch that finds no memory ends the run: room for this many
+// times the sample's ids, and for more where that costs the cache little.
+constexpr double kLeastIdGrowth = 1.25;
+constexpr double kMostIdGrowth = 4;
+constexpr double kCheapShare = 0.1;
+constexpr double kSpareGpuBytes = 128e6;  // For the scratch of sorts and saves.
 
 // The caches of a rank whose sizes are left to the planner. Each has one row so far.
 struct OpenCaches {
@@ -65,10 +67,14 @@ void GrowCaches(const CostModel& model, Plan& plan) {
     const bool gpu = model.machine().hardware.gpu;
     const double room =
         gpu ? model.Room(rank) : std::min(model.Room(rank), model.HostRoom(rank) - memory.host);
+    const double free = room - memory.total() - (gpu ? kSpareGpuBytes : 0);
+    const auto to_grow = [&](double times) {
+      return (times * std::max(1.0, workload.evaluation_ids) - 1) * memory.input;
+    };
     const double spare =
-        kSpareShareOfRoom * room + kSpareShareOfInput * memory.input + (gpu ? kSpareGpuBytes : 0);
+        std::clamp(kCheapShare * free, to_grow(kLeastIdGrowth), to_grow(kMostIdGrowth));
     const auto& [shards, slot_bytes, claims] = by_rank[rank];
-    const std::vector<double> bytes = ShareOut(room - memory.total() - spare, claims);
+    const std::vector<double> bytes = ShareOut(free - spare, claims);
     for (size_t i = 0; i < shards.size(); ++i) {  // A replica's is what fits every rank.
       const int64_t rows = 1 + static_cast<int64_t>(bytes[i] / slot_bytes[i]);
       shards[i]->cache_rows = std::min(shards[i]->cache_rows, rows);
@@ -120,6 +126,22 @@ std::vector<int> LeftOut(const Workload& workload, std::span<const int> order, d
   return tables;
 }
 
+double RoomInAll(const CostModel& model, int rank) {
+  return model.HostRoom(rank) + (model.machine().hardware.gpu ? model.Room(rank) : 0);
+}
+
+// Whether the devices and the hosts together might hold the tables.
+bool HostsMayHelp(const CostModel& model) {
+  double room = 0;
+  for (int rank = 0; rank < model.machine().size(); ++rank) room += RoomInAll(model, rank);
+  bool any_open = false;
+  for (const TableSpec& table : model.workload().tables) {
+    room -= TableBytes(table);
+    any_open |= table.placement == Placement::kAuto;
+  }
+  return any_open && room > 0;
+}
+
 // The fastest plan in which some tables with Placement::kAuto get `placement`, if any fits.
 std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Placement placement) {
   const std::vector<int> order = ByWorth(model.workload());
@@ -160,12 +182,36 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
 Found SearchWithPlacement(const CostModel& model) {
   Found found = Search(model);
   for (const Placement placement : {Placement::kCached, Placement::kHost}) {
-    if (found.fits) break;
+    if (found.fits || !HostsMayHelp(model)) break;
     std::optional<Plan> plan = MoveSomeOut(model, FreeBytes(model, found.plan), placement);
     if (plan) found = {*std::move(plan), true};
   }
   if (found.fits) GrowCaches(model, found.plan);
   return found;
+}
+
+bool FitsPlainly(const CostModel& model) {
+  const Found found = SearchPlainly(model);
+  if (found.fits || !HostsMayHelp(model)) return found.fits;
+  Workload workload = model.workload();
+  const double bytes = kResidentShares[1] * FreeBytes(model, found.plan);
+  for (const int table : LeftOut(workload, ByWorth(workload), bytes)) {
+    workload.tables[table].placement = Placement::kHost;
+  }
+  return SearchPlainly(CostModel(workload, model.machine())).fits;
+}
+
+double FewestRanks(const CostModel& model, int rank) {
+  double on_devices = 0;
+  double on_hosts = 0;
+  double open = 0;
+  for (const TableSpec& table : model.workload().tables) {
+    (table.placement == Placement::kAuto ? open
+     : IsInHostMemory(table.placement)   ? on_hosts
+                                         : on_devices) += TableBytes(table);
+  }
+  return std::max({on_devices / model.Room(rank), on_hosts / model.HostRoom(rank),
+                   (on_devices + on_hosts + open) / RoomInAll(model, rank)});
 }
 
 }  // namespace shoal

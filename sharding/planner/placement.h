@@ -9,4 +9,10 @@ namespace shoal {
 // in which they do.
 Found SearchWithPlacement(const CostModel& model);
 
+// A quicker look. If it finds that a plan fits, so does the above.
+bool FitsPlainly(const CostModel& model);
+
+// No fewer ranks like `rank` can hold the tables.
+double FewestRanks(const CostModel& model, int rank);
+
 }  // namespace shoal

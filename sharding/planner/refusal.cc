@@ -35,25 +35,15 @@ double TotalBytes(const Workload& workload, const Change& change) {
   return bytes;
 }
 
-double BytesWhere(const Workload& workload, bool (*counts)(Placement)) {
-  double bytes = 0;
-  for (const TableSpec& table : workload.tables)
-    bytes += counts(table.placement) ? TableBytes(table) : 0;
-  return bytes;
-}
-
 // Grows the cluster by ranks like `rank` until a plan fits, then looks back for fewer.
 std::optional<int> RanksThatFit(const Workload& workload, const CostModel& model, int rank) {
   RankBudget budget = model.machine().ranks[rank];
   budget.device.bytes -= model.machine().link_bytes;
   const auto fits = [&](int ranks) {
     const Machine machine = {model.machine().hardware, std::vector(ranks, budget)};
-    return SearchPlainly(CostModel(workload, machine)).fits;
+    return FitsPlainly(CostModel(workload, machine));
   };
-  const double on_hosts = BytesWhere(workload, IsInHostMemory);
-  const double fewest =
-      std::max(on_hosts / model.HostRoom(rank),
-               (TotalBytes(workload, [](TableSpec&) {}) - on_hosts) / model.Room(rank));
+  const double fewest = FewestRanks(CostModel(workload, model.machine()), rank);
   if (fewest >= kMostPlannedRanks) return std::nullopt;
   int too_few = std::max(model.machine().size(), static_cast<int>(fewest));
   int enough = too_few + 1;
@@ -140,7 +130,7 @@ void SuggestPlacement(const CostModel& model, int rank, std::vector<std::string>
   if (share <= static_cast<double>(host.bytes) || share > 1e18) return;
   Machine larger = model.machine();
   for (RankBudget& budget : larger.ranks) budget.host.bytes = std::llround(share);
-  if (SearchWithPlacement(CostModel(model.workload(), larger)).fits) {
+  if (FitsPlainly(CostModel(model.workload(), larger))) {
     remedies.push_back(Cat("give each rank ", Size(share),
                            " of host memory to keep tables in; it has ", FormatBytes(host.bytes),
                            ", from ", host.source));
@@ -245,7 +235,8 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
   }
   const double fixed = workload.dense(0).bytes;
   const double by_batch = workload.dense(CeilDiv(workload.batch, model.machine().size())).bytes -
-                          fixed + memory.vectors - everywhere.all_reduced + memory.input;
+                          fixed + memory.vectors - everywhere.all_reduced + memory.input -
+                          memory.start;
   if (too_many || by_batch > kWorthwhile * memory.total()) {
     remedies.push_back(Cat("lower train.batch from ", workload.batch, ": up to ", Size(by_batch),
                            " of that rank grow with it"));

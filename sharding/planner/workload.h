@@ -35,6 +35,7 @@ struct Workload {
   std::vector<FeatureSpec> features;
   bool id_weights = false;
   int numeric_columns = 0;
+  double evaluation_ids = 1;  // Of a batch, over those of a training batch.
 
   int64_t batch = 0;
   DType activations = DType::kFp32;

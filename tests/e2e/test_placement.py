@@ -2,10 +2,11 @@
 
 import json
 import math
+import os
 import random
 
 import pytest
-from clicks import click_config, write_clicks
+from clicks import click_config, write_clicks, write_records
 from programs import ROOT, run, set_flags, train, write_config
 from random_models import DTYPES, RULES, SHARDINGS, is_allowed, random_config, random_table
 from scoring import evaluate, export, predict
@@ -158,7 +159,7 @@ def test_auto_keeps_the_busiest_bytes_and_fills_the_rest_with_cache(
     placements = {name: table["placement"] for name, table in plan["tables"].items()}
     assert placements == {"busy": "device", "idle": "cached", "huge": "cached"}
     for rank in plan["ranks"]:
-        assert 0.9 * budget * 1e6 < rank["device_bytes"] <= budget * 1e6
+        assert 0.85 * budget * 1e6 < rank["device_bytes"] <= budget * 1e6
         assert rank["host_bytes"] > rank["host_table_bytes"] == 130e6 / ranks
 
     result = command("bench", path, capped, "--rounds=1", ranks=ranks)
@@ -185,7 +186,7 @@ def test_the_full_mlperf_model_is_planned_into_40_gigabytes():
     assert sum(table["bytes"] for table in plan["tables"].values()) == pytest.approx(
         105e9, rel=0.01
     )
-    assert 38e9 < plan["ranks"][0]["device_bytes"] < 40e9
+    assert 37e9 < plan["ranks"][0]["device_bytes"] < 40e9
     assert plan["tables"]["C2"]["placement"] == "device"
     assert plan["tables"]["C1"]["placement"] == "cached"
 
@@ -225,3 +226,64 @@ def test_train_and_bench_say_what_crossed_the_bus(tmp_path, too_large):
     for arguments in (["train"], ["bench", "--rounds=1"]):
         text = run(*arguments, path, *set_flags(placed("cached", 0.01)), cwd=tmp_path).stdout
         assert "written a step" in text and "% hits" in text and "of waiting a step" in text
+
+
+def test_the_ranks_of_a_host_are_refused_more_than_it_has_free_together(tmp_path):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    table = {"rows": int(1.1 * memory / 516), "dim": 128, "placement": "host", "sharding": "row"}
+    config = synthetic("cpu", {"a": table}, {}, 64, cluster={"host_memory": 2 * memory})
+    error = run("bench", write_config(tmp_path, config), ranks=2, status=2).stderr
+    assert "for the 2 ranks on this host" in error and "are free" in error
+
+
+def test_the_suggested_ranks_count_on_their_hosts():
+    path = ROOT / "configs/bench/dcnv2_full.yaml"
+    budgets = {"cluster.device_memory": "10GB", "cluster.host_memory": "64GB"}
+    assert "use 2 ranks" in command("plan", path, budgets, env=NO_GPU, status=2)["error"]
+    assert len(command("plan", path, budgets, "--ranks=2", env=NO_GPU)["ranks"]) == 2
+
+
+def write_bags(path, lengths):
+    draw = random.Random(0)
+    bags = ["|".join(str(draw.randrange(10**6)) for _ in range(length)) for length in lengths]
+    write_records(path, [{"label": i % 2, "a": bag} for i, bag in enumerate(bags)])
+
+
+@pytest.fixture
+def tight(tmp_path):
+    config = synthetic("cpu", {"a": {"rows": 200_000, "dim": 32}}, {}, 512)
+    config["data"] = {"train": "train.csv", "label": "label", "shuffle": 0}
+    return config, {"cluster.device_memory": "12MB"}
+
+
+def test_a_cache_leaves_room_for_the_longer_bags_of_the_evaluation(tmp_path, tight):
+    config, cap = tight
+    write_bags(tmp_path / "train.csv", [4] * 2048)
+    write_bags(tmp_path / "test.csv", [30] * 2048)
+    config["data"]["eval"] = "test.csv"
+    assert outcome(train(tmp_path, config, cap)) == outcome(train(tmp_path, config))
+
+
+def test_a_batch_far_longer_than_the_sample_is_named_and_loses_no_step(tmp_path, tight):
+    config, cap = tight
+    write_bags(tmp_path / "train.csv", [2] * 8192 + [30] * 1024)
+    expected = train(tmp_path, config)["state_digest"]
+    arguments = ["train", tmp_path / "model.yaml", "--json", *set_flags({**cap, "output": "run"})]
+    error = run(*arguments, cwd=tmp_path, status=1).stderr
+    assert "cache_fraction" in error and "step 16 is saved" in error
+    resumed = run(*arguments, "--resume", *set_flags(placed("cached", 0.01)), cwd=tmp_path)
+    assert json.loads(resumed.stdout)["state_digest"] == expected
+
+
+def test_converting_and_saving_need_no_room_beside_a_full_device(tmp_path, device):
+    """The scratch of either is larger than what the plan leaves."""
+    config = synthetic(device, {"a": {"rows": 300_000, "dim": 16, "dtype": "fp16"}}, {}, 8)
+    config["optimizer"]["sparse"]["name"] = "adam"
+    config["train"]["max_steps"] = 2
+    warm = {"checkpoint.init_from": train(tmp_path, config)["checkpoint"], "tables.a.dtype": "fp32"}
+    expected = train(tmp_path, config, warm)["state_digest"]
+    needed = command("plan", tmp_path / "model.yaml", warm)["ranks"][0]["device_bytes"]
+    capped = train(tmp_path, config, {**warm, "cluster.device_memory": needed + 1_000_000})
+    assert capped["state_digest"] == expected and capped["host_tables"] is None
+    flags = {**warm, "output": capped["output"], "cluster.device_memory": needed + 1_000_000}
+    assert command("train", tmp_path / "model.yaml", flags, "--resume")["state_digest"] == expected
