@@ -22,13 +22,6 @@ int ColumnUnit(const TableSpec& table, int pieces) {
   return unit;
 }
 
-void Place(const TableSpec& table, Shard& shard) {
-  if (table.placement != Placement::kAuto) shard.placement = table.placement;
-  if (shard.placement != Placement::kCached) return;
-  shard.cache_rows =
-      std::max<int64_t>(1, std::llround(table.cache_fraction * static_cast<double>(shard.rows)));
-}
-
 }  // namespace
 
 absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
@@ -45,6 +38,13 @@ absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
                     "more, or choose another sharding");
   }
   return absl::OkStatus();
+}
+
+void PlaceShard(const TableSpec& table, Shard& shard) {
+  if (table.placement != Placement::kAuto) shard.placement = table.placement;
+  if (shard.placement != Placement::kCached) return;
+  shard.cache_rows =
+      std::max<int64_t>(1, std::llround(table.cache_fraction * static_cast<double>(shard.rows)));
 }
 
 double CacheFraction(const TablePlan& table) {
@@ -94,7 +94,7 @@ TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
   } else {
     add();
   }
-  for (Shard& shard : plan.shards) Place(table, shard);
+  for (Shard& shard : plan.shards) PlaceShard(table, shard);
   return plan;
 }
 
@@ -103,7 +103,7 @@ std::vector<Shard> WholeShards(std::span<const TableSpec> tables) {
   for (const TableSpec& table : tables) {
     shards.push_back(
         {.table = static_cast<int>(shards.size()), .rows = table.rows, .cols = table.dim});
-    Place(table, shards.back());
+    PlaceShard(table, shards.back());
   }
   return shards;
 }

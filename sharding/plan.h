@@ -41,6 +41,9 @@ struct Plan {
   std::vector<TablePlan> tables;
 };
 
+// Gives a shard on the device the placement and the cache that its table asks for.
+void PlaceShard(const TableSpec& table, Shard& shard);
+
 // The share of the table's rows that its caches hold.
 double CacheFraction(const TablePlan& table);
 

@@ -177,10 +177,33 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
   return Search(move_out(best)).plan;
 }
 
+bool Fits(const CostModel& model, const Plan& plan) {
+  const auto [everywhere, by_rank] = model.LoadsOf(plan);
+  for (int rank = 0; rank < model.machine().size(); ++rank) {
+    const double used = model.Used(rank, model.MemoryOf(everywhere, by_rank[rank]));
+    if (model.Excess(rank, used, model.CountsOf(everywhere, by_rank[rank])) > 0) return false;
+  }
+  return true;
+}
+
+// A shard's neighbours on its rank decide how a GPU aligns it, and so the order of some sums. So
+// that a placement changes no bit, the shards go where they would with all tables on the device.
+Found SearchAsIfResident(const CostModel& model) {
+  const std::vector<TableSpec>& tables = model.workload().tables;
+  if (std::ranges::none_of(tables, IsInHostMemory, &TableSpec::placement)) return Search(model);
+  Workload resident = model.workload();
+  for (TableSpec& table : resident.tables) table.placement = Placement::kDevice;
+  Found found = Search(CostModel(resident, model.machine()));
+  for (TablePlan& table : found.plan.tables) {
+    for (Shard& shard : table.shards) PlaceShard(tables[shard.table], shard);
+  }
+  return found.fits && Fits(model, found.plan) ? found : Search(model);
+}
+
 }  // namespace
 
 Found SearchWithPlacement(const CostModel& model) {
-  Found found = Search(model);
+  Found found = SearchAsIfResident(model);
   for (const Placement placement : {Placement::kCached, Placement::kHost}) {
     if (found.fits || !HostsMayHelp(model)) break;
     std::optional<Plan> plan = MoveSomeOut(model, FreeBytes(model, found.plan), placement);

@@ -20,6 +20,21 @@ def placed(placement, fraction):
     return {"table_defaults.placement": placement, "table_defaults.cache_fraction": fraction}
 
 
+def command(name, path, overrides, *flags, **options):
+    return json.loads(run(name, path, "--json", *flags, *set_flags(overrides), **options).stdout)
+
+
+def shards_on_two_gpus(folder, config):
+    plan = command(
+        "plan", write_config(folder, config), {"device": "cuda"}, "--ranks=2", "--gpu=H200"
+    )
+    return [
+        (name, shard["rank"], shard["first_row"], shard["first_column"])
+        for name, table in plan["tables"].items()
+        for shard in table["shards"]
+    ]
+
+
 def outcome(result):
     return result["state_digest"], result["train_loss"], result["eval"]
 
@@ -55,8 +70,11 @@ def test_two_ranks_with_every_rule_type_and_placement(tmp_path, device, sharding
     config = random_config(draw, tmp_path, device, tables, batch=6, steps=16)
     config["train"]["eval_every_steps"] = 9
     expected = train(tmp_path, config, ranks=2)
+    layout = shards_on_two_gpus(tmp_path, config)
     for table in tables.values():
         table["placement"], table["cache_fraction"] = draw.choice(PLACEMENTS)
+    # On a GPU, other neighbours can change the order of a row's sums.
+    assert shards_on_two_gpus(tmp_path, config) == layout
     result = train(tmp_path, config, ranks=2)
     assert outcome(result) == outcome(expected)
     assert 0 < result["host_tables"]["hit_rate"] < 1
@@ -114,10 +132,6 @@ def test_checkpoints_exports_and_scores_see_the_cache(tmp_path, clicks, device):
 
     warm = {"checkpoint.init_from": expected["checkpoint"], "train.max_steps": 5}
     assert outcome(train(tmp_path, clicks, warm | cached)) == outcome(train(tmp_path, clicks, warm))
-
-
-def command(name, path, overrides, *flags, **options):
-    return json.loads(run(name, path, "--json", *flags, *set_flags(overrides), **options).stdout)
 
 
 @pytest.mark.parametrize("ids", ["zipf", "uniform"])

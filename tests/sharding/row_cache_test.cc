@@ -58,6 +58,8 @@ class RowCacheTest : public TablesFixture {
       Must(tables_->Write(0, Part::kWeights, 0, loaded));
       results.push_back(Forward(bags, DType::kFp32, trains).values);
       if (trains) Must(tables_->Backward(UploadVectors(gradient, DType::kFp32), DType::kFp32));
+      Must(tables_->Synchronize());
+      FreeUploads();
     }
     for (const std::vector<double>& part : ReadAll()) results.push_back(part);
     return results;
@@ -89,11 +91,14 @@ class RowCacheTest : public TablesFixture {
     const int64_t samples = std::ssize(script[0].bags[0]);
     const std::unique_ptr<LocalTables> tables = BuildPipelined(samples);
     std::array<IdBatch, kInFlight> batches;
-    const int32_t* never_skip = Upload<int32_t>({0});
     Results results;
     int64_t trained = 0;
     for (size_t grouped = 0, fetched = 0, looked_up = 0, ended = 0; ended < script.size();) {
       const int64_t phase = RandomBetween(0, 3);
+      if (grouped == ended) {
+        Must(stream().Synchronize());
+        FreeUploads();
+      }
       if (phase == 0 && grouped < std::min(script.size(), ended + kInFlight)) {
         if (const std::vector<float>& loaded = script[grouped].loaded; !loaded.empty()) {
           if (ended < grouped) continue;
@@ -119,7 +124,7 @@ class RowCacheTest : public TablesFixture {
         const IdBatch& batch = batches[ended++ % kInFlight];
         if (!trains) continue;
         tables->Update(stream(), batch, ShapedLike(gradient, UploadVectors(gradient, DType::kFp32)),
-                       Upload<StepValues>({{++trained, 1}}), never_skip);
+                       Upload<StepValues>({{++trained, 1}}), /*skip=*/Upload<int32_t>({0}));
       }
     }
     Must(tables->SyncCache(stream(), Sync::kWriteBack));

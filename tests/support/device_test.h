@@ -46,6 +46,9 @@ class DeviceTest : public testing::TestWithParam<DeviceKind> {
   Matrix Poisoned(int64_t rows, int64_t cols, DType type);
   Table Download(const Matrix& matrix);
 
+  // Of all that has been uploaded. A sanitizer slows down with the number of allocations.
+  void FreeUploads() { arena_.emplace(*device_); }
+
   template <typename T>
   T* Upload(const std::vector<T>& values) {
     T* data = arena_->New<T>(std::ssize(values));
