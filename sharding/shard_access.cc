@@ -44,7 +44,7 @@ absl::Status CannotStore(const ShardAccess& shard, int64_t row, float value, DTy
 }
 
 // Through a bounded buffer.
-absl::Status Transfer(const ShardAccess& shard, const Matrix& part, int64_t first, int64_t rows,
+absl::Status CopyPart(const ShardAccess& shard, const Matrix& part, int64_t first, int64_t rows,
                       float* host, bool to_table) {
   Stream& stream = shard.stream;
   const int64_t step = std::min(rows, RowsPerCopy(shard.view));
@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<float>> ShardAccess::Read(TablePart part, int64_t fir
   SHOAL_RETURN_IF_ERROR(CheckRows(*this, first_slot, rows));
   std::vector<float> values(rows * matrix.cols);
   SHOAL_RETURN_IF_ERROR(
-      Transfer(*this, matrix, first_slot, rows, values.data(), /*to_table=*/false));
+      CopyPart(*this, matrix, first_slot, rows, values.data(), /*to_table=*/false));
   return values;
 }
 
@@ -91,7 +91,7 @@ absl::Status ShardAccess::Write(TablePart part, int64_t first_slot,
     if (IsWithin(values[i], largest)) continue;
     return CannotStore(*this, first_slot + i / matrix.cols, values[i], type);
   }
-  return Transfer(*this, matrix, first_slot, count / matrix.cols, const_cast<float*>(values.data()),
+  return CopyPart(*this, matrix, first_slot, count / matrix.cols, const_cast<float*>(values.data()),
                   /*to_table=*/true);
 }
 

@@ -14,6 +14,8 @@ foreach(layer kernels optim io sharding engine)
   if(sources)
     add_executable(${layer}_test ${sources})
     target_link_libraries(${layer}_test PRIVATE shoal_${layer} shoal_test_support GTest::gmock_main)
+    # Several files at a time, so that GoogleTest's templates are compiled less often.
+    set_target_properties(${layer}_test PROPERTIES UNITY_BUILD ON)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()

@@ -28,7 +28,7 @@ struct Predictor::State {
   absl::StatusOr<std::span<const float>> Run() {
     const Samples& samples = decoder.samples();
     features.clear();
-    for (const Bags& bags : samples.features) {
+    for (const FeatureBags& bags : samples.features) {
       features.push_back(
           {bags.lengths.data(), bags.ids, bags.weights.empty() ? nullptr : bags.weights.data()});
     }

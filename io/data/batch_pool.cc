@@ -67,7 +67,7 @@ absl::StatusOr<std::unique_ptr<Batch>> BatchPool::TakeOrAllocate() {
 
 absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   int64_t ids = 0;
-  for (const Bags& bags : samples.features) ids += std::ssize(bags.ids);
+  for (const FeatureBags& bags : samples.features) ids += std::ssize(bags.ids);
   SHOAL_RETURN_IF_ERROR(batch.ids.Reserve(device_, ids, Memory::kStaging));
   if (has_id_weights_) {
     SHOAL_RETURN_IF_ERROR(batch.id_weights.Reserve(device_, ids, Memory::kStaging));
@@ -76,7 +76,7 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   batch.ids_per_feature.clear();
   int32_t* lengths = batch.lengths.data();
   int64_t offset = 0;
-  for (const Bags& bags : samples.features) {
+  for (const FeatureBags& bags : samples.features) {
     const int64_t count = std::ssize(bags.ids);
     CopyPadded(bags.lengths, lengths, slice_size_);
     CopyPadded(bags.ids, batch.ids.data() + offset, count);
@@ -91,7 +91,7 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
 void BatchPool::CountBuckets(const Samples& samples, Batch& batch) const {
   batch.buckets.clear();
   for (const Cut& cut : cuts_) {
-    const Bags& bags = samples.features[cut.feature];
+    const FeatureBags& bags = samples.features[cut.feature];
     batch.buckets.resize(batch.buckets.size() + cut.buckets);
     BucketCount* counts = &batch.buckets.back() + 1 - cut.buckets;
     std::vector<int64_t> last_bag(cut.buckets, -1);

@@ -9,7 +9,7 @@
 
 namespace shoal {
 
-struct Bags {
+struct FeatureBags {
   std::vector<int32_t> lengths;  // [sample]
   std::vector<int64_t> ids;
   std::vector<float> weights;  // As `ids`, or empty if the feature has none.
@@ -23,7 +23,7 @@ struct Samples {
     weights.clear();
     kept.clear();
     features.resize(spec.features.size());
-    for (Bags& bags : features) {
+    for (FeatureBags& bags : features) {
       bags.lengths.clear();
       bags.ids.clear();
       bags.weights.clear();
@@ -33,7 +33,7 @@ struct Samples {
   std::vector<float> numeric;  // [sample][column]
   std::vector<float> labels;
   std::vector<float> weights;
-  std::vector<Bags> features;
+  std::vector<FeatureBags> features;
   std::vector<std::string> kept;  // [sample][column]
 };
 

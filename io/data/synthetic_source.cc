@@ -59,7 +59,7 @@ class SyntheticSource : public RecordSource {
  private:
   uint64_t ColumnKey(const std::string& name) const { return RandomBits(seed_, HashText(name)); }
 
-  void DrawBags(const IdColumn& feature, std::span<const Record> records, Bags& bags) const {
+  void DrawBags(const IdColumn& feature, std::span<const Record> records, FeatureBags& bags) const {
     const int length = BagLength(spec_.synthetic, feature);
     const uint64_t key = ColumnKey(feature.column);
     const bool zipf = spec_.synthetic.ids == IdDistribution::kZipf;

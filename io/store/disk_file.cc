@@ -14,7 +14,7 @@
 namespace shoal {
 namespace {
 
-constexpr int64_t kBlockBytes = 4096;
+constexpr int64_t kDiskBlockBytes = 4096;
 constexpr int64_t kHugePageBytes = 2 << 20;
 
 absl::Status Failure(const char* verb, const std::string& path, int cause = errno) {
@@ -35,7 +35,7 @@ absl::Status OpenFailure(const std::string& path, int cause = errno) {
 char* DiskBuffer::Reserve(int64_t bytes) {
   if (bytes <= bytes_) return data();
   // Huge pages are quicker to pin, and reach the disk as fewer segments.
-  const int64_t alignment = bytes >= kHugePageBytes ? kHugePageBytes : kBlockBytes;
+  const int64_t alignment = bytes >= kHugePageBytes ? kHugePageBytes : kDiskBlockBytes;
   bytes = RoundUp(bytes, alignment);
   void* memory = std::aligned_alloc(alignment, bytes);
   if (memory == nullptr) throw std::bad_alloc();
@@ -85,7 +85,8 @@ void DiskFile::OpenDirect(int access) {
 }
 
 bool DiskFile::CanGoDirect(int64_t offset, const void* data, size_t bytes) const {
-  return direct_ >= 0 && (offset | reinterpret_cast<uintptr_t>(data) | bytes) % kBlockBytes == 0;
+  return direct_ >= 0 &&
+         (offset | reinterpret_cast<uintptr_t>(data) | bytes) % kDiskBlockBytes == 0;
 }
 
 absl::Status DiskFile::Read(int64_t offset, std::span<char> into, bool direct) const {

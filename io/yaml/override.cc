@@ -12,7 +12,7 @@ namespace shoal {
 namespace {
 
 using Kind = YamlNode::Kind;
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNowhere = std::string_view::npos;
 
 // The first = outside double quotes.
 size_t FindEquals(std::string_view assignment) {
@@ -21,7 +21,7 @@ size_t FindEquals(std::string_view assignment) {
     if (assignment[i] == '"') quoted = !quoted;
     if (assignment[i] == '=' && !quoted) return i;
   }
-  return kNone;
+  return kNowhere;
 }
 
 // Takes the first key off `path`, leaving nothing or a dot and the rest.
@@ -31,7 +31,7 @@ std::optional<std::string> TakeKey(std::string_view& path, const YamlNode& map) 
   size_t length = 0;
   if (path.starts_with('"')) {
     const size_t close = path.find('"', 1);
-    if (close == kNone || !ends_key(close + 1)) return std::nullopt;
+    if (close == kNowhere || !ends_key(close + 1)) return std::nullopt;
     key = path.substr(1, close - 1);
     length = close + 1;
   } else {
@@ -54,7 +54,7 @@ absl::StatusOr<YamlNode> ParseValue(std::string_view text, const YamlSource& sou
   if (!value.ok()) return BadInput(value.status().message(), kHint);
   // `output=try #2` must not become `try`.
   if (value->kind == Kind::kScalar && text.starts_with(value->text) &&
-      text.find('#', value->text.size()) != kNone) {
+      text.find('#', value->text.size()) != kNowhere) {
     return BadInput(source.name, ": # would start a comment", kHint);
   }
   if (value->kind != Kind::kNull) return value;
@@ -75,7 +75,8 @@ absl::Status ApplyYamlOverride(std::string_view assignment, YamlNode& root) {
                           .folder = std::filesystem::current_path(error)};
   if (error) return BadInput(source.name, ": cannot find the working folder: ", error.message());
   const size_t equals = FindEquals(assignment);
-  if (equals == kNone) return BadInput(source.name, ": expected KEY=VALUE, such as train.batch=64");
+  if (equals == kNowhere)
+    return BadInput(source.name, ": expected KEY=VALUE, such as train.batch=64");
   SHOAL_ASSIGN_OR_RETURN(YamlNode value, ParseValue(assignment.substr(equals + 1), source));
   const bool unsets = value.kind == Kind::kUnset;
 

@@ -16,7 +16,7 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 // Sixteen bytes that are compared at once. A comparison gives -1 or 0 in each lane.
 using Lanes = signed char __attribute__((vector_size(16)));
@@ -94,7 +94,7 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
 absl::Status CellSplitter::SplitCarefully(std::string_view row, char delimiter) {
   rewritten_.clear();
   count_ = 0;
-  if (row.find('\0') != kNone) return BadInput("the line has a zero byte; the file is damaged");
+  if (row.find('\0') != kNotFound) return BadInput("the line has a zero byte; the file is damaged");
   const bool all_utf8 = IsUtf8(row);
   const char separators[] = {delimiter, '\n', '\r', '\0'};
 
@@ -105,12 +105,12 @@ absl::Status CellSplitter::SplitCarefully(std::string_view row, char delimiter) 
     if (const std::string_view trimmed = TrimSpaces(cell); trimmed.starts_with('"')) {
       const size_t open = trimmed.data() - row.data();
       const size_t close = FindClosingQuote(row, open);
-      if (close == kNone) return BadInput("a quote opens a cell and is never closed");
+      if (close == kNotFound) return BadInput("a quote opens a cell and is never closed");
       end = std::min(row.find(delimiter, close), row.size());
       const std::string_view quoted = row.substr(open + 1, close - open - 1);
       if (TrimSpaces(row.substr(close + 1, end - close - 1)).empty()) {
         cell = UnifyLineEnds(Unquote(quoted));
-      } else if (quoted.find_first_of(separators) != kNone) {
+      } else if (quoted.find_first_of(separators) != kNotFound) {
         return BadInput("text follows the quote that closes a cell; either a closing quote is ",
                         "missing or a quote inside the cell is not doubled");
       }  // Otherwise the quotes are part of the text, as in: "Heroes" (live).
@@ -121,13 +121,13 @@ absl::Status CellSplitter::SplitCarefully(std::string_view row, char delimiter) 
 }
 
 std::string_view CellSplitter::Unquote(std::string_view quoted) {
-  if (quoted.find('"') == kNone) return quoted;
+  if (quoted.find('"') == kNotFound) return quoted;
   return rewritten_.emplace_front(absl::StrReplaceAll(ToAbsl(quoted), {{"\"\"", "\""}}));
 }
 
 // An id must not change when the file's line ends are converted.
 std::string_view CellSplitter::UnifyLineEnds(std::string_view cell) {
-  if (verbatim_ || cell.find('\r') == kNone) return cell;
+  if (verbatim_ || cell.find('\r') == kNotFound) return cell;
   return rewritten_.emplace_front(
       absl::StrReplaceAll(ToAbsl(cell), {{"\r\n", "\n"}, {"\r", "\n"}}));
 }

@@ -147,7 +147,7 @@ absl::Status RowDecoder::AppendBags(const TextLayout& layout) {
   const size_t features = spec_.features.size();
   for (size_t i = 0; i < features; ++i) {
     const IdColumn& feature = spec_.features[i];
-    Bags& bags = samples_.features[i];
+    FeatureBags& bags = samples_.features[i];
     const std::string_view cell = cells[layout.places.ids[i]];
     if (row_.bare() && feature.mapping == IdMapping::kHash) {
       const int32_t length = cell.empty() ? 0 : 1;
@@ -167,7 +167,7 @@ absl::Status RowDecoder::AppendBags(const TextLayout& layout) {
 }
 
 absl::Status RowDecoder::AppendIds(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                                   Bags& bags) {
+                                   FeatureBags& bags) {
   column_ = &feature.column;
   SHOAL_RETURN_IF_ERROR(bag_.Split(cell));
   for (const std::string_view item : bag_.items()) {
@@ -179,7 +179,7 @@ absl::Status RowDecoder::AppendIds(std::string_view cell, DecimalMark mark, cons
 }
 
 absl::Status RowDecoder::AppendIdWeights(std::string_view cell, DecimalMark mark,
-                                         const IdColumn& feature, Bags& bags) {
+                                         const IdColumn& feature, FeatureBags& bags) {
   column_ = &feature.weights_column;
   SHOAL_RETURN_IF_ERROR(bag_.Split(cell));
   if (std::ssize(bag_.items()) != bags.lengths.back()) {

@@ -32,9 +32,9 @@ class RowDecoder {
   absl::Status AppendNumeric(const TextLayout& layout);
   absl::Status AppendBags(const TextLayout& layout);
   absl::Status AppendIds(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                         Bags& bags);
+                         FeatureBags& bags);
   absl::Status AppendIdWeights(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                               Bags& bags);
+                               FeatureBags& bags);
 
   const DataSpec& spec_;
   Samples& samples_;

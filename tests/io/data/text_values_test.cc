@@ -11,13 +11,14 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr int64_t kRows = 1'000'003;
+constexpr int64_t kTableRows = 1'000'003;
 
-int64_t Row(std::string_view id) { return HashedRow(id, kRows); }
+int64_t Row(std::string_view id) { return HashedRow(id, kTableRows); }
 
 absl::StatusOr<std::vector<int64_t>> ReadBag(std::string_view cell,
                                              IdMapping mapping = IdMapping::kHash,
-                                             int64_t rows = kRows, std::string separator = "|") {
+                                             int64_t rows = kTableRows,
+                                             std::string separator = "|") {
   const DataSpec spec{.label = "y",
                       .features = {{"item", "", "items", rows, mapping}},
                       .list_separator = separator};
@@ -82,9 +83,10 @@ TEST(Bags, HaveManySpellings) {
   EXPECT_THAT(Must(ReadBag(R"("['a, b', 'it\'s', 'Z\u00fcrich']")")),
               ElementsAre(Row("a, b"), Row("it's"), Row("Zürich")));
   for (const char* cell : {"", " ", "\"\"", "[]"}) EXPECT_THAT(Must(ReadBag(cell)), IsEmpty());
-  EXPECT_THAT(Must(ReadBag("a|b::c", IdMapping::kHash, kRows, "::")),
+  EXPECT_THAT(Must(ReadBag("a|b::c", IdMapping::kHash, kTableRows, "::")),
               ElementsAre(Row("a|b"), Row("c")));
-  EXPECT_THAT(Must(ReadBag("a  b", IdMapping::kHash, kRows, " ")), ElementsAre(Row("a"), Row("b")));
+  EXPECT_THAT(Must(ReadBag("a  b", IdMapping::kHash, kTableRows, " ")),
+              ElementsAre(Row("a"), Row("b")));
 }
 
 TEST(Bags, ThatAreUnclearOrTooLongAreRefused) {
