@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from clicks import click_config, write_clicks, write_records
-from programs import BIN, run, train
+from programs import BIN, run, set_flags, train
 from scoring import evaluate, export, flip_table_byte, predict, read_rows, train_clicks
 
 CPU = "--set=device=cpu"
@@ -165,12 +165,12 @@ def test_a_budget_holds_only_if_it_is_set_again_and_counts_no_optimizer_state(tm
     # 32 MB of weights, and as much of state.
     train_clicks(tmp_path, {"tables.user.rows": 10**6, "cluster.device_memory": "28MB"}, ranks=3)
     model, data = tmp_path / "run", tmp_path / "test.csv"
-    assert "cluster.device_memory" in error_of(
-        "eval", model, data, "--set=cluster.device_memory=28MB"
-    )
-    assert evaluate(model, data) == evaluate(
-        model, data, overrides={"cluster.device_memory": "40MB"}
-    )
+    resident = {"table_defaults.placement": "device"}
+    small, large = ({"cluster.device_memory": size} for size in ("28MB", "40MB"))
+    assert "cluster.device_memory" in error_of("eval", model, data, *set_flags(small | resident))
+    expected = evaluate(model, data, overrides=resident)
+    assert evaluate(model, data, overrides=large | resident) == expected
+    assert evaluate(model, data, overrides=small) == expected  # Through a cache.
 
 
 def test_the_device_and_batch_of_training_are_forgotten(tmp_path, device):

@@ -52,9 +52,11 @@ TEST_P(RuntimeTest, EachKindOfMemoryKeepsToItsLimit) {
 
 TEST_P(RuntimeTest, TooMuchMemoryIsRefusedAndLeavesTheDeviceUsable) {
   Buffer<char> buffer;
-  const absl::Status status = buffer.Allocate(device(), 10'000'000'000'000);
-  EXPECT_TRUE(absl::IsResourceExhausted(status));
-  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("10.0 TB"));
+  for (const Memory memory : {Memory::kDevice, Memory::kManaged, Memory::kHost}) {
+    const absl::Status status = buffer.Allocate(device(), 10'000'000'000'000, memory);
+    EXPECT_TRUE(absl::IsResourceExhausted(status));
+    EXPECT_THAT(std::string(status.message()), testing::HasSubstr("10.0 TB"));
+  }
   EXPECT_THAT(Download(Upload<int>({5}), 1), testing::ElementsAre(5));
 }
 
