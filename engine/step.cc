@@ -116,7 +116,7 @@ void Step::Backward(Slot& slot) {
   // A loss that is not finite on one rank stays so in the sum, so all ranks skip together.
   side_->WaitFor(*main_);
   dense.logit_layer().SumLoss(*side_, &slot.outcome->loss);
-  loss_sum_->Start(*side_, std::array{AllReduceSum{&slot.outcome->loss, 1}});
+  loss_sum_->Start(*side_, std::array{AllReduce{&slot.outcome->loss, 1}});
   main_->Replay(slot.graphs.backward, [&] { dense.BackwardTop(*main_); });
   loss_sum_->Finish(*side_);
   side_->Launch(FlagNonFinite{.value = &slot.outcome->loss, .flag = &slot.outcome->skip});
@@ -130,7 +130,7 @@ void Step::Backward(Slot& slot) {
   model_.tables().StartUpdate(*tables_, slot.tables, values, skip);
   main_->Replay(slot.graphs.weights, [&] { dense.BackwardWeights(*main_, *side_); });
   const Matrix& gradients = dense.parameters().gradients();
-  gradient_sum_->Start(*main_, std::array{AllReduceSum{gradients.At<float>(0), gradients.cols}});
+  gradient_sum_->Start(*main_, std::array{AllReduce{gradients.At<float>(0), gradients.cols}});
   model_.tables().FinishUpdate(*tables_, slot.tables, values, skip);
   gradient_sum_->Finish(*main_);
   dense.parameters().Update(*main_, values, skip);

@@ -18,10 +18,12 @@ class MpiTransfer : public Transfer {
       requests_.PostAllToAll(exchange.send, exchange.receive);
     }
   }
-  void Start(Stream& /*stream*/, std::span<const AllReduceSum> sums) override {
+  void Start(Stream& /*stream*/, std::span<const AllReduce> sums) override {
     if (world_.size() == 1) return;
     const Wait wait(world_, what_);
-    for (const AllReduceSum& sum : sums) requests_.PostSum(sum.values, sum.count);
+    for (const AllReduce& sum : sums) {
+      requests_.PostAllReduce(sum.values, sum.count, sum.maximum ? MPI_MAX : MPI_SUM);
+    }
   }
   void Finish(Stream& /*stream*/) override { Complete(); }
 

@@ -17,9 +17,10 @@ struct AllToAll {
 };
 
 // In place; all ranks get the same bits.
-struct AllReduceSum {
+struct AllReduce {
   float* values = nullptr;
   int64_t count = 0;
+  bool maximum = false;  // Otherwise the sum.
 };
 
 // Work that runs beside the streams. Its buffers are in use until it is finished.
@@ -29,7 +30,7 @@ class Transfer {
 
   // These follow the work that `stream` has been given so far, and do not wait for other ranks.
   virtual void Start(Stream& stream, std::span<const AllToAll> exchanges) = 0;
-  virtual void Start(Stream& stream, std::span<const AllReduceSum> sums) = 0;
+  virtual void Start(Stream& stream, std::span<const AllReduce> sums) = 0;
   // Later work on `stream` follows the transfer, which can then be started again.
   virtual void Finish(Stream& stream) = 0;
 };

@@ -26,9 +26,9 @@ class MpiRequests {
     Post(send, MPI_Isend);
   }
 
-  void PostSum(float* values, int64_t count) {
+  void PostAllReduce(float* values, int64_t count, MPI_Op operation) {
     InChunks(count, [&](int64_t first, int chunk) {
-      MPI_Iallreduce(MPI_IN_PLACE, values + first, chunk, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+      MPI_Iallreduce(MPI_IN_PLACE, values + first, chunk, MPI_FLOAT, operation, MPI_COMM_WORLD,
                      &requests_.emplace_back());
     });
   }

@@ -14,7 +14,7 @@ class Links::CountedTransfer : public Transfer {
       : links_(links), transfer_(links.collectives_.NewTransfer(what)) {}
 
   void Start(Stream& stream, std::span<const AllToAll> parts) override { Begin(stream, parts); }
-  void Start(Stream& stream, std::span<const AllReduceSum> parts) override { Begin(stream, parts); }
+  void Start(Stream& stream, std::span<const AllReduce> parts) override { Begin(stream, parts); }
   void Finish(Stream& stream) override {
     if (std::exchange(running_, false)) transfer_->Finish(stream);
   }
@@ -51,7 +51,7 @@ void Links::Count(const AllToAll& exchange) {
   traffic_.sent_bytes -= exchange.send.bytes[world_.rank()];
 }
 
-void Links::Count(const AllReduceSum& sum) {
+void Links::Count(const AllReduce& sum) {
   traffic_.sent_bytes += 2 * sum.count * SizeOf(DType::kFp32) * (world_.size() - 1) / world_.size();
 }
 

@@ -37,7 +37,7 @@ class Links {
   class CountedTransfer;
 
   void Count(const AllToAll& exchange);
-  void Count(const AllReduceSum& sum);
+  void Count(const AllReduce& sum);
   void Time(absl::FunctionRef<void()> exchange);
 
   const World& world_;

@@ -22,7 +22,7 @@ class ReplicatedTables : public TableSet {
   // These take the place of PackGradients and Update, with the sum over the ranks between them.
   void SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
                     const int32_t* skip) const;
-  const AllReduceSum& gradients() const { return gradients_; }
+  const AllReduce& gradients() const { return gradients_; }
   void ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
                       const int32_t* skip) const;
 
@@ -32,7 +32,7 @@ class ReplicatedTables : public TableSet {
 
   BagSelection selection_;
   Arena storage_;
-  AllReduceSum gradients_;     // For each table that trains, its values and then its marks.
+  AllReduce gradients_;        // For each table that trains, its values and then its marks.
   Buffer<TableView> sinks_;    // The tables, with those in place of their state.
   Buffer<TableView> targets_;  // The tables, for gradients that are already clamped.
   Buffer<int32_t> first_runs_;

@@ -98,7 +98,7 @@ class CheckedSum {
     Upload(rank, values_, values);
   }
 
-  AllReduceSum operation() const { return {values_.data(), values_.size()}; }
+  AllReduce operation() const { return {values_.data(), values_.size()}; }
 
   void Check() const {
     const std::vector<float> sums = Download(rank_, values_);

@@ -112,7 +112,7 @@ class NcclCollectives : public Collectives {
     void Start(Stream& stream, std::span<const AllToAll> exchanges) override {
       owner_.PostGroup(stream, exchanges, what_, *done_);
     }
-    void Start(Stream& stream, std::span<const AllReduceSum> sums) override {
+    void Start(Stream& stream, std::span<const AllReduce> sums) override {
       owner_.PostGroup(stream, sums, what_, *done_);
     }
     void Finish(Stream& stream) override { stream.Wait(*done_); }
@@ -145,10 +145,10 @@ class NcclCollectives : public Collectives {
     post(exchange.receive, nccl_.Recv);
   }
 
-  void Post(const AllReduceSum& sum) {
+  void Post(const AllReduce& sum) {
     if (sum.count == 0) return;
-    Check(nccl_.AllReduce(sum.values, sum.values, sum.count, ncclFloat, ncclSum, communicator_,
-                          cuda_stream()));
+    Check(nccl_.AllReduce(sum.values, sum.values, sum.count, ncclFloat,
+                          sum.maximum ? ncclMax : ncclSum, communicator_, cuda_stream()));
   }
 
   // The other ranks would wait for this call's data, so its failure ends the job at once.
