@@ -46,6 +46,14 @@ absl::Status Pipeline::Drain() {
   return absl::OkStatus();
 }
 
+void Pipeline::ForgetGraphs() {
+  SHOAL_CHECK(finished_ == loaded_);
+  for (Slot& slot : slots_) {
+    slot.graphs = {};
+    slot.tables.graphs = {};
+  }
+}
+
 void Pipeline::StartNext() {
   const int64_t index = started_++ % kSlots;
   step_.Run(slots_[index]);

@@ -45,6 +45,10 @@ class Pipeline {
 
   // Marks the end of the steps started so far.
   void Record(Event& event) { step_.main_stream().Record(event); }
+  Stream& main_stream() { return step_.main_stream(); }
+
+  // The next steps are captured anew, with the tuner's present choices. It must be drained.
+  void ForgetGraphs();
 
  private:
   Pipeline(Cluster& cluster, Model& model) : cluster_(cluster), step_(cluster, model) {}

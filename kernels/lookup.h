@@ -1,6 +1,7 @@
 // The operations that read table rows for a batch.
 #pragma once
 
+#include "kernels/launch_shape.h"
 #include "kernels/resolve_ids.h"
 #include "kernels/runtime/matrix.h"
 #include "kernels/stored_row.h"
@@ -14,7 +15,9 @@ struct Lookup {
   ResolveIds resolved;  // Already run. Its counts on the host are not read.
   TableGroup group;
   Matrix vectors;
+  LaunchShape shape;
 
+  Lookup Tuned(Stream& stream) const;
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

@@ -1,6 +1,7 @@
 // The fused backward of the tables: sums each row's gradients and applies a rule to it, once.
 #pragma once
 
+#include "kernels/launch_shape.h"
 #include "kernels/random.h"
 #include "kernels/row_groups.h"
 #include "kernels/stored_row.h"
@@ -21,6 +22,7 @@ struct UpdateRows {
   const int32_t* skip = nullptr;      // Nothing is written if this
   const int32_t* bad_mark = nullptr;  // or this is not zero.
   uint64_t* dropped = nullptr;        // Counts the blocks that stayed.
+  LaunchShape shape;
 
   SHOAL_HOST_DEVICE bool skipped() const { return *skip != 0 || *bad_mark != 0; }
 
@@ -31,6 +33,7 @@ struct UpdateRows {
     return RowNoise(Mix((table.noise_key ^ step_key) + static_cast<uint64_t>(row)));
   }
 
+  UpdateRows Tuned(Stream& stream) const;
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

@@ -8,6 +8,7 @@
 
 #include "io/data/data_spec.h"
 #include "kernels/runtime/status.h"
+#include "kernels/tuning/settings.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 #include "sharding/plan.h"
@@ -73,6 +74,7 @@ struct Config {
   TrainConfig train;
   CheckpointConfig checkpoint;
   ClusterConfig cluster;
+  TuningSettings tuning;
 };
 
 // Reads a YAML file, applies overrides of the form "a.b=VALUE", and checks the result.

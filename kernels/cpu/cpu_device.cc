@@ -1,5 +1,6 @@
 // The CPU as a device: streams run their work at once, on OpenMP's threads.
 #include <omp.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstring>
@@ -27,6 +28,8 @@ class CpuEvent : public Event {
 
 class CpuStream : public Stream {
  public:
+  explicit CpuStream(const Device& device) : device_(device) {}
+
   void CopyBytes(void* to, const void* from, int64_t bytes) override {
     std::memcpy(to, from, bytes);
   }
@@ -37,6 +40,10 @@ class CpuStream : public Stream {
   void Replay(Graph& /*graph*/, absl::FunctionRef<void()> enqueue) override { enqueue(); }
   absl::Status Synchronize() override { return absl::OkStatus(); }
   CudaQueue* cuda_queue() override { return nullptr; }
+  Tuner* tuner() const override { return device_.tuner(); }
+
+ private:
+  const Device& device_;
 };
 
 class CpuDevice : public Device {
@@ -50,11 +57,15 @@ class CpuDevice : public Device {
     return Cat("CPU, ", threads_, threads_ == 1 ? " thread, " : " threads, ", SimdName(BestSimd()));
   }
   int64_t memory_bytes() const override { return memory_bytes_; }
+  int64_t l2_cache_bytes() const override {
+    const int64_t of_core = sysconf(_SC_LEVEL2_CACHE_SIZE);  // Not every system tells.
+    return threads_ * (of_core > 0 ? of_core : 1 << 20);
+  }
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority /*priority*/) override {
-    return std::make_unique<CpuStream>();
+    return std::make_unique<CpuStream>(*this);
   }
   std::unique_ptr<Stream> BorrowStream(void* /*cuda_stream*/) override {
-    return std::make_unique<CpuStream>();
+    return std::make_unique<CpuStream>(*this);
   }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<CpuEvent>(); }
   absl::Status Synchronize() override { return absl::OkStatus(); }

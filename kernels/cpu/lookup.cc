@@ -74,10 +74,10 @@ void Lookup::RunOnCpu() const {
     if (bags.tables[bags.features[i].table].group == group.index) features.push_back(i);
   }
   VisitStorage(group.storage, [&]<typename S>() {
-    ParallelForCells(group.features, bags.samples, kRowLayouts[group.layout].max_dim(),
-                     [&](int index, int begin, int end) {
-                       LookUpSamples<S>(*this, features[index], begin, end);
-                     });
+    const int64_t cost = shape.CpuCost(kRowLayouts[group.layout].max_dim());
+    ParallelForCells(group.features, bags.samples, cost, [&](int index, int begin, int end) {
+      LookUpSamples<S>(*this, features[index], begin, end);
+    });
   });
 }
 

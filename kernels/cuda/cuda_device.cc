@@ -53,6 +53,8 @@ class CudaDevice : public Device {
   uint64_t gpu_id() const override {
     return HashName({properties_.uuid.bytes, sizeof(properties_.uuid.bytes)});
   }
+  int ordinal() const override { return ordinal_; }
+  int64_t l2_cache_bytes() const override { return properties_.l2CacheSize; }
 
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority priority) override {
     std::unique_ptr<Stream> stream = NewCudaStream(*this, context_, priority);

@@ -78,6 +78,7 @@ class CudaStream final : public Stream, public CudaQueue {
   }
 
   CudaQueue* cuda_queue() override { return this; }
+  Tuner* tuner() const override { return device_.tuner(); }
   cudaStream_t stream() const override { return stream_; }
   int multiprocessors() const override { return context_.multiprocessors; }
   const BlasLt& blas() const override { return context_.blas; }

@@ -26,8 +26,8 @@ void LaunchKernel(CudaQueue& queue, const char* name, void (*kernel)(Params...),
 inline unsigned BlocksFor(int64_t threads) { return CeilDiv(threads, kBlock); }
 
 // The same for a kernel that strides over its work, capped at a few waves.
-inline unsigned StridingBlocksFor(const CudaQueue& queue, int64_t threads, int block = kBlock) {
-  return std::min<int64_t>(CeilDiv(threads, block), 32 * queue.multiprocessors());
+inline unsigned StridingBlocksFor(const CudaQueue& queue, int64_t threads) {
+  return std::min<int64_t>(CeilDiv(threads, kBlock), 32 * queue.multiprocessors());
 }
 
 __device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }

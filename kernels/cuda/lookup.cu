@@ -122,9 +122,7 @@ void Lookup::RunOnCuda(CudaQueue& queue) const {
   const int64_t most_tasks = int64_t{group.features} * resolved.bags.samples;
   VisitStorage(group.storage, [&]<typename S>() {
     VisitRowLayout(group.layout, [&]<int kLayout>() {
-      const int threads = RowFragment<kLayout>::kThreads;
-      const dim3 grid(StridingBlocksFor(queue, most_tasks * kRowLayouts[kLayout].lanes, threads),
-                      group.blocks);
+      const auto [grid, threads] = GridOverRows<kLayout>(queue, shape, most_tasks, group.blocks);
       LaunchKernel(queue, "Lookup", LookupKernel<kLayout, S>, grid, threads, *this);
     });
   });

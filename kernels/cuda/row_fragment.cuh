@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/embedding.h"
+#include "kernels/launch_shape.h"
 #include "kernels/stored_row.h"
 
 namespace shoal {
@@ -127,6 +128,20 @@ template <int kLayout = 0, typename Visitor>
 void VisitRowLayout(int index, const Visitor& visit) {
   if (index == kLayout) return visit.template operator()<kLayout>();
   if constexpr (kLayout + 1 < std::size(kRowLayouts)) VisitRowLayout<kLayout + 1>(index, visit);
+}
+
+struct RowGrid {
+  dim3 grid;
+  int threads;
+};
+
+// For a kernel whose groups of lanes stride over `rows`, with a block of columns for each y.
+template <int kLayout>
+RowGrid GridOverRows(const CudaQueue& queue, const LaunchShape& shape, int64_t rows, int blocks) {
+  constexpr int kLanes = RowFragment<kLayout>::kLanes;
+  const int threads = std::clamp(shape.threads, kLanes, int{RowFragment<kLayout>::kThreads});
+  const int64_t most = int64_t{shape.blocks} * queue.multiprocessors();
+  return {dim3(std::min(CeilDiv(rows * kLanes, threads), most), blocks), threads};
 }
 
 }  // namespace shoal

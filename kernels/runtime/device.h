@@ -42,6 +42,14 @@ class Device {
   virtual int64_t memory_bytes() const = 0;
   // Equal for two ranks exactly when they share a GPU; 0 on the CPU.
   virtual uint64_t gpu_id() const { return 0; }
+  // Among the host's GPUs; 0 on the CPU.
+  virtual int ordinal() const { return 0; }
+  virtual int64_t l2_cache_bytes() const { return 0; }
+
+  // Chooses the kernels that all its streams launch; with none, each operation takes its default.
+  Tuner* tuner() const { return tuner_; }
+  // While no other thread launches. Graphs keep the choices that they were captured with.
+  void set_tuner(Tuner* tuner) { tuner_ = tuner; }
 
   // Zeroed and aligned to 64 bytes or more. Any thread may call these.
   absl::StatusOr<void*> Allocate(Memory memory, int64_t bytes);
@@ -72,6 +80,7 @@ class Device {
   virtual void Release(Memory memory, void* pointer, int64_t bytes) = 0;
 
   MemoryLimits limits_;
+  Tuner* tuner_ = nullptr;
   std::atomic<int64_t> host_bytes_ = 0;
   std::atomic<int64_t> held_bytes_ = 0;
   std::atomic<int64_t> peak_bytes_ = 0;

@@ -18,6 +18,9 @@ inline constexpr bool kCudaBuilt = SHOAL_HAS_CUDA;
 
 // A CUDA stream with what a launch needs beside it; defined in kernels/cuda/queue.h.
 class CudaQueue;
+// For the Tuned() of an operation; see Stream::Launch.
+class Stream;
+class Tuner;
 
 SHOAL_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 SHOAL_HOST_DEVICE constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }

@@ -28,9 +28,17 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // An operation is a struct of named arguments with RunOnCpu() and RunOnCuda(CudaQueue&).
+  // An operation is a struct of named arguments with RunOnCpu() and RunOnCuda(CudaQueue&). One
+  // with a choice of kernels also has Tuned(Stream&), which returns it with the tuner's choice.
   template <typename Op>
   void Launch(const Op& op) {
+    if constexpr (requires { op.Tuned(*this); }) {
+      if (tuner() != nullptr) return LaunchAsIs(op.Tuned(*this));
+    }
+    LaunchAsIs(op);
+  }
+  template <typename Op>
+  void LaunchAsIs(const Op& op) {
     if constexpr (kCudaBuilt) {
       if (CudaQueue* queue = cuda_queue()) return op.RunOnCuda(*queue);
     }
@@ -59,6 +67,8 @@ class Stream {
 
   // Null on the CPU.
   virtual CudaQueue* cuda_queue() = 0;
+  // That of its device, or null.
+  virtual Tuner* tuner() const = 0;
 };
 
 }  // namespace shoal

@@ -165,7 +165,8 @@ void UpdateRows::RunOnCpu() const {
   const Run* runs = rows.runs + first;
   const int64_t count = rows.first_run[group.end_table] - first;
   SparseRuleList::Visit(optimizer.rule, [&]<typename R>() {
-    ParallelFor(count, kRowLayouts[group.layout].max_dim(), [&](int64_t begin, int64_t end) {
+    const int64_t cost = shape.CpuCost(kRowLayouts[group.layout].max_dim());
+    ParallelFor(count, cost, [&](int64_t begin, int64_t end) {
       RunUpdater<R> updater(*this);
       for (int64_t i = begin - kPrefetchDistance; i < end; ++i) {
         if (i + kPrefetchDistance < end) updater.Prefetch(runs[i + kPrefetchDistance]);

@@ -186,9 +186,8 @@ template <typename S>
 void LaunchUpdateRows(const UpdateRows& op, CudaQueue& queue) {
   SparseRuleList::Visit(op.optimizer.rule, [&]<typename R>() {
     VisitRowLayout(op.group.layout, [&]<int kLayout>() {
-      const int threads = RowFragment<kLayout>::kThreads;
-      const dim3 grid(StridingBlocksFor(queue, op.max_runs * kRowLayouts[kLayout].lanes, threads),
-                      op.group.blocks);
+      const auto [grid, threads] =
+          GridOverRows<kLayout>(queue, op.shape, op.max_runs, op.group.blocks);
       LaunchKernel(queue, "UpdateRows", UpdateRowsKernel<R, kLayout, S>, grid, threads, op);
     });
   });
