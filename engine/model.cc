@@ -26,7 +26,7 @@ DType ChooseType(Precision precision, DeviceKind device) {
   if (precision == Precision::kAuto) {
     return device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
   }
-  return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
+  return precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
 }
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster,

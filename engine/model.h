@@ -11,7 +11,7 @@
 
 namespace shoal {
 
-// Of the activations and the dense layers' products.
+// Of the activations.
 DType ChooseType(Precision precision, DeviceKind device);
 
 class Model {
@@ -29,7 +29,7 @@ class Model {
   Links& links() { return links_; }
   // Whether any rank has a table in host memory.
   bool uses_host() const { return tables_->uses_host(); }
-  DType precision() const { return dense_->x0().values.type; }
+  Precision precision() const { return dense_->precision(); }
 
   // All weights and optimizer state on this rank, with what the caches hold written back. No step
   // may be running.

@@ -1,10 +1,23 @@
 // c = activation(op(a)·op(b) + bias) (+ c), accumulated in fp32.
 #pragma once
 
+#include <optional>
+
 #include "kernels/runtime/check.h"
 #include "kernels/runtime/matrix.h"
 
 namespace shoal {
+
+enum class Fp8Format { kE4m3, kE5m2 };
+
+// What the bytes of a and b stand for: each is a number of its format, times its matrix's scale.
+struct Fp8Operands {
+  Fp8Format a_format = Fp8Format::kE4m3;
+  Fp8Format b_format = Fp8Format::kE4m3;
+  const float* a_scale = nullptr;  // One value, in device memory.
+  const float* b_scale = nullptr;
+  bool fast_accumulation = false;  // A GPU may keep its running sums with fewer bits than fp32.
+};
 
 struct Gemm {
   Matrix a;
@@ -15,6 +28,8 @@ struct Gemm {
   const void* bias = nullptr;  // One value of c's type per column.
   bool relu = false;           // Needs a bias.
   bool accumulate = false;     // Excludes a bias.
+  // With these, a and b are of kInt8, only b is transposed, and c is bf16 or fp32.
+  std::optional<Fp8Operands> fp8;
 
   // The length of the summed dimension.
   int64_t CheckedDepth() const {
@@ -22,7 +37,9 @@ struct Gemm {
     SHOAL_CHECK(depth == (transpose_b ? b.cols : b.rows));
     SHOAL_CHECK(c.rows == (transpose_a ? a.cols : a.rows));
     SHOAL_CHECK(c.cols == (transpose_b ? b.rows : b.cols));
-    SHOAL_CHECK(a.type == b.type && (c.type == a.type || c.type == DType::kFp32));
+    SHOAL_CHECK(a.type == b.type && (c.type == a.type || c.type == DType::kFp32 || fp8));
+    SHOAL_CHECK(fp8 ? a.type == DType::kInt8 && !transpose_a && transpose_b
+                    : a.type != DType::kInt8);
     SHOAL_CHECK(bias != nullptr ? !accumulate : !relu);
     return depth;
   }

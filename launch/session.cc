@@ -130,16 +130,16 @@ absl::Status Session::BuildModel() {
   for (const TableSpec& table : config_.tables) bytes += TableBytes(table);
   console_.Note(Cat("model: ", Counted(std::ssize(config_.tables), "table"), " in ",
                     FormatBytes(static_cast<int64_t>(bytes)), " on ",
-                    Counted(world_->size(), "rank"), ", ", DTypeName(model_->precision()),
+                    Counted(world_->size(), "rank"), ", ", PrecisionName(model_->precision()),
                     " dense layers, batch ", config_.train.batch));
   return absl::OkStatus();
 }
 
-Json Session::Describe(DType precision) const {
+Json Session::Describe(Precision precision) const {
   return {{"device", cluster_->device->kind() == DeviceKind::kCuda ? "cuda" : "cpu"},
           {"hardware", cluster_->device->description()},
           {"ranks", world_->size()},
-          {"precision", DTypeName(precision)},
+          {"precision", PrecisionName(precision)},
           {"batch", config_.train.batch}};
 }
 

@@ -33,7 +33,7 @@ class Session {
   absl::Status BuildModel();
   // The start of a command's JSON: what it ran on.
   Json Describe() const { return Describe(model_->precision()); }
-  Json Describe(DType precision) const;
+  Json Describe(Precision precision) const;
 
   const World& world() const { return *world_; }
   const Config& config() const { return config_; }

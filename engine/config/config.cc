@@ -101,6 +101,8 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& nam
   return ReadConfig(ParseYaml(text, {.name = name, .folder = "/"}), overrides);
 }
 
+std::string_view PrecisionName(Precision precision) { return NameOf(precision, kPrecisionNames); }
+
 void ForgetPins(Config& config) {
   config.pins.assign(config.tables.size(), std::nullopt);
   for (TableSpec& table : config.tables) {

@@ -17,7 +17,7 @@ namespace shoal {
 
 enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Interaction { kDot, kCross, kConcat };
-enum class Precision { kAuto, kFp32, kBf16 };
+enum class Precision { kAuto, kFp32, kBf16, kFp8, kInt4 };
 
 struct DataConfig {
   DataSpec spec;
@@ -34,6 +34,7 @@ struct ModelConfig {
   int cross_layers = 0;
   int cross_rank = 0;
   Precision precision = Precision::kAuto;
+  int int4_group = 128;  // Inputs whose 4-bit weights share a scale and an offset.
 };
 
 struct TrainConfig {
@@ -84,6 +85,9 @@ absl::StatusOr<Config> LoadConfig(const std::string& path,
 // The same for the text of a resolved config, which errors call `name`.
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& name,
                                    const std::vector<std::string>& overrides);
+
+// As model.precision spells it.
+std::string_view PrecisionName(Precision precision);
 
 // Leaves to the planner where every table lives, which changes no model.
 void ForgetPins(Config& config);

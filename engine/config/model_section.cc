@@ -54,7 +54,7 @@ void CheckDot(const YamlValue& root, const Config& config) {
 void ReadModel(const YamlValue& root, Config& config) {
   const YamlValue keys = root["model"];
   const YamlValue cross = keys["cross"];
-  keys.AllowKeys({"bottom", "top", "interaction", "cross", "precision"});
+  keys.AllowKeys({"bottom", "top", "interaction", "cross", "precision", "int4_group"});
   cross.AllowKeys({"layers", "rank"});
 
   ModelConfig& model = config.model;
@@ -64,6 +64,11 @@ void ReadModel(const YamlValue& root, Config& config) {
   }
   model.top = ReadWidths(keys["top"]);
   model.precision = ReadChoice(keys["precision"], kPrecisionNames, model.precision);
+  if (model.precision == Precision::kInt4) {
+    model.int4_group = ReadChoice(keys["int4_group"], kInt4GroupNames, model.int4_group);
+  } else {
+    keys["int4_group"].NeverRead("unless model.precision is int4");
+  }
   model.interaction = ReadChoice(keys["interaction"], kInteractionNames);
   if (model.interaction == Interaction::kCross) {
     model.cross_layers = cross["layers"].Count(1, kMaxLayers);

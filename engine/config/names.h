@@ -38,8 +38,13 @@ inline constexpr Choice<Pooling> kPoolingNames[] = {{"sum", Pooling::kSum},
                                                     {"mean", Pooling::kMean}};
 inline constexpr Choice<Interaction> kInteractionNames[] = {
     {"dot", Interaction::kDot}, {"cross", Interaction::kCross}, {"concat", Interaction::kConcat}};
-inline constexpr Choice<Precision> kPrecisionNames[] = {
-    {"auto", Precision::kAuto}, {"fp32", Precision::kFp32}, {"bf16", Precision::kBf16}};
+inline constexpr Choice<Precision> kPrecisionNames[] = {{"auto", Precision::kAuto},
+                                                        {"fp32", Precision::kFp32},
+                                                        {"bf16", Precision::kBf16},
+                                                        {"fp8", Precision::kFp8},
+                                                        {"int4", Precision::kInt4}};
+
+inline constexpr Choice<int> kInt4GroupNames[] = {{"128", 128}, {"64", 64}, {"32", 32}};
 
 inline constexpr Choice<DType> kStorageNames[] = {
     {"fp32", DType::kFp32}, {"fp16", DType::kFp16}, {"bf16", DType::kBf16}, {"int8", DType::kInt8}};

@@ -111,7 +111,9 @@ std::string ModelSection(const ModelConfig& model) {
     text += Cat("  cross: {layers: ", model.cross_layers, ", rank: ", model.cross_rank, "}\n");
   }
   text += Cat("  top: [", absl::StrJoin(model.top, ", "), "]\n");
-  return text + Cat("  precision: ", NameOf(model.precision, kPrecisionNames), "\n");
+  text += Cat("  precision: ", NameOf(model.precision, kPrecisionNames), "\n");
+  if (model.precision == Precision::kInt4) text += Cat("  int4_group: ", model.int4_group, "\n");
+  return text;
 }
 
 std::string OptimizerSection(const Config& config) {

@@ -27,7 +27,13 @@ int64_t DenseModel::DryRun(Device& device, const Config& config, DType type, int
 DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples,
                        bool trainable)
     : arena_(device),
-      parameters_(type, trainable ? std::optional(config.dense_optimizer) : std::nullopt) {
+      precision_(config.model.precision != Precision::kAuto ? config.model.precision
+                 : type == DType::kBf16                     ? Precision::kBf16
+                                                            : Precision::kFp32),
+      parameters_(
+          type,
+          precision_ == Precision::kInt4 ? std::optional(config.model.int4_group) : std::nullopt,
+          trainable ? std::optional(config.dense_optimizer) : std::nullopt) {
   const LayerContext context = {arena_, parameters_, type, samples};
   const auto numeric_count = static_cast<int>(config.data.spec.numeric.size());
   int width = config.model.bottom.empty() ? numeric_count : config.model.bottom.back();

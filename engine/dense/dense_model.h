@@ -26,6 +26,8 @@ class DenseModel {
                                                                   const Config& config, DType type,
                                                                   int64_t samples);
 
+  // Of the products; never kAuto.
+  Precision precision() const { return precision_; }
   const Activation& x0() const { return x0_; }
   // Where each feature's pooled vector starts in x0.
   const std::vector<int>& feature_columns() const { return feature_columns_; }
@@ -50,6 +52,7 @@ class DenseModel {
   void BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim);
 
   Arena arena_;
+  Precision precision_;
   DenseParameters parameters_;
   std::vector<int> feature_columns_;
   Matrix numeric_;  // Where the numeric values go: the bottom MLP's input, or else x0.

@@ -19,6 +19,13 @@ DenseParameters::Id DenseParameters::AddMatrix(const std::string& name, int64_t 
   return entries_.size() - 1;
 }
 
+DenseParameters::Id DenseParameters::AddWeights(const std::string& name, int64_t outputs,
+                                                int64_t inputs) {
+  const Id id = AddMatrix(name, outputs, inputs, inputs);
+  if (int4_group_) entries_[id].quantized = {outputs, inputs, *int4_group_, compute_type_};
+  return id;
+}
+
 DenseParameters::Id DenseParameters::AddSummedVector(const std::string& name, int64_t size,
                                                      int64_t fan_in) {
   entries_.push_back({Cat("dense.", name), 1, size, fan_in, 1, true, 0});
@@ -39,6 +46,13 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
   place(false);
   master_ = arena.NewMatrix(DType::kFp32, 1, size);
   prepared_ = compute_type_ == DType::kFp32 ? master_ : arena.NewMatrix(compute_type_, 1, size);
+  for (Id id = 0; id < entries_.size(); ++id) {
+    std::optional<QuantizedWeights>& weights = entries_[id].quantized;
+    if (!weights) continue;
+    weights->packed = arena.New<std::byte>(weights->packed_bytes());
+    weights->tiles = arena.New<std::byte>(weights->tiled_bytes());
+    weights->unpacked = Unpadded(prepared_, id);
+  }
   if (!trainable_) return;
   gradients_ = arena.NewMatrix(DType::kFp32, 1, size);
   states_ = arena.NewMatrix(DType::kFp32, DenseRules()[optimizer_.rule].element_states, size);
@@ -57,6 +71,27 @@ void DenseParameters::Initialize(Stream& stream, uint64_t seed) const {
 
 void DenseParameters::PrepareWeights(Stream& stream) const {
   if (prepared_.data != master_.data) stream.Launch(Convert{.from = master_, .to = prepared_});
+  Quantize(stream);
+}
+
+void DenseParameters::Quantize(Stream& stream) const {
+  for (Id id = 0; id < entries_.size(); ++id) {
+    if (const QuantizedWeights* weights = Quantized(id)) {
+      stream.Launch(QuantizeWeights{.from = Unpadded(master_, id), .to = *weights});
+    }
+  }
+}
+
+const QuantizedWeights* DenseParameters::Quantized(Id id) const {
+  const std::optional<QuantizedWeights>& weights = entries_[id].quantized;
+  return weights ? &*weights : nullptr;
+}
+
+const QuantizedWeights* DenseParameters::Quantized(const std::string& name) const {
+  for (Id id = 0; id < entries_.size(); ++id) {
+    if (entries_[id].name == name) return Quantized(id);
+  }
+  return nullptr;
 }
 
 Matrix DenseParameters::View(const Matrix& buffer, Id id) const {
@@ -89,6 +124,7 @@ void DenseParameters::Update(Stream& stream, const StepValues* step, const int32
                   .step = step,
                   .skip = skip,
                   .dropped = dropped_});
+  Quantize(stream);
 }
 
 std::vector<NamedTensor> DenseParameters::Tensors() const {

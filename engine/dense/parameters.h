@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/quantized_weights.h"
 #include "kernels/runtime/arena.h"
 #include "kernels/runtime/named_tensor.h"
 #include "optim/step_values.h"
@@ -19,8 +20,11 @@ class DenseParameters {
   using Id = size_t;
 
   // Without an optimizer there are only weights: no gradients, no state and no Update.
-  DenseParameters(DType compute_type, const std::optional<Optimizer>& optimizer)
+  // With `int4_group`, products read 4-bit weights.
+  DenseParameters(DType compute_type, std::optional<int> int4_group,
+                  const std::optional<Optimizer>& optimizer)
       : compute_type_(compute_type),
+        int4_group_(int4_group),
         trainable_(optimizer.has_value()),
         optimizer_(optimizer.value_or(Optimizer{})) {}
 
@@ -28,6 +32,8 @@ class DenseParameters {
 
   // A parameter whose gradient its layer writes whole.
   Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, int64_t fan_in);
+  // The same for the weights of a product.
+  Id AddWeights(const std::string& name, int64_t outputs, int64_t inputs);
   // A vector whose gradient its layer leaves as strip sums (kernels/layer_ops.h).
   Id AddSummedVector(const std::string& name, int64_t size, int64_t fan_in);
 
@@ -39,6 +45,10 @@ class DenseParameters {
 
   Matrix Master(Id id) const { return View(master_, id); }
   Matrix Prepared(Id id) const { return View(prepared_, id); }
+  // Null unless products read it in 4 bits. Prepared then holds what the codes stand for.
+  const QuantizedWeights* Quantized(Id id) const;
+  // The same by the name of a tensor.
+  const QuantizedWeights* Quantized(const std::string& name) const;
   Matrix Gradient(Id id) const { return View(gradients_, id); }
   Matrix StripSums(Id id) const;
 
@@ -62,12 +72,15 @@ class DenseParameters {
     int64_t padded_rows;
     bool summed;
     int64_t offset;
+    std::optional<QuantizedWeights> quantized;
   };
 
+  void Quantize(Stream& stream) const;
   Matrix View(const Matrix& buffer, Id id) const;
   Matrix Unpadded(const Matrix& buffer, Id id) const;
 
   DType compute_type_;
+  std::optional<int> int4_group_;
   bool trainable_;
   Optimizer optimizer_;
   std::vector<Entry> entries_;

@@ -10,7 +10,7 @@ class CheckpointScorer : public Scorer {
  public:
   CheckpointScorer(Model& model, Pipeline& pipeline) : model_(model), pipeline_(pipeline) {}
 
-  DType precision() const override { return model_.precision(); }
+  Precision precision() const override { return model_.precision(); }
   std::vector<int64_t> bucket_rows() const override { return model_.tables().bucket_rows(); }
 
   absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {

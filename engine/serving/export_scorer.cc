@@ -22,7 +22,7 @@ class ExportScorer : public Scorer {
   }
 
   const ServedTables& tables() const { return *tables_; }
-  DType precision() const override { return model_->precision(); }
+  Precision precision() const override { return model_->precision(); }
   std::vector<int64_t> bucket_rows() const override { return {}; }
 
   absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForExport(const SavedModel& save
   const ServedTables& tables = scorer->tables();
   reporter.Note(Cat("model: ", Counted(std::ssize(saved.config.tables), "table"), " of ",
                     RowTypeName(tables.type()), " in ", FormatBytes(tables.bytes()), ", ",
-                    DTypeName(scorer->precision()), " dense layers, batch ",
+                    PrecisionName(scorer->precision()), " dense layers, batch ",
                     saved.config.train.batch));
   return scorer;
 }

@@ -25,7 +25,7 @@ class Scorer {
                                                            Cluster& cluster, Reporter& reporter);
   virtual ~Scorer() = default;
 
-  virtual DType precision() const = 0;
+  virtual Precision precision() const = 0;
   // For ReadOptions.
   virtual std::vector<int64_t> bucket_rows() const = 0;
 

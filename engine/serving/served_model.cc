@@ -11,7 +11,7 @@ namespace {
 DType ChooseType(const SavedModel& model, DeviceKind device) {
   const Precision precision = model.config.model.precision;
   if (precision != Precision::kAuto)
-    return precision == Precision::kBf16 ? DType::kBf16 : DType::kFp32;
+    return precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
   const bool narrow = model.store->manifest().dense_type == DTypeName(DType::kBf16);
   return narrow && device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
 }

@@ -28,7 +28,7 @@ class ServedModel {
   // Another with the same weights, which reads no file. Any thread may call it.
   absl::StatusOr<std::unique_ptr<ServedModel>> Copy(int64_t max_samples) const;
 
-  DType precision() const { return dense_->x0().values.type; }
+  Precision precision() const { return dense_->precision(); }
 
   // `numeric` is [sample][column]. The logits are valid until the next call.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,

@@ -39,6 +39,7 @@ class CudaDevice : public Device {
                                         ", and Shoal needs 8.0 or later"));
     }
     context_.multiprocessors = properties_.multiProcessorCount;
+    context_.compute_capability = 10 * properties_.major + properties_.minor;
     SHOAL_ASSIGN_OR_RETURN(context_.blas, BlasLt::Load());
     const cublasStatus_t status = context_.blas.Create(&context_.blas.handle);
     if (status != CUBLAS_STATUS_SUCCESS) {

@@ -81,6 +81,7 @@ class CudaStream final : public Stream, public CudaQueue {
   Tuner* tuner() const override { return device_.tuner(); }
   cudaStream_t stream() const override { return stream_; }
   int multiprocessors() const override { return context_.multiprocessors; }
+  int compute_capability() const override { return context_.compute_capability; }
   const BlasLt& blas() const override { return context_.blas; }
   void Fail(const std::string& message) override { context_.Fail(message); }
 

@@ -14,6 +14,7 @@ namespace shoal {
 class CudaContext {
  public:
   int multiprocessors = 0;
+  int compute_capability = 0;
   BlasLt blas;
 
   void Fail(const std::string& message);

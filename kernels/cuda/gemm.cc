@@ -18,6 +18,13 @@ uint32_t Alignment(const Matrix& matrix) {
   return 1U << std::countr_zero(address | matrix.stride * SizeOf(matrix.type) | 256);
 }
 
+cudaDataType_t BlasType(DType type) {
+  return type == DType::kFp32 ? CUDA_R_32F : type == DType::kFp16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+cudaDataType_t BlasType(Fp8Format format) {
+  return format == Fp8Format::kE4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+}
+
 // Owns the descriptors of one product, and keeps the first failure.
 class Matmul {
  public:
@@ -30,9 +37,14 @@ class Matmul {
       Describe(CUBLASLT_MATMUL_DESC_EPILOGUE,
                gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
     }
-    left_ = NewLayout(gemm.b);
-    right_ = NewLayout(gemm.a);
-    out_ = NewLayout(gemm.c);
+    if (gemm.fp8) {
+      Describe(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.fp8->b_scale);
+      Describe(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.fp8->a_scale);
+      Describe(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(gemm.fp8->fast_accumulation));
+    }
+    left_ = NewLayout(gemm.b, gemm.fp8 ? BlasType(gemm.fp8->b_format) : BlasType(gemm.b.type));
+    right_ = NewLayout(gemm.a, gemm.fp8 ? BlasType(gemm.fp8->a_format) : BlasType(gemm.a.type));
+    out_ = NewLayout(gemm.c, BlasType(gemm.c.type));
 
     Keep(blas.MatmulPreferenceCreate(&preference_));
     Prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
@@ -79,10 +91,9 @@ class Matmul {
   void Prefer(cublasLtMatmulPreferenceAttributes_t key, T value) {
     Keep(blas_.MatmulPreferenceSetAttribute(preference_, key, &value, sizeof(T)));
   }
-  cublasLtMatrixLayout_t NewLayout(const Matrix& matrix) {
+  cublasLtMatrixLayout_t NewLayout(const Matrix& matrix, cudaDataType_t type) {
     cublasLtMatrixLayout_t layout = nullptr;
-    Keep(blas_.MatrixLayoutCreate(&layout, matrix.type == DType::kFp32 ? CUDA_R_32F : CUDA_R_16BF,
-                                  matrix.cols, matrix.rows, matrix.stride));
+    Keep(blas_.MatrixLayoutCreate(&layout, type, matrix.cols, matrix.rows, matrix.stride));
     return layout;
   }
 

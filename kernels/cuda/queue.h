@@ -14,6 +14,7 @@ class CudaQueue {
  public:
   virtual cudaStream_t stream() const = 0;
   virtual int multiprocessors() const = 0;
+  virtual int compute_capability() const = 0;  // 90 for 9.0.
   virtual const BlasLt& blas() const = 0;
 
   // Memory that one operation on this stream may use while it runs; null after a failure.

@@ -25,6 +25,7 @@ class ConfigGenerator {
     config.model = {.top = std::vector<int>(Int(0, 3), Int(1, 999)),
                     .interaction = Pick(kInteractionNames),
                     .precision = Pick(kPrecisionNames)};
+    if (config.model.precision == Precision::kInt4) config.model.int4_group = Pick(kInt4GroupNames);
     const int dot_dim = Int(1, kMaxDim);
     if (!config.data.spec.numeric.empty()) config.model.bottom = {Int(1, 999), dot_dim};
     if (config.model.interaction == Interaction::kCross) {
@@ -173,7 +174,8 @@ std::string Fields(const Config& config) {
   for (const auto& [table, pooling] : features) put("feature", table, code(pooling));
   for (const int width : model.bottom) put("bottom", width);
   for (const int width : model.top) put("top", width);
-  put(code(model.interaction), model.cross_layers, model.cross_rank, code(model.precision));
+  put(code(model.interaction), model.cross_layers, model.cross_rank, code(model.precision),
+      model.int4_group);
   put_rule(sparse);
   put_rule(dense);
   const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;
