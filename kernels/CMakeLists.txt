@@ -4,6 +4,8 @@ shoal_library(kernels
 target_include_directories(shoal_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_features(shoal_kernels PUBLIC cxx_std_20)
 target_compile_definitions(shoal_kernels PUBLIC SHOAL_HAS_CUDA=$<BOOL:${SHOAL_HAS_CUDA}>)
+set_source_files_properties(tuning/validators.cc PROPERTIES
+  COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
 
 if(SHOAL_HAS_CUDA)
   target_link_libraries(shoal_kernels PUBLIC CUDA::cudart_static)

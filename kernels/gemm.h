@@ -1,6 +1,8 @@
 // c = activation(op(a)·op(b) + bias) (+ c), accumulated in fp32.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <optional>
 
 #include "kernels/runtime/check.h"
@@ -19,6 +21,9 @@ struct Fp8Operands {
   bool fast_accumulation = false;  // A GPU may keep its running sums with fewer bits than fp32.
 };
 
+// The bits of a cublasLtMatmulAlgo_t. Zeros leave the choice to cuBLASLt.
+using GemmAlgorithm = std::array<uint64_t, 8>;
+
 struct Gemm {
   Matrix a;
   bool transpose_a = false;
@@ -30,6 +35,7 @@ struct Gemm {
   bool accumulate = false;     // Excludes a bias.
   // With these, a and b are of kInt8, only b is transposed, and c is bf16 or fp32.
   std::optional<Fp8Operands> fp8;
+  GemmAlgorithm algorithm = {};
 
   // The length of the summed dimension.
   int64_t CheckedDepth() const {
@@ -44,6 +50,7 @@ struct Gemm {
     return depth;
   }
 
+  Gemm Tuned(Stream& stream) const;
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

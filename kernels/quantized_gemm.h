@@ -23,6 +23,7 @@ struct QuantizedGemm {
     SHOAL_CHECK(a.cols > 0 && (bias != nullptr || !relu));
   }
 
+  QuantizedGemm Tuned(Stream& stream) const;
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };

@@ -8,7 +8,7 @@ namespace shoal {
 namespace {
 
 absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
-  SHOAL_RETURN_IF_ERROR(session.BuildModel());
+  SHOAL_RETURN_IF_ERROR(session.BuildTunedModel());
   SHOAL_ASSIGN_OR_RETURN(
       const BenchResult result,
       Benchmark(session.config(), session.cluster(), session.model(), session.pipeline(), rounds));

@@ -43,6 +43,10 @@ constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml
   shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
 
+constexpr char kTuneExamples[] = R"(Examples:
+  shoal tune clicks.yaml
+  shoal tune configs/bench/dcnv2.yaml --set tuning.file=dcnv2.csv --explain)";
+
 constexpr char kPlanExamples[] = R"(Examples:
   shoal plan configs/bench/mlperf.yaml --ranks 8
   shoal plan clicks.yaml --ranks 16 --ranks-per-node 4 --set cluster.device_memory=40GB
@@ -180,6 +184,10 @@ int Main(int argc, char** argv) {
   bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after a warm-up")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
+  CLI::App& tune = *app.add_subcommand("tune", "Find the fastest kernels, for the tuning file");
+  AddRunOptions(*tune.footer(kTuneExamples), options);
+  bool explain = false;
+  tune.add_flag("--explain", explain, "Also list each candidate, with its metrics and times");
   ExportCommand export_options;
   CLI::App& exporter = *app.add_subcommand("export", "Write a model's weights for serving");
   AddExportOptions(*exporter.footer(kExportExamples), export_options);
@@ -212,6 +220,7 @@ int Main(int argc, char** argv) {
   if (eval.parsed()) return Eval(options, score_options);
   if (predict.parsed()) return Predict(options, score_options, predict_options);
   if (bench.parsed()) return Bench(options, rounds);
+  if (tune.parsed()) return Tune(options, explain);
   if (exporter.parsed()) return Export(export_options);
   if (inspect.parsed()) return Inspect(inspected, verify, options.json);
   if (version.parsed() || wants_version) return Version(options.json);

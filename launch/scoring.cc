@@ -1,5 +1,6 @@
 #include "launch/scoring.h"
 
+#include "engine/config/tuning_section.h"
 #include "engine/serving/scoring_config.h"
 
 namespace shoal {
@@ -24,10 +25,17 @@ absl::StatusOr<Config> Scoring::OpenModel() {
   SHOAL_ASSIGN_OR_RETURN(saved_, OpenForScoring(score_.model, options_.overrides));
   Config config = saved_.config;
   config.data.train = config.data.eval = score_.data;  // The planner samples data.train.
+  SHOAL_ASSIGN_OR_RETURN(config.tuning, TuningWithoutConfig(options_.overrides));
   return config;
 }
 
 absl::StatusOr<std::unique_ptr<Scorer>> Scoring::Load(Session& session) {
+  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<Scorer> scorer, LoadWeights(session));
+  SHOAL_RETURN_IF_ERROR(session.TuneScoring(*scorer));
+  return scorer;
+}
+
+absl::StatusOr<std::unique_ptr<Scorer>> Scoring::LoadWeights(Session& session) {
   SHOAL_RETURN_IF_ERROR(CheckSameModel(session.world(), store()));
   if (store().manifest().kind == Manifest::Kind::kExport) {
     SHOAL_RETURN_IF_ERROR(session.OpenDevice());

@@ -17,12 +17,15 @@ class Scoring {
   absl::StatusOr<Config> OpenModel();
   const TensorStore& store() const { return *saved_.store; }
 
-  // Opens the device and loads the weights. The scorer must not outlive the session.
+  // Opens the device, loads the weights, and tunes if asked to. The scorer must not outlive the
+  // session.
   absl::StatusOr<std::unique_ptr<Scorer>> Load(Session& session);
   // The start of the command's JSON.
   Json Describe(const Session& session, const Scorer& scorer) const;
 
  private:
+  absl::StatusOr<std::unique_ptr<Scorer>> LoadWeights(Session& session);
+
   const RunOptions& options_;
   const ScoreOptions& score_;
   SavedModel saved_;

@@ -5,8 +5,10 @@
 #include <cstdio>
 #include <system_error>
 
+#include "engine/config/tuning_section.h"
 #include "engine/input.h"
 #include "engine/planning.h"
+#include "engine/tuning/tune_step.h"
 #include "kernels/runtime/units.h"
 #include "launch/same_run.h"
 #include "sharding/collectives/watchdog.h"
@@ -62,7 +64,9 @@ int Session::Run(const RunOptions& options, absl::FunctionRef<absl::StatusOr<Con
   Session session(std::move(watchdog));
   const auto run = [&]() -> absl::StatusOr<Report> {
     SHOAL_RETURN_IF_ERROR(session.AgreeOnConfig(std::move(config), options.command));
-    return command(session);
+    SHOAL_ASSIGN_OR_RETURN(Report report, command(session));
+    if (session.tuning_ != nullptr) session.tuning_->RelayWarnings();
+    return report;
   };
   return session.Conclude(CatchFailure(run), options.json);
 }
@@ -74,6 +78,7 @@ Session::~Session() {
   const Wait wait(*world_, "the device to finish its work");
   pipeline_.reset();
   model_.reset();
+  tuning_.reset();
   cluster_.reset();
 }
 
@@ -117,14 +122,14 @@ absl::Status Session::OpenDevice() {
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(*world_, config_.device, console_));
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
   cluster_->device->set_limits({config_.cluster.device_memory, config_.cluster.host_memory});
+  SHOAL_ASSIGN_OR_RETURN(tuning_, RunTuning::Open(config_.tuning, *cluster_, console_));
   return absl::OkStatus();
 }
 
 absl::Status Session::BuildModel() {
   SHOAL_RETURN_IF_ERROR(OpenDevice());
-  SHOAL_ASSIGN_OR_RETURN(Plan plan, PlanRun(config_, *cluster_, console_));
-  SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_, std::move(plan)));
-  SHOAL_ASSIGN_OR_RETURN(pipeline_, Pipeline::Create(config_, *cluster_, *model_));
+  SHOAL_ASSIGN_OR_RETURN(plan_, PlanRun(config_, *cluster_, console_));
+  SHOAL_RETURN_IF_ERROR(AllocateModel());
 
   double bytes = 0;
   for (const TableSpec& table : config_.tables) bytes += TableBytes(table);
@@ -135,12 +140,51 @@ absl::Status Session::BuildModel() {
   return absl::OkStatus();
 }
 
+absl::Status Session::AllocateModel() {
+  SHOAL_ASSIGN_OR_RETURN(model_, Model::Create(config_, *cluster_, plan_));
+  SHOAL_ASSIGN_OR_RETURN(pipeline_, Pipeline::Create(config_, *cluster_, *model_));
+  return absl::OkStatus();
+}
+
+absl::Status Session::BuildTunedModel() {
+  SHOAL_RETURN_IF_ERROR(BuildModel());
+  if (config_.tuning.mode != TuningMode::kTune) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(TuneTraining());
+  {
+    const Wait wait(*world_, "the device to free the model that was tuned");
+    pipeline_.reset();
+    model_.reset();
+  }
+  return AllocateModel();
+}
+
+absl::Status Session::TuneTraining() {
+  if (config_.tuning.mode != TuningMode::kTune) return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(Rehearsal rehearsal,
+                         Rehearsal::OfTraining(config_, *cluster_, *model_, *pipeline_));
+  SHOAL_ASSIGN_OR_RETURN(tuned_, TuneStep(*tuning_, rehearsal, *cluster_, console_));
+  return absl::OkStatus();
+}
+
+absl::Status Session::TuneScoring(Scorer& scorer) {
+  if (config_.tuning.mode != TuningMode::kTune) return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(Rehearsal rehearsal,
+                         Rehearsal::OfScoring(config_, *cluster_, scorer, pipeline_.get()));
+  SHOAL_ASSIGN_OR_RETURN(tuned_, TuneStep(*tuning_, rehearsal, *cluster_, console_));
+  return absl::OkStatus();
+}
+
 Json Session::Describe(Precision precision) const {
   return {{"device", cluster_->device->kind() == DeviceKind::kCuda ? "cuda" : "cpu"},
           {"hardware", cluster_->device->description()},
           {"ranks", world_->size()},
           {"precision", PrecisionName(precision)},
-          {"batch", config_.train.batch}};
+          {"batch", config_.train.batch},
+          {"tuning",
+           {{"mode", NameOf(config_.tuning.mode)},
+            {"file", tuning_->path()},
+            {"used_entries", tuning_->tuner().UsedEntries().size()},
+            {"timed_operations", tuned_["timed_operations"]}}}};
 }
 
 }  // namespace shoal

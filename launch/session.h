@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+class RunTuning;
+class Scorer;
+
 struct Report {
   Json json;
   std::string text;
@@ -31,6 +34,13 @@ class Session {
   absl::Status OpenDevice();
   // Opens the device and allocates the model; the accessors for those are valid afterwards.
   absl::Status BuildModel();
+  // The same for training. In tuning.mode `tune`, a first model is built to be tuned and dropped.
+  absl::Status BuildTunedModel();
+  // Both fill the tuning file if tuning.mode is `tune`. The first spoils the model.
+  absl::Status TuneTraining();
+  absl::Status TuneScoring(Scorer& scorer);
+  // What they found; see TuneStep.
+  const Json& tuned() const { return tuned_; }
   // The start of a command's JSON: what it ran on.
   Json Describe() const { return Describe(model_->precision()); }
   Json Describe(Precision precision) const;
@@ -48,12 +58,16 @@ class Session {
   explicit Session(std::unique_ptr<Watchdog> watchdog);
   ~Session();
   absl::Status AgreeOnConfig(absl::StatusOr<Config> config, const std::string& command);
+  absl::Status AllocateModel();
   int Conclude(const absl::StatusOr<Report>& report, bool json);
 
   std::unique_ptr<World> world_;
   Console console_;
   Config config_;
   std::unique_ptr<Cluster> cluster_;
+  std::unique_ptr<RunTuning> tuning_;
+  Json tuned_ = {{"timed_operations", 0}};
+  Plan plan_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Pipeline> pipeline_;
 };

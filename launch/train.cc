@@ -96,7 +96,7 @@ absl::StatusOr<Report> RunTraining(Session& session, const RunStart::Options& op
   const Config& config = session.config();
   SHOAL_ASSIGN_OR_RETURN(const RunStart start, RunStart::Claim(session.mutable_config(), options,
                                                                session.world(), session.console()));
-  SHOAL_RETURN_IF_ERROR(session.BuildModel());
+  SHOAL_RETURN_IF_ERROR(session.BuildTunedModel());
   Checkpoints checkpoints(start.path(), config, session.cluster(), session.model(),
                           session.console());
   SHOAL_ASSIGN_OR_RETURN(

@@ -20,6 +20,7 @@ void CopyCircumstances(const Config& other, Config& config) {
   config.output = other.output;
   config.device = other.device;
   config.cluster = other.cluster;
+  config.tuning = other.tuning;
   config.checkpoint = other.checkpoint;
   const int64_t batch = config.train.batch;
   config.train = other.train;
@@ -124,6 +125,7 @@ absl::Status CheckFiles(const std::vector<DataFile>& stored, bool accept, DataCo
 
 Config AsStored(Config config) {
   constexpr size_t kMostBytes = 1 << 19;
+  config.tuning = {};
   for (std::vector<std::string>* paths : {&config.data.train, &config.data.eval}) {
     size_t bytes = 0;
     const auto too_long = [&](const std::string& path) {

@@ -10,7 +10,8 @@
 
 namespace shoal {
 
-// With no more files than a config that is read again may list. RunState has all those of training.
+// Without the tuning keys, and with no more files than a config that is read again may list.
+// RunState has all those of training.
 Config AsStored(Config config);
 
 absl::StatusOr<std::vector<DataFile>> Fingerprint(const std::vector<std::string>& files);

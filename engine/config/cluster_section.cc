@@ -19,6 +19,8 @@ std::optional<double> UnitBytes(const std::string& unit) {
   return std::pow(rest == "b" ? 1000.0 : 1024.0, static_cast<double>(power));
 }
 
+}  // namespace
+
 std::optional<int64_t> ReadBytes(const YamlValue& value) {
   if (!value.present()) return std::nullopt;
   const std::string text = absl::AsciiStrToLower(value.Text());
@@ -31,8 +33,6 @@ std::optional<int64_t> ReadBytes(const YamlValue& value) {
   value.Fail("expected a size such as 80GB or 512MiB, from 1 B to 8 PiB, not ", value.Text());
   return std::nullopt;
 }
-
-}  // namespace
 
 void ReadCluster(const YamlValue& root, Config& config) {
   const YamlValue keys = root["cluster"];

@@ -6,6 +6,7 @@
 #include "engine/config/names.h"
 #include "engine/config/paths.h"
 #include "engine/config/sections.h"
+#include "engine/config/tuning_section.h"
 #include "io/yaml/override.h"
 #include "io/yaml/parse.h"
 #include "kernels/runtime/batch.h"
@@ -21,7 +22,7 @@ void ReadTopLevel(const YamlValue& root, Config& config) {
     }
   }
   root.AllowKeys({"version", "seed", "output", "device", "data", "tables", "table_defaults",
-                  "model", "optimizer", "train", "checkpoint", "cluster"});
+                  "model", "optimizer", "train", "checkpoint", "cluster", "tuning"});
   if (root["seed"].present()) {
     config.seed = root["seed"].Unsigned(0, std::numeric_limits<uint64_t>::max());
   }
@@ -82,7 +83,7 @@ absl::StatusOr<Config> ReadConfig(absl::StatusOr<YamlNode> parsed,
   const YamlValue root(tree, status);
   Config config;
   for (const auto read : {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags,
-                          ReadModel, ReadTrain, ReadCheckpoint, ReadCluster}) {
+                          ReadModel, ReadTrain, ReadCheckpoint, ReadCluster, ReadTuning}) {
     read(root, config);
     SHOAL_RETURN_IF_ERROR(status);
   }
@@ -93,7 +94,9 @@ absl::StatusOr<Config> ReadConfig(absl::StatusOr<YamlNode> parsed,
 
 absl::StatusOr<Config> LoadConfig(const std::string& path,
                                   const std::vector<std::string>& overrides) {
-  return ReadConfig(ReadYamlFile(path), overrides);
+  SHOAL_ASSIGN_OR_RETURN(YamlNode tree, ReadYamlFile(path));
+  ApplyTuningVariables(tree);
+  return ReadConfig(std::move(tree), overrides);
 }
 
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& name,

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/config/config.h"
 #include "engine/config/names.h"
+#include "engine/config/tuning_section.h"
 #include "io/yaml/scalar.h"
 #include "optim/parameters.h"
 
@@ -164,7 +165,8 @@ std::string ResolvedYaml(const Config& config) {
   text += Cat("device: ", NameOf(config.device, kDeviceNames), "\n");
   return Cat(text, DataSection(config.data), TablesSection(config), ModelSection(config.model),
              OptimizerSection(config), TrainSection(config.train),
-             CheckpointSection(config.checkpoint), ClusterSection(config.cluster));
+             CheckpointSection(config.checkpoint), ClusterSection(config.cluster),
+             TuningSection(config.tuning));
 }
 
 }  // namespace shoal

@@ -19,6 +19,9 @@ void ReadSyntheticBags(const YamlValue& root, Config& config);
 void ReadModel(const YamlValue& root, Config& config);
 void ReadCluster(const YamlValue& root, Config& config);
 
+// A size such as 80GB; empty if it is absent.
+std::optional<int64_t> ReadBytes(const YamlValue& value);
+
 // For `optimizer.sparse`, and for a table's own.
 Optimizer ReadSparseOptimizer(const YamlValue& keys);
 

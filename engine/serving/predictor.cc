@@ -8,13 +8,30 @@
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/batch.h"
 #include "kernels/runtime/cpu_threads.h"
+#include "kernels/tuning/tuning_file.h"
 
 namespace shoal {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Tuner>> ReadTuner(const std::string& path, const Device& device) {
+  const Warn warn = [](const std::string& warning) {
+    std::fprintf(stderr, "shoal: warning: %s\n", warning.c_str());
+  };
+  const TuningFile file(path, device.ordinal(), ValidatorsOf(device), warn);
+  if (!file.Exists()) return BadInput("the tuning file ", file.path(), " does not exist");
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<TuningEntry> entries, file.Read());
+  auto tuner = std::make_unique<Tuner>(warn);
+  tuner->table().Merge(entries);
+  return tuner;
+}
+
+}  // namespace
 
 // What clones share.
 struct Predictor::Export {
   Options options;
   SavedModel saved;
+  std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Device> device;
   std::unique_ptr<ServedTables> tables;
   std::unique_ptr<ServedModel> weights;  // Never run: clones copy from it.
@@ -67,6 +84,10 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& fo
     SHOAL_ASSIGN_OR_RETURN(model->device, OpenCudaDevice(*options.gpu));
   } else {
     model->device = OpenCpuDevice(options.threads);
+  }
+  if (!options.tuning_file.empty()) {
+    SHOAL_ASSIGN_OR_RETURN(model->tuner, ReadTuner(options.tuning_file, *model->device));
+    model->device->set_tuner(model->tuner.get());
   }
   SHOAL_ASSIGN_OR_RETURN(model->tables,
                          ServedTables::Open(model->saved, *model->device, options.verify));

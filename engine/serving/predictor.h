@@ -25,6 +25,8 @@ class Predictor {
     int max_batch = 256;     // More candidates than this take several passes.
     int threads = 1;         // That the CPU computes one call with.
     std::optional<int> gpu;  // Empty for the CPU. It must be the current device in each call.
+    // Kernel choices from `shoal tune`; empty for none. Warnings about it go to standard error.
+    std::string tuning_file;
   };
 
   // A raw value, as a cell of the training data would hold it: "Zürich", "a|b|c", 42 or 19.99.

@@ -26,11 +26,13 @@ absl::Status CheckKey(const std::string& assignment) {
                                              "table_defaults.sharding",
                                              "table_defaults.placement",
                                              "table_defaults.cache_fraction",
-                                             "cluster"};
+                                             "cluster",
+                                             "tuning"};
   const std::string key = assignment.substr(0, assignment.find('='));
   const std::string as_default =
       key.starts_with("tables.") ? Cat("table_defaults", key.substr(key.rfind('.'))) : key;
-  if (std::ranges::count(settable, as_default) > 0 || key.starts_with("cluster.")) {
+  if (std::ranges::count(settable, as_default) > 0 || key.starts_with("cluster.") ||
+      key.starts_with("tuning.")) {
     return absl::OkStatus();
   }
   if (const std::string nearest = NearestName(key, settable);
@@ -39,8 +41,9 @@ absl::Status CheckKey(const std::string& assignment) {
   }
   return BadInput("--set ", assignment,
                   ": a trained model and its inputs cannot change; only these keys can be set: ",
-                  absl::StrJoin(settable, ", "),
-                  ".*, and those of table_defaults for one table, as in tables.NAME.sharding");
+                  absl::StrJoin(settable.begin(), settable.end() - 2, ", "),
+                  ", cluster.*, tuning.*, and those of table_defaults for one table, as in "
+                  "tables.NAME.sharding");
 }
 
 void ForgetTraining(const Manifest& manifest, Config& config) {

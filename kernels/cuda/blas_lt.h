@@ -11,6 +11,7 @@
   X(GetStatusString)               \
   X(GetVersion)                    \
   X(Matmul)                        \
+  X(MatmulAlgoConfigGetAttribute)  \
   X(MatmulAlgoGetHeuristic)        \
   X(MatmulDescCreate)              \
   X(MatmulDescDestroy)             \

@@ -4,14 +4,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include "kernels/cuda/blas_lt.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/tuning/gemm_algorithms.h"
 
 namespace shoal {
 namespace {
 
 constexpr size_t kWorkspaceBytes = 32 << 20;  // NVIDIA's advice for Hopper.
+constexpr int kMostAlgorithms = 16;
 
 uint32_t Alignment(const Matrix& matrix) {
   const auto address = reinterpret_cast<uintptr_t>(matrix.data);
@@ -51,10 +54,6 @@ class Matmul {
     // A split sum must be joined in fp32 and in a fixed order.
     Prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, Alignment(gemm.b));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, Alignment(gemm.a));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(gemm.c));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(gemm.c));
   }
   Matmul(const Matmul&) = delete;
   Matmul& operator=(const Matmul&) = delete;
@@ -64,18 +63,33 @@ class Matmul {
     blas_.MatmulDescDestroy(description_);
   }
 
-  cublasStatus_t Run(void* workspace, cudaStream_t stream) {
-    if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
-    cublasLtMatmulHeuristicResult_t best;
+  // The best first, for rows that are aligned as they are but to no more than `alignment`.
+  std::vector<cublasLtMatmulHeuristicResult_t> Suggest(int count, uint32_t alignment = 256) {
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, std::min(alignment, Alignment(gemm_.b)));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, std::min(alignment, Alignment(gemm_.a)));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, std::min(alignment, Alignment(gemm_.c)));
+    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, std::min(alignment, Alignment(gemm_.c)));
+    if (status_ != CUBLAS_STATUS_SUCCESS) return {};
+    std::vector<cublasLtMatmulHeuristicResult_t> results(count);
     int found = 0;
     Keep(blas_.MatmulAlgoGetHeuristic(blas_.handle, description_, left_, right_, out_, out_,
-                                      preference_, 1, &best, &found));
-    if (found == 0) Keep(CUBLAS_STATUS_NOT_SUPPORTED);
+                                      preference_, count, results.data(), &found));
+    results.resize(found);
+    return results;
+  }
+
+  cublasStatus_t Run(void* workspace, cudaStream_t stream) {
+    auto algorithm = std::bit_cast<cublasLtMatmulAlgo_t>(gemm_.algorithm);
+    if (gemm_.algorithm == GemmAlgorithm()) {
+      const std::vector<cublasLtMatmulHeuristicResult_t> best = Suggest(1);
+      if (best.empty()) Keep(CUBLAS_STATUS_NOT_SUPPORTED);
+      if (!best.empty()) algorithm = best[0].algo;
+    }
     if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
     const float alpha = 1;
     const float beta = gemm_.accumulate ? 1 : 0;
     return blas_.Matmul(blas_.handle, description_, &alpha, gemm_.b.data, left_, gemm_.a.data,
-                        right_, &beta, gemm_.c.data, out_, gemm_.c.data, out_, &best.algo,
+                        right_, &beta, gemm_.c.data, out_, gemm_.c.data, out_, &algorithm,
                         workspace, kWorkspaceBytes, stream);
   }
 
@@ -107,7 +121,56 @@ class Matmul {
   cublasLtMatrixLayout_t out_ = nullptr;
 };
 
+template <typename T>
+T Attribute(const BlasLt& blas, const cublasLtMatmulAlgo_t& algorithm,
+            cublasLtMatmulAlgoConfigAttributes_t key) {
+  T value = 0;
+  size_t written = 0;
+  blas.MatmulAlgoConfigGetAttribute(&algorithm, key, &value, sizeof(T), &written);
+  return value;
+}
+
+// The name spells out the algorithm, so it does not depend on the order of the suggestions.
+Candidate AsCandidate(const BlasLt& blas, const cublasLtMatmulHeuristicResult_t& result) {
+  const auto wide = [&](auto key) { return Attribute<uint32_t>(blas, result.algo, key); };
+  const auto narrow = [&](auto key) { return Attribute<uint16_t>(blas, result.algo, key); };
+  Candidate candidate = {
+      .name = Cat("lt", wide(CUBLASLT_ALGO_CONFIG_ID)),
+      .setting = KernelSetting::Of(result.algo),
+      .metrics = {{"waves", result.wavesCount}, {"workspace_bytes", result.workspaceSize}}};
+  const auto add = [&](const char* part, uint32_t value, uint32_t usual = 0) {
+    if (value != usual) candidate.name += Cat("_", part, value);
+  };
+  add("tile", wide(CUBLASLT_ALGO_CONFIG_TILE_ID));
+  add("stages", wide(CUBLASLT_ALGO_CONFIG_STAGES_ID));
+  add("inner", narrow(CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID));
+  add("cluster", narrow(CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID));
+  add("split", wide(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1);
+  add("swizzle", wide(CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING));
+  add("option", wide(CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION));
+  return candidate;
+}
+
 }  // namespace
+
+std::vector<Candidate> CudaGemmAlgorithms(const Gemm& gemm, uint32_t alignment, CudaQueue& queue) {
+  const BlasLt& blas = queue.blas();
+  Matmul matmul(blas, gemm);
+  std::vector<Candidate> candidates = {{.name = "cublaslt"}};
+  for (const auto& best : matmul.Suggest(1)) candidates[0] = AsCandidate(blas, best);
+  candidates[0].setting = KernelSetting::Of(GemmAlgorithm());
+  for (const auto& result : matmul.Suggest(kMostAlgorithms, alignment)) {
+    const auto join = Attribute<uint32_t>(blas, result.algo, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME);
+    Candidate candidate = AsCandidate(blas, result);
+    if (result.state == CUBLAS_STATUS_SUCCESS &&
+        (join == CUBLASLT_REDUCTION_SCHEME_NONE ||
+         join == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
+        std::ranges::count(candidates, candidate.name, &Candidate::name) == 0) {
+      candidates.push_back(std::move(candidate));
+    }
+  }
+  return candidates;
+}
 
 void Gemm::RunOnCuda(CudaQueue& queue) const {
   const int64_t depth = CheckedDepth();

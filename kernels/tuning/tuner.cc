@@ -35,11 +35,11 @@ Survey Tuner::EndSurvey() {
   return *std::exchange(survey_, std::nullopt);
 }
 
-std::vector<TuningEntry> Tuner::Asked(bool known) const {
+std::vector<TuningEntry> Tuner::UsedEntries() const {
   const std::lock_guard lock(mutex_);
   std::vector<TuningEntry> entries;
   for (const auto& [key, resolved] : resolved_) {
-    if (resolved.known == known) entries.push_back(resolved.entry);
+    if (resolved.known) entries.push_back(resolved.entry);
   }
   return entries;
 }

@@ -34,9 +34,8 @@ class Tuner {
   void StartSurvey();
   Survey EndSurvey();
 
-  // The entries that launches have asked for: those that named a candidate, and those that did not.
-  std::vector<TuningEntry> UsedEntries() const { return Asked(/*known=*/true); }
-  std::vector<TuningEntry> UnknownEntries() const { return Asked(/*known=*/false); }
+  // Those that a launch has asked for, and that name one of its candidates or the default.
+  std::vector<TuningEntry> UsedEntries() const;
 
  private:
   struct Resolved {
@@ -44,8 +43,6 @@ class Tuner {
     bool known = false;
     std::optional<KernelSetting> setting;
   };
-
-  std::vector<TuningEntry> Asked(bool known) const;
 
   Warn warn_;
   ResultsTable table_;

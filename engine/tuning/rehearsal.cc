@@ -1,0 +1,108 @@
+#include "engine/tuning/rehearsal.h"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include "engine/input.h"
+
+namespace shoal {
+namespace {
+
+// Enough that the L2 cache cannot hold a large model's rows from one turn to the next.
+constexpr size_t kRehearsedBatches = 6;
+
+absl::Status CheckRereadable(const std::vector<std::string>& files) {
+  std::error_code error;
+  for (const std::string& file : files) {
+    if (std::filesystem::is_regular_file(file, error)) continue;
+    return BadInput("tuning reads the first batches ahead of the run, and ", file,
+                    " can be read only once; tune on a plain file, then set tuning.mode to use");
+  }
+  return absl::OkStatus();
+}
+
+// Of equal size, so that they launch the same operations.
+absl::StatusOr<std::vector<std::shared_ptr<const Batch>>> FirstBatches(InputPass& input) {
+  std::vector<std::shared_ptr<const Batch>> batches;
+  while (batches.size() < kRehearsedBatches) {
+    SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input.Next());
+    if (batch == nullptr) break;
+    if (!batches.empty() && batch->global_real_samples != batches[0]->global_real_samples) break;
+    batches.push_back(std::move(batch));
+  }
+  return batches;
+}
+
+}  // namespace
+
+absl::StatusOr<Rehearsal> Rehearsal::OfTraining(const Config& config, Cluster& cluster,
+                                                Model& model, Pipeline& pipeline) {
+  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(CheckRereadable(config.data.train)));
+  SHOAL_ASSIGN_OR_RETURN(InputPass input,
+                         InputPass::ForTraining(config, cluster, model.tables().bucket_rows(), 0));
+  Rehearsal rehearsal(cluster, &pipeline);
+  SHOAL_ASSIGN_OR_RETURN(rehearsal.batches_, FirstBatches(input));
+  // Without learning, so that many steps on a few batches cannot diverge.
+  rehearsal.submit_ = [&pipeline](std::shared_ptr<const Batch> batch) {
+    return pipeline.Submit({.batch = std::move(batch), .values = {.lr_factor = 0}});
+  };
+  rehearsal.drain_ = [&pipeline] { return pipeline.Drain(); };
+  return rehearsal;
+}
+
+absl::StatusOr<Rehearsal> Rehearsal::OfScoring(const Config& config, Cluster& cluster,
+                                               Scorer& scorer, Pipeline* pipeline) {
+  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(CheckRereadable(config.data.eval)));
+  SHOAL_ASSIGN_OR_RETURN(InputPass input,
+                         InputPass::ForEvaluation(config, cluster, scorer.bucket_rows()));
+  Rehearsal rehearsal(cluster, pipeline);
+  SHOAL_ASSIGN_OR_RETURN(rehearsal.batches_, FirstBatches(input));
+  if (pipeline == nullptr) {
+    SHOAL_ASSIGN_OR_RETURN(rehearsal.own_stream_,
+                           cluster.world.Agree(cluster.device->NewStream(Priority::kHigh)));
+  }
+  rehearsal.submit_ = [&scorer](std::shared_ptr<const Batch> batch) {
+    return scorer.Submit(std::move(batch),
+                         [](const Batch&, std::span<const float>) { return absl::OkStatus(); });
+  };
+  rehearsal.drain_ = [&scorer] { return scorer.Drain(); };
+  return rehearsal;
+}
+
+absl::Status Rehearsal::Run(int64_t steps) {
+  for (int64_t step = 0; step < steps && !batches_.empty(); ++step) {
+    SHOAL_RETURN_IF_ERROR(submit_(batches_[step % std::ssize(batches_)]));
+  }
+  return drain_();
+}
+
+void Rehearsal::ForgetGraphs() {
+  if (pipeline_ != nullptr) pipeline_->ForgetGraphs();
+}
+
+absl::StatusOr<double> Rehearsal::TimeStep(const TimingLimit& limit) {
+  ForgetGraphs();
+  if (cluster_->device->kind() == DeviceKind::kCuda) {
+    // Until every slot has captured its graphs, and made room for every batch.
+    SHOAL_RETURN_IF_ERROR(Run(kRehearsedBatches));
+  }
+  if (timed_steps_ == 0) {
+    SHOAL_ASSIGN_OR_RETURN(const double estimate, Time(1));
+    timed_steps_ = static_cast<int64_t>(
+        std::clamp(limit.ms / estimate, 1.0, static_cast<double>(limit.iterations)));
+  }
+  return Time(timed_steps_);
+}
+
+absl::StatusOr<double> Rehearsal::Time(int64_t steps) {
+  cluster_->world.Barrier();
+  const auto start = std::chrono::steady_clock::now();
+  SHOAL_RETURN_IF_ERROR(Run(steps));
+  const std::chrono::duration<double, std::milli> elapsed =
+      std::chrono::steady_clock::now() - start;
+  return std::ranges::max(cluster_->world.AllGatherOne(elapsed.count())) /
+         static_cast<double>(steps);
+}
+
+}  // namespace shoal

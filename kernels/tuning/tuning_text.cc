@@ -1,0 +1,139 @@
+#include "kernels/tuning/tuning_text.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::string_view kValidatorCell = "Validator";
+constexpr std::string_view kTunedOps[] = {"Gemm", "Lookup", "QuantizedGemm", "UpdateRows"};
+constexpr int kTimeDecimals = 6;
+
+struct TuningLine {
+  int number = 0;
+  std::vector<std::string> cells;  // Without empty ones at the end.
+  bool ended = false;              // By a line break.
+};
+
+std::vector<std::string> SplitCells(std::string_view line, char delimiter) {
+  std::vector<std::string> cells(1);
+  bool quoted = false;
+  for (const char c : line) {
+    if (c == '"') {
+      quoted = !quoted;
+    } else if (c == delimiter && !quoted) {
+      cells.emplace_back();
+    } else {
+      cells.back() += c;
+    }
+  }
+  for (std::string& cell : cells) absl::StripAsciiWhitespace(&cell);
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+// Those that are not blank. No first cell holds a delimiter, so the first one found is the file's.
+std::vector<TuningLine> SplitLines(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const size_t first_delimiter = text.find_first_of(",;\t");
+  const char delimiter = first_delimiter == std::string_view::npos ? ',' : text[first_delimiter];
+  const std::vector<std::string> parts =
+      absl::StrSplit(absl::StrReplaceAll(ToAbsl(text), {{"\r\n", "\n"}, {"\r", "\n"}}), '\n');
+  std::vector<TuningLine> lines;
+  for (int i = 0; i < std::ssize(parts); ++i) {
+    TuningLine line = {i + 1, SplitCells(parts[i], delimiter), i + 1 < std::ssize(parts)};
+    if (!line.cells.empty()) lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+bool IsValidator(const TuningLine& line) { return line.cells[0] == kValidatorCell; }
+
+// An editor may drop the last line break. The time's decimals show that no more than that is gone.
+bool IsCut(const TuningLine& line) {
+  if (line.ended) return false;
+  if (line.cells.size() != 4) return true;
+  const size_t point = line.cells[3].find('.');
+  return point == std::string::npos || line.cells[3].size() - point <= kTimeDecimals;
+}
+
+absl::StatusOr<TuningEntry> ParseEntry(const std::vector<std::string>& cells) {
+  if (cells.size() < 3 || cells.size() > 4) {
+    return BadInput("expected op,params,kernel and perhaps a time, but found ", cells.size(),
+                    cells.size() == 1 ? " cell" : " cells");
+  }
+  TuningEntry entry = {{cells[0], cells[1]}, cells[2]};
+  if (entry.key.op.empty() || entry.key.params.empty() || entry.kernel.empty()) {
+    return BadInput("the op, the params and the kernel must not be empty");
+  }
+  if (cells.size() == 3) return entry;
+  double ms = 0;
+  if (!absl::SimpleAtod(absl::StrReplaceAll(cells[3], {{",", "."}}), &ms) || !std::isfinite(ms) ||
+      ms < 0) {
+    return BadInput("expected a time in milliseconds, not '", cells[3], "'");
+  }
+  entry.ms = ms;
+  return entry;
+}
+
+std::string Quoted(const std::string& cell) {
+  return cell.find(',') == std::string::npos ? cell : Cat("\"", cell, "\"");
+}
+
+}  // namespace
+
+absl::StatusOr<TuningText> ParseTuningText(std::string_view text, const std::string& name,
+                                           const Validators& expected) {
+  std::vector<TuningLine> lines = SplitLines(text);
+  TuningText parsed;
+  if (lines.empty()) return parsed;
+  if (!IsValidator(lines[0]) && std::ranges::count(kTunedOps, lines[0].cells[0]) == 0) {
+    return BadInput(name, ":", lines[0].number,
+                    ": this is not a tuning file, which starts with Validator,KEY,VALUE in UTF-8; "
+                    "name another in tuning.file");
+  }
+  if (!IsValidator(lines.back()) && IsCut(lines.back())) {
+    parsed.cut_line = lines.back().number;
+    lines.pop_back();
+  }
+
+  // First, since another version's entries may have another form.
+  Validators found;
+  for (TuningLine& line : lines) {
+    if (!IsValidator(line)) continue;
+    line.cells.resize(std::max<size_t>(line.cells.size(), 3));
+    found.push_back({line.cells[1], line.cells[2]});
+  }
+  parsed.mismatch = DescribeMismatch(found, expected);
+  if (!parsed.mismatch.empty()) return parsed;
+
+  for (const TuningLine& line : lines) {
+    if (IsValidator(line)) continue;
+    absl::StatusOr<TuningEntry> entry = ParseEntry(line.cells);
+    SHOAL_RETURN_IF_ERROR(WithContext(entry.status(), Cat(name, ":", line.number)));
+    parsed.entries.push_back(*std::move(entry));
+  }
+  return parsed;
+}
+
+std::string FormatTuningText(const Validators& validators,
+                             const std::vector<TuningEntry>& entries) {
+  std::string text;
+  for (const auto& [key, value] : validators) {
+    text += Cat(kValidatorCell, ",", key, ",", Quoted(value), "\n");
+  }
+  for (const auto& [key, kernel, ms] : entries) {
+    text += Cat(Quoted(key.op), ",", Quoted(key.params), ",", Quoted(kernel),
+                ms ? absl::StrFormat(",%.*f", kTimeDecimals, *ms) : "", "\n");
+  }
+  return text;
+}
+
+}  // namespace shoal

@@ -1,0 +1,25 @@
+// The text of a tuning file: `Validator,KEY,VALUE` lines, then `op,params,kernel[,time]` lines.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/tuning/results_table.h"
+#include "kernels/tuning/validators.h"
+
+namespace shoal {
+
+struct TuningText {
+  std::vector<TuningEntry> entries;  // None after a mismatch.
+  std::string mismatch;              // As DescribeMismatch gives it.
+  int cut_line = 0;                  // The number of a last line that was skipped, or 0.
+};
+
+// Errors call the text `name`. Text that is not a tuning file is an error; empty text is not.
+absl::StatusOr<TuningText> ParseTuningText(std::string_view text, const std::string& name,
+                                           const Validators& expected);
+
+std::string FormatTuningText(const Validators& validators, const std::vector<TuningEntry>& entries);
+
+}  // namespace shoal
