@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <vector>
 
 #include "kernels/cuda/blas_lt.h"
@@ -80,7 +81,7 @@ class Matmul {
 
   cublasStatus_t Run(void* workspace, cudaStream_t stream) {
     auto algorithm = std::bit_cast<cublasLtMatmulAlgo_t>(gemm_.algorithm);
-    if (gemm_.algorithm == GemmAlgorithm()) {
+    if (std::ranges::all_of(gemm_.algorithm, std::logical_not())) {
       const std::vector<cublasLtMatmulHeuristicResult_t> best = Suggest(1);
       if (best.empty()) Keep(CUBLAS_STATUS_NOT_SUPPORTED);
       if (!best.empty()) algorithm = best[0].algo;

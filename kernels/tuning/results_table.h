@@ -18,7 +18,7 @@ struct OpKey {
   std::string op;
   std::string params;  // Shape, types, strides and epilogue, without a comma.
 
-  auto operator<=>(const OpKey&) const = default;
+  auto operator<=>(const OpKey&) const = default;  // NOLINT: clang-tidy 14 sees a null pointer.
 };
 
 struct TuningEntry {

@@ -117,3 +117,18 @@ def test_the_example_ranks_items(tmp_path):
     got = dict(line.split() for line in run(model, program="rank_items").stdout.splitlines())
     assert list(got) == sorted(expected, key=expected.get, reverse=True)
     assert {item: float(p) for item, p in got.items()} == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_tuning_file_is_read(tmp_path, trained):
+    model, _ = trained
+    path = tmp_path / "tuning.csv"
+    calls = [[fields(GOOD)]]
+    assert "does not exist" in ask(tmp_path, model, calls, tuning_file=str(path))
+    flags = ["--set=device=cpu", "--set=train.batch=1", "--set=tuning.max_ms=0.1"]
+    env = {"SHOAL_TUNING_MODE": "tune", "SHOAL_TUNING_FILE": str(path)}
+    run("eval", model, model.parent / "test.csv", *flags, env=env)
+    path.write_text(path.read_text().replace(",default,", ",gone,", 1))
+    answers = ask(tmp_path, model, calls, tuning_file=str(path), clones=2)
+    warnings = run(model, tmp_path / "job.json", program="run_predictor").stderr
+    assert warnings.count("'gone' is no known kernel") == 1
+    assert answers == ask(tmp_path, model, calls, clones=2)

@@ -1,6 +1,5 @@
 // Every launch shape that the tuner may pick gives the bits of the default.
-#include <random>
-
+#include "kernels/lookup.h"
 #include "kernels/tensor_ops.h"
 #include "kernels/tuning/contest.h"
 #include "kernels/tuning/tuner.h"
@@ -102,6 +101,12 @@ TEST_P(LaunchShapeTest, NoShapeChangesABit) {
     }
     EXPECT_EQ(DigestOfAStep(), expected) << "shape " << i;
     EXPECT_EQ(tuner_.UsedEntries(), tuner_.table().Entries());
+  }
+  // The last shape did reach the launches.
+  const UpdateRows update = tables_->Updates(batch_, gradient_, nullptr, nullptr)[0];
+  const Lookup lookup = {batch_.grouping.resolved, update.group, vectors_};
+  for (const LaunchShape& shape : {update.Tuned(stream()).shape, lookup.Tuned(stream()).shape}) {
+    EXPECT_TRUE(shape.blocks != LaunchShape().blocks || shape.piece != LaunchShape().piece);
   }
 }
 

@@ -162,7 +162,11 @@ TEST_F(ConfigTest, ErrorsNameLineKeyAndCause) {
 
 TEST_F(ConfigTest, RefusesBadValues) {
   const std::pair<const char*, const char*> cases[] = {
-      {"tuning.mode=off", "tuning: unknown key"},
+      {"tunning.mode=off", "tunning: unknown key; did you mean tuning?"},
+      {"tuning.mode=on", "use, tune, off"},
+      {"tuning.max_iterations=0", "tuning.max_iterations"},
+      {"tuning.rotating_buffer=large", "a size such as"},
+      {"tuning.margin=3", "tuning.margin"},
       {"seed=-1", "seed: expected a whole number"},
       {"device=gpu", "auto, cpu, cuda"},
       {"data.train=[]", "at least one file"},

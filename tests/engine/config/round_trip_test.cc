@@ -59,6 +59,16 @@ class ConfigGenerator {
     config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
     if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
     if (Coin()) config.cluster.host_memory = Int(1, 999);
+    if (Coin()) {
+      config.tuning = {.mode = static_cast<TuningMode>(Int(0, 2)),
+                       .file = Coin() ? "/" + Name() : "",
+                       .warmup = {Int(0, 9) / 7.0, Int(0, 9)},
+                       .timed = {Int(1, 9) / 7.0, Int(1, 9)},
+                       .flush_icache = Coin(),
+                       .margin = Fraction() / 1.1};
+    }
+    if (Coin()) config.tuning.rotating_bytes = int64_t{Int(0, 3)} << Int(0, 40);
+    if (Coin()) config.tuning.tolerance = Int(0, 3) / 7.0;
     return config;
   }
 
@@ -153,7 +163,7 @@ std::string Fields(const Config& config) {
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
   const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
-               train, checkpoint, cluster] = config;
+               train, checkpoint, cluster, tuning] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
@@ -189,6 +199,9 @@ std::string Fields(const Config& config) {
   const auto& [timeout_s, wire_dtype, device_memory, host_memory] = cluster;
   put(timeout_s, wire_dtype ? code(*wire_dtype) : -1, device_memory.value_or(-1),
       host_memory.value_or(-1));
+  const auto& [mode, file, warmup, timed, rotating_bytes, flush_icache, tolerance, margin] = tuning;
+  put(code(mode), file, warmup.ms, warmup.iterations, timed.ms, timed.iterations,
+      rotating_bytes.value_or(-1), flush_icache, tolerance.value_or(-1), margin);
   return out.str();
 }
 

@@ -95,8 +95,9 @@ TEST_P(TunableProductsTest, EveryAlgorithmComputesTheProduct) {
                  .b = Random(64, 512, type),
                  .transpose_b = true,
                  .c = Random(96, 80, type).Columns(0, 64)};
-    const size_t count = CheckCandidates(gemm).size();
-    EXPECT_EQ(count > 1, GetParam() == DeviceKind::kCuda);
+    const std::vector<Candidate> candidates = CheckCandidates(gemm);
+    EXPECT_EQ(candidates.size() > 1, GetParam() == DeviceKind::kCuda);
+    EXPECT_EQ(gemm.Tuned(stream()).algorithm, candidates.back().setting.As<GemmAlgorithm>());
     gemm.accumulate = true;
     CheckCandidates(gemm);
     gemm.accumulate = false;
