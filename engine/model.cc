@@ -67,6 +67,7 @@ std::vector<NamedTensor> Model::Tensors() const {
   tables_->SyncCaches(*stream_, Sync::kWriteBack).IgnoreError();
   std::vector<NamedTensor> tensors = tables_->Tensors();
   std::ranges::move(dense_->parameters().Tensors(), std::back_inserter(tensors));
+  std::ranges::move(dense_->fp8().Tensors(), std::back_inserter(tensors));
   return tensors;
 }
 

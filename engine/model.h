@@ -24,6 +24,7 @@ class Model {
                                                        Plan plan);
 
   const DenseModel& dense() const { return *dense_; }
+  DenseModel& dense() { return *dense_; }
   ShardedTables& tables() { return *tables_; }
   const ShardedTables& tables() const { return *tables_; }
   Links& links() { return links_; }
@@ -31,8 +32,8 @@ class Model {
   bool uses_host() const { return tables_->uses_host(); }
   Precision precision() const { return dense_->precision(); }
 
-  // All weights and optimizer state on this rank, with what the caches hold written back. No step
-  // may be running.
+  // All weights, optimizer state and FP8 maxima on this rank, with what the caches hold written
+  // back. No step may be running.
   std::vector<NamedTensor> Tensors() const;
   // After any change to those from outside.
   absl::Status PrepareWeights();

@@ -5,6 +5,17 @@
 #include <utility>
 
 namespace shoal {
+namespace {
+
+Targets TargetsOf(const Slot& slot) {
+  return {slot.labels, slot.sample_weights, &slot.inputs->loss_scale};
+}
+
+AllReduce MaximaOverRanks(const Fp8Layers& fp8) {
+  return {.values = fp8.maxima().data(), .count = std::ssize(fp8.maxima()), .maximum = true};
+}
+
+}  // namespace
 
 absl::Status Step::OpenStreams() {
   Device& device = *cluster_.device;
@@ -79,11 +90,12 @@ void Step::Run(Slot& slot) {
   const TraceRange range(*cluster_.device, train ? "train step" : "predict step");
   const auto enqueue = [&] {
     Forward(slot);
-    if (train) return Backward(slot);
-    main_->Copy(slot.host_logits, model_.dense().logit_layer().logits(), slot.numeric.rows);
+    train ? Backward(slot) : CopyLogits(slot);
   };
   main_->Wait(fetch_ != nullptr ? *slot.fetched : *slot.loaded);
-  if (cluster_.world.size() == 1) {
+  if (LacksFp8Scales()) {
+    RunWithoutFp8Scales(slot);
+  } else if (cluster_.world.size() == 1) {
     main_->Replay(train ? slot.graphs.train : slot.graphs.predict, enqueue);
   } else {
     enqueue();
@@ -91,7 +103,42 @@ void Step::Run(Slot& slot) {
   main_->Record(*slot.finished);
 }
 
-void Step::Forward(Slot& slot) {
+// The model's state alone decides, so all ranks and a resumed run agree. Until it has scales, this
+// waits for the step before. The device keeps a failure for Finish to report.
+bool Step::LacksFp8Scales() {
+  if (!has_fp8_scales_) has_fp8_scales_ = model_.dense().fp8().HasMaxima(*main_).value_or(true);
+  return !has_fp8_scales_;
+}
+
+void Step::RunWithoutFp8Scales(Slot& slot) {
+  if (slot.kind == StepKind::kTrain) {
+    Forward(slot, /*measure_fp8=*/true);
+    return Backward(slot);
+  }
+  // A prediction may neither set the scales nor depend on its batch, which leaves bf16.
+  model_.dense().fp8().set_in_bf16(true);
+  slot.graphs = {};
+  Forward(slot);
+  CopyLogits(slot);
+  main_->Synchronize().IgnoreError();
+  slot.graphs = {};
+  model_.dense().fp8().set_in_bf16(false);
+}
+
+// Gives the first step the maxima of its own batch, from a pass that changes nothing else.
+void Step::MeasureFp8(Slot& slot) {
+  DenseModel& dense = model_.dense();
+  dense.MeasureFp8(*main_, slot.numeric, TargetsOf(slot));
+  dense.logit_layer().SumLoss(*main_, &slot.outcome->loss);
+  loss_sum_->Start(*main_,
+                   std::array{AllReduce{&slot.outcome->loss, 1}, MaximaOverRanks(dense.fp8())});
+  loss_sum_->Finish(*main_);
+  main_->Launch(FlagNonFinite{.value = &slot.outcome->loss, .flag = &slot.outcome->skip});
+  dense.fp8().RecordMaxima(*main_, &slot.outcome->skip);
+  dense.ForwardBottom(*main_, slot.numeric);
+}
+
+void Step::Forward(Slot& slot, bool measure_fp8) {
   const TraceRange range(*cluster_.device, "forward");
   const DenseModel& dense = model_.dense();
 
@@ -102,9 +149,12 @@ void Step::Forward(Slot& slot) {
   SendIds();  // Transfers run in order, and from here to the backward pass the links are idle.
 
   main_->WaitFor(*tables_);
-  main_->Replay(slot.graphs.top, [&] {
-    dense.ForwardTop(*main_, {slot.labels, slot.sample_weights, &slot.inputs->loss_scale});
-  });
+  if (measure_fp8) MeasureFp8(slot);
+  main_->Replay(slot.graphs.top, [&] { dense.ForwardTop(*main_, TargetsOf(slot)); });
+}
+
+void Step::CopyLogits(Slot& slot) {
+  main_->Copy(slot.host_logits, model_.dense().logit_layer().logits(), slot.numeric.rows);
 }
 
 void Step::Backward(Slot& slot) {
@@ -130,9 +180,11 @@ void Step::Backward(Slot& slot) {
   model_.tables().StartUpdate(*tables_, slot.tables, values, skip);
   main_->Replay(slot.graphs.weights, [&] { dense.BackwardWeights(*main_, *side_); });
   const Matrix& gradients = dense.parameters().gradients();
-  gradient_sum_->Start(*main_, std::array{AllReduce{gradients.At<float>(0), gradients.cols}});
+  gradient_sum_->Start(*main_, std::array{AllReduce{gradients.At<float>(0), gradients.cols},
+                                          MaximaOverRanks(dense.fp8())});
   model_.tables().FinishUpdate(*tables_, slot.tables, values, skip);
   gradient_sum_->Finish(*main_);
+  dense.fp8().RecordMaxima(*main_, skip);
   dense.parameters().Update(*main_, values, skip);
   main_->WaitFor(*tables_);
 }

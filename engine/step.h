@@ -70,7 +70,11 @@ class Step {
 
  private:
   void SendIds();
-  void Forward(Slot& slot);
+  bool LacksFp8Scales();
+  void RunWithoutFp8Scales(Slot& slot);
+  void MeasureFp8(Slot& slot);
+  void Forward(Slot& slot, bool measure_fp8 = false);
+  void CopyLogits(Slot& slot);
   void Backward(Slot& slot);
 
   Cluster& cluster_;
@@ -85,6 +89,7 @@ class Step {
   std::unique_ptr<Transfer> gradient_sum_ =
       model_.links().NewTransfer("the sum of the dense gradients");
   bool ids_unsent_ = false;
+  bool has_fp8_scales_ = model_.dense().fp8().empty();  // Or needs none.
   double cache_wait_seconds_ = 0;
 };
 

@@ -4,6 +4,8 @@
 // A backward operation also adds up the columns that a bias gradient needs, while it has them in
 // registers. It cuts the rows into `strip_sums.rows` strips and writes one fp32 row for each, so
 // the order of the sum is fixed; SumRows finishes it.
+//
+// `Result` does all that `Apply` does but store into shape(), for kernels/fp8_casts.h.
 #pragma once
 
 #include <algorithm>
@@ -22,6 +24,14 @@ SHOAL_HOST_DEVICE ColumnGroup LoadGroup(const Matrix& matrix, int64_t row, int64
   return LoadFloats<kColumnGroup>(matrix.At<T>(row, col));
 }
 
+// Returns `values`.
+template <typename T>
+SHOAL_HOST_DEVICE ColumnGroup StoreGroup(const Matrix& matrix, int64_t row, int64_t col,
+                                         const ColumnGroup& values) {
+  StoreFloats(matrix.At<T>(row, col), values);
+  return values;
+}
+
 // grad_input = grad_output where output > 0, and 0 elsewhere and in the padding.
 struct ReluBackward {
   Matrix output;  // `cols` excludes the padding, which may hold a neighbour's values.
@@ -31,13 +41,16 @@ struct ReluBackward {
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return grad_input; }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
+  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
     const ColumnGroup y = LoadGroup<T>(output, row, col);
     ColumnGroup grad = LoadGroup<T>(grad_output, row, col);
     const auto real = static_cast<int>(output.cols - col);
     for (int i = 0; i < kColumnGroup; ++i) grad[i] = (y[i] > 0) & (i < real) ? grad[i] : 0;
-    StoreFloats(grad_input.At<T>(row, col), grad);
     return grad;
+  }
+  template <typename T>
+  SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
+    return StoreGroup<T>(grad_input, row, col, Result<T>(row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
@@ -52,12 +65,16 @@ struct CrossForward {
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return next; }
   template <typename T>
-  SHOAL_HOST_DEVICE void Apply(int64_t row, int64_t col) const {
+  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
     const ColumnGroup base = LoadGroup<T>(x0, row, col);
     const ColumnGroup gate = LoadGroup<T>(u, row, col);
     ColumnGroup value = LoadGroup<T>(x, row, col);
     for (int i = 0; i < kColumnGroup; ++i) value[i] += base[i] * gate[i];
-    StoreFloats(next.At<T>(row, col), value);
+    return value;
+  }
+  template <typename T>
+  SHOAL_HOST_DEVICE void Apply(int64_t row, int64_t col) const {
+    StoreGroup<T>(next, row, col, Result<T>(row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
@@ -76,7 +93,7 @@ struct CrossBackward {
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return grad_u; }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
+  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
     const ColumnGroup grad = LoadGroup<T>(grad_next, row, col);
     const ColumnGroup gate = LoadGroup<T>(u, row, col);
     ColumnGroup to_gate = LoadGroup<T>(x0, row, col);
@@ -86,9 +103,12 @@ struct CrossBackward {
       to_gate[i] *= grad[i];
       to_base[i] += grad[i] * (gate[i] + residual);
     }
-    StoreFloats(grad_u.At<T>(row, col), to_gate);
     StoreFloats(grad_x0.At<T>(row, col), to_base);
     return to_gate;
+  }
+  template <typename T>
+  SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
+    return StoreGroup<T>(grad_u, row, col, Result<T>(row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

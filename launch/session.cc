@@ -137,6 +137,9 @@ absl::Status Session::BuildModel() {
                     FormatBytes(static_cast<int64_t>(bytes)), " on ",
                     Counted(world_->size(), "rank"), ", ", PrecisionName(model_->precision()),
                     " dense layers, batch ", config_.train.batch));
+  if (model_->precision() == Precision::kFp8 && model_->dense().fp8().empty()) {
+    console_.Note("warning: no layer has the 64 inputs and outputs for FP8, so all run in bf16");
+  }
   return absl::OkStatus();
 }
 

@@ -75,7 +75,12 @@ absl::StatusOr<RunState> Checkpoints::Load(int64_t step) {
     if (store->manifest().run.steps != step) {
       return BadInput(store->folder().string(), " holds step ", store->manifest().run.steps);
     }
-    SHOAL_RETURN_IF_ERROR(LoadTensors(*store, model_.Tensors(), *cluster_.device, on_progress));
+    std::vector<NamedTensor> tensors = model_.Tensors();
+    // A run that changes to fp8 measures its scales in its next step.
+    std::erase_if(tensors, [&](const NamedTensor& tensor) {
+      return IsFp8Maxima(tensor.name) && store->Find(tensor.name) == nullptr;
+    });
+    SHOAL_RETURN_IF_ERROR(LoadTensors(*store, tensors, *cluster_.device, on_progress));
     return model_.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, load));

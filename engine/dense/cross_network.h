@@ -11,6 +11,8 @@ namespace shoal {
 class CrossNetwork : public Layer {
  public:
   CrossNetwork(const LayerContext& context, const Activation& x0, int layers, int rank);
+  // Names the only reader of the output, so that the last layer can write what that one needs.
+  void Feed(const Linear& reader);
 
   const Activation& output() const override { return output_; }
   void Forward(Stream& stream, int64_t samples) const override;
@@ -25,6 +27,7 @@ class CrossNetwork : public Layer {
     Activation narrow;  // V·x
     Activation gate;    // U·V·x + c
     Matrix next;
+    const Fp8Linear* reader = nullptr;  // Of `next`, if that is in FP8.
   };
 
   Activation x0_;

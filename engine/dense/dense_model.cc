@@ -10,6 +10,11 @@ namespace shoal {
 absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, Stream& stream,
                                                                const Config& config, DType type,
                                                                int64_t samples) {
+  if (config.model.precision == Precision::kFp8 && device.kind() == DeviceKind::kCuda) {
+    int capability = 0;
+    stream.Launch(ReadComputeCapability{&capability});
+    SHOAL_RETURN_IF_ERROR(CheckGpuHasFp8(device.description(), capability));
+  }
   std::unique_ptr<DenseModel> model(new DenseModel(device, config, type, samples));
   if (!model->arena_.status().ok()) {
     return BadInput("the dense layers do not fit: ", model->arena_.status().message(),
@@ -34,7 +39,8 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
           type,
           precision_ == Precision::kInt4 ? std::optional(config.model.int4_group) : std::nullopt,
           trainable ? std::optional(config.dense_optimizer) : std::nullopt) {
-  const LayerContext context = {arena_, parameters_, type, samples};
+  const LayerContext context = {arena_, parameters_, type, samples,
+                                precision_ == Precision::kFp8 ? &fp8_ : nullptr};
   const auto numeric_count = static_cast<int>(config.data.spec.numeric.size());
   int width = config.model.bottom.empty() ? numeric_count : config.model.bottom.back();
   for (const FeatureSpec& feature : config.features) {
@@ -45,11 +51,17 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
   BuildBottom(context, config.model, numeric_count);
   BuildTop(context, config.model, width - feature_columns_.back());
   parameters_.Allocate(arena_, samples);
+  fp8_.Allocate(arena_, parameters_);
 }
 
 absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device,
                                                                      const Config& config,
                                                                      DType type, int64_t samples) {
+  if (config.model.precision == Precision::kFp8) {
+    return BadInput(
+        "model.precision is fp8, but an export has no FP8 scales; set it to bf16, or score with "
+        "the checkpoint");
+  }
   std::unique_ptr<DenseModel> model(
       new DenseModel(device, config, type, samples, /*trainable=*/false));
   if (model->arena_.status().ok()) return model;
@@ -70,24 +82,29 @@ void DenseModel::BuildBottom(const LayerContext& context, const ModelConfig& mod
 }
 
 void DenseModel::BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim) {
+  CrossNetwork* cross = nullptr;
   if (model.interaction == Interaction::kDot) {
     const DotShape shape = {.vectors = static_cast<int>(x0_.width / last_dim),
                             .dim = last_dim,
                             .kept = feature_columns_.front()};
     top_.push_back(std::make_unique<DotLayer>(context, x0_, shape));
   } else if (model.interaction == Interaction::kCross) {
-    top_.push_back(
-        std::make_unique<CrossNetwork>(context, x0_, model.cross_layers, model.cross_rank));
+    auto network =
+        std::make_unique<CrossNetwork>(context, x0_, model.cross_layers, model.cross_rank);
+    cross = network.get();
+    top_.push_back(std::move(network));
   }
   const auto last_output = [&] { return top_.empty() ? x0_ : top_.back()->output(); };
   for (size_t i = 0; i < model.top.size(); ++i) {
-    top_.push_back(
-        std::make_unique<ReluLayer>(context, Cat("top.", i), last_output(), model.top[i]));
+    auto layer = std::make_unique<ReluLayer>(context, Cat("top.", i), last_output(), model.top[i]);
+    if (i == 0 && cross != nullptr) cross->Feed(layer->linear());
+    top_.push_back(std::move(layer));
   }
   logit_ = std::make_unique<LogitLayer>(context, last_output());
 }
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric) const {
+  fp8_.StartStep(stream);
   stream.Launch(Convert{.from = numeric, .to = FirstRows(numeric_, numeric.rows)});
   for (const auto& layer : bottom_) layer->Forward(stream, numeric.rows);
 }
@@ -112,6 +129,15 @@ void DenseModel::BackwardWeights(Stream& main, Stream& side) const {
   logit_->BackwardWeights(side);
   parameters_.FinishStripSums(side);
   main.WaitFor(side);
+}
+
+void DenseModel::MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets) {
+  fp8_.set_in_bf16(true);
+  ForwardBottom(stream, numeric);
+  ForwardTop(stream, targets);
+  BackwardTop(stream);
+  for (size_t i = bottom_.size(); i-- > 0;) bottom_[i]->BackwardData(stream);
+  fp8_.set_in_bf16(false);
 }
 
 }  // namespace shoal

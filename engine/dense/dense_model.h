@@ -32,6 +32,8 @@ class DenseModel {
   // Where each feature's pooled vector starts in x0.
   const std::vector<int>& feature_columns() const { return feature_columns_; }
   const DenseParameters& parameters() const { return parameters_; }
+  const Fp8Layers& fp8() const { return fp8_; }
+  Fp8Layers& fp8() { return fp8_; }
   const LogitLayer& logit_layer() const { return *logit_; }
 
   // These run on as many leading samples as they are given.
@@ -45,6 +47,9 @@ class DenseModel {
   // The gradients of all parameters, on both streams; `side` forks from `main` and joins it again.
   void BackwardWeights(Stream& main, Stream& side) const;
 
+  // Runs forward and backward in bf16 on the vectors in x0, only for the maxima of the FP8 casts.
+  void MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets);
+
  private:
   DenseModel(Device& device, const Config& config, DType type, int64_t samples,
              bool trainable = true);
@@ -54,6 +59,7 @@ class DenseModel {
   Arena arena_;
   Precision precision_;
   DenseParameters parameters_;
+  Fp8Layers fp8_;
   std::vector<int> feature_columns_;
   Matrix numeric_;  // Where the numeric values go: the bottom MLP's input, or else x0.
   Activation x0_;

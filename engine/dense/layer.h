@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "engine/dense/fp8_layers.h"
 #include "engine/dense/parameters.h"
 #include "kernels/runtime/arena.h"
 
@@ -25,6 +26,7 @@ struct LayerContext {
   DenseParameters& parameters;
   DType type;
   int64_t samples;
+  Fp8Layers* fp8;  // Null unless the precision is fp8.
 
   Matrix NewMatrix(int64_t width) const { return arena.NewMatrix(type, samples, width); }
   Matrix NewGradient(int64_t width) const {

@@ -5,13 +5,16 @@
 
 namespace shoal {
 
-Linear::Linear(DenseParameters& parameters, const std::string& name, int64_t inputs,
+Linear::Linear(const LayerContext& context, const std::string& name, int64_t inputs,
                int64_t outputs, Epilogue epilogue)
-    : parameters_(&parameters),
+    : parameters_(&context.parameters),
       epilogue_(epilogue),
-      weight_(parameters.AddWeights(Cat(name, ".weight"), outputs, inputs)) {
+      weight_(context.parameters.AddWeights(Cat(name, ".weight"), outputs, inputs)) {
   if (epilogue != Epilogue::kNone) {
-    bias_ = parameters.AddSummedVector(Cat(name, ".bias"), outputs, inputs);
+    bias_ = context.parameters.AddSummedVector(Cat(name, ".bias"), outputs, inputs);
+  }
+  if (context.fp8 != nullptr && SuitsFp8(inputs, outputs)) {
+    fp8_ = context.fp8->Add(context.arena, name, weight_, context.samples, inputs, outputs);
   }
 }
 
@@ -25,23 +28,25 @@ void Linear::Forward(Stream& stream, const Matrix& x, const Matrix& y) const {
                                        .bias = bias,
                                        .relu = relu});
   }
-  stream.Launch(Gemm{.a = x,
+  const Gemm gemm = {.a = x,
                      .b = parameters_->Prepared(weight_).Block(0, 0, y.cols, x.cols),
                      .transpose_b = true,
                      .c = y,
                      .bias = bias,
-                     .relu = relu});
+                     .relu = relu};
+  fp8_ != nullptr ? fp8_->Forward(stream, gemm) : stream.Launch(gemm);
 }
 
 void Linear::BackwardData(Stream& stream, const Matrix& grad_y, const Matrix& grad_x,
                           bool accumulate) const {
-  stream.Launch(Gemm{
-      .a = grad_y, .b = parameters_->Prepared(weight_), .c = grad_x, .accumulate = accumulate});
+  const Gemm gemm = {
+      .a = grad_y, .b = parameters_->Prepared(weight_), .c = grad_x, .accumulate = accumulate};
+  fp8_ != nullptr ? fp8_->BackwardData(stream, gemm) : stream.Launch(gemm);
 }
 
 void Linear::BackwardWeights(Stream& stream, const Matrix& x, const Matrix& grad_y) const {
-  stream.Launch(
-      Gemm{.a = grad_y, .transpose_a = true, .b = x, .c = parameters_->Gradient(weight_)});
+  const Gemm gemm = {.a = grad_y, .transpose_a = true, .b = x, .c = parameters_->Gradient(weight_)};
+  fp8_ != nullptr ? fp8_->BackwardWeights(stream, gemm) : stream.Launch(gemm);
 }
 
 }  // namespace shoal

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/dense/parameters.h"
+#include "engine/dense/layer.h"
 
 namespace shoal {
 
@@ -11,11 +11,24 @@ enum class Epilogue { kNone, kBias, kBiasRelu };
 
 class Linear {
  public:
-  Linear(DenseParameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+  Linear(const LayerContext& context, const std::string& name, int64_t inputs, int64_t outputs,
          Epilogue epilogue);
+
+  // Null unless its products are in FP8.
+  Fp8Linear* fp8() const { return fp8_; }
 
   // `y` may leave out its padding.
   void Forward(Stream& stream, const Matrix& x, const Matrix& y) const;
+  // Comes before both backward products, and runs the operation whose result is `grad_y`. In FP8
+  // only its codes are written.
+  template <typename Op>
+  void MakeGradient(Stream& stream, const Op& op) const {
+    fp8_ != nullptr ? fp8_->CastGradient(stream, op) : stream.Launch(op);
+  }
+  // Instead of that, for a `grad_y` that is already there.
+  void TakeGradient(Stream& stream, const Matrix& grad_y) const {
+    if (fp8_ != nullptr) fp8_->CastGradient(stream, ReadMatrix{grad_y});
+  }
   // `grad_y` is the gradient before the ReLU, if there is one.
   void BackwardData(Stream& stream, const Matrix& grad_y, const Matrix& grad_x,
                     bool accumulate = false) const;
@@ -29,6 +42,7 @@ class Linear {
   Epilogue epilogue_;
   DenseParameters::Id weight_;
   DenseParameters::Id bias_ = 0;
+  Fp8Linear* fp8_ = nullptr;
 };
 
 }  // namespace shoal

@@ -14,13 +14,18 @@ class ReluLayer : public Layer {
   // With `host`, the output is the first `width` columns of it, and the others are left alone.
   ReluLayer(const LayerContext& context, const std::string& name, const Activation& input,
             int64_t width, const Activation* host = nullptr)
-      : linear_(context.parameters, name, input.width, width, Epilogue::kBiasRelu),
+      : linear_(context, name, input.width, width, Epilogue::kBiasRelu),
         input_(input),
         output_(host == nullptr ? context.NewActivation(width)
                                 : Activation{host->values.Columns(0, width),
                                              host->gradient.Columns(0, width), width}),
-        grad_linear_(host == nullptr ? output_.gradient : context.NewGradient(width)) {}
+        grad_linear_(host == nullptr ? output_.gradient : context.NewGradient(width)) {
+    if (linear_.fp8() != nullptr && output_.values.cols % kColumnGroup != 0) {
+      linear_.fp8()->StageOutput(context.arena);
+    }
+  }
 
+  const Linear& linear() const { return linear_; }
   const Activation& output() const override { return output_; }
 
   void Forward(Stream& stream, int64_t samples) const override {
@@ -28,10 +33,10 @@ class ReluLayer : public Layer {
   }
 
   void BackwardData(Stream& stream) const override {
-    stream.Launch(ReluBackward{.output = output_.values,
-                               .grad_output = output_.gradient,
-                               .grad_input = grad_linear_,
-                               .strip_sums = linear_.bias_sums()});
+    linear_.MakeGradient(stream, ReluBackward{.output = output_.values,
+                                              .grad_output = output_.gradient,
+                                              .grad_input = grad_linear_,
+                                              .strip_sums = linear_.bias_sums()});
     if (input_.gradient.data != nullptr) {
       linear_.BackwardData(stream, grad_linear_, input_.gradient);
     }

@@ -39,6 +39,11 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForCheckpoint(const SavedModel& 
   std::vector<NamedTensor> weights = model.Tensors();
   std::erase_if(weights, IsOptimizerState);
   const auto load = [&](const OnProgress& on_progress) {
+    const std::vector<NamedTensor> maxima = model.dense().fp8().Tensors();
+    if (!maxima.empty() && saved.store->Find(maxima.front().name) == nullptr) {
+      return BadInput("model.precision is fp8, but ", saved.store->folder().string(),
+                      " was trained in another precision and has no FP8 scales; set it to bf16");
+    }
     SHOAL_RETURN_IF_ERROR(LoadTensors(*saved.store, weights, *cluster.device, on_progress));
     return model.PrepareWeights();
   };

@@ -1,11 +1,13 @@
-// oneDNN multiplies in fp32. Narrow operands are widened first, so bf16 saves no time here.
+// oneDNN multiplies in fp32. Narrow operands are widened first, so they save no time here.
 #include "kernels/gemm.h"
 
 #include <dnnl.h>
 
+#include <array>
 #include <vector>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/fp8.h"
 #include "kernels/runtime/device.h"
 #include "kernels/tensor_ops.h"
 
@@ -17,6 +19,22 @@ Matrix AsFloats(const Matrix& matrix, std::vector<float>& storage) {
   storage.resize(matrix.rows * matrix.cols);
   const Matrix wide = FloatMatrix(storage.data(), matrix.rows, matrix.cols);
   Convert{.from = matrix, .to = wide}.RunOnCpu();
+  return wide;
+}
+
+Matrix DecodeOperand(const Matrix& codes, Fp8Format format, float scale,
+                     std::vector<float>& storage) {
+  std::array<float, 256> values = {};
+  for (int code = 0; code < 256; ++code) values[code] = DecodeFp8(format, code) * scale;
+  storage.resize(codes.rows * codes.cols);
+  const Matrix wide = FloatMatrix(storage.data(), codes.rows, codes.cols);
+  ParallelFor(codes.rows, codes.cols, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t col = 0; col < codes.cols; ++col) {
+        *wide.At<float>(row, col) = values[*codes.At<uint8_t>(row, col)];
+      }
+    }
+  });
   return wide;
 }
 
@@ -39,8 +57,10 @@ void Gemm::RunOnCpu() const {
   const int64_t depth = CheckedDepth();
   if (c.rows == 0 || c.cols == 0) return;
   std::vector<float> storage[3];
-  const Matrix left = AsFloats(a, storage[0]);
-  const Matrix right = AsFloats(b, storage[1]);
+  const Matrix left =
+      fp8 ? DecodeOperand(a, fp8->a_format, *fp8->a_scale, storage[0]) : AsFloats(a, storage[0]);
+  const Matrix right =
+      fp8 ? DecodeOperand(b, fp8->b_format, *fp8->b_scale, storage[1]) : AsFloats(b, storage[1]);
   const Matrix sums = AsFloats(c, storage[2]);
   if (depth > 0) {
     SHOAL_CHECK(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth,

@@ -366,7 +366,8 @@ double CostModel::Busy(const RankLoad& load) const {
 double CostModel::Seconds(const Work& work) const {
   const bool narrow = workload_.activations == DType::kBf16;
   return work.flops / (narrow ? hardware_.bf16_flops : hardware_.fp32_flops) +
-         work.bytes / hardware_.memory_rate + work.launches * hardware_.launch;
+         work.fp8_flops / hardware_.fp8_flops + work.bytes / hardware_.memory_rate +
+         work.launches * hardware_.launch;
 }
 
 // Kernels on one device gain little from running side by side, so their times add up. Only a link

@@ -24,6 +24,7 @@ struct Hardware {
 
   double bf16_flops = 0;  // Of a large product.
   double fp32_flops = 0;
+  double fp8_flops = 0;
   double memory_rate = 0;  // Bytes a second, read or written.
   double row_rate = 0;     // The same, for random rows that are read and written back.
   double cache_rate = 0;   // The same, for what was read a moment ago.
@@ -43,6 +44,7 @@ inline constexpr Hardware kH200 = {.name = "H200",
                                    .memory = 150'000'000'000,
                                    .bf16_flops = 750e12,
                                    .fp32_flops = 50e12,
+                                   .fp8_flops = 1200e12,
                                    .memory_rate = 4.3e12,
                                    .row_rate = 3.4e12,
                                    .cache_rate = 12e12,
@@ -68,6 +70,7 @@ inline constexpr Hardware kCpu = {.name = "CPU",
                                   .gpu = false,
                                   .bf16_flops = 120e9,
                                   .fp32_flops = 120e9,
+                                  .fp8_flops = 120e9,
                                   .memory_rate = 8e9,
                                   .row_rate = 8e9,
                                   .cache_rate = 25e9,

@@ -12,8 +12,9 @@ namespace shoal {
 
 // Kernels that run one after another.
 struct Work {
-  double flops = 0;  // Of products.
-  double bytes = 0;  // That the other kernels move.
+  double flops = 0;      // Of products,
+  double fp8_flops = 0;  // but for those in FP8.
+  double bytes = 0;      // That the other kernels move.
   double launches = 0;
 };
 

@@ -41,6 +41,19 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
+@pytest.mark.parametrize(
+    "overrides, layers",
+    [({}, 1), ({**CROSS, "model.cross": {"layers": 2, "rank": 64}}, 6)],
+    ids=["dot", "cross"],
+)
+def test_movietweetings_learns_in_fp8_as_in_bf16(tmp_path, movies, overrides, layers):
+    wide = train(tmp_path, movies, {**overrides, "model.precision": "bf16"})
+    narrow = train(tmp_path, movies, {**overrides, "model.precision": "fp8"})
+    assert narrow["eval"]["auc"] == pytest.approx(wide["eval"]["auc"], abs=0.002)
+    tensors = json.loads(run("inspect", narrow["checkpoint"], "--json", cwd=tmp_path).stdout)
+    assert sum(tensor["name"].startswith("fp8.") for tensor in tensors["tensors"]) == layers
+
+
 @pytest.mark.parametrize("sharding", ["table", "row", "column", "replicated"])
 def test_movietweetings_agrees_on_three_ranks_under_each_sharding(tmp_path, movies, sharding):
     # Every step sums the whole gradient of a replica, which ranks that share a GPU do slowly.

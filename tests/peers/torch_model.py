@@ -69,6 +69,9 @@ class TorchModel:
                 counts[sample, row(text)] += float(weight) / divisor
         return counts @ self.weights[f"tables.{name}.weight"]
 
+    def cross(self, layer, x0, x):
+        return x0 * self.linear(f"cross.{layer}.u", self.linear(f"cross.{layer}.v", x)) + x
+
     def logits(self, records):
         model, columns = self.config["model"], self.config["data"]["numeric"]
         raw = [[float(record[column] or 0) for column in columns] for record in records]
@@ -84,12 +87,15 @@ class TorchModel:
             pairs = [(a * b).sum(1, True) for i, a in enumerate(vectors) for b in vectors[i + 1 :]]
             x = torch.cat(bottom + pairs, 1)
         for i in range(model.get("cross", {}).get("layers", 0)):
-            x = x0 * self.linear(f"cross.{i}.u", self.linear(f"cross.{i}.v", x)) + x
+            x = self.cross(i, x0, x)
         return self.linear("logit", self.mlp("top", x)).squeeze(1)
 
-    def step(self, records, step):
+    def loss(self, records):
         labels, weights = (doubles([r[key] for r in records]) for key in ("clicked", "importance"))
-        loss = F.binary_cross_entropy_with_logits(self.logits(records), labels, weights)
+        return F.binary_cross_entropy_with_logits(self.logits(records), labels, weights)
+
+    def step(self, records, step):
+        loss = self.loss(records)
         for value in self.weights.values():
             value.grad = None
         loss.backward()

@@ -1,0 +1,60 @@
+// Delayed scaling: a step casts with scales from the maxima of the steps before it, so that a cast
+// is one pass and waits for no other rank.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/fp8.h"
+
+namespace shoal {
+
+// The tensors of a layer that have a scale, in the order in which they are stored.
+enum Fp8Role { kFp8Input, kFp8Weight, kFp8Gradient, kFp8Roles };
+
+SHOAL_HOST_DEVICE constexpr Fp8Format FormatOf(int64_t role) {
+  return role == kFp8Gradient ? Fp8Format::kE5m2 : Fp8Format::kE4m3;
+}
+
+// Of all layers. Only `history` outlives a step.
+struct Fp8Scales {
+  // An outlier costs the small values their precision for no longer than this.
+  static constexpr int kHistorySteps = 16;
+
+  int64_t count = 0;         // kFp8Roles for each layer.
+  float* history = nullptr;  // [count][kHistorySteps] maxima, newest first.
+  float* scales = nullptr;   // [count]
+  float* maxima = nullptr;   // [count], of the casts of this step.
+};
+
+// Before a step's first cast: sets the scales from the history, and clears the maxima.
+struct ChooseFp8Scales {
+  Fp8Scales state;
+
+  SHOAL_HOST_DEVICE void Apply(int64_t tensor) const {
+    const float* history = state.history + tensor * state.kHistorySteps;
+    float most = 0;
+    for (int i = 0; i < state.kHistorySteps; ++i) most = fmaxf(most, history[i]);
+    state.scales[tensor] = Fp8ScaleFor(FormatOf(tensor % kFp8Roles), most);
+    state.maxima[tensor] = 0;
+  }
+  void RunOnCpu() const;
+  void RunOnCuda(CudaQueue& queue) const;
+};
+
+// After a training step's last cast: moves the maxima into the history, except an infinite one.
+struct RecordFp8Maxima {
+  Fp8Scales state;
+  const int32_t* skip = nullptr;  // Nothing is written unless this is zero.
+
+  SHOAL_HOST_DEVICE void Apply(int64_t tensor) const {
+    const float maximum = state.maxima[tensor];
+    if (*skip != 0 || !(maximum <= std::numeric_limits<float>::max())) return;
+    float* history = state.history + tensor * state.kHistorySteps;
+    for (int i = state.kHistorySteps - 1; i > 0; --i) history[i] = history[i - 1];
+    history[0] = maximum;
+  }
+  void RunOnCpu() const;
+  void RunOnCuda(CudaQueue& queue) const;
+};
+
+}  // namespace shoal
