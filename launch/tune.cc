@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "kernels/runtime/units.h"
@@ -51,7 +52,8 @@ std::string Explain(const Json& operation) {
                             Microseconds(candidate["predicted_ms"]),
                             Microseconds(candidate["measured_ms"]));
     for (const auto& metric : candidate["metrics"].items()) {
-      text += absl::StrFormat(" %s=%.8g", metric.key(), metric.value().get<double>());
+      const double value = metric.value();
+      text += absl::StrFormat(" %s=%.*f", metric.key(), value == std::floor(value) ? 0 : 2, value);
     }
     if (&candidate == &candidates[0]) text += " (default)";
     if (const Json& fault = candidate["rejected"]; !fault.is_null()) {

@@ -208,7 +208,7 @@ def test_saved_models_know_nothing_of_tuning_but_can_use_it(tmp_path, device):
         assert first["log_loss"] == second["log_loss"] == pytest.approx(whole["eval"]["log_loss"])
 
 
-@pytest.mark.parametrize("precision, kind", [("int4", "QuantizedGemm")])
+@pytest.mark.parametrize("precision, kind", [("int4", "QuantizedGemm"), ("fp8", "e5m2")])
 def test_a_narrow_model_trains_with_any_candidate(tmp_path, device, precision, kind):
     config = small_config(tmp_path, device)
     config["model"].update(precision=precision, top=[128, 64])
