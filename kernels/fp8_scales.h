@@ -19,10 +19,12 @@ SHOAL_HOST_DEVICE constexpr Fp8Format FormatOf(int64_t role) {
 struct Fp8Scales {
   // An outlier costs the small values their precision for no longer than this.
   static constexpr int kHistorySteps = 16;
+  // Since version 12.9, cuBLASLt refuses a scale that is not aligned to 16 bytes.
+  static constexpr int kScaleStride = 4;
 
   int64_t count = 0;         // kFp8Roles for each layer.
   float* history = nullptr;  // [count][kHistorySteps] maxima, newest first.
-  float* scales = nullptr;   // [count]
+  float* scales = nullptr;   // [count][kScaleStride], of which the first is used.
   float* maxima = nullptr;   // [count], of the casts of this step.
 };
 
@@ -34,7 +36,7 @@ struct ChooseFp8Scales {
     const float* history = state.history + tensor * state.kHistorySteps;
     float most = 0;
     for (int i = 0; i < state.kHistorySteps; ++i) most = fmaxf(most, history[i]);
-    state.scales[tensor] = Fp8ScaleFor(FormatOf(tensor % kFp8Roles), most);
+    state.scales[tensor * state.kScaleStride] = Fp8ScaleFor(FormatOf(tensor % kFp8Roles), most);
     state.maxima[tensor] = 0;
   }
   void RunOnCpu() const;

@@ -22,7 +22,7 @@ void Fp8Layers::Allocate(Arena& arena, const DenseParameters& parameters) {
   const int64_t count = std::ssize(layers_) * kFp8Roles;
   state_ = {.count = count,
             .history = arena.New<float>(count * Fp8Scales::kHistorySteps),
-            .scales = arena.New<float>(count),
+            .scales = arena.New<float>(count * Fp8Scales::kScaleStride),
             .maxima = arena.New<float>(count)};
   if (state_.maxima == nullptr) return;  // A dry run, or no memory.
   for (Entry& layer : layers_) {

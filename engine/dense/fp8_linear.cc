@@ -32,7 +32,7 @@ Fp8Linear::Fp8Linear(Arena& arena, int64_t samples, int64_t inputs, int64_t outp
 
 void Fp8Linear::Bind(const Fp8Scales& scales, int64_t first) {
   for (Fp8Tensor* tensor : {&input_, &weight_, &gradient_}) {
-    tensor->scale = scales.scales + first;
+    tensor->scale = scales.scales + first * Fp8Scales::kScaleStride;
     tensor->maximum = scales.maxima + first++;
   }
 }

@@ -22,6 +22,16 @@ Matrix AsFloats(const Matrix& matrix, std::vector<float>& storage) {
   return wide;
 }
 
+// The CPU could do without these, but it then shows what a GPU would refuse.
+void CheckAsBlasLtWould(const Gemm& gemm) {
+  const auto address = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+  SHOAL_CHECK((address(gemm.fp8->a_scale) | address(gemm.fp8->b_scale)) % 16 == 0);
+  for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
+    SHOAL_CHECK((address(matrix.data) | (matrix.cols | matrix.stride) * SizeOf(matrix.type)) % 16 ==
+                0);
+  }
+}
+
 Matrix DecodeOperand(const Matrix& codes, Fp8Format format, float scale,
                      std::vector<float>& storage) {
   std::array<float, 256> values = {};
@@ -56,6 +66,7 @@ void AddBias(const Matrix& sums, const T* bias, bool relu) {
 void Gemm::RunOnCpu() const {
   const int64_t depth = CheckedDepth();
   if (c.rows == 0 || c.cols == 0) return;
+  if (fp8) CheckAsBlasLtWould(*this);
   std::vector<float> storage[3];
   const Matrix left =
       fp8 ? DecodeOperand(a, fp8->a_format, *fp8->a_scale, storage[0]) : AsFloats(a, storage[0]);

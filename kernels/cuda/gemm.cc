@@ -188,8 +188,9 @@ void Gemm::RunOnCuda(CudaQueue& queue) const {
   if (workspace == nullptr) return;
   const cublasStatus_t status = Matmul(queue.blas(), *this).Run(workspace, queue.stream());
   if (status != CUBLAS_STATUS_SUCCESS) {
-    queue.Fail(Cat("cuBLASLt, ", DTypeName(a.type), " product of ", c.rows, " x ", depth, " by ",
-                   depth, " x ", c.cols, ": ", queue.blas().GetStatusString(status)));
+    queue.Fail(Cat("cuBLASLt, ", fp8 ? "fp8" : DTypeName(a.type), " product of ", c.rows, " x ",
+                   depth, " by ", depth, " x ", c.cols, ": ",
+                   queue.blas().GetStatusString(status)));
   }
 }
 

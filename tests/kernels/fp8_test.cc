@@ -224,7 +224,7 @@ TEST_P(Fp8Test, AnInfinityComesOutOfAProductAndItsReluAsNan) {
 }
 
 TEST_P(Fp8Test, ScalesFollowTheLastSixteenStepsThatCount) {
-  const Fp8Scales state = {3, Upload(std::vector<float>(48)), Upload(std::vector<float>(3)),
+  const Fp8Scales state = {3, Upload(std::vector<float>(48)), Upload(std::vector<float>(12)),
                            Upload(std::vector<float>(3))};
   const int32_t* flags = Upload<int32_t>({0, 1});
   const auto scales_after = [&](const std::vector<float>& maxima, bool skipped = false) {
@@ -232,7 +232,8 @@ TEST_P(Fp8Test, ScalesFollowTheLastSixteenStepsThatCount) {
     stream().Launch(RecordFp8Maxima{state, flags + (skipped ? 1 : 0)});
     stream().Launch(ChooseFp8Scales{state});
     EXPECT_THAT(Download(state.maxima, 3), testing::Each(0));
-    return Download(state.scales, 3);
+    const std::vector<float> scales = Download(state.scales, 12);
+    return std::vector{scales[0], scales[4], scales[8]};
   };
   using testing::ElementsAre;
   EXPECT_THAT(scales_after({0, 1e-30F, 0}), ElementsAre(1, 0x1p-60, 1));
