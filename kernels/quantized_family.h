@@ -12,6 +12,8 @@ namespace shoal {
 struct GemmMachine {
   int compute_capability = 0;  // 90 for 9.0, and 0 for the CPU.
   int multiprocessors = 1;     // Or the CPU's threads.
+  int shared_bytes = 0;        // Of a multiprocessor.
+  bool hopper = false;         // The card runs code that was built for sm_90a.
 };
 // Null stands for the CPU, as in Stream::cuda_queue.
 GemmMachine MachineOf(const CudaQueue* queue);

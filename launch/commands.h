@@ -1,6 +1,7 @@
 // The subcommands. Each runs on every rank and returns the exit status.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,7 @@ struct ExportCommand {
   std::string out;
   std::string tables = "fp32";
   std::string dense = "fp32";
+  std::optional<int> int4_group;
   std::string format = "safetensors";
   bool json = false;
 };

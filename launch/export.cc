@@ -81,8 +81,14 @@ absl::StatusOr<std::string> RunExport(const ExportCommand& command) {
   SHOAL_CHECK(tables.has_value());
   const ExportOptions options = {.out = command.out,
                                  .tables = *tables,
-                                 .dense = command.dense == "bf16" ? DType::kBf16 : DType::kFp32,
+                                 .dense = command.dense == "bf16"   ? Precision::kBf16
+                                          : command.dense == "int4" ? Precision::kInt4
+                                                                    : Precision::kFp32,
+                                 .int4_group = command.int4_group,
                                  .onnx = command.format == "onnx"};
+  if (options.int4_group && options.dense != Precision::kInt4) {
+    return BadInput("--int4-group needs --dense int4");
+  }
   SHOAL_ASSIGN_OR_RETURN(const SavedModel model, OpenSavedModel(command.model, {}));
   Console console(/*speaks=*/true);
   std::error_code ignored;

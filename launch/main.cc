@@ -135,7 +135,11 @@ void AddExportOptions(CLI::App& command, ExportCommand& options) {
   };
   add_choice("--tables", options.tables, "The tables' type",
              {"fp32", "fp16", "int8", "int4", "int2"});
-  add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16"});
+  add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16", "int4"});
+  command
+      .add_option("--int4-group", options.int4_group,
+                  "Weights that share a scale with --dense int4; by default as trained, or 128")
+      ->check(CLI::IsMember({128, 64, 32}));
   add_choice("--format", options.format, "onnx adds model.onnx to the folder",
              {"safetensors", "onnx"});
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");

@@ -60,6 +60,10 @@ class Scorer:
 
     def linear(self, name: str, x: Floats) -> Floats:
         weight = self.tensors[f"dense.{name}.weight"]
+        if weight.dtype == np.uint8:  # Each group of inputs is a 4-bit packed row.
+            group = self.model["int4_group"]
+            groups = unpack(weight.reshape(-1, group // 2 + 4), "int4", group)
+            weight = groups.reshape(len(weight), -1)[:, : x.shape[1]]
         bias = self.tensors.get(f"dense.{name}.bias", 0)  # A cross layer's `v` has none.
         return np.asarray(x @ weight.T + bias)
 

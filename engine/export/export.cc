@@ -39,19 +39,24 @@ Manifest StartManifest(const Manifest& source, const Config& config, const Expor
           .state_digest = source.state_digest,
           .run = {.steps = source.run.steps, .samples = source.run.samples},
           .table_type = RowTypeName(options.tables),
-          .dense_type = DTypeName(options.dense)};
+          .dense_type = std::string(PrecisionName(options.dense))};
 }
 
 }  // namespace
 
 absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOptions& options,
                                          Reporter& reporter) {
-  SHOAL_CHECK(options.dense == DType::kFp32 || options.dense == DType::kBf16);
+  SHOAL_CHECK(options.dense != Precision::kAuto && options.dense != Precision::kFp8);
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out));
-  const Config config = ShippedConfig(model.config);
+  Config config = ShippedConfig(model.config);
+  if (options.dense == Precision::kInt4) {  // Readers find the group there.
+    config.model.precision = Precision::kInt4;
+    config.model.int4_group = options.int4_group.value_or(config.model.int4_group);
+  }
   Manifest manifest = StartManifest(model.store->manifest(), config, options);
   SHOAL_ASSIGN_OR_RETURN(ExportResult result,
-                         WriteExportTensors(model, options, staging->path(), manifest, reporter));
+                         WriteExportTensors(model, options, config.model.int4_group,
+                                            staging->path(), manifest, reporter));
   if (options.onnx) {
     const OnnxGraph graph = BuildOnnxModel(config, options.tables, options.dense);
     SHOAL_ASSIGN_OR_RETURN(

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,9 @@ inline constexpr char kExportOnnxFile[] = "model.onnx";
 struct ExportOptions {
   std::filesystem::path out;
   RowType tables = RowType::kFp32;
-  DType dense = DType::kFp32;  // Or kBf16.
-  bool onnx = false;           // Also write kExportOnnxFile.
+  Precision dense = Precision::kFp32;  // Or kBf16 or kInt4.
+  std::optional<int> int4_group;  // Empty: the model's own, if it has 4-bit weights, or else 128.
+  bool onnx = false;              // Also write kExportOnnxFile.
   // Past this, that file points into kExportTensorFile. Protobuf cannot read 2 GiB.
   int64_t most_onnx_bytes = 2'000'000'000;
 };

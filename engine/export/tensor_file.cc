@@ -5,11 +5,11 @@
 #include <cmath>
 #include <cstring>
 
+#include "engine/export/dense_reader.h"
 #include "engine/export/table_reader.h"
 #include "engine/export/weights.h"
 #include "io/store/tensor_writer.h"
 #include "kernels/runtime/units.h"
-#include "kernels/tensor_ops.h"
 
 namespace shoal {
 namespace {
@@ -30,8 +30,8 @@ absl::Status Unstorable(const TableSpec& table, int64_t row, const float* values
 
 class WeightConverter {
  public:
-  WeightConverter(const SavedModel& model, const ExportOptions& options)
-      : store_(*model.store), config_(model.config), options_(options) {}
+  WeightConverter(const SavedModel& model, const ExportOptions& options, int int4_group)
+      : model_(model), config_(model.config), options_(options), int4_group_(int4_group) {}
 
   // Tables come first.
   void ListParts();
@@ -44,11 +44,12 @@ class WeightConverter {
   // Returns its bytes.
   int64_t AddPart(const std::string& name, DType type, int64_t rows, int64_t cols);
   absl::Status FillTable(size_t index, int64_t first_row, int64_t count, std::byte* out);
-  absl::Status FillDense(const std::string& name, int64_t first_row, const Matrix& out);
 
-  TensorStore& store_;
+  const SavedModel& model_;
   const Config& config_;
   const ExportOptions& options_;
+  int int4_group_;
+  std::vector<DenseTensor> dense_ = DenseShapes(config_).Tensors();
   std::vector<TensorPart> parts_;
   ExportResult result_;
   std::optional<TableReader> reader_;  // One at a time, since each holds a window of rows.
@@ -61,10 +62,9 @@ void WeightConverter::ListParts() {
     const StoredTensor tensor = ExportedTableTensor(table, options_.tables);
     result_.tables.push_back({AddPart(tensor.name, tensor.type, tensor.rows, tensor.cols)});
   }
-  for (const LinearShape& layer : DenseShapes(config_).All()) {
-    result_.dense.bytes += AddPart(layer.weight(), options_.dense, layer.outputs, layer.inputs);
-    if (layer.has_bias)
-      result_.dense.bytes += AddPart(layer.bias(), options_.dense, 1, layer.outputs);
+  for (const DenseTensor& dense : dense_) {
+    const StoredTensor tensor = dense.As(options_.dense, int4_group_);
+    result_.dense.bytes += AddPart(tensor.name, tensor.type, tensor.rows, tensor.cols);
   }
 }
 
@@ -74,8 +74,12 @@ int64_t WeightConverter::AddPart(const std::string& name, DType type, int64_t ro
 }
 
 absl::Status WeightConverter::Fill(size_t part, int64_t first_row, const Matrix& rows) {
-  if (part >= config_.tables.size()) return FillDense(parts_[part].name, first_row, rows);
-  return FillTable(part, first_row, rows.rows, static_cast<std::byte*>(rows.data));
+  if (part < config_.tables.size()) {
+    return FillTable(part, first_row, rows.rows, static_cast<std::byte*>(rows.data));
+  }
+  const auto group = rows.type == DType::kInt8 ? std::optional(int4_group_) : std::nullopt;
+  return ReadDenseRows(model_, dense_[part - config_.tables.size()], first_row, group, rows,
+                       result_.dense.error);
 }
 
 absl::Status WeightConverter::FillTable(size_t index, int64_t first_row, int64_t count,
@@ -84,7 +88,7 @@ absl::Status WeightConverter::FillTable(size_t index, int64_t first_row, int64_t
   const RowType type = options_.tables;
   const int64_t row_bytes = RowBytes(type, table.dim);
   if (!reader_ || read_table_ != index) {
-    SHOAL_ASSIGN_OR_RETURN(reader_, TableReader::Open(store_, table));
+    SHOAL_ASSIGN_OR_RETURN(reader_, TableReader::Open(*model_.store, table));
     read_table_ = index;
   }
   for (int64_t row = first_row, end = first_row + count; row < end;) {
@@ -106,32 +110,14 @@ absl::Status WeightConverter::FillTable(size_t index, int64_t first_row, int64_t
   return absl::OkStatus();
 }
 
-absl::Status WeightConverter::FillDense(const std::string& name, int64_t first_row,
-                                        const Matrix& out) {
-  std::vector<float> exact(out.rows * out.cols);
-  rounded_.resize(exact.size());
-  const Matrix values = FloatMatrix(exact.data(), out.rows, out.cols);
-  SHOAL_RETURN_IF_ERROR(ReadRows(store_, *store_.Find(name), first_row, values));
-  Convert{.from = values, .to = out}.RunOnCpu();
-  Convert{.from = out, .to = FloatMatrix(rounded_.data(), out.rows, out.cols)}.RunOnCpu();
-  for (int64_t i = 0; i < std::ssize(exact); ++i) {
-    if (std::isfinite(rounded_[i])) continue;
-    return BadInput("row ", first_row + i / out.cols, " of ", name, " holds ", exact[i],
-                    ", which is not finite in ", DTypeName(out.type),
-                    "; export an earlier checkpoint");
-  }
-  result_.dense.error.Add(exact.data(), rounded_.data(), std::ssize(exact));
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<ExportResult> WriteExportTensors(const SavedModel& model,
-                                                const ExportOptions& options,
+                                                const ExportOptions& options, int int4_group,
                                                 const std::filesystem::path& folder,
                                                 Manifest& manifest, Reporter& reporter) {
   using Clock = std::chrono::steady_clock;
-  WeightConverter converter(model, options);
+  WeightConverter converter(model, options, int4_group);
   converter.ListParts();
   int64_t total = converter.result().dense.bytes;
   for (const ExportedWeights& table : converter.result().tables) total += table.bytes;

@@ -7,7 +7,7 @@ namespace shoal {
 
 // Writes kExportTensorFile into `folder`, and adds it to `manifest`. Returns sizes and errors.
 absl::StatusOr<ExportResult> WriteExportTensors(const SavedModel& model,
-                                                const ExportOptions& options,
+                                                const ExportOptions& options, int int4_group,
                                                 const std::filesystem::path& folder,
                                                 Manifest& manifest, Reporter& reporter);
 

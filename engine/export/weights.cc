@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/dot_interaction.h"
+#include "kernels/quantized_weights.h"
 
 namespace shoal {
 namespace {
@@ -56,12 +57,24 @@ DenseShapes::DenseShapes(const Config& config) {
   logit = {"dense.logit", width, 1};
 }
 
-std::vector<LinearShape> DenseShapes::All() const {
+std::vector<DenseTensor> DenseShapes::Tensors() const {
   std::vector<LinearShape> all = bottom;
   for (const Cross& layer : cross) all.insert(all.end(), {layer.v, layer.u});
   all.insert(all.end(), top.begin(), top.end());
   all.push_back(logit);
-  return all;
+  std::vector<DenseTensor> tensors;
+  for (const LinearShape& layer : all) {
+    tensors.push_back({layer.weight(), layer.outputs, layer.inputs, layer.name != logit.name});
+    if (layer.has_bias) tensors.push_back({layer.bias(), 1, layer.outputs});
+  }
+  return tensors;
+}
+
+StoredTensor DenseTensor::As(Precision dense, int group) const {
+  if (dense == Precision::kInt4 && quantizable) {
+    return {name, DType::kInt8, rows, QuantizedWeights{rows, cols, group}.row_bytes()};
+  }
+  return {name, dense == Precision::kBf16 ? DType::kBf16 : DType::kFp32, rows, cols};
 }
 
 absl::StatusOr<const StoredTensor*> FindTensor(const TensorStore& store, const std::string& name,

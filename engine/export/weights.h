@@ -20,6 +20,16 @@ struct LinearShape {
   std::string bias() const { return name + ".bias"; }
 };
 
+struct DenseTensor {
+  std::string name;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool quantizable = false;  // Biases and the logit's weights are not.
+
+  // Its type and shape in a model whose dense layers are stored as fp32, bf16 or int4.
+  StoredTensor As(Precision dense, int group) const;
+};
+
 struct DenseShapes {
   struct Cross {
     LinearShape v;
@@ -27,7 +37,7 @@ struct DenseShapes {
   };
 
   explicit DenseShapes(const Config& config);
-  std::vector<LinearShape> All() const;
+  std::vector<DenseTensor> Tensors() const;
 
   std::vector<LinearShape> bottom;
   int64_t numeric_width = 0;  // Of the vector that the numeric values add to the interaction.

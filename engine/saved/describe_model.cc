@@ -24,13 +24,14 @@ std::string DescribeModel(const Config& config) {
                         {"pooling", NameOf(config.features[i].pooling, kPoolingNames)}});
   }
   const ModelConfig& model = config.model;
-  const Json description = {{"numeric", numeric},
-                            {"features", features},
-                            {"list_separator", spec.list_separator},
-                            {"bottom", model.bottom},
-                            {"interaction", NameOf(model.interaction, kInteractionNames)},
-                            {"cross_layers", model.cross_layers},
-                            {"top", model.top}};
+  Json description = {{"numeric", numeric},
+                      {"features", features},
+                      {"list_separator", spec.list_separator},
+                      {"bottom", model.bottom},
+                      {"interaction", NameOf(model.interaction, kInteractionNames)},
+                      {"cross_layers", model.cross_layers},
+                      {"top", model.top}};
+  if (model.precision == Precision::kInt4) description["int4_group"] = model.int4_group;
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

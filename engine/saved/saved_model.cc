@@ -36,21 +36,36 @@ absl::Status CheckWeights(TensorStore& store, const Config& config) {
     SHOAL_RETURN_IF_ERROR(TableReader::Open(store, table).status());
   }
   const Manifest& manifest = store.manifest();
-  const DType type = manifest.dense_type == DTypeName(DType::kBf16) ? DType::kBf16 : DType::kFp32;
-  if (manifest.kind == Manifest::Kind::kExport && manifest.dense_type != DTypeName(type)) {
+  const Precision dense = DenseTypeOf(manifest);
+  if (manifest.kind == Manifest::Kind::kExport && manifest.dense_type != PrecisionName(dense)) {
     return BadInput(store.folder().string(), " has dense layers of the unknown type '",
                     manifest.dense_type, "'");
   }
-  for (const LinearShape& layer : DenseShapes(config).All()) {
+  for (const DenseTensor& tensor : DenseShapes(config).Tensors()) {
+    const StoredTensor wanted = tensor.As(dense, config.model.int4_group);
     SHOAL_RETURN_IF_ERROR(
-        FindTensor(store, layer.weight(), type, layer.outputs, layer.inputs).status());
-    if (!layer.has_bias) continue;
-    SHOAL_RETURN_IF_ERROR(FindTensor(store, layer.bias(), type, 1, layer.outputs).status());
+        FindTensor(store, wanted.name, wanted.type, wanted.rows, wanted.cols).status());
   }
   return absl::OkStatus();
 }
 
 }  // namespace
+
+Precision DenseTypeOf(const Manifest& manifest) {
+  for (const Precision type : {Precision::kBf16, Precision::kInt4}) {
+    if (manifest.kind == Manifest::Kind::kExport && manifest.dense_type == PrecisionName(type)) {
+      return type;
+    }
+  }
+  return Precision::kFp32;
+}
+
+std::optional<int> Int4GroupOf(const SavedModel& model) {
+  const Manifest& manifest = model.store->manifest();
+  const bool exported = manifest.kind == Manifest::Kind::kExport;
+  const Precision type = exported ? DenseTypeOf(manifest) : model.config.model.precision;
+  return type == Precision::kInt4 ? std::optional(model.config.model.int4_group) : std::nullopt;
+}
 
 absl::StatusOr<SavedModel> OpenSavedModel(const std::string& path,
                                           const std::vector<std::string>& overrides) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,10 @@ absl::StatusOr<SavedModel> OpenSavedModel(const std::string& path,
 
 // For Manifest::model.
 std::string DescribeModel(const Config& config);
+
+// How the dense layers are stored: kFp32, kBf16 or kInt4.
+Precision DenseTypeOf(const Manifest& manifest);
+// Of an int4 export, or of a checkpoint that trains in int4.
+std::optional<int> Int4GroupOf(const SavedModel& model);
 
 }  // namespace shoal

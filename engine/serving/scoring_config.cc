@@ -97,9 +97,10 @@ absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
   ForgetTraining(model.store->manifest(), model.config);
   if (overrides.empty()) return model;
 
-  // A table's own key would hide that of table_defaults.
+  // A table's own key would hide that of table_defaults, and the group would forbid a precision.
   const std::string text = absl::StrReplaceAll(
-      ResolvedYaml(model.config), {{"\n    sharding: auto\n    placement: auto\n", "\n"}});
+      ResolvedYaml(model.config), {{"\n    sharding: auto\n    placement: auto\n", "\n"},
+                                   {Cat("\n  int4_group: ", model.config.model.int4_group), ""}});
   SHOAL_ASSIGN_OR_RETURN(const Config wanted, ParseConfig(text, "the model's config", overrides));
   TakeSettable(wanted, model.config);
   return model;

@@ -2,18 +2,19 @@
 
 #include <algorithm>
 
-#include "kernels/tensor_ops.h"
+#include "engine/serving/dense_weights.h"
 
 namespace shoal {
 namespace {
 
-// Unless asked, a GPU computes as narrowly as the weights are stored. The CPU gains nothing by it.
-DType ChooseType(const SavedModel& model, DeviceKind device) {
-  const Precision precision = model.config.model.precision;
-  if (precision != Precision::kAuto)
-    return precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
-  const bool narrow = model.store->manifest().dense_type == DTypeName(DType::kBf16);
-  return narrow && device == DeviceKind::kCuda ? DType::kBf16 : DType::kFp32;
+// Up to here, launching a GPU's kernels one by one would take longer than they run.
+constexpr int64_t kMostSamplesInGraph = 256;
+
+// Unless asked, it computes as narrowly as the weights are stored. The CPU gains nothing by bf16.
+Precision ChoosePrecision(const SavedModel& model, DeviceKind device) {
+  if (model.config.model.precision != Precision::kAuto) return model.config.model.precision;
+  const Precision stored = DenseTypeOf(model.store->manifest());
+  return stored == Precision::kBf16 && device == DeviceKind::kCpu ? Precision::kFp32 : stored;
 }
 
 }  // namespace
@@ -37,23 +38,25 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Create(const SavedMode
                                                                  int64_t max_samples) {
   std::unique_ptr<ServedModel> served(new ServedModel(model, tables, device));
   SHOAL_RETURN_IF_ERROR(served->Build(max_samples));
-  SHOAL_RETURN_IF_ERROR(served->LoadDenseWeights());
+  SHOAL_RETURN_IF_ERROR(
+      LoadDenseWeights(model, device, *served->stream_, served->dense_->parameters()));
   return served;
 }
 
 absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Copy(int64_t max_samples) const {
   std::unique_ptr<ServedModel> copy(new ServedModel(saved_, tables_, device_));
   SHOAL_RETURN_IF_ERROR(copy->Build(max_samples));
-  SHOAL_RETURN_IF_ERROR(copy->TakeDenseWeights(dense_->parameters().Tensors()));
+  SHOAL_RETURN_IF_ERROR(
+      CopyDenseWeights(*copy->stream_, dense_->parameters(), copy->dense_->parameters()));
   return copy;
 }
 
 absl::Status ServedModel::Build(int64_t max_samples) {
-  const Config& config = saved_.config;
+  Config config = saved_.config;
+  config.model.precision = ChoosePrecision(saved_, device_.kind());
+  const DType type = config.model.precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
   SHOAL_ASSIGN_OR_RETURN(stream_, device_.NewStream(Priority::kHigh));
-  SHOAL_ASSIGN_OR_RETURN(
-      dense_,
-      DenseModel::CreateFrozen(device_, config, ChooseType(saved_, device_.kind()), max_samples));
+  SHOAL_ASSIGN_OR_RETURN(dense_, DenseModel::CreateFrozen(device_, config, type, max_samples));
 
   std::vector<PackedFeature> features;
   for (size_t i = 0; i < config.features.size(); ++i) {
@@ -82,31 +85,6 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   return arena_.status();
 }
 
-absl::Status ServedModel::LoadDenseWeights() {
-  TensorStore& store = *saved_.store;
-  std::vector<NamedTensor> stored = dense_->parameters().Tensors();
-  Arena narrow(device_);
-  if (store.manifest().dense_type == DTypeName(DType::kBf16)) {
-    for (NamedTensor& tensor : stored) {
-      tensor.values =
-          narrow.NewMatrix(DType::kBf16, tensor.rows, tensor.cols).Columns(0, tensor.cols);
-    }
-    SHOAL_RETURN_IF_ERROR(narrow.status());
-  }
-  SHOAL_RETURN_IF_ERROR(LoadTensors(store, stored, device_));
-  return TakeDenseWeights(stored);
-}
-
-absl::Status ServedModel::TakeDenseWeights(std::span<const NamedTensor> from) {
-  const std::vector<NamedTensor> weights = dense_->parameters().Tensors();
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (from[i].values.data == weights[i].values.data) continue;
-    stream_->Launch(Convert{.from = from[i].values, .to = weights[i].values});
-  }
-  dense_->parameters().PrepareWeights(*stream_);
-  return stream_->Synchronize();
-}
-
 absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const float* numeric,
                                                         std::span<const HostBags> features) {
   SHOAL_CHECK(samples <= dense_->x0().values.rows && std::ssize(features) == features_.size());
@@ -114,10 +92,13 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
   SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
   const int64_t values = samples * numeric_count_;
   std::copy_n(numeric, values, numeric_.host());
-  dense_->ForwardBottom(*stream_,
-                        FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
-  dense_->ForwardTop(*stream_, {.labels = zeros_, .weights = zeros_, .scale = zeros_}, samples);
-  stream_->Copy(logits_, dense_->logit_layer().logits(), samples);
+  const auto forward = [&] {
+    dense_->ForwardBottom(*stream_,
+                          FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
+    dense_->ForwardTop(*stream_, {.labels = zeros_, .weights = zeros_, .scale = zeros_}, samples);
+    stream_->Copy(logits_, dense_->logit_layer().logits(), samples);
+  };
+  samples <= kMostSamplesInGraph ? stream_->Replay(graphs_[samples], forward) : forward();
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
   return std::span<const float>(logits_, samples);
 }

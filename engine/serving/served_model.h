@@ -1,6 +1,7 @@
 // An export's forward pass, from bags in host memory to logits there.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -51,8 +52,6 @@ class ServedModel {
   ServedModel(const SavedModel& saved, const ServedTables& tables, Device& device)
       : saved_(saved), tables_(tables), device_(device), arena_(device) {}
   absl::Status Build(int64_t max_samples);
-  absl::Status LoadDenseWeights();
-  absl::Status TakeDenseWeights(std::span<const NamedTensor> from);
   absl::Status LookUp(int64_t samples, std::span<const HostBags> features);
 
   const SavedModel& saved_;
@@ -72,6 +71,7 @@ class ServedModel {
   const float* zeros_ = nullptr;     // For the targets of the loss, which is not read.
   int32_t* bad_position_ = nullptr;  // Not read either: decoding has checked the ids.
   float* logits_ = nullptr;
+  std::map<int64_t, Graph> graphs_;  // Of the dense layers, by the number of samples.
 };
 
 }  // namespace shoal

@@ -101,22 +101,30 @@ void MultiplyCodes(const QuantizedGemm& gemm, const float* a) {
   });
 }
 
+// A band of outputs at a time, so that its weights are still in the cache for the product.
 void MultiplyUnpacked(const QuantizedGemm& gemm, float* a) {
+  constexpr int64_t kBand = 256;
   const QuantizedWeights& weights = gemm.weights;
-  std::vector<float> storage(weights.outputs * (weights.inputs + gemm.a.rows));
-  const Matrix unpacked = FloatMatrix(storage.data(), weights.outputs, weights.inputs);
-  const Matrix sums = FloatMatrix(unpacked.At<float>(unpacked.rows), gemm.c.rows, gemm.c.cols);
-  UnpackWeights{weights, unpacked}.RunOnCpu();
-  Gemm{.a = FloatMatrix(a, gemm.a.rows, weights.groups() * weights.group).Columns(0, gemm.a.cols),
-       .b = unpacked,
-       .transpose_b = true,
-       .c = sums}
-      .RunOnCpu();
-  ParallelFor(sums.rows, sums.cols, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      StoreSums(gemm, row, 0, sums.cols, sums.At<float>(row));
-    }
-  });
+  const int64_t most = std::min(kBand, weights.outputs);
+  std::vector<float> storage(most * (weights.inputs + gemm.a.rows));
+  for (int64_t first = 0; first < weights.outputs; first += kBand) {
+    QuantizedWeights band = weights;
+    band.outputs = std::min(kBand, weights.outputs - first);
+    band.packed = weights.Group(first, 0);
+    const Matrix unpacked = FloatMatrix(storage.data(), band.outputs, band.inputs);
+    const Matrix sums = FloatMatrix(unpacked.At<float>(most), gemm.c.rows, band.outputs);
+    UnpackWeights{band, unpacked}.RunOnCpu();
+    Gemm{.a = FloatMatrix(a, gemm.a.rows, band.groups() * band.group).Columns(0, band.inputs),
+         .b = unpacked,
+         .transpose_b = true,
+         .c = sums}
+        .RunOnCpu();
+    ParallelFor(sums.rows, sums.cols, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        StoreSums(gemm, row, first, sums.cols, sums.At<float>(row));
+      }
+    });
+  }
 }
 
 }  // namespace

@@ -14,7 +14,6 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kWorkspaceBytes = 32 << 20;  // NVIDIA's advice for Hopper.
 constexpr int kMostAlgorithms = 16;
 
 uint32_t Alignment(const Matrix& matrix) {
@@ -51,7 +50,7 @@ class Matmul {
     out_ = NewLayout(gemm.c, BlasType(gemm.c.type));
 
     Keep(blas.MatmulPreferenceCreate(&preference_));
-    Prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    Prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kBlasWorkspaceBytes);
     // A split sum must be joined in fp32 and in a fixed order.
     Prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -91,7 +90,7 @@ class Matmul {
     const float beta = gemm_.accumulate ? 1 : 0;
     return blas_.Matmul(blas_.handle, description_, &alpha, gemm_.b.data, left_, gemm_.a.data,
                         right_, &beta, gemm_.c.data, out_, gemm_.c.data, out_, &algorithm,
-                        workspace, kWorkspaceBytes, stream);
+                        workspace, kBlasWorkspaceBytes, stream);
   }
 
  private:
@@ -184,7 +183,7 @@ void Gemm::RunOnCuda(CudaQueue& queue) const {
         "Gemm");
     return;
   }
-  void* workspace = queue.Scratch(kWorkspaceBytes);
+  void* workspace = queue.Scratch(kBlasWorkspaceBytes);
   if (workspace == nullptr) return;
   const cublasStatus_t status = Matmul(queue.blas(), *this).Run(workspace, queue.stream());
   if (status != CUBLAS_STATUS_SUCCESS) {

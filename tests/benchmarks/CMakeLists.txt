@@ -15,3 +15,6 @@ target_link_libraries(store_bench PRIVATE shoal_io)
 
 add_executable(packing_bench packing_bench.cc ../kernels/packed_reference.cc)
 target_link_libraries(packing_bench PRIVATE shoal_test_support CLI11::CLI11)
+
+add_executable(gemm_bench gemm_bench.cc)
+target_link_libraries(gemm_bench PRIVATE shoal_test_support CLI11::CLI11)

@@ -1,5 +1,5 @@
-// The latency of Predictor::Predict on one thread of the CPU:
-//   predictor_bench EXPORT FILE
+// The latency of Predictor::Predict on one thread of the CPU, or on the first GPU:
+//   predictor_bench EXPORT FILE [--gpu]
 // The requests are the first rows of FILE: comma-separated, with a header, and a row on each line.
 #include <algorithm>
 #include <chrono>
@@ -8,6 +8,7 @@
 #include <deque>
 #include <fstream>
 
+#include "engine/saved/saved_model.h"
 #include "engine/serving/predictor.h"
 #include "io/data/text/cell_splitter.h"
 
@@ -34,7 +35,7 @@ double MicrosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-absl::Status Run(const char* folder, const char* path) {
+absl::Status Run(const char* folder, const char* path, bool gpu) {
   const Rows rows = ReadRows(path);
   if (rows.size() <= 256) return BadInput(path, " needs a header and 256 rows or more");
   std::vector<Predictor::Request> requests(rows.size() - 1);
@@ -43,19 +44,24 @@ absl::Status Run(const char* folder, const char* path) {
       requests[row - 1].push_back({rows[0][i], rows[row].at(i)});
   }
   const Clock::time_point opening = Clock::now();
-  SHOAL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(folder));
+  SHOAL_ASSIGN_OR_RETURN(const auto predictor,
+                         Predictor::Open(folder, {.gpu = gpu ? std::optional(0) : std::nullopt}));
   std::printf("open and verify: %.1f ms\n", MicrosecondsSince(opening) / 1000);
 
   // Alone and among others, a request must get the same answer. This also brings the rows in.
+  // Another batch size can round a bf16 activation the other way.
+  SHOAL_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(folder, {}));
+  const double tolerance = saved.store->manifest().dense_type == "fp32" ? 1e-5 : 2e-3;
   SHOAL_ASSIGN_OR_RETURN(const std::vector<double> expected, predictor->Predict({}, requests));
   std::printf("candidates  calls  median us     p99 us\n");
-  for (const size_t count : {1, 16, 256}) {
+  for (const size_t count : {1, 4, 16, 64, 256}) {
     std::vector<double> times;
     for (size_t first = 0; first + count <= requests.size(); first += count) {
       const Clock::time_point start = Clock::now();
       SHOAL_ASSIGN_OR_RETURN(const auto got, predictor->Predict({}, {&requests[first], count}));
       times.push_back(MicrosecondsSince(start));
-      for (size_t i = 0; i < count; ++i) SHOAL_CHECK(std::abs(got[i] - expected[first + i]) < 1e-5);
+      for (size_t i = 0; i < count; ++i)
+        SHOAL_CHECK(std::abs(got[i] - expected[first + i]) < tolerance);
     }
     std::ranges::sort(times);
     std::printf("%10zu %6zu %10.1f %10.1f\n", count, times.size(), times[times.size() / 2],
@@ -68,8 +74,10 @@ absl::Status Run(const char* folder, const char* path) {
 }  // namespace shoal
 
 int main(int argc, char** argv) {
-  const absl::Status status = argc == 3 ? shoal::Run(argv[1], argv[2])
-                                        : shoal::BadInput("usage: predictor_bench EXPORT FILE");
+  const bool gpu = argc == 4 && std::string_view(argv[3]) == "--gpu";
+  const absl::Status status = argc == 3 || gpu
+                                  ? shoal::Run(argv[1], argv[2], gpu)
+                                  : shoal::BadInput("usage: predictor_bench EXPORT FILE [--gpu]");
   if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
   return status.ok() ? 0 : 1;
 }

@@ -63,6 +63,15 @@ def test_requests_and_candidates_on_several_threads(tmp_path, trained, device):
     np.testing.assert_allclose(alone + together, expected, rtol=0, atol=tolerance)
 
 
+def test_clones_of_an_int4_export_run_on_its_codes(tmp_path, trained, device):
+    model, records = trained
+    int4 = export(model, tmp_path / "int4", "int4", "int4")
+    write_records(tmp_path / "rows.csv", records[:20])
+    expected = predict(int4, tmp_path / "rows.csv", device=device)
+    for answer in ask(tmp_path, int4, [[[], list(map(fields, records[:20]))]], device, clones=2):
+        np.testing.assert_allclose(answer[0], expected, rtol=0, atol=1e-6)
+
+
 def test_a_bad_request_gets_a_status_and_leaves_no_trace(tmp_path, trained):
     def without(column):
         return [field for field in fields(GOOD) if field[0] != column]

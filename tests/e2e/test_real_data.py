@@ -106,6 +106,19 @@ def test_packed_exports_keep_the_auc(tmp_path, movies):
     assert loss("int4") <= 0.005
 
 
+@pytest.mark.parametrize("overrides", [{}, CROSS], ids=["dot", "cross"])
+def test_int4_layers_keep_the_auc_in_training_and_in_their_export(tmp_path, movies, overrides):
+    bf16, int4 = (
+        train(tmp_path, movies, {**overrides, "model.precision": precision})
+        for precision in ("bf16", "int4")
+    )
+    assert int4["eval"]["auc"] == pytest.approx(bf16["eval"]["auc"], abs=0.005)
+    run("export", int4["checkpoint"], "--out=int4", "--dense=int4", cwd=tmp_path)
+    flags = [f"--set=device={movies['device']}", "--json"]
+    served = json.loads(run("eval", tmp_path / "int4", movies["data"]["eval"], *flags).stdout)
+    assert served["auc"] == pytest.approx(int4["eval"]["auc"], abs=0.001)
+
+
 def test_raw_criteo_trains_as_it_is(tmp_path, real_data, device):
     sample = real_data / "criteo_terabyte" / "day_0_head10k.gz"
     flags = [f"--set=data.train={sample}", f"--set=data.eval={sample}", f"--set=device={device}"]

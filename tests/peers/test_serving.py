@@ -100,6 +100,18 @@ def test_every_type_of_table_at_any_batch_size(tmp_path, cross, tables):
     assert scorer.predict([]).shape == (0,)
 
 
+@pytest.mark.parametrize("group", [128, 32])
+def test_4_bit_dense_layers(tmp_path, group):
+    int4 = {"model.precision": "int4", "model.int4_group": group, "model.top": [150, 9]}
+    checkpoint, data = train_clicks(tmp_path, {**CROSS, **int4}), tmp_path / "test.csv"
+    export(checkpoint, tmp_path / "out", dense="int4", form="onnx")
+    onnx.checker.check_model(tmp_path / "out" / "model.onnx", full_check=True)
+    export(checkpoint, tmp_path / "wide")  # As they do, it computes in fp32.
+    expected, records = predict(tmp_path / "wide", data), read_records(data)
+    assert_close(score_numpy.Scorer(tmp_path / "out").predict(records), expected)
+    assert_close(score_onnx.Scorer(tmp_path / "out" / "model.onnx").predict(records), expected)
+
+
 @pytest.mark.parametrize("tables", ["int8", "int4"])
 @pytest.mark.parametrize("size", [0, 1e-30, 1e-5, 1, 30000])
 def test_scales_of_any_size_are_decoded(tmp_path, tables, size):

@@ -102,6 +102,12 @@ Value BagOfEachId(OnnxGraph& g, const Value& lengths, const Value& id_count, con
 
 }  // namespace
 
+Value UnpackGroups(OnnxGraph& g, const Value& packed, int64_t inputs, int group) {
+  const Value rows = g.Op("Reshape", {packed, g.Ints({-1, RowBytes(RowType::kInt4, group)})});
+  const Value groups = Unpack(g, rows, RowType::kInt4, group);
+  return Slice(g, g.Op("Reshape", {groups, g.Ints({-1, RoundUp(inputs, group)})}), 1, 0, inputs);
+}
+
 Value AddLookup(OnnxGraph& g, const OnnxLookup& lookup) {
   const Value id_count = g.Op("Shape", {lookup.ids});
   const Value batch = g.Op("Shape", {lookup.lengths});

@@ -1,4 +1,4 @@
-// The pooled lookup, from the operators of ONNX's opset 17.
+// The pooled lookup and the unpacking of rows, from the operators of ONNX's opset 17.
 #pragma once
 
 #include "engine/export/onnx/graph.h"
@@ -19,5 +19,9 @@ struct OnnxLookup {
 
 // Returns [batch, dim]. A run fails if an id is outside the table or the inputs' sizes disagree.
 OnnxGraph::Value AddLookup(OnnxGraph& graph, const OnnxLookup& lookup);
+
+// [outputs, inputs] from a layer's 4-bit weights. All is constant, so a runtime does it once.
+OnnxGraph::Value UnpackGroups(OnnxGraph& graph, const OnnxGraph::Value& packed, int64_t inputs,
+                              int group);
 
 }  // namespace shoal

@@ -37,7 +37,7 @@ Value Transform(OnnxGraph& g, const Value& x, NumericTransform transform) {
 
 class ModelBuilder {
  public:
-  ModelBuilder(const Config& config, RowType tables, DType dense)
+  ModelBuilder(const Config& config, RowType tables, Precision dense)
       : config_(config), shapes_(config), tables_(tables), dense_(dense) {}
 
   OnnxGraph Build() &&;
@@ -53,7 +53,7 @@ class ModelBuilder {
   const Config& config_;
   DenseShapes shapes_;
   RowType tables_;
-  DType dense_;
+  Precision dense_;
   OnnxGraph g_;
   std::set<std::string> feature_names_;
   nlohmann::json feature_inputs_ = nlohmann::json::array();
@@ -163,16 +163,19 @@ Value ModelBuilder::Linear(const Value& x, const LinearShape& layer) {
   g_.scope = layer.name;
   const auto weight = [&](const std::string& tensor) {
     const Value stored = g_.Weight(tensor);
-    return dense_ == DType::kFp32 ? stored : g_.Cast(stored, OnnxType::kFloat);
+    return dense_ == Precision::kBf16 ? g_.Cast(stored, OnnxType::kFloat) : stored;
   };
   std::vector<Value> operands = {x, weight(layer.weight())};
+  if (dense_ == Precision::kInt4 && layer.name != shapes_.logit.name) {
+    operands[1] = UnpackGroups(g_, operands[1], layer.inputs, config_.model.int4_group);
+  }
   if (layer.has_bias) operands.push_back(weight(layer.bias()));
   return g_.Op("Gemm", operands, {{"transB", 1}});
 }
 
 }  // namespace
 
-OnnxGraph BuildOnnxModel(const Config& config, RowType tables, DType dense) {
+OnnxGraph BuildOnnxModel(const Config& config, RowType tables, Precision dense) {
   return ModelBuilder(config, tables, dense).Build();
 }
 

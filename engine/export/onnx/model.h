@@ -8,6 +8,6 @@
 namespace shoal {
 
 // It computes in fp32, from weights that are stored in the given types.
-OnnxGraph BuildOnnxModel(const Config& config, RowType tables, DType dense);
+OnnxGraph BuildOnnxModel(const Config& config, RowType tables, Precision dense);
 
 }  // namespace shoal

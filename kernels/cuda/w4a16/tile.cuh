@@ -14,11 +14,11 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "kernels/quantized_members.h"
 #include "kernels/weight_codec.h"
 
 namespace shoal::w4a16 {
 
-inline constexpr int kStrip = 16;
 inline constexpr int kStep = 16;
 inline constexpr int kHalf = kChunk / 2;
 inline constexpr int kStripCodeBytes = kStrip * kChunk / 2;
@@ -69,17 +69,32 @@ struct WeightOperand {
   uint32_t registers[4];
 };
 
+// Each code plus the start of the unit binade.
+template <typename T>
+__device__ __forceinline__ WeightOperand BiasedCodes(uint32_t word) {
+  WeightOperand operand;
+#pragma unroll
+  for (int j = 0; j < 4; ++j) {  // (codes & mask) | binade, of which the compiler would make two.
+    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
+        : "=r"(operand.registers[j])
+        : "r"(word >> 4 * j), "n"(Narrow<T>::kUnitBinade));
+  }
+  return operand;
+}
+
+// The middle code, biased likewise.
+template <typename T>
+__device__ typename Narrow<T>::Two BiasedCenter() {
+  return AsTwo<T>(Narrow<T>::kUnitBinade + Narrow<T>::kCenter * 0x10001);
+}
+
 template <typename T>
 __device__ __forceinline__ WeightOperand Dequantize(uint32_t word, uint2 pairs) {
   using N = Narrow<T>;
-  WeightOperand operand;
+  WeightOperand operand = BiasedCodes<T>(word);
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
-    uint32_t biased;  // (codes & mask) | kUnitBinade, which the compiler would make two of.
-    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
-        : "=r"(biased)
-        : "r"(word >> 4 * j), "n"(N::kUnitBinade));
-    const auto codes = __hsub2(AsTwo<T>(biased), AsTwo<T>(N::kUnitBinade + N::kCenter * 0x10001));
+    const auto codes = __hsub2(AsTwo<T>(operand.registers[j]), BiasedCenter<T>());
     const auto pair = AsTwo<T>(j % 2 == 0 ? pairs.x : pairs.y);
     operand.registers[j] = AsBits(__hfma2(codes, N::Low(pair), N::High(pair)));
   }
