@@ -41,6 +41,7 @@ void CopyTuning(const Config& other, Config& config) {
   config.schedule = other.schedule;
   config.train.batch = other.train.batch;
   config.model.precision = other.model.precision;
+  config.model.int4_group = other.model.int4_group;
 }
 
 absl::Status CheckConfig(Config now, Config stored, Reporter& reporter) {

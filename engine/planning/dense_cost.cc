@@ -133,6 +133,11 @@ DenseCost PriceDenseLayers(const Config& config, DType type, int64_t samples) {
   const int states = DenseRules()[config.dense_optimizer.rule].element_states;
   cost.update = {.bytes = parameters * (4 + 8 * (1 + states) + (type == DType::kBf16 ? 2 : 0)),
                  .launches = 1};
+  if (config.model.precision == Precision::kInt4) {  // Reads each weight, and writes three forms.
+    cost.update.bytes += parameters * (4 + 2 + 1);
+    cost.update.launches += static_cast<int>(config.model.bottom.size() + config.model.top.size()) +
+                            2 * config.model.cross_layers;
+  }
   return cost;
 }
 

@@ -100,6 +100,7 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(std::shared_ptr<con
   const CpuThreads threads(model->options.threads);
   auto state = std::make_unique<State>(model);
   SHOAL_ASSIGN_OR_RETURN(state->model, model->weights->Copy(model->options.max_batch));
+  if (model->options.cuda_graphs) state->model->UseGraphs();
 
   // The libraries set themselves up in their first products, which no request should wait for.
   Request blank;

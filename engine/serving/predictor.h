@@ -27,6 +27,9 @@ class Predictor {
     std::optional<int> gpu;  // Empty for the CPU. It must be the current device in each call.
     // Kernel choices from `shoal tune`; empty for none. Warnings about it go to standard error.
     std::string tuning_file;
+    // Speeds up a GPU's calls: the first with each number of candidates captures a CUDA graph. No
+    // thread of the program may then call cudaDeviceSynchronize, which would break a capture.
+    bool cuda_graphs = false;
   };
 
   // A raw value, as a cell of the training data would hold it: "Zürich", "a|b|c", 42 or 19.99.

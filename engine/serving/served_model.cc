@@ -7,9 +7,6 @@
 namespace shoal {
 namespace {
 
-// Up to here, launching a GPU's kernels one by one would take longer than they run.
-constexpr int64_t kMostSamplesInGraph = 256;
-
 // Unless asked, it computes as narrowly as the weights are stored. The CPU gains nothing by bf16.
 Precision ChoosePrecision(const SavedModel& model, DeviceKind device) {
   if (model.config.model.precision != Precision::kAuto) return model.config.model.precision;
@@ -98,7 +95,7 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
     dense_->ForwardTop(*stream_, {.labels = zeros_, .weights = zeros_, .scale = zeros_}, samples);
     stream_->Copy(logits_, dense_->logit_layer().logits(), samples);
   };
-  samples <= kMostSamplesInGraph ? stream_->Replay(graphs_[samples], forward) : forward();
+  uses_graphs_ ? stream_->Replay(graphs_[samples], forward) : forward();
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
   return std::span<const float>(logits_, samples);
 }

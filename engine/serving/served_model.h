@@ -29,6 +29,9 @@ class ServedModel {
   // Another with the same weights, which reads no file. Any thread may call it.
   absl::StatusOr<std::unique_ptr<ServedModel>> Copy(int64_t max_samples) const;
 
+  // From now on, a GPU runs the dense layers as one graph for each number of samples.
+  void UseGraphs() { uses_graphs_ = true; }
+
   Precision precision() const { return dense_->precision(); }
 
   // `numeric` is [sample][column]. The logits are valid until the next call.
@@ -71,7 +74,8 @@ class ServedModel {
   const float* zeros_ = nullptr;     // For the targets of the loss, which is not read.
   int32_t* bad_position_ = nullptr;  // Not read either: decoding has checked the ids.
   float* logits_ = nullptr;
-  std::map<int64_t, Graph> graphs_;  // Of the dense layers, by the number of samples.
+  bool uses_graphs_ = false;
+  std::map<int64_t, Graph> graphs_;
 };
 
 }  // namespace shoal

@@ -46,7 +46,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder of shoal and predictor_bench")
     parser.add_argument("--gpu", action="store_true", help="instead of one thread of the CPU")
+    parser.add_argument("--no-graphs", action="store_true", help="launch kernels one by one")
     arguments = parser.parse_args()
+    flags = ["--gpu" if arguments.no_graphs else "--gpu-graphs"] if arguments.gpu else []
 
     def run(program: str, *words: object) -> str:
         command = [str(word) for word in (arguments.programs / program, *words)]
@@ -66,7 +68,6 @@ def main() -> None:
             for dense in ("fp32", "bf16", "int4") if arguments.gpu else ("fp32", "int4"):
                 out = folder / f"{model}-{dense}"
                 run("shoal", "export", folder / model, "--out", out, "--dense", dense)
-                flags = ["--gpu"] if arguments.gpu else []
                 lines = run("predictor_bench", out, folder / "requests.csv", *flags).splitlines()
                 medians = " | ".join(f"{float(line.split()[2]):.0f}" for line in lines[2:])
                 print(f"| {model} | {dense} | {medians} |", flush=True)

@@ -1,5 +1,5 @@
 // The latency of Predictor::Predict on one thread of the CPU, or on the first GPU:
-//   predictor_bench EXPORT FILE [--gpu]
+//   predictor_bench EXPORT FILE [--gpu | --gpu-graphs]
 // The requests are the first rows of FILE: comma-separated, with a header, and a row on each line.
 #include <algorithm>
 #include <chrono>
@@ -35,7 +35,7 @@ double MicrosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-absl::Status Run(const char* folder, const char* path, bool gpu) {
+absl::Status Run(const char* folder, const char* path, const Predictor::Options& options) {
   const Rows rows = ReadRows(path);
   if (rows.size() <= 256) return BadInput(path, " needs a header and 256 rows or more");
   std::vector<Predictor::Request> requests(rows.size() - 1);
@@ -44,8 +44,7 @@ absl::Status Run(const char* folder, const char* path, bool gpu) {
       requests[row - 1].push_back({rows[0][i], rows[row].at(i)});
   }
   const Clock::time_point opening = Clock::now();
-  SHOAL_ASSIGN_OR_RETURN(const auto predictor,
-                         Predictor::Open(folder, {.gpu = gpu ? std::optional(0) : std::nullopt}));
+  SHOAL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(folder, options));
   std::printf("open and verify: %.1f ms\n", MicrosecondsSince(opening) / 1000);
 
   // Alone and among others, a request must get the same answer. This also brings the rows in.
@@ -74,10 +73,13 @@ absl::Status Run(const char* folder, const char* path, bool gpu) {
 }  // namespace shoal
 
 int main(int argc, char** argv) {
-  const bool gpu = argc == 4 && std::string_view(argv[3]) == "--gpu";
-  const absl::Status status = argc == 3 || gpu
-                                  ? shoal::Run(argv[1], argv[2], gpu)
-                                  : shoal::BadInput("usage: predictor_bench EXPORT FILE [--gpu]");
+  const std::string_view flag = argc == 4 ? argv[3] : "";
+  shoal::Predictor::Options options = {.cuda_graphs = flag == "--gpu-graphs"};
+  if (flag == "--gpu" || options.cuda_graphs) options.gpu = 0;
+  const absl::Status status =
+      argc == 3 || options.gpu
+          ? shoal::Run(argv[1], argv[2], options)
+          : shoal::BadInput("usage: predictor_bench EXPORT FILE [--gpu | --gpu-graphs]");
   if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
   return status.ok() ? 0 : 1;
 }

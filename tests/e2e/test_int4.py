@@ -41,6 +41,14 @@ def test_a_run_repeats_and_resumes_bit_for_bit(tmp_path, device):
     assert resumed["state_digest"] == whole["state_digest"]
 
 
+def test_a_run_can_go_on_in_int4(tmp_path):
+    train_clicks(tmp_path, {"train.max_steps": 2})
+    flags = ["--set=train.max_steps=4", "--set=model.precision=int4", "--set=model.int4_group=64"]
+    done = run("train", tmp_path / "run" / "config.yaml", "--resume", "--json", *flags)
+    assert "model.precision" in done.stderr
+    assert [json.loads(done.stdout)[key] for key in ("steps", "precision")] == [4, "int4"]
+
+
 def test_any_model_can_be_quantized_and_codes_are_never_rounded_twice(tmp_path):
     train_clicks(tmp_path, WIDE)
 

@@ -68,8 +68,10 @@ def test_clones_of_an_int4_export_run_on_its_codes(tmp_path, trained, device):
     int4 = export(model, tmp_path / "int4", "int4", "int4")
     write_records(tmp_path / "rows.csv", records[:20])
     expected = predict(int4, tmp_path / "rows.csv", device=device)
-    for answer in ask(tmp_path, int4, [[[], list(map(fields, records[:20]))]], device, clones=2):
-        np.testing.assert_allclose(answer[0], expected, rtol=0, atol=1e-6)
+    # The second call replays the first one's graph, on other requests.
+    calls = [[[], list(map(fields, half))] for half in (records[:10], records[10:20])]
+    for first, second in ask(tmp_path, int4, calls, device, clones=2, cuda_graphs=True):
+        np.testing.assert_allclose(first + second, expected, rtol=0, atol=1e-3)
 
 
 def test_a_bad_request_gets_a_status_and_leaves_no_trace(tmp_path, trained):

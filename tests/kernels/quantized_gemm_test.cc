@@ -13,7 +13,7 @@ constexpr uint16_t kNan16 = 0x7fff;  // In both types.
 constexpr DType kActivationTypes[] = {DType::kBf16, DType::kFp16};
 enum class Ending { kNone, kBias, kBiasRelu };
 
-struct Product {
+struct GemmCase {
   int64_t samples;
   int64_t inputs;
   int64_t outputs;
@@ -70,8 +70,10 @@ class QuantizedGemmTest : public DeviceTest {
     return table;
   }
 
-  void CheckEveryMember(const Product& p) { CheckEveryMember(p, RandomTable(p.outputs, p.inputs)); }
-  void CheckEveryMember(const Product& p, const Table& exact) {
+  void CheckEveryMember(const GemmCase& p) {
+    CheckEveryMember(p, RandomTable(p.outputs, p.inputs));
+  }
+  void CheckEveryMember(const GemmCase& p, const Table& exact) {
     SCOPED_TRACE(Cat(p.samples, " x ", p.inputs, " x ", p.outputs, ", group ", p.group, ", ",
                      DTypeName(p.type), ", ending ", static_cast<int>(p.ending), ", ragged ",
                      p.ragged));

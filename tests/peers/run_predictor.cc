@@ -48,6 +48,7 @@ Json Run(const std::string& folder, const Json& job) {
   options.verify = job.value("verify", options.verify);
   options.max_batch = job.value("max_batch", options.max_batch);
   options.tuning_file = job.value("tuning_file", "");
+  options.cuda_graphs = job.value("cuda_graphs", options.cuda_graphs);
   if (job.contains("gpu")) options.gpu = job["gpu"].get<int>();
   auto first = Predictor::Open(folder, options);
   if (!first.ok()) return first.status().ToString();
