@@ -1,5 +1,5 @@
-// The cost model of kernels/quantized_family.h. Times are in microseconds. A GPU's were fitted to
-// gemm_bench on an H100; only their ratios matter.
+// The cost model of kernels/quantized_family.h. Times are in microseconds, and rates for each
+// microsecond. A GPU's were fitted to gemm_bench on an H200; only their ratios matter.
 #include <cmath>
 
 #include "kernels/quantized_members.h"
@@ -8,31 +8,28 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kMostGridRows = 65535;
+constexpr int64_t kLongestRow = 1 << 24;  // So that the kernels can count its bytes in 32 bits.
 constexpr int64_t kMostPartialSumBytes = 32 << 20;
 constexpr int kReservedSharedBytes = 1024;  // That the driver adds to every block.
 
-// What a strip of one chunk costs: a constant for unpacking, and more for each sample.
-struct StripCost {
-  double unpacking;
-  double per_sample;
-  double With(int samples) const { return unpacking + per_sample * samples; }
-};
-
 struct EngineCost {
-  double start;              // Of a wave, until its first chunk has arrived.
-  StripCost multiprocessor;  // When it has enough warps.
-  StripCost warp;            // For one warp alone.
+  double start;  // Of a wave, until its first chunk has arrived.
+  // For one chunk, on a multiprocessor with enough warps.
+  double unpacking;          // For each strip.
+  double multiplying;        // For each strip and sample.
+  double reading;            // For each warp and sample.
+  double one_warp;           // For each strip and sample, if a warp runs alone.
   double per_thousand_sums;  // In the epilogue.
 };
-constexpr EngineCost kMmaCost = {1.25, {0.027, 0.0011}, {0.0, 0.006}, 0.028};
-constexpr EngineCost kWgmmaCost = {1.21, {0.041, 0.00031}, {0.02, 0.0041}, 0.073};
+constexpr EngineCost kMmaCost = {1.42, 0.026, 0.0008, 0.0009, 0.0059, 0.039};
+constexpr EngineCost kWgmmaCost = {1.13, 0.047, 0.00017, 0.00011, 0.0042, 0.082};
 
-constexpr double kBytesFromL2 = 79e3;     // For one multiprocessor.
-constexpr double kBytesFromMemory = 3e6;  // For all.
+constexpr double kBytesFromL2 = 81e3;       // For one multiprocessor.
+constexpr double kBytesFromMemory = 4.2e6;  // For all.
 constexpr double kBytesThatStayInL2 = 25e6;
-constexpr double kClusterJoin = 1.75;  // Of a wave.
-constexpr double kJoinKernel = 1.69;
-constexpr double kSumsJoined = 0.9e6;
+constexpr double kClusterJoin = 1.15;  // Of a wave.
+constexpr double kJoinKernel = 1.49;
+constexpr double kSumsJoined = 1.04e6;
 
 double Real(int64_t count) { return static_cast<double>(count); }
 
@@ -54,6 +51,7 @@ const char* Refusal(const GemmMachine& machine, const QuantizedGemm& gemm, const
   }
   if (member.split > gemm.weights.chunks()) return "there are too few inputs to split";
   if (CeilDiv(gemm.a.rows, tiling.samples) > kMostGridRows) return "there are too many samples";
+  if (std::max(gemm.a.stride, gemm.c.cols) > kLongestRow) return "a row is too long";
   if (member.JoinsLater(machine) &&
       member.split * gemm.c.rows * gemm.c.cols * 4 > kMostPartialSumBytes) {
     return "its partial sums would take too much memory";
@@ -89,10 +87,11 @@ MemberMetrics OnTensorCores(const GemmMachine& machine, const QuantizedGemm& gem
   const EngineCost& cost = member.engine == Engine::kMma ? kMmaCost : kWgmmaCost;
   const double waves = Real(metrics.waves);
   const double turns = Real(CeilDiv(metrics.blocks, usable));  // Of the busiest multiprocessor.
-  const double arithmetic = turns * Real(chunks * tiling.strips * tiling.warps) *
-                            cost.multiprocessor.With(tiling.samples);
+  const double strip = cost.unpacking + cost.multiplying * tiling.samples;
+  const double arithmetic =
+      turns * Real(chunks * tiling.warps) * (tiling.strips * strip + cost.reading * tiling.samples);
   const double one_warp =
-      waves * Real(CeilDiv(chunks, tiling.slices) * tiling.strips) * cost.warp.With(tiling.samples);
+      waves * Real(CeilDiv(chunks, tiling.slices) * tiling.strips * tiling.samples) * cost.one_warp;
   const int64_t chunk_bytes = weights.tile_bytes() * tiling.outputs() / kPanel +
                               std::min<int64_t>(samples, tiling.samples) * kChunk * 2;
   const double loads = std::max(turns * Real(chunks * chunk_bytes) / kBytesFromL2,

@@ -15,6 +15,7 @@ struct Grid {
   int group_bits;
   int chunks;
   int tile_bytes;
+  int pair_bytes;  // Of one strip of a tile.
 };
 
 struct Place {
@@ -101,7 +102,8 @@ void LaunchTiles(CudaQueue& queue, const Tiling& tiling, const Problem& problem,
   const Grid grid = {.split_bits = std::countr_zero<unsigned>(problem.split),
                      .group_bits = std::countr_zero<unsigned>(weights.group),
                      .chunks = static_cast<int>(weights.chunks()),
-                     .tile_bytes = weights.tile_bytes()};
+                     .tile_bytes = weights.tile_bytes(),
+                     .pair_bytes = kGroupPairBytes * kChunk / weights.group};
   queue.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    tiling.shared_bytes()),
               "QuantizedGemm");

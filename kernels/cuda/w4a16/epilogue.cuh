@@ -66,7 +66,7 @@ __device__ int ColumnOfThread() {
 }
 
 // All multiplying threads call it, with the stages no longer being filled. A warp's `sums` are the
-// tensor cores' fragments of strips warp, warp + warps, and so on.
+// tensor cores' fragments of neighbouring strips.
 template <int kIndex, typename T, int kStrips, int kSums>
 __device__ __forceinline__ void Finish(const Problem& problem, const Place& place,
                                        const float (&sums)[kStrips][kSums], float4 bias,
@@ -81,13 +81,12 @@ __device__ __forceinline__ void Finish(const Problem& problem, const Place& plac
 
   Barrier(0, kThreads);  // Every warp has read its last stage.
   float* mine = shared + warp / kTiling.warps * kSliceSums + lane % 4 * 2 * kStride +
-                warp % kTiling.warps * kStrip + lane / 4;
+                warp % kTiling.warps * kStrips * kStrip + lane / 4;
 #pragma unroll
   for (int strip = 0; strip < kStrips; ++strip) {
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
-      mine[(i / 4 * 8 + i % 2) * kStride + strip * kTiling.warps * kStrip + i % 4 / 2 * 8] =
-          sums[strip][i];
+      mine[(i / 4 * 8 + i % 2) * kStride + strip * kStrip + i % 4 / 2 * 8] = sums[strip][i];
     }
   }
   const bool cluster = problem.split > 1 && problem.partial_sums == nullptr;

@@ -29,16 +29,16 @@ template <int kIndex>
 struct Stage {
   static constexpr int kSamples = kTilings[kIndex].samples;
   static constexpr int kWarps = kTilings[kIndex].warps;
-  static constexpr int kCodes = kTilings[kIndex].activation_bytes();
-  static constexpr int kPairs = kCodes + kTilings[kIndex].strips * kWarps * kStripCodeBytes;
+  static constexpr int kStrips = kTilings[kIndex].strips;
+  static constexpr int kWeights = kTilings[kIndex].activation_bytes();
   const std::byte* start;
 
-  __device__ static int Strip(int i) { return i * kWarps + threadIdx.x / kWarp % kWarps; }
-  __device__ const std::byte* Codes(int i) const {
-    return start + kCodes + Strip(i) * kStripCodeBytes;
+  __device__ const std::byte* Codes(int strip) const {
+    return start + kWeights + threadIdx.x / kWarp % kWarps * kStrips * kStripBytes +
+           strip * kStripCodeBytes;
   }
-  __device__ const std::byte* Pairs(int i) const {
-    return start + kPairs + Strip(i) * kStripPairBytes;
+  __device__ const std::byte* Pairs(int strip, int pair_bytes) const {
+    return Codes(kStrips) + strip * pair_bytes;
   }
   // The operands of eight samples, for this step and the next.
   __device__ uint4 Activations(int half, int step, int sample) const {
@@ -54,14 +54,15 @@ struct Stage {
 };
 
 template <typename T, int kIndex, int kStrips, int kSums>
-__device__ __forceinline__ void MultiplyWeights(Stage<kIndex> stage, int group_bits,
+__device__ __forceinline__ void MultiplyWeights(Stage<kIndex> stage, const Grid& grid,
                                                 float (&sums)[kStrips][kSums]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     WeightOperand weights[kStrips][4];
 #pragma unroll
     for (int i = 0; i < kStrips; ++i) {
-      LoadOperands<T>(stage.Codes(i), stage.Pairs(i), group_bits, half, weights[i]);
+      LoadOperands<T>(stage.Codes(i), stage.Pairs(i, grid.pair_bytes), grid.group_bits, half,
+                      weights[i]);
     }
 #pragma unroll
     for (int step = 0; step < 4; step += 2) {
@@ -118,7 +119,7 @@ __device__ __forceinline__ void MultiplyCodes(Stage<kIndex> stage, float (&sums)
   const float center = __low2float(BiasedCenter<T>());
 #pragma unroll
   for (int i = 0; i < kStrips; ++i) {
-    const uint2 pairs = reinterpret_cast<const uint2*>(stage.Pairs(i))[lane / 4];
+    const uint2 pairs = reinterpret_cast<const uint2*>(stage.Pairs(i, kGroupPairBytes))[lane / 4];
 #pragma unroll
     for (int j = 0; j < kSums; ++j) {
       const auto pair = AsTwo<T>(j % 4 < 2 ? pairs.x : pairs.y);
@@ -164,7 +165,7 @@ __global__ void __launch_bounds__(kTilings[kIndex].threads(), kTilings[kIndex].r
     if (kTiling.scales_sums() && problem.gemm.weights.group == kChunk) {
       MultiplyCodes<T>(view, sums);
     } else {
-      MultiplyWeights<T>(view, grid.group_bits, sums);
+      MultiplyWeights<T>(view, grid, sums);
     }
     meet_team();
     load(chunk + kTiling.stages * kTiling.slices, stage);

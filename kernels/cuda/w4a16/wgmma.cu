@@ -65,9 +65,10 @@ __device__ __forceinline__ void MultiplyStages(const Grid& grid, const Place& pl
   constexpr Tiling kTiling = kTilings[kIndex];
   // Through a shuffle, so that the compiler knows the whole warp to take one path.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
-  const int in_tile = warp % 4;
-  const int first_tile = kTiling.activation_bytes() + warp % kTiling.warps / 4 * kTileRoom;
-  const int pairs = kTileCodeBytes + in_tile * (grid.tile_bytes - kTileCodeBytes) / 4;
+  const int strip = warp % kTiling.warps * kStrips;
+  const int tile = kTiling.activation_bytes() + strip / 4 * kTileRoom;
+  const int codes = tile + strip % 4 * kStripCodeBytes;
+  const int pairs = tile + kTileCodeBytes + strip % 4 * grid.pair_bytes;
   int index = warp / kTiling.warps;
   int parity = 0;
   int previous = -1;
@@ -79,9 +80,8 @@ __device__ __forceinline__ void MultiplyStages(const Grid& grid, const Place& pl
       WeightOperand weights[kStrips][4];
 #pragma unroll
       for (int i = 0; i < kStrips; ++i) {
-        const std::byte* tile = stage + first_tile + i * kTiling.warps / 4 * kTileRoom;
-        LoadOperands<T>(tile + in_tile * kStripCodeBytes, tile + pairs, grid.group_bits, half,
-                        weights[i]);
+        LoadOperands<T>(stage + codes + i * kStripCodeBytes, stage + pairs + i * grid.pair_bytes,
+                        grid.group_bits, half, weights[i]);
       }
       const uint64_t activations = DescribeOperand(stage + half * kTiling.activation_bytes() / 2);
       BeginProducts();
@@ -94,9 +94,7 @@ __device__ __forceinline__ void MultiplyStages(const Grid& grid, const Place& pl
       }
       EndProducts();
       AwaitProducts<1>();
-      if (half != 0 || previous < 0) continue;
-      __syncwarp();
-      if (threadIdx.x % kWarp == 0) ring.empty[previous].Arrive();
+      if (half == 0 && previous >= 0) ring.empty[previous].Arrive();
     }
     previous = index;
     index += kTiling.slices;
@@ -124,7 +122,7 @@ __global__ void __launch_bounds__(kTilings[kIndex].threads(), kTilings[kIndex].r
   const Place place = PlaceOfBlock<kTiling.samples, kTiling.outputs()>(grid);
   if (threadIdx.x < ring.kStages) {
     ring.full[threadIdx.x].Initialize(1);
-    ring.empty[threadIdx.x].Initialize(kTiling.warps);
+    ring.empty[threadIdx.x].Initialize(kTiling.warps * kWarp);
   }
   if (threadIdx.x == kTiling.multiplying_threads()) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&activations));
