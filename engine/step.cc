@@ -112,7 +112,7 @@ bool Step::LacksFp8Scales() {
 
 void Step::RunWithoutFp8Scales(Slot& slot) {
   if (slot.kind == StepKind::kTrain) {
-    Forward(slot, /*measure_fp8=*/true);
+    Forward(slot);
     return Backward(slot);
   }
   // A prediction may neither set the scales nor depend on its batch, which leaves bf16.
@@ -129,16 +129,13 @@ void Step::RunWithoutFp8Scales(Slot& slot) {
 void Step::MeasureFp8(Slot& slot) {
   DenseModel& dense = model_.dense();
   dense.MeasureFp8(*main_, slot.numeric, TargetsOf(slot));
-  dense.logit_layer().SumLoss(*main_, &slot.outcome->loss);
-  loss_sum_->Start(*main_,
-                   std::array{AllReduce{&slot.outcome->loss, 1}, MaximaOverRanks(dense.fp8())});
-  loss_sum_->Finish(*main_);
-  main_->Launch(FlagNonFinite{.value = &slot.outcome->loss, .flag = &slot.outcome->skip});
-  dense.fp8().RecordMaxima(*main_, &slot.outcome->skip);
+  gradient_sum_->Start(*main_, std::array{MaximaOverRanks(dense.fp8())});
+  gradient_sum_->Finish(*main_);
+  dense.fp8().RecordMaxima(*main_);
   dense.ForwardBottom(*main_, slot.numeric);
 }
 
-void Step::Forward(Slot& slot, bool measure_fp8) {
+void Step::Forward(Slot& slot) {
   const TraceRange range(*cluster_.device, "forward");
   const DenseModel& dense = model_.dense();
 
@@ -149,7 +146,7 @@ void Step::Forward(Slot& slot, bool measure_fp8) {
   SendIds();  // Transfers run in order, and from here to the backward pass the links are idle.
 
   main_->WaitFor(*tables_);
-  if (measure_fp8) MeasureFp8(slot);
+  if (!has_fp8_scales_ && slot.kind == StepKind::kTrain) MeasureFp8(slot);
   main_->Replay(slot.graphs.top, [&] { dense.ForwardTop(*main_, TargetsOf(slot)); });
 }
 
@@ -184,7 +181,7 @@ void Step::Backward(Slot& slot) {
                                           MaximaOverRanks(dense.fp8())});
   model_.tables().FinishUpdate(*tables_, slot.tables, values, skip);
   gradient_sum_->Finish(*main_);
-  dense.fp8().RecordMaxima(*main_, skip);
+  dense.fp8().RecordMaxima(*main_, skip, /*first_step=*/!has_fp8_scales_);
   dense.parameters().Update(*main_, values, skip);
   main_->WaitFor(*tables_);
 }

@@ -73,7 +73,7 @@ class Step {
   bool LacksFp8Scales();
   void RunWithoutFp8Scales(Slot& slot);
   void MeasureFp8(Slot& slot);
-  void Forward(Slot& slot, bool measure_fp8 = false);
+  void Forward(Slot& slot);
   void CopyLogits(Slot& slot);
   void Backward(Slot& slot);
 

@@ -46,12 +46,15 @@ struct ChooseFp8Scales {
 // After a training step's last cast: moves the maxima into the history, except an infinite one.
 struct RecordFp8Maxima {
   Fp8Scales state;
-  const int32_t* skip = nullptr;  // Nothing is written unless this is zero.
+  const int32_t* skip = nullptr;  // May be null. Otherwise nothing is recorded unless it is zero.
+  bool first_step = false;        // Skipping then also forgets what was measured for this step.
 
   SHOAL_HOST_DEVICE void Apply(int64_t tensor) const {
     const float maximum = state.maxima[tensor];
-    if (*skip != 0 || !(maximum <= std::numeric_limits<float>::max())) return;
     float* history = state.history + tensor * state.kHistorySteps;
+    const bool skipped = skip != nullptr && *skip != 0;
+    if (skipped && first_step) history[0] = 0;
+    if (skipped || !(maximum <= std::numeric_limits<float>::max())) return;
     for (int i = state.kHistorySteps - 1; i > 0; --i) history[i] = history[i - 1];
     history[0] = maximum;
   }

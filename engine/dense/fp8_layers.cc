@@ -37,8 +37,9 @@ void Fp8Layers::StartStep(Stream& stream) const {
   stream.Launch(CastAllToFp8{weight_casts_});
 }
 
-void Fp8Layers::RecordMaxima(Stream& stream, const int32_t* skip) const {
-  if (!empty()) stream.Launch(RecordFp8Maxima{.state = state_, .skip = skip});
+void Fp8Layers::RecordMaxima(Stream& stream, const int32_t* skip, bool first_step) const {
+  if (!empty())
+    stream.Launch(RecordFp8Maxima{.state = state_, .skip = skip, .first_step = first_step});
 }
 
 absl::StatusOr<bool> Fp8Layers::HasMaxima(Stream& stream) const {

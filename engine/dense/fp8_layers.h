@@ -44,7 +44,8 @@ class Fp8Layers {
   void StartStep(Stream& stream) const;
   // Of the casts since then, in device memory. Ranks join them before they are recorded.
   std::span<float> maxima() const { return {state_.maxima, static_cast<size_t>(state_.count)}; }
-  void RecordMaxima(Stream& stream, const int32_t* skip) const;
+  // See RecordFp8Maxima.
+  void RecordMaxima(Stream& stream, const int32_t* skip = nullptr, bool first_step = false) const;
   // Whether any have been recorded. It waits for `stream`.
   absl::StatusOr<bool> HasMaxima(Stream& stream) const;
 

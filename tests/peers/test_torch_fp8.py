@@ -120,12 +120,14 @@ def test_three_steps_match(tmp_path, device, model, ranks):
         for each in (peer, wide):
             each.step(records[150 * step :][:150], step + 1)
 
+    # A sum that ends a little off can flip a rounding or a ReLU, and tensor cores cut sums short.
+    share, maxima_error = (0.4, 0.15) if device == "cpu" else (0.7, 0.3)
     for name in peer.weights:
         error, unrounded_error = (
             np.linalg.norm(after[name] - each.weights[name].detach().numpy())
             for each in (peer, wide)
         )
-        assert error < 0.5 * unrounded_error, name
+        assert error < share * unrounded_error, name
 
     layers = {layer for layer, _ in peer.history}
     assert {name for name in after if name.startswith("fp8.")} == {
@@ -133,4 +135,4 @@ def test_three_steps_match(tmp_path, device, model, ranks):
     }
     for layer in layers:
         expected = np.array([peer.history[layer, role] + [0] * 12 for role in FORMATS])
-        assert after[f"fp8.{layer}.maxima"] == pytest.approx(expected, rel=0.05), layer
+        assert after[f"fp8.{layer}.maxima"] == pytest.approx(expected, rel=maxima_error), layer

@@ -3,8 +3,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engine/dense/dense_model.h"
 #include "engine/planning/dense_cost.h"
-#include "tests/support/status_matchers.h"
+#include "kernels/tensor_ops.h"
+#include "tests/support/device_test.h"
 
 namespace shoal {
 namespace {
@@ -36,6 +42,40 @@ TEST(Fp8LayersTest, ThePlannerCountsTheCodesAndTheFasterProducts) {
   EXPECT_EQ(narrow.top.fp8_flops, 2 * 2.0 * 1000 * 480 * 1024);
   EXPECT_EQ(narrow.top.flops + narrow.top.fp8_flops, wide.top.flops);
   EXPECT_GT(narrow.top.bytes, wide.top.bytes);
+}
+
+using Fp8ModelTest = DeviceTest;
+SHOAL_ON_EACH_DEVICE(Fp8ModelTest);
+
+TEST_P(Fp8ModelTest, LeadingRowsAloneGetTheLogitsThatTheyHaveInTheBatch) {
+  constexpr int kSamples = 70;
+  const Config config =
+      Must(LoadConfig(SHOAL_SOURCE_DIR "/configs/bench/small.yaml",
+                      {"model.precision=fp8", "model.interaction=cross",
+                       "model.cross={layers: 2, rank: 64}", "model.bottom=[64, 67]"}));
+  const auto model = Must(DenseModel::Create(device(), stream(), config, DType::kBf16, kSamples));
+  const Activation& x0 = model->x0();
+  stream().Launch(Convert{Upload(RandomTable(kSamples, x0.width), DType::kFp32), x0.values});
+  const Matrix numeric = Upload(RandomTable(kSamples, 13), DType::kFp32);
+  const float* ones = Upload(std::vector<float>(kSamples, 1));
+  const Targets targets = {ones, ones, ones};
+  model->MeasureFp8(stream(), numeric, targets);
+  model->fp8().RecordMaxima(stream());
+
+  const auto logits = [&](const Matrix& values, int64_t samples) {
+    model->ForwardBottom(stream(), FirstRows(values, samples));
+    model->ForwardTop(stream(), targets, samples);
+    return Download(model->logit_layer().logits(), kSamples);
+  };
+  const std::vector<float> whole = logits(numeric, kSamples);
+  for (const int samples : {1, 37}) {
+    std::vector<float> expected = logits(Upload(RandomTable(kSamples, 13), DType::kFp32), kSamples);
+    ASSERT_GT(std::abs(expected[0] - whole[0]), 1e-5);
+    std::copy_n(whole.begin(), samples, expected.begin());
+    EXPECT_THAT(logits(numeric, samples),
+                testing::Pointwise(testing::FloatNear(GetParam() == DeviceKind::kCpu ? 1e-5 : 3e-3),
+                                   expected));
+  }
 }
 
 }  // namespace
