@@ -58,10 +58,9 @@ inline constexpr Tiling kTilings[] = {
     {Engine::kMma, 8, 1, 1, 8, 3},     {Engine::kMma, 8, 2, 2, 8, 3},
     {Engine::kMma, 16, 2, 1, 8, 2},    {Engine::kMma, 16, 4, 1, 8, 3},
     {Engine::kMma, 16, 4, 1, 12, 2},   {Engine::kMma, 32, 2, 2, 4, 2},
-    {Engine::kMma, 64, 2, 4, 1, 3},    {Engine::kWgmma, 16, 2, 4, 2, 6},
-    {Engine::kWgmma, 32, 1, 4, 2, 4},  {Engine::kWgmma, 64, 1, 4, 2, 4},
-    {Engine::kWgmma, 64, 1, 8, 2, 4},  {Engine::kWgmma, 128, 1, 8, 1, 5},
-    {Engine::kWgmma, 128, 2, 8, 1, 4},
+    {Engine::kMma, 64, 2, 4, 1, 3},    {Engine::kWgmma, 32, 1, 4, 2, 4},
+    {Engine::kWgmma, 64, 1, 4, 2, 4},  {Engine::kWgmma, 64, 1, 8, 2, 4},
+    {Engine::kWgmma, 128, 1, 8, 1, 5}, {Engine::kWgmma, 128, 2, 8, 1, 4},
 };
 inline constexpr int kTilingCount = std::size(kTilings);
 

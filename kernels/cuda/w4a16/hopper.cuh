@@ -81,15 +81,12 @@ __device__ __forceinline__ void Pin(float (&sums)[kSums]) {
 #define SHOAL_SUMS_16(i) SHOAL_SUMS_8(i), SHOAL_SUMS_8(i + 8)
 #define SHOAL_SUMS_32(i) SHOAL_SUMS_16(i), SHOAL_SUMS_16(i + 16)
 #define SHOAL_SUMS_64(i) SHOAL_SUMS_32(i), SHOAL_SUMS_32(i + 32)
-#define SHOAL_NAMES_4 "%0,%1,%2,%3"
-#define SHOAL_NAMES_8 SHOAL_NAMES_4 ",%4,%5,%6,%7"
-#define SHOAL_NAMES_16 SHOAL_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define SHOAL_NAMES_32 \
-  SHOAL_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define SHOAL_NAMES_64                                                   \
-  SHOAL_NAMES_32                                                         \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SHOAL_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define SHOAL_SECOND_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define SHOAL_THIRD_16 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define SHOAL_FOURTH_16 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SHOAL_NAMES_32 SHOAL_NAMES_16 SHOAL_SECOND_16
+#define SHOAL_NAMES_64 SHOAL_NAMES_32 SHOAL_THIRD_16 SHOAL_FOURTH_16
 #define SHOAL_WGMMA(samples, count, type, operands)                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #samples "k16.f32." type "." type              \
                " {" SHOAL_NAMES_##count "}, " operands ", 1, 1, 1, 0;"                            \
@@ -108,8 +105,6 @@ __device__ __forceinline__ void Pin(float (&sums)[kSums]) {
   }
 
 // sums += weights · activationsᵀ for one step, by the four warps of a warpgroup together.
-SHOAL_START_PRODUCT(8, 4, "{%4,%5,%6,%7}, %8")
-SHOAL_START_PRODUCT(16, 8, "{%8,%9,%10,%11}, %12")
 SHOAL_START_PRODUCT(32, 16, "{%16,%17,%18,%19}, %20")
 SHOAL_START_PRODUCT(64, 32, "{%32,%33,%34,%35}, %36")
 SHOAL_START_PRODUCT(128, 64, "{%64,%65,%66,%67}, %68")
