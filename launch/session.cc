@@ -65,7 +65,7 @@ int Session::Run(const RunOptions& options, absl::FunctionRef<absl::StatusOr<Con
   const auto run = [&]() -> absl::StatusOr<Report> {
     SHOAL_RETURN_IF_ERROR(session.AgreeOnConfig(std::move(config), options.command));
     SHOAL_ASSIGN_OR_RETURN(Report report, command(session));
-    if (session.tuning_ != nullptr) session.tuning_->RelayWarnings();
+    if (session.tuning_ != nullptr) session.tuning_->Conclude();
     return report;
   };
   return session.Conclude(CatchFailure(run), options.json);

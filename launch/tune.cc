@@ -75,6 +75,8 @@ std::string TuningSummary(const Json& result, bool explain) {
                             check["op"].get<std::string>(), check["without_ms"].get<double>(),
                             check["kept"] ? "kept" : "dropped");
   }
+  const auto skipped = [](const Json& operation) { return operation["source"] == "skipped"; };
+  if (std::ranges::all_of(result["operations"], skipped)) return Cat(text, "nothing was tuned\n");
   return Cat(text, "timed ", result["timed_operations"].get<int64_t>(), " of ",
              Counted(std::ssize(result["operations"]), "operation"), "; the choices are in ",
              result["file"].get<std::string>(), "\n");

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/checkpoint/in_step.h"
 #include "engine/config/names.h"
+#include "engine/export/dense_reader.h"
 #include "engine/export/table_reader.h"
 #include "engine/export/weights.h"
 #include "engine/saved/saved_model.h"
@@ -58,8 +59,7 @@ class WarmStarter {
   WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
               const OnProgress& on_progress)
       : config_(config),
-        old_(std::move(saved.config)),
-        store_(std::move(saved.store)),
+        saved_(std::move(saved)),
         device_(device),
         stream_(stream),
         on_progress_(on_progress) {}
@@ -145,8 +145,12 @@ class WarmStarter {
 
   absl::Status LoadDense(const NamedTensor& tensor) {
     const StoredTensor* stored = store_->Find(tensor.name);
-    const bool fits =
-        stored != nullptr && stored->rows == tensor.rows && stored->cols == tensor.cols;
+    // The stored shape of 4-bit weights is that of their bytes.
+    const auto old = std::ranges::find(old_dense_, tensor.name, &DenseTensor::name);
+    const bool packed =
+        old != old_dense_.end() && stored != nullptr && stored->type == DType::kInt8;
+    const bool fits = stored != nullptr && stored->rows == tensor.rows &&
+                      (packed ? old->cols : stored->cols) == tensor.cols;
     if (IsDenseState(tensor.name)) {
       if (!fits || config_.dense_optimizer.rule != old_.dense_optimizer.rule)
         return absl::OkStatus();
@@ -158,8 +162,10 @@ class WarmStarter {
     }
     on_progress_();
     std::vector<float> values(tensor.rows * tensor.cols);
-    SHOAL_RETURN_IF_ERROR(
-        ReadRows(*store_, *stored, 0, FloatMatrix(values.data(), tensor.rows, tensor.cols)));
+    const Matrix rows = FloatMatrix(values.data(), tensor.rows, tensor.cols);
+    RoundingError none;
+    SHOAL_RETURN_IF_ERROR(packed ? ReadDenseRows(saved_, *old, 0, std::nullopt, rows, none)
+                                 : ReadRows(*store_, *stored, 0, rows));
     for (int64_t row = 0; row < tensor.rows; ++row) {
       stream_.Copy(tensor.values.At<float>(row), &values[row * tensor.cols], tensor.cols);
     }
@@ -195,8 +201,10 @@ class WarmStarter {
   }
 
   const Config& config_;
-  const Config old_;
-  const std::unique_ptr<TensorStore> store_;
+  const SavedModel saved_;
+  const Config& old_ = saved_.config;
+  TensorStore* const store_ = saved_.store.get();
+  const std::vector<DenseTensor> old_dense_ = DenseShapes(old_).Tensors();
   Device& device_;
   Stream& stream_;
   const OnProgress& on_progress_;

@@ -88,6 +88,15 @@ void RunTuning::Say(const std::string& warning) {
   reporter_.Note(Cat("warning: ", warning));
 }
 
+void RunTuning::Conclude() {
+  const size_t most_used =
+      std::ranges::max(cluster_.world.AllGatherOne(tuner_.UsedEntries().size()));
+  if (most_used == 0 && !tuner_.table().Entries().empty()) {
+    Say(Cat("no entry of ", path(), " applied; tune with this run's batch, precision and ranks"));
+  }
+  RelayWarnings();
+}
+
 void RunTuning::RelayWarnings() {
   for (const RankText& theirs : DistinctTexts(cluster_.world, absl::StrJoin(warnings_, "\n"))) {
     for (const auto warning : absl::StrSplit(theirs.text, '\n')) Say(std::string(warning));

@@ -30,13 +30,15 @@ class RunTuning {
   // quicker, the table then takes that run's entry, so that this run is like the next.
   absl::Status Save(const std::vector<TuningEntry>& discarded);
 
-  // Has rank 0 say what only other ranks have been warned of.
-  void RelayWarnings();
+  // At the end of a command: gives the warnings that its launches have caused.
+  void Conclude();
 
  private:
   RunTuning(const TuningSettings& settings, const std::string& path, Cluster& cluster,
             Reporter& reporter);
   absl::Status Load();
+  // Has rank 0 say what only other ranks have been warned of.
+  void RelayWarnings();
   void Say(const std::string& warning);
 
   const TuningSettings settings_;

@@ -1,6 +1,5 @@
 #include "kernels/tuning/gemm_algorithms.h"
-#include "kernels/tuning/scratch_operands.h"
-#include "kernels/tuning/tuner.h"
+#include "kernels/tuning/tunable_product.h"
 
 namespace shoal {
 namespace {
@@ -21,9 +20,9 @@ std::string GemmParams(const Gemm& gemm) {
              gemm.relu ? "_relu" : "", gemm.accumulate ? "_accumulate" : "");
 }
 
-class TunableGemm : public Tunable {
+class TunableGemm : public TunableProduct<Gemm, GemmAlgorithm, &Gemm::algorithm> {
  public:
-  explicit TunableGemm(const Gemm& op) : op_(op) {}
+  using TunableProduct::TunableProduct;
 
   std::vector<Candidate> Candidates(Stream& stream) const override {
     if constexpr (kCudaBuilt) {
@@ -58,27 +57,6 @@ class TunableGemm : public Tunable {
     SHOAL_RETURN_IF_ERROR(operands.status());
     return copies_.size();
   }
-
-  void Run(Stream& stream, const KernelSetting& setting, int copy) const override {
-    Gemm op = copies_[copy];
-    op.algorithm = setting.As<GemmAlgorithm>();
-    stream.LaunchAsIs(op);
-  }
-
-  // With the gaps between rows, where no kernel may write.
-  Matrix Result(Stream& stream, const KernelSetting& setting) const override {
-    const Matrix& c = copies_[0].c;
-    stream.CopyBytes(c.data, first_c_.data, SpannedBytes(c));
-    Run(stream, setting, 0);
-    return c.Columns(0, c.stride);
-  }
-
-  double tolerance() const override { return ProductTolerance(op_.a.type, op_.c.type); }
-
- private:
-  Gemm op_;
-  std::vector<Gemm> copies_;
-  Matrix first_c_;
 };
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "kernels/quantized_family.h"
-#include "kernels/tuning/scratch_operands.h"
-#include "kernels/tuning/tuner.h"
+#include "kernels/tuning/tunable_product.h"
 
 namespace shoal {
 namespace {
@@ -14,9 +13,9 @@ std::string QuantizedParams(const QuantizedGemm& gemm) {
              gemm.bias != nullptr ? "_bias" : "", gemm.relu ? "_relu" : "");
 }
 
-class TunableQuantizedGemm : public Tunable {
+class TunableQuantizedGemm : public TunableProduct<QuantizedGemm, int, &QuantizedGemm::member> {
  public:
-  explicit TunableQuantizedGemm(const QuantizedGemm& op) : op_(op) {}
+  using TunableProduct::TunableProduct;
 
   std::vector<Candidate> Candidates(Stream& stream) const override {
     const GemmMachine machine = MachineOf(stream.cuda_queue());
@@ -64,27 +63,6 @@ class TunableQuantizedGemm : public Tunable {
     SHOAL_RETURN_IF_ERROR(operands.status());
     return copies_.size();
   }
-
-  void Run(Stream& stream, const KernelSetting& setting, int copy) const override {
-    QuantizedGemm op = copies_[copy];
-    op.member = setting.As<int>();
-    stream.LaunchAsIs(op);
-  }
-
-  // With the gaps between rows, where no kernel may write.
-  Matrix Result(Stream& stream, const KernelSetting& setting) const override {
-    const Matrix& c = copies_[0].c;
-    stream.CopyBytes(c.data, first_c_.data, SpannedBytes(c));
-    Run(stream, setting, 0);
-    return c.Columns(0, c.stride);
-  }
-
-  double tolerance() const override { return ProductTolerance(op_.a.type, op_.c.type); }
-
- private:
-  QuantizedGemm op_;
-  std::vector<QuantizedGemm> copies_;
-  Matrix first_c_;
 };
 
 }  // namespace

@@ -107,6 +107,10 @@ absl::StatusOr<std::vector<TuningEntry>> TuningFile::Read() const {
   } else if (parsed.cut_line != 0) {
     warn_(Cat(path_, ":", parsed.cut_line, ": skipped the last line, which is cut off"));
   }
+  for (const TuningEntry& entry : parsed.entries) {
+    if (std::ranges::count(kTunedOps, entry.key.op) > 0) continue;
+    warn_(Cat(path_, ": '", entry.key.op, "' is no known operation, so its entry has no effect"));
+  }
   return std::move(parsed.entries);
 }
 

@@ -13,7 +13,6 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kValidatorCell = "Validator";
-constexpr std::string_view kTunedOps[] = {"Gemm", "Lookup", "QuantizedGemm", "UpdateRows"};
 constexpr int kTimeDecimals = 6;
 
 struct TuningLine {

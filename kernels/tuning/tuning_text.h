@@ -10,6 +10,8 @@
 
 namespace shoal {
 
+inline constexpr std::string_view kTunedOps[] = {"Gemm", "Lookup", "QuantizedGemm", "UpdateRows"};
+
 struct TuningText {
   std::vector<TuningEntry> entries;  // None after a mismatch.
   std::string mismatch;              // As DescribeMismatch gives it.

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from clicks import click_config
-from exports import contents
+from exports import contents, read_tensors
 from programs import run, train, write_config
 from scoring import evaluate, export, predict, train_clicks
 
@@ -47,6 +47,23 @@ def test_a_run_can_go_on_in_int4(tmp_path):
     done = run("train", tmp_path / "run" / "config.yaml", "--resume", "--json", *flags)
     assert "model.precision" in done.stderr
     assert [json.loads(done.stdout)[key] for key in ("steps", "precision")] == [4, "int4"]
+
+
+def test_a_warm_start_takes_what_the_codes_stand_for(tmp_path):
+    # A row of 40 inputs takes 40 bytes, and so does one of 41.
+    model = {**INT4, "model.top": [40, 41, 9]}
+    train_clicks(tmp_path, model)
+    out = export(tmp_path / "run", tmp_path / "int4", dense="int4")
+    expected = read_tensors(export(out, tmp_path / "fp32"))
+
+    def start(**changes):
+        warm = {**model, "checkpoint.init_from": "int4", "train.max_steps": 0, **changes}
+        return train(tmp_path, click_config("cpu"), warm)
+
+    loaded = read_tensors(tmp_path / start()["checkpoint"])
+    assert all(loaded[name].equal(tensor) for name, tensor in expected.items())
+    report = start(**{"model.top": [40, 40, 9]})["stderr"]
+    assert "dense.top.2.weight" in re.search(r"  new: .*", report)[0]
 
 
 def test_any_model_can_be_quantized_and_codes_are_never_rounded_twice(tmp_path):

@@ -101,6 +101,19 @@ def test_all_ranks_use_a_file_that_only_one_of_them_sees(tmp_path):
     assert not (tmp_path / "0" / "t.csv").exists()
 
 
+def test_entries_without_effect_are_pointed_out_and_a_rewritten_file_keeps_its_mode(tmp_path):
+    config = small_config(tmp_path)
+    tune(tmp_path, config)
+    path = tmp_path / DEFAULT_FILE
+    path.write_text(path.read_text().replace("\nLookup,", "\nLookUp,"))
+    path.chmod(0o660)
+    assert "'LookUp' is no known operation" in train(tmp_path, config)["stderr"]
+    other = {"train.batch": 30, "table_defaults.dtype": "fp16"}
+    assert f"no entry of {path} applied" in train(tmp_path, config, other)["stderr"]
+    assert tune(tmp_path, config, *set_flags(other))["timed_operations"] > 0
+    assert path.stat().st_mode & 0o777 == 0o660
+
+
 def test_an_unknown_kernel_warns_and_is_tuned_again(tmp_path):
     config = small_config(tmp_path)
     expected = train(tmp_path, config)["state_digest"]
