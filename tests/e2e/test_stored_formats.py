@@ -1,6 +1,6 @@
 """Every version of what a run stores stays usable.
 
-run_v1/ holds version 1 of a config and a result, and saved_v1/ of a checkpoint and two exports.
+run_v1/ holds version 1 of a config and a result, and saved_v1/ of checkpoints and exports.
 """
 
 import json
@@ -49,6 +49,7 @@ def test_a_version_1_checkpoint_opens_whole_and_resumes(saved):
     [
         ("run", [0.5878808, 0.5847979, 0.5869304, 0.5877648, 0.5878808, 0.5878808]),
         ("export", [0.5879431, 0.5844986, 0.5869863, 0.5878292, 0.5879431, 0.5879431]),
+        ("checkpoint_fp8", [0.5051823, 0.4250081, 0.5208260, 0.4543165, 0.5263017, 0.4194059]),
         ("export_int4", [0.5878808, 0.5850490, 0.5870628, 0.5878808, 0.5878808, 0.5878808]),
     ],
 )

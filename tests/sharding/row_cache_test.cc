@@ -178,7 +178,8 @@ TEST_P(RowCacheTest, ThirtyTwoRowsServeBatchesOfAThousandThatShareHalfWithTheNex
   Script script;
   for (int step = 0; step < 12; ++step) {
     std::vector<int64_t> ids(1000);
-    for (int i = 0; i < 1000; ++i) ids[i] = (step * 500 + i) % 3000;
+    // The halves alternate, since a GPU may give all slots to any 32 neighbouring rows.
+    for (int i = 0; i < 1000; ++i) ids[i] = i % 500 * 6 + (step + i / 500) % 6;
     script.push_back(StepOn(ids));
   }
   Place(Placement::kCached, 32.0 / 3000);
