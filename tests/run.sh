@@ -42,8 +42,8 @@ for program in build/bin/*_test; do
 done
 
 export SHOAL_BIN_DIR=${SHOAL_BIN_DIR:-$PWD/build/bin}
-for name in e2e peers; do
-  run_suite "$name" build/venv/bin/python -m pytest -q "--junitxml=$reports/$name.xml" "tests/$name"
-done
+# Two files at a time, since many of these tests wait for a deadline or for a launcher.
+run_suite python build/venv/bin/python -m pytest -q -n 2 --dist loadfile \
+  "--junitxml=$reports/python.xml" tests/e2e tests/peers
 
 python3 tests/count_tests.py "$reports" "${exit_statuses[@]}"

@@ -166,7 +166,7 @@ def test_what_is_there_is_never_overwritten(tmp_path, checkpoint):
 
 
 def test_choices_that_do_not_exist_are_refused(tmp_path, checkpoint):
-    for choice in [{"tables": "bf16"}, {"dense": "int4"}, {"form": "pickle"}]:
+    for choice in [{"tables": "bf16"}, {"dense": "int8"}, {"form": "pickle"}]:
         (value,) = choice.values()
         assert value in export(checkpoint, tmp_path / "out", **choice, status=2)["error"]
     assert "nowhere" in export(tmp_path / "nowhere", tmp_path / "out", status=2)["error"]
