@@ -9,6 +9,7 @@
 #include "kernels/quantized_family.h"
 #include "kernels/runtime/arena.h"
 #include "kernels/tensor_ops.h"
+#include "tests/benchmarks/replay_timer.h"
 #include "tests/kernels/quantized_reference.h"
 #include "tests/support/status_matchers.h"
 
@@ -112,27 +113,14 @@ class Layer {
   // The median over rounds of launches that follow each other in one graph, in microseconds.
   double Time(const std::string& name, const Matrix& c, absl::FunctionRef<void(size_t)> launch) {
     stream_->ZeroBytes(c.data, c.rows * c.stride * SizeOf(c.type));
-    const double alone = Median(1, [&] { launch(0); });
+    const double alone = MedianMicroseconds(device_, *stream_, 1, [&] { launch(0); });
     Check(name, c);
     const auto copies = std::ssize(weights_);
     const int64_t launches = RoundUp(std::clamp<int64_t>(std::lround(2000 / alone), 1, 64), copies);
-    const double round = Median(alone > 1000 ? 1 : 7, [&] {
+    const double round = MedianMicroseconds(device_, *stream_, alone > 1000 ? 1 : 7, [&] {
       for (int64_t i = 0; i < launches; ++i) launch(i % copies);
     });
     return round / static_cast<double>(launches);
-  }
-  double Median(int rounds, absl::FunctionRef<void()> enqueue) {
-    Graph graph;
-    std::vector<std::unique_ptr<Event>> ends;
-    for (int round = 0; round <= rounds; ++round) {  // The first is the warm-up.
-      stream_->Replay(graph, enqueue);
-      stream_->Record(*ends.emplace_back(device_.NewEvent()));
-    }
-    Must(stream_->Synchronize());
-    std::vector<double> times(rounds);
-    for (int i = 0; i < rounds; ++i) times[i] = ends[i + 1]->MillisecondsSince(*ends[i]);
-    std::ranges::sort(times);
-    return 1e3 * times[rounds / 2];
   }
 
   Device& device_;

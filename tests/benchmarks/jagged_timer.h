@@ -1,12 +1,12 @@
 // Checks and times one jagged operation, and prints a line about it.
 #pragma once
 
-#include <algorithm>
 #include <cstdio>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "tests/benchmarks/replay_timer.h"
 #include "tests/kernels/jagged_rig.h"
 
 namespace shoal {
@@ -33,7 +33,7 @@ class JaggedTimer {
     if (rig.Run(copies[0]) != expected) throw std::runtime_error(Cat(op, " is wrong on ", shape));
 
     const int64_t launches = RoundUp(kFewestLaunches, std::ssize(copies));
-    const double round_us = MedianMicroseconds([&] {
+    const double round_us = MedianMicroseconds(device_, *stream_, rounds_, [&] {
       for (int64_t i = 0; i < launches; ++i) stream_->Launch(copies[i % copies.size()]);
     });
     Print(op, shape, bytes, round_us / static_cast<double>(launches));
@@ -41,20 +41,6 @@ class JaggedTimer {
 
  private:
   static constexpr int kFewestLaunches = 16;
-
-  double MedianMicroseconds(absl::FunctionRef<void()> enqueue) {
-    Graph graph;
-    std::vector<std::unique_ptr<Event>> ends;
-    for (int round = 0; round <= rounds_; ++round) {  // The first is the warm-up.
-      stream_->Replay(graph, enqueue);
-      stream_->Record(*ends.emplace_back(device_.NewEvent()));
-    }
-    Must(stream_->Synchronize());
-    std::vector<double> times;
-    for (int i = 0; i < rounds_; ++i) times.push_back(ends[i + 1]->MillisecondsSince(*ends[i]));
-    std::ranges::sort(times);
-    return 1e3 * times[times.size() / 2];
-  }
 
   void Print(std::string_view op, std::string_view shape, int64_t bytes, double us) const {
     const double megabytes = static_cast<double>(bytes) / 1e6;
