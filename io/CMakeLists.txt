@@ -1,7 +1,7 @@
 shoal_library(io
   PUBLIC shoal_kernels
-  PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json PkgConfig::xxhash yaml-cpp::yaml-cpp
-          ZLIB::ZLIB)
+  PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json Parquet::parquet_shared
+          PkgConfig::minizip PkgConfig::xxhash PkgConfig::zstd yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_source_files_properties(store/manifest_format.cc PROPERTIES
   COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
 

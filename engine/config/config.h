@@ -25,6 +25,11 @@ struct DataConfig {
   std::vector<std::string> eval;
   std::vector<std::string> train_as_written;  // What `train` was before its files were pinned.
   int64_t shuffle = 100000;
+  double holdout = 0;  // The share of `train` that is evaluated on instead of `eval`.
+  // Entries of spec.numeric that name no transform, which the files' format may still change.
+  std::vector<size_t> default_transforms;
+
+  bool has_eval() const { return !eval.empty() || holdout > 0; }
 };
 
 struct ModelConfig {
@@ -60,6 +65,10 @@ struct ClusterConfig {
   std::optional<int64_t> host_memory;
 };
 
+struct MetricsConfig {
+  std::string listen;  // HOST:PORT; empty for none.
+};
+
 struct Config {
   uint64_t seed = 0;
   std::string output;  // Absolute; empty for a new folder under runs/.
@@ -76,6 +85,7 @@ struct Config {
   CheckpointConfig checkpoint;
   ClusterConfig cluster;
   TuningSettings tuning;
+  MetricsConfig metrics;
 };
 
 // Reads a YAML file, applies overrides of the form "a.b=VALUE", and checks the result.

@@ -24,12 +24,18 @@ inline constexpr Choice<DeviceChoice> kDeviceNames[] = {
 inline constexpr Choice<DataFormat> kFormatNames[] = {{"auto", DataFormat::kAuto},
                                                       {"csv", DataFormat::kCsv},
                                                       {"criteo", DataFormat::kCriteo},
+                                                      {"parquet", DataFormat::kParquet},
+                                                      {"torchrec_npy", DataFormat::kTorchrecNpy},
+                                                      {"hugectr_raw", DataFormat::kHugectrRaw},
+                                                      {"shoal", DataFormat::kShoal},
                                                       {"synthetic", DataFormat::kSynthetic}};
 inline constexpr Choice<NumericTransform> kTransformNames[] = {
     {"signed_log1p", NumericTransform::kSignedLog1p},
     {"none", NumericTransform::kNone},
     {"log_plus_3", NumericTransform::kLogPlus3},
     {"log_clamped", NumericTransform::kLogClamped}};
+inline constexpr Choice<bool> kIntegerNumericsNames[] = {{"float32", false}, {"int32", true}};
+inline constexpr Choice<bool> kSkipBadRowsNames[] = {{"error", false}, {"skip", true}};
 inline constexpr Choice<IdDistribution> kDistributionNames[] = {
     {"zipf", IdDistribution::kZipf}, {"uniform", IdDistribution::kUniform}};
 inline constexpr Choice<IdMapping> kMappingNames[] = {
@@ -81,6 +87,12 @@ std::string_view NameOf(std::type_identity_t<T> value, const Choice<T> (&choices
   const auto* found = std::ranges::find(choices, value, &Choice<T>::value);
   SHOAL_CHECK(found != std::end(choices));
   return found->name;
+}
+
+// A config asks for kIsMissing by another key.
+inline std::string_view NameOfTransform(NumericTransform transform) {
+  return transform == NumericTransform::kIsMissing ? "is_missing"
+                                                   : NameOf(transform, kTransformNames);
 }
 
 }  // namespace shoal

@@ -3,13 +3,24 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace shoal {
 
-enum class DataFormat { kAuto, kCsv, kCriteo, kSynthetic };
-enum class NumericTransform { kSignedLog1p, kNone, kLogPlus3, kLogClamped };
+enum class DataFormat {
+  kAuto,
+  kCsv,
+  kCriteo,
+  kParquet,
+  kTorchrecNpy,
+  kHugectrRaw,
+  kShoal,
+  kSynthetic,
+};
+// kIsMissing is the input that a column's missing_flag adds after its value.
+enum class NumericTransform { kSignedLog1p, kNone, kLogPlus3, kLogClamped, kIsMissing };
 enum class IdMapping { kHash, kIndex, kModulo };
 enum class IdDistribution { kZipf, kUniform };
 
@@ -33,20 +44,39 @@ struct SyntheticSpec {
   std::map<std::string, int> bags;  // Ids per bag, by column; 1 if not listed.
 };
 
+// What makes a label of 0 or 1 out of other values. At most one is set.
+struct LabelRule {
+  std::optional<double> at_least;
+  std::vector<std::string> positive;
+};
+
+// The records of hugectr_raw, whose files do not describe themselves.
+struct RawSpec {
+  bool integer_numerics = false;
+  std::optional<int> numeric_columns;
+  std::optional<int> id_columns;
+  std::vector<int> bags;  // Ids per bag, from C1 on; 1 past its end.
+};
+
 struct DataSpec {
   DataFormat format = DataFormat::kAuto;
   std::string label;
+  LabelRule label_rule;
   std::string weight;  // Empty: every sample weighs 1.
   std::vector<NumericColumn> numeric;
   std::vector<IdColumn> features;    // In the order of Batch::lengths.
   std::vector<std::string> columns;  // Names for files without a header.
   char delimiter = '\0';             // '\0': detected in each file.
   std::string list_separator = "|";
+  std::vector<std::string> missing;  // More spellings of a missing value.
+  bool skip_bad_rows = false;
+  RawSpec raw;
   SyntheticSpec synthetic;
 
   // For predictions, and set by no config key.
   bool labelled = true;           // Otherwise label and weight may be absent, and read as 0 and 1.
   std::vector<std::string> kept;  // Columns to pass on as they are written.
+  bool any_format = false;        // `format` is only for files that do not say what they are.
 };
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-// Finite wherever `x` is.
+// Of a value that is not missing. Finite wherever `x` is.
 inline double ApplyTransform(NumericTransform transform, double x) {
   switch (transform) {
     case NumericTransform::kSignedLog1p:
@@ -17,6 +17,8 @@ inline double ApplyTransform(NumericTransform transform, double x) {
       return std::log(std::max(x + 3, 1.0));
     case NumericTransform::kLogClamped:
       return std::log1p(std::max(x, 0.0));
+    case NumericTransform::kIsMissing:
+      return 0;
     case NumericTransform::kNone:
       break;
   }

@@ -56,8 +56,9 @@ struct DataFile {
 struct RunState {
   int64_t steps = 0;
   int64_t samples = 0;
-  int64_t epoch = 0;   // From 0. With `record`, where the next batch starts.
-  int64_t record = 0;  // Of that epoch.
+  int64_t epoch = 0;         // From 0. With `record`, where the next batch starts.
+  int64_t record = 0;        // Of that epoch.
+  int64_t skipped_rows = 0;  // Bad rows of the training data, which `samples` leaves out.
   int64_t skipped_steps = 0;
   int64_t skipped_in_a_row = 0;
   int64_t dropped_updates = 0;

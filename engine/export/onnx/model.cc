@@ -30,6 +30,7 @@ Value Transform(OnnxGraph& g, const Value& x, NumericTransform transform) {
     case NumericTransform::kLogClamped:
       return log_plus(x, 1);
     case NumericTransform::kNone:
+    case NumericTransform::kIsMissing:
       break;
   }
   return x;

@@ -36,6 +36,8 @@ float TransformSmallCount(NumericTransform transform, int count) {
       return TableOf<NumericTransform::kSignedLog1p>()[count];
     case NumericTransform::kLogPlus3:
       return TableOf<NumericTransform::kLogPlus3>()[count];
+    case NumericTransform::kIsMissing:
+      return 0;
     case NumericTransform::kNone:
       break;
   }

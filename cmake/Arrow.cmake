@@ -1,0 +1,58 @@
+# Provides Parquet::parquet_shared. Debian and Ubuntu do not package Arrow, so unless the system has
+# it, its C++ libraries and headers come from Arrow's own Python package.
+set(SHOAL_ARROW_DIR "$ENV{SHOAL_ARROW_DIR}" CACHE PATH
+    "The folder of a pyarrow package, to use instead of downloading one")
+set(pyarrow_version 25.0.1)
+
+if(NOT SHOAL_ARROW_DIR)
+  find_package(Parquet CONFIG QUIET)
+  if(TARGET Parquet::parquet_shared)
+    message(STATUS "Shoal: using the system's Arrow ${Parquet_VERSION}")
+    return()
+  endif()
+endif()
+
+function(download_pyarrow folder)
+  find_program(PYTHON3 python3 REQUIRED)
+  message(STATUS "Shoal: downloading pyarrow ${pyarrow_version}, for Arrow's C++ libraries")
+  set(partial ${folder}.partial)
+  file(REMOVE_RECURSE ${partial})
+  execute_process(
+    COMMAND ${PYTHON3} -m pip download --quiet --disable-pip-version-check --no-deps
+            --only-binary=:all: --dest ${partial} pyarrow==${pyarrow_version}
+    RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "pip could not download pyarrow ${pyarrow_version}. Install Arrow's "
+                        "libparquet-dev, or set SHOAL_ARROW_DIR to a pyarrow package's folder")
+  endif()
+  string(REGEX REPLACE "([][*?])" "[\\1]" literal "${partial}")
+  file(GLOB wheel "${literal}/*.whl")
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${partial} PATTERNS
+       pyarrow/include/* pyarrow/libarrow.so.* pyarrow/libparquet.so.* *.dist-info/licenses/*)
+  file(REMOVE ${wheel})
+  file(RENAME ${partial} ${folder})
+endfunction()
+
+set(SHOAL_PYARROW ${SHOAL_ARROW_DIR})
+if(NOT SHOAL_PYARROW)
+  set(unpacked ${PROJECT_BINARY_DIR}/pyarrow-${pyarrow_version})
+  if(NOT EXISTS ${unpacked})
+    download_pyarrow(${unpacked})
+  endif()
+  set(SHOAL_PYARROW ${unpacked}/pyarrow)
+endif()
+
+function(import_from_pyarrow target name)
+  string(REGEX REPLACE "([][*?])" "[\\1]" literal "${SHOAL_PYARROW}")
+  file(GLOB library "${literal}/lib${name}.so.[0-9][0-9][0-9][0-9]")
+  if(NOT library)
+    message(FATAL_ERROR "${SHOAL_PYARROW} has no lib${name}; is it a pyarrow package's folder?")
+  endif()
+  add_library(${target} SHARED IMPORTED)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION ${library} INTERFACE_INCLUDE_DIRECTORIES ${SHOAL_PYARROW}/include)
+endfunction()
+
+import_from_pyarrow(Arrow::arrow_shared arrow)
+import_from_pyarrow(Parquet::parquet_shared parquet)
+target_link_libraries(Parquet::parquet_shared INTERFACE Arrow::arrow_shared)
