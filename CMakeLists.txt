@@ -3,12 +3,14 @@ project(Shoal VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHOAL_BUILD_TESTS "Build the tests" OFF)
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+option(SHOAL_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 set(SHOAL_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
 set(SHOAL_CUDA_ARCHS "80;90a;100;120" CACHE STRING "GPU architectures to build, such as 90a")
 
 include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Arrow.cmake)
 include(cmake/Library.cmake)
 
 # Each layer may use only those before it.
@@ -18,6 +20,13 @@ add_subdirectory(io)
 add_subdirectory(sharding)
 add_subdirectory(engine)
 add_subdirectory(launch)
+
+if(SHOAL_INSTALL)
+  include(cmake/Install.cmake)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/Package.cmake)
+  endif()
+endif()
 
 if(SHOAL_BUILD_TESTS)
   enable_testing()

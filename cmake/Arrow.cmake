@@ -42,17 +42,19 @@ if(NOT SHOAL_PYARROW)
   set(SHOAL_PYARROW ${unpacked}/pyarrow)
 endif()
 
-function(import_from_pyarrow target name)
-  string(REGEX REPLACE "([][*?])" "[\\1]" literal "${SHOAL_PYARROW}")
+string(REGEX REPLACE "([][*?])" "[\\1]" literal "${SHOAL_PYARROW}")
+file(GLOB_RECURSE SHOAL_ARROW_LICENSES
+     "${literal}-*.dist-info/LICENSE.txt" "${literal}-*.dist-info/NOTICE.txt")
+
+# Under Shoal's name, so that the installed package cannot take another Arrow for this one.
+foreach(name arrow parquet)
   file(GLOB library "${literal}/lib${name}.so.[0-9][0-9][0-9][0-9]")
   if(NOT library)
     message(FATAL_ERROR "${SHOAL_PYARROW} has no lib${name}; is it a pyarrow package's folder?")
   endif()
-  add_library(${target} SHARED IMPORTED)
-  set_target_properties(${target} PROPERTIES
+  add_library(Shoal::${name} SHARED IMPORTED)
+  set_target_properties(Shoal::${name} PROPERTIES
     IMPORTED_LOCATION ${library} INTERFACE_INCLUDE_DIRECTORIES ${SHOAL_PYARROW}/include)
-endfunction()
-
-import_from_pyarrow(Arrow::arrow_shared arrow)
-import_from_pyarrow(Parquet::parquet_shared parquet)
-target_link_libraries(Parquet::parquet_shared INTERFACE Arrow::arrow_shared)
+endforeach()
+target_link_libraries(Shoal::parquet INTERFACE Shoal::arrow)
+add_library(Parquet::parquet_shared ALIAS Shoal::parquet)

@@ -18,6 +18,15 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
+# A failed check names its file. Only a developer's build should also name the checkout.
+if(NOT SHOAL_BUILD_TESTS)
+  set(short_names -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${short_names}>")
+  if(PROJECT_SOURCE_DIR MATCHES "^[A-Za-z0-9_./+-]+$") # nvcc hands it to a shell unquoted.
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${short_names}>")
+  endif()
+endif()
+
 # Argument structs are filled by name, and a field that is left out takes its default.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"

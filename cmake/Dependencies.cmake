@@ -1,4 +1,5 @@
-# Everything but Arrow comes from the system; launch/install_deps.sh names the packages.
+# What comes from the system; launch/install_deps.sh names the packages. find_package(Shoal) runs a
+# copy of this file, so every search belongs here.
 find_package(absl REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(dnnl REQUIRED)
@@ -16,7 +17,6 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
-include(${CMAKE_CURRENT_LIST_DIR}/Arrow.cmake)
 
 # yaml-cpp exports the namespaced target only from 0.8.
 if(NOT TARGET yaml-cpp::yaml-cpp)

@@ -1,7 +1,7 @@
 # shoal_library(NAME [PUBLIC libs...] [PRIVATE libs...])
 #
-# Builds the current folder as the static library shoal_NAME. Sources under a cuda/ folder join it
-# only in a CUDA build, and main.cc never does.
+# Builds the current folder as the static library shoal_NAME, which other projects call Shoal::NAME.
+# Sources under a cuda/ folder join it only in a CUDA build, and main.cc never does.
 function(shoal_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
@@ -10,6 +10,8 @@ function(shoal_library name)
     list(FILTER sources EXCLUDE REGEX "(^|/)cuda/")
   endif()
   add_library(shoal_${name} STATIC ${sources})
+  add_library(Shoal::${name} ALIAS shoal_${name})
+  set_target_properties(shoal_${name} PROPERTIES EXPORT_NAME ${name})
   target_link_libraries(shoal_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 
   # The launch bounds of our kernels are set for Hopper, where none may spill. CUB's are its own.

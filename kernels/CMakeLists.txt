@@ -1,7 +1,7 @@
 shoal_library(kernels
   PUBLIC absl::status absl::statusor absl::strings absl::str_format Threads::Threads
   PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX PkgConfig::xxhash ${CMAKE_DL_LIBS})
-target_include_directories(shoal_kernels PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(shoal_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(shoal_kernels PUBLIC cxx_std_20)
 target_compile_definitions(shoal_kernels PUBLIC SHOAL_HAS_CUDA=$<BOOL:${SHOAL_HAS_CUDA}>)
 set_source_files_properties(tuning/validators.cc PROPERTIES

@@ -179,6 +179,9 @@ def write_plot(sweep: Sweep, folder: Path) -> bool:
     venv = LAUNCH_FOLDER.parent / "build" / "plot-venv"
     install = [LAUNCH_FOLDER / "make_venv.sh", venv, LAUNCH_FOLDER / "requirements.txt"]
     redraw = [str(LAUNCH_FOLDER / "scaling.py"), f"--redraw={folder}"]
+    if not install[0].exists():  # An installed Shoal does not write into its own folders.
+        say(f"there is no plot. Install matplotlib, then run: {shlex.join(redraw)}")
+        return False
     if Path(sys.prefix) != venv and subprocess.call(install) == 0:
         return subprocess.call([venv / "bin" / "python", *redraw], stdout=subprocess.DEVNULL) == 0
     say(

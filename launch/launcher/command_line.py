@@ -59,7 +59,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     add(
         "command",
         nargs=argparse.REMAINDER,
-        help="what each rank runs; `shoal` is the one on PATH, or else build/bin/shoal",
+        help="what each rank runs; `shoal` is sought on PATH, then in this build or installation",
     )
     return parser
 
@@ -67,7 +67,9 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 def find_program(name: str) -> str:
     path = shutil.which(name)
     if path is None and name == "shoal":
-        path = shutil.which(LAUNCH_FOLDER.parent / "build" / "bin" / name)
+        built = LAUNCH_FOLDER.parent / "build" / "bin" / name
+        installed = LAUNCH_FOLDER / ".." / ".." / ".." / "bin" / name  # From share/shoal/launch.
+        path = shutil.which(built) or shutil.which(installed)
     if path is None:
         raise UsageError(f"'{name}' is not a program; give the path of shoal, or build it first")
     return os.path.abspath(path)
