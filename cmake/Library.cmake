@@ -23,6 +23,21 @@ function(shoal_library name)
   endif()
 
   # The loops of the CPU device need the vectorizer's full cost model.
-  list(FILTER sources INCLUDE REGEX "(^|/)cpu/")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+    list(FILTER sources INCLUDE REGEX "(^|/)cpu/")
+    set_source_files_properties(${sources} PROPERTIES
+      COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+  endif()
+endfunction()
+
+# shoal_define(SOURCE NAME=VALUE)
+#
+# Defines a macro for one source, so that a new value recompiles no other. A unity build defines it
+# for the whole folder, as a source with flags of its own would leave its group.
+function(shoal_define source definition)
+  if(CMAKE_UNITY_BUILD)
+    add_compile_definitions("$<$<COMPILE_LANGUAGE:CXX>:${definition}>")
+  else()
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS "${definition}")
+  endif()
 endfunction()

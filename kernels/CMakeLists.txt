@@ -4,14 +4,11 @@ shoal_library(kernels
 target_include_directories(shoal_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(shoal_kernels PUBLIC cxx_std_20)
 target_compile_definitions(shoal_kernels PUBLIC SHOAL_HAS_CUDA=$<BOOL:${SHOAL_HAS_CUDA}>)
-set_source_files_properties(tuning/validators.cc PROPERTIES
-  COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
+shoal_define(tuning/validators.cc SHOAL_VERSION="${PROJECT_VERSION}")
 
 if(SHOAL_HAS_CUDA)
   target_link_libraries(shoal_kernels PUBLIC CUDA::cudart_static)
   list(JOIN SHOAL_CUDA_ARCHS " " archs)
-  set_source_files_properties(cuda/cuda_device.cc PROPERTIES
-    COMPILE_DEFINITIONS "SHOAL_CUDA_ARCHS=\"${archs}\"")
-  set_source_files_properties(cuda/shared_library.cc PROPERTIES
-    COMPILE_DEFINITIONS "SHOAL_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
+  shoal_define(cuda/cuda_device.cc "SHOAL_CUDA_ARCHS=\"${archs}\"")
+  shoal_define(cuda/shared_library.cc "SHOAL_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
 endif()

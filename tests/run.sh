@@ -36,6 +36,9 @@ prepare configure cmake --preset test "$@"
 prepare build cmake --build --preset test -- -k 0
 prepare venv wait "$venv"
 
+# Tests share their cores, where a thread that spins keeps another from its work.
+export OMP_WAIT_POLICY=passive
+
 for program in build/bin/*_test; do
   name=${program##*/}
   run_suite "$name" "$program" --gtest_brief=1 "--gtest_output=xml:$reports/$name.xml"

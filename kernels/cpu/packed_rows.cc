@@ -40,13 +40,13 @@ void ReportBadRow(const PackRows& op, int64_t row) {
   *op.first_bad_row = std::min(*op.first_bad_row, row);
 }
 
-struct Range {
+struct Extremes {
   float low;
   float high;
 };
 
 // Compares bits as integers, which vectorizes, puts -0 below +0, and makes a NaN an extreme.
-Range RangeOf(const float* row, int dim) {
+Extremes RangeOf(const float* row, int dim) {
   const auto bits_at = [row](int col) {
     uint32_t bits = 0;
     std::memcpy(&bits, row + col, sizeof(bits));
@@ -59,7 +59,7 @@ Range RangeOf(const float* row, int dim) {
     low = std::max(low, bits_at(col));
     high = std::max(high, static_cast<int32_t>(bits_at(col)));
   }
-  Range range = {std::bit_cast<float>(low), std::bit_cast<float>(high)};
+  Extremes range = {std::bit_cast<float>(low), std::bit_cast<float>(high)};
   if (low == static_cast<uint32_t>(high)) {  // All have one sign.
     uint32_t nearest_zero = low;
     for (int col = 0; col < dim; ++col) nearest_zero = std::min(nearest_zero, bits_at(col));
@@ -93,7 +93,7 @@ void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
     const int64_t count = std::min(block_rows, end - first);
     const float* values = op.values + first * dim;
     for (int64_t i = 0; i < count; ++i) {
-      const Range range = RangeOf(values + i * dim, dim);
+      const Extremes range = RangeOf(values + i * dim, dim);
       lows[i] = range.low;
       highs[i] = range.high;
     }
