@@ -29,7 +29,7 @@ absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& c
   SHOAL_RETURN_IF_ERROR(pipeline.Drain());
   SHOAL_RETURN_IF_ERROR(batch.status());
   if (*batch != nullptr) return std::nullopt;
-  return accumulator.Finish(cluster.world);
+  return accumulator.Finish(cluster.world, input.skipped());
 }
 
 std::string Describe(const Metrics& metrics) {
@@ -38,7 +38,10 @@ std::string Describe(const Metrics& metrics) {
   };
   return Cat("AUC ", figure(metrics.auc), ", log loss ", figure(metrics.log_loss),
              ", normalized entropy ", figure(metrics.normalized_entropy), ", calibration ",
-             figure(metrics.calibration), ", on ", Counted(metrics.samples, "sample"));
+             figure(metrics.calibration), ", on ", Counted(metrics.samples, "sample"),
+             metrics.skipped.count > 0
+                 ? Cat(", without ", Counted(metrics.skipped.count, "bad row"))
+                 : "");
 }
 
 void RecordEvaluation(const std::optional<double>& auc, bool scheduled, RunState& state) {

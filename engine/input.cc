@@ -6,13 +6,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/stop_signal.h"
+#include "io/data/fixed/torchrec_day.h"
 
 namespace shoal {
 namespace {
 
-absl::Status Pin(const DataSpec& spec, std::vector<std::string>& paths) {
+absl::Status Pin(const DataSpec& spec, double holdout, std::vector<std::string>& paths) {
   SHOAL_ASSIGN_OR_RETURN(paths, ListDataFiles(paths));
-  return CheckDataFiles(spec, paths);
+  return CheckDataFiles(spec, paths, holdout);
 }
 
 int ReaderThreads(const Cluster& cluster) {
@@ -36,9 +37,15 @@ absl::Status PinDataFiles(Config& config, const World& world) {
   for (std::vector<std::string>* paths : {&config.data.train, &config.data.eval}) {
     if (paths->empty()) continue;
     const absl::Status status =
-        world.rank() == 0 ? Pin(config.data.spec, *paths) : absl::OkStatus();
+        world.rank() == 0 ? Pin(config.data.spec, config.data.holdout, *paths) : absl::OkStatus();
     SHOAL_RETURN_IF_ERROR(world.Agree(status));
     BroadcastPaths(*paths, world);
+  }
+  DataConfig& data = config.data;
+  if (!data.train.empty() && IsNumpyName(data.train.front())) {
+    for (const size_t i : data.default_transforms) {
+      data.spec.numeric[i].transform = NumericTransform::kNone;
+    }
   }
   return absl::OkStatus();
 }
@@ -51,12 +58,17 @@ absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& 
                .shuffle = config.data.shuffle,
                .epoch = epoch,
                .first_record = first_record,
-               .bucket_rows = bucket_rows});
+               .bucket_rows = bucket_rows,
+               .holdout = {config.data.holdout}});
 }
 
 absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster,
                                                    const std::vector<int64_t>& bucket_rows) {
-  return Open(config, cluster, {.files = config.data.eval, .bucket_rows = bucket_rows});
+  const DataConfig& data = config.data;
+  return Open(config, cluster,
+              {.files = data.holdout > 0 ? data.train : data.eval,
+               .bucket_rows = bucket_rows,
+               .holdout = {data.holdout, /*reads_held_out=*/true}});
 }
 
 absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,
@@ -68,7 +80,7 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
   options.threads = ReaderThreads(cluster);
   SHOAL_ASSIGN_OR_RETURN(auto reader, cluster.world.Agree(OpenBatchReader(
                                           *cluster.device, config.data.spec, options)));
-  return InputPass(cluster, std::move(reader));
+  return InputPass(cluster, std::move(reader), options.first_record);
 }
 
 InputPass::~InputPass() {
@@ -88,8 +100,9 @@ absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
   const int64_t rows = !batch.ok() ? kFailed : *batch ? (*batch)->global_real_samples : 0;
   int64_t fewest = rows;
   int64_t most = rows;
-  for (const auto [their_rows, signal] :
-       world.AllGatherOne(std::array<int64_t, 2>{rows, StopSignal()})) {
+  const auto all =
+      world.AllGatherOne(std::array<int64_t, 3>{rows, StopSignal(), std::ssize(bad_rows())});
+  for (const auto [their_rows, signal, bad] : all) {
     fewest = std::min(fewest, their_rows);
     most = std::max(most, their_rows);
     if (signal != 0) stop_signal_ = static_cast<int>(signal);
@@ -100,7 +113,25 @@ absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next() {
         BadInput("the ranks read different numbers of rows; every host must "
                  "see the same data files, and they must not change"));
   }
+  records_ += rows;
+  global_bad_rows_ = 0;
+  for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, all[rank][2]);
+  if (rows == 0) {
+    const absl::Status left = skipped_.CheckSomeAreLeft(records_);
+    if (!left.ok()) return World::OnAllRanks(left);
+  }
   return batch;
+}
+
+void InputPass::NoteBadRows(int rank, int64_t count) {
+  const World& world = cluster_->world;
+  global_bad_rows_ += count;
+  skipped_.count += count;
+  for (int64_t i = 0; i < count && skipped_.causes.size() < SkippedRows::kMostCauses; ++i) {
+    std::string& cause = skipped_.causes.emplace_back();
+    if (rank == world.rank()) cause = std::string(bad_rows()[i].cause.message());
+    world.Broadcast(cause, rank);
+  }
 }
 
 }  // namespace shoal

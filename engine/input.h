@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/cluster.h"
+#include "engine/skipped_rows.h"
 #include "io/data/batch_reader.h"
 
 namespace shoal {
@@ -12,7 +13,7 @@ namespace shoal {
 void BroadcastPaths(std::vector<std::string>& paths, const World& world);
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now,
-// and checks their columns.
+// checks their columns, and settles the defaults that depend on their format.
 absl::Status PinDataFiles(Config& config, const World& world);
 
 // One pass over pinned files. `bucket_rows` is as in ReadOptions.
@@ -33,18 +34,27 @@ class InputPass {
   // What StopSignal() gave on any rank, at the last Next.
   int stop_signal() const { return stop_signal_; }
   std::vector<std::string> TakeKept() { return reader_->TakeKept(); }
+  // Of the last batch: those in this rank's slice, and their number on all ranks.
+  const std::vector<BadRow>& bad_rows() const { return reader_->bad_rows(); }
+  int64_t global_bad_rows() const { return global_bad_rows_; }
+  // So far, on all ranks.
+  const SkippedRows& skipped() const { return skipped_; }
   int64_t records_to_skip() const { return reader_->records_to_skip(); }
   double progress() const { return reader_->progress(); }
 
  private:
-  InputPass(Cluster& cluster, std::unique_ptr<BatchReader> reader)
-      : cluster_(&cluster), reader_(std::move(reader)) {}
+  InputPass(Cluster& cluster, std::unique_ptr<BatchReader> reader, int64_t first_record)
+      : cluster_(&cluster), reader_(std::move(reader)), records_(first_record) {}
   static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster,
                                         ReadOptions options);
+  void NoteBadRows(int rank, int64_t count);
 
   Cluster* cluster_;
   std::unique_ptr<BatchReader> reader_;
   int stop_signal_ = 0;
+  int64_t records_;
+  int64_t global_bad_rows_ = 0;
+  SkippedRows skipped_;
 };
 
 }  // namespace shoal

@@ -58,6 +58,8 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
   }
   auto batch = input_->Next();
   result_.signal = input_->stop_signal();
+  input_->skipped().ReportCauses(reporter_, causes_reported_);
+  causes_reported_ = std::max(causes_reported_, input_->skipped().causes.size());
   if (batch.ok() && *batch == nullptr) {
     input_.reset();
     ++state_.epoch;
@@ -86,9 +88,9 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   if (state_.record == 0) state_.epoch_loss = state_.epoch_samples = 0;
   const int64_t samples = batch->global_real_samples;
   cluster_.world.SetStep(submitted_ + 1);
-  const auto record = [this, done = ShareDone(input_->progress()),
-                       epoch = state_.epoch + 1](const StepResult& step) {
-    SHOAL_RETURN_IF_ERROR(RecordStep(step));
+  const auto record = [this, done = ShareDone(input_->progress()), epoch = state_.epoch + 1,
+                       bad_rows = input_->global_bad_rows()](const StepResult& step) {
+    SHOAL_RETURN_IF_ERROR(RecordStep(step, bad_rows));
     reporter_.Advance({done, epoch, state_.steps, state_.samples, state_.train_loss.value_or(0)});
     return absl::OkStatus();
   };
@@ -110,14 +112,16 @@ bool Trainer::IsLoneShortage(const absl::Status& status) const {
   return absl::IsResourceExhausted(status) && cluster_.world.size() == 1;
 }
 
-absl::Status Trainer::RecordStep(const StepResult& step) {
+absl::Status Trainer::RecordStep(const StepResult& step, int64_t bad_rows) {
   ++state_.steps;
-  const int64_t samples = step.batch.global_real_samples;
+  const int64_t samples = step.batch.global_real_samples - bad_rows;
   state_.samples += samples;
+  state_.skipped_rows += bad_rows;
   if (!step.skipped) {
-    state_.epoch_loss += step.loss * static_cast<double>(samples);
+    state_.epoch_loss += step.loss * static_cast<double>(samples + bad_rows);
     state_.epoch_samples += samples;
-    state_.train_loss = state_.epoch_loss / static_cast<double>(state_.epoch_samples);
+    if (samples > 0)
+      state_.train_loss = state_.epoch_loss / static_cast<double>(state_.epoch_samples);
     state_.skipped_in_a_row = 0;
     return absl::OkStatus();
   }
@@ -140,7 +144,7 @@ absl::StatusOr<bool> Trainer::Pause() {
   // A run that ends reports an evaluation, even if the checkpoint it resumed from had this one.
   const bool evaluated = state_.evaluated_step == submitted_;
   const bool wanted = ReasonToStop() ? !(evaluated && result_.eval) : scheduled && !evaluated;
-  if (wanted && !config_.data.eval.empty() && result_.signal == 0) {
+  if (wanted && config_.data.has_eval() && result_.signal == 0) {
     SHOAL_RETURN_IF_ERROR(EvaluateNow(scheduled));
   }
   const std::optional<StopReason> reason =
@@ -178,6 +182,7 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
     return absl::OkStatus();
   }
+  if (!result_.eval) (*evaluated)->skipped.ReportCauses(reporter_);
   const Metrics& metrics = result_.eval.emplace(**evaluated);
   if (metrics.non_finite > 0) {
     const absl::Status failure = World::OnAllRanks(absl::AbortedError(

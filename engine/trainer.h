@@ -49,7 +49,7 @@ class Trainer {
   absl::StatusOr<std::shared_ptr<const Batch>> NextBatch();
   absl::Status AwaitPosition();
   absl::Status Submit(std::shared_ptr<const Batch> batch);
-  absl::Status RecordStep(const StepResult& step);
+  absl::Status RecordStep(const StepResult& step, int64_t bad_rows);
   // Does what is due after the steps so far, and returns whether the run ends here.
   absl::StatusOr<bool> Pause();
   absl::Status Drain();
@@ -72,6 +72,7 @@ class Trainer {
   RunState& state_ = result_.state;  // Its position is that of the steps submitted.
   std::optional<InputPass> input_;
   int64_t submitted_ = 0;
+  size_t causes_reported_ = 0;  // Of bad rows.
   int64_t dropped_before_ = 0;  // The model counts only those since it was made.
   Clock::time_point timed_until_;
 };

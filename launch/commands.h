@@ -53,6 +53,12 @@ struct ExportCommand {
   bool json = false;
 };
 
+struct ConvertCommand {
+  std::string out;
+  bool shuffle = false;
+};
+
+int Convert(const RunOptions& options, const ConvertCommand& command);
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
 int Eval(const RunOptions& options, const ScoreOptions& score);
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);

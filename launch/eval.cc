@@ -10,6 +10,7 @@ absl::StatusOr<Report> RunEvaluation(Session& session, Scoring& scoring) {
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, scoring.Load(session));
   SHOAL_ASSIGN_OR_RETURN(const Metrics metrics,
                          EvaluateData(session.config(), session.cluster(), *scorer));
+  metrics.skipped.Report(session.console());
   if (!metrics.auc)
     session.console().Note("warning: AUC needs both classes, and the data lacks one");
 
@@ -20,6 +21,9 @@ absl::StatusOr<Report> RunEvaluation(Session& session, Scoring& scoring) {
         absl::StrFormat("%-20s%s\n", name, value ? absl::StrFormat("%.4f", *value) : "none");
   };
   report.text = absl::StrFormat("%-20s%d\n", "samples", metrics.samples);
+  if (metrics.skipped.count > 0) {
+    report.text += absl::StrFormat("%-20s%d\n", "skipped rows", metrics.skipped.count);
+  }
   add("AUC", metrics.auc);
   add("log loss", metrics.log_loss);
   add("normalized entropy", metrics.normalized_entropy);

@@ -56,6 +56,10 @@ constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
   shoal export runs/first/best --out serving/small --tables int4 --format onnx --json)";
 
+constexpr char kConvertExamples[] = R"(Examples:
+  shoal convert clicks.yaml --out data/clicks && shoal train data/clicks/config.yaml
+  shoal convert clicks.yaml --out data/shuffled --shuffle)";
+
 constexpr char kInspectExamples[] = R"(Examples:
   shoal inspect runs/first
   shoal inspect runs/first/best --verify --json)";
@@ -192,6 +196,14 @@ int Main(int argc, char** argv) {
   AddRunOptions(*tune.footer(kTuneExamples), options);
   bool explain = false;
   tune.add_flag("--explain", explain, "Also list each candidate, with its metrics and times");
+  ConvertCommand convert_options;
+  CLI::App& convert = *app.add_subcommand("convert", "Rewrite the data in the fastest format");
+  AddRunOptions(*convert.footer(kConvertExamples), options);
+  convert.add_option("--out", convert_options.out, "A new or empty folder")
+      ->required()
+      ->type_name("DIR");
+  convert.add_flag("--shuffle", convert_options.shuffle,
+                   "Shuffle all the training data once, instead of in windows in every epoch");
   ExportCommand export_options;
   CLI::App& exporter = *app.add_subcommand("export", "Write a model's weights for serving");
   AddExportOptions(*exporter.footer(kExportExamples), export_options);
@@ -225,6 +237,7 @@ int Main(int argc, char** argv) {
   if (predict.parsed()) return Predict(options, score_options, predict_options);
   if (bench.parsed()) return Bench(options, rounds);
   if (tune.parsed()) return Tune(options, explain);
+  if (convert.parsed()) return Convert(options, convert_options);
   if (exporter.parsed()) return Export(export_options);
   if (inspect.parsed()) return Inspect(inspected, verify, options.json);
   if (version.parsed() || wants_version) return Version(options.json);

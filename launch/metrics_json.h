@@ -15,7 +15,8 @@ inline Json ToJson(const std::optional<Metrics>& metrics) {
           {"log_loss", OrNull(metrics->log_loss)},
           {"normalized_entropy", OrNull(metrics->normalized_entropy)},
           {"calibration", OrNull(metrics->calibration)},
-          {"samples", metrics->samples}};
+          {"samples", metrics->samples},
+          {"skipped_rows", metrics->skipped.count}};
 }
 
 }  // namespace shoal

@@ -51,16 +51,18 @@ absl::StatusOr<Report> RunPrediction(Session& session, Scoring& scoring, const s
   SHOAL_ASSIGN_OR_RETURN(const auto output,
                          world.Agree(OpenOutput(session, scoring.store(), path, json)));
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, scoring.Load(session));
-  SHOAL_ASSIGN_OR_RETURN(const int64_t rows,
+  SHOAL_ASSIGN_OR_RETURN(const Predicted predicted,
                          PredictData(session.config(), session.cluster(), *scorer,
                                      [&](std::string_view text) { return output->Write(text); }));
   const Wait wait(world, "the predictions to be written");
   SHOAL_RETURN_IF_ERROR(world.Agree(output ? output->Finish() : absl::OkStatus()));
 
+  predicted.skipped.Report(session.console());
   Report report = {.json = scoring.Describe(session, *scorer)};
-  report.json.update({{"samples", rows}, {"out", path}});
+  report.json.update(
+      {{"samples", predicted.samples}, {"skipped_rows", predicted.skipped.count}, {"out", path}});
   if (output && !output->is_standard_output()) {
-    report.text = Cat("wrote ", Counted(rows, "prediction"), " to ", path, "\n");
+    report.text = Cat("wrote ", Counted(predicted.samples, "prediction"), " to ", path, "\n");
   }
   return report;
 }

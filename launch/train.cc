@@ -50,6 +50,7 @@ std::string ToText(const TrainResult& result, const std::string& checkpoint,
   } else if (result.reason != StopReason::kEpochs) {
     add("stopped by", Cat("train.", NameOf(result.reason)));
   }
+  if (state.skipped_rows > 0) add("skipped rows", Cat(state.skipped_rows));
   if (state.skipped_steps > 0) add("skipped steps", Cat(state.skipped_steps));
   add_figure("train loss", state.train_loss);
   if (result.eval) {
@@ -76,6 +77,7 @@ Report Summarize(const Session& session, const TrainResult& result, const Checkp
                       {"steps", state.steps},
                       {"samples", state.samples},
                       {"stopped_by", NameOf(result.reason)},
+                      {"skipped_rows", state.skipped_rows},
                       {"skipped_steps", state.skipped_steps},
                       {"dropped_updates", state.dropped_updates},
                       {"train_loss", OrNull(state.train_loss)},

@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "io/data/parquet/parquet_file.h"
 #include "launch/build_id.h"
 #include "launch/commands.h"
 #include "launch/console.h"
@@ -28,7 +29,8 @@ int Version(bool json) {
   watchdog.SetPrinter([json](const std::string& message) { PrintError(message, json); });
   const Wait wait(watchdog, "the GPU driver");
   const CudaReport cuda = ReportCuda();
-  Json libraries = {{"mpi", World::MpiVersion()}, {"cpu_blas", CpuBlasVersion()}};
+  Json libraries = {
+      {"mpi", World::MpiVersion()}, {"cpu_blas", CpuBlasVersion()}, {"arrow", ArrowVersion()}};
   if (kCudaBuilt) {
     libraries.update({{"cuda", cuda.runtime}, {"cublaslt", cuda.blas}, {"nccl", NcclVersion()}});
   }

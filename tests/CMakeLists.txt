@@ -20,7 +20,7 @@ foreach(layer kernels optim io sharding engine)
   endif()
 endforeach()
 
-add_executable(fuzz_test fuzz/replay_test.cc fuzz/store_fuzz.cc)
+add_executable(fuzz_test fuzz/replay_test.cc fuzz/data_fuzz.cc fuzz/store_fuzz.cc)
 target_link_libraries(fuzz_test PRIVATE shoal_io shoal_test_support GTest::gmock_main)
 add_test(NAME fuzz COMMAND fuzz_test)
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,11 @@ def table_row(text: str, rows: int, rule: str = "hash") -> int:
 def raw_numeric(model: Json, records: list[Record]) -> Floats:
     """[records, numeric columns], before their transforms, with NaN for a missing value."""
     cells = [r[numeric["column"]] for r in records for numeric in model["numeric"]]
-    values = [np.nan if cell.strip().lower() in MISSING else float(cell) for cell in cells]
+    tokens = model.get("missing", [])
+    values = [
+        np.nan if cell.strip().lower() in MISSING or cell.strip() in tokens else float(cell)
+        for cell in cells
+    ]
     return np.array(values, np.float32).reshape(len(records), len(model["numeric"]))
 
 
@@ -50,12 +55,15 @@ def feature_bags(model: Json, feature: Json, records: list[Record]) -> Bags:
         return [[item for item in cell if item.strip(" \t")] for cell in cells]
 
     bags = split(feature["column"])
-    ids = [table_row(item, feature["rows"], feature["ids"]) for bag in bags for item in bag]
-    lengths = [len(bag) for bag in bags]
+    tokens = model.get("missing", [])
+    present = [[item.strip(" \t") not in tokens for item in bag] for bag in bags]
+    kept = list(chain(*present))
+    ids = [table_row(id_, feature["rows"], feature["ids"]) for id_ in compress(chain(*bags), kept)]
+    lengths = [sum(bag) for bag in present]
     weights = None
     if feature["weights"] is not None:
         lists = split(feature["weights"])
-        if [len(items) for items in lists] != lengths:
+        if list(map(len, lists)) != list(map(len, bags)):
             raise ValueError(f"{feature['weights']} needs one weight for each id")
-        weights = np.array([float(item) for items in lists for item in items], np.float32)
+        weights = np.array([float(item) for item in compress(chain(*lists), kept)], np.float32)
     return Bags(np.array(ids, np.int64), np.array(lengths, np.int64), weights)

@@ -73,9 +73,11 @@ class Scorer:
         return x
 
     def predict(self, records: list[Record]) -> Floats:
-        numeric = np.nan_to_num(raw_numeric(self.model, records))
+        numeric = raw_numeric(self.model, records)
         for i, column in enumerate(self.model["numeric"]):
-            numeric[:, i] = TRANSFORMS[column["transform"]](numeric[:, i])
+            name, raw = column["transform"], numeric[:, i]
+            is_flag = name == "is_missing"
+            numeric[:, i] = np.isnan(raw) if is_flag else TRANSFORMS[name](np.nan_to_num(raw))
         bottom = self.mlp("bottom", numeric)
         pooled = [self.pool(feature, records) for feature in self.model["features"]]
 

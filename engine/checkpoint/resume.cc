@@ -22,6 +22,7 @@ void CopyCircumstances(const Config& other, Config& config) {
   config.cluster = other.cluster;
   config.tuning = other.tuning;
   config.checkpoint = other.checkpoint;
+  config.data.spec.skip_bad_rows = other.data.spec.skip_bad_rows;  // A way past a bad row.
   const int64_t batch = config.train.batch;
   config.train = other.train;
   config.train.batch = batch;

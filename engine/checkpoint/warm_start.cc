@@ -44,7 +44,7 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
 std::vector<std::string> InputsOf(const Config& config) {
   std::vector<std::string> inputs;
   for (const auto& [column, transform] : config.data.spec.numeric) {
-    inputs.push_back(Cat(column, " ", NameOf(transform, kTransformNames)));
+    inputs.push_back(Cat(column, " ", NameOfTransform(transform)));
   }
   for (size_t i = 0; i < config.features.size(); ++i) {
     const IdColumn& ids = config.data.spec.features[i];

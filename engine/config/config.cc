@@ -48,7 +48,7 @@ void ReadTrain(const YamlValue& root, Config& config) {
     train.stop_at_auc = keys["stop_at_auc"].Number<double>({.max = 1});
   }
   for (const char* key : {"eval_every_steps", "stop_at_auc", "patience"}) {
-    if (config.data.eval.empty()) keys[key].NeverRead("without data.eval");
+    if (!config.data.has_eval()) keys[key].NeverRead("without data.eval or data.holdout");
   }
 
   const DataSpec& spec = config.data.spec;

@@ -31,20 +31,51 @@ std::string SyntheticDataKeys(const DataSpec& spec) {
   return text + Cat("    bags: {", absl::StrJoin(bags, ", "), "}\n");
 }
 
+std::string LabelValue(const DataSpec& spec) {
+  const LabelRule& rule = spec.label_rule;
+  if (!rule.at_least && rule.positive.empty()) return YamlText(spec.label);
+  return Cat("{column: ", YamlText(spec.label),
+             rule.at_least ? Cat(", at_least: ", YamlNumber(*rule.at_least))
+                           : Cat(", positive: ", List(rule.positive, YamlText)),
+             "}");
+}
+
+std::string NumericKey(const std::vector<NumericColumn>& columns) {
+  const auto is_flag = [&](size_t i) {
+    return i < columns.size() && columns[i].transform == NumericTransform::kIsMissing;
+  };
+  std::string text = columns.empty() ? "  numeric: []\n" : "  numeric:\n";
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (is_flag(i)) continue;
+    text += Cat("    - {column: ", YamlText(columns[i].column),
+                ", transform: ", NameOf(columns[i].transform, kTransformNames),
+                is_flag(i + 1) ? ", missing_flag: true}\n" : "}\n");
+  }
+  return text;
+}
+
+std::string RawKey(const RawSpec& raw) {
+  std::string text =
+      Cat("  raw: {numeric_type: ", NameOf(raw.integer_numerics, kIntegerNumericsNames));
+  if (raw.numeric_columns) text += Cat(", numeric_columns: ", *raw.numeric_columns);
+  if (raw.id_columns) text += Cat(", id_columns: ", *raw.id_columns);
+  return text + Cat(", bags: [", absl::StrJoin(raw.bags, ", "), "]}\n");
+}
+
 std::string FileDataKeys(const DataConfig& data) {
   const DataSpec& spec = data.spec;
   std::string text = Cat("  train: ", List(data.train, YamlText), "\n");
-  text += Cat("  eval: ", List(data.eval, YamlText), "\n");
-  text += Cat("  label: ", YamlText(spec.label), "\n");
+  text += data.holdout > 0 ? Cat("  holdout: ", YamlNumber(data.holdout), "\n")
+                           : Cat("  eval: ", List(data.eval, YamlText), "\n");
+  text += Cat("  label: ", LabelValue(spec), "\n");
   if (!spec.weight.empty()) text += Cat("  weight: ", YamlText(spec.weight), "\n");
-  text += spec.numeric.empty() ? "  numeric: []\n" : "  numeric:\n";
-  for (const NumericColumn& numeric : spec.numeric) {
-    text += Cat("    - {column: ", YamlText(numeric.column),
-                ", transform: ", NameOf(numeric.transform, kTransformNames), "}\n");
-  }
+  text += NumericKey(spec.numeric);
   if (!spec.columns.empty()) text += Cat("  columns: ", List(spec.columns, YamlText), "\n");
   if (spec.delimiter != '\0') text += Cat("  delimiter: ", YamlText({&spec.delimiter, 1}), "\n");
+  if (spec.format == DataFormat::kHugectrRaw) text += RawKey(spec.raw);
   text += Cat("  list_separator: ", YamlText(spec.list_separator), "\n");
+  text += Cat("  missing: ", List(spec.missing, YamlText), "\n");
+  text += Cat("  bad_rows: ", NameOf(spec.skip_bad_rows, kSkipBadRowsNames), "\n");
   return text + Cat("  shuffle: ", data.shuffle, "\n");
 }
 

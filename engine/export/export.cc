@@ -2,8 +2,8 @@
 
 #include "engine/export/onnx/file.h"
 #include "engine/export/onnx/model.h"
-#include "engine/export/staging_folder.h"
 #include "engine/export/tensor_file.h"
+#include "engine/staging_folder.h"
 #include "io/store/tensor_writer.h"
 
 namespace shoal {
@@ -47,7 +47,7 @@ Manifest StartManifest(const Manifest& source, const Config& config, const Expor
 absl::StatusOr<ExportResult> ExportModel(const SavedModel& model, const ExportOptions& options,
                                          Reporter& reporter) {
   SHOAL_CHECK(options.dense != Precision::kAuto && options.dense != Precision::kFp8);
-  SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out));
+  SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out, "export"));
   Config config = ShippedConfig(model.config);
   if (options.dense == Precision::kInt4) {  // Readers find the group there.
     config.model.precision = Precision::kInt4;

@@ -22,7 +22,7 @@ void MetricsAccumulator::Add(float logit, float label, float weight) {
   auc_.Add(logit, positive, negative);
 }
 
-Metrics MetricsAccumulator::Finish(const World& world) {
+Metrics MetricsAccumulator::Finish(const World& world, const SkippedRows& skipped) {
   Sums all;
   for (const Sums& sums : world.AllGatherOne(sums_)) {
     all.samples += sums.samples;
@@ -32,7 +32,8 @@ Metrics MetricsAccumulator::Finish(const World& world) {
     all.predicted += sums.predicted;
     all.loss += sums.loss;
   }
-  Metrics metrics = {.samples = all.samples, .non_finite = all.non_finite};
+  Metrics metrics = {
+      .samples = all.samples - skipped.count, .non_finite = all.non_finite, .skipped = skipped};
   const double weight = all.positive + all.negative;
   if (all.non_finite > 0 || weight == 0) return metrics;
   auc_.MergeRanks(world);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/metrics/auc.h"
+#include "engine/skipped_rows.h"
 
 namespace shoal {
 
@@ -16,13 +17,14 @@ struct Metrics {
   std::optional<double> log_loss;
   std::optional<double> normalized_entropy;  // Log loss over that of predicting the mean label.
   std::optional<double> calibration;         // Mean prediction over mean label.
+  SkippedRows skipped;                       // Which `samples` leaves out.
 };
 
 class MetricsAccumulator {
  public:
   void Add(float logit, float label, float weight);
   // All ranks call it, once, and get the same figures.
-  Metrics Finish(const World& world);
+  Metrics Finish(const World& world, const SkippedRows& skipped = {});
 
  private:
   struct Sums {

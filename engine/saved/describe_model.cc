@@ -10,7 +10,7 @@ std::string DescribeModel(const Config& config) {
   const DataSpec& spec = config.data.spec;
   Json numeric = Json::array();
   for (const auto& [column, transform] : spec.numeric) {
-    numeric.push_back({{"column", column}, {"transform", NameOf(transform, kTransformNames)}});
+    numeric.push_back({{"column", column}, {"transform", NameOfTransform(transform)}});
   }
   Json features = Json::array();
   for (size_t i = 0; i < spec.features.size(); ++i) {
@@ -31,6 +31,7 @@ std::string DescribeModel(const Config& config) {
                       {"interaction", NameOf(model.interaction, kInteractionNames)},
                       {"cross_layers", model.cross_layers},
                       {"top", model.top}};
+  if (!spec.missing.empty()) description["missing"] = spec.missing;
   if (model.precision == Precision::kInt4) description["int4_group"] = model.int4_group;
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -15,7 +15,7 @@ absl::StatusOr<fs::path> FindModel(const fs::path& path) {
   if (!exists(path)) {
     if (path.filename() == kBestLink && exists(path.parent_path() / kConfigFile)) {
       return BadInput(path.string(), " does not exist: a run has a best checkpoint once it has ",
-                      "been evaluated, which needs data.eval");
+                      "been evaluated, which needs data.eval or data.holdout");
     }
     return BadInput(path.string(), ": ", error ? error.message() : "no such folder");
   }

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "io/data/data_file.h"
 #include "io/nearest_name.h"
 
 namespace shoal {
@@ -23,6 +24,9 @@ absl::Status CheckKey(const std::string& assignment) {
                                              "data.list_separator",
                                              "data.label",
                                              "data.weight",
+                                             "data.missing",
+                                             "data.bad_rows",
+                                             "data.raw",
                                              "table_defaults.sharding",
                                              "table_defaults.placement",
                                              "table_defaults.cache_fraction",
@@ -32,7 +36,8 @@ absl::Status CheckKey(const std::string& assignment) {
   const std::string as_default =
       key.starts_with("tables.") ? Cat("table_defaults", key.substr(key.rfind('.'))) : key;
   if (std::ranges::count(settable, as_default) > 0 || key.starts_with("cluster.") ||
-      key.starts_with("tuning.")) {
+      key.starts_with("tuning.") || key.starts_with("data.raw.") ||
+      key.starts_with("data.label.")) {
     return absl::OkStatus();
   }
   if (const std::string nearest = NearestName(key, settable);
@@ -53,6 +58,12 @@ void ForgetTraining(const Manifest& manifest, Config& config) {
   config.data.shuffle = 0;
   config.data.train.resize(1);  // The key is required, and a long list is slow to read.
   config.data.eval.clear();
+  config.data.holdout = 0;
+  DataSpec& spec = config.data.spec;
+  spec.any_format = true;
+  if (!IsTextFormat(spec.format) && spec.format != DataFormat::kHugectrRaw) {
+    spec.format = DataFormat::kAuto;
+  }
   ForgetPins(config);
   for (TableSpec& table : config.tables) {
     table.trainable = false;
@@ -80,7 +91,11 @@ void TakeSettable(const Config& from, Config& to) {
   spec.columns = from.data.spec.columns;
   spec.list_separator = from.data.spec.list_separator;
   spec.label = from.data.spec.label;
+  spec.label_rule = from.data.spec.label_rule;
   spec.weight = from.data.spec.weight;
+  spec.missing = from.data.spec.missing;
+  spec.skip_bad_rows = from.data.spec.skip_bad_rows;
+  spec.raw = from.data.spec.raw;
 }
 
 }  // namespace
@@ -97,6 +112,14 @@ absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
   ForgetTraining(model.store->manifest(), model.config);
   if (overrides.empty()) return model;
 
+  const auto sets_other_format = [](const std::string& assignment) {
+    return assignment.starts_with("data.format=") &&
+           assignment.find("hugectr") == std::string::npos;
+  };
+  if (DataSpec& spec = model.config.data.spec;
+      spec.format == DataFormat::kHugectrRaw && std::ranges::any_of(overrides, sets_other_format)) {
+    spec.format = DataFormat::kAuto;  // Which drops data.raw.
+  }
   // A table's own key would hide that of table_defaults, and the group would forbid a precision.
   const std::string text = absl::StrReplaceAll(
       ResolvedYaml(model.config), {{"\n    sharding: auto\n    placement: auto\n", "\n"},

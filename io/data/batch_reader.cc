@@ -13,17 +13,14 @@
 #include <utility>
 
 #include "io/data/batch_pool.h"
+#include "io/data/file_source.h"
+#include "io/data/holdout_source.h"
+#include "io/data/limits.h"
 #include "io/data/record_order.h"
 #include "io/data/synthetic_source.h"
-#include "io/data/text/text_source.h"
 
 namespace shoal {
 namespace {
-
-absl::Status OutOfMemory() {
-  return absl::ResourceExhaustedError(
-      "out of memory while reading the data; lower data.shuffle or train.batch");
-}
 
 class ThreadedReader : public BatchReader {
  public:
@@ -55,6 +52,7 @@ class ThreadedReader : public BatchReader {
     batch_ready_.wait(lock, [&] { return decoded_.contains(returned_) || AllReturned(); });
     if (AllReturned()) {
       progress_ = 1;
+      bad_rows_.clear();
       return nullptr;
     }
     Decoded next = std::move(decoded_.extract(returned_++).mapped());
@@ -65,10 +63,12 @@ class ThreadedReader : public BatchReader {
     can_decode_.notify_one();
     progress_ = next.progress;
     kept_ = std::move(next.kept);
+    bad_rows_ = std::move(next.bad_rows);
     return std::move(next.batch);
   }
 
   std::vector<std::string> TakeKept() override { return std::move(kept_); }
+  const std::vector<BadRow>& bad_rows() const override { return bad_rows_; }
   double progress() const override { return progress_; }
   int64_t records_to_skip() const override { return to_skip_; }
 
@@ -77,6 +77,7 @@ class ThreadedReader : public BatchReader {
     absl::StatusOr<std::shared_ptr<const Batch>> batch;
     double progress = 0;
     std::vector<std::string> kept;
+    std::vector<BadRow> bad_rows;
   };
 
   bool AllReturned() const { return all_cut_ && slices_.empty() && returned_ == started_; }
@@ -92,7 +93,7 @@ class ThreadedReader : public BatchReader {
     return order ? order->Next(stop_.get_token()) : std::nullopt;
   } catch (const std::bad_alloc&) {
     order.reset();  // Frees the window, which leaves room to report.
-    return RecordSlice{.failure = OutOfMemory()};
+    return RecordSlice{.failure = ReaderOutOfMemory()};
   }
 
   void CutSlices() {
@@ -126,7 +127,8 @@ class ThreadedReader : public BatchReader {
       lock.unlock();
       can_cut_.notify_one();
 
-      Decoded result{Decode(slice, samples), slice.progress, std::move(samples.kept)};
+      Decoded result{Decode(slice, samples), slice.progress, std::move(samples.kept),
+                     std::move(samples.bad_rows)};
       slice = {};  // May free a whole window, which should not happen under the lock.
 
       lock.lock();
@@ -139,10 +141,11 @@ class ThreadedReader : public BatchReader {
                                                       Samples& samples) try {
     samples.Reset(spec_);
     SHOAL_RETURN_IF_ERROR(source_->Decode(slice.records, samples));
+    if (!spec_.skip_bad_rows && !samples.bad_rows.empty()) return samples.bad_rows.front().cause;
     SHOAL_RETURN_IF_ERROR(slice.failure);
     return pool_.Pack(samples, slice.global_records);
   } catch (const std::bad_alloc&) {
-    return OutOfMemory();
+    return ReaderOutOfMemory();
   }
 
   const DataSpec spec_;
@@ -157,6 +160,7 @@ class ThreadedReader : public BatchReader {
   absl::Status failure_;
   double progress_ = 0;
   std::vector<std::string> kept_;
+  std::vector<BadRow> bad_rows_;
 
   std::mutex mutex_;
   std::condition_variable can_cut_;
@@ -175,7 +179,8 @@ class ThreadedReader : public BatchReader {
 absl::StatusOr<std::unique_ptr<RecordSource>> OpenSource(const DataSpec& spec,
                                                          const ReadOptions& options) {
   if (spec.format == DataFormat::kSynthetic) return OpenSyntheticSource(spec, options);
-  return OpenTextSource(spec, options.files);
+  if (options.files.empty()) return BadInput("there are no data files");
+  return OpenHoldoutSource(OpenFileSource(spec, options.files, options.threads), options.holdout);
 }
 
 }  // namespace
@@ -195,8 +200,18 @@ absl::StatusOr<std::unique_ptr<BatchReader>> OpenBatchReader(Device& device, con
   return reader;
 }
 
-absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files) {
-  return spec.format == DataFormat::kSynthetic ? absl::OkStatus() : CheckTextFiles(spec, files);
+absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files,
+                            double holdout) {
+  if (spec.format == DataFormat::kSynthetic) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(CheckFileStarts(spec, files));
+  if (holdout == 0) return absl::OkStatus();
+  for (const bool held_out : {false, true}) {
+    SHOAL_ASSIGN_OR_RETURN(const auto source,
+                           OpenSource(spec, {.files = files, .holdout = {holdout, held_out}}));
+    RecordChunk first;
+    SHOAL_RETURN_IF_ERROR(source->Read(1, first));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace shoal

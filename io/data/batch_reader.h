@@ -6,10 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "io/data/data_spec.h"
+#include "io/data/samples.h"
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
+
+struct Holdout {
+  double share = 0;
+  bool reads_held_out = false;  // Or else all other records.
+};
 
 struct ReadOptions {
   std::vector<std::string> files;  // From ListDataFiles; none for synthetic data.
@@ -23,6 +28,7 @@ struct ReadOptions {
   int threads = 1;
   // For Batch::buckets. By feature: the rows in each shard of its table, or 0 if it is not cut.
   std::vector<int64_t> bucket_rows;
+  Holdout holdout;
 };
 
 class BatchReader {
@@ -35,6 +41,9 @@ class BatchReader {
 
   // The cells of DataSpec::kept in the batch that Next returned last: [real sample][column].
   virtual std::vector<std::string> TakeKept() = 0;
+
+  // Those that were skipped in the slice that Next returned last.
+  virtual const std::vector<BadRow>& bad_rows() const = 0;
 
   // The share of the pass that Next has returned, from 0 to 1. An estimate.
   virtual double progress() const = 0;
@@ -49,7 +58,9 @@ absl::StatusOr<std::unique_ptr<BatchReader>> OpenBatchReader(Device& device, con
 // Expands files, folders and globs into files, in a repeatable order.
 absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns);
 
-// Checks that each file opens and has the columns of `spec`, reading only its start.
-absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files);
+// Checks that each file opens and has the columns of `spec`, reading only its start, and that both
+// sides of a holdout have records.
+absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files,
+                            double holdout = 0);
 
 }  // namespace shoal

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "io/data/batch_reader.h"
+#include "io/data/fixed/torchrec_day.h"
 
 namespace shoal {
 namespace {
@@ -16,6 +18,27 @@ namespace fs = std::filesystem;
 bool IsSideFile(const fs::path& path) {
   const std::string name = path.filename();
   return name.starts_with('.') || name.starts_with('_');
+}
+
+bool HasExtension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, absl::AsciiStrToLower(path.extension().string())) > 0;
+}
+
+// What tools and people leave in a folder of data. Text may be called anything, but beside binary
+// data a .txt file is a list or a note.
+void DropNotes(std::vector<fs::path>& entries) {
+  const bool binary = std::ranges::any_of(entries, [](const fs::path& path) {
+    return HasExtension(path, {".parquet", ".npy", ".npz", ".shoal", ".bin"});
+  });
+  std::erase_if(entries, [&](const fs::path& path) {
+    std::error_code ignored;
+    const std::string stem = absl::AsciiStrToLower(path.stem().string());
+    const bool is_note = stem == "readme" || stem == "license" ||
+                         HasExtension(path, {".json", ".yaml", ".yml", ".md", ".pbtxt", ".crc",
+                                             ".md5", ".sha256"}) ||
+                         (binary && HasExtension(path, {".txt", ".log", ".keyset"}));
+    return is_note && !fs::is_directory(path, ignored);
+  });
 }
 
 // day_2 comes before day_10, in every locale.
@@ -42,6 +65,7 @@ absl::Status AddFileOrFolder(const fs::path& path, std::vector<std::string>& fil
     if (!IsSideFile(entry->path())) entries.push_back(entry->path());
   }
   if (error) return BadInput(path.string(), ": ", error.message());
+  DropNotes(entries);
   SortNaturally(entries);
   for (const fs::path& entry : entries) SHOAL_RETURN_IF_ERROR(AddFileOrFolder(entry, files));
   return absl::OkStatus();
@@ -86,7 +110,7 @@ absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::st
       return BadInput(pattern, is_glob ? ": no file matches" : ": the folder has no data files");
     }
   }
-  return files;
+  return CompleteDays(files);
 }
 
 }  // namespace shoal

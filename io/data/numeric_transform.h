@@ -1,28 +1,22 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+#include <span>
 
 #include "io/data/data_spec.h"
 
 namespace shoal {
 
-// Of a value that is not missing. Finite wherever `x` is.
-inline double ApplyTransform(NumericTransform transform, double x) {
-  switch (transform) {
-    case NumericTransform::kSignedLog1p:
-      return std::copysign(std::log1p(std::abs(x)), x);
-    case NumericTransform::kLogPlus3:
-      // The offset assumes that no value is below -2. Those that are count as -2.
-      return std::log(std::max(x + 3, 1.0));
-    case NumericTransform::kLogClamped:
-      return std::log1p(std::max(x, 0.0));
-    case NumericTransform::kIsMissing:
-      return 0;
-    case NumericTransform::kNone:
-      break;
-  }
-  return x;
+// Of a value that is not missing. Finite wherever `x` is. The value is first rounded to fp32, if
+// that can hold it, so that a column gives the same bits as text, as fp32 and as fp64.
+double ApplyTransform(NumericTransform transform, double x);
+
+inline float TransformMissing(NumericTransform transform) {
+  if (transform == NumericTransform::kIsMissing) return 1;
+  return static_cast<float>(ApplyTransform(transform, 0));
 }
+
+// Most numeric cells of click logs are small counts, and a logarithm costs more than parsing one.
+inline constexpr int kSmallCounts = 10'000;
+std::span<const float, kSmallCounts> TransformedCounts(NumericTransform transform);
 
 }  // namespace shoal

@@ -14,11 +14,14 @@
 
 namespace shoal {
 
+class LazyBlock;
+
 // Where a source finds one sample again. Only that source interprets the fields.
 struct Record {
   std::string_view bytes;
   int64_t file = 0;
-  int64_t position = 0;  // A line or a row.
+  int64_t position = 0;  // A line, a row, or a sample of the block.
+  LazyBlock* block = nullptr;
 };
 
 struct RecordChunk {
@@ -36,9 +39,12 @@ class RecordSource {
   // The share of the data that Read has passed, from 0 to 1.
   virtual double progress() const = 0;
 
-  // Fills the empty `samples`, stopping at the first bad record. Many threads call this at once,
-  // while another is in Read.
+  // Fills the empty `samples`, and lists bad rows there. Unless they are skipped, it may stop after
+  // the first. Many threads call this at once, while another is in Read.
   virtual absl::Status Decode(std::span<const Record> records, Samples& samples) const = 0;
+
+  // Gives the records storage of their own, in place of that which they shared with others.
+  virtual absl::Status Detach(RecordChunk& /*chunk*/) const { return absl::OkStatus(); }
 };
 
 }  // namespace shoal

@@ -6,10 +6,19 @@
 #include <vector>
 
 #include "io/data/data_spec.h"
+#include "kernels/runtime/status.h"
 
 namespace shoal {
 
+// It keeps its place among the samples, with weight 0, numeric values of 0 and empty bags.
+struct BadRow {
+  int64_t sample = 0;
+  absl::Status cause;
+};
+
 struct FeatureBags {
+  void Truncate(size_t samples);
+
   std::vector<int32_t> lengths;  // [sample]
   std::vector<int64_t> ids;
   std::vector<float> weights;  // As `ids`, or empty if the feature has none.
@@ -17,24 +26,16 @@ struct FeatureBags {
 
 struct Samples {
   // Empties the arrays and keeps their memory.
-  void Reset(const DataSpec& spec) {
-    numeric.clear();
-    labels.clear();
-    weights.clear();
-    kept.clear();
-    features.resize(spec.features.size());
-    for (FeatureBags& bags : features) {
-      bags.lengths.clear();
-      bags.ids.clear();
-      bags.weights.clear();
-    }
-  }
+  void Reset(const DataSpec& spec);
+  // Makes a bad row of the sample that was being added. Its kept cells stay.
+  void BlankLast(const DataSpec& spec, BadRow bad);
 
   std::vector<float> numeric;  // [sample][column]
   std::vector<float> labels;
   std::vector<float> weights;
   std::vector<FeatureBags> features;
   std::vector<std::string> kept;  // [sample][column]
+  std::vector<BadRow> bad_rows;   // In order.
 };
 
 }  // namespace shoal

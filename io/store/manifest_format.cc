@@ -63,6 +63,7 @@ std::string FormatRun(const RunState& run) {
   VisitRunFields(run, [&](const char* key, const auto& value, auto...) {
     text += Cat("    \"", key, "\": ", Format(value), ",\n");
   });
+  if (run.skipped_rows > 0) text += Cat("    \"skipped_rows\": ", run.skipped_rows, ",\n");
   const auto data_file = [](const DataFile& file) {
     return Cat(R"({"path": )", StoredString(file.path), R"(, "bytes": )", file.bytes,
                R"(, "ends_hash": )", JsonString(FormatChecksum(file.ends_hash)), "}");

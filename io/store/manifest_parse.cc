@@ -52,6 +52,7 @@ RunState ReadRun(JsonValue value) {
   RunState run;
   VisitRunFields(
       run, [&](const char* key, auto& field, auto... least) { Read(value[key], field, least...); });
+  if (value.Has("skipped_rows")) Read(value["skipped_rows"], run.skipped_rows);
   run.train_files = ReadDataFiles(value["train_files"]);
   run.eval_files = ReadDataFiles(value["eval_files"]);
   return run;

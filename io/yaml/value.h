@@ -32,6 +32,7 @@ class YamlValue {
 
   bool present() const;
   bool is_empty() const { return Is(YamlNode::Kind::kNull); }  // A key with nothing after it.
+  bool is_empty_text() const { return Is(YamlNode::Kind::kScalar) && node_->text.empty(); }
   bool is_map() const { return Is(YamlNode::Kind::kMap); }
   bool is_list() const { return Is(YamlNode::Kind::kList); }
   const std::string& key() const { return located_at_->key; }        // If present.

@@ -1,6 +1,7 @@
 // Times the data readers on a Criteo-like file that it writes, and on synthetic data.
 //
 //   reader_bench [ROWS]
+//   reader_bench FILE THREADS     any format with Criteo's columns; prints JSON
 //
 // "A core" divides by the CPU time of all the reader's threads, so it also counts reading the file.
 #include <unistd.h>
@@ -46,7 +47,7 @@ struct Timing {
 };
 
 DataSpec CriteoSpec() {
-  DataSpec spec{.format = DataFormat::kCriteo, .label = "label"};
+  DataSpec spec{.label = "label"};
   for (int i = 1; i <= kNumeric; ++i) spec.numeric.push_back({Cat("I", i)});
   for (int i = 1; i <= kFeatures; ++i) {
     spec.features.push_back({.column = Cat("C", i), .table = Cat("C", i), .rows = kTableRows});
@@ -157,21 +158,41 @@ absl::Status BenchSynthetic(Device& device) {
   return absl::OkStatus();
 }
 
+absl::Status BenchFile(Device& device, const std::string& path, int threads) {
+  const DataSpec spec = CriteoSpec();
+  ReadOptions options{.files = {path}, .batch = kBatch, .threads = threads};
+  Totals read;
+  SHOAL_RETURN_IF_ERROR(ReadPass(device, spec, options, &read));
+  SHOAL_ASSIGN_OR_RETURN(const Timing in_order, TimePass(device, spec, options));
+  options.shuffle = 100'000;
+  SHOAL_ASSIGN_OR_RETURN(const Timing shuffled, TimePass(device, spec, options));
+  std::puts(Cat(R"({"samples": )", read.samples, R"(, "ids": )", read.ids, R"(, "id_sum": )",
+                read.id_sum, R"(, "seconds": )", in_order.wall_s, R"(, "shuffled_seconds": )",
+                shuffled.wall_s, "}")
+                .c_str());
+  return absl::OkStatus();
+}
+
+absl::Status BenchOwnData(Device& device, int64_t rows) {
+  const std::string path =
+      std::filesystem::temp_directory_path() / Cat("shoal-reader-bench-", getpid());
+  const absl::Status status = BenchCriteo(device, path, rows);
+  std::filesystem::remove(path);
+  return status.ok() ? BenchSynthetic(device) : status;
+}
+
 }  // namespace
 }  // namespace shoal
 
 int main(int argc, char** argv) {
-  int64_t rows = 1'000'000;
-  if (argc > 2 || (argc == 2 && (!absl::SimpleAtoi(argv[1], &rows) || rows < 1))) {
-    std::fprintf(stderr, "usage: reader_bench [ROWS]\n");
+  int count = 1'000'000;
+  if (argc > 3 || (argc > 1 && (!absl::SimpleAtoi(argv[argc - 1], &count) || count < 1))) {
+    std::fprintf(stderr, "usage: reader_bench [ROWS], or reader_bench FILE THREADS\n");
     return 2;
   }
-  const std::string path =
-      std::filesystem::temp_directory_path() / shoal::Cat("shoal-reader-bench-", getpid());
   const std::unique_ptr<shoal::Device> device = shoal::OpenCpuDevice(1);
-  absl::Status status = shoal::BenchCriteo(*device, path, rows);
-  std::filesystem::remove(path);
-  if (status.ok()) status = shoal::BenchSynthetic(*device);
+  const absl::Status status =
+      argc == 3 ? shoal::BenchFile(*device, argv[1], count) : shoal::BenchOwnData(*device, count);
   if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
   return status.ok() ? 0 : 1;
 }

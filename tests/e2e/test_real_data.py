@@ -41,6 +41,16 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
+def test_movietweetings_gives_one_model_as_text_as_parquet_and_converted(tmp_path, movies):
+    text = train(tmp_path, movies)
+    run("convert", tmp_path / "model.yaml", "--out", tmp_path / "fast")
+    converted = json.loads(run("train", "fast/config.yaml", "--json", cwd=tmp_path).stdout)
+    for key in ("train", "eval"):
+        movies["data"][key] = movies["data"][key].replace(".csv.gz", ".parquet")
+    for other in (converted, train(tmp_path, movies)):
+        assert (other["state_digest"], other["eval"]) == (text["state_digest"], text["eval"])
+
+
 @pytest.mark.parametrize(
     "overrides, layers",
     [({}, 1), ({**CROSS, "model.cross": {"layers": 2, "rank": 64}}, 6)],

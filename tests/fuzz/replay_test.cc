@@ -1,9 +1,10 @@
-// Runs the fuzz target without libFuzzer. It aborts on a fault.
+// Runs the fuzz targets without libFuzzer. They abort on a fault.
 #include <filesystem>
 #include <fstream>
 #include <random>
 
 #include "io/store/safetensors.h"
+#include "tests/fuzz/data_fuzz.h"
 #include "tests/fuzz/reseal.h"
 #include "tests/support/status_matchers.h"
 
@@ -41,6 +42,21 @@ TEST(FuzzCorpus, AndSeededChangesToItPassTheTarget) {
         input.replace(place, removed, 1, kLetters[random() % kLetters.size()]);
       }
       LLVMFuzzerTestOneInput(reinterpret_cast<const uint8_t*>(input.data()), input.size());
+    }
+  }
+}
+
+TEST(FuzzCorpus, OfDataFilesHasRowsAndSurvivesSeededChanges) {
+  for (const char* target : {"text", "npy", "npz", "raw", "shoal", "parquet"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(kCorpus / "../data" / target)) {
+      const std::string seed = Contents(entry.path());
+      EXPECT_GE(FuzzDataFile(target, seed), 5) << entry.path();
+      std::mt19937 random(1);
+      for (int round = 0; round < 200; ++round) {
+        std::string input = seed;
+        input[random() % input.size()] = static_cast<char>(random());
+        FuzzDataFile(target, input);
+      }
     }
   }
 }

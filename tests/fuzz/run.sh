@@ -1,19 +1,26 @@
 #!/usr/bin/env bash
-# Usage: tests/fuzz/run.sh [SECONDS]
-# Fuzzes the parsers of manifests and headers under ASan and UBSan. Needs clang and its runtime
-# (on Debian 12: clang, libclang-rt-14-dev). Add an input that fails to corpus/ with its fix.
+# Usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
+# Fuzzes each parser for so long, under ASan and UBSan. The targets are store (manifests and
+# headers) and the data formats text, npy, npz, raw, shoal and parquet. Needs clang and its runtime
+# (on Debian 12: clang, libclang-rt-14-dev). Add an input that fails to the seeds with its fix.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
+seconds=${1:-120}
+targets=("${@:2}")
+((${#targets[@]} > 0)) || targets=(store text npy npz raw shoal parquet)
+
 out=build-fuzz
-mkdir -p "$out/corpus"
-read -ra libraries < <(pkg-config --libs absl_statusor libxxhash)
-clang++ -std=c++20 -O1 -gline-tables-only -I. -fsanitize=fuzzer,address,undefined \
-  -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
-  -DSHOAL_HAS_CUDA=0 -DSHOAL_XXH_DISPATCH=0 -DSHOAL_VERSION='"fuzz"' \
-  tests/fuzz/store_fuzz.cc io/data/text/characters.cc \
-  io/store/{checksum,json_*,manifest_*,safetensors,stored_text}.cc \
-  "${libraries[@]}" -o "$out/store_fuzz"
-"$out/store_fuzz" -max_total_time="${1:-120}" -max_len=4096 -timeout=10 -rss_limit_mb=1024 \
-  -dict=tests/fuzz/json.dict -artifact_prefix="$out/" -print_final_stats=1 \
-  "$out/corpus" tests/fuzz/corpus
+cmake -S tests/fuzz -B "$out" -G Ninja -DCMAKE_CXX_COMPILER=clang++
+cmake --build "$out"
+for target in "${targets[@]}"; do
+  echo "== $target"
+  mkdir -p "$out/corpus/$target"
+  arguments=(-max_total_time="$seconds" -max_len=8192 -timeout=20 -rss_limit_mb=3072
+    -artifact_prefix="$out/$target-" -print_final_stats=1 "$out/corpus/$target")
+  if [[ $target == store ]]; then
+    "$out/store_fuzz" -dict=tests/fuzz/json.dict "${arguments[@]}" tests/fuzz/corpus
+  else
+    SHOAL_FUZZ_TARGET=$target "$out/data_fuzz" "${arguments[@]}" "tests/fuzz/data/$target"
+  fi
+done

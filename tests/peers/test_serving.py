@@ -35,6 +35,10 @@ MODELS = {
         "model.top": [],
         "data.numeric": ["age", *({"column": "price", "transform": t} for t in TRANSFORMS)],
     },
+    "missing flags and tokens": {
+        "data.numeric": [{"column": "price", "missing_flag": True}, "age"],
+        "data.missing": ["c", "7", "12"],
+    },
     "concat of one feature": {
         **CONCAT,
         **NO_NUMERIC,

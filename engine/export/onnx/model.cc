@@ -87,7 +87,8 @@ Value ModelBuilder::Numeric() {
                               .width = std::ssize(columns),
                               .description = "Raw values, in the order of `numeric` in the "
                                              "metadata shoal.model; NaN for a missing one"});
-  const Value x = g_.Op("Where", {g_.Op("IsNaN", {raw}), g_.Float(0), raw});
+  const Value missing = g_.Op("IsNaN", {raw});
+  const Value x = g_.Op("Where", {missing, g_.Float(0), raw});
 
   // Each transform is applied to all columns, and each column picks its own result.
   std::vector<Value> results;
@@ -95,7 +96,11 @@ Value ModelBuilder::Numeric() {
   std::vector<int64_t> picks;
   for (const NumericColumn& column : columns) {
     const auto [entry, is_new] = result_of.emplace(column.transform, std::ssize(results));
-    if (is_new) results.push_back(Transform(g_, x, column.transform));
+    if (is_new) {
+      results.push_back(column.transform == NumericTransform::kIsMissing
+                            ? g_.Op("Where", {missing, g_.Float(1), g_.Float(0)})
+                            : Transform(g_, x, column.transform));
+    }
     picks.push_back(entry->second * std::ssize(columns) + std::ssize(picks));
   }
   if (results.size() == 1) return results.front();

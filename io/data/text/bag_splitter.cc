@@ -35,7 +35,7 @@ absl::Status BagSplitter::Split(std::string_view cell) {
     SHOAL_ASSIGN_OR_RETURN(is_list, SplitPrintedList(cell));
   }
   if (!is_list) SplitAtSeparator(cell);
-  if (too_long()) return BadInput("the bag has more than the limit of ", kMaxBagLength, " items");
+  if (too_long()) return BagTooLong();
   return absl::OkStatus();
 }
 

@@ -1,50 +1,17 @@
 #include "io/data/text/row_decoder.h"
 
 #include <algorithm>
-#include <array>
 
 #include "io/data/id_hash.h"
 #include "io/data/numeric_transform.h"
 #include "io/data/text/characters.h"
-#include "kernels/runtime/batch.h"
 
 namespace shoal {
 namespace {
 
-// Most numeric cells of click logs are small counts, and a logarithm costs more than parsing one.
 constexpr size_t kSmallCountDigits = 4;
-constexpr int kSmallCounts = 10'000;
 constexpr int kNotSmall = -1;
-using TransformTable = std::array<float, kSmallCounts>;
 
-template <NumericTransform kTransform>
-const TransformTable& TableOf() {
-  static const TransformTable table = [] {
-    TransformTable values;
-    for (int i = 0; i < kSmallCounts; ++i) {
-      values[i] = static_cast<float>(ApplyTransform(kTransform, i));
-    }
-    return values;
-  }();
-  return table;
-}
-
-float TransformSmallCount(NumericTransform transform, int count) {
-  switch (transform) {
-    case NumericTransform::kSignedLog1p:
-    case NumericTransform::kLogClamped:  // The same, as a count is not negative.
-      return TableOf<NumericTransform::kSignedLog1p>()[count];
-    case NumericTransform::kLogPlus3:
-      return TableOf<NumericTransform::kLogPlus3>()[count];
-    case NumericTransform::kIsMissing:
-      return 0;
-    case NumericTransform::kNone:
-      break;
-  }
-  return static_cast<float>(count);
-}
-
-// An empty cell is missing, and so 0.
 int ParseSmallCount(std::string_view cell) {
   if (cell.size() > kSmallCountDigits) return kNotSmall;
   int count = 0;
@@ -58,14 +25,20 @@ int ParseSmallCount(std::string_view cell) {
 }  // namespace
 
 RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
-    : spec_(spec), samples_(samples), row_(spec.list_separator), bag_(spec.list_separator) {}
+    : spec_(spec), samples_(samples), rules_(spec), row_(spec.list_separator), bags_(spec, rules_) {
+  for (const NumericColumn& numeric : spec.numeric) {
+    shortcuts_.push_back(
+        {TransformedCounts(numeric.transform).data(), TransformMissing(numeric.transform)});
+  }
+  for (const IdColumn& feature : spec.features) moduli_.emplace_back(feature.rows);
+}
 
 absl::Status RowDecoder::Append(std::string_view row, int64_t line, const TextLayout& layout) {
   column_ = nullptr;
   const absl::Status status = [&] {
+    if (!layout.places.kept.empty()) AppendKept(row, layout);
     SHOAL_RETURN_IF_ERROR(row_.Split(row, layout.delimiter));
     SHOAL_RETURN_IF_ERROR(CheckWidth(layout));
-    if (!layout.places.kept.empty()) SHOAL_RETURN_IF_ERROR(AppendKept(row, layout));
     return AppendCells(layout);
   }();
   if (status.ok()) return status;
@@ -88,10 +61,13 @@ absl::Status RowDecoder::AppendCells(const TextLayout& layout) {
   return AppendBags(layout);
 }
 
-absl::Status RowDecoder::AppendKept(std::string_view row, const TextLayout& layout) {
-  SHOAL_RETURN_IF_ERROR(written_.Split(row, layout.delimiter));
-  for (const int place : layout.places.kept) samples_.kept.emplace_back(written_.cells()[place]);
-  return absl::OkStatus();
+// Of a bad row, those cells that can be made out.
+void RowDecoder::AppendKept(std::string_view row, const TextLayout& layout) {
+  written_.Split(row, layout.delimiter).IgnoreError();
+  const std::span<const std::string_view> cells = written_.cells();
+  for (const int place : layout.places.kept) {
+    samples_.kept.emplace_back(place < std::ssize(cells) ? cells[place] : "");
+  }
 }
 
 absl::Status RowDecoder::CheckWidth(const TextLayout& layout) const {
@@ -111,10 +87,10 @@ absl::Status RowDecoder::AppendLabelAndWeight(const TextLayout& layout) {
   if (layout.places.label != kNoColumn) {
     column_ = &spec_.label;
     const std::string_view cell = row_.cells()[layout.places.label];
-    if (cell == "1") {
-      label = 1;
-    } else if (cell != "0") {
-      SHOAL_ASSIGN_OR_RETURN(label, ParseLabel(cell, layout.decimal_mark));
+    if (!rules_.has_label_rule() && (cell == "0" || cell == "1")) {
+      label = cell == "1" ? 1 : 0;
+    } else {
+      SHOAL_ASSIGN_OR_RETURN(label, rules_.Label(cell, layout.decimal_mark));
     }
   }
   float weight = 1;
@@ -129,15 +105,17 @@ absl::Status RowDecoder::AppendLabelAndWeight(const TextLayout& layout) {
 }
 
 absl::Status RowDecoder::AppendNumeric(const TextLayout& layout) {
-  const int* place = layout.places.numeric.data();
-  for (const NumericColumn& numeric : spec_.numeric) {
-    const std::string_view cell = row_.cells()[*place++];
+  const bool as_written = !rules_.has_missing_tokens();
+  for (size_t i = 0; i < shortcuts_.size(); ++i) {
+    const std::string_view cell = row_.cells()[layout.places.numeric[i]];
     float value = 0;
-    if (const int count = ParseSmallCount(cell); count != kNotSmall) {
-      value = TransformSmallCount(numeric.transform, count);
+    if (const int count = ParseSmallCount(cell); count != kNotSmall && as_written) {
+      const Shortcut& shortcut = shortcuts_[i];
+      value = *(cell.empty() ? &shortcut.missing : shortcut.counts + count);
     } else {
+      const NumericColumn& numeric = spec_.numeric[i];
       column_ = &numeric.column;
-      SHOAL_ASSIGN_OR_RETURN(value, ParseFeature(cell, layout.decimal_mark, numeric.transform));
+      SHOAL_ASSIGN_OR_RETURN(value, rules_.Feature(cell, layout.decimal_mark, numeric.transform));
     }
     samples_.numeric.push_back(value);
   }
@@ -147,52 +125,38 @@ absl::Status RowDecoder::AppendNumeric(const TextLayout& layout) {
 absl::Status RowDecoder::AppendBags(const TextLayout& layout) {
   const std::span<const std::string_view> cells = row_.cells();
   const size_t features = spec_.features.size();
+  const bool bare = row_.bare() && !rules_.has_missing_tokens();
   for (size_t i = 0; i < features; ++i) {
-    const IdColumn& feature = spec_.features[i];
     FeatureBags& bags = samples_.features[i];
-    const std::string_view cell = cells[layout.places.ids[i]];
-    if (row_.bare() && feature.mapping == IdMapping::kHash) {
+    if (bare && spec_.features[i].mapping == IdMapping::kHash &&
+        layout.places.id_weights[i] == kNoColumn) {
+      const std::string_view cell = cells[layout.places.ids[i]];
       const int32_t length = cell.empty() ? 0 : 1;
-      if (length == 1) bags.ids.push_back(HashedRow(cell, feature.rows));
+      if (length == 1) bags.ids.push_back(moduli_[i].Of(HashText(cell)));
       bags.lengths.push_back(length);
     } else {
-      SHOAL_RETURN_IF_ERROR(AppendIds(cell, layout.decimal_mark, feature, bags));
+      SHOAL_RETURN_IF_ERROR(AppendBag(i, layout));
     }
     ids_ += bags.lengths.back();
-    if (const int place = layout.places.id_weights[i]; place != kNoColumn) {
-      SHOAL_RETURN_IF_ERROR(AppendIdWeights(cells[place], layout.decimal_mark, feature, bags));
-    }
   }
-  if (ids_ <= kMaxIdsPerBatch) return absl::OkStatus();
+  if (!is_full()) return absl::OkStatus();
   column_ = nullptr;
-  return BadInput("a rank takes at most ", kMaxIdsPerBatch, " ids in a batch; lower train.batch");
+  return TooManyIds();
 }
 
-absl::Status RowDecoder::AppendIds(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                                   FeatureBags& bags) {
+absl::Status RowDecoder::AppendBag(size_t index, const TextLayout& layout) {
+  const IdColumn& feature = spec_.features[index];
+  FeatureBags& bags = samples_.features[index];
+  const DecimalMark mark = layout.decimal_mark;
   column_ = &feature.column;
-  SHOAL_RETURN_IF_ERROR(bag_.Split(cell));
-  for (const std::string_view item : bag_.items()) {
-    SHOAL_ASSIGN_OR_RETURN(const int64_t id, ParseId(item, mark, feature));
-    bags.ids.push_back(id);
-  }
-  bags.lengths.push_back(static_cast<int32_t>(bag_.items().size()));
-  return absl::OkStatus();
-}
+  SHOAL_ASSIGN_OR_RETURN(const auto ids, bags_.Split(row_.cells()[layout.places.ids[index]]));
+  SHOAL_RETURN_IF_ERROR(bags_.AppendIds(ids, mark, feature, bags));
 
-absl::Status RowDecoder::AppendIdWeights(std::string_view cell, DecimalMark mark,
-                                         const IdColumn& feature, FeatureBags& bags) {
+  const int place = layout.places.id_weights[index];
+  if (place == kNoColumn) return absl::OkStatus();
   column_ = &feature.weights_column;
-  SHOAL_RETURN_IF_ERROR(bag_.Split(cell));
-  if (std::ssize(bag_.items()) != bags.lengths.back()) {
-    return BadInput("the number of weights, ", bag_.items().size(), ", is not that of the ids in '",
-                    feature.column, "', ", bags.lengths.back());
-  }
-  for (const std::string_view item : bag_.items()) {
-    SHOAL_ASSIGN_OR_RETURN(const float weight, ParseIdWeight(item, mark));
-    bags.weights.push_back(weight);
-  }
-  return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(const auto weights, bags_.Split(row_.cells()[place]));
+  return bags_.AppendWeights(weights, mark, feature, bags);
 }
 
 }  // namespace shoal

@@ -6,8 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "io/data/limits.h"
+#include "io/data/row_modulus.h"
 #include "io/data/samples.h"
-#include "io/data/text/bag_splitter.h"
+#include "io/data/text/bag_decoder.h"
 #include "io/data/text/cell_splitter.h"
 #include "io/data/text/text_layout.h"
 
@@ -16,31 +18,41 @@ namespace shoal {
 class RowDecoder {
  public:
   RowDecoder(const DataSpec& spec, Samples& samples);
+  RowDecoder(const RowDecoder&) = delete;
+  RowDecoder& operator=(const RowDecoder&) = delete;
 
   // To use it for another batch, once the samples are reset.
   void StartBatch() { ids_ = 0; }
+  // Whether the last failure was that of the batch, and not of its row.
+  bool is_full() const { return ids_ > kMaxIdsPerBatch; }
 
   absl::Status Append(std::string_view row, int64_t line, const TextLayout& layout);
   // A sample from no file: the text of each of its cells.
   absl::Status Append(std::span<const std::string_view> values, const TextLayout& layout);
 
  private:
+  // A numeric column's most common values, already transformed.
+  struct Shortcut {
+    const float* counts;
+    float missing;
+  };
+
   absl::Status AppendCells(const TextLayout& layout);
-  absl::Status AppendKept(std::string_view row, const TextLayout& layout);
+  void AppendKept(std::string_view row, const TextLayout& layout);
   absl::Status CheckWidth(const TextLayout& layout) const;
   absl::Status AppendLabelAndWeight(const TextLayout& layout);
   absl::Status AppendNumeric(const TextLayout& layout);
   absl::Status AppendBags(const TextLayout& layout);
-  absl::Status AppendIds(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                         FeatureBags& bags);
-  absl::Status AppendIdWeights(std::string_view cell, DecimalMark mark, const IdColumn& feature,
-                               FeatureBags& bags);
+  absl::Status AppendBag(size_t index, const TextLayout& layout);
 
   const DataSpec& spec_;
   Samples& samples_;
+  const ValueRules rules_;
+  std::vector<Shortcut> shortcuts_;
+  std::vector<RowModulus> moduli_;
   CellSplitter row_;
   CellSplitter written_ = CellSplitter::Verbatim();
-  BagSplitter bag_;
+  BagDecoder bags_;
   int64_t ids_ = 0;
   const std::string* column_ = nullptr;  // The one being read, for the message if it fails.
 };

@@ -1,11 +1,10 @@
 #include "io/data/text/text_file.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <filesystem>
 #include <string_view>
-#include <system_error>
 #include <utility>
+
+#include "io/data/converted/format.h"
 
 namespace shoal {
 namespace {
@@ -20,19 +19,21 @@ struct Signature {
   const char* name;
 };
 
+constexpr Signature kOtherFormats[] = {{"PAR1\x15", "a Parquet file"},
+                                       {"PAR1\0"sv, "a Parquet file"},
+                                       {"\x93NUMPY", "a NumPy array"},
+                                       {kConvertedMagic, "a file from shoal convert"}};
+
 constexpr Signature kUnsupportedFiles[] = {
-    {"PAR1\x15", "a Parquet file"},
-    {"PAR1\0"sv, "a Parquet file"},
     {"ARROW1\0"sv, "an Arrow file"},
-    {"\x93NUMPY", "a NumPy array"},
     {"\x89HDF", "an HDF5 file"},
     {"SQLite format 3", "an SQLite database"},
-    {"\x28\xb5\x2f\xfd", "compressed with zstd"},
+    {"\x28\xb5\x2f\xfd", "compressed twice"},
     {"\xfd\x37zXZ", "compressed with xz"},
     {"\x04\x22\x4d\x18", "compressed with LZ4"},
     {"BZh91AY", "compressed with bzip2"},
-    {"\x1f\x8b", "compressed with gzip twice"},
-    {"PK\x03\x04", "a ZIP archive, such as .xlsx or .npz"},
+    {"\x1f\x8b", "compressed twice"},
+    {"PK\x03\x04", "a ZIP archive, such as .xlsx"},
     {"\xd0\xcf\x11\xe0", "an Excel workbook"},
 };
 
@@ -44,7 +45,9 @@ constexpr Signature kWideMarks[] = {{"\xff\xfe\0\0"sv, "UTF-32LE"},
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
 absl::Status Unsupported(std::string_view what) {
-  return BadInput("this is ", what, "; only delimited text is read, plain or compressed with gzip");
+  return BadInput(
+      "this is ", what,
+      "; save it as Parquet or as delimited text, plain or compressed with gzip or zstd");
 }
 
 const char* WideEncoding(std::string_view start) {
@@ -61,28 +64,25 @@ const char* WideEncoding(std::string_view start) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) {
-    return BadInput(error ? error.message()
-                          : "not a regular file; every rank reads the data anew in every epoch");
-  }
-  gzFile handle = gzopen(path.c_str(), "rbe");  // Passes other files through as they are.
-  if (handle == nullptr) return BadInput(std::generic_category().message(errno));
-  gzbuffer(handle, kBufferBytes / 2);  // zlib skips its own buffer for reads of twice its size.
-  std::unique_ptr<TextFile> file(new TextFile(handle));
+  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> bytes, ByteStream::Open(path));
+  std::unique_ptr<TextFile> file(new TextFile(std::move(bytes)));
   SHOAL_RETURN_IF_ERROR(file->DetectEncoding());
   return file;
 }
 
 TextFile::~TextFile() {
   if (converter_ != nullptr) iconv_close(converter_);
-  gzclose(file_);
 }
 
 absl::Status TextFile::DetectEncoding() {
   ready_.resize(kSniffBytes);
   // A failure here comes up again in Read, where the caller can name the line.
-  ready_.resize(ReadBytes(ready_.data(), ready_.size()).value_or(0));
+  ready_.resize(bytes_->Read(ready_.data(), ready_.size()).value_or(0));
+  for (const Signature& signature : kOtherFormats) {
+    if (!ready_.starts_with(signature.magic)) continue;
+    return BadInput("this is ", signature.name,
+                    "; set data.format to auto, and unpack the file if it is compressed");
+  }
   for (const Signature& signature : kUnsupportedFiles) {
     if (ready_.starts_with(signature.magic)) return Unsupported(signature.name);
   }
@@ -95,14 +95,18 @@ absl::Status TextFile::DetectEncoding() {
     unconverted_ = std::exchange(ready_, "");
     SHOAL_RETURN_IF_ERROR(ReadMoreWideText());
   }
-  if (ready_.find('\0') != std::string::npos) return Unsupported("a binary file, with zero bytes");
+  if (ready_.find('\0') != std::string::npos) {
+    return BadInput(
+        "this is a binary file, with zero bytes; if it has HugeCTR's records, set "
+        "data.format to hugectr_raw");
+  }
   if (ready_.starts_with(kUtf8Mark)) ready_.erase(0, kUtf8Mark.size());
   return absl::OkStatus();
 }
 
 absl::StatusOr<size_t> TextFile::Read(char* to, size_t capacity) {
   if (ready_.empty()) {
-    if (converter_ == nullptr) return ReadBytes(to, capacity);
+    if (converter_ == nullptr) return bytes_->Read(to, capacity);
     SHOAL_RETURN_IF_ERROR(ReadMoreWideText());
   }
   const size_t count = ready_.copy(to, capacity);
@@ -110,22 +114,11 @@ absl::StatusOr<size_t> TextFile::Read(char* to, size_t capacity) {
   return count;
 }
 
-absl::StatusOr<size_t> TextFile::ReadBytes(char* to, size_t capacity) {
-  const int count = gzread(file_, to, static_cast<unsigned>(capacity));
-  if (count > 0) return count;
-  int code = Z_OK;
-  gzerror(file_, &code);
-  if (code == Z_OK) return 0;
-  if (code == Z_BUF_ERROR) return BadInput("the gzip data is cut off; copy the file again");
-  if (code == Z_DATA_ERROR) return BadInput("the gzip data is damaged; copy the file again");
-  return absl::DataLossError(Cat("cannot read: ", std::generic_category().message(errno)));
-}
-
 absl::Status TextFile::ReadMoreWideText() {
   while (ready_.empty()) {
     const size_t kept = unconverted_.size();
     unconverted_.resize(kept + kBufferBytes);
-    SHOAL_ASSIGN_OR_RETURN(const size_t added, ReadBytes(&unconverted_[kept], kBufferBytes));
+    SHOAL_ASSIGN_OR_RETURN(const size_t added, bytes_->Read(&unconverted_[kept], kBufferBytes));
     unconverted_.resize(kept + added);
     if (unconverted_.empty()) break;
 

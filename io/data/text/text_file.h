@@ -1,14 +1,14 @@
-// A file's text as a stream, with gzip, UTF-16 and the byte-order mark taken off.
+// A file's text as a stream, with compression, UTF-16 and the byte-order mark taken off.
 #pragma once
 
 #include <iconv.h>
-#include <zlib.h>
 
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 
-#include "kernels/runtime/status.h"
+#include "io/data/text/byte_stream.h"
 
 namespace shoal {
 
@@ -25,16 +25,15 @@ class TextFile {
   absl::StatusOr<size_t> Read(char* to, size_t capacity);
 
   // How much of the file on disk has been read.
-  int64_t offset() const { return gzoffset(file_); }
+  int64_t offset() const { return bytes_->offset(); }
 
  private:
-  explicit TextFile(gzFile file) : file_(file) {}
+  explicit TextFile(std::unique_ptr<ByteStream> bytes) : bytes_(std::move(bytes)) {}
 
   absl::Status DetectEncoding();
-  absl::StatusOr<size_t> ReadBytes(char* to, size_t capacity);
   absl::Status ReadMoreWideText();
 
-  gzFile file_;
+  std::unique_ptr<ByteStream> bytes_;
   iconv_t converter_ = nullptr;  // Only for UTF-16 and UTF-32.
   std::string unconverted_;
   std::string ready_;  // Text that Read returns before it reads more.

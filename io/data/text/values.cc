@@ -57,14 +57,13 @@ absl::StatusOr<float> ToFloat(double value, std::string_view text) {
   return static_cast<float>(value);
 }
 
-// pandas writes 42 as 42.0 once its column has a gap.
+}  // namespace
+
 std::string_view DropZeroFraction(std::string_view id, DecimalMark mark) {
   if (!id.ends_with(".0") && !(mark != DecimalMark::kPoint && id.ends_with(",0"))) return id;
   const std::string_view whole = id.substr(0, id.size() - 2);
   return IsDigits(whole.substr(whole.starts_with('-') ? 1 : 0)) ? whole : id;
 }
-
-}  // namespace
 
 bool IsMissingNumber(std::string_view text) {
   return text.empty() || Spells(text, "NA") || Spells(text, "N/A") || Spells(text, "NaN") ||
@@ -97,10 +96,8 @@ absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark) {
 
 absl::StatusOr<float> ParseFeature(std::string_view text, DecimalMark mark,
                                    NumericTransform transform) {
-  double value = 0;
-  if (!IsMissingNumber(text)) {
-    SHOAL_ASSIGN_OR_RETURN(value, ParseNumber(text, mark));
-  }
+  if (IsMissingNumber(text)) return TransformMissing(transform);
+  SHOAL_ASSIGN_OR_RETURN(const double value, ParseNumber(text, mark));
   return ToFloat(ApplyTransform(transform, value), text);
 }
 
@@ -108,7 +105,8 @@ absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark) {
   const absl::StatusOr<double> value = ParseNumber(text, mark);
   if (value.ok() && *value >= 0 && *value <= 1) return static_cast<float>(*value);
   return BadInput("the label is ", text.empty() ? "empty" : Excerpt(text),
-                  "; it must be from 0 to 1, true or false");
+                  "; it must be from 0 to 1, true or false",
+                  text.empty() ? "" : ", unless data.label has at_least or positive");
 }
 
 absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark) {

@@ -16,6 +16,9 @@ enum class DecimalMark {
   kComma,         // And its first rows have decimal commas.
 };
 
+// pandas writes 42 as 42.0 once its column has a gap.
+std::string_view DropZeroFraction(std::string_view id, DecimalMark mark);
+
 bool IsMissingNumber(std::string_view text);
 bool HasDecimalComma(std::string_view text);
 

@@ -106,11 +106,27 @@ class ConfigGenerator {
     for (NumericColumn& numeric : spec.numeric) numeric.transform = Pick(kTransformNames);
     for (int i = Int(1, 3); i > 0; --i) data.train.push_back("/" + Name());
     for (int i = Int(0, 2); i > 0; --i) data.eval.push_back("/" + Name());
+    if (data.eval.empty() && Coin()) data.holdout = Int(1, 999) / 1000.0;
+    if (!spec.numeric.empty() && Coin()) {
+      spec.numeric.push_back({spec.numeric.back().column, NumericTransform::kIsMissing});
+    }
+    if (Coin()) {
+      spec.label_rule.at_least = Int(0, 99) / 7.0 - 5;
+    } else if (Coin()) {
+      spec.label_rule.positive = {"null", "a, b"};
+    }
+    if (Coin()) spec.missing = {"-1", "~", "?"};
+    spec.skip_bad_rows = Coin();
+    if (spec.format == DataFormat::kHugectrRaw) {
+      spec.raw = {.integer_numerics = Coin(), .bags = std::vector<int>(Int(0, 3), Int(1, 9))};
+      if (Coin()) spec.raw.numeric_columns = Int(0, 20);
+      if (Coin()) spec.raw.id_columns = Int(3, 20);
+    }
     data.shuffle = Int(0, 999);
     spec.label = Name();
     if (Coin()) spec.weight = Name();
     spec.list_separator = Name();
-    if (spec.format == DataFormat::kCriteo) return;
+    if (spec.format != DataFormat::kAuto && spec.format != DataFormat::kCsv) return;
     for (int i = Int(0, 3); i > 0; --i) spec.columns.push_back(Name());
     spec.delimiter = "\0,\t \\'#\x01"[Int(0, 7)];
   }
@@ -167,6 +183,12 @@ std::string Fields(const Config& config) {
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
+  put(data.holdout, spec.skip_bad_rows, spec.label_rule.at_least.value_or(-99));
+  put(spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),
+      spec.raw.id_columns.value_or(-1));
+  for (const int length : spec.raw.bags) put("raw bag", length);
+  for (const std::string& token : spec.label_rule.positive) put("positive", token);
+  for (const std::string& token : spec.missing) put("missing", token);
   for (const std::string& path : data.train) put("train", path);
   for (const std::string& path : data.eval) put("eval", path);
   for (const std::string& name : spec.columns) put("column", name);

@@ -1,4 +1,4 @@
-#include "engine/export/staging_folder.h"
+#include "engine/staging_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -7,6 +7,8 @@
 
 #include <string>
 
+#include "io/store/disk_file.h"
+
 namespace shoal {
 namespace {
 
@@ -14,14 +16,14 @@ namespace fs = std::filesystem;
 
 // A number follows it. The name is cut so that the whole stays a legal one.
 std::string StagingPrefix(const fs::path& target) {
-  return Cat(".", target.filename().string().substr(0, 200), ".exporting-");
+  return Cat(".", target.filename().string().substr(0, 200), ".writing-");
 }
 
 int OpenFolder(const fs::path& path) {
   return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-// A living export holds its folder's lock. On a file system without locks, nothing is removed.
+// A living command holds its folder's lock. On a file system without locks, nothing is removed.
 void RemoveAbandoned(const fs::path& target) {
   const std::string prefix = StagingPrefix(target);
   std::error_code error;
@@ -40,43 +42,40 @@ void RemoveAbandoned(const fs::path& target) {
   }
 }
 
-absl::Status Unusable(const fs::path& out, std::string_view cause) {
-  return BadInput("cannot export to ", out.string(), ": ", cause);
-}
-
 // The rename at the end would fail too, but only after all the work.
-absl::Status CheckReplaceable(const fs::path& out, const fs::path& target) {
+absl::Status CheckReplaceable(const fs::path& target) {
   struct stat folder = {};
   if (lstat(target.c_str(), &folder) != 0) {
-    return errno == ENOENT ? absl::OkStatus()
-                           : Unusable(out, std::generic_category().message(errno));
+    return errno == ENOENT ? absl::OkStatus() : BadInput(std::generic_category().message(errno));
   }
   if (!S_ISDIR(folder.st_mode)) {
-    return Unusable(out, "it exists and is not a folder; give --out a new or empty folder");
+    return BadInput("it exists and is not a folder; give --out a new or empty folder");
   }
   std::error_code error;
   if (!fs::is_empty(target, error)) {
-    return Unusable(out, error ? error.message()
-                               : "it is not empty, and Shoal never overwrites an export; choose "
-                                 "another folder or remove this one");
+    return BadInput(error ? error.message()
+                          : "it is not empty, and Shoal never overwrites a folder; choose "
+                            "another folder or remove this one");
   }
   struct stat parent = {};
   if (stat(target.parent_path().c_str(), &parent) == 0 && parent.st_dev != folder.st_dev) {
-    return Unusable(out, "a mount point cannot be replaced at once; name a new folder inside it");
+    return BadInput("a mount point cannot be replaced at once; name a new folder inside it");
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<StagingFolder>> StagingFolder::Create(const fs::path& out) {
+absl::StatusOr<std::unique_ptr<StagingFolder>> StagingFolder::Create(const fs::path& out,
+                                                                     const char* verb) {
   if (out.empty()) return BadInput("--out is empty; give it a new or empty folder");
+  const std::string cannot = Cat("cannot ", verb, " to ", out.string());
   std::error_code error;
   fs::path target = fs::absolute(out, error);
   if (!error) target = fs::weakly_canonical(target, error);
-  if (error) return Unusable(out, error.message());
+  if (error) return BadInput(cannot, ": ", error.message());
   if (!target.has_filename()) target = target.parent_path();  // It ended with a slash.
-  SHOAL_RETURN_IF_ERROR(CheckReplaceable(out, target));
+  SHOAL_RETURN_IF_ERROR(WithContext(CheckReplaceable(target), cannot));
   RemoveAbandoned(target);
 
   std::unique_ptr<StagingFolder> folder(new StagingFolder);
@@ -84,10 +83,17 @@ absl::StatusOr<std::unique_ptr<StagingFolder>> StagingFolder::Create(const fs::p
   error = folder->MakeParents();
   if (!error) error = folder->MakeAndLock();
   if (error) {
-    return Unusable(
-        out, Cat("cannot make a folder in ", target.parent_path().string(), ": ", error.message()));
+    return BadInput(cannot, ": cannot make a folder in ", target.parent_path().string(), ": ",
+                    error.message());
   }
   return folder;
+}
+
+absl::Status StagingFolder::Publish() const {
+  std::error_code error;
+  fs::rename(path_, target_, error);
+  if (!error) return SyncFolder(target_.parent_path());
+  return absl::InternalError(Cat("cannot write ", target_.string(), ": ", error.message()));
 }
 
 std::error_code StagingFolder::MakeParents() {

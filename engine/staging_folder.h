@@ -1,4 +1,5 @@
-// The hidden folder in which an export is written, beside the place where it will appear.
+// The hidden folder in which an export or converted data is written, beside the place where it will
+// appear.
 #pragma once
 
 #include <filesystem>
@@ -11,8 +12,10 @@ namespace shoal {
 
 class StagingFolder {
  public:
-  // Refuses an `out` that holds anything. Removes what killed exports to `out` have left.
-  static absl::StatusOr<std::unique_ptr<StagingFolder>> Create(const std::filesystem::path& out);
+  // Refuses an `out` that holds anything. Removes what killed commands have left beside it.
+  // Messages say that they cannot `verb` to it.
+  static absl::StatusOr<std::unique_ptr<StagingFolder>> Create(const std::filesystem::path& out,
+                                                               const char* verb);
   StagingFolder(const StagingFolder&) = delete;
   StagingFolder& operator=(const StagingFolder&) = delete;
   // Unless the folder has been renamed, removes it and the parents that were made for it.
@@ -21,6 +24,9 @@ class StagingFolder {
   const std::filesystem::path& path() const { return path_; }
   // `out`, absolute and without links.
   const std::filesystem::path& target() const { return target_; }
+
+  // Gives the folder, whose files are all synced, its name.
+  absl::Status Publish() const;
 
  private:
   StagingFolder() = default;

@@ -1,0 +1,126 @@
+#include "io/data/blocks/block_decoder.h"
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "io/data/limits.h"
+
+namespace shoal {
+namespace {
+
+// So many rows at a time keep a column's values in the cache from one stage to the next.
+constexpr int64_t kStripRows = 4096;
+// Less work than this does not pay for starting a thread.
+constexpr int64_t kLeastCellsPerThread = 50'000;
+
+struct ColumnOutcome {
+  absl::Status failure;
+  std::vector<BadCell> bad;
+};
+
+void DecodeColumn(ColumnDecoder& decoder, int64_t rows, SampleBlock& block,
+                  ColumnOutcome& outcome) try {
+  for (int64_t first = 0; first < rows && outcome.failure.ok(); first += kStripRows) {
+    outcome.failure = decoder.Decode(first, std::min(kStripRows, rows - first), block, outcome.bad);
+  }
+} catch (const std::bad_alloc&) {
+  outcome.failure = ReaderOutOfMemory();
+}
+
+void RunOnThreads(int64_t threads, absl::FunctionRef<void()> work) {
+  std::vector<std::jthread> helpers;
+  try {
+    while (std::ssize(helpers) + 1 < threads) helpers.emplace_back(work);
+  } catch (const std::system_error&) {  // Those that did start do all the work.
+  }
+  work();
+}
+
+}  // namespace
+
+std::vector<int> PlacesInUse(const ColumnPlaces& places) {
+  std::vector<int> used = {places.label, places.weight};
+  for (const auto* list : {&places.numeric, &places.ids, &places.id_weights, &places.kept}) {
+    used.insert(used.end(), list->begin(), list->end());
+  }
+  std::erase(used, kNoColumn);
+  return used;
+}
+
+absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std::string& path,
+                                                std::span<const ColumnInfo> columns) {
+  std::vector<std::string> names;
+  for (const ColumnInfo& column : columns) names.push_back(column.name);
+  absl::StatusOr<ColumnPlaces> places = WantedColumns(spec).Locate(names);
+  if (!places.ok()) return WithContext(places.status(), path);
+  for (const int place : PlacesInUse(*places)) {
+    if (columns[place].type != ColumnType::kUnreadable) continue;
+    return BadInput(path, ": column '", names[place],
+                    "' holds lists of lists; a bag is one flat list");
+  }
+  return places;
+}
+
+BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std::string path,
+                           absl::FunctionRef<OwnedSource(int place)> open)
+    : spec_(spec),
+      rules_(spec),
+      path_(std::move(path)),
+      has_labels_(places.label != kNoColumn),
+      has_weights_(places.weight != kNoColumn) {
+  const auto add_numbers = [&](NumberUse use, size_t index, int place) {
+    decoders_.push_back(NewNumberDecoder(spec, rules_, use, index, open(place)));
+  };
+  if (has_labels_) add_numbers(NumberUse::kLabel, 0, places.label);
+  if (has_weights_) add_numbers(NumberUse::kSampleWeight, 0, places.weight);
+  for (size_t i = 0; i < places.numeric.size(); ++i) {
+    add_numbers(NumberUse::kFeature, i, places.numeric[i]);
+  }
+  for (size_t i = 0; i < places.ids.size(); ++i) {
+    const int weights = places.id_weights[i];
+    decoders_.push_back(NewIdDecoder(spec, rules_, i, open(places.ids[i]),
+                                     weights == kNoColumn ? nullptr : open(weights)));
+  }
+  for (size_t i = 0; i < places.kept.size(); ++i) {
+    decoders_.push_back(NewKeptDecoder(spec, i, open(places.kept[i])));
+  }
+}
+
+absl::Status BlockDecoder::Decode(int64_t first_row, int64_t rows, int threads,
+                                  SampleBlock& block) {
+  block.Shape(spec_);
+  if (!has_labels_) block.labels.clear();
+  if (!has_weights_) block.weights.clear();
+
+  const int64_t columns = std::ssize(decoders_);
+  std::vector<ColumnOutcome> outcomes(columns);
+  std::atomic<int64_t> left = columns;  // From the end, since ids take longer than numbers.
+  RunOnThreads(std::min({int64_t{threads}, columns, rows * columns / kLeastCellsPerThread}), [&] {
+    for (int64_t i = --left; i >= 0; i = --left) {
+      DecodeColumn(*decoders_[i], rows, block, outcomes[i]);
+    }
+  });
+
+  std::vector<BadCell> bad;
+  for (const ColumnOutcome& outcome : outcomes) {
+    if (!outcome.failure.ok()) {
+      return WithContext(outcome.failure,
+                         Cat(path_, ", rows ", first_row + 1, " to ", first_row + rows));
+    }
+    bad.insert(bad.end(), outcome.bad.begin(), outcome.bad.end());
+  }
+  std::ranges::stable_sort(bad, {}, &BadCell::sample);
+  for (const BadCell& cell : bad) {
+    if (!block.bad_rows.empty() && block.bad_rows.back().sample == cell.sample) continue;
+    const std::string place =
+        Cat(path_, ", row ", first_row + cell.sample + 1, ", column '", *cell.column, "'");
+    block.bad_rows.push_back({cell.sample, WithContext(cell.cause, place)});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "io/data/blocks/column_decoders.h"
+#include "io/data/id_hash.h"
+#include "io/data/limits.h"
+#include "io/data/row_modulus.h"
+#include "io/data/text/bag_decoder.h"
+#include "io/data/text/cell_splitter.h"
+
+namespace shoal {
+namespace {
+
+// In place of a row: the value is no id, several, or a bad one.
+constexpr int64_t kNeedsCare = -1;
+
+// Past this, neighbouring integers are one and the same float.
+double LargestExactId(ValueKind kind) { return kind == ValueKind::kFloat32 ? 0x1p24 : 0x1p53; }
+
+class IdDecoder : public ColumnDecoder {
+ public:
+  IdDecoder(const DataSpec& spec, const ValueRules& rules, size_t index, OwnedSource ids,
+            OwnedSource weights)
+      : rules_(rules),
+        index_(index),
+        feature_(spec.features[index]),
+        modulus_(feature_.rows),
+        id_source_(std::move(ids)),
+        weight_source_(std::move(weights)),
+        bag_decoder_(spec, rules) {
+    for (int c = 0; c < 256; ++c) is_special_[c] = c <= ' ' || c > '~' || c == '[';
+    if (!spec.list_separator.empty()) is_special_[static_cast<uint8_t>(spec.list_separator[0])] = 1;
+  }
+
+  absl::Status Decode(int64_t first, int64_t rows, SampleBlock& block,
+                      std::vector<BadCell>& bad) override {
+    SHOAL_ASSIGN_OR_RETURN(const TypedColumn* ids, ReadColumn(*id_source_, rows, feature_.column));
+    const TypedColumn* weights = nullptr;
+    if (weight_source_ != nullptr) {
+      SHOAL_ASSIGN_OR_RETURN(weights, ReadColumn(*weight_source_, rows, feature_.weights_column));
+    }
+    if (!ids->coded || converted_.size() != ids->values.size()) Convert(ids->values);
+
+    BlockBags& out = block.features[index_];
+    if (first == 0) out.Clear();
+    if (all_plain_ && weights == nullptr && !HasWideRows(feature_.rows)) {
+      AppendPlain(*ids, rows, out);
+    } else {
+      AppendRowByRow(*ids, weights, first, rows, out, bad);
+    }
+    if (std::ssize(out.low_words) <= kMaxIdsPerBatch) return absl::OkStatus();
+    return BadInput("column '", feature_.column, "': more than ", kMaxIdsPerBatch, " ids within ",
+                    first + rows, " rows");
+  }
+
+ private:
+  void Convert(const TypedValues& values) {
+    converted_.resize(values.size());
+    const auto each = [&](const auto& row_of) {
+      for (size_t i = 0; i < converted_.size(); ++i) converted_[i] = row_of(i);
+    };
+    if (values.kind == ValueKind::kSigned) {
+      each([&](size_t i) { return RowOfInteger(values.integers[i]); });
+    } else if (values.kind == ValueKind::kUnsigned) {
+      each([&](size_t i) { return RowOfInteger(static_cast<uint64_t>(values.integers[i])); });
+    } else if (values.is_real()) {
+      each([&, largest = LargestExactId(values.kind)](size_t i) {
+        const double x = values.reals[i];
+        return x > 0 && x < largest && x == std::trunc(x) ? RowOfInteger(static_cast<int64_t>(x))
+                                                          : kNeedsCare;
+      });
+    } else {
+      TypedValues::Digits digits;
+      each([&](size_t i) {
+        return RowOfText(values.kind == ValueKind::kText ? values.TextAt(i)
+                                                         : values.Spell(i, digits));
+      });
+    }
+    if (rules_.has_missing_tokens()) {
+      TypedValues::Digits digits;
+      each([&](size_t i) {
+        const bool missing = rules_.IsMissingToken(values.Spell(i, digits), DecimalMark::kPoint);
+        return missing ? kNeedsCare : converted_[i];
+      });
+    }
+    all_plain_ = std::ranges::find(converted_, kNeedsCare) == converted_.end();
+  }
+
+  template <typename Integer>
+  int64_t RowOfInteger(Integer id) const {
+    if (feature_.mapping == IdMapping::kHash) {
+      char text[20];
+      return modulus_.Of(HashText({text, std::to_chars(text, std::end(text), id).ptr}));
+    }
+    const auto bits = static_cast<uint64_t>(id);
+    if (bits < static_cast<uint64_t>(feature_.rows)) return static_cast<int64_t>(id);
+    if (feature_.mapping == IdMapping::kIndex) return kNeedsCare;
+    return std::cmp_less(id, 0) ? feature_.rows - 1 - modulus_.Of(~bits) : modulus_.Of(bits);
+  }
+
+  int64_t RowOfText(std::string_view id) const {
+    uint8_t special = id.empty() || id.ends_with(".0");
+    for (const char c : id) special |= is_special_[static_cast<uint8_t>(c)];
+    if (special != 0) return kNeedsCare;
+    if (feature_.mapping == IdMapping::kHash) return modulus_.Of(HashText(id));
+    return ParseId(id, DecimalMark::kPoint, feature_).value_or(kNeedsCare);
+  }
+
+  void AppendPlain(const TypedColumn& ids, int64_t rows, BlockBags& out) const {
+    const size_t bags_before = out.starts.size();
+    const uint32_t ids_before = out.starts.back();
+    out.starts.resize(bags_before + rows);
+    std::inclusive_scan(ids.counts.begin(), ids.counts.begin() + rows, &out.starts[bags_before],
+                        std::plus(), ids_before);
+    const size_t count = out.starts.back() - ids_before;
+    out.low_words.resize(out.starts.back());
+    uint32_t* to = out.low_words.data() + ids_before;
+    if (!ids.coded) std::copy_n(converted_.begin(), count, to);
+    for (size_t i = 0; ids.coded && i < count; ++i) to[i] = converted_[ids.codes[i]];
+  }
+
+  void AppendRowByRow(const TypedColumn& ids, const TypedColumn* weights, int64_t first,
+                      int64_t rows, BlockBags& out, std::vector<BadCell>& bad) {
+    bags_.Truncate(0);
+    size_t id = 0;
+    size_t weight = 0;
+    for (int64_t row = 0; row < rows; id += ids.counts[row++]) {
+      const size_t before = bags_.ids.size();
+      for (int32_t i = 0; i < ids.counts[row]; ++i) {
+        bags_.ids.push_back(converted_[ids.Lookup(id + i)]);
+      }
+      if (weights == nullptr &&
+          std::count(bags_.ids.begin() + before, bags_.ids.end(), kNeedsCare) == 0) {
+        bags_.lengths.push_back(ids.counts[row]);
+        continue;
+      }
+      bags_.ids.resize(before);
+      const std::string* column = &feature_.column;
+      absl::Status status = AppendIds(ids, id, ids.counts[row]);
+      if (weights != nullptr) {
+        if (status.ok()) {
+          column = &feature_.weights_column;
+          status = AppendWeights(*weights, weight, weights->counts[row]);
+        }
+        weight += weights->counts[row];
+      }
+      if (status.ok()) continue;
+      bad.push_back({first + row, column, std::move(status)});
+      bags_.Truncate(row);
+      bags_.lengths.push_back(0);
+    }
+    out.Append(bags_, feature_.rows);
+  }
+
+  absl::Status AppendIds(const TypedColumn& ids, size_t first, int32_t count) {
+    for (int32_t i = 0; ids.values.is_real() && i < count; ++i) {
+      const size_t at = ids.Lookup(first + i);
+      if (!(std::abs(ids.values.reals[at]) >= LargestExactId(ids.values.kind))) continue;
+      TypedValues::Digits digits;
+      return BadInput("id ", ids.values.Spell(at, digits), " of table '", feature_.table,
+                      "' is stored as a float, which may have rounded it; store the column as "
+                      "integers or text");
+    }
+    SHOAL_ASSIGN_OR_RETURN(const BagDecoder::Items items, ItemsOf(ids, first, count));
+    return bag_decoder_.AppendIds(items, DecimalMark::kPoint, feature_, bags_);
+  }
+
+  absl::Status AppendWeights(const TypedColumn& weights, size_t first, int32_t count) {
+    SHOAL_ASSIGN_OR_RETURN(const BagDecoder::Items items, ItemsOf(weights, first, count));
+    return bag_decoder_.AppendWeights(items, DecimalMark::kPoint, feature_, bags_);
+  }
+
+  // A list's values are whole items, while a single value may spell out several.
+  absl::StatusOr<BagDecoder::Items> ItemsOf(const TypedColumn& column, size_t first,
+                                            int32_t count) {
+    digits_.resize(count);
+    texts_.clear();
+    for (int32_t i = 0; i < count; ++i) {
+      texts_.push_back(column.values.Spell(column.Lookup(first + i), digits_[i]));
+    }
+    if (column.values.kind != ValueKind::kText && (column.is_list || count == 0)) return texts_;
+    cleaner_.Adopt(texts_);
+    if (column.is_list || count == 0) return cleaner_.cells();
+    return bag_decoder_.Split(cleaner_.cells().front());
+  }
+
+  const ValueRules& rules_;
+  const size_t index_;
+  const IdColumn& feature_;
+  const RowModulus modulus_;
+  const OwnedSource id_source_;
+  const OwnedSource weight_source_;
+  std::array<uint8_t, 256> is_special_;  // Bytes with which a text may be more than one plain id.
+
+  std::vector<int64_t> converted_;  // As the column's values.
+  bool all_plain_ = true;
+
+  BagDecoder bag_decoder_;
+  CellSplitter cleaner_;
+  FeatureBags bags_;
+  std::vector<TypedValues::Digits> digits_;
+  std::vector<std::string_view> texts_;
+};
+
+}  // namespace
+
+std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, const ValueRules& rules,
+                                            size_t index, OwnedSource ids, OwnedSource weights) {
+  return std::make_unique<IdDecoder>(spec, rules, index, std::move(ids), std::move(weights));
+}
+
+}  // namespace shoal

@@ -1,0 +1,114 @@
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "io/data/blocks/column_decoders.h"
+#include "io/data/numeric_transform.h"
+#include "io/data/text/cell_splitter.h"
+
+namespace shoal {
+namespace {
+
+constexpr float kBadNumber = std::numeric_limits<float>::quiet_NaN();
+
+class NumberDecoder : public ColumnDecoder {
+ public:
+  NumberDecoder(const DataSpec& spec, const ValueRules& rules, NumberUse use, size_t index,
+                OwnedSource source)
+      : rules_(rules),
+        use_(use),
+        index_(index),
+        name_(use == NumberUse::kFeature ? spec.numeric[index].column
+              : use == NumberUse::kLabel ? spec.label
+                                         : spec.weight),
+        transform_(use == NumberUse::kFeature ? spec.numeric[index].transform
+                                              : NumericTransform::kNone),
+        has_rules_(use == NumberUse::kFeature ? rules.has_missing_tokens()
+                                              : use == NumberUse::kLabel && rules.has_label_rule()),
+        source_(std::move(source)),
+        of_null_(Parse("").value_or(kBadNumber)) {}
+
+  absl::Status Decode(int64_t first, int64_t rows, SampleBlock& block,
+                      std::vector<BadCell>& bad) override {
+    SHOAL_ASSIGN_OR_RETURN(const TypedColumn* column, ReadColumn(*source_, rows, name_));
+    if (!column->coded || converted_.size() != column->values.size()) Convert(column->values);
+
+    std::vector<float>& out = use_ == NumberUse::kFeature ? block.numeric[index_]
+                              : use_ == NumberUse::kLabel ? block.labels
+                                                          : block.weights;
+    out.resize(first + rows);
+    size_t value = 0;
+    for (int64_t row = 0; row < rows; value += column->counts[row++]) {
+      const int32_t count = column->counts[row];
+      const float number = count == 1   ? converted_[column->Lookup(value)]
+                           : count == 0 ? of_null_
+                                        : kBadNumber;
+      out[first + row] = number;
+      if (std::isnan(number)) bad.push_back({first + row, &name_, Explain(*column, value, count)});
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void Convert(const TypedValues& values) {
+    converted_.resize(values.size());
+    const auto counts = TransformedCounts(transform_);
+    const double least = use_ == NumberUse::kFeature ? -std::numeric_limits<float>::max() : 0;
+    const double most = use_ == NumberUse::kLabel ? 1 : std::numeric_limits<float>::max();
+    const bool is_quick = !has_rules_ && values.kind != ValueKind::kText;
+    for (size_t i = 0; i < converted_.size(); ++i) {
+      const double x = !is_quick          ? kBadNumber
+                       : values.is_real() ? values.reals[i]
+                       : values.kind == ValueKind::kUnsigned
+                           ? static_cast<double>(static_cast<uint64_t>(values.integers[i]))
+                           : static_cast<double>(values.integers[i]);
+      if (!(x >= least && x <= most)) {
+        converted_[i] = ParseValue(values, i).value_or(kBadNumber);
+      } else if (transform_ == NumericTransform::kNone) {
+        converted_[i] = static_cast<float>(x);
+      } else if (x > 0 && x < kSmallCounts && x == static_cast<int>(x)) {
+        converted_[i] = counts[static_cast<int>(x)];
+      } else {
+        converted_[i] = static_cast<float>(ApplyTransform(transform_, x));
+      }
+    }
+  }
+
+  absl::StatusOr<float> Parse(std::string_view text) const {
+    constexpr DecimalMark kMark = DecimalMark::kPoint;
+    if (use_ == NumberUse::kFeature) return rules_.Feature(text, kMark, transform_);
+    return use_ == NumberUse::kLabel ? rules_.Label(text, kMark) : ParseSampleWeight(text, kMark);
+  }
+
+  absl::StatusOr<float> ParseValue(const TypedValues& values, size_t i) {
+    TypedValues::Digits digits;
+    const std::string_view text = values.Spell(i, digits);
+    cleaner_.Adopt({&text, 1});
+    return Parse(cleaner_.cells().front());
+  }
+
+  absl::Status Explain(const TypedColumn& column, size_t value, int32_t count) {
+    if (count > 1) return BadInput("the cell is a list of ", count, " values, and needs a number");
+    return (count == 0 ? Parse("") : ParseValue(column.values, column.Lookup(value))).status();
+  }
+
+  const ValueRules& rules_;
+  const NumberUse use_;
+  const size_t index_;
+  const std::string& name_;
+  const NumericTransform transform_;
+  const bool has_rules_;
+  const OwnedSource source_;
+  const float of_null_;
+  CellSplitter cleaner_;
+  std::vector<float> converted_;  // As the column's values.
+};
+
+}  // namespace
+
+std::unique_ptr<ColumnDecoder> NewNumberDecoder(const DataSpec& spec, const ValueRules& rules,
+                                                NumberUse use, size_t index, OwnedSource source) {
+  return std::make_unique<NumberDecoder>(spec, rules, use, index, std::move(source));
+}
+
+}  // namespace shoal

@@ -1,0 +1,76 @@
+#include "io/data/blocks/sample_block.h"
+
+#include <new>
+#include <utility>
+
+#include "io/data/limits.h"
+
+namespace shoal {
+
+void BlockBags::Clear() {
+  starts.assign(1, 0);
+  low_words.clear();
+  high_words.clear();
+  weights.clear();
+}
+
+void BlockBags::Append(const FeatureBags& bags, int64_t rows) {
+  for (const int32_t ids : bags.lengths) starts.push_back(starts.back() + ids);
+  low_words.insert(low_words.end(), bags.ids.begin(), bags.ids.end());
+  if (HasWideRows(rows)) {
+    for (const int64_t id : bags.ids) high_words.push_back(id >> 32);
+  }
+  weights.insert(weights.end(), bags.weights.begin(), bags.weights.end());
+}
+
+void SampleBlock::Shape(const DataSpec& spec) {
+  numeric.resize(spec.numeric.size());
+  features.resize(spec.features.size());
+  kept.resize(spec.kept.size());
+  bad_rows.clear();
+}
+
+void SampleBlock::Assign(const DataSpec& spec, const Samples& samples) {
+  const auto transpose = [](const auto& cells, auto& columns) {
+    for (auto& column : columns) column.clear();
+    for (size_t i = 0; i < cells.size(); ++i) columns[i % columns.size()].push_back(cells[i]);
+  };
+  Shape(spec);
+  labels = samples.labels;
+  weights = samples.weights;
+  transpose(samples.numeric, numeric);
+  transpose(samples.kept, kept);
+  for (size_t i = 0; i < features.size(); ++i) {
+    features[i].Clear();
+    features[i].Append(samples.features[i], spec.features[i].rows);
+  }
+  bad_rows = samples.bad_rows;
+}
+
+LazyBlock::~LazyBlock() {
+  if (shelf_ == nullptr || block_ == nullptr) return;
+  const std::lock_guard lock(shelf_->mutex);
+  shelf_->blocks.push_back(std::move(block_));
+}
+
+absl::StatusOr<const SampleBlock*> LazyBlock::Get() {
+  std::call_once(loaded_, [this] { Load(); });
+  SHOAL_RETURN_IF_ERROR(failure_);
+  return block_.get();
+}
+
+void LazyBlock::Load() try {
+  if (shelf_ != nullptr) {
+    const std::lock_guard lock(shelf_->mutex);
+    if (!shelf_->blocks.empty()) {
+      block_ = std::move(shelf_->blocks.back());
+      shelf_->blocks.pop_back();
+    }
+  }
+  if (block_ == nullptr) block_ = std::make_unique<SampleBlock>();
+  failure_ = std::exchange(load_, nullptr)(*block_);
+} catch (const std::bad_alloc&) {
+  failure_ = ReaderOutOfMemory();
+}
+
+}  // namespace shoal

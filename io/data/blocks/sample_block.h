@@ -1,0 +1,75 @@
+// A stretch of a binary file's records, decoded column by column.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "io/data/samples.h"
+
+namespace shoal {
+
+// Whether a table's row numbers need more than 32 bits.
+constexpr bool HasWideRows(int64_t rows) { return rows > int64_t{1} << 32; }
+
+struct BlockBags {
+  uint32_t Start(int64_t sample) const { return starts.empty() ? sample * length : starts[sample]; }
+  void Clear();
+  // Adds the bags, of a table of so many rows.
+  void Append(const FeatureBags& bags, int64_t rows);
+
+  std::vector<uint32_t> starts;  // [sample + 1], or empty if every bag has `length` ids.
+  uint32_t length = 0;
+  // Most of a reader's time goes to moving ids, and few tables need their upper halves.
+  std::vector<uint32_t> low_words;
+  std::vector<uint32_t> high_words;
+  std::vector<float> weights;
+};
+
+// The values of a bad row mean nothing, apart from its kept cells.
+struct SampleBlock {
+  void Shape(const DataSpec& spec);
+  void Assign(const DataSpec& spec, const Samples& samples);
+
+  std::vector<float> labels;                // Empty: all 0.
+  std::vector<float> weights;               // Empty: all 1.
+  std::vector<std::vector<float>> numeric;  // [column][sample]
+  std::vector<BlockBags> features;
+  std::vector<std::vector<std::string>> kept;  // [column][sample]
+  std::vector<BadRow> bad_rows;                // In order.
+};
+
+// Blocks that are no longer needed. Fresh memory would cost more in page faults than reading it.
+struct BlockShelf {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<SampleBlock>> blocks;
+};
+
+// A block that is read by the first thread to need it, or never.
+class LazyBlock {
+ public:
+  // Overwrites a block, which may hold the values of an earlier one.
+  using Loader = std::function<absl::Status(SampleBlock&)>;
+
+  LazyBlock(std::shared_ptr<BlockShelf> shelf, Loader load)
+      : shelf_(std::move(shelf)), load_(std::move(load)) {}
+  LazyBlock(const LazyBlock&) = delete;
+  LazyBlock& operator=(const LazyBlock&) = delete;
+  ~LazyBlock();
+
+  absl::StatusOr<const SampleBlock*> Get();
+
+ private:
+  void Load();
+
+  const std::shared_ptr<BlockShelf> shelf_;  // May be null.
+  Loader load_;
+  std::once_flag loaded_;
+  absl::Status failure_;
+  std::unique_ptr<SampleBlock> block_;
+};
+
+}  // namespace shoal

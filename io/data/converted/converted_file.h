@@ -1,0 +1,16 @@
+// Reads a file of the `shoal` data format: only the blocks and the columns that are needed.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "io/data/blocks/block_file.h"
+
+namespace shoal {
+
+// Refuses a file whose columns were made in another way than `spec` says. `spec` outlives the file
+// and its blocks.
+absl::StatusOr<std::unique_ptr<BlockFile>> OpenConvertedFile(const DataSpec& spec,
+                                                             const std::string& path);
+
+}  // namespace shoal

@@ -1,0 +1,155 @@
+#include "io/data/fixed/npy_array.h"
+
+#include <unzip.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "io/data/limits.h"
+#include "io/data/text/characters.h"
+#include "io/store/disk_file.h"
+
+namespace shoal {
+namespace {
+
+// NumPy itself reads no more than 10,000.
+constexpr int64_t kMostNpyHeaderBytes = 1 << 16;
+
+absl::Status DamagedNpyHeader() { return BadInput("the NumPy header is damaged"); }
+
+// The header is a Python dictionary. Returns what follows a key's colon.
+std::string_view AfterKey(std::string_view header, std::string_view key) {
+  const size_t colon = header.find(':', std::min(header.find(key), header.size()));
+  return colon == std::string_view::npos ? "" : TrimSpaces(header.substr(colon + 1));
+}
+
+absl::StatusOr<FixedType> ParseNpyType(std::string_view text) {
+  if (text.starts_with('[')) return BadInput("the array has named fields; save a plain matrix");
+  const size_t end = text.empty() ? std::string_view::npos : text.find(text.front(), 1);
+  if (end == std::string_view::npos) return DamagedNpyHeader();
+  const std::string_view name = text.substr(1, end - 1);
+  if (name.size() == 3 && std::string_view("<>|=").find(name[0]) != std::string_view::npos) {
+    FixedType type = {.bytes = name[2] - '0', .big_endian = name[0] == '>'};
+    const bool wide = type.bytes == 4 || type.bytes == 8;
+    if (name[1] == 'f' && wide) {
+      type.kind = type.bytes == 4 ? ValueKind::kFloat32 : ValueKind::kFloat64;
+      return type;
+    }
+    if ((name[1] == 'i' || name[1] == 'u' || name[1] == 'b') &&
+        (wide || type.bytes == 1 || type.bytes == 2)) {
+      type.kind = name[1] == 'i' ? ValueKind::kSigned : ValueKind::kUnsigned;
+      return type;
+    }
+  }
+  return BadInput("the array's type is ", Excerpt(Windows1252ToUtf8(name)),
+                  "; save it as integers, float32 or float64");
+}
+
+absl::StatusOr<std::vector<int64_t>> ParseNpyShape(std::string_view text) {
+  const size_t end = text.find(')');
+  if (!text.starts_with('(') || end == std::string_view::npos) return DamagedNpyHeader();
+  std::vector<int64_t> shape;
+  // Python 2 wrote an L after each number.
+  for (const absl::string_view size :
+       absl::StrSplit(ToAbsl(text.substr(1, end - 1)), absl::ByAnyChar(", L"), absl::SkipEmpty())) {
+    if (!absl::SimpleAtoi(size, &shape.emplace_back()) || shape.back() < 0)
+      return DamagedNpyHeader();
+  }
+  if (shape.size() == 1) shape.push_back(1);
+  if (shape.size() != 2) {
+    return BadInput("the array has ", shape.size(), " dimensions, and needs a row for each record");
+  }
+  if (shape[1] > kMaxBagLength) {
+    return BadInput("the array has more than the limit of ", kMaxBagLength, " columns");
+  }
+  return shape;
+}
+
+// Of the array that takes `bytes` from `offset`.
+absl::StatusOr<NpyArray> ReadNpyHeader(const DiskFile& file, const std::string& path,
+                                       int64_t offset, int64_t bytes) {
+  std::string start(std::min(bytes, kMostNpyHeaderBytes), '\0');
+  SHOAL_RETURN_IF_ERROR(file.Read(offset, start, false));
+  if (start.size() < 12 || !start.starts_with("\x93NUMPY")) {
+    return BadInput("this is not a NumPy array");
+  }
+  if (start[6] < 1 || start[6] > 3) {
+    return BadInput("the array is in version ", static_cast<int>(static_cast<uint8_t>(start[6])),
+                    " of NumPy's format; 1 to 3 are known");
+  }
+  const size_t text_begin = start[6] == 1 ? 10 : 12;
+  uint32_t text_bytes = 0;
+  std::memcpy(&text_bytes, &start[8], text_begin - 8);
+  if (text_bytes > start.size() - text_begin) return DamagedNpyHeader();
+  const std::string_view header = std::string_view(start).substr(text_begin, text_bytes);
+
+  SHOAL_ASSIGN_OR_RETURN(const FixedType type, ParseNpyType(AfterKey(header, "descr")));
+  SHOAL_ASSIGN_OR_RETURN(const auto shape, ParseNpyShape(AfterKey(header, "shape")));
+  const std::string_view order = AfterKey(header, "fortran_order");
+  if (!order.starts_with("True") && !order.starts_with("False")) return DamagedNpyHeader();
+
+  const auto data_begin = static_cast<int64_t>(text_begin + text_bytes);
+  const int64_t row_bytes = shape[1] * type.bytes;
+  const int64_t data_bytes = bytes - data_begin;
+  if (row_bytes > 0 && data_bytes / row_bytes < shape[0]) {
+    return BadInput("the file is cut off: its header promises ", shape[0],
+                    " rows, and it has room for ", data_bytes / row_bytes);
+  }
+  if (data_bytes != shape[0] * row_bytes) {
+    return BadInput("more data follows the ", shape[0],
+                    " rows that the header promises; save one array to a file");
+  }
+  return NpyArray{
+      {path, offset + data_begin, shape[1], type.bytes, order.starts_with("True")}, type, shape[0]};
+}
+
+}  // namespace
+
+absl::StatusOr<NpyArray> OpenNpy(const std::string& path) {
+  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
+  absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, 0, file->bytes());
+  return array.ok() ? array : WithContext(array.status(), path);
+}
+
+absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path) {
+  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
+  const absl::Status damaged =
+      BadInput(path, ": the file is cut off, damaged or not a .npz archive");
+  const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen64(path.c_str()), unzClose);
+  if (zip == nullptr) return damaged;
+
+  std::map<std::string, NpyArray> arrays;
+  for (int code = unzGoToFirstFile(zip.get()); code != UNZ_END_OF_LIST_OF_FILE;
+       code = unzGoToNextFile(zip.get())) {
+    unz_file_info64 info;
+    char name[256] = {};
+    if (code != UNZ_OK || std::ssize(arrays) == kMaxColumns ||
+        unzGetCurrentFileInfo64(zip.get(), &info, name, sizeof(name) - 1, nullptr, 0, nullptr, 0) !=
+            UNZ_OK) {
+      return damaged;
+    }
+    if (info.compression_method != 0) {
+      return BadInput(path, ": the archive is compressed; write it with numpy.savez");
+    }
+    if (unzOpenCurrentFile(zip.get()) != UNZ_OK) return damaged;
+    const uint64_t offset = unzGetCurrentFileZStreamPos64(zip.get());
+    unzCloseCurrentFile(zip.get());
+    const auto file_bytes = static_cast<uint64_t>(file->bytes());
+    if (offset > file_bytes || info.uncompressed_size > file_bytes - offset) return damaged;
+
+    const absl::StatusOr<NpyArray> array = ReadNpyHeader(
+        *file, path, static_cast<int64_t>(offset), static_cast<int64_t>(info.uncompressed_size));
+    if (!array.ok()) {
+      return WithContext(array.status(), Cat(path, ", ", Excerpt(Windows1252ToUtf8(name))));
+    }
+    if (!arrays.emplace(name, *array).second) return damaged;
+  }
+  return arrays;
+}
+
+}  // namespace shoal

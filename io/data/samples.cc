@@ -1,0 +1,43 @@
+#include "io/data/samples.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shoal {
+
+void FeatureBags::Truncate(size_t samples) {
+  for (; lengths.size() > samples; lengths.pop_back()) ids.resize(ids.size() - lengths.back());
+  weights.resize(std::min(weights.size(), ids.size()));
+}
+
+void Samples::Reset(const DataSpec& spec) {
+  numeric.clear();
+  labels.clear();
+  weights.clear();
+  kept.clear();
+  bad_rows.clear();
+  features.resize(spec.features.size());
+  for (FeatureBags& bags : features) {
+    bags.lengths.clear();
+    bags.ids.clear();
+    bags.weights.clear();
+  }
+}
+
+void Samples::BlankLast(const DataSpec& spec, BadRow bad) {
+  const auto blank = [&](std::vector<float>& values, size_t width) {
+    values.resize(bad.sample * width);
+    values.resize((bad.sample + 1) * width);
+  };
+  blank(numeric, spec.numeric.size());
+  blank(labels, 1);
+  blank(weights, 1);
+  kept.resize((bad.sample + 1) * spec.kept.size());
+  for (FeatureBags& bags : features) {
+    bags.Truncate(bad.sample);
+    bags.lengths.push_back(0);
+  }
+  bad_rows.push_back(std::move(bad));
+}
+
+}  // namespace shoal

@@ -1,0 +1,30 @@
+# The fuzzers, for run.sh. A project of its own, since it needs clang and only the parsers.
+cmake_minimum_required(VERSION 3.25)
+project(ShoalFuzz LANGUAGES CXX)
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+
+find_package(absl REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libxxhash libzstd minizip zlib)
+include(${root}/cmake/Arrow.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
+                    -fno-sanitize-recover=all)
+add_link_options(-fsanitize=fuzzer,address,undefined)
+add_compile_definitions(_GLIBCXX_ASSERTIONS SHOAL_HAS_CUDA=0 SHOAL_XXH_DISPATCH=0
+                        SHOAL_VERSION="fuzz")
+include_directories(${root})
+link_libraries(absl::statusor absl::str_format PkgConfig::libraries Parquet::parquet_shared)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/io/data/*.cc ${root}/io/store/*.cc)
+# These need a device.
+list(FILTER sources EXCLUDE REGEX
+     "/(batch_[a-z]*|record_order|shuffle|store|chunk_reader|[a-z]*_writer)\\.cc$")
+add_library(parsers STATIC ${sources} ${root}/tests/support/temp_dir.cc)
+set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+
+add_executable(store_fuzz store_fuzz.cc)
+add_executable(data_fuzz data_fuzz.cc data_fuzz_main.cc)
+target_link_libraries(store_fuzz PRIVATE parsers)
+target_link_libraries(data_fuzz PRIVATE parsers)

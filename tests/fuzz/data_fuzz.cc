@@ -1,0 +1,139 @@
+#include "tests/fuzz/data_fuzz.h"
+
+#include <cmath>
+#include <cstddef>
+#include <cstring>
+#include <filesystem>
+#include <numeric>
+
+#include "io/data/converted/format.h"
+#include "io/data/file_source.h"
+#include "io/store/checksum.h"
+#include "tests/support/temp_dir.h"
+
+namespace shoal {
+namespace {
+
+// That of tests/e2e/converted_v1, whose files are seeds.
+DataSpec NamedSpec() {
+  return {.label = "rating",
+          .label_rule = {.at_least = 4},
+          .weight = "weight",
+          .numeric = {{"price"}, {"price", NumericTransform::kIsMissing}},
+          .features = {{.column = "user", .table = "user", .rows = 97},
+                       {"items", "scores", "items", 50, IdMapping::kIndex}},
+          .missing = {"?"},
+          .skip_bad_rows = true};
+}
+
+DataSpec NumberedSpec(DataFormat format) {
+  DataSpec spec = {.format = format, .label = "label", .skip_bad_rows = true};
+  spec.features = {{"C1", "", "a", 97, IdMapping::kHash},
+                   {"C2", "", "b", 50, IdMapping::kIndex},
+                   {"C2", "", "c", int64_t{1} << 40, IdMapping::kModulo}};
+  spec.labelled = format == DataFormat::kHugectrRaw;
+  if (spec.labelled) spec.numeric = {{"I1"}};
+  spec.raw.bags = {2};
+  return spec;
+}
+
+// Gives an edited file the right size and checksums, so that the checks behind those are reached.
+std::string ResealedData(std::string file) {
+  ConvertedPreamble preamble = {};
+  if (file.size() < sizeof(preamble)) return file;
+  std::memcpy(&preamble, file.data(), sizeof(preamble));
+  const auto part = [&](size_t offset, size_t bytes) {
+    return std::string_view(file).substr(std::min(offset, file.size()), bytes);
+  };
+  const auto inputs = ParseInputs(part(sizeof(preamble), preamble.inputs_bytes));
+  preamble.file_bytes = std::ssize(file);
+  preamble.inputs_checksum = Checksum(part(sizeof(preamble), preamble.inputs_bytes));
+  preamble.checksum =
+      Checksum(BytesOf(&preamble, 1).substr(0, offsetof(ConvertedPreamble, checksum)));
+  std::memcpy(file.data(), &preamble, sizeof(preamble));
+  if (!inputs.ok()) return file;
+
+  size_t arrays = 1;
+  for (const ConvertedInput& input : *inputs) arrays += input.arrays();
+  std::vector<uint64_t> words(DirectoryWords(arrays));
+  const size_t directory_bytes = words.size() * sizeof(uint64_t);
+  for (size_t at = sizeof(preamble) + preamble.inputs_bytes; at + directory_bytes <= file.size();) {
+    std::memcpy(words.data(), &file[at], directory_bytes);
+    size_t end = at + directory_bytes;
+    for (size_t word = 2; word + 1 < words.size(); word += 2) {
+      const std::string_view array = part(end, words[word]);
+      words[word + 1] = Checksum(array);
+      end += array.size();
+    }
+    words.back() = Checksum(BytesOf(words.data(), words.size() - 1));
+    std::memcpy(&file[at], words.data(), directory_bytes);
+    at = end;
+  }
+  return file;
+}
+
+void CheckSamples(const DataSpec& spec, const Samples& samples, size_t count) {
+  const auto all_finite = [](const std::vector<float>& values) {
+    return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+  };
+  SHOAL_CHECK(samples.labels.size() == count && samples.weights.size() == count);
+  SHOAL_CHECK(samples.numeric.size() == count * spec.numeric.size() && all_finite(samples.numeric));
+  SHOAL_CHECK(samples.kept.size() == count * spec.kept.size());
+  for (size_t i = 0; i < count; ++i) {
+    SHOAL_CHECK(samples.labels[i] >= 0 && samples.labels[i] <= 1 && samples.weights[i] >= 0);
+  }
+  for (const BadRow& bad : samples.bad_rows) {
+    SHOAL_CHECK(samples.weights.at(bad.sample) == 0 && absl::IsInvalidArgument(bad.cause));
+  }
+  for (size_t i = 0; i < spec.features.size(); ++i) {
+    const FeatureBags& bags = samples.features[i];
+    SHOAL_CHECK(bags.lengths.size() == count && all_finite(bags.weights));
+    SHOAL_CHECK(std::reduce(bags.lengths.begin(), bags.lengths.end(), size_t{0}) ==
+                bags.ids.size());
+    SHOAL_CHECK(bags.weights.size() ==
+                (spec.features[i].weights_column.empty() ? 0 : bags.ids.size()));
+    for (const int64_t id : bags.ids) SHOAL_CHECK(id >= 0 && id < spec.features[i].rows);
+  }
+}
+
+int64_t ReadFuzzed(const DataSpec& spec, const char* name, std::string_view bytes) {
+  constexpr int64_t kMostRecords = 300;  // A few bytes of zstd can hold millions.
+  static const TempDir dir;
+  const std::string path = dir.Write(name, bytes);
+  const std::unique_ptr<RecordSource> source = OpenFileSource(spec, {path}, 1);
+  RecordChunk chunk;
+  absl::Status status = source->Read(kMostRecords, chunk);
+  if (bytes.size() % 2 == 0) status.Update(source->Detach(chunk));
+  Samples samples;
+  samples.Reset(spec);
+  if (status.ok()) status = source->Decode(chunk.records, samples);
+  std::filesystem::remove(path);
+  if (!status.ok()) {
+    SHOAL_CHECK(absl::IsInvalidArgument(status) && status.message().find(dir.Path("data")) == 0);
+    return 0;
+  }
+  CheckSamples(spec, samples, chunk.records.size());
+  return std::ssize(chunk.records) - std::ssize(samples.bad_rows);
+}
+
+}  // namespace
+
+int64_t FuzzDataFile(std::string_view target, std::string_view input) {
+  if (target == "npy" || target == "npz") {
+    return ReadFuzzed(NumberedSpec(DataFormat::kTorchrecNpy),
+                      target == "npy" ? "data_sparse.npy" : "data_sparse_multi_hot.npz", input);
+  }
+  if (target == "raw") return ReadFuzzed(NumberedSpec(DataFormat::kHugectrRaw), "data", input);
+  DataSpec spec = NamedSpec();
+  if (target == "shoal") return ReadFuzzed(spec, "data.shoal", ResealedData(std::string(input)));
+  spec.kept = {"items"};
+  if (target == "parquet") return ReadFuzzed(spec, "data.parquet", input);
+  SHOAL_CHECK(target == "text");
+  spec.format = DataFormat::kCsv;
+  spec.labelled = input.size() % 4 != 1;
+  if (input.size() % 3 == 0)
+    spec.columns = {"rating", "weight", "price", "user", "items", "scores"};
+  return ReadFuzzed(spec, "data", input);
+}
+
+}  // namespace shoal

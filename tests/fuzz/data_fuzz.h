@@ -1,0 +1,12 @@
+// Reads arbitrary bytes as a data file, and aborts unless they are refused or give valid samples.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace shoal {
+
+// `target` is text, npy, npz, raw, shoal or parquet. Returns the number of good rows.
+int64_t FuzzDataFile(std::string_view target, std::string_view input);
+
+}  // namespace shoal
