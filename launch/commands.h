@@ -1,6 +1,7 @@
 // The subcommands. Each runs on every rank and returns the exit status.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -59,6 +60,25 @@ struct ConvertCommand {
 };
 
 int Convert(const RunOptions& options, const ConvertCommand& command);
+
+// What init writes and train reads, unless they are given another file.
+inline constexpr char kDefaultConfig[] = "shoal.yaml";
+
+struct InitCommand {
+  std::vector<std::string> data;
+  std::string label;
+  std::string out;
+  std::vector<std::string> columns;  // Lists, as is `positive`.
+  std::vector<std::string> positive;
+  std::optional<double> at_least;
+  std::string delimiter;
+  std::optional<int64_t> scan_rows;
+  bool skip_bad_rows = false;
+  bool force = false;
+  bool json = false;
+};
+
+int Init(const InitCommand& command);
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
 int Eval(const RunOptions& options, const ScoreOptions& score);
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);

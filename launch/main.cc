@@ -17,6 +17,7 @@ namespace shoal {
 namespace {
 
 constexpr char kExamples[] = R"(Examples:
+  shoal init clicks.parquet --label clicked && shoal train
   shoal train configs/quickstart.yaml
   mpirun -n 8 --bind-to none shoal train clicks.yaml --set train.batch=65536
   shoal plan clicks.yaml --ranks 16
@@ -24,6 +25,11 @@ constexpr char kExamples[] = R"(Examples:
 
 Exit status: 0 done; 2 bad usage, config or data; 1 any other failure;
 75 stopped by a signal, after saving.)";
+
+constexpr char kInitExamples[] = R"(Examples:
+  shoal init clicks.parquet --label clicked
+  shoal init 'logs/*.csv.gz' --label event --positive click,buy --out clicks.yaml
+  shoal init u.data --columns user,item,stars,time --label stars --at-least 4 > ratings.yaml)";
 
 constexpr char kTrainExamples[] = R"(Examples:
   shoal train clicks.yaml --set output=runs/first
@@ -77,9 +83,39 @@ void AddSetOption(CLI::App& command, RunOptions& options) {
 }
 
 void AddRunOptions(CLI::App& command, RunOptions& options) {
-  command.add_option("config", options.config, "The YAML file")->required()->type_name("FILE");
+  CLI::Option* config = command.add_option("config", options.config, "The YAML file");
+  config->type_name("FILE")->required(access(kDefaultConfig, F_OK) != 0);
+  config->default_val(kDefaultConfig);
   AddSetOption(command, options);
   AddJsonFlag(command, options);
+}
+
+void AddInitOptions(CLI::App& command, InitCommand& init) {
+  const auto add_list = [&](const char* name, std::vector<std::string>& lists, const char* help) {
+    return command.add_option(name, lists, help)->type_name("A,B,...")->allow_extra_args(false);
+  };
+  command.add_option("data", init.data, "Files, folders or globs")->required()->type_name("DATA");
+  command.add_option("--label", init.label, "The column to predict")
+      ->required()
+      ->type_name("COLUMN");
+  command
+      .add_option("--out", init.out, "Where the config goes: shoal.yaml by default, - to print it")
+      ->type_name("CONFIG");
+  add_list("--columns", init.columns,
+           "The columns to use, or the names of all in a file without a header");
+  command.add_option("--at-least", init.at_least, "Count labels from this value on as 1")
+      ->type_name("X")
+      ->excludes(add_list("--positive", init.positive, "Count these labels as 1"));
+  command.add_option("--delimiter", init.delimiter, "If it is not a comma, tab, semicolon or bar")
+      ->type_name("CHARACTER");
+  command
+      .add_option("--scan-rows", init.scan_rows, "Read about so many rows, however long it takes")
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 60).description(""))
+      ->type_name("N");
+  command.add_flag("--skip-bad-rows", init.skip_bad_rows,
+                   "Skip damaged rows, here and in training");
+  command.add_flag("--force", init.force, "Replace an existing config");
+  command.add_flag("--json", init.json, "Print exactly one JSON object on standard output");
 }
 
 void AddPlanOptions(CLI::App& command, PlanOptions& options) {
@@ -168,6 +204,10 @@ int Main(int argc, char** argv) {
   PlanOptions plan_options;
   int rounds = 7;
 
+  InitCommand init_options;
+  CLI::App& init =
+      *app.add_subcommand("init", "Look at data, and write a config that trains on it");
+  AddInitOptions(*init.footer(kInitExamples), init_options);
   CLI::App& train = *app.add_subcommand("train", "Train a model and evaluate it");
   AddRunOptions(*train.footer(kTrainExamples), options);
   CLI::Option* resume = train.add_flag(
@@ -231,6 +271,7 @@ int Main(int argc, char** argv) {
   }
   for (const CLI::App* command : app.get_subcommands()) options.command = command->get_name();
   if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
+  if (init.parsed()) return Init(init_options);
   if (train.parsed()) return Train(options, train_options);
   if (plan.parsed()) return ShowPlan(options, plan_options);
   if (eval.parsed()) return Eval(options, score_options);

@@ -43,18 +43,20 @@ absl::StatusOr<int> OnlyPlace(const std::string& wanted, const std::vector<int>&
                   "'; rename one");
 }
 
-// Apart from the model's columns, so that keeping one does not change which the model reads.
-absl::StatusOr<int> LocateKept(const std::string& wanted, std::span<const std::string> names) {
-  const std::string folded = Fold(wanted);
-  std::vector<int> exact;
-  std::vector<int> alike;
-  for (int i = 0; i < std::ssize(names); ++i) {
-    if (Fold(names[i]) == folded) (names[i] == wanted ? exact : alike).push_back(i);
-  }
-  return OnlyPlace(wanted, exact.empty() ? alike : exact, names);
-}
-
 }  // namespace
+
+absl::StatusOr<int> LocateColumn(const std::string& wanted, std::span<const std::string> names) {
+  std::vector<int> found;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    if (names[i] == wanted) found.push_back(i);
+  }
+  if (!found.empty()) return OnlyPlace(wanted, found, names);
+  const std::string folded = Fold(wanted);
+  for (int i = 0; i < std::ssize(names); ++i) {
+    if (Fold(names[i]) == folded) found.push_back(i);
+  }
+  return OnlyPlace(wanted, found, names);
+}
 
 WantedColumns::WantedColumns(const DataSpec& spec) : spec_(spec) {
   if (spec.labelled) exact_ = {spec.label, spec.weight};
@@ -63,6 +65,8 @@ WantedColumns::WantedColumns(const DataSpec& spec) : spec_(spec) {
     exact_.insert({feature.column, feature.weights_column});
   }
   exact_.erase("");
+  // With no model yet, only the kept columns can show where the header is.
+  if (exact_.empty()) exact_.insert(spec.kept.begin(), spec.kept.end());
   for (const std::string& name : exact_) folded_.insert(Fold(name));
 }
 
@@ -102,8 +106,9 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
     places.id_weights.push_back(locate(feature.weights_column));
   }
   SHOAL_RETURN_IF_ERROR(first_failure);
+  // Apart from the model's columns, so that keeping one does not change which the model reads.
   for (const std::string& name : spec_.kept) {
-    SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), LocateKept(name, names));
+    SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), LocateColumn(name, names));
   }
   return places;
 }

@@ -24,11 +24,14 @@ struct ColumnPlaces {
 };
 
 // A name matches exactly, or failing that apart from letter case, spaces, '_' and '-'.
+absl::StatusOr<int> LocateColumn(const std::string& wanted, std::span<const std::string> names);
+
 class WantedColumns {
  public:
   explicit WantedColumns(const DataSpec& spec);
 
-  // How many of the wanted names are among `names`, out of size(). Kept columns do not count.
+  // How many of the wanted names are among `names`, out of size(). Kept columns count only if
+  // no others are wanted.
   size_t CountIn(std::span<const std::string> names) const;
   size_t size() const { return folded_.size(); }
 

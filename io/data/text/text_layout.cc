@@ -78,6 +78,24 @@ std::vector<Reading> SampleAll(const DataSpec& spec, std::string_view head, bool
   return readings;
 }
 
+// The readings that have rows, or for a blank file the one in which it has none.
+absl::StatusOr<std::vector<Reading>> ReadHead(const DataSpec& spec, const std::string& path,
+                                              std::string_view head, bool ends_file,
+                                              size_t& offset) {
+  std::vector<Reading> readings = SampleAll(spec, head, ends_file, offset);
+  for (const Reading& reading : readings) {
+    if (!reading.rows.empty() || reading.unclosed_quote_line) continue;
+    if (!ends_file) return BadInput(path, ": no header or row near the start of the file");
+    return std::vector{reading};
+  }
+  const int64_t quote_line = readings.front().unclosed_quote_line.value_or(1);
+  std::erase_if(readings, [](const Reading& reading) { return reading.rows.empty(); });
+  if (readings.empty()) {
+    return BadInput(path, ", line ", quote_line, ": a quote opens a cell and is never closed");
+  }
+  return readings;
+}
+
 // The row that has most of the wanted names; if none has any, the widest first row.
 Choice FindHeader(const std::vector<Reading>& readings, const WantedColumns& wanted) {
   const Reading* best = &*std::ranges::max_element(
@@ -182,6 +200,34 @@ absl::StatusOr<Choice> Choose(const DataSpec& spec, const std::vector<Reading>& 
   return header;
 }
 
+// A title may mention a wanted name too, but has fewer names than the header.
+std::optional<Choice> FindWidestRowWith(const std::vector<Reading>& readings,
+                                        const WantedColumns& wanted) {
+  std::optional<Choice> best;
+  std::pair<size_t, int64_t> best_score;
+  for (const Reading& reading : readings) {
+    for (size_t row = 0; row < reading.rows.size(); ++row) {
+      const Names& cells = reading.rows[row].cells;
+      const std::pair score(wanted.CountIn(cells),
+                            std::ssize(cells) - std::ranges::count(cells, ""));
+      if (score.first == 0 || score <= best_score) continue;
+      best = Choice{&reading, cells, row};
+      best_score = score;
+    }
+  }
+  return best;
+}
+
+// To name in an error: the first row of the usual width, with the delimiter that fits most rows.
+const SampledRow& LikeliestHeader(const std::vector<Reading>& readings) {
+  const auto width = [](const Reading& reading) { return reading.rows.back().cells.size(); };
+  const Reading& best = *std::ranges::max_element(readings, {}, [&](const Reading& reading) {
+    return (width(reading) - 1) * CountRowsOfWidth(reading, width(reading));
+  });
+  return *std::ranges::find_if(
+      best.rows, [&](const SampledRow& row) { return row.cells.size() >= width(best); });
+}
+
 DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledRow> rows) {
   if (layout.delimiter != ';') return DecimalMark::kPoint;
   std::vector<int> places = layout.places.numeric;
@@ -197,10 +243,13 @@ DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledR
   return DecimalMark::kPointOrComma;
 }
 
-bool LooksLikeData(const SampledRow& row, const TextLayout& layout) {
+bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout& layout) {
   if (row.cells.size() != layout.columns) return false;
-  if (layout.places.label != kNoColumn) {
-    return ParseLabel(row.cells[layout.places.label], layout.decimal_mark).ok();
+  // Any text is a label to `positive`.
+  if (layout.places.label != kNoColumn && spec.label_rule.positive.empty()) {
+    const std::string& label = row.cells[layout.places.label];
+    return spec.label_rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
+                                    : ParseLabel(label, layout.decimal_mark).ok();
   }
   const auto holds_number = [&](int place) {
     return ParseFeature(row.cells[place], layout.decimal_mark, NumericTransform::kNone).ok();
@@ -215,17 +264,11 @@ bool LooksLikeData(const SampledRow& row, const TextLayout& layout) {
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,
                                         std::string_view head, bool head_ends_file) {
   TextLayout layout{path};
-  std::vector<Reading> readings = SampleAll(spec, head, head_ends_file, layout.first_row_offset);
-  for (const Reading& reading : readings) {
-    if (!reading.rows.empty() || reading.unclosed_quote_line) continue;
-    if (!head_ends_file) return BadInput(path, ": no header or row near the start of the file");
-    layout.delimiter = reading.delimiter;  // With which the file is blank.
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<Reading> readings,
+                         ReadHead(spec, path, head, head_ends_file, layout.first_row_offset));
+  if (readings.front().rows.empty()) {
+    layout.delimiter = readings.front().delimiter;
     return layout;
-  }
-  const int64_t quote_line = readings.front().unclosed_quote_line.value_or(1);
-  std::erase_if(readings, [](const Reading& reading) { return reading.rows.empty(); });
-  if (readings.empty()) {
-    return BadInput(path, ", line ", quote_line, ": a quote opens a cell and is never closed");
   }
 
   const WantedColumns wanted(spec);
@@ -263,12 +306,42 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
 
   // What stands above the header is dropped as a title, which must not happen to samples.
   for (const SampledRow* row = reading.rows.data(); row != &top; ++row) {
-    if (LooksLikeData(*row, layout)) {
+    if (LooksLikeData(spec, *row, layout)) {
       return BadInput(where, ": the header comes after line ", row->line,
                       ", which looks like data");
     }
   }
   return layout;
+}
+
+absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::string& path,
+                                            std::string_view head, bool head_ends_file) {
+  size_t offset = 0;
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<Reading> readings,
+                         ReadHead(spec, path, head, head_ends_file, offset));
+  if (readings.front().rows.empty()) return TextColumns{};
+  const DataSpec only_label = {.label = spec.label};
+  if (std::optional<Choice> header = FindWidestRowWith(readings, WantedColumns(only_label))) {
+    Names& names = header->names;
+    while (names.back().empty() && names.size() > 1) names.pop_back();
+    return TextColumns{std::move(names), header->reading->delimiter, /*has_header=*/true};
+  }
+
+  const SampledRow& top = LikeliestHeader(readings);
+  const bool has_numbers =
+      std::ranges::any_of(top.cells, [](const auto& cell) { return IsDigits(cell); });
+  Names names = spec.columns;
+  if (names.empty() && has_numbers) names = CriteoNames(readings, false);
+  if (names.empty()) {
+    const char* hint = has_numbers             ? " (a file without a header needs --columns)"
+                       : top.cells.size() == 1 ? " (an unusual delimiter needs --delimiter)"
+                                               : "";
+    return BadInput(path, ", line ", top.line, ": ",
+                    LocateColumn(spec.label, top.cells).status().message(), hint);
+  }
+  absl::StatusOr<Choice> choice = FitNames(readings, std::move(names));
+  if (!choice.ok()) return WithContext(choice.status(), path);
+  return TextColumns{std::move(choice->names), choice->reading->delimiter};
 }
 
 }  // namespace shoal

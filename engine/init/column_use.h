@@ -1,0 +1,35 @@
+// Decides what the model makes of a column.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/init/column_profile.h"
+#include "engine/init/request.h"
+
+namespace shoal {
+
+enum class ColumnKind { kLeftOut, kNumber, kId, kBag };
+
+struct ColumnUse {
+  std::string name;
+  ColumnKind kind = ColumnKind::kLeftOut;
+  std::string reason;   // A few words, for people.
+  std::string warning;  // Empty for none.
+
+  // Of a number.
+  bool missing_flag = false;
+  std::vector<std::string> missing_tokens;
+  bool has_bad_cells = false;
+
+  // Of a column with a table, which a number may have as well.
+  int64_t ids = 0;  // Distinct, in all the data; 0 without a table.
+  int64_t table_rows = 0;
+  bool placeholder = false;  // The table has one row, and is there only because a model needs one.
+};
+
+// `growth` is the rows of the data over those scanned.
+ColumnUse DecideUse(const SourceColumn& column, const ColumnProfile& profile, DataFormat format,
+                    double growth);
+
+}  // namespace shoal

@@ -1,0 +1,148 @@
+#include "engine/init/draft.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "engine/init/recipe.h"
+#include "engine/init/scan.h"
+#include "io/data/batch_reader.h"
+#include "io/data/text/characters.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+namespace {
+
+absl::Status NoUsableColumn(const std::vector<ColumnUse>& columns) {
+  constexpr size_t kMostListed = 8;
+  std::string listed;
+  for (size_t i = 0; i < std::min(columns.size(), kMostListed); ++i) {
+    listed += Cat(i == 0 ? "" : ", ", Excerpt(columns[i].name), " (", columns[i].reason, ")");
+  }
+  return BadInput("no column is left to learn from: ", listed,
+                  columns.size() > kMostListed ? " and more" : "");
+}
+
+// A model needs a table, so with numbers alone the one with the fewest values gets it.
+absl::Status EnsureTable(const DataScan& scan, double growth, Draft& draft) {
+  std::vector<ColumnUse>& columns = draft.columns;
+  if (std::ranges::any_of(columns, [](const ColumnUse& use) { return use.ids > 0; })) {
+    return absl::OkStatus();
+  }
+  ColumnUse* fewest = nullptr;
+  int64_t fewest_ids = INT64_MAX;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const int64_t ids = scan.columns[i].ExpectedIds(growth);
+    if (columns[i].kind != ColumnKind::kNumber || ids >= fewest_ids) continue;
+    fewest = &columns[i];
+    fewest_ids = ids;
+  }
+  if (fewest == nullptr) return NoUsableColumn(columns);
+  const bool repeats = 20 * fewest_ids <= draft.rows;
+  fewest->ids = repeats ? fewest_ids : 1;
+  fewest->placeholder = !repeats;
+  fewest->reason += "; also a table, as a model needs one";
+  return absl::OkStatus();
+}
+
+void GatherFromColumns(Draft& draft) {
+  std::vector<std::string>& missing = draft.spec.missing;
+  for (const ColumnUse& column : draft.columns) {
+    for (const std::string& token : column.missing_tokens) {
+      if (std::ranges::count(missing, token) == 0) missing.push_back(token);
+    }
+    draft.spec.skip_bad_rows |= column.has_bad_cells;
+    if (!column.warning.empty()) {
+      draft.warnings.push_back(Cat("column ", Excerpt(column.name), " ", column.warning));
+    }
+  }
+}
+
+absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
+  Draft draft = {.files = std::move(source.files),
+                 .spec = std::move(source.spec),
+                 .scanned_rows = scan.rows,
+                 .rows = scan.total_rows,
+                 .sampled = !scan.whole};
+  SHOAL_ASSIGN_OR_RETURN(draft.label, scan.label.Choose(scan.whole));
+  draft.spec.label_rule = draft.label.rule;
+  draft.spec.list_separator = scan.list_separator;
+  if (scan.bad_rows > 0) {
+    draft.warnings.push_back(Cat("skipped ", Counted(scan.bad_rows, "bad row"), ", first ",
+                                 scan.first_bad_row.message()));
+  }
+  if (const int64_t rows = scan.label.unlabelled_rows(); rows > 0) {
+    const bool skipped = draft.label.rule.positive.empty();
+    draft.spec.skip_bad_rows |= skipped;
+    draft.warnings.push_back(
+        Cat("the label is missing in ", Counted(rows, "row"),
+            skipped ? "; data.bad_rows skips them" : ", where it counts as 0"));
+  }
+
+  const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
+  for (size_t i = 0; i < source.columns.size(); ++i) {
+    draft.columns.push_back(
+        DecideUse(source.columns[i], scan.columns[i], draft.spec.format, growth));
+  }
+  SHOAL_RETURN_IF_ERROR(EnsureTable(scan, growth, draft));
+  GatherFromColumns(draft);
+  ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
+
+  constexpr double kFewToJudge = 20;
+  const double share = draft.label.positive_share;
+  const double rarer = std::min(share, 1 - share) * static_cast<double>(draft.rows);
+  if (rarer > 0 && rarer * draft.recipe.holdout < kFewToJudge) {
+    draft.warnings.push_back(Cat("only ", Counted(std::llround(rarer), "row"),
+                                 " of the rarer class; the holdout's AUC will say little"));
+  }
+  return draft;
+}
+
+// Every file must have the columns, and a handful of rows may need a larger holdout to get one.
+absl::Status CheckFilesAndHoldout(Draft& draft) {
+  DataSpec spec = draft.spec;
+  for (const ColumnUse& column : draft.columns) {
+    if (column.kind == ColumnKind::kNumber) spec.numeric.push_back({column.name});
+    if (column.ids > 0) spec.features.push_back({.column = column.name, .rows = 1});
+  }
+  SHOAL_RETURN_IF_ERROR(CheckDataFiles(spec, draft.files));
+  constexpr int64_t kSurelyEnoughRows = 1000;
+  if (draft.rows >= kSurelyEnoughRows) return absl::OkStatus();
+  for (const double share : {draft.recipe.holdout, 0.3, 0.5}) {
+    draft.recipe.holdout = share;
+    if (CheckDataFiles(spec, draft.files, share).ok()) return absl::OkStatus();
+  }
+  return BadInput(draft.files.front(), ": ", Counted(draft.rows, "row"),
+                  " are too few to train on some and evaluate on others");
+}
+
+}  // namespace
+
+absl::StatusOr<Draft> DraftConfig(const InitRequest& request) {
+  SHOAL_ASSIGN_OR_RETURN(DataSource source, FindColumns(request));
+  SHOAL_ASSIGN_OR_RETURN(const DataScan scan, ScanData(source, request.scan_rows));
+  absl::StatusOr<Draft> draft = DraftFromScan(std::move(source), scan);
+  if (!draft.ok()) return WithContext(draft.status(), request.data.front());
+  draft->data = request.data;
+  SHOAL_RETURN_IF_ERROR(CheckFilesAndHoldout(*draft));
+  return draft;
+}
+
+std::string DescribeRows(const Draft& draft) {
+  const std::string rows =
+      draft.sampled ? Cat("about ", draft.rows, " rows, judged by a sample of ", draft.scanned_rows)
+                    : Counted(draft.rows, "row");
+  return absl::StrFormat("%s, %.3g%% positive", rows, 100 * draft.label.positive_share);
+}
+
+std::string DescribeTable(const ColumnUse& column) {
+  if (column.placeholder) return "one row for all values";
+  return absl::StrFormat("%s, %.1f%% expected to share a row", Counted(column.ids, "id"),
+                         100 * CollidingShare(column));
+}
+
+double CollidingShare(const ColumnUse& column) {
+  return 1 - std::pow(1 - 1 / static_cast<double>(column.table_rows), column.ids - 1);
+}
+
+}  // namespace shoal

@@ -1,0 +1,53 @@
+// A config for data that nobody has described: what `shoal init` finds and chooses.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/init/column_use.h"
+#include "engine/init/label_profile.h"
+#include "engine/init/request.h"
+
+namespace shoal {
+
+// The sizes and rates of a DCN-v2 model.
+struct Recipe {
+  double holdout = 0;
+  int64_t shuffle = 0;
+  int dim = 0;
+  std::vector<int> bottom;
+  int cross_rank = 0;
+  std::vector<int> top;
+  double sparse_lr = 0;
+  double dense_lr = 0;
+  int64_t batch = 0;
+  int64_t epochs = 0;
+};
+
+struct Draft {
+  std::vector<std::string> data;  // As in the request.
+  std::vector<std::string> files;
+  DataSpec spec;  // All but the features.
+  int64_t scanned_rows = 0;
+  int64_t rows = 0;  // An estimate if `sampled`.
+  bool sampled = false;
+  LabelChoice label;
+  std::vector<ColumnUse> columns;
+  Recipe recipe;
+  std::vector<std::string> warnings;
+};
+
+absl::StatusOr<Draft> DraftConfig(const InitRequest& request);
+
+// Commented YAML, with paths for a file in `folder`; absolute ones if that is empty.
+std::string DraftYaml(const Draft& draft, const std::filesystem::path& folder);
+
+// For people: "90000 rows, 43.1% positive" and "about 16000 ids, 7.7% share a row".
+std::string DescribeRows(const Draft& draft);
+std::string DescribeTable(const ColumnUse& column);
+
+// The expected share of the column's ids that have their row in common with another.
+double CollidingShare(const ColumnUse& column);
+
+}  // namespace shoal

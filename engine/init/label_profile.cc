@@ -1,0 +1,173 @@
+#include "engine/init/label_profile.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "io/data/text/characters.h"
+#include "io/yaml/scalar.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kMostSpellings = 1000;
+
+// Whether a word says yes or no; nothing for other words.
+std::optional<bool> Answer(std::string_view text) {
+  constexpr std::string_view kYes[] = {"yes", "y",       "t",     "true", "on", "positive",
+                                       "pos", "clicked", "click", "ja",   "oui"};
+  constexpr std::string_view kNo[] = {
+      "no",      "n",        "f",        "false",       "off",         "negative", "neg",
+      "noclick", "no_click", "no click", "not_clicked", "not clicked", "nein",     "non"};
+  const std::string word = absl::AsciiStrToLower(ToAbsl(text));
+  if (std::ranges::count(kYes, word) > 0) return true;
+  if (std::ranges::count(kNo, word) > 0) return false;
+  return std::nullopt;
+}
+
+bool HasRule(const LabelRule& rule) { return rule.at_least || !rule.positive.empty(); }
+
+// As the reader compares them.
+bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark) {
+  return absl::EqualsIgnoreCase(ToAbsl(DropZeroFraction(cell, mark)),
+                                ToAbsl(DropZeroFraction(name, DecimalMark::kPoint)));
+}
+
+}  // namespace
+
+std::optional<bool> LabelProfile::Add(std::string_view cell, DecimalMark mark) {
+  if (given_.positive.empty() && IsMissingNumber(cell)) {
+    ++unlabelled_;
+    return std::nullopt;
+  }
+  auto spelling = spellings_.find(cell);
+  std::optional<double> number;
+  if (spelling != spellings_.end()) {
+    number = spelling->second.number;
+  } else {
+    if (const absl::StatusOr<double> parsed = ParseNumber(cell, mark); parsed.ok())
+      number = *parsed;
+    if (spellings_.size() < kMostSpellings) {
+      spelling = spellings_.emplace(cell, Spelling{.number = number}).first;
+    }
+  }
+  if (spelling != spellings_.end()) ++spelling->second.count;
+  if (!number && texts_++ == 0) first_text_ = cell;
+  within_unit_ = within_unit_ && number && *number >= 0 && *number <= 1;
+  sum_ += number.value_or(0);
+
+  const bool positive = Classify(cell, number, mark);
+  changes_ += classes_.count > 0 && positive != latest_ ? 1 : 0;
+  latest_ = positive;
+  classes_.Add(positive);
+  return positive;
+}
+
+bool LabelProfile::Classify(std::string_view cell, std::optional<double> number, DecimalMark mark) {
+  if (given_.at_least) return number && *number >= *given_.at_least;
+  if (given_.positive.empty()) return number ? *number >= 0.5 : Answer(cell).value_or(false);
+  bool positive = false;
+  for (const std::string& name : given_.positive) {
+    if (!IsSameLabel(cell, name, mark)) continue;
+    met_.insert(name);
+    positive = true;
+  }
+  return positive;
+}
+
+absl::StatusOr<LabelChoice> LabelProfile::Choose(bool whole) const {
+  if (classes_.count == 0) return BadInput("the label '", column_, "' is missing in every row");
+  if (given_.at_least && texts_ > 0) {
+    return BadInput("--at-least needs numbers, but the label '", column_, "' holds ",
+                    Excerpt(first_text_), "; name the values that count as 1 with --positive");
+  }
+  LabelChoice choice = {.rule = given_, .positive_share = classes_.rate()};
+  if (!HasRule(given_)) {
+    SHOAL_ASSIGN_OR_RETURN(choice.rule, InferRule());
+    if (within_unit_) choice.positive_share = sum_ / static_cast<double>(classes_.count);
+  }
+  for (const std::string& value : given_.positive) {
+    if (whole && !met_.contains(value)) {
+      return BadInput("--positive: the label '", column_, "' is never ", Excerpt(value),
+                      "; it holds ", ListValues());
+    }
+  }
+  const bool one_class = choice.positive_share == 0 || choice.positive_share == 1;
+  if (one_class && whole) {
+    return BadInput("the label '", column_, "' is ", choice.positive_share,
+                    " in every row, so there is nothing to learn; it holds ", ListValues());
+  }
+  const double expected_changes =
+      2 * classes_.rate() * (1 - classes_.rate()) * static_cast<double>(classes_.count);
+  choice.sorted = one_class || 10 * static_cast<double>(changes_) < expected_changes;
+  return choice;
+}
+
+absl::StatusOr<LabelRule> LabelProfile::InferRule() const {
+  if (within_unit_) return LabelRule{};
+  if (texts_ == 0) {
+    std::set<double> values;
+    for (const auto& [text, spelling] : spellings_) values.insert(spelling.number.value_or(0));
+    const bool on_or_off = values.size() == 2 && *values.begin() <= 0 && *values.rbegin() >= 1;
+    if (on_or_off) return LabelRule{.at_least = *values.rbegin()};
+    return AskForThreshold();
+  }
+  LabelRule rule;
+  bool all_answers = true;
+  for (const auto& [text, spelling] : spellings_) {
+    const bool is_bit = spelling.number == 0 || spelling.number == 1;
+    const std::optional<bool> answer = is_bit ? spelling.number == 1 : Answer(text);
+    all_answers = all_answers && answer.has_value();
+    const auto same = [&](const std::string& name) { return absl::EqualsIgnoreCase(name, text); };
+    if (answer.value_or(false) && std::ranges::none_of(rule.positive, same))
+      rule.positive.push_back(text);
+  }
+  if (all_answers && !rule.positive.empty()) return rule;
+  if (2 * texts_ < classes_.count) {
+    return BadInput("the label '", column_, "' holds numbers, but also ", Excerpt(first_text_),
+                    "; correct that, or name the values that count as 1 with --positive");
+  }
+  return BadInput("the label '", column_, "' holds ", ListValues(),
+                  "; name those that count as 1 with --positive A,B");
+}
+
+// Suggests the threshold that comes nearest to halving the rows.
+absl::Status LabelProfile::AskForThreshold() const {
+  std::map<double, int64_t> counts;
+  int64_t total = 0;
+  for (const auto& [text, spelling] : spellings_) {
+    counts[spelling.number.value_or(0)] += spelling.count;
+    total += spelling.count;
+  }
+  double best = counts.begin()->first;
+  int64_t best_above = total;
+  int64_t above = total;
+  for (const auto& [value, count] : counts) {
+    if (std::abs(2 * above - total) < std::abs(2 * best_above - total)) {
+      best = value;
+      best_above = above;
+    }
+    above -= count;
+  }
+  return BadInput("the label '", column_, "' must be from 0 to 1, but it holds ", ListValues(),
+                  "; say from which value on it counts as 1: --at-least ", YamlNumber(best),
+                  absl::StrFormat(" makes that %.0f%% of the rows", 100.0 * best_above / total));
+}
+
+std::string LabelProfile::ListValues() const {
+  constexpr size_t kMostListed = 6;
+  std::vector<std::pair<int64_t, std::string_view>> by_count;
+  by_count.reserve(spellings_.size());
+  for (const auto& [text, spelling] : spellings_) by_count.emplace_back(-spelling.count, text);
+  std::ranges::sort(by_count);
+  std::string listed;
+  for (size_t i = 0; i < std::min(by_count.size(), kMostListed); ++i) {
+    listed += Cat(i == 0 ? "" : ", ", Excerpt(by_count[i].second));
+  }
+  return by_count.size() > kMostListed ? listed + " and more" : listed;
+}
+
+}  // namespace shoal

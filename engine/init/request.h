@@ -1,0 +1,38 @@
+// What `shoal init` is told, and the files and columns that it finds from that.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/data_file.h"
+
+namespace shoal {
+
+struct InitRequest {
+  std::vector<std::string> data;  // Files, folders or globs.
+  std::string label;
+  LabelRule label_rule;
+  // The columns to use, or the names of all if the files have no header.
+  std::vector<std::string> columns;
+  char delimiter = '\0';
+  bool skip_bad_rows = false;
+  std::optional<int64_t> scan_rows;  // By default, as many as take some seconds.
+};
+
+struct SourceColumn {
+  ColumnInfo info;
+  std::string unusable;  // Why no config can read it; empty if one can.
+};
+
+struct DataSource {
+  std::vector<std::string> files;
+  DataSpec spec;                      // How to read them: all but the features.
+  char delimiter = '\0';              // That of the first text file, given or not.
+  std::vector<SourceColumn> columns;  // Without the label.
+};
+
+absl::StatusOr<DataSource> FindColumns(const InitRequest& request);
+
+}  // namespace shoal

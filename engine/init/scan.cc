@@ -1,0 +1,195 @@
+#include "engine/init/scan.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <span>
+#include <unordered_set>
+
+#include "io/data/batch_reader.h"
+#include "io/data/text/cell_splitter.h"
+#include "io/data/text/characters.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kMostScannedCells = 30'000'000;
+constexpr int64_t kMostScannedBytes = 300'000'000;
+constexpr int64_t kCellsAtOnce = 1 << 16;
+constexpr int64_t kMostRowsAtOnce = 1024;
+constexpr size_t kMostSampledFiles = 16;
+constexpr int64_t kSampledValuesInAll = 1 << 21;
+
+// A column holds lists if many cells have the separator, and its items repeat far more than they.
+bool HoldsLists(std::span<const std::string> cells, size_t first, size_t stride, char separator) {
+  std::unordered_set<std::string_view> wholes;
+  std::unordered_set<std::string> items;
+  std::unordered_set<size_t> lengths;
+  BagSplitter bag(std::string(1, separator));
+  for (size_t i = first; i < cells.size(); i += stride) {
+    const std::string_view cell = TrimSpaces(cells[i]);
+    if (cell.empty()) continue;
+    if (cell.starts_with('[') || !bag.Split(cell).ok()) return false;
+    // Spaces part the words of any text, so they count only between integers.
+    if (separator == ' ' && !std::ranges::all_of(bag.items(), IsDigits)) return false;
+    wholes.insert(cell);
+    for (const std::string_view item : bag.items()) items.emplace(item);
+    lengths.insert(bag.items().size());
+  }
+  const auto is_plain = [&](const std::string& item) {
+    return item.find(' ') == std::string::npos;
+  };
+  // One or two parts may be a decimal comma, or a name.
+  return lengths.size() > 2 &&
+         (items.size() < wholes.size() || std::ranges::all_of(items, is_plain));
+}
+
+// One separator serves all columns, so the default stays if any has it.
+std::string DetectListSeparator(std::span<const std::string> cells, size_t width) {
+  const std::string usual = DataSpec().list_separator;
+  const auto has_usual = [&](const std::string& cell) { return cell.find(usual) != cell.npos; };
+  if (std::ranges::any_of(cells, has_usual)) return usual;
+  for (const char separator : {';', ',', ' '}) {
+    for (size_t column = 1; column < width; ++column) {
+      if (HoldsLists(cells, column, width, separator)) return {separator};
+    }
+  }
+  return usual;
+}
+
+double FileBytes(const std::string& path) {
+  std::error_code error;  // Reported when the file is opened.
+  const uintmax_t bytes = std::filesystem::file_size(path, error);
+  return error ? 0 : static_cast<double>(bytes);
+}
+
+class Scanner {
+ public:
+  Scanner(const DataSource& source, std::optional<int64_t> most_rows)
+      : spec_(source.spec),
+        may_skip_(source.spec.skip_bad_rows),
+        mark_(source.delimiter == ';' ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
+        scan_{.label = LabelProfile(source.spec.label, source.spec.label_rule)} {
+    spec_.labelled = false;
+    spec_.label_rule = {};
+    spec_.skip_bad_rows = true;
+    spec_.kept = {spec_.label};
+    const int64_t sample_size =
+        std::clamp<int64_t>(kSampledValuesInAll / std::ssize(source.columns), 256, 16384);
+    for (const SourceColumn& column : source.columns) {
+      if (column.unusable.empty()) {
+        spec_.kept.push_back(column.info.name);
+        profile_of_.push_back(scan_.columns.size());
+      }
+      scan_.columns.emplace_back(sample_size);
+    }
+    most_rows_ = most_rows.value_or(kMostScannedCells / std::ssize(spec_.kept));
+    most_bytes_ = most_rows ? INT64_MAX : kMostScannedBytes;
+  }
+
+  // Reads on until `share` of the budget is spent. Returns the share of `files` that it has read.
+  absl::StatusOr<double> Read(std::vector<std::string> files, double share) {
+    const int64_t batch =
+        std::clamp<int64_t>(kCellsAtOnce / std::ssize(spec_.kept), 1, kMostRowsAtOnce);
+    SHOAL_ASSIGN_OR_RETURN(
+        const std::unique_ptr<BatchReader> reader,
+        OpenBatchReader(*host_, spec_, {.files = std::move(files), .batch = batch}));
+    for (bool spent = false;; spent = scan_.rows >= share * static_cast<double>(most_rows_) ||
+                                      scan_.bytes >= share * static_cast<double>(most_bytes_)) {
+      const double progress = reader->progress();
+      SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> next, reader->Next());
+      if (next == nullptr) return 1;
+      if (spent) {
+        scan_.whole = false;
+        return progress;
+      }
+      AddRows(reader->TakeKept(), reader->bad_rows());
+      if (scan_.bad_rows > 0 && !may_skip_) {
+        return BadInput(scan_.first_bad_row.message(), "; correct it, or add --skip-bad-rows");
+      }
+    }
+  }
+
+  DataScan Finish(double share_read) && {
+    scan_.whole = scan_.whole && share_read >= 1;
+    scan_.total_rows = std::llround(static_cast<double>(scan_.rows) / std::max(share_read, 1e-9));
+    return std::move(scan_);
+  }
+
+ private:
+  void AddRows(const std::vector<std::string>& cells, std::span<const BadRow> bad_rows) {
+    const size_t width = spec_.kept.size();
+    if (scan_.list_separator.empty()) scan_.list_separator = DetectListSeparator(cells, width);
+    BagSplitter bag(scan_.list_separator);
+    std::vector<std::string_view> written(width);
+    for (size_t first = 0; first < cells.size(); first += width) {
+      ++scan_.rows;
+      for (size_t i = 0; i < width; ++i) {
+        written[i] = cells[first + i];
+        scan_.bytes += std::ssize(written[i]) + 1;
+      }
+      if (!bad_rows.empty() && static_cast<size_t>(bad_rows.front().sample) == first / width) {
+        if (scan_.bad_rows++ == 0) scan_.first_bad_row = bad_rows.front().cause;
+        bad_rows = bad_rows.subspan(1);
+        continue;
+      }
+      row_.Adopt(written);
+      const std::optional<bool> positive = scan_.label.Add(row_.cells().front(), mark_);
+      if (!positive) continue;
+      for (size_t i = 1; i < width; ++i) {
+        scan_.columns[profile_of_[i - 1]].Add(row_.cells()[i], *positive, mark_, bag);
+      }
+    }
+  }
+
+  DataSpec spec_;  // Keeps the label, then the usable columns.
+  bool may_skip_;
+  DecimalMark mark_;
+  DataScan scan_;
+  std::vector<size_t> profile_of_;
+  int64_t most_rows_ = 0;
+  int64_t most_bytes_ = 0;
+  CellSplitter row_;
+  std::unique_ptr<Device> host_ = OpenCpuDevice(0);
+};
+
+// Runs of files of about equal size. Each has bytes enough for rows, as a reader needs some.
+std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>& files,
+                                                 double total_bytes) {
+  constexpr double kLeastGroupBytes = 1 << 16;
+  const double wanted = std::max(kLeastGroupBytes, total_bytes / kMostSampledFiles / 1.5);
+  std::vector<std::vector<std::string>> groups(1);
+  double bytes = 0;
+  double left = total_bytes;
+  for (const std::string& file : files) {
+    if (bytes >= wanted && left >= wanted) {
+      groups.emplace_back();
+      bytes = 0;
+    }
+    groups.back().push_back(file);
+    const double size = FileBytes(file);
+    bytes += size;
+    left -= size;
+  }
+  return groups;
+}
+
+}  // namespace
+
+absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows) {
+  double total_bytes = 0;
+  for (const std::string& file : source.files) total_bytes += FileBytes(file);
+  Scanner scanner(source, most_rows);
+  double bytes_passed = 0;
+  double bytes_read = 0;
+  for (std::vector<std::string>& group : GroupFiles(source.files, total_bytes)) {
+    double bytes = 0;
+    for (const std::string& file : group) bytes += FileBytes(file);
+    bytes_passed += bytes;
+    SHOAL_ASSIGN_OR_RETURN(const double share,
+                           scanner.Read(std::move(group), bytes_passed / total_bytes));
+    bytes_read += share * bytes;
+  }
+  return std::move(scanner).Finish(bytes_read / total_bytes);
+}
+
+}  // namespace shoal
