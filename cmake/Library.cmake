@@ -30,14 +30,14 @@ function(shoal_library name)
   endif()
 endfunction()
 
-# shoal_define(SOURCE NAME=VALUE)
+# shoal_define(SOURCES NAME=VALUE)
 #
-# Defines a macro for one source, so that a new value recompiles no other. A unity build defines it
+# Defines a macro for SOURCES, so that a new value recompiles no other. A unity build defines it
 # for the whole folder, as a source with flags of its own would leave its group.
-function(shoal_define source definition)
+function(shoal_define sources definition)
   if(CMAKE_UNITY_BUILD)
     add_compile_definitions("$<$<COMPILE_LANGUAGE:CXX>:${definition}>")
   else()
-    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS "${definition}")
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_DEFINITIONS "${definition}")
   endif()
 endfunction()

@@ -10,6 +10,7 @@
 
 #include "engine/checkpoint/retention.h"
 #include "engine/saved/run_layout.h"
+#include "engine/telemetry/run_log.h"
 #include "kernels/runtime/atomic_file.h"
 
 namespace shoal {
@@ -46,7 +47,7 @@ bool IsHalfWritten(const std::string& name) {
 
 // What a run leaves that has saved nothing. Without the marker, these would be the user's own.
 bool IsLeftover(const std::string& name) {
-  return name == kConfigFile || name == kCheckpointsFolder || IsHalfWritten(name);
+  return name == kConfigFile || name == kCheckpointsFolder || IsRunLog(name) || IsHalfWritten(name);
 }
 
 void RemoveHalfWritten(const fs::path& path) {
@@ -124,6 +125,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const std::string& o
     return status;
   }
   RemoveHalfWritten(path);
+  if (ListCheckpoints(path).empty()) RemoveRunLog(path);
   return std::unique_ptr<RunFolder>(new RunFolder(path, created, lock));
 }
 
@@ -135,7 +137,12 @@ bool RunFolder::IsVisible(const fs::path& path) {
 RunFolder::~RunFolder() {
   std::error_code ignored;
   const bool saved = fs::exists(path_ / kResultFile, ignored) || !ListCheckpoints(path_).empty();
+  if (!saved && keeps_log_) {
+    close(lock_);  // The marker stays, as after a kill, and so the folder is free.
+    return;
+  }
   if (!saved) {
+    RemoveRunLog(path_);
     fs::remove(path_ / kConfigFile, ignored);
     fs::remove(path_ / kCheckpointsFolder, ignored);
   }

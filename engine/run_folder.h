@@ -1,4 +1,4 @@
-// The folder that keeps a run's config, checkpoints and result.
+// The folder that keeps a run's config, log, checkpoints and result.
 #pragma once
 
 #include <filesystem>
@@ -26,6 +26,8 @@ class RunFolder {
   const std::filesystem::path& path() const { return path_; }
   absl::Status SaveConfig(Config config) const;
   absl::Status SaveResult(const std::string& json) const;
+  // Even if nothing is saved, the config and the log stay until another run takes the folder.
+  void KeepLog() { keeps_log_ = true; }
 
  private:
   RunFolder(std::filesystem::path path, bool created, int lock)
@@ -33,6 +35,7 @@ class RunFolder {
 
   std::filesystem::path path_;
   bool created_;
+  bool keeps_log_ = false;
   int lock_;  // A descriptor of the file that marks the run as unfinished.
 };
 

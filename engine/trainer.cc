@@ -27,6 +27,7 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
   submitted_ = start.steps;
   dropped_before_ = start.dropped_updates;
   timed_until_ = Clock::now();
+  observer_.Enter(Phase::kTraining);
   for (bool ends = false; !ends;) {
     // What is due after a step depends on whether it ends an epoch, so the reader looks ahead.
     absl::StatusOr<std::shared_ptr<const Batch>> batch = nullptr;
@@ -42,6 +43,7 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
     SHOAL_ASSIGN_OR_RETURN(ends, Pause());
     if (!ends && *batch != nullptr) SHOAL_RETURN_IF_ERROR(Submit(*std::move(batch)));
   }
+  observer_.Enter(Phase::kSetup);
   SHOAL_ASSIGN_OR_RETURN(const HostCounters counters, ReadHostCounters(model_, pipeline_));
   result_.host = HostTrafficOf(cluster_.world, model_, {}, counters, state_.steps - start.steps);
   SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
@@ -56,7 +58,9 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
                                                   state_.epoch, state_.record));
     if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
+  const Clock::time_point asked = Clock::now();
   auto batch = input_->Next();
+  observer_.WaitedForInput(Clock::now() - asked);
   result_.signal = input_->stop_signal();
   input_->skipped().ReportCauses(reporter_, causes_reported_);
   causes_reported_ = std::max(causes_reported_, input_->skipped().causes.size());
@@ -79,7 +83,9 @@ absl::Status Trainer::AwaitPosition() {
     }
     return absl::OkStatus();
   };
+  observer_.Enter(Phase::kSetup);
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, watch));
+  observer_.Enter(Phase::kTraining);
   timed_until_ = Clock::now();
   return absl::OkStatus();
 }
@@ -90,14 +96,19 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   cluster_.world.SetStep(submitted_ + 1);
   const auto record = [this, done = ShareDone(input_->progress()), epoch = state_.epoch + 1,
                        bad_rows = input_->global_bad_rows()](const StepResult& step) {
-    SHOAL_RETURN_IF_ERROR(RecordStep(step, bad_rows));
-    reporter_.Advance({done, epoch, state_.steps, state_.samples, state_.train_loss.value_or(0)});
-    return absl::OkStatus();
+    absl::Status recorded = RecordStep(step, bad_rows);
+    const Progress progress = {done, epoch, state_.steps, state_.samples,
+                               state_.train_loss.value_or(0)};
+    observer_.Finished(step, state_, progress);
+    if (recorded.ok()) reporter_.Advance(progress);
+    return recorded;
   };
+  observer_.Submitting(submitted_ + 1);
   const absl::Status status =
       pipeline_.Submit({.batch = std::move(batch),
                         .values = ValuesAtStep(config_.schedule, submitted_ + 1),
                         .on_finish = record});
+  if (status.ok()) observer_.Submitted();
   if (IsLoneShortage(status)) {
     SHOAL_RETURN_IF_ERROR(Drain());
     return Rescue(status, "--resume");
@@ -150,8 +161,9 @@ absl::StatusOr<bool> Trainer::Pause() {
   const std::optional<StopReason> reason =
       result_.signal != 0 ? StopReason::kSignal : ReasonToStop();
   if (checkpoints_ != nullptr && (reason || save_due || state_.best_step == submitted_)) {
-    SHOAL_RETURN_IF_ERROR(checkpoints_->Save(state_));
+    SHOAL_RETURN_IF_ERROR(Save());
   }
+  if (!reason) observer_.Enter(Phase::kTraining);
   timed_until_ = Clock::now();
   if (reason) result_.reason = *reason;
   return reason.has_value();
@@ -160,6 +172,7 @@ absl::StatusOr<bool> Trainer::Pause() {
 absl::Status Trainer::Drain() {
   cluster_.world.SetStep(submitted_);
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+  observer_.Drained();
   state_.train_seconds += std::chrono::duration<double>(Clock::now() - timed_until_).count();
   SHOAL_ASSIGN_OR_RETURN(int64_t dropped, model_.DroppedUpdates());
   dropped += dropped_before_;
@@ -172,6 +185,7 @@ absl::Status Trainer::Drain() {
 }
 
 absl::Status Trainer::EvaluateNow(bool scheduled) {
+  observer_.Enter(Phase::kEvaluation);
   const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_);
   if (!evaluated.ok()) {
     const absl::Status& failure = evaluated.status();
@@ -185,6 +199,7 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   if (!result_.eval) (*evaluated)->skipped.ReportCauses(reporter_);
   const Metrics& metrics = result_.eval.emplace(**evaluated);
   if (metrics.non_finite > 0) {
+    observer_.Evaluated(metrics, state_);
     const absl::Status failure = World::OnAllRanks(absl::AbortedError(
         Cat("step ", state_.steps, ": ", metrics.non_finite, " of ", metrics.samples,
             " predictions are not finite; ", kDivergenceRemedy)));
@@ -197,12 +212,20 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   const int64_t epoch = std::max<int64_t>(1, state_.epoch + (state_.record > 0 ? 1 : 0));
   reporter_.Note(Cat("epoch ", epoch, ", step ", state_.steps, ": ", Describe(metrics)));
   RecordEvaluation(metrics.auc, scheduled, state_);
+  observer_.Evaluated(metrics, state_);
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::Save() {
+  observer_.Enter(Phase::kCheckpoint);
+  SHOAL_RETURN_IF_ERROR(checkpoints_->Save(state_));
+  observer_.Saved(*checkpoints_);
   return absl::OkStatus();
 }
 
 absl::Status Trainer::Rescue(const absl::Status& failure, const char* flags) {
   if (checkpoints_ == nullptr || state_.steps == 0) return failure;
-  const absl::Status saved = checkpoints_->Save(state_);
+  const absl::Status saved = Save();
   const std::string outcome =
       saved.ok() ? Cat("step ", state_.steps, " is saved, so correct that and add ", flags)
                  : std::string(saved.message());

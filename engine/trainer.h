@@ -12,6 +12,7 @@
 #include "engine/input.h"
 #include "engine/metrics/metrics.h"
 #include "engine/pipeline.h"
+#include "engine/telemetry/observer.h"
 
 namespace shoal {
 
@@ -31,13 +32,14 @@ class Trainer {
   // The config's data files must be pinned. All arguments outlive the trainer. Without
   // `checkpoints` nothing is saved.
   Trainer(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline,
-          Reporter& reporter, Checkpoints* checkpoints = nullptr)
+          Reporter& reporter, Checkpoints* checkpoints = nullptr, TrainObserver* observer = nullptr)
       : config_(config),
         cluster_(cluster),
         model_(model),
         pipeline_(pipeline),
         reporter_(reporter),
-        checkpoints_(checkpoints) {}
+        checkpoints_(checkpoints),
+        observer_(observer != nullptr ? *observer : nobody_) {}
 
   // The model must be as it was at `start`.
   absl::StatusOr<TrainResult> Run(const RunState& start = {});
@@ -54,6 +56,7 @@ class Trainer {
   absl::StatusOr<bool> Pause();
   absl::Status Drain();
   absl::Status EvaluateNow(bool scheduled);
+  absl::Status Save();
   // Saves the steps so far, and says so in `failure`, which all ranks have met in their data.
   absl::Status Rescue(const absl::Status& failure, const char* flags);
 
@@ -68,6 +71,8 @@ class Trainer {
   Pipeline& pipeline_;
   Reporter& reporter_;
   Checkpoints* checkpoints_;
+  TrainObserver nobody_;
+  TrainObserver& observer_;
   TrainResult result_;
   RunState& state_ = result_.state;  // Its position is that of the steps submitted.
   std::optional<InputPass> input_;

@@ -36,8 +36,10 @@ absl::Status CheckSameRun(const World& world, const std::string& command, Config
                                   "copy one program to all hosts (shoal version shows its build)"));
   SHOAL_RETURN_IF_ERROR(
       CheckSame(world, "the command", Cat("'", command, "'"), "all ranks need the same"));
-  // These may differ: only rank 0 writes the output, and each rank keeps its own deadline.
+  // These may differ: only rank 0 writes the output, and each rank has its own deadline and
+  // address.
   config.output.clear();
+  config.metrics = {};
   config.cluster.timeout_s = ClusterConfig().timeout_s;
   const std::string mine = ResolvedYaml(config);
   return world.Agree(CompareConfigs(mine, OfFirstRank(world, mine)));

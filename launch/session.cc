@@ -127,7 +127,7 @@ absl::Status Session::OpenDevice() {
 }
 
 absl::Status Session::BuildModel() {
-  SHOAL_RETURN_IF_ERROR(OpenDevice());
+  if (cluster_ == nullptr) SHOAL_RETURN_IF_ERROR(OpenDevice());
   SHOAL_ASSIGN_OR_RETURN(plan_, PlanRun(config_, *cluster_, console_));
   SHOAL_RETURN_IF_ERROR(AllocateModel());
 

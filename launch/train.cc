@@ -6,9 +6,11 @@
 #include "engine/stop_signal.h"
 #include "engine/trainer.h"
 #include "kernels/runtime/units.h"
+#include "launch/build_id.h"
 #include "launch/host_traffic_report.h"
 #include "launch/metrics_json.h"
 #include "launch/session.h"
+#include "launch/time_report.h"
 
 namespace shoal {
 namespace {
@@ -32,8 +34,26 @@ const char* NameOf(StopReason reason) {
   return kNames[static_cast<int>(reason)];
 }
 
-std::string ToText(const TrainResult& result, const std::string& checkpoint,
-                   const std::string& run) {
+// What the telemetry has to say at the end.
+struct Findings {
+  TimeSpent time;
+  std::optional<std::string> advice;
+  std::optional<std::string> log_problem;
+};
+
+Findings FindingsOf(Telemetry& telemetry, Session& session) {
+  Findings findings = {.time = telemetry.Conclude()};
+  if (IsInputBound(findings.time)) {
+    findings.advice = InputAdvice(findings.time, session.config(), session.cluster().threads);
+  }
+  findings.log_problem = telemetry.log_problem();
+  return findings;
+}
+
+Json TextOrNull(const std::optional<std::string>& text) { return text ? Json(*text) : Json(); }
+
+std::string ToText(const TrainResult& result, const Findings& findings,
+                   const std::string& checkpoint, const std::string& run) {
   const RunState& state = result.state;
   std::string text;
   const auto add = [&](const char* name, const std::string& value) {
@@ -61,18 +81,21 @@ std::string ToText(const TrainResult& result, const std::string& checkpoint,
     add("best AUC", absl::StrFormat("%.4f, at step %d", *state.best_auc, state.best_step));
   }
   text += ToText(result.host);
+  add("time", ToText(findings.time));
+  if (findings.advice) add("advice", *findings.advice);
+  if (findings.log_problem) add("log not whole", *findings.log_problem);
   add("state digest", result.state_digest);
   if (!checkpoint.empty()) add("checkpoint", checkpoint);
   add("run folder", run);
   return text;
 }
 
-Report Summarize(const Session& session, const TrainResult& result, const Checkpoints& checkpoints,
-                 const std::string& run) {
+Report Summarize(const Session& session, const TrainResult& result, const Findings& findings,
+                 const Checkpoints& checkpoints, const std::string& run) {
   const RunState& state = result.state;
   const bool saves = session.config().checkpoint.enabled;
   const std::string checkpoint = saves ? checkpoints.latest().string() : "";
-  Report report = {.json = session.Describe(), .text = ToText(result, checkpoint, run)};
+  Report report = {.json = session.Describe(), .text = ToText(result, findings, checkpoint, run)};
   report.json.update({{"result_version", kResultVersion},
                       {"steps", state.steps},
                       {"samples", state.samples},
@@ -82,6 +105,9 @@ Report Summarize(const Session& session, const TrainResult& result, const Checkp
                       {"dropped_updates", state.dropped_updates},
                       {"train_loss", OrNull(state.train_loss)},
                       {"train_seconds", state.train_seconds},
+                      {"seconds", ToJson(findings.time)},
+                      {"advice", TextOrNull(findings.advice)},
+                      {"log_problem", TextOrNull(findings.log_problem)},
                       {"host_tables", ToJson(result.host)},
                       {"eval", ToJson(result.eval)},
                       {"best", BestToJson(state, run, saves)},
@@ -95,25 +121,37 @@ Report Summarize(const Session& session, const TrainResult& result, const Checkp
 }
 
 absl::StatusOr<Report> RunTraining(Session& session, const RunStart::Options& options) {
+  const auto started = Telemetry::Clock::now();
   const Config& config = session.config();
   SHOAL_ASSIGN_OR_RETURN(const RunStart start, RunStart::Claim(session.mutable_config(), options,
                                                                session.world(), session.console()));
+  SHOAL_RETURN_IF_ERROR(session.OpenDevice());
+  Telemetry telemetry(config, session.cluster(), start.path(), started, session.console());
+  SHOAL_RETURN_IF_ERROR(telemetry.Listen(SHOAL_VERSION, BuildId()));
   SHOAL_RETURN_IF_ERROR(session.BuildTunedModel());
   Checkpoints checkpoints(start.path(), config, session.cluster(), session.model(),
                           session.console());
   SHOAL_ASSIGN_OR_RETURN(
       const RunState state,
       start.Restore(config, session.cluster(), session.model(), checkpoints, session.console()));
+  SHOAL_RETURN_IF_ERROR(telemetry.Watch(session.model(), session.pipeline(), checkpoints, state));
 
   Trainer trainer(config, session.cluster(), session.model(), session.pipeline(), session.console(),
-                  config.checkpoint.enabled ? &checkpoints : nullptr);
-  SHOAL_ASSIGN_OR_RETURN(const TrainResult result, trainer.Run(state));
+                  config.checkpoint.enabled ? &checkpoints : nullptr, &telemetry);
+  absl::StatusOr<TrainResult> trained = trainer.Run(state);
+  // The log shows how a run went wrong, but has nothing to add to a message about bad input.
+  if (start.folder() != nullptr && telemetry.has_steps() &&
+      !absl::IsInvalidArgument(trained.status())) {
+    start.folder()->KeepLog();
+  }
+  SHOAL_ASSIGN_OR_RETURN(const TrainResult result, std::move(trained));
   if (result.reason == StopReason::kSignal && !config.checkpoint.enabled) {
     return World::OnAllRanks(absl::AbortedError(
         Cat("step ", result.state.steps, ": stopped by ", StopSignalName(result.signal),
             "; nothing was saved, since checkpoint.enabled is false")));
   }
-  Report report = Summarize(session, result, checkpoints, start.path());
+  Report report =
+      Summarize(session, result, FindingsOf(telemetry, session), checkpoints, start.path());
   if (start.folder() != nullptr && result.reason != StopReason::kSignal) {
     SHOAL_RETURN_IF_ERROR(start.folder()->SaveResult(JsonLine(report.json)));
   }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "sharding/exchange/id_transfer.h"
 #include "sharding/sets/column_tables.h"
 #include "sharding/sets/lone_tables.h"
 #include "sharding/sets/row_tables.h"
@@ -16,7 +17,7 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
       spec_(std::move(spec)),
       weighted_(std::ranges::any_of(spec_.weighted, std::identity())),
       bucket_rows_(spec_.features.size()),
-      ids_(links.NewTransfer("the exchange of ids")),
+      ids_(links.NewTransfer(kIdTransfer)),
       vectors_(links.NewTransfer("the exchange of vectors")),
       gradients_(links.NewTransfer("the exchange of gradients")),
       replica_sum_(links.NewTransfer("the sum of the replicated tables' gradients")) {}

@@ -35,6 +35,7 @@ venv=$!
 prepare configure cmake --preset test "$@"
 prepare build cmake --build --preset test -- -k 0
 prepare venv wait "$venv"
+prepare prometheus tests/unpack_prometheus.sh build/prometheus
 
 # Tests share their cores, where a thread that spins keeps another from its work.
 export OMP_WAIT_POLICY=passive

@@ -21,6 +21,7 @@ void CopyCircumstances(const Config& other, Config& config) {
   config.device = other.device;
   config.cluster = other.cluster;
   config.tuning = other.tuning;
+  config.metrics = other.metrics;
   config.checkpoint = other.checkpoint;
   config.data.spec.skip_bad_rows = other.data.spec.skip_bad_rows;  // A way past a bad row.
   const int64_t batch = config.train.batch;
@@ -128,6 +129,7 @@ absl::Status CheckFiles(const std::vector<DataFile>& stored, bool accept, DataCo
 Config AsStored(Config config) {
   constexpr size_t kMostBytes = 1 << 19;
   config.tuning = {};
+  config.metrics = {};
   for (std::vector<std::string>* paths : {&config.data.train, &config.data.eval}) {
     size_t bytes = 0;
     const auto too_long = [&](const std::string& path) {

@@ -31,7 +31,7 @@ class RunStart {
 
   const std::string& path() const { return path_; }
   // Null but on the first rank.
-  const RunFolder* folder() const { return folder_.get(); }
+  RunFolder* folder() const { return folder_.get(); }
 
  private:
   absl::Status ClaimAlone(Config& config, const Options& options, Reporter& reporter);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "engine/config/limits.h"
+#include "engine/config/metrics_section.h"
 #include "engine/config/names.h"
 #include "engine/config/paths.h"
 #include "engine/config/sections.h"
@@ -22,7 +23,7 @@ void ReadTopLevel(const YamlValue& root, Config& config) {
     }
   }
   root.AllowKeys({"version", "seed", "output", "device", "data", "tables", "table_defaults",
-                  "model", "optimizer", "train", "checkpoint", "cluster", "tuning"});
+                  "model", "optimizer", "train", "checkpoint", "cluster", "tuning", "metrics"});
   if (root["seed"].present()) {
     config.seed = root["seed"].Unsigned(0, std::numeric_limits<uint64_t>::max());
   }
@@ -82,8 +83,9 @@ absl::StatusOr<Config> ReadConfig(absl::StatusOr<YamlNode> parsed,
   absl::Status status;
   const YamlValue root(tree, status);
   Config config;
-  for (const auto read : {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags,
-                          ReadModel, ReadTrain, ReadCheckpoint, ReadCluster, ReadTuning}) {
+  for (const auto read :
+       {ReadTopLevel, ReadData, ReadOptimizers, ReadTables, ReadSyntheticBags, ReadModel, ReadTrain,
+        ReadCheckpoint, ReadCluster, ReadTuning, ReadMetrics}) {
     read(root, config);
     SHOAL_RETURN_IF_ERROR(status);
   }

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/config/config.h"
+#include "engine/config/metrics_section.h"
 #include "engine/config/names.h"
 #include "engine/config/tuning_section.h"
 #include "io/yaml/scalar.h"
@@ -197,7 +198,7 @@ std::string ResolvedYaml(const Config& config) {
   return Cat(text, DataSection(config.data), TablesSection(config), ModelSection(config.model),
              OptimizerSection(config), TrainSection(config.train),
              CheckpointSection(config.checkpoint), ClusterSection(config.cluster),
-             TuningSection(config.tuning));
+             TuningSection(config.tuning), MetricsSection(config.metrics));
 }
 
 }  // namespace shoal

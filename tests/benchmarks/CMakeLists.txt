@@ -18,3 +18,6 @@ target_link_libraries(packing_bench PRIVATE shoal_test_support CLI11::CLI11)
 
 add_executable(gemm_bench gemm_bench.cc)
 target_link_libraries(gemm_bench PRIVATE shoal_test_support CLI11::CLI11)
+
+add_executable(telemetry_bench telemetry_bench.cc)
+target_link_libraries(telemetry_bench PRIVATE shoal_engine)

@@ -88,7 +88,12 @@ def test_resume_needs_a_folder_that_is_a_run(config):
     assert "--resume needs" in resume(config, {"output": None}, status=2)["error"]
     assert resume(config, {"checkpoint.enabled": False})["checkpoint"] is None
     assert "no checkpoint to resume from" in resume(config, status=2)["error"]
-    assert sorted(os.listdir(config.parent / "run")) == ["config.yaml", "result.json"]
+    assert set(os.listdir(config.parent / "run")) == {
+        "config.yaml",
+        "metrics.jsonl",
+        "result.json",
+        "tensorboard",
+    }
 
 
 @on_cpu

@@ -69,6 +69,7 @@ class ConfigGenerator {
     }
     if (Coin()) config.tuning.rotating_bytes = int64_t{Int(0, 3)} << Int(0, 40);
     if (Coin()) config.tuning.tolerance = Int(0, 3) / 7.0;
+    if (Coin()) config.metrics.listen = Cat(Coin() ? "0.0.0.0:" : "node-1:", Int(1, 65535));
     return config;
   }
 
@@ -179,7 +180,7 @@ std::string Fields(const Config& config) {
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
   const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
-               train, checkpoint, cluster, tuning] = config;
+               train, checkpoint, cluster, tuning, metrics] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
   put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
@@ -224,6 +225,7 @@ std::string Fields(const Config& config) {
   const auto& [mode, file, warmup, timed, rotating_bytes, flush_icache, tolerance, margin] = tuning;
   put(code(mode), file, warmup.ms, warmup.iterations, timed.ms, timed.iterations,
       rotating_bytes.value_or(-1), flush_icache, tolerance.value_or(-1), margin);
+  put(metrics.listen);
   return out.str();
 }
 

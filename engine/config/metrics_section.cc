@@ -1,0 +1,45 @@
+#include "engine/config/metrics_section.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "io/yaml/scalar.h"
+
+namespace shoal {
+
+absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text) {
+  if (text.starts_with('[') || text.find("::") != std::string::npos) {
+    return BadInput(text, " is an IPv6 address, and Shoal listens only on IPv4");
+  }
+  const size_t colon = text.find(':');
+  ListenAddress address = {.host = text.substr(0, colon)};
+  const std::string port = colon == std::string::npos ? "" : text.substr(colon + 1);
+  const auto in_host = [](char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
+  };
+  if (address.host.empty() || !std::ranges::all_of(address.host, in_host) || port.empty() ||
+      !std::ranges::all_of(port, absl::ascii_isdigit)) {
+    return BadInput("expected HOST:PORT, such as 127.0.0.1:9464 for this host alone or ",
+                    "0.0.0.0:9464 for all, not ", text);
+  }
+  if (!absl::SimpleAtoi(port, &address.port) || address.port < 1 || address.port > kLastPort) {
+    return BadInput("the port must be from 1 to ", kLastPort, ", not ", port);
+  }
+  return address;
+}
+
+void ReadMetrics(const YamlValue& root, Config& config) {
+  root["metrics"].AllowKeys({"listen"});
+  const YamlValue listen = root["metrics"]["listen"];
+  if (!listen.present()) return;
+  config.metrics.listen = listen.Text();
+  const absl::Status status = ParseListenAddress(config.metrics.listen).status();
+  if (!status.ok()) listen.Fail(status.message());
+}
+
+std::string MetricsSection(const MetricsConfig& metrics) {
+  return metrics.listen.empty() ? "" : Cat("metrics:\n  listen: ", YamlText(metrics.listen), "\n");
+}
+
+}  // namespace shoal

@@ -1,0 +1,17 @@
+// Serves /metrics from threads of its own.
+#pragma once
+
+#include <memory>
+
+#include "engine/config/metrics_section.h"
+#include "engine/telemetry/latest.h"
+#include "engine/telemetry/metric_families.h"
+
+namespace shoal {
+
+// Listens on the port of `address` plus `local_rank`, until the process ends: to stop, the server
+// would wait for its clients.
+absl::Status ServeMetrics(const ListenAddress& address, int local_rank, RunIdentity identity,
+                          std::shared_ptr<const Latest<Readings>> readings);
+
+}  // namespace shoal

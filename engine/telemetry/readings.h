@@ -1,0 +1,76 @@
+// All that a rank knows of its run at one moment. It holds no pointer, so that a copy is quick.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "engine/metrics/metrics.h"
+#include "engine/telemetry/observer.h"
+#include "kernels/cache_layout.h"
+
+namespace shoal {
+
+inline constexpr std::array kPhaseNames = {"setup", "training", "evaluation", "checkpoint"};
+
+struct StepTimes {
+  // Closer than is usual, so that quantiles tell 0.55 ms from 0.7.
+  static constexpr std::array kBounds = {1e-4, 2e-4, 3e-4, 4e-4, 5e-4,  7e-4, 1e-3, 1.5e-3, 2e-3,
+                                         3e-3, 5e-3, 7e-3, 0.01, 0.015, 0.02, 0.03, 0.05,   0.07,
+                                         0.1,  0.2,  0.5,  1.0,  2.0,   5.0,  10.0, 60.0};
+
+  void Add(double step_seconds) {
+    ++by_bucket[std::ranges::lower_bound(kBounds, step_seconds) - kBounds.begin()];
+    ++count;
+    seconds += step_seconds;
+  }
+
+  std::array<uint64_t, kBounds.size() + 1> by_bucket = {};
+  int64_t count = 0;
+  double seconds = 0;
+};
+
+// Totals are since the process began, and but for the phases only of training steps.
+struct RankReadings {
+  Phase phase = Phase::kSetup;
+  std::array<double, kPhaseNames.size()> phase_seconds = {};
+  int64_t samples = 0;
+  StepTimes step_times;
+  double input_wait_seconds = 0;
+  double exchange_wait_seconds = 0;
+  int64_t sent_bytes = 0;
+  std::optional<CacheCounts> cache;  // Only with tables in host memory.
+  double cache_wait_seconds = 0;
+  int64_t peak_device_bytes = 0;
+  int64_t host_table_bytes = 0;
+};
+
+// Of all ranks together.
+struct RunReadings {
+  // Since the run began.
+  int64_t step = 0;
+  int64_t samples = 0;
+  int64_t epoch = 0;  // From 1.
+  double done = 0;
+  // Since the process began.
+  int64_t steps = 0;
+  int64_t skipped_steps = 0;
+  int64_t skipped_rows = 0;
+  // The latest.
+  std::optional<double> loss;
+  std::optional<double> sparse_lr;
+  std::optional<double> dense_lr;
+  Metrics eval;
+  std::optional<double> best_auc;
+  std::optional<double> checkpoint_time;  // In Unix seconds.
+  std::optional<double> checkpoint_seconds;
+  std::optional<double> checkpoint_bytes;
+};
+
+struct Readings {
+  RankReadings rank;
+  RunReadings run;
+};
+
+}  // namespace shoal

@@ -1,0 +1,120 @@
+#include "engine/telemetry/run_log.h"
+
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/numbers.h"
+#include "engine/telemetry/tensorboard_events.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kLogVersion = 1;
+constexpr char kLinesFile[] = "metrics.jsonl";
+constexpr char kEventsFolder[] = "tensorboard";
+constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
+
+// Calls visit(path, number).
+void VisitEventFiles(const fs::path& run, const auto& visit) {
+  std::error_code error;
+  for (fs::directory_iterator entry(run / kEventsFolder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    uint32_t number = 0;
+    if (name.starts_with(kEventsPrefix) &&
+        absl::SimpleAtoi(name.substr(kEventsPrefix.size()), &number)) {
+      visit(entry->path(), number);
+    }
+  }
+}
+
+// TensorBoard reads them in the order of their names, which the clocks of two hosts could upset.
+fs::path NextEventFile(const fs::path& run) {
+  int64_t last = 0;
+  VisitEventFiles(run, [&](const fs::path&, int64_t number) { last = std::max(last, number); });
+  return run / kEventsFolder / Cat(kEventsPrefix, absl::Dec(last + 1, absl::kZeroPad6));
+}
+
+// Ends the file with its last whole line that is not past `step`.
+absl::Status CutLinesAfter(const fs::path& path, int64_t step) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return absl::OkStatus();
+  std::ifstream file(path, std::ios::binary);
+  uintmax_t read = 0;
+  uintmax_t kept = 0;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    read += line.size() + 1;
+    const auto record = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    const auto its_step = record.find("step");
+    if (its_step != record.end() && its_step->is_number() && *its_step <= step) kept = read;
+  }
+  if (!file.eof()) {
+    return absl::UnavailableError(Cat("cannot read ", path.string(), ": ", std::strerror(errno)));
+  }
+  fs::resize_file(path, kept, error);
+  if (!error) return absl::OkStatus();
+  return absl::UnavailableError(Cat("cannot write ", path.string(), ": ", error.message()));
+}
+
+}  // namespace
+
+double UnixSeconds() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+RunLog::RunLog(const fs::path& run, int64_t step, Reporter& reporter)
+    : reporter_(reporter), lines_(run / kLinesFile), events_(NextEventFile(run)) {
+  Check(CutLinesAfter(run / kLinesFile, step));
+  lines_usable_ = first_failure_.ok();  // New lines could follow half of one, or later steps.
+  events_.Append(EventFileHeader(UnixSeconds(), step + 1));
+}
+
+void RunLog::Add(const char* event, int64_t step, std::initializer_list<LogField> fields) {
+  const double time = std::round(UnixSeconds() * 1000) / 1000;
+  nlohmann::ordered_json line = {
+      {"version", kLogVersion}, {"event", event}, {"step", step}, {"time", time}};
+  std::vector<TaggedScalar> scalars;
+  for (const LogField& field : fields) {
+    nlohmann::ordered_json& value = line[field.key];
+    if (const auto* count = std::get_if<int64_t>(&field.value)) {
+      value = *count;
+    } else if (const auto& figure = std::get<1>(field.value); figure && std::isfinite(*figure)) {
+      value = *figure;
+    }
+    if (field.tag != nullptr && !value.is_null()) scalars.push_back({field.tag, value});
+  }
+  if (lines_usable_) lines_.Append(line.dump() + "\n");
+  if (!scalars.empty()) events_.Append(ScalarsEvent(time, step, scalars));
+}
+
+void RunLog::Flush() {
+  Check(lines_.Flush());
+  Check(events_.Flush());
+}
+
+void RunLog::Check(const absl::Status& status) {
+  if (status.ok() || !first_failure_.ok()) return;
+  first_failure_ = status;
+  reporter_.Note(Cat("warning: ", status.message(), "; training goes on"));
+}
+
+std::optional<std::string> RunLog::problem() const {
+  if (lines_usable_ && lines_.is_whole() && events_.is_whole()) return std::nullopt;
+  return std::string(first_failure_.message());
+}
+
+bool IsRunLog(const std::string& name) { return name == kLinesFile || name == kEventsFolder; }
+
+void RemoveRunLog(const fs::path& run) {
+  std::error_code ignored;
+  fs::remove(run / kLinesFile, ignored);
+  VisitEventFiles(run, [&](const fs::path& file, int64_t) { fs::remove(file, ignored); });
+  fs::remove(run / kEventsFolder, ignored);
+}
+
+}  // namespace shoal

@@ -1,0 +1,50 @@
+// The history of a run in its folder: metrics.jsonl, and the same figures for TensorBoard.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "engine/reporter.h"
+#include "engine/telemetry/append_file.h"
+
+namespace shoal {
+
+double UnixSeconds();
+
+struct LogField {
+  const char* key;
+  std::variant<int64_t, std::optional<double>> value;  // Null in JSON if empty or not finite.
+  const char* tag = nullptr;                           // In TensorBoard, if it is shown there.
+};
+
+// A file that cannot be written costs a warning, and never the run.
+class RunLog {
+ public:
+  // Forgets what follows `step`, since the run goes on from there.
+  RunLog(const std::filesystem::path& run, int64_t step, Reporter& reporter);
+
+  void Add(const char* event, int64_t step, std::initializer_list<LogField> fields);
+  void Flush();
+
+  // Why the files lack something, if they do.
+  std::optional<std::string> problem() const;
+
+ private:
+  void Check(const absl::Status& status);
+
+  Reporter& reporter_;
+  AppendFile lines_;
+  AppendFile events_;
+  bool lines_usable_ = true;
+  absl::Status first_failure_;
+};
+
+// Whether the files of a RunLog have this name in a run's folder.
+bool IsRunLog(const std::string& name);
+void RemoveRunLog(const std::filesystem::path& run);
+
+}  // namespace shoal

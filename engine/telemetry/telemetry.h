@@ -1,0 +1,106 @@
+// Measures a run on one rank, and shows it at /metrics and in the run's log.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/checkpoint/checkpoints.h"
+#include "engine/pipeline.h"
+#include "engine/telemetry/cache_probe.h"
+#include "engine/telemetry/exchange_timer.h"
+#include "engine/telemetry/latest.h"
+#include "engine/telemetry/readings.h"
+#include "engine/telemetry/run_log.h"
+
+namespace shoal {
+
+// Seconds of this process, as means over the ranks. No moment counts twice.
+struct TimeSpent {
+  double setup = 0;
+  double steps = 0;
+  double input = 0;
+  double exchanges = 0;
+  double evaluation = 0;
+  double checkpoints = 0;
+
+  double training() const { return steps + input + exchanges; }
+  double total() const { return setup + training() + evaluation + checkpoints; }
+};
+
+class Telemetry final : public TrainObserver {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Comes before the model is built, whose exchanges it times. The set-up began at `started`. All
+  // references outlive it, as do the model and the pipeline.
+  Telemetry(const Config& config, Cluster& cluster, std::filesystem::path run,
+            Clock::time_point started, Reporter& reporter);
+  // A run that fails leaves its last steps in the log too.
+  ~Telemetry() override;
+
+  // All ranks make these three calls together, in this order.
+  // Serves /metrics, if this rank's config asks for that.
+  absl::Status Listen(const std::string& version, const std::string& build);
+  // Before the trainer runs from `state`.
+  absl::Status Watch(Model& model, Pipeline& pipeline, const Checkpoints& checkpoints,
+                     const RunState& state);
+  TimeSpent Conclude();
+
+  // On the first rank: why the log is not whole, if it is not.
+  std::optional<std::string> log_problem() const { return log_ ? log_->problem() : std::nullopt; }
+  bool has_steps() const { return run_.steps > 0; }
+
+  void Enter(Phase phase) override;
+  void WaitedForInput(Clock::duration wait) override;
+  void Submitting(int64_t step) override;
+  void Submitted() override;
+  void Finished(const StepResult& step, const RunState& state, const Progress& progress) override;
+  void Drained() override;
+  void Evaluated(const Metrics& metrics, const RunState& state) override;
+  void Saved(const Checkpoints& checkpoints) override;
+
+ private:
+  // The steps that one line of the log sums up.
+  struct Window {
+    Readings before;
+    Clock::time_point opened;
+    double loss_sum = 0;
+    int64_t loss_samples = 0;
+  };
+
+  void CountTime();
+  void TimeStep();
+  void CloseWindow();
+  void LogWindow();
+  void FlushLog();
+  void Publish();
+
+  const Config& config_;
+  Cluster& cluster_;
+  const std::filesystem::path path_;
+  Reporter& reporter_;
+  Model* model_ = nullptr;
+  Pipeline* pipeline_ = nullptr;
+
+  Readings readings_;
+  RankReadings& rank_ = readings_.rank;
+  RunReadings& run_ = readings_.run;
+  std::shared_ptr<Latest<Readings>> published_;  // Null unless it listens.
+  std::optional<RunLog> log_;                    // Only on the first rank.
+  ExchangeTimer* exchange_timer_ = nullptr;      // The cluster owns it. Null on one rank.
+  CacheProbe cache_probe_;
+  Window window_;
+
+  Clock::time_point counted_until_;
+  Clock::time_point flushed_;
+  bool in_flight_ = false;
+  int64_t sent_bytes_seen_ = 0;
+  double exchange_seconds_seen_ = 0;
+  int64_t skipped_rows_before_ = 0;
+  std::filesystem::path checkpoint_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,83 @@
+#include "engine/telemetry/tensorboard_events.h"
+
+#include <google/protobuf/unknown_field_set.h>
+
+#include <array>
+#include <bit>
+
+namespace shoal {
+namespace {
+
+using ProtoMessage = google::protobuf::UnknownFieldSet;
+
+// Field numbers in TensorBoard's event.proto and summary.proto.
+enum EventField {
+  kEventTime = 1,
+  kEventStep = 2,
+  kEventVersion = 3,
+  kEventSummary = 5,
+  kEventSession = 7
+};
+enum ScalarField { kScalarTag = 1, kScalarValue = 2 };
+constexpr int kSummaryScalar = 1;
+constexpr int kSessionStatus = 1;
+constexpr int kSessionStarted = 1;
+
+// By byte, for the Castagnoli polynomial. Debian 12's Abseil has no CRC32C yet.
+constexpr std::array<uint32_t, 256> kCrcTable = [] {
+  std::array<uint32_t, 256> table = {};
+  for (uint32_t byte = 0; byte < table.size(); ++byte) {
+    uint32_t crc = byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82f63b78);
+    table[byte] = crc;
+  }
+  return table;
+}();
+
+std::string LittleEndianBytes(auto value) {
+  static_assert(std::endian::native == std::endian::little);
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
+}
+
+std::string WithMaskedCrc(const std::string& bytes) {
+  uint32_t crc = ~0U;
+  for (const unsigned char byte : bytes) crc = (crc >> 8) ^ kCrcTable[(crc ^ byte) & 0xff];
+  return bytes + LittleEndianBytes(uint32_t{std::rotr(~crc, 15) + 0xa282ead8});
+}
+
+std::string Serialized(const ProtoMessage& message) {
+  std::string bytes;
+  message.SerializeToString(&bytes);
+  return bytes;
+}
+
+std::string FramedEvent(double time, int64_t step, EventField field, const std::string& contents) {
+  ProtoMessage event;
+  event.AddFixed64(kEventTime, std::bit_cast<uint64_t>(time));
+  event.AddVarint(kEventStep, step);
+  event.AddLengthDelimited(field, contents);
+  const std::string bytes = Serialized(event);
+  return WithMaskedCrc(LittleEndianBytes(uint64_t{bytes.size()})) + WithMaskedCrc(bytes);
+}
+
+}  // namespace
+
+std::string EventFileHeader(double time, int64_t first_step) {
+  ProtoMessage session;
+  session.AddVarint(kSessionStatus, kSessionStarted);
+  return FramedEvent(time, 0, kEventVersion, "brain.Event:2") +
+         FramedEvent(time, first_step, kEventSession, Serialized(session));
+}
+
+std::string ScalarsEvent(double time, int64_t step, std::span<const TaggedScalar> scalars) {
+  ProtoMessage summary;
+  for (const TaggedScalar& scalar : scalars) {
+    ProtoMessage value;
+    value.AddLengthDelimited(kScalarTag, scalar.tag);
+    value.AddFixed32(kScalarValue, std::bit_cast<uint32_t>(scalar.value));
+    summary.AddLengthDelimited(kSummaryScalar, Serialized(value));
+  }
+  return FramedEvent(time, step, kEventSummary, Serialized(summary));
+}
+
+}  // namespace shoal
