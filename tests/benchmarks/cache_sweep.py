@@ -6,12 +6,10 @@ The JSON holds what `shoal bench` printed for each point. With --plot, an existi
 
 import argparse
 import json
-import os
-import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("SHOAL_BIN_DIR", ROOT / "build" / "bin"))
+from harness import ROOT, shoal
+
 COLOURS = {"zipf": "#0072b2", "uniform": "#e69f00"}
 
 
@@ -20,8 +18,7 @@ def bench(args, ids, fraction):
     if fraction is not None:
         keys |= {"table_defaults.placement": "cached", "table_defaults.cache_fraction": fraction}
     flags = [f"--set={key}={value}" for key, value in keys.items()]
-    command = [BIN / "shoal", "bench", args.config, "--json", f"--rounds={args.rounds}", *flags]
-    result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    result = shoal("bench", args.config, f"--rounds={args.rounds}", *flags)
     return {"ids": ids, "cache_fraction": fraction, **result}
 
 

@@ -11,14 +11,11 @@ import argparse
 import functools
 import json
 import os
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import torch
+from harness import BIN, json_lines, restart_with_allocator
 
-BIN = Path(os.environ.get("SHOAL_BIN_DIR", Path(__file__).resolve().parents[2] / "build" / "bin"))
 SHAPES = [
     *(f"{rows}x{dim}" for rows in (80, 100, 1000) for dim in (16, 64, 128, 256, 512, 1024, 2048)),
     *(f"10x80x{dim}" for dim in (128, 256, 512)),
@@ -27,19 +24,12 @@ SHAPES = [
 TORCH_NAMES = {"int8": "byte", "int4": "4bit", "int2": "2bit"}
 # The lookup of packing_bench, which has a feature of each row type.
 TABLE_ROWS, TABLE_DIM, BAG_LENGTH = 500_000, 128, 20
-# Gives PyTorch what Shoal has by itself: huge pages, and outputs that are not mapped anew.
-ALLOCATOR = {
-    "THP_MEM_ALLOC_ENABLE": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-}
 
 
 def time_shoal(args, *case):
     flags = [f"--{name}={getattr(args, name)}" for name in ("device", "threads", "rounds")]
     command = [BIN / "packing_bench", *case, *flags, "--json", *["--cpu-time"] * args.cpu_time]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
-    return [json.loads(line) for line in lines]
+    return json_lines(*command)
 
 
 def microseconds(args, call):
@@ -115,9 +105,7 @@ def parse_args():
 
 def main():
     args = parse_args()
-    # The allocator reads its settings at start-up.
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    restart_with_allocator()
     torch.manual_seed(0)
     torch.set_num_threads(args.threads)
     for shape in args.shape:

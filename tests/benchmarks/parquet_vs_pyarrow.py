@@ -5,21 +5,18 @@ columns, as pyarrow writes them by default, with the ids as hex text or as integ
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
+from harness import BIN, json_lines
 
-BIN = Path(os.environ.get("SHOAL_BIN_DIR", Path(__file__).resolve().parents[2] / "build" / "bin"))
 TABLE_ROWS = 10_000_019  # As in reader_bench.
 # Distinct values in the columns of Criteo's terabyte log, capped at 40M.
 DISTINCT = [
@@ -82,8 +79,7 @@ def main():
             expected = sum_of_rows(table)
             for threads in args.threads:
                 pin(cores[:threads])
-                command = [BIN / "reader_bench", file.name, str(threads)]
-                ours = json.loads(subprocess.check_output(command))
+                [ours] = json_lines(BIN / "reader_bench", file.name, threads)
                 assert (ours["samples"], ours["id_sum"]) == (args.rows, expected)
                 theirs = pyarrow_seconds(file.name, threads)
                 cells = [name, str(threads), f"{args.rows / theirs / 1e6:.2f}"]

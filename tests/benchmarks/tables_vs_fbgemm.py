@@ -11,28 +11,20 @@ import json
 import multiprocessing
 import os
 import statistics
-import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from unittest import mock
 
 import torch
 from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
-from torch_baseline import BAGS, DIM, DISTINCT_BATCHES, EPS, LR, ROWS
+from harness import ALLOCATOR, BIN, json_lines
+from torch_baseline import BAGS, DIM, DISTINCT_BATCHES, EPS, LR, ROWS, draw_ids
 
 BATCH = 8192
-BIN = Path(os.environ.get("SHOAL_BIN_DIR", Path(__file__).resolve().parents[2] / "build" / "bin"))
 RULES = {
     "sgd": tbe.OptimType.EXACT_SGD,
     "adagrad": tbe.OptimType.EXACT_ADAGRAD,
     "rowwise_adagrad": tbe.OptimType.EXACT_ROWWISE_ADAGRAD,
-}
-# Gives FBGEMM what Shoal has by itself: huge pages, and buffers that are not mapped anew each step.
-ALLOCATOR = {
-    "THP_MEM_ALLOC_ENABLE": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
 }
 
 
@@ -40,14 +32,7 @@ def time_shoal(args, workload, ids):
     flags = {"device": "cpu", "workload": workload, "ids": ids, "max-rows": args.max_rows}
     flags |= {name: getattr(args, name) for name in ("threads", "rule", "dtype", "dim")}
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
-    command = [BIN / "tables_bench", *words, "--json"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def draw_ids(rows, count, distribution):
-    u = torch.rand(count, dtype=torch.float64)
-    rank = (rows + 1) ** u - 1 if distribution == "zipf" else rows * u
-    return rank.long().clamp_(0, rows - 1) * 2654435761 % rows
+    return json_lines(BIN / "tables_bench", *words, "--json")[0]
 
 
 def time_steps(module, batches, offsets, gradient, rounds):
@@ -71,7 +56,7 @@ def time_fbgemm(args, workload, ids):
     torch.set_num_threads(args.threads)
     rows, bags = [min(n, args.max_rows) for n in ROWS], BAGS[workload]
     batches = [
-        torch.cat([draw_ids(n, BATCH * k, ids) for n, k in zip(rows, bags, strict=True)])
+        torch.cat([draw_ids(n, BATCH * k, ids, "cpu") for n, k in zip(rows, bags, strict=True)])
         for _ in range(DISTINCT_BATCHES)
     ]
     lengths = torch.tensor(bags).repeat_interleave(BATCH)

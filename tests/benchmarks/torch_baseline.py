@@ -51,8 +51,8 @@ BAGS = {
 DIM, NUMERIC, LR, EPS, DISTINCT_BATCHES = 128, 13, 0.004, 1e-8, 16
 
 
-def draw_ids(rows: int, count: int, distribution: str) -> Tensor:
-    u = torch.rand(count, dtype=torch.float64, device="cuda")
+def draw_ids(rows: int, count: int, distribution: str, device: str = "cuda") -> Tensor:
+    u = torch.rand(count, dtype=torch.float64, device=device)
     rank = (rows + 1) ** u - 1 if distribution == "zipf" else rows * u
     return rank.long().clamp_(0, rows - 1) * 2654435761 % rows
 

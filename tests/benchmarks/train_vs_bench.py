@@ -1,18 +1,11 @@
-"""Compares `shoal train` on converted files in the page cache with `shoal bench` on their config."""
+"""Compares `shoal train` on converted files in the page cache with `shoal bench`."""
 
 import argparse
-import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("SHOAL_BIN_DIR", ROOT / "build" / "bin"))
-
-
-def shoal(*args, cwd):
-    return json.loads(subprocess.check_output([BIN / "shoal", *args, "--json"], cwd=cwd))
+from harness import ROOT, shoal
 
 
 def main():
@@ -27,10 +20,16 @@ def main():
         records = f"--set=data.synthetic.records={args.steps * bench['batch']}"
         converted = shoal("convert", config, "--out=data", records, cwd=folder)
         print(f"{bench['hardware']}, {len(os.sched_getaffinity(0))} cores")
-        print(f"converted {converted['train']['bytes'] / 1e9:.1f} GB in {converted['seconds']:.1f} s")
+        print(
+            f"converted {converted['train']['bytes'] / 1e9:.1f} GB in {converted['seconds']:.1f} s"
+        )
         print(f"bench: {bench['samples_per_s'] / 1e6:.2f}M samples/s")
         for window in (0, 100_000):
-            keys = [f"data.shuffle={window}", f"train.epochs={args.epochs}", "checkpoint.enabled=false"]
+            keys = [
+                f"data.shuffle={window}",
+                f"train.epochs={args.epochs}",
+                "checkpoint.enabled=false",
+            ]
             run = shoal("train", converted["config"], *(f"--set={key}" for key in keys), cwd=folder)
             rate = run["samples"] / run["train_seconds"]
             share = rate / bench["samples_per_s"]

@@ -1,0 +1,236 @@
+#!/usr/bin/env python3
+"""Reruns the benchmarks with their peers, and prints the tables of the manual in Markdown.
+
+A section that lacks a GPU, a package or its data is named as skipped. One that fails does not stop
+the others, and makes the exit status 1.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import BIN, ROOT, json_lines, print_header, print_row, shoal
+
+HERE = Path(__file__).resolve().parent
+CONFIGS = ROOT / "configs" / "bench"
+SECTIONS = {}
+
+
+def section(*needs):
+    def add(function):
+        SECTIONS[function.__name__] = function, needs
+        return function
+
+    return add
+
+
+def script(name, *args):
+    subprocess.run([sys.executable, HERE / name, *args], check=True)
+
+
+def program(name, *args):
+    print("```", flush=True)
+    subprocess.run([BIN / name, *args], check=True)
+    print("```")
+
+
+def print_lines(lines, **columns):
+    print_header(*columns.values())
+    for line in lines:
+        print_row(*(line[key] for key in columns))
+
+
+@section("gpu", "torch")
+def step():
+    """The whole step"""
+    print_header("Model", "Ids", "Shoal, ms", "FP8, ms", "PyTorch, ms", "Ratio", "FP8's ratio")
+    for model in ("dcnv2", "dlrm"):
+        for peer in json_lines(sys.executable, HERE / "torch_baseline.py", "--model", model)[1:]:
+            command = "bench", CONFIGS / f"{model}.yaml", f"--set=data.synthetic.ids={peer['ids']}"
+            ours = [
+                shoal(*command, f"--set=model.precision={p}")["step_ms"] for p in ("bf16", "fp8")
+            ]
+            ratios = (peer["step_ms"] / time for time in ours)
+            print_row(f"`{model}`", peer["ids"], *ours, peer["step_ms"], *ratios)
+
+
+@section("gpu")
+def tables():
+    """The tables alone"""
+    cases = (
+        "--workload dcnv2,dlrm --ids zipf,uniform",
+        "--dtype fp16,bf16,int8",
+        "--dim 16,64,256",
+        "--rule all --max-rows 5000000 --rounds 3",
+    )
+    print_lines(
+        (
+            line
+            for case in cases
+            for line in json_lines(BIN / "tables_bench", *case.split(), "--json")
+        ),
+        workload="Model",
+        ids="Ids",
+        rule="Rule",
+        dtype="Type",
+        dim="Dim",
+        prepare_ms="Prepare",
+        forward_ms="Forward",
+        backward_ms="Backward and update",
+        serial_ms="Serial",
+        step_ms="Step, ms",
+        gb_per_s="GB/s",
+    )
+
+
+@section("gpu")
+def jagged():
+    """Jagged operations"""
+    lines = json_lines(BIN / "jagged_bench", "--json")
+    print_lines(lines, op="Operation", shape="Input", us="µs", gb_per_s="GB/s")
+
+
+@section("gpu")
+def packing():
+    """Packing"""
+    lines = json_lines(BIN / "packing_bench", "--shape=1000000x128", "--lookup=1,8192", "--json")
+    print_lines(lines, op="Operation", type="Type", shape="Shape", us="µs", gb_per_s="GB/s")
+
+
+@section("gpu")
+def train_from_files():
+    """Training from converted files"""
+    script("train_vs_bench.py")
+
+
+@section("gpu", "torch")
+def w4a16():
+    """4-bit products"""
+    script("gemm_vs_torch.py", BIN / "gemm_bench")
+
+
+@section("gpu")
+def cache():
+    """Cached tables"""
+    with tempfile.NamedTemporaryFile() as file:
+        script("cache_sweep.py", file.name)
+
+
+@section("gpu")
+def gpu_latency():
+    """Prediction latency on a GPU"""
+    script("prediction_latency.py", BIN, "--gpu")
+
+
+@section("fbgemm_gpu", "data")
+def cpu_step():
+    """The whole step on a CPU"""
+    script("cpu_vs_torch.py")
+
+
+@section("fbgemm_gpu")
+def cpu_tables():
+    """The tables on a CPU"""
+    print_lines(
+        json_lines(sys.executable, HERE / "tables_vs_fbgemm.py", "--rounds=1", "--json"),
+        workload="Model",
+        ids="Ids",
+        step_ms="Shoal, ms",
+        forward_ms="of which forward",
+        fbgemm_step_ms="FBGEMM, ms",
+        fbgemm_forward_ms="of which forward",
+        ratio="Ratio",
+    )
+
+
+@section("torch")
+def cpu_packing():
+    """Packing on a CPU"""
+    lines = json_lines(sys.executable, HERE / "packing_vs_torch.py", "--json")
+    large = [line for line in lines if line["shape"] == "1000000x128" or line["op"] == "lookup"]
+    print_lines(large, op="Operation", type="Type", shape="Shape", us="µs", ratio="Ratio")
+    ratios = [line["ratio"] for line in lines]
+    print(f"\nOf {len(ratios)} ratios the median is {statistics.median(ratios):.2f},", end=" ")
+    print(f"and the lowest {min(ratios):.2f}.")
+
+
+@section()
+def cpu_latency():
+    """Prediction latency on a CPU"""
+    script("prediction_latency.py", BIN)
+
+
+@section()
+def text():
+    """Reading text"""
+    program("reader_bench")
+
+
+@section("pyarrow")
+def parquet():
+    """Reading Parquet"""
+    script("parquet_vs_pyarrow.py")
+
+
+@section()
+def store():
+    """Saving and loading"""
+    with tempfile.TemporaryDirectory() as folder:
+        program("store_bench", folder, "2")
+
+
+@section()
+def telemetry():
+    """The cost of telemetry"""
+    with tempfile.TemporaryDirectory() as folder:
+        program("telemetry_bench", CONFIGS / "small.yaml", folder)
+
+
+@section("root")
+def hosts():
+    """Two hosts on one machine"""
+    for rate in ([], ["--rate", "1gbit"], ["--rate", "100mbit"]):
+        print(f"\nLink: {rate[1] if rate else 'unlimited'}\n", flush=True)
+        sweep = [ROOT / "launch/scaling.py", CONFIGS / "small.yaml", "--ranks=1,2", "--rounds=3"]
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([ROOT / "launch/netns_hosts.sh", *rate, *sweep], cwd=folder, check=True)
+
+
+def lacking(need):
+    if need == "gpu":
+        return None if shoal("version")["gpus"] else "a GPU"
+    if need == "data":
+        return None if "SHOAL_DATA_DIR" in os.environ else "SHOAL_DATA_DIR"
+    if need == "root":
+        return None if os.geteuid() == 0 else "root"
+    return None if importlib.util.find_spec(need) else f"the Python package {need}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"all, or some of: {', '.join(SECTIONS)}")
+    names = parser.parse_args().sections or SECTIONS
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
+    failed = []
+    for name in names:
+        function, needs = SECTIONS[name]
+        print(f"\n## {function.__doc__}\n", flush=True)
+        if missing := [what for what in map(lacking, needs) if what]:
+            print(f"Skipped: needs {' and '.join(missing)}.")
+            continue
+        try:
+            function()
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"Failed: {error}")
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
