@@ -63,8 +63,8 @@ constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first/best --out serving/small --tables int4 --format onnx --json)";
 
 constexpr char kConvertExamples[] = R"(Examples:
-  shoal convert clicks.yaml --out data/clicks && shoal train data/clicks/config.yaml
-  shoal convert clicks.yaml --out data/shuffled --shuffle)";
+  shoal convert clicks.yaml --out fast && shoal train fast/config.yaml
+  shoal convert clicks.yaml --out shuffled --shuffle)";
 
 constexpr char kInspectExamples[] = R"(Examples:
   shoal inspect runs/first

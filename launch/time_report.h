@@ -46,7 +46,8 @@ inline std::string InputAdvice(const TimeSpent& time, const Config& config, int 
       absl::StrFormat("input was the limit: training waited for it %.0f%% of its time. ",
                       100 * time.input / time.training());
   const DataFormat format = config.data.spec.format;
-  if (format != DataFormat::kShoal && format != DataFormat::kSynthetic) {
+  if (format != DataFormat::kShoal && format != DataFormat::kSynthetic &&
+      !config.data.train.front().ends_with(".shoal")) {
     text += "Run `shoal convert CONFIG --out DIR` once, and train DIR/config.yaml. ";
   }
   const auto is_gzip = [](const std::string& path) { return path.ends_with(".gz"); };

@@ -21,9 +21,9 @@ def tiny_model(data, tables, **table_defaults):
 
 def digest(folder, config, files, overrides=None, **options):
     """Any other value, id or order in the data gives another."""
-    return train(folder, config, {"data.train": files, **(overrides or {})}, **options)[
-        "state_digest"
-    ]
+    result = train(folder, config, {"data.train": files, **(overrides or {})}, **options)
+    assert result["train_loss"] > 0
+    return result["state_digest"]
 
 
 def refusal(folder, config, overrides=None, command="train", **options):

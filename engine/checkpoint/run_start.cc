@@ -26,6 +26,7 @@ absl::Status RunStart::ClaimAlone(Config& config, const Options& options, Report
   SHOAL_RETURN_IF_ERROR(CheckResume(path_, options.accept_changed_data, config, reporter));
   SHOAL_ASSIGN_OR_RETURN(eval_files_, Fingerprint(config.data.eval));
   SHOAL_ASSIGN_OR_RETURN(train_files_, Fingerprint(config.data.train));
+  if (config.data.holdout > 0) eval_files_ = train_files_;
   return absl::OkStatus();
 }
 
@@ -78,9 +79,9 @@ absl::Status RunStart::CheckScores(const World& world, RunState& state, Reporter
                          std::ranges::count(steps, state.best_step) > 0})
           .front();
   if (same_data && has_best) return absl::OkStatus();
-  reporter.Note(
-      Cat("warning: ", same_data ? "the best checkpoint is gone" : "data.eval has changed",
-          ", so the search for the best AUC starts anew"));
+  reporter.Note(Cat(
+      "warning: ", same_data ? "the best checkpoint is gone" : "the evaluation data has changed",
+      ", so the search for the best AUC starts anew"));
   const int64_t former = std::exchange(state.best_step, -1);
   state.best_auc.reset();
   if (!same_data) {

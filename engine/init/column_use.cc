@@ -79,7 +79,8 @@ std::optional<ColumnUse> UseOfMostlyNumbers(const ColumnProfile& profile, NameHi
                                             double growth) {
   const int64_t others = profile.present.count - profile.numbers;
   const int64_t distinct_numbers = profile.values.distinct() - std::ssize(profile.odd_texts);
-  const bool tokens = HasOnlyMissingTokens(profile) && distinct_numbers >= 10;
+  const bool tokens = HasOnlyMissingTokens(profile) && distinct_numbers >= 10 &&
+                      2 * others <= profile.present.count;
   if (others > 0 && !tokens && 100 * others > profile.present.count) return std::nullopt;
   ColumnUse use = UseOfNumbers(profile, hint, growth);
   if (use.kind != ColumnKind::kNumber) return use;

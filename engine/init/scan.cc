@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "io/data/batch_reader.h"
+#include "io/data/fixed/torchrec_day.h"
 #include "io/data/text/cell_splitter.h"
 #include "io/data/text/characters.h"
 
@@ -25,6 +26,8 @@ bool HoldsLists(std::span<const std::string> cells, size_t first, size_t stride,
   std::unordered_set<std::string> items;
   std::unordered_set<size_t> lengths;
   BagSplitter bag(std::string(1, separator));
+  bool in_thousands = separator == ',';  // As in 12,345.
+  bool has_short_start = false;
   for (size_t i = first; i < cells.size(); i += stride) {
     const std::string_view cell = TrimSpaces(cells[i]);
     if (cell.empty()) continue;
@@ -34,7 +37,12 @@ bool HoldsLists(std::span<const std::string> cells, size_t first, size_t stride,
     wholes.insert(cell);
     for (const std::string_view item : bag.items()) items.emplace(item);
     lengths.insert(bag.items().size());
+    for (size_t k = 1; k < bag.items().size(); ++k) {
+      in_thousands &= bag.items()[k].size() == 3 && IsDigits(bag.items()[k]);
+      has_short_start |= bag.items().front().size() < 3;
+    }
   }
+  if (in_thousands && has_short_start) return false;
   const auto is_plain = [&](const std::string& item) {
     return item.find(' ') == std::string::npos;
   };
@@ -176,12 +184,13 @@ std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>&
 }  // namespace
 
 absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows) {
+  const std::vector<std::string> files = NameEachDayOnce(source.files);
   double total_bytes = 0;
-  for (const std::string& file : source.files) total_bytes += FileBytes(file);
+  for (const std::string& file : files) total_bytes += FileBytes(file);
   Scanner scanner(source, most_rows);
   double bytes_passed = 0;
   double bytes_read = 0;
-  for (std::vector<std::string>& group : GroupFiles(source.files, total_bytes)) {
+  for (std::vector<std::string>& group : GroupFiles(files, total_bytes)) {
     double bytes = 0;
     for (const std::string& file : group) bytes += FileBytes(file);
     bytes_passed += bytes;

@@ -29,9 +29,9 @@ class CountingDevice : public Device {
 };
 
 // Adds up the kernels that the layers of engine/dense/ launch.
-class Tally {
+class KernelTally {
  public:
-  Tally(DType type, int64_t samples, bool fp8)
+  KernelTally(DType type, int64_t samples, bool fp8)
       : fp8_(fp8),
         samples_(static_cast<double>(samples)),
         column_bytes_(samples_ * static_cast<double>(SizeOf(type))) {}
@@ -67,7 +67,7 @@ class Tally {
 };
 
 // Returns the width of its output.
-int64_t AddInteraction(const Config& config, Tally& tally, int64_t kept, DenseCost& cost) {
+int64_t AddInteraction(const Config& config, KernelTally& tally, int64_t kept, DenseCost& cost) {
   int64_t width = kept;
   for (const FeatureSpec& feature : config.features) width += config.tables[feature.table].dim;
   cost.input_width = static_cast<double>(PaddedWidth(width));
@@ -102,7 +102,7 @@ DenseCost PriceDenseLayers(const Config& config, DType type, int64_t samples) {
   const auto parameters = static_cast<double>(DenseModel::DryRun(device, config, type, samples));
   DenseCost cost = {.bytes = static_cast<double>(device.peak_bytes()), .parameters = parameters};
 
-  Tally tally(type, samples, config.model.precision == Precision::kFp8);
+  KernelTally tally(type, samples, config.model.precision == Precision::kFp8);
   int64_t width = std::ssize(config.data.spec.numeric);
   tally.Pass(cost.bottom, 3 * width);
   for (size_t i = 0; i < config.model.bottom.size(); ++i) {

@@ -200,7 +200,7 @@ void Telemetry::Finished(const StepResult& step, const RunState& state, const Pr
   if (step.skipped) {
     ++run_.skipped_steps;
   } else {
-    window_.loss_sum += step.loss * static_cast<double>(samples);
+    window_.loss_sum += step.loss * static_cast<double>(step.batch.global_real_samples);
     window_.loss_samples += samples;
   }
 }

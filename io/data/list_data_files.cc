@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -96,6 +97,15 @@ std::vector<fs::path> Glob(const fs::path& pattern) {
   return paths;
 }
 
+// A conversion inside the folder of its source would have every row read twice.
+absl::Status CheckNoConvertedCopy(const std::string& pattern, std::span<const std::string> files) {
+  const auto is_converted = [](const std::string& path) { return path.ends_with(".shoal"); };
+  const auto copy = std::ranges::find_if(files, is_converted);
+  if (copy == files.end() || std::ranges::all_of(files, is_converted)) return absl::OkStatus();
+  return BadInput(pattern, ": among its files is the converted ", *copy,
+                  ", which may hold the same rows; move it away, or name the files one by one");
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns) {
@@ -109,6 +119,7 @@ absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::st
     if (files.size() == before) {
       return BadInput(pattern, is_glob ? ": no file matches" : ": the folder has no data files");
     }
+    SHOAL_RETURN_IF_ERROR(CheckNoConvertedCopy(pattern, std::span(files).subspan(before)));
   }
   return CompleteDays(files);
 }

@@ -12,6 +12,7 @@ import pytest
 from clicks import click_config, write_clicks, write_records
 from programs import BIN, ROOT, run, set_flags, train, write_config
 from scoring import evaluate, predict
+from typed_files import refusal
 
 
 def convert(folder, config, *flags, overrides=None, **options):
@@ -102,9 +103,17 @@ def test_a_failure_leaves_nothing_and_a_full_folder_is_kept(tmp_path, logs):
     assert full.returncode == 1 and "train.shoal" in full.stderr
     with open(tmp_path / "test.csv", "a") as file:
         file.write("1,2\n")
-    assert "test.csv, line 302" in run("convert", config, "--out", tmp_path / "a/b", status=2).stderr
+    assert (
+        "test.csv, line 302" in run("convert", config, "--out", tmp_path / "a/b", status=2).stderr
+    )
     assert "is not empty" in run("convert", config, "--out", tmp_path, status=2).stderr
     assert set(os.listdir(tmp_path)) == before
+
+
+def test_a_conversion_beside_its_source_is_not_read_with_it(tmp_path, logs):
+    config = click_config("cpu")
+    convert(tmp_path, config)
+    assert "is the converted" in refusal(tmp_path, config, {"data.train": "."})
 
 
 def test_version_1_gives_the_model_of_its_source(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from clicks import click_config, write_clicks, write_records
@@ -18,7 +19,9 @@ def records(tmp_path):
 
 def digest_of(folder, records, overrides=None):
     write_records(folder / "edited.csv", records)
-    return digest(folder, click_config("cpu"), "edited.csv", {"data.eval": None, **(overrides or {})})
+    return digest(
+        folder, click_config("cpu"), "edited.csv", {"data.eval": None, **(overrides or {})}
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,11 +95,23 @@ def test_a_holdout_parts_the_records_whatever_the_seed_and_the_ranks(tmp_path, r
         parted = {"data.train": "rest.csv", "data.eval": "held.csv", "seed": seed}
         spelt_out = train(tmp_path, config, parted, ranks=ranks)
         result = train(tmp_path, config, {**keys, "seed": seed}, ranks=ranks)
-        assert (result["state_digest"], result["eval"]) == (spelt_out["state_digest"], spelt_out["eval"])
+        assert (result["state_digest"], result["eval"]) == (
+            spelt_out["state_digest"],
+            spelt_out["eval"],
+        )
 
     assert "only one can be" in refusal(tmp_path, config, {"data.holdout": 0.25})
     tiny = {**keys, "data.holdout": 1e-9}
     assert "none of the 600 records for evaluation" in refusal(tmp_path, config, tiny)
+
+
+def test_a_holdout_of_changed_data_starts_the_search_for_the_best_anew(tmp_path, records):
+    config = click_config("cpu") | {"output": "run"}
+    config["data"].update({"eval": None, "holdout": 0.25})
+    train(tmp_path, config)
+    write_records(tmp_path / "train.csv", records[::-1])
+    flags = ["--resume", "--accept-changed-data", "--set=train.epochs=2"]
+    assert "evaluation data has changed" in run("train", tmp_path / "model.yaml", *flags).stderr
 
 
 def spoil(records, path):
@@ -118,10 +133,17 @@ def test_a_skipped_row_keeps_its_place_with_weight_0(tmp_path, records, device, 
     config = click_config(device)
     skip = {"data.train": "bad.csv", "data.eval": "bad.csv", "data.bad_rows": "skip"}
     result = train(tmp_path, config, skip, ranks=ranks)
-    blank = train(tmp_path, config, {"data.train": "blank.csv", "data.eval": "blank.csv"}, ranks=ranks)
+    blank = train(
+        tmp_path, config, {"data.train": "blank.csv", "data.eval": "blank.csv"}, ranks=ranks
+    )
     assert result["state_digest"] == blank["state_digest"]
     assert (result["samples"], result["skipped_rows"]) == (596, 4)
     assert result["eval"] == {**blank["eval"], "samples": 596, "skipped_rows": 4}
+    log = map(json.loads, (tmp_path / result["output"] / "metrics.jsonl").read_text().splitlines())
+    steps = [line for line in log if line["event"] == "steps"]
+    samples = np.diff([0] + [line["samples"] for line in steps])
+    loss = np.average([line["loss"] for line in steps], weights=samples)
+    assert loss == pytest.approx(result["train_loss"], rel=1e-4)
     assert "bad.csv, line 152, column 'history': id '200' is outside" in result["stderr"]
 
 

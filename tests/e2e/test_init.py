@@ -1,4 +1,4 @@
-"""`shoal init`: what it makes of columns and labels, where it writes, and that the result trains."""
+"""`shoal init`: what it makes of columns and labels, where it writes, and that it trains."""
 
 import csv
 import json
@@ -55,7 +55,9 @@ def test_columns_are_told_apart_by_their_values_alone(tmp_path):
     level = draw.integers(0, 1000, n)
     logit = draw.normal(size=60)[few] + draw.normal(size=400)[ranked] + (level - 500) / 400
     moments = 1_700_000_000 + draw.integers(0, 10**7, n)
-    words = np.array("the a red old big cat dog ran sat on off it".split())
+    words = np.array(
+        ["the", "a", "red", "old", "big", "cat", "dog", "ran", "sat", "on", "off", "it"]
+    )
     columns = {
         "number": [
             draw.integers(18, 90, n),
@@ -217,6 +219,17 @@ def test_untidy_cells_still_train(tmp_path):
     assert train(tmp_path)["eval"]["auc"] > 0.7
 
 
+def test_sizes_amounts_and_a_label_named_as_its_value_are_not_mistaken(tmp_path):
+    draw = random.Random(0)
+    log = small_log(label=lambda clicked: ("no_y", "y")[clicked])
+    log["cut"] = [draw.choice([*"SML" * 20, *range(36, 48)]) for _ in log["y"]]
+    log["paid"] = [f"{int(10 ** draw.uniform(1, 8)):,}" for _ in log["y"]]
+    pd.DataFrame(log).to_csv(tmp_path / "log.csv")
+    result = init(tmp_path, "--positive=y")
+    assert result["rows"] == 300 and "cut" in result["parsed"]["tables"]
+    assert not {"missing", "list_separator"} & set(result["parsed"]["data"])
+
+
 def test_a_file_sorted_by_label_is_shuffled_whole(tmp_path):
     frame = pd.DataFrame(small_log(130000)).sort_values("y")
     frame.to_csv(tmp_path / "log.csv", index=False)
@@ -297,12 +310,12 @@ def test_where_the_config_goes(tmp_path, log):
 
 def test_torchrec_arrays_keep_their_ids_and_values(tmp_path):
     draw = np.random.default_rng(0)
-    sparse = draw.integers(-20, 20, (600, 26), dtype=np.int32)
+    sparse = draw.integers(-20, 20, (5000, 26), dtype=np.int32)
     np.save(tmp_path / "day_0_sparse.npy", sparse)
-    np.save(tmp_path / "day_0_dense.npy", draw.random((600, 13), dtype=np.float32))
-    np.save(tmp_path / "day_0_labels.npy", draw.integers(0, 2, (600, 1), dtype=np.int32))
+    np.save(tmp_path / "day_0_dense.npy", draw.random((5000, 13), dtype=np.float32))
+    np.save(tmp_path / "day_0_labels.npy", draw.integers(0, 2, (5000, 1), dtype=np.int32))
     result = init(tmp_path, data="day_0_*", label="label")
-    assert (len(result["numeric"]), len(result["tables"]), result["rows"]) == (13, 26, 600)
+    assert (len(result["numeric"]), len(result["tables"]), result["rows"]) == (13, 26, 5000)
     assert result["parsed"]["table_defaults"]["ids"] == "modulo"
     assert result["parsed"]["data"]["numeric_transform"] == "none"
     assert train(tmp_path)["steps"] > 0

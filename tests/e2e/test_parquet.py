@@ -154,7 +154,9 @@ def test_pandas_gives_one_model_through_either_format(tmp_path):
     )
     frame.to_csv(tmp_path / "a.csv")
     frame.to_parquet(tmp_path / "a.parquet")
-    config = tiny_model({"numeric": ["x", "y"]}, {"gappy": {}, "kind": {}, "bag": {"ids": "modulo"}})
+    config = tiny_model(
+        {"numeric": ["x", "y"]}, {"gappy": {}, "kind": {}, "bag": {"ids": "modulo"}}
+    )
     for label in [
         {"column": "label", "positive": ["click", "buy"]},
         {"column": "rating", "at_least": 4.1},

@@ -57,5 +57,4 @@ def test_peak_memory_does_not_follow_the_file(tmp_path, layout):
             )
         assert done.returncode == 0, done.stderr
         peaks.append(int(done.stdout.split()[-1]) / 1000)
-    print(layout, peaks)
     assert peaks[1] < peaks[0] + 25

@@ -208,8 +208,10 @@ std::optional<Choice> FindWidestRowWith(const std::vector<Reading>& readings,
   for (const Reading& reading : readings) {
     for (size_t row = 0; row < reading.rows.size(); ++row) {
       const Names& cells = reading.rows[row].cells;
+      if (cells.empty()) continue;
+      // pandas leaves its index without a name.
       const std::pair score(wanted.CountIn(cells),
-                            std::ssize(cells) - std::ranges::count(cells, ""));
+                            std::ssize(cells) - std::count(cells.begin() + 1, cells.end(), ""));
       if (score.first == 0 || score <= best_score) continue;
       best = Choice{&reading, cells, row};
       best_score = score;
