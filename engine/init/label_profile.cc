@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostSpellings = 1000;
 
 // Whether a word says yes or no; nothing for other words.
-std::optional<bool> Answer(std::string_view text) {
+std::optional<bool> YesOrNo(std::string_view text) {
   constexpr std::string_view kYes[] = {"yes", "y",       "t",     "true", "on", "positive",
                                        "pos", "clicked", "click", "ja",   "oui"};
   constexpr std::string_view kNo[] = {
@@ -68,7 +68,7 @@ std::optional<bool> LabelProfile::Add(std::string_view cell, DecimalMark mark) {
 
 bool LabelProfile::Classify(std::string_view cell, std::optional<double> number, DecimalMark mark) {
   if (given_.at_least) return number && *number >= *given_.at_least;
-  if (given_.positive.empty()) return number ? *number >= 0.5 : Answer(cell).value_or(false);
+  if (given_.positive.empty()) return number ? *number >= 0.5 : YesOrNo(cell).value_or(false);
   bool positive = false;
   for (const std::string& name : given_.positive) {
     if (!IsSameLabel(cell, name, mark)) continue;
@@ -119,7 +119,7 @@ absl::StatusOr<LabelRule> LabelProfile::InferRule() const {
   bool all_answers = true;
   for (const auto& [text, spelling] : spellings_) {
     const bool is_bit = spelling.number == 0 || spelling.number == 1;
-    const std::optional<bool> answer = is_bit ? spelling.number == 1 : Answer(text);
+    const std::optional<bool> answer = is_bit ? spelling.number == 1 : YesOrNo(text);
     all_answers = all_answers && answer.has_value();
     const auto same = [&](const std::string& name) { return absl::EqualsIgnoreCase(name, text); };
     if (answer.value_or(false) && std::ranges::none_of(rule.positive, same))
