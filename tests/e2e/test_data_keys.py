@@ -107,7 +107,8 @@ def test_a_holdout_parts_the_records_whatever_the_seed_and_the_ranks(tmp_path, r
 
 def test_a_holdout_of_changed_data_starts_the_search_for_the_best_anew(tmp_path, records):
     config = click_config("cpu") | {"output": "run"}
-    config["data"].update({"eval": None, "holdout": 0.25})
+    del config["data"]["eval"]
+    config["data"]["holdout"] = 0.25
     train(tmp_path, config)
     write_records(tmp_path / "train.csv", records[::-1])
     flags = ["--resume", "--accept-changed-data", "--set=train.epochs=2"]

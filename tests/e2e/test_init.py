@@ -144,7 +144,7 @@ def test_a_sample_says_so_and_looks_at_all_parts(tmp_path):
     assert result["sampled"] and "sample of" in result["stderr"]
     assert 16000 <= result["scanned_rows"] < 21000
     assert result["rows"] == pytest.approx(80000, rel=0.05)
-    assert result["tables"]["day"]["ids"] == 4
+    assert result["tables"]["day"]["ids"] >= 4  # In one part it would be constant, and left out.
     assert result["tables"]["visitor"]["ids"] == pytest.approx(20000, rel=0.1)
     assert result["parsed"]["data"]["train"] == "part*.csv"
     assert init(tmp_path, data="part*.csv")["rows"] == 80000

@@ -1,6 +1,7 @@
 #include "io/data/fixed/npy_array.h"
 
-#include <unzip.h>
+#include <archive.h>
+#include <archive_entry.h>
 
 #include <algorithm>
 #include <cstring>
@@ -120,36 +121,32 @@ absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path)
   SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
   const absl::Status damaged =
       BadInput(path, ": the file is cut off, damaged or not a .npz archive");
-  const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen64(path.c_str()), unzClose);
-  if (zip == nullptr) return damaged;
+  // Not minizip, whose Debian 12 build misreads ZIP64 sizes.
+  const std::unique_ptr<archive, int (*)(archive*)> zip(archive_read_new(), archive_read_free);
+  if (zip == nullptr) return ReaderOutOfMemory();
+  archive_read_support_format_zip_seekable(zip.get());
+  if (archive_read_open_filename(zip.get(), path.c_str(), 1 << 16) != ARCHIVE_OK) return damaged;
 
   std::map<std::string, NpyArray> arrays;
-  for (int code = unzGoToFirstFile(zip.get()); code != UNZ_END_OF_LIST_OF_FILE;
-       code = unzGoToNextFile(zip.get())) {
-    unz_file_info64 info;
-    char name[256] = {};
-    if (code != UNZ_OK || std::ssize(arrays) == kMaxColumns ||
-        unzGetCurrentFileInfo64(zip.get(), &info, name, sizeof(name) - 1, nullptr, 0, nullptr, 0) !=
-            UNZ_OK) {
-      return damaged;
-    }
-    if (info.compression_method != 0) {
+  while (true) {
+    archive_entry* entry = nullptr;
+    const int code = archive_read_next_header(zip.get(), &entry);
+    if (code == ARCHIVE_EOF) return arrays;
+    const char* name = code == ARCHIVE_OK ? archive_entry_pathname(entry) : nullptr;
+    if (name == nullptr || std::ssize(arrays) == kMaxColumns) return damaged;
+    if (!std::string_view(archive_format_name(zip.get())).ends_with("(uncompressed)")) {
       return BadInput(path, ": the archive is compressed; write it with numpy.savez");
     }
-    if (unzOpenCurrentFile(zip.get()) != UNZ_OK) return damaged;
-    const uint64_t offset = unzGetCurrentFileZStreamPos64(zip.get());
-    unzCloseCurrentFile(zip.get());
-    const auto file_bytes = static_cast<uint64_t>(file->bytes());
-    if (offset > file_bytes || info.uncompressed_size > file_bytes - offset) return damaged;
+    const int64_t offset = archive_filter_bytes(zip.get(), 0);  // Just past the member's header.
+    const int64_t bytes = archive_entry_size(entry);
+    if (bytes < 0 || offset > file->bytes() || bytes > file->bytes() - offset) return damaged;
 
-    const absl::StatusOr<NpyArray> array = ReadNpyHeader(
-        *file, path, static_cast<int64_t>(offset), static_cast<int64_t>(info.uncompressed_size));
+    const absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, offset, bytes);
     if (!array.ok()) {
       return WithContext(array.status(), Cat(path, ", ", Excerpt(Windows1252ToUtf8(name))));
     }
     if (!arrays.emplace(name, *array).second) return damaged;
   }
-  return arrays;
 }
 
 }  // namespace shoal
