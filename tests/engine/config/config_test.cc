@@ -170,7 +170,7 @@ TEST_F(ConfigTest, RefusesBadValues) {
       {"seed=-1", "seed: expected a whole number"},
       {"device=gpu", "auto, cpu, cuda"},
       {"data.train=[]", "at least one file"},
-      {"data.label={column: y}", "expected text, got a map"},
+      {"data.weight={column: y}", "expected text, got a map"},
       {"data.weight=clicked", "the label"},
       {"data.numeric=[a, clicked]", "data.numeric[1]: the label"},
       {"data.numeric=[a, a]", "twice"},
