@@ -3,7 +3,8 @@
 #include <bit>
 
 #include "kernels/cuda/jagged_walk.cuh"
-#include "kernels/cuda/sort_and_scan.h"
+#include "kernels/cuda/key_sort.h"
+#include "kernels/jagged.h"
 
 namespace shoal {
 namespace {
@@ -57,7 +58,7 @@ void MoveIds(CudaQueue& queue, const BlockBucketize& op) {
   const int64_t words = RoundUp(op.id_count, 2 * kWarp);
   const int64_t own_words = 3 * words + words / 2;
   auto* keys = static_cast<uint64_t*>(
-      queue.Scratch(own_words * int64_t{sizeof(uint64_t)} + sort.ScratchBytes(queue)));
+      queue.Scratch(own_words * int64_t{sizeof(uint64_t)} + sort.ScratchBytes()));
   if (keys == nullptr) return;
   void* ids = keys + 2 * words;
   float* weights = op.output.weights ? reinterpret_cast<float*>(keys + 3 * words) : nullptr;
@@ -67,7 +68,6 @@ void MoveIds(CudaQueue& queue, const BlockBucketize& op) {
                kBlock, op, bags, sample_bits, keys,
                BagsOut{.ids = ids, .type = op.output.type, .weights = weights});
   const uint64_t* sorted = sort.Run(queue, keys, keys + words, keys + own_words);
-  if (sorted == nullptr) return;
   LaunchKernel(queue, "BlockBucketize", GatherKernel, BlocksFor(op.id_count), kBlock, op,
                sample_bits, sorted, BagsIn{.ids = ids, .type = op.output.type, .weights = weights});
 }

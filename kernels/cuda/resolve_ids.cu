@@ -4,23 +4,37 @@
 namespace shoal {
 namespace {
 
-constexpr int kBagsPerBlock = 64;
 constexpr int kThreads = 256;
 constexpr int kInFlight = 4;
 // Rows read plus vectors written, by one lookup task. A bag is never cut, so some have more.
 constexpr int kTaskCost = 32;
 
-// Each lane of a warp has one bag. A task starts wherever the running cost crosses a multiple of
-// kTaskCost. The order of the tasks varies between runs, which changes no result.
+// Each of the block's first threads has one bag. A task starts with each warp, and wherever the
+// running cost crosses a multiple of kTaskCost. The order of the tasks varies between runs, which
+// changes no result.
 __device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t first_bag, int bags,
                           const int32_t* offsets) {
+  __shared__ int32_t first_tasks[kThreads / kWarp];
   const int lane = threadIdx.x % kWarp;
+  const int warp = threadIdx.x / kWarp;
+  first_bag += warp * kWarp;
+  bags = min(kWarp, bags - warp * kWarp);
+  offsets += warp * kWarp;
   const auto task_of = [&](int bag) { return (offsets[bag] - offsets[0] + bag) / kTaskCost; };
   const bool starts = lane < bags && (lane == 0 || task_of(lane) != task_of(lane - 1));
   const unsigned starters = __ballot_sync(kWholeWarp, starts);
-  int32_t first = 0;
-  if (lane == 0) first = atomicAdd(op.task_counts + table.group, __popc(starters));
-  first = __shfl_sync(kWholeWarp, first, 0);
+  if (lane == 0) first_tasks[warp] = __popc(starters);
+  const int tasks = __syncthreads_count(starts);
+  if (threadIdx.x == 0) {  // All blocks add to one counter, so each does so only once.
+    int32_t next = atomicAdd(op.task_counts + table.group, tasks);
+    for (int32_t& first : first_tasks) {
+      const int32_t count = first;
+      first = next;
+      next += count;
+    }
+  }
+  __syncthreads();
+  const int32_t first = first_tasks[warp];
   if (!starts) return;
   const unsigned later = starters >> lane >> 1;
   const int end = later != 0 ? lane + __ffs(later) : bags;
@@ -30,6 +44,7 @@ __device__ void ListTasks(const ResolveIds& op, const TableView& table, int32_t 
 
 // A block owns kBagsPerBlock bags of one feature and deals their ids evenly to its threads, which
 // find their bag in a shared copy of the offsets.
+template <int kBagsPerBlock>
 __global__ void __launch_bounds__(kThreads)
     ResolveIdsKernel(ResolveIds op, int blocks_per_feature) {
   __shared__ int32_t offsets[kBagsPerBlock + 1];
@@ -39,7 +54,9 @@ __global__ void __launch_bounds__(kThreads)
   const int bags = min(kBagsPerBlock, op.bags.samples - first_sample);
   const int thread = threadIdx.x;
   const TableView table = op.bags.tables[op.bags.features[feature].table];
-  if (thread <= kBagsPerBlock) offsets[thread] = op.bags.offsets[first_bag + min(thread, bags)];
+  for (int i = thread; i <= kBagsPerBlock; i += kThreads) {
+    offsets[i] = op.bags.offsets[first_bag + min(i, bags)];
+  }
   if (__syncthreads_or(thread < bags && !op.IsSound(first_bag + thread))) {
     if (thread == 0) atomicMax(op.bad_mark, kBadLengths);
     return;
@@ -66,9 +83,7 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
 
-  if (const int first = thread / kWarp * kWarp; first < bags) {
-    ListTasks(op, table, first_bag + first, min(kWarp, bags - first), offsets + first);
-  }
+  ListTasks(op, table, first_bag, bags, offsets);
 }
 
 __global__ void ReportIdFaultKernel(ReportIdFault op) { op.Report(); }
@@ -76,9 +91,11 @@ __global__ void ReportIdFaultKernel(ReportIdFault op) { op.Report(); }
 }  // namespace
 
 void ResolveIds::RunOnCuda(CudaQueue& queue) const {
-  const int blocks_per_feature = CeilDiv(bags.samples, kBagsPerBlock);
-  LaunchKernel(queue, "ResolveIds", ResolveIdsKernel, bags.feature_count * blocks_per_feature,
-               kThreads, *this, blocks_per_feature);
+  // With short bags, a block needs more of them to give its threads an id each.
+  const bool short_bags = id_count <= int64_t{2} * bags.feature_count * bags.samples;
+  const int blocks_per_feature = CeilDiv(bags.samples, short_bags ? kThreads : 64);
+  LaunchKernel(queue, "ResolveIds", short_bags ? ResolveIdsKernel<kThreads> : ResolveIdsKernel<64>,
+               bags.feature_count * blocks_per_feature, kThreads, *this, blocks_per_feature);
 }
 
 void ReportIdFault::RunOnCuda(CudaQueue& queue) const {

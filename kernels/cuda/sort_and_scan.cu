@@ -3,10 +3,10 @@
 #include <thrust/iterator/permutation_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
-#include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_select.cuh>
 
+#include "kernels/cuda/key_sort.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/sort_and_scan.h"
 #include "kernels/jagged_elements.h"
@@ -87,41 +87,22 @@ bool SumSegmentLengths(CudaQueue& queue, const PermuteBags& op) {
   });
 }
 
-int64_t KeySort::ScratchBytes(CudaQueue& queue) const {
-  cub::DoubleBuffer<uint64_t> none;
-  size_t bytes = 0;
-  queue.Check(cub::DeviceRadixSort::SortKeys(nullptr, bytes, none, count, low_bit, high_bit),
-              "sorting keys");
-  return static_cast<int64_t>(bytes);
-}
-
-const uint64_t* KeySort::Run(CudaQueue& queue, uint64_t* keys, uint64_t* spare,
-                             void* scratch) const {
-  if (low_bit == high_bit) return keys;
-  cub::DoubleBuffer<uint64_t> both(keys, spare);
-  size_t bytes = ScratchBytes(queue);
-  const cudaError_t error = cub::DeviceRadixSort::SortKeys(scratch, bytes, both, count, low_bit,
-                                                           high_bit, queue.stream());
-  return queue.Check(error, "sorting keys") ? both.Current() : nullptr;
-}
-
 void GroupByRow::RunOnCuda(CudaQueue& queue) const {
   const int32_t count = resolved.id_count;
   const int low = resolved.position_bits;
   // The keys arrive in the order of their positions and the sort is stable, so those bits are left
   // out of it.
-  cub::DoubleBuffer<uint64_t> keys(resolved.keys, spare_keys);
-  const auto sort = [&](void* scratch, size_t& bytes) {
-    return cub::DeviceRadixSort::SortKeys(scratch, bytes, keys, count, low, low + row_bits(),
-                                          queue.stream());
-  };
+  const KeySort sort = {.count = count, .low_bit = low, .high_bit = low + row_bits()};
+  void* counts = queue.Scratch(sort.ScratchBytes());
+  if (counts == nullptr) return;
+  const uint64_t* sorted = sort.Run(queue, resolved.keys, spare_keys, counts);
   const auto find_runs = [&](void* scratch, size_t& bytes) {
     return cub::DeviceSelect::If(scratch, bytes, thrust::counting_iterator<int32_t>(0), run_starts,
-                                 run_count, count, StartsRun{keys.Current(), low}, queue.stream());
+                                 run_count, count, StartsRun{sorted, low}, queue.stream());
   };
-  if (!RunCub(queue, "sorting ids", sort) || !RunCub(queue, "finding runs", find_runs)) return;
+  if (!RunCub(queue, "finding runs", find_runs)) return;
   LaunchKernel(queue, "GroupByRow", DescribeKernel, BlocksFor(std::max(count, 1)), kBlock, *this,
-               keys.Current());
+               sorted);
 }
 
 }  // namespace shoal
