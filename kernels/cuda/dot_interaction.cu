@@ -10,8 +10,9 @@
 namespace shoal {
 namespace {
 
-constexpr int kTile = 32;          // Vectors per side of a warp's tile.
-constexpr int kBackwardCols = 64;  // Columns of grad_input per warp.
+constexpr int kTile = 32;  // Vectors per side of a warp's tile, forward.
+constexpr int kBackwardVectors = 16;
+constexpr int kBackwardCols = 64;
 constexpr int kMmaBlock = 128;
 
 struct alignas(16) Octet {
@@ -22,6 +23,14 @@ struct alignas(16) Octet {
 __device__ Octet LoadOctet(const DotShape& shape, const Bf16* sample, int vector, int col) {
   if (vector >= shape.vectors || col >= shape.dim) return {};
   return *reinterpret_cast<const Octet*>(sample + vector * shape.dim + col);
+}
+
+// A warp's loads come in several rounds, of which only the first then waits for memory.
+__device__ void PrefetchByWarp(const Bf16* values, int count) {
+  constexpr int kLine = 128 / sizeof(Bf16);
+  for (int i = threadIdx.x % kWarp * kLine; i < count; i += kWarp * kLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(values + i));
+  }
 }
 
 __device__ void Mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
@@ -37,7 +46,7 @@ __device__ void ForwardTile(const DotShape& shape, const Bf16* sample, int top, 
   const int g = threadIdx.x % kWarp / 4;
   const int t = threadIdx.x % 4;
   float dots[2][4][4] = {};
-#pragma unroll 2
+#pragma unroll 1
   for (int first = 0; first < shape.dim; first += 32) {
     Octet rows[4];
     Octet cols[4];
@@ -68,11 +77,12 @@ __device__ void ForwardTile(const DotShape& shape, const Bf16* sample, int top, 
 }
 
 // A warp owns one sample.
-__global__ void __launch_bounds__(kMmaBlock) ForwardMmaKernel(DotForward op) {
+__global__ void __launch_bounds__(kMmaBlock, 5) ForwardMmaKernel(DotForward op) {
   const int64_t row = ThreadIndex() / kWarp;
   if (row >= op.input.rows) return;
   const Bf16* sample = op.input.At<Bf16>(row);
   Bf16* output = op.output.At<Bf16>(row);
+  PrefetchByWarp(sample, op.shape.vectors * op.shape.dim);
   for (int top = 0; top < op.shape.vectors; top += kTile) {
     for (int left = top; left < op.shape.vectors; left += kTile) {
       ForwardTile(op.shape, sample, top, left, output);
@@ -89,57 +99,57 @@ __device__ uint32_t PairGradient(const DotShape& shape, const Bf16* grad_output,
   return grad_output[shape.PairColumn(min(i, j), max(i, j))].bits;
 }
 
-// grad_input = pair gradients × input. A warp owns 32 vectors by 64 columns of one sample; column
-// n of product p stands for column 8n + p.
-__global__ void __launch_bounds__(kMmaBlock) BackwardMmaKernel(DotBackward op, int col_tiles) {
+// grad_input = pair gradients × input. A warp owns 16 vectors by 64 columns of one sample. Column
+// n of product p stands for column p of octet n / 2 + 4 * (n % 2), so a store fills whole sectors.
+__global__ void __launch_bounds__(kMmaBlock, 6)
+    BackwardMmaKernel(DotBackward op, unsigned col_tiles, unsigned tiles) {
   const DotShape& shape = op.shape;
-  const int64_t warp = ThreadIndex() / kWarp;
-  const int64_t row = warp / col_tiles;
+  const unsigned warp = ThreadIndex() / kWarp;
+  const int64_t row = warp / tiles;
   if (row >= op.input.rows) return;
-  const int first_col = warp % col_tiles * kBackwardCols;
-  const int top = blockIdx.y * kTile;
+  const int first_col = warp % tiles % col_tiles * kBackwardCols;
+  const int top = warp % tiles / col_tiles * kBackwardVectors;
   const int g = threadIdx.x % kWarp / 4;
   const int t = threadIdx.x % 4;
   const Bf16* sample = op.input.At<Bf16>(row);
   const Bf16* grad_output = op.grad_output.At<Bf16>(row);
+  if (warp % tiles == 0) {
+    PrefetchByWarp(grad_output, op.grad_output.cols);
+    PrefetchByWarp(sample, shape.vectors * shape.dim);
+  }
 
-  float sums[2][8][4] = {};
-#pragma unroll 2
+  float sums[8][4] = {};
+#pragma unroll 1
   for (int first = 0; first < shape.vectors; first += 16) {
     Octet others[4];
     for (int i = 0; i < 4; ++i) {
-      others[i] = LoadOctet(shape, sample, first + 8 * (i / 2) + 2 * t + i % 2, first_col + 8 * g);
+      others[i] = LoadOctet(shape, sample, first + 8 * (i / 2) + 2 * t + i % 2,
+                            first_col + 8 * (g / 2 + 4 * (g % 2)));
+    }
+    uint32_t a[4];
+    for (int r = 0; r < 4; ++r) {
+      const int i = top + 8 * (r % 2) + g;
+      const int j = first + 8 * (r / 2) + 2 * t;
+      const uint32_t second = PairGradient(shape, grad_output, i, j + 1);
+      a[r] = PairGradient(shape, grad_output, i, j) | second << 16;
     }
 #pragma unroll
-    for (int m = 0; m < 2; ++m) {
-      uint32_t a[4];
-      for (int r = 0; r < 4; ++r) {
-        const int i = top + 16 * m + 8 * (r % 2) + g;
-        const int j = first + 8 * (r / 2) + 2 * t;
-        a[r] = PairGradient(shape, grad_output, i, j) | PairGradient(shape, grad_output, i, j + 1)
-                                                            << 16;
-      }
-#pragma unroll
-      for (int p = 0; p < 8; ++p) {
-        const unsigned halves = p % 2 ? 0x7632 : 0x5410;
-        Mma(sums[m][p], a, __byte_perm(others[0].pairs[p / 2], others[1].pairs[p / 2], halves),
-            __byte_perm(others[2].pairs[p / 2], others[3].pairs[p / 2], halves));
-      }
+    for (int p = 0; p < 8; ++p) {
+      const unsigned halves = p % 2 ? 0x7632 : 0x5410;
+      Mma(sums[p], a, __byte_perm(others[0].pairs[p / 2], others[1].pairs[p / 2], halves),
+          __byte_perm(others[2].pairs[p / 2], others[3].pairs[p / 2], halves));
     }
   }
 
 #pragma unroll
-  for (int m = 0; m < 2; ++m) {
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const int vector = top + 16 * m + 8 * (c / 2) + g;
-      const int col = first_col + 8 * (2 * t + c % 2);
-      if (vector >= shape.vectors || col >= shape.dim) continue;
-      Floats<8> grad = {};
-      if (vector == 0 && shape.kept > 0) grad = LoadFloats<8>(grad_output + col);
-      for (int p = 0; p < 8; ++p) grad[p] += sums[m][p][c];
-      StoreFloats(op.grad_input.At<Bf16>(row, vector * shape.dim + col), grad);
-    }
+  for (int c = 0; c < 4; ++c) {
+    const int vector = top + 8 * (c / 2) + g;
+    const int col = first_col + 8 * (t + 4 * (c % 2));
+    if (vector >= shape.vectors || col >= shape.dim) continue;
+    Floats<8> grad = {};
+    if (vector == 0 && shape.kept > 0) grad = LoadFloats<8>(grad_output + col);
+    for (int p = 0; p < 8; ++p) grad[p] += sums[p][c];
+    StoreFloats(op.grad_input.At<Bf16>(row, vector * shape.dim + col), grad);
   }
 }
 
@@ -197,10 +207,11 @@ void DotForward::RunOnCuda(CudaQueue& queue) const {
 
 void DotBackward::RunOnCuda(CudaQueue& queue) const {
   if (FitsTensorCores(shape, input)) {
-    const int col_tiles = CeilDiv(shape.dim, kBackwardCols);
-    const dim3 grid(CeilDiv(input.rows * col_tiles * kWarp, kMmaBlock),
-                    CeilDiv(shape.vectors, kTile));
-    return LaunchKernel(queue, "DotBackward", BackwardMmaKernel, grid, kMmaBlock, *this, col_tiles);
+    const unsigned col_tiles = CeilDiv(shape.dim, kBackwardCols);
+    const unsigned tiles = col_tiles * CeilDiv(shape.vectors, kBackwardVectors);
+    return LaunchKernel(queue, "DotBackward", BackwardMmaKernel,
+                        CeilDiv(input.rows * tiles * kWarp, kMmaBlock), kMmaBlock, *this, col_tiles,
+                        tiles);
   }
   VisitType(input.type, [&]<typename T>() {
     LaunchKernel(queue, "DotBackward", BackwardPlainKernel<T>, input.rows, kBlock, *this);
