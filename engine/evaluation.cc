@@ -7,9 +7,11 @@
 namespace shoal {
 
 absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,
-                                                Model& model, Pipeline& pipeline) {
-  SHOAL_ASSIGN_OR_RETURN(InputPass input,
-                         InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows()));
+                                                Model& model, Pipeline& pipeline,
+                                                const std::shared_ptr<BatchShelf>& shelf) {
+  SHOAL_ASSIGN_OR_RETURN(
+      InputPass input,
+      InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows(), shelf));
   MetricsAccumulator accumulator;
   const auto score = [&](const StepResult& step) {
     for (size_t i = 0; i < step.logits.size(); ++i) {

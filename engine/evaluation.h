@@ -5,13 +5,15 @@
 
 #include "engine/metrics/metrics.h"
 #include "engine/pipeline.h"
+#include "io/data/batch_shelf.h"
 #include "io/store/manifest.h"
 
 namespace shoal {
 
 // Empty if a signal asked for a stop meanwhile. The files must be pinned, and no step running.
 absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,
-                                                Model& model, Pipeline& pipeline);
+                                                Model& model, Pipeline& pipeline,
+                                                const std::shared_ptr<BatchShelf>& shelf);
 
 std::string Describe(const Metrics& metrics);
 

@@ -52,23 +52,27 @@ absl::Status PinDataFiles(Config& config, const World& world) {
 
 absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows,
-                                                 int64_t epoch, int64_t first_record) {
+                                                 int64_t epoch, int64_t first_record,
+                                                 std::shared_ptr<BatchShelf> shelf) {
   return Open(config, cluster,
               {.files = config.data.train,
                .shuffle = config.data.shuffle,
                .epoch = epoch,
                .first_record = first_record,
                .bucket_rows = bucket_rows,
-               .holdout = {config.data.holdout}});
+               .holdout = {config.data.holdout},
+               .shelf = std::move(shelf)});
 }
 
 absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster,
-                                                   const std::vector<int64_t>& bucket_rows) {
+                                                   const std::vector<int64_t>& bucket_rows,
+                                                   std::shared_ptr<BatchShelf> shelf) {
   const DataConfig& data = config.data;
   return Open(config, cluster,
               {.files = data.holdout > 0 ? data.train : data.eval,
                .bucket_rows = bucket_rows,
-               .holdout = {data.holdout, /*reads_held_out=*/true}});
+               .holdout = {data.holdout, /*reads_held_out=*/true},
+               .shelf = std::move(shelf)});
 }
 
 absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,

@@ -16,14 +16,16 @@ void BroadcastPaths(std::vector<std::string>& paths, const World& world);
 // checks their columns, and settles the defaults that depend on their format.
 absl::Status PinDataFiles(Config& config, const World& world);
 
-// One pass over pinned files. `bucket_rows` is as in ReadOptions.
+// One pass over pinned files. `bucket_rows` and `shelf` are as in ReadOptions.
 class InputPass {
  public:
   static absl::StatusOr<InputPass> ForTraining(const Config& config, Cluster& cluster,
                                                const std::vector<int64_t>& bucket_rows,
-                                               int64_t epoch, int64_t first_record = 0);
+                                               int64_t epoch, int64_t first_record = 0,
+                                               std::shared_ptr<BatchShelf> shelf = nullptr);
   static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster,
-                                                 const std::vector<int64_t>& bucket_rows);
+                                                 const std::vector<int64_t>& bucket_rows,
+                                                 std::shared_ptr<BatchShelf> shelf = nullptr);
 
   InputPass(InputPass&&) = default;
   InputPass& operator=(InputPass&&) = default;

@@ -55,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
   if (!input_) {
     SHOAL_ASSIGN_OR_RETURN(input_,
                            InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(),
-                                                  state_.epoch, state_.record));
+                                                  state_.epoch, state_.record, shelf_));
     if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
   const Clock::time_point asked = Clock::now();
@@ -186,7 +186,7 @@ absl::Status Trainer::Drain() {
 
 absl::Status Trainer::EvaluateNow(bool scheduled) {
   observer_.Enter(Phase::kEvaluation);
-  const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_);
+  const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_, shelf_);
   if (!evaluated.ok()) {
     const absl::Status& failure = evaluated.status();
     return World::IsOnAllRanks(failure) || IsLoneShortage(failure) ? Rescue(failure, "--resume")

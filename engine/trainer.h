@@ -75,6 +75,7 @@ class Trainer {
   TrainObserver& observer_;
   TrainResult result_;
   RunState& state_ = result_.state;  // Its position is that of the steps submitted.
+  const std::shared_ptr<BatchShelf> shelf_ = std::make_shared<BatchShelf>();  // For all passes.
   std::optional<InputPass> input_;
   int64_t submitted_ = 0;
   size_t causes_reported_ = 0;  // Of bad rows.

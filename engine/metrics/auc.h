@@ -31,10 +31,12 @@ class Auc {
   };
 
   void Compact();
+  void SortNewBins();
 
   size_t max_bins_;
   int dropped_bits_ = 0;
   std::vector<Bin> bins_;
+  std::vector<Bin> spare_;
   size_t sorted_ = 0;  // The leading bins that are sorted and distinct.
 };
 

@@ -16,12 +16,13 @@ bool HasWeights(const IdColumn& feature) { return !feature.weights_column.empty(
 }  // namespace
 
 BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
-                     const std::vector<int64_t>& bucket_rows)
+                     const std::vector<int64_t>& bucket_rows, std::shared_ptr<BatchShelf> shelf)
     : device_(device),
       slice_size_(slice_size),
       numeric_columns_(std::ssize(spec.numeric)),
       features_(std::ssize(spec.features)),
-      has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)) {
+      has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)),
+      shelf_(shelf != nullptr ? std::move(shelf) : std::make_shared<BatchShelf>()) {
   for (size_t feature = 0; feature < bucket_rows.size(); ++feature) {
     const int64_t rows = bucket_rows[feature];
     if (rows > 0) cuts_.push_back({feature, rows, CeilDiv(spec.features[feature].rows, rows)});
@@ -42,7 +43,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> BatchPool::Pack(const Samples& samp
 
   auto give_back = [weak_shelf = std::weak_ptr(shelf_)](Batch* released) {
     std::unique_ptr<Batch> owned(released);
-    if (const std::shared_ptr<Shelf> shelf = weak_shelf.lock()) {
+    if (const std::shared_ptr<BatchShelf> shelf = weak_shelf.lock()) {
       const std::lock_guard lock(shelf->mutex);
       shelf->batches.push_back(std::move(owned));
     }

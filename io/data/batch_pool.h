@@ -1,20 +1,19 @@
-// Packs samples into batches whose staging memory, which is slow to allocate, is used again.
+// Packs samples into batches whose staging memory is used again.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "io/data/batch_shelf.h"
 #include "io/data/samples.h"
-#include "kernels/runtime/batch.h"
 
 namespace shoal {
 
 class BatchPool {
  public:
   BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
-            const std::vector<int64_t>& bucket_rows);
+            const std::vector<int64_t>& bucket_rows, std::shared_ptr<BatchShelf> shelf);
 
   // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
   // consumer may hold any number. Thread-safe; a batch may outlive the pool.
@@ -22,11 +21,6 @@ class BatchPool {
                                                     int64_t global_real_samples);
 
  private:
-  struct Shelf {
-    std::mutex mutex;
-    std::vector<std::unique_ptr<Batch>> batches;
-  };
-
   // A feature whose ids are counted by row shard.
   struct Cut {
     size_t feature;
@@ -44,7 +38,7 @@ class BatchPool {
   const int64_t features_;
   const bool has_id_weights_;
   std::vector<Cut> cuts_;
-  const std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  const std::shared_ptr<BatchShelf> shelf_;
 };
 
 }  // namespace shoal

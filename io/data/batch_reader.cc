@@ -33,7 +33,7 @@ class ThreadedReader : public BatchReader {
         max_slices_(std::max(max_decoded_, options.shuffle / options.batch)),
         source_(std::move(source)),
         pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks),
-              options.bucket_rows) {}
+              options.bucket_rows, options.shelf) {}
   ~ThreadedReader() override { Stop(); }
 
   // Not in the constructor: if one thread cannot start, the destructor must stop the others.

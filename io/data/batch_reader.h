@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/batch_shelf.h"
 #include "io/data/samples.h"
 #include "kernels/runtime/batch.h"
 
@@ -29,6 +30,7 @@ struct ReadOptions {
   // For Batch::buckets. By feature: the rows in each shard of its table, or 0 if it is not cut.
   std::vector<int64_t> bucket_rows;
   Holdout holdout;
+  std::shared_ptr<BatchShelf> shelf;  // Null: the reader has its own.
 };
 
 class BatchReader {

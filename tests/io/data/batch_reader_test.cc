@@ -164,6 +164,21 @@ TEST(Batches, MayAllBeHeldAndOutliveTheReader) {
   for (int i = 0; i < 60; ++i) EXPECT_EQ(held[i]->numeric.data()[0], i);
 }
 
+TEST(Batches, OnASharedShelfServeTheNextReader) {
+  const TempDir dir;
+  ReadOptions options{
+      .files = WriteNumbered(dir, {3}), .batch = 2, .shelf = std::make_shared<BatchShelf>()};
+  for (const int first : {0, 2}) {
+    options.first_record = first;
+    const auto reader = Must(OpenBatchReader(TestDevice(), NumberedSpec(), options));
+    std::vector<std::shared_ptr<const Batch>> held;
+    while (auto batch = Must(reader->Next())) held.push_back(std::move(batch));
+    EXPECT_EQ(held.front()->numeric.data()[0], first);
+    EXPECT_EQ(held.back()->sample_weights.data()[1], 0);
+    EXPECT_EQ(options.shelf->batches.size(), 2 - held.size());
+  }
+}
+
 TEST(Batches, ReportProgress) {
   const TempDir dir;
   const ReadOptions options{
