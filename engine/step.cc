@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
+
+#include "kernels/profile/profiler.h"
 
 namespace shoal {
 namespace {
@@ -29,6 +32,10 @@ absl::Status Step::OpenStreams() {
   return absl::OkStatus();
 }
 
+void Step::OpenStreams(Profiler& profiler) {
+  for (auto* stream : {&main_, &side_, &tables_, &input_}) *stream = profiler.NewStream();
+}
+
 absl::Status Step::AllocateSlot(Slot& slot, int64_t numeric_count) {
   const int64_t samples = model_.dense().x0().values.rows;
   slot.numeric = FloatMatrix(storage_.New<float>(samples * numeric_count), samples, numeric_count);
@@ -50,6 +57,7 @@ absl::Status Step::StartLoad(Slot& slot, const Batch& batch, StepKind kind,
                              const StepValues& values) {
   const TraceRange range(*cluster_.device, "load batch");
   SHOAL_CHECK(batch.samples == slot.numeric.rows);
+  BeginPhase(*input_, "next batch");
   slot.kind = kind;
   *slot.host_inputs = {values, 1 / static_cast<float>(batch.global_real_samples)};
   input_->Copy(slot.inputs, slot.host_inputs, 1);
@@ -64,6 +72,12 @@ absl::Status Step::StartLoad(Slot& slot, const Batch& batch, StepKind kind,
             "; raise cluster.device_memory, or lower train.batch or the tables' cache_fraction"));
   }
   SHOAL_RETURN_IF_ERROR(packed);
+  Account(*input_, [&] {
+    const int64_t words =
+        batch.samples * (slot.numeric.cols + 2 + std::ssize(batch.ids_per_feature)) +
+        2 * std::reduce(batch.ids_per_feature.begin(), batch.ids_per_feature.end());
+    return KernelWork{"Copy", 2 * 4 * static_cast<double>(words)};
+  });
   if (slot.tables.moved) slot.graphs = {};
   ids_unsent_ = true;
   return absl::OkStatus();
@@ -140,7 +154,9 @@ void Step::Forward(Slot& slot) {
   const DenseModel& dense = model_.dense();
 
   tables_->WaitFor(*main_);
+  BeginPhase(*tables_, "lookup");
   model_.tables().StartLookup(*tables_, slot.tables);
+  BeginPhase(*main_, "forward");
   main_->Replay(slot.graphs.bottom, [&] { dense.ForwardBottom(*main_, slot.numeric); });
   model_.tables().FinishLookup(*tables_, slot.tables);
   SendIds();  // Transfers run in order, and from here to the backward pass the links are idle.
@@ -164,10 +180,12 @@ void Step::Backward(Slot& slot) {
   side_->WaitFor(*main_);
   dense.logit_layer().SumLoss(*side_, &slot.outcome->loss);
   loss_sum_->Start(*side_, std::array{AllReduce{&slot.outcome->loss, 1}});
+  BeginPhase(*main_, "data gradients");
   main_->Replay(slot.graphs.backward, [&] { dense.BackwardTop(*main_); });
   loss_sum_->Finish(*side_);
   side_->Launch(FlagNonFinite{.value = &slot.outcome->loss, .flag = &slot.outcome->skip});
   side_->Copy(slot.host_outcome, slot.outcome, 1);
+  Account(*side_, [] { return KernelWork{"FlagNonFinite"}; });
   main_->WaitFor(*side_);
 
   // The tables' gradients travel beside the weight gradients, which are summed over the ranks
@@ -175,12 +193,17 @@ void Step::Backward(Slot& slot) {
   // too.
   tables_->WaitFor(*main_);
   model_.tables().StartUpdate(*tables_, slot.tables, values, skip);
-  main_->Replay(slot.graphs.weights, [&] { dense.BackwardWeights(*main_, *side_); });
+  BeginPhase(*main_, "weight gradients");
+  main_->Replay(slot.graphs.weights, [&] {
+    dense.BackwardWeights(*main_, *side_, /*alone=*/cluster_.world.size() == 1);
+  });
   const Matrix& gradients = dense.parameters().gradients();
   gradient_sum_->Start(*main_, std::array{AllReduce{gradients.At<float>(0), gradients.cols},
                                           MaximaOverRanks(dense.fp8())});
+  BeginPhase(*tables_, "row update");
   model_.tables().FinishUpdate(*tables_, slot.tables, values, skip);
   gradient_sum_->Finish(*main_);
+  BeginPhase(*main_, "dense update");
   dense.fp8().RecordMaxima(*main_, skip, /*first_step=*/!has_fp8_scales_);
   dense.parameters().Update(*main_, values, skip);
   main_->WaitFor(*tables_);

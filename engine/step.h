@@ -8,6 +8,8 @@
 
 namespace shoal {
 
+class Profiler;
+
 enum class StepKind { kTrain, kPredict };
 
 // A batch on the device, and the graphs that point at it. Several slots take turns, so that one can
@@ -53,6 +55,8 @@ class Step {
   Step(Cluster& cluster, Model& model)
       : cluster_(cluster), model_(model), storage_(*cluster.device) {}
   absl::Status OpenStreams();
+  // Instead of that, for a model without tables in host memory. Finish may not be called.
+  void OpenStreams(Profiler& profiler);
   absl::Status AllocateSlot(Slot& slot, int64_t numeric_count);
 
   // Loading moves a batch into an idle slot, and does all that needs only its ids. If another slot

@@ -22,12 +22,16 @@ struct Fp8Tensor {
 
 // The operation of kernels/layer_ops.h's kind whose result is a matrix as it stands.
 struct ReadMatrix {
+  static constexpr int kInputs = 1;
+
   Matrix values;
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return values; }
+  SHOAL_HOST_DEVICE const Matrix& input(int /*i*/) const { return values; }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
-    return LoadGroup<T>(values, row, col);
+  SHOAL_HOST_DEVICE ColumnGroup Result(const ColumnGroup* in, int64_t /*row*/,
+                                       int64_t /*col*/) const {
+    return in[0];
   }
 };
 

@@ -5,7 +5,10 @@
 // registers. It cuts the rows into `strip_sums.rows` strips and writes one fp32 row for each, so
 // the order of the sum is fixed; SumRows finishes it.
 //
-// `Result` does all that `Apply` does but store into shape(), for kernels/fp8_casts.h.
+// An operation that lists its inputs can also run inside an FP8 cast (kernels/fp8_casts.h) or a
+// product (kernels/fused_gemm.h). Those load the inputs, of which one without data reads as zeros,
+// and call `Result`, which does all that `Apply` does but store into shape(). The first input comes
+// from a product, and nothing else may need it.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +19,13 @@ namespace shoal {
 
 using ColumnGroup = Floats<kColumnGroup>;
 
+// A fused product sums this many rows at once.
+inline constexpr int kFusedTileRows = 128;
+
 // How many strips suit a batch of this many rows.
-constexpr int64_t StripsFor(int64_t rows) { return std::clamp<int64_t>(rows / 16, 1, 128); }
+constexpr int64_t StripsFor(int64_t rows) {
+  return std::max(std::clamp<int64_t>(rows / 16, 1, 128), CeilDiv(rows, kFusedTileRows));
+}
 
 template <typename T>
 SHOAL_HOST_DEVICE ColumnGroup LoadGroup(const Matrix& matrix, int64_t row, int64_t col) {
@@ -32,83 +40,126 @@ SHOAL_HOST_DEVICE ColumnGroup StoreGroup(const Matrix& matrix, int64_t row, int6
   return values;
 }
 
+// For values that the next kernel does not read. They are the first to leave a GPU's L2 cache.
+template <typename T>
+SHOAL_HOST_DEVICE void StoreGroupForLater(const Matrix& matrix, int64_t row, int64_t col,
+                                          const ColumnGroup& values) {
+#ifdef __CUDA_ARCH__
+  Packed<kColumnGroup, T> packed;
+  StoreFloats(reinterpret_cast<T*>(&packed), values);
+  auto* to = reinterpret_cast<uint4*>(matrix.At<T>(row, col));
+  for (int i = 0; i < sizeof(packed) / sizeof(uint4); ++i) {
+    const uint32_t* words = packed.words + 4 * i;
+    __stcs(to + i, {words[0], words[1], words[2], words[3]});
+  }
+#else
+  StoreGroup<T>(matrix, row, col, values);
+#endif
+}
+
+template <typename T, typename Op>
+SHOAL_HOST_DEVICE ColumnGroup ResultAt(const Op& op, int64_t row, int64_t col) {
+  ColumnGroup in[Op::kInputs] = {};
+  for (int i = 0; i < Op::kInputs; ++i) {
+    if (op.input(i).data != nullptr) in[i] = LoadGroup<T>(op.input(i), row, col);
+  }
+  return op.template Result<T>(in, row, col);
+}
+
 // grad_input = grad_output where output > 0, and 0 elsewhere and in the padding.
 struct ReluBackward {
+  static constexpr int kInputs = 2;
+
   Matrix output;  // `cols` excludes the padding, which may hold a neighbour's values.
   Matrix grad_output;
   Matrix grad_input;  // May be grad_output.
   Matrix strip_sums;  // Of grad_input.
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return grad_input; }
+  SHOAL_HOST_DEVICE const Matrix& input(int i) const { return i == 0 ? grad_output : output; }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
-    const ColumnGroup y = LoadGroup<T>(output, row, col);
-    ColumnGroup grad = LoadGroup<T>(grad_output, row, col);
+  SHOAL_HOST_DEVICE ColumnGroup Result(const ColumnGroup* in, int64_t /*row*/, int64_t col) const {
+    ColumnGroup grad = in[0];
     const auto real = static_cast<int>(output.cols - col);
-    for (int i = 0; i < kColumnGroup; ++i) grad[i] = (y[i] > 0) & (i < real) ? grad[i] : 0;
+    for (int i = 0; i < kColumnGroup; ++i) grad[i] = (in[1][i] > 0) & (i < real) ? grad[i] : 0;
     return grad;
   }
   template <typename T>
   SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
-    return StoreGroup<T>(grad_input, row, col, Result<T>(row, col));
+    return StoreGroup<T>(grad_input, row, col, ResultAt<T>(*this, row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// next = x0 ⊙ u + x
+// gates = earlier_gates + u, and next = x0 ⊙ (1 + gates).
 struct CrossForward {
-  Matrix x0;
+  static constexpr int kInputs = 3;
+
   Matrix u;
-  Matrix x;
+  Matrix x0;
+  Matrix earlier_gates;  // No data in the first layer.
+  Matrix gates;          // May be u.
   Matrix next;
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return next; }
+  SHOAL_HOST_DEVICE const Matrix& input(int i) const {
+    return i == 0 ? u : i == 1 ? x0 : earlier_gates;
+  }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
-    const ColumnGroup base = LoadGroup<T>(x0, row, col);
-    const ColumnGroup gate = LoadGroup<T>(u, row, col);
-    ColumnGroup value = LoadGroup<T>(x, row, col);
-    for (int i = 0; i < kColumnGroup; ++i) value[i] += base[i] * gate[i];
+  SHOAL_HOST_DEVICE ColumnGroup Result(const ColumnGroup* in, int64_t row, int64_t col) const {
+    ColumnGroup sum = in[0];
+    ColumnGroup value = in[1];
+    for (int i = 0; i < kColumnGroup; ++i) {
+      sum[i] += in[2][i];
+      value[i] += value[i] * sum[i];
+    }
+    StoreGroupForLater<T>(gates, row, col, sum);
     return value;
   }
   template <typename T>
   SHOAL_HOST_DEVICE void Apply(int64_t row, int64_t col) const {
-    StoreGroup<T>(next, row, col, Result<T>(row, col));
+    StoreGroup<T>(next, row, col, ResultAt<T>(*this, row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// grad_u = grad_next ⊙ x0, and grad_x0 gains grad_next ⊙ u.
+// grad_u = later_grad_u + grad_next ⊙ x0, and grad_x0 = later_grad_x0 + grad_next ⊙ (1 + gates).
 struct CrossBackward {
-  Matrix x0;
-  Matrix u;
+  static constexpr int kInputs = 5;
+
   Matrix grad_next;
+  Matrix x0;
+  Matrix gates;
+  Matrix later_grad_u;  // This and the next have no data in the last layer.
+  Matrix later_grad_x0;
   Matrix grad_u;
-  Matrix grad_x0;
-  Matrix strip_sums;        // Of grad_u.
-  bool accumulate = false;  // Otherwise grad_x0 starts from 0.
-  bool x_is_x0 = false;     // The first layer, whose residual path also ends in grad_x0.
+  Matrix grad_x0;     // May be later_grad_x0.
+  Matrix strip_sums;  // Of grad_u.
 
   SHOAL_HOST_DEVICE const Matrix& shape() const { return grad_u; }
+  SHOAL_HOST_DEVICE const Matrix& input(int i) const {
+    return i == 0   ? grad_next
+           : i == 1 ? x0
+           : i == 2 ? gates
+           : i == 3 ? later_grad_u
+                    : later_grad_x0;
+  }
   template <typename T>
-  SHOAL_HOST_DEVICE ColumnGroup Result(int64_t row, int64_t col) const {
-    const ColumnGroup grad = LoadGroup<T>(grad_next, row, col);
-    const ColumnGroup gate = LoadGroup<T>(u, row, col);
-    ColumnGroup to_gate = LoadGroup<T>(x0, row, col);
-    ColumnGroup to_base = accumulate ? LoadGroup<T>(grad_x0, row, col) : ColumnGroup{};
-    const float residual = x_is_x0 ? 1 : 0;
+  SHOAL_HOST_DEVICE ColumnGroup Result(const ColumnGroup* in, int64_t row, int64_t col) const {
+    ColumnGroup to_u = in[3];
+    ColumnGroup to_x0 = in[4];
     for (int i = 0; i < kColumnGroup; ++i) {
-      to_gate[i] *= grad[i];
-      to_base[i] += grad[i] * (gate[i] + residual);
+      to_u[i] += in[0][i] * in[1][i];
+      to_x0[i] += in[0][i] * (1 + in[2][i]);
     }
-    StoreFloats(grad_x0.At<T>(row, col), to_base);
-    return to_gate;
+    StoreGroupForLater<T>(grad_x0, row, col, to_x0);
+    return to_u;
   }
   template <typename T>
   SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
-    return StoreGroup<T>(grad_u, row, col, Result<T>(row, col));
+    return StoreGroup<T>(grad_u, row, col, ResultAt<T>(*this, row, col));
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

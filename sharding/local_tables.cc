@@ -9,6 +9,7 @@
 #include "kernels/lookup.h"
 #include "kernels/runtime/batch.h"
 #include "sharding/table_shard.h"
+#include "sharding/table_work.h"
 
 namespace shoal {
 namespace {
@@ -205,12 +206,16 @@ void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays
                                .offsets = batch.offsets});
   stream.Launch(resolve);
   stream.Launch(ReportIdFault{.resolved = resolve, .fault = batch.fault});
+  Account(stream, [&] { return WorkOf(resolve); });
 }
 
 void LocalTables::Group(Stream& stream, const IdBatch& batch, bool for_update) const {
   const auto trains = [](const Launch& launch) { return launch.optimizer.has_value(); };
   const bool updates = for_update && std::ranges::any_of(launches_, trains);
-  if (updates || (cache_ && cache_->has_slots())) stream.Launch(batch.grouping);
+  if (updates || (cache_ && cache_->has_slots())) {
+    stream.Launch(batch.grouping);
+    Account(stream, [&] { return WorkOf(batch.grouping); });
+  }
   if (!cache_) return;
   cache_->Start(stream, batch, /*counted=*/for_update);
   if (!looks_ahead()) return;
@@ -233,6 +238,7 @@ void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vec
   for (const Launch& launch : launches_) {
     stream.Launch(shoal::Lookup{
         .resolved = batch.grouping.resolved, .group = launch.tables, .vectors = vectors});
+    Account(stream, [&] { return LookupWork(views_, launch.tables, batch, vectors); });
   }
 }
 
@@ -246,6 +252,7 @@ void LocalTables::SumLongRuns(Stream& stream, const IdBatch& batch, const Matrix
                                    .groups = batch.grouping.groups,
                                    .gradient = gradient,
                                    .aligned = std::ranges::all_of(launches_, has_vectors)});
+  Account(stream, [] { return KernelWork{"SumLongRuns"}; });  // Its bytes count with the update's.
 }
 
 void LocalTables::RouteRuns(Stream& stream, const IdBatch& batch, const RowGroups& rows,
@@ -287,6 +294,7 @@ void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gra
       }
     }
     stream.Launch(update);
+    Account(stream, [&] { return WorkOf(update, views_, batch); });
   }
 }
 

@@ -13,7 +13,7 @@ CrossNetwork::CrossNetwork(const LayerContext& context, const Activation& x0, in
                        .u = {context, Cat("cross.", i, ".u"), rank, x0.width, Epilogue::kBias},
                        .x = output_.values,
                        .narrow = context.NewActivation(rank),
-                       .gate = context.NewActivation(x0.width),
+                       .gates = context.NewActivation(x0.width),
                        .next = context.NewMatrix(x0.width)});
     output_.values = layers_.back().next;
   }
@@ -24,48 +24,51 @@ void CrossNetwork::Feed(const Linear& reader) {
   if (reader.fp8() != nullptr) reader.fp8()->ExpectCastInput();
 }
 
-void CrossNetwork::Forward(Stream& stream, int64_t samples) const {
+void CrossNetwork::Forward(LayerQueue& queue, int64_t samples) const {
+  Matrix earlier_gates;
   for (const Cross& layer : layers_) {
-    const Matrix x = FirstRows(layer.x, samples);
     const Matrix narrow = FirstRows(layer.narrow.values, samples);
-    const Matrix gate = FirstRows(layer.gate.values, samples);
-    layer.v.Forward(stream, x, narrow);
-    layer.u.Forward(stream, narrow, gate);
-    const CrossForward cross = {.x0 = FirstRows(x0_.values, samples),
-                                .u = gate,
-                                .x = x,
+    const Matrix gates = FirstRows(layer.gates.values, samples);
+    layer.v.Forward(queue, FirstRows(layer.x, samples), narrow);
+    layer.u.Forward(queue, narrow, gates);
+    const CrossForward cross = {.u = gates,
+                                .x0 = FirstRows(x0_.values, samples),
+                                .earlier_gates = earlier_gates,
+                                .gates = gates,
                                 .next = FirstRows(layer.next, samples)};
     if (layer.reader == nullptr) {
-      stream.Launch(cross);
+      queue.Launch(cross);
     } else {
-      // A later layer's residual path reads it too.
-      layer.reader->CastInput(stream, cross, &layer != &layers_.back() || layer.reader->in_bf16());
+      layer.reader->CastInput(queue, cross, /*keep=*/layer.reader->in_bf16());
     }
+    earlier_gates = gates;
   }
 }
 
-void CrossNetwork::BackwardData(Stream& stream) const {
+void CrossNetwork::BackwardData(LayerQueue& queue) const {
   for (size_t i = layers_.size(); i-- > 0;) {
     const Cross& layer = layers_[i];
-    layer.u.MakeGradient(stream, CrossBackward{.x0 = x0_.values,
-                                               .u = layer.gate.values,
-                                               .grad_next = output_.gradient,
-                                               .grad_u = layer.gate.gradient,
-                                               .grad_x0 = x0_.gradient,
-                                               .strip_sums = layer.u.bias_sums(),
-                                               .accumulate = i + 1 < layers_.size(),
-                                               .x_is_x0 = i == 0});
-    layer.u.BackwardData(stream, layer.gate.gradient, layer.narrow.gradient);
-    layer.v.TakeGradient(stream, layer.narrow.gradient);
-    layer.v.BackwardData(stream, layer.narrow.gradient, i == 0 ? x0_.gradient : output_.gradient,
-                         /*accumulate=*/true);
+    const bool last = i + 1 == layers_.size();
+    const CrossBackward cross = {.grad_next = output_.gradient,
+                                 .x0 = x0_.values,
+                                 .gates = layer.gates.values,
+                                 .later_grad_u = last ? Matrix() : layers_[i + 1].gates.gradient,
+                                 .later_grad_x0 = last ? Matrix() : x0_.gradient,
+                                 .grad_u = layer.gates.gradient,
+                                 .grad_x0 = x0_.gradient,
+                                 .strip_sums = layer.u.bias_sums()};
+    layer.u.MakeGradient(queue, cross, /*keep=*/i > 0);
+    layer.u.BackwardData(queue, layer.gates.gradient, layer.narrow.gradient);
+    layer.v.TakeGradient(queue, layer.narrow.gradient);
+    layer.v.BackwardData(queue, layer.narrow.gradient, i == 0 ? x0_.gradient : output_.gradient,
+                         /*accumulate=*/i == 0);
   }
 }
 
-void CrossNetwork::BackwardWeights(Stream& stream) const {
+void CrossNetwork::ListWeightGradients(std::vector<Gemm>& gemms) const {
   for (const Cross& layer : layers_) {
-    layer.u.BackwardWeights(stream, layer.narrow.values, layer.gate.gradient);
-    layer.v.BackwardWeights(stream, layer.x, layer.narrow.gradient);
+    gemms.push_back(layer.u.WeightGradient(layer.narrow.values, layer.gates.gradient));
+    gemms.push_back(layer.v.WeightGradient(layer.x, layer.narrow.gradient));
   }
 }
 

@@ -1,11 +1,35 @@
 #include "engine/dense/dense_model.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "engine/dense/cross_network.h"
 #include "engine/dense/dot_layer.h"
 #include "engine/dense/relu_layer.h"
 #include "kernels/tensor_ops.h"
 
 namespace shoal {
+namespace {
+
+std::vector<Gemm> WeightGradientsOf(const std::vector<std::unique_ptr<Layer>>& layers) {
+  std::vector<Gemm> gemms;
+  for (const auto& layer : layers) layer->ListWeightGradients(gemms);
+  return gemms;
+}
+
+// Moves the products that are in FP8, or those that are not, into a group.
+// It stays empty unless it is faster than they are apart.
+std::vector<Gemm> TakeGroup(const LayerQueue& queue, bool fp8, std::vector<Gemm>& top,
+                            std::vector<Gemm>& bottom) {
+  const auto joins = [&](const Gemm& gemm) { return gemm.fp8.has_value() == fp8; };
+  std::vector<Gemm> group;
+  for (auto* from : {&top, &bottom}) std::ranges::copy_if(*from, std::back_inserter(group), joins);
+  if (!queue.Suits(GemmGroup{group})) return {};
+  for (auto* from : {&top, &bottom}) std::erase_if(*from, joins);
+  return group;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, Stream& stream,
                                                                const Config& config, DType type,
@@ -105,28 +129,45 @@ void DenseModel::BuildTop(const LayerContext& context, const ModelConfig& model,
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric) const {
   fp8_.StartStep(stream);
-  stream.Launch(Convert{.from = numeric, .to = FirstRows(numeric_, numeric.rows)});
-  for (const auto& layer : bottom_) layer->Forward(stream, numeric.rows);
+  LayerQueue queue(stream);
+  queue.Launch(Convert{.from = numeric, .to = FirstRows(numeric_, numeric.rows)});
+  for (const auto& layer : bottom_) layer->Forward(queue, numeric.rows);
 }
 
 void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const {
-  for (const auto& layer : top_) layer->Forward(stream, samples);
-  logit_->Forward(stream, targets, samples);
+  LayerQueue queue(stream);
+  for (const auto& layer : top_) layer->Forward(queue, samples);
+  logit_->Forward(queue, targets, samples);
 }
 
 void DenseModel::BackwardTop(Stream& stream) const {
-  logit_->BackwardData(stream);
-  for (size_t i = top_.size(); i-- > 0;) top_[i]->BackwardData(stream);
+  LayerQueue queue(stream);
+  logit_->BackwardData(queue);
+  for (size_t i = top_.size(); i-- > 0;) top_[i]->BackwardData(queue);
 }
 
-void DenseModel::BackwardWeights(Stream& main, Stream& side) const {
+void DenseModel::BackwardBottom(Stream& stream) const {
+  LayerQueue queue(stream);
+  for (size_t i = bottom_.size(); i-- > 0;) bottom_[i]->BackwardData(queue);
+}
+
+void DenseModel::BackwardWeights(Stream& main, Stream& side, bool alone) const {
+  std::vector<Gemm> top = WeightGradientsOf(top_);
+  std::vector<Gemm> bottom = WeightGradientsOf(bottom_);
+  LayerQueue on_main(main);
+  const std::vector<Gemm> group =
+      alone ? TakeGroup(on_main, !fp8_.empty(), top, bottom) : std::vector<Gemm>();
+  if (!group.empty()) BackwardBottom(main);  // The group has the bottom's products too.
+
   side.WaitFor(main);
-  for (const auto& layer : top_) layer->BackwardWeights(main);
-  for (size_t i = bottom_.size(); i-- > 0;) {
-    bottom_[i]->BackwardData(side);
-    bottom_[i]->BackwardWeights(side);
-  }
-  logit_->BackwardWeights(side);
+  if (!group.empty()) on_main.Launch(GemmGroup{group});
+  for (const Gemm& gemm : top) on_main.Launch(gemm);
+  on_main.Flush();
+
+  if (group.empty()) BackwardBottom(side);
+  LayerQueue on_side(side);
+  for (const Gemm& gemm : bottom) on_side.Launch(gemm);
+  logit_->BackwardWeights(on_side);
   parameters_.FinishStripSums(side);
   main.WaitFor(side);
 }
@@ -136,7 +177,7 @@ void DenseModel::MeasureFp8(Stream& stream, const Matrix& numeric, const Targets
   ForwardBottom(stream, numeric);
   ForwardTop(stream, targets);
   BackwardTop(stream);
-  for (size_t i = bottom_.size(); i-- > 0;) bottom_[i]->BackwardData(stream);
+  BackwardBottom(stream);
   fp8_.set_in_bf16(false);
 }
 

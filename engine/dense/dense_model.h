@@ -45,7 +45,8 @@ class DenseModel {
   // Data gradients, from the loss to x0.
   void BackwardTop(Stream& stream) const;
   // The gradients of all parameters, on both streams; `side` forks from `main` and joins it again.
-  void BackwardWeights(Stream& main, Stream& side) const;
+  // `alone`: no transfer needs the GPU meanwhile, so one kernel may hold all of it.
+  void BackwardWeights(Stream& main, Stream& side, bool alone) const;
 
   // Runs forward and backward in bf16 on the vectors in x0, only for the maxima of the FP8 casts.
   void MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets);
@@ -55,6 +56,7 @@ class DenseModel {
              bool trainable = true);
   void BuildBottom(const LayerContext& context, const ModelConfig& model, int64_t numeric_count);
   void BuildTop(const LayerContext& context, const ModelConfig& model, int last_dim);
+  void BackwardBottom(Stream& stream) const;
 
   Arena arena_;
   Precision precision_;

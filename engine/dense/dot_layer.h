@@ -13,20 +13,20 @@ class DotLayer : public Layer {
 
   const Activation& output() const override { return output_; }
 
-  void Forward(Stream& stream, int64_t samples) const override {
-    stream.Launch(DotForward{.shape = shape_,
-                             .input = FirstRows(input_.values, samples),
-                             .output = FirstRows(output_.values, samples)});
+  void Forward(LayerQueue& queue, int64_t samples) const override {
+    queue.Launch(DotForward{.shape = shape_,
+                            .input = FirstRows(input_.values, samples),
+                            .output = FirstRows(output_.values, samples)});
   }
 
-  void BackwardData(Stream& stream) const override {
-    stream.Launch(DotBackward{.shape = shape_,
-                              .input = input_.values,
-                              .grad_output = output_.gradient,
-                              .grad_input = input_.gradient});
+  void BackwardData(LayerQueue& queue) const override {
+    queue.Launch(DotBackward{.shape = shape_,
+                             .input = input_.values,
+                             .grad_output = output_.gradient,
+                             .grad_input = input_.gradient});
   }
 
-  void BackwardWeights(Stream& /*stream*/) const override {}
+  void ListWeightGradients(std::vector<Gemm>& /*gemms*/) const override {}
 
  private:
   DotShape shape_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/dense/layer_work.h"
+
 namespace shoal {
 
 absl::Status CheckGpuHasFp8(std::string_view gpu, int compute_capability) {
@@ -35,6 +37,11 @@ void Fp8Layers::StartStep(Stream& stream) const {
   if (empty()) return;
   stream.Launch(ChooseFp8Scales{state_});
   stream.Launch(CastAllToFp8{weight_casts_});
+  Account(stream, [&] {
+    KernelWork work = {"CastAllToFp8"};
+    for (const auto& cast : weight_casts_) work.bytes += WorkOf(cast).bytes;
+    return work;
+  });
 }
 
 void Fp8Layers::RecordMaxima(Stream& stream, const int32_t* skip, bool first_step) const {

@@ -41,30 +41,30 @@ void Fp8Linear::StageOutput(Arena& arena) {
   staged_output_ = arena.NewMatrix(DType::kBf16, input_.codes.rows, weight_.codes.rows);
 }
 
-void Fp8Linear::Forward(Stream& stream, Gemm gemm) const {
-  if (casts_input_) CastInput(stream, ReadMatrix{gemm.a});
-  if (in_bf16()) return stream.LaunchAsIs(gemm);  // Too rare to be worth tuning.
+void Fp8Linear::Forward(LayerQueue& queue, Gemm gemm) const {
+  if (casts_input_) CastInput(queue, ReadMatrix{gemm.a});
+  if (in_bf16()) return queue.LaunchAsIs(gemm);  // Too rare to be worth tuning.
   // An FP8 product writes only whole column groups, which would reach a neighbour's values.
   const Matrix y = gemm.c;
   const bool staged = y.cols % kColumnGroup != 0;
   if (staged) gemm.c = staged_output_.Block(0, 0, y.rows, staged_output_.cols);
   UseCodes(gemm, input_.codes, weight_.codes, input_, weight_, /*fast_accumulation=*/true);
-  stream.Launch(gemm);
-  if (staged) stream.Launch(Convert{.from = gemm.c.Columns(0, y.cols), .to = y});
+  queue.Launch(gemm);
+  if (staged) queue.Launch(Convert{.from = gemm.c.Columns(0, y.cols), .to = y});
 }
 
-void Fp8Linear::BackwardData(Stream& stream, Gemm gemm) const {
-  if (in_bf16()) return stream.LaunchAsIs(gemm);
+void Fp8Linear::BackwardData(LayerQueue& queue, Gemm gemm) const {
+  if (in_bf16()) return queue.LaunchAsIs(gemm);
   UseCodes(gemm, gradient_.codes, weight_.transposed, gradient_, weight_,
            /*fast_accumulation=*/true);
-  stream.Launch(gemm);
+  queue.Launch(gemm);
 }
 
-void Fp8Linear::BackwardWeights(Stream& stream, Gemm gemm) const {
+Gemm Fp8Linear::WeightGradient(Gemm gemm) const {
   // A sum over the batch is too long for the tensor cores' own narrow accumulator.
   UseCodes(gemm, gradient_.transposed, input_.transposed, gradient_, input_,
            /*fast_accumulation=*/false);
-  stream.Launch(gemm);
+  return gemm;
 }
 
 }  // namespace shoal

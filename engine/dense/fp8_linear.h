@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "engine/dense/layer_queue.h"
 #include "kernels/fp8_casts.h"
 #include "kernels/fp8_scales.h"
 #include "kernels/runtime/arena.h"
@@ -23,20 +24,20 @@ class Fp8Linear {
   // These run `op` of kernels/fp8_casts.h, whose result is the layer's input or the gradient of its
   // output. `keep`: something else reads the result in bf16.
   template <typename Op>
-  void CastInput(Stream& stream, const Op& op, bool keep = false) const {
-    stream.Launch(CastToFp8<Op>{op, input_, keep});
+  void CastInput(LayerQueue& queue, const Op& op, bool keep = false) const {
+    queue.Launch(CastToFp8<Op>{op, input_, keep});
   }
   template <typename Op>
-  void CastGradient(Stream& stream, const Op& op) const {
-    stream.Launch(CastToFp8<Op>{op, gradient_, SumsStrips<Op> && in_bf16()});
+  void CastGradient(LayerQueue& queue, const Op& op, bool keep = false) const {
+    queue.Launch(CastToFp8<Op>{op, gradient_, keep || (SumsStrips<Op> && in_bf16())});
   }
   CastToFp8<ReadMatrix> WeightCast(const Matrix& weights) const { return {{weights}, weight_}; }
   bool in_bf16() const { return *in_bf16_; }
 
-  // Each takes the product in bf16, and runs it on the codes of its operands.
-  void Forward(Stream& stream, Gemm gemm) const;
-  void BackwardData(Stream& stream, Gemm gemm) const;
-  void BackwardWeights(Stream& stream, Gemm gemm) const;
+  // Each takes the product in bf16, and runs or returns it on the codes of its operands.
+  void Forward(LayerQueue& queue, Gemm gemm) const;
+  void BackwardData(LayerQueue& queue, Gemm gemm) const;
+  Gemm WeightGradient(Gemm gemm) const;
 
  private:
   const bool* in_bf16_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "engine/dense/fp8_layers.h"
 #include "engine/dense/parameters.h"
@@ -45,10 +46,11 @@ class Layer {
 
   virtual const Activation& output() const = 0;
   // For the leading `samples` rows.
-  virtual void Forward(Stream& stream, int64_t samples) const = 0;
+  virtual void Forward(LayerQueue& queue, int64_t samples) const = 0;
   // Writes the input's gradient, and may overwrite the output's.
-  virtual void BackwardData(Stream& stream) const = 0;
-  virtual void BackwardWeights(Stream& stream) const = 0;
+  virtual void BackwardData(LayerQueue& queue) const = 0;
+  // Adds the products that give the gradients of its weights, in any order after BackwardData.
+  virtual void ListWeightGradients(std::vector<Gemm>& gemms) const = 0;
 };
 
 }  // namespace shoal

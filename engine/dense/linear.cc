@@ -18,15 +18,15 @@ Linear::Linear(const LayerContext& context, const std::string& name, int64_t inp
   }
 }
 
-void Linear::Forward(Stream& stream, const Matrix& x, const Matrix& y) const {
+void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const {
   const void* bias = epilogue_ == Epilogue::kNone ? nullptr : parameters_->Prepared(bias_).data;
   const bool relu = epilogue_ == Epilogue::kBiasRelu;
   if (const QuantizedWeights* weights = parameters_->Quantized(weight_)) {
-    return stream.Launch(QuantizedGemm{.a = x.Columns(0, weights->inputs),
-                                       .weights = *weights,
-                                       .c = y.Columns(0, weights->outputs),
-                                       .bias = bias,
-                                       .relu = relu});
+    return queue.Launch(QuantizedGemm{.a = x.Columns(0, weights->inputs),
+                                      .weights = *weights,
+                                      .c = y.Columns(0, weights->outputs),
+                                      .bias = bias,
+                                      .relu = relu});
   }
   const Gemm gemm = {.a = x,
                      .b = parameters_->Prepared(weight_).Block(0, 0, y.cols, x.cols),
@@ -34,19 +34,19 @@ void Linear::Forward(Stream& stream, const Matrix& x, const Matrix& y) const {
                      .c = y,
                      .bias = bias,
                      .relu = relu};
-  fp8_ != nullptr ? fp8_->Forward(stream, gemm) : stream.Launch(gemm);
+  fp8_ != nullptr ? fp8_->Forward(queue, gemm) : queue.Launch(gemm);
 }
 
-void Linear::BackwardData(Stream& stream, const Matrix& grad_y, const Matrix& grad_x,
+void Linear::BackwardData(LayerQueue& queue, const Matrix& grad_y, const Matrix& grad_x,
                           bool accumulate) const {
   const Gemm gemm = {
       .a = grad_y, .b = parameters_->Prepared(weight_), .c = grad_x, .accumulate = accumulate};
-  fp8_ != nullptr ? fp8_->BackwardData(stream, gemm) : stream.Launch(gemm);
+  fp8_ != nullptr ? fp8_->BackwardData(queue, gemm) : queue.Launch(gemm);
 }
 
-void Linear::BackwardWeights(Stream& stream, const Matrix& x, const Matrix& grad_y) const {
+Gemm Linear::WeightGradient(const Matrix& x, const Matrix& grad_y) const {
   const Gemm gemm = {.a = grad_y, .transpose_a = true, .b = x, .c = parameters_->Gradient(weight_)};
-  fp8_ != nullptr ? fp8_->BackwardWeights(stream, gemm) : stream.Launch(gemm);
+  return fp8_ != nullptr ? fp8_->WeightGradient(gemm) : gemm;
 }
 
 }  // namespace shoal

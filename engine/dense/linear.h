@@ -18,21 +18,21 @@ class Linear {
   Fp8Linear* fp8() const { return fp8_; }
 
   // `y` may leave out its padding.
-  void Forward(Stream& stream, const Matrix& x, const Matrix& y) const;
+  void Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const;
   // Comes before both backward products, and runs the operation whose result is `grad_y`. In FP8
-  // only its codes are written.
+  // only its codes are written, unless something else needs to `keep` it.
   template <typename Op>
-  void MakeGradient(Stream& stream, const Op& op) const {
-    fp8_ != nullptr ? fp8_->CastGradient(stream, op) : stream.Launch(op);
+  void MakeGradient(LayerQueue& queue, const Op& op, bool keep = false) const {
+    fp8_ != nullptr ? fp8_->CastGradient(queue, op, keep) : queue.Launch(op);
   }
   // Instead of that, for a `grad_y` that is already there.
-  void TakeGradient(Stream& stream, const Matrix& grad_y) const {
-    if (fp8_ != nullptr) fp8_->CastGradient(stream, ReadMatrix{grad_y});
+  void TakeGradient(LayerQueue& queue, const Matrix& grad_y) const {
+    if (fp8_ != nullptr) fp8_->CastGradient(queue, ReadMatrix{grad_y});
   }
   // `grad_y` is the gradient before the ReLU, if there is one.
-  void BackwardData(Stream& stream, const Matrix& grad_y, const Matrix& grad_x,
+  void BackwardData(LayerQueue& queue, const Matrix& grad_y, const Matrix& grad_x,
                     bool accumulate = false) const;
-  void BackwardWeights(Stream& stream, const Matrix& x, const Matrix& grad_y) const;
+  Gemm WeightGradient(const Matrix& x, const Matrix& grad_y) const;
 
   // Where the operation that makes `grad_y` leaves the bias gradient.
   Matrix bias_sums() const { return parameters_->StripSums(bias_); }

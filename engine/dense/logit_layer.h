@@ -20,33 +20,34 @@ class LogitLayer {
 
   const float* logits() const { return logits_; }
 
-  void Forward(Stream& stream, const Targets& targets, int64_t samples) const {
-    stream.Launch(LogitLoss{.input = FirstRows(input_.values, samples),
-                            .weights = parameters_->Master(weight_).At<float>(0),
-                            .bias = parameters_->Master(bias_).At<float>(0),
-                            .targets = targets,
-                            .logits = logits_,
-                            .losses = losses_,
-                            .grad_logits = grad_logits_});
+  void Forward(LayerQueue& queue, const Targets& targets, int64_t samples) const {
+    queue.Launch(LogitLoss{.input = FirstRows(input_.values, samples),
+                           .weights = parameters_->Master(weight_).At<float>(0),
+                           .bias = parameters_->Master(bias_).At<float>(0),
+                           .targets = targets,
+                           .logits = logits_,
+                           .losses = losses_,
+                           .grad_logits = grad_logits_});
   }
 
   // This rank's share of the batch's loss.
   void SumLoss(Stream& stream, float* loss) const {
-    stream.Launch(SumVector{.values = losses_, .count = input_.values.rows, .sum = loss});
+    LayerQueue(stream).Launch(
+        SumVector{.values = losses_, .count = input_.values.rows, .sum = loss});
   }
 
-  void BackwardData(Stream& stream) const {
-    stream.Launch(LogitBackward{.input = input_.values,
-                                .weights = parameters_->Master(weight_).At<float>(0),
-                                .grad_logits = grad_logits_,
-                                .grad_input = input_.gradient,
-                                .strip_sums = parameters_->StripSums(weight_)});
+  void BackwardData(LayerQueue& queue) const {
+    queue.Launch(LogitBackward{.input = input_.values,
+                               .weights = parameters_->Master(weight_).At<float>(0),
+                               .grad_logits = grad_logits_,
+                               .grad_input = input_.gradient,
+                               .strip_sums = parameters_->StripSums(weight_)});
   }
 
-  void BackwardWeights(Stream& stream) const {
-    stream.Launch(SumVector{.values = grad_logits_,
-                            .count = input_.values.rows,
-                            .sum = parameters_->Gradient(bias_).At<float>(0)});
+  void BackwardWeights(LayerQueue& queue) const {
+    queue.Launch(SumVector{.values = grad_logits_,
+                           .count = input_.values.rows,
+                           .sum = parameters_->Gradient(bias_).At<float>(0)});
   }
 
  private:

@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/layer_ops.h"
-#include "kernels/tensor_ops.h"
+#include "engine/dense/layer_work.h"
 #include "optim/update_dense.h"
 
 namespace shoal {
@@ -78,6 +77,10 @@ void DenseParameters::Quantize(Stream& stream) const {
   for (Id id = 0; id < entries_.size(); ++id) {
     if (const QuantizedWeights* weights = Quantized(id)) {
       stream.Launch(QuantizeWeights{.from = Unpadded(master_, id), .to = *weights});
+      Account(stream, [&] {
+        const auto codes = static_cast<double>(weights->packed_bytes() + weights->tiled_bytes());
+        return KernelWork{"QuantizeWeights", MatrixBytes({Master(id), Prepared(id)}) + codes};
+      });
     }
   }
 }
@@ -111,6 +114,7 @@ Matrix DenseParameters::StripSums(Id id) const {
 
 void DenseParameters::FinishStripSums(Stream& stream) const {
   stream.Launch(SumRows{.values = strip_sums_, .sums = gradients_.At<float>(0)});
+  Account(stream, [&] { return PassWork("SumRows", strip_sums_, {strip_sums_}); });
 }
 
 void DenseParameters::Update(Stream& stream, const StepValues* step, const int32_t* skip) const {
@@ -124,6 +128,11 @@ void DenseParameters::Update(Stream& stream, const StepValues* step, const int32
                   .step = step,
                   .skip = skip,
                   .dropped = dropped_});
+  Account(stream, [&] {
+    const Matrix copy = compute_type_ == DType::kBf16 ? prepared_ : Matrix();
+    return KernelWork{"UpdateDense",
+                      MatrixBytes({gradients_, copy}) + 2 * MatrixBytes({master_, states_})};
+  });
   Quantize(stream);
 }
 

@@ -28,22 +28,22 @@ class ReluLayer : public Layer {
   const Linear& linear() const { return linear_; }
   const Activation& output() const override { return output_; }
 
-  void Forward(Stream& stream, int64_t samples) const override {
-    linear_.Forward(stream, FirstRows(input_.values, samples), FirstRows(output_.values, samples));
+  void Forward(LayerQueue& queue, int64_t samples) const override {
+    linear_.Forward(queue, FirstRows(input_.values, samples), FirstRows(output_.values, samples));
   }
 
-  void BackwardData(Stream& stream) const override {
-    linear_.MakeGradient(stream, ReluBackward{.output = output_.values,
-                                              .grad_output = output_.gradient,
-                                              .grad_input = grad_linear_,
-                                              .strip_sums = linear_.bias_sums()});
+  void BackwardData(LayerQueue& queue) const override {
+    linear_.MakeGradient(queue, ReluBackward{.output = output_.values,
+                                             .grad_output = output_.gradient,
+                                             .grad_input = grad_linear_,
+                                             .strip_sums = linear_.bias_sums()});
     if (input_.gradient.data != nullptr) {
-      linear_.BackwardData(stream, grad_linear_, input_.gradient);
+      linear_.BackwardData(queue, grad_linear_, input_.gradient);
     }
   }
 
-  void BackwardWeights(Stream& stream) const override {
-    linear_.BackwardWeights(stream, input_.values, grad_linear_);
+  void ListWeightGradients(std::vector<Gemm>& gemms) const override {
+    gemms.push_back(linear_.WeightGradient(input_.values, grad_linear_));
   }
 
  private:

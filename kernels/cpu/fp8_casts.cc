@@ -25,7 +25,7 @@ float CastStrip(const CastToFp8<Op> cast, int64_t strip) {
   ColumnGroup most = {};
   for (int64_t row = first; row < end; ++row) {
     for (int64_t col = 0; col < shape.cols; col += kColumnGroup) {
-      const ColumnGroup values = cast.op.template Result<Bf16>(row, col);
+      const ColumnGroup values = ResultAt<Bf16>(cast.op, row, col);
       if (cast.keep) StoreFloats(shape.At<Bf16>(row, col), values);
       uint8_t* codes = to.codes.At<uint8_t>(row, col);
       for (int i = 0; i < kColumnGroup; ++i) {

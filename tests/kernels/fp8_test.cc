@@ -135,24 +135,28 @@ TEST_P(Fp8Test, FusedCastsGiveTheCodesOfTheirFormulas) {
     };
     const auto unwritten = [&] { return Poisoned(x.rows, kWidth, DType::kBf16); };
 
-    const CastToFp8<CrossForward> forward = {{Narrow(x0), Narrow(u), Narrow(x), unwritten()},
-                                             NewTensor(kE4m3, rows, kWidth, 0x1p-6F),
-                                             /*keep=*/true};
+    const CastToFp8<CrossForward> forward = {
+        {Narrow(u), Narrow(x0), Narrow(x), unwritten(), unwritten()},
+        NewTensor(kE4m3, rows, kWidth, 0x1p-6F),
+        /*keep=*/true};
     stream().Launch(forward);
-    const Table next = formula([&](size_t i) { return x0.values[i] * u.values[i] + x.values[i]; });
+    const Table next = formula(
+        [&](size_t i) { return x0.values[i] + x0.values[i] * (x.values[i] + u.values[i]); });
     ExpectCast(forward.to, next);
     EXPECT_TRUE(AllClose(Download(forward.op.next), next, ToleranceOf(DType::kBf16)));
 
     const CastToFp8<CrossBackward> backward = {
-        {Narrow(x0), Narrow(u), Narrow(x), unwritten(), unwritten(),
+        {Narrow(x), Narrow(x0), Narrow(u), Narrow(u), Narrow(x0), unwritten(), unwritten(),
          Poisoned(strips, kWidth, DType::kFp32)},
         NewTensor(kE5m2, rows, kWidth, 0x1p-3F)};
     stream().Launch(backward);
-    const Table grad_u = formula([&](size_t i) { return x.values[i] * x0.values[i]; });
+    const Table grad_u =
+        formula([&](size_t i) { return u.values[i] + x.values[i] * x0.values[i]; });
     ExpectCast(backward.to, grad_u);
     ExpectStripSums(backward.op.strip_sums, grad_u);
-    EXPECT_TRUE(AllClose(Download(backward.op.grad_x0),
-                         formula([&](size_t i) { return x.values[i] * u.values[i]; }),
+    EXPECT_TRUE(AllClose(Download(backward.op.grad_x0), formula([&](size_t i) {
+                           return x0.values[i] + x.values[i] * (1 + u.values[i]);
+                         }),
                          ToleranceOf(DType::kBf16)));
 
     const CastToFp8<ReluBackward> relu = {{Narrow(u).Columns(0, kWidth - 3), Narrow(x), unwritten(),

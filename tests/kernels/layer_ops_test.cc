@@ -52,30 +52,42 @@ TEST_P(LayerOpsTest, ReluBackwardMasksInactiveUnitsAndANeighboursColumns) {
 
 TEST_P(LayerOpsTest, CrossMatchesItsFormulaAndDerivative) {
   for (const DType type : kTypes) {
-    const Table x0 = RandomTable(kRows, kCols);
-    const Table u = RandomTable(kRows, kCols);
-    const Table x = RandomTable(kRows, kCols);
-    const Table grad = RandomTable(kRows, kCols);
-    const Matrix next = Poisoned(kRows, kCols, type);
-    stream().Launch(CrossForward{Upload(x0, type), Upload(u, type), Upload(x, type), next});
-    EXPECT_TRUE(AllClose(Download(next),
-                         Each([&](int64_t i, int64_t j) { return x0(i, j) * u(i, j) + x(i, j); }),
-                         ToleranceOf(type)));
+    for (const bool has_neighbour : {false, true}) {
+      const Table x0 = RandomTable(kRows, kCols);
+      const Table u = RandomTable(kRows, kCols);
+      const Table grad = RandomTable(kRows, kCols);
+      const auto neighbours = [&] {
+        const Table table = has_neighbour ? RandomTable(kRows, kCols) : Table{kRows, kCols};
+        return std::pair(table, has_neighbour ? Upload(table, type) : Matrix());
+      };
+      const auto unwritten = [&] { return Poisoned(kRows, kCols, type); };
+      const auto expect = [&](const Matrix& result, const auto& formula) {
+        EXPECT_TRUE(AllClose(Download(result), Each(formula), ToleranceOf(type)));
+      };
 
-    for (const bool accumulate : {false, true}) {
-      for (const bool first : {false, true}) {
-        const CrossBackward op = {
-            Upload(x0, type), Upload(u, type), Upload(grad, type), Poisoned(kRows, kCols, type),
-            Upload(x, type),  NewStripSums(),  accumulate,         first};
-        stream().Launch(op);
-        const Table grad_u = Each([&](int64_t i, int64_t j) { return grad(i, j) * x0(i, j); });
-        const Table grad_x0 = Each([&](int64_t i, int64_t j) {
-          return grad(i, j) * u(i, j) + (first ? grad(i, j) : 0) + (accumulate ? x(i, j) : 0);
-        });
-        EXPECT_TRUE(AllClose(Download(op.grad_u), grad_u, ToleranceOf(type)));
-        EXPECT_TRUE(AllClose(Download(op.grad_x0), grad_x0, ToleranceOf(type)));
-        ExpectColumnSums(op.strip_sums, grad_u);
-      }
+      const auto earlier = neighbours();
+      const CrossForward forward = {Upload(u, type), Upload(x0, type), earlier.second, unwritten(),
+                                    unwritten()};
+      stream().Launch(forward);
+      expect(forward.gates, [&](int64_t i, int64_t j) { return earlier.first(i, j) + u(i, j); });
+      expect(forward.next, [&](int64_t i, int64_t j) {
+        const double x = x0(i, j) * (1 + earlier.first(i, j));
+        return x0(i, j) * u(i, j) + x;
+      });
+
+      const auto later_u = neighbours();
+      const auto later_x0 = neighbours();
+      const CrossBackward op = {Upload(grad, type), forward.x0,  forward.u,   later_u.second,
+                                later_x0.second,    unwritten(), unwritten(), NewStripSums()};
+      stream().Launch(op);
+      const auto grad_u = [&](int64_t i, int64_t j) {
+        return later_u.first(i, j) + grad(i, j) * x0(i, j);
+      };
+      expect(op.grad_u, grad_u);
+      expect(op.grad_x0, [&](int64_t i, int64_t j) {
+        return later_x0.first(i, j) + grad(i, j) * (1 + u(i, j));
+      });
+      ExpectColumnSums(op.strip_sums, Each(grad_u));
     }
   }
 }

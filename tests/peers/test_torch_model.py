@@ -64,6 +64,14 @@ def test_bf16_stays_near(tmp_path, device, interaction, ranks):
     compare(tmp_path, config, ranks, tolerance=0.15)
 
 
+def test_bf16_with_enough_weights_for_one_gradient_kernel(tmp_path, device):
+    config = click_config(device)
+    config["model"].update(CROSS, top=[1500, 1400], precision="bf16")
+    config["optimizer"]["dense"] = {"name": "sgd", "lr": 0.05}
+    config["train"]["batch"] = 300
+    compare(tmp_path, config, tolerance=0.15)
+
+
 @pytest.mark.parametrize(
     "sparse, dense",
     [

@@ -5,8 +5,7 @@
 //
 //   activations [half of the chunk][sample][128 bytes, swizzled by the copy engine]
 //   tiles [panel]
-#include <cudaTypedefs.h>
-
+#include "kernels/cuda/tensor_map.h"
 #include "kernels/cuda/w4a16/epilogue.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -149,26 +148,6 @@ __global__ void __launch_bounds__(kTilings[kIndex].threads(), kTilings[kIndex].r
 #endif
 }
 
-// Boxes of `samples` rows by half a chunk.
-bool DescribeActivations(CudaQueue& queue, const Matrix& a, int samples, CUtensorMap& map) {
-  static const auto encode = [] {
-    void* found = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(found);
-  }();
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(a.cols), static_cast<cuuint64_t>(a.rows)};
-  const cuuint64_t stride = a.stride * SizeOf(a.type);
-  const cuuint32_t box[] = {kHalf, static_cast<cuuint32_t>(samples)};
-  const cuuint32_t steps[] = {1, 1};
-  const bool described =
-      encode != nullptr &&
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, a.data, sizes, &stride, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
-  if (!described) queue.Fail("QuantizedGemm: the driver cannot make a tensor map");
-  return described;
-}
-
 }  // namespace
 
 bool WgmmaIsBuilt() {
@@ -182,7 +161,8 @@ bool WgmmaIsBuilt() {
 
 void LaunchWgmma(CudaQueue& queue, int tiling, const Problem& problem) {
   CUtensorMap activations;
-  if (!DescribeActivations(queue, problem.gemm.a, kTilings[tiling].samples, activations)) return;
+  static_assert(kHalf * sizeof(Bf16) == kBoxRowBytes);
+  if (!DescribeBoxes(queue, problem.gemm.a, kTilings[tiling].samples, activations)) return;
   VisitTiling<Engine::kWgmma>(tiling, problem.gemm.a.type, [&]<int kIndex, typename T>() {
     LaunchTiles(queue, kTilings[kIndex], problem, WgmmaKernel<kIndex, T>, activations);
   });
