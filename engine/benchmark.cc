@@ -55,7 +55,7 @@ class Bench {
   Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline)
       : config_(config), cluster_(cluster), model_(model), pipeline_(pipeline) {}
 
-  absl::StatusOr<BenchResult> Run(int rounds);
+  absl::StatusOr<BenchResult> Run(int rounds, bool profile);
 
  private:
   absl::Status Submit(std::shared_ptr<const Batch> batch);
@@ -174,7 +174,8 @@ absl::Status Bench::TimeFreshBatches(int rounds) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<BenchResult> Bench::Run(int rounds) {
+absl::StatusOr<BenchResult> Bench::Run(int rounds, bool profile) {
+  if (profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
   SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
                                            : TimeRotatingBatches(rounds));
   for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
@@ -193,14 +194,17 @@ absl::StatusOr<BenchResult> Bench::Run(int rounds) {
                                model_.links(), pipeline_, rounds, [this] { return DrawRound(); },
                                [this] { return SubmitRound(); }));
   }
+  if (profile) {
+    SHOAL_ASSIGN_OR_RETURN(result_.profile, ProfileStep(config_, cluster_, model_, round_, rounds));
+  }
   return result_;
 }
 
 }  // namespace
 
 absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
-                                      Pipeline& pipeline, int rounds) {
-  return Bench(config, cluster, model, pipeline).Run(rounds);
+                                      Pipeline& pipeline, int rounds, bool profile) {
+  return Bench(config, cluster, model, pipeline).Run(rounds, profile);
 }
 
 }  // namespace shoal

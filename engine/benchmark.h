@@ -5,6 +5,7 @@
 
 #include "engine/bench_batches.h"
 #include "engine/host_traffic.h"
+#include "engine/profile.h"
 
 namespace shoal {
 
@@ -28,11 +29,12 @@ struct BenchResult {
   int64_t host_table_bytes = 0;
   int64_t warm_up_steps = 0;
   std::optional<HostTraffic> host;
+  std::optional<StepProfile> profile;
 };
 
 // One more round comes first, as the warm-up. With tables in host memory that lasts until their
 // caches are warm, and every round has new batches. The config's data files must be pinned.
 absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
-                                      Pipeline& pipeline, int rounds);
+                                      Pipeline& pipeline, int rounds, bool profile);
 
 }  // namespace shoal

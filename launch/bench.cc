@@ -2,16 +2,17 @@
 #include "engine/benchmark.h"
 #include "kernels/runtime/units.h"
 #include "launch/host_traffic_report.h"
+#include "launch/profile_report.h"
 #include "launch/session.h"
 
 namespace shoal {
 namespace {
 
-absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
+absl::StatusOr<Report> RunBenchmark(Session& session, int rounds, bool profile) {
   SHOAL_RETURN_IF_ERROR(session.BuildTunedModel());
-  SHOAL_ASSIGN_OR_RETURN(
-      const BenchResult result,
-      Benchmark(session.config(), session.cluster(), session.model(), session.pipeline(), rounds));
+  SHOAL_ASSIGN_OR_RETURN(const BenchResult result,
+                         Benchmark(session.config(), session.cluster(), session.model(),
+                                   session.pipeline(), rounds, profile));
   const double rate = static_cast<double>(session.config().train.batch) * 1000 / result.step_ms;
 
   Report report = {.json = session.Describe()};
@@ -46,13 +47,18 @@ absl::StatusOr<Report> RunBenchmark(Session& session, int rounds) {
         result.serial.total_ms(), result.serial.compute_ms, result.serial.exchange_ms,
         result.serial.waiting_ms, FormatBytes(result.exchanged_bytes));
   }
+  if (result.profile) {
+    report.json["profile"] = ToJson(*result.profile);
+    report.text += ToText(*result.profile);
+  }
   return report;
 }
 
 }  // namespace
 
-int Bench(const RunOptions& options, int rounds) {
-  return Session::Run(options, [&](Session& session) { return RunBenchmark(session, rounds); });
+int Bench(const RunOptions& options, int rounds, bool profile) {
+  return Session::Run(options,
+                      [&](Session& session) { return RunBenchmark(session, rounds, profile); });
 }
 
 }  // namespace shoal

@@ -82,7 +82,7 @@ int Init(const InitCommand& command);
 int ShowPlan(const RunOptions& options, const PlanOptions& cluster);
 int Eval(const RunOptions& options, const ScoreOptions& score);
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict);
-int Bench(const RunOptions& options, int rounds);
+int Bench(const RunOptions& options, int rounds, bool profile);
 int Tune(const RunOptions& options, bool explain);
 int Export(const ExportCommand& command);
 int Inspect(const std::string& model, bool verify, bool json);

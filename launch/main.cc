@@ -46,7 +46,7 @@ constexpr char kPredictExamples[] = R"(Examples:
   shoal predict serving/first new.txt --set 'data.columns=[user, item, price]' | head)";
 
 constexpr char kBenchExamples[] = R"(Examples:
-  shoal bench configs/bench/dlrm.yaml
+  shoal bench configs/bench/dlrm.yaml --profile
   shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
 
 constexpr char kTuneExamples[] = R"(Examples:
@@ -232,6 +232,8 @@ int Main(int argc, char** argv) {
   bench.add_option("--rounds", rounds, "Timed rounds of 16 steps, after a warm-up")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
+  bool profile = false;
+  bench.add_flag("--profile", profile, "Also time each kernel alone, beside its bound");
   CLI::App& tune = *app.add_subcommand("tune", "Find the fastest kernels, for the tuning file");
   AddRunOptions(*tune.footer(kTuneExamples), options);
   bool explain = false;
@@ -270,13 +272,13 @@ int Main(int argc, char** argv) {
     return kExitBadInput;
   }
   for (const CLI::App* command : app.get_subcommands()) options.command = command->get_name();
-  if (bench.parsed()) options.command += Cat(" --rounds ", rounds);
+  if (bench.parsed()) options.command += Cat(" --rounds ", rounds, profile ? " --profile" : "");
   if (init.parsed()) return Init(init_options);
   if (train.parsed()) return Train(options, train_options);
   if (plan.parsed()) return ShowPlan(options, plan_options);
   if (eval.parsed()) return Eval(options, score_options);
   if (predict.parsed()) return Predict(options, score_options, predict_options);
-  if (bench.parsed()) return Bench(options, rounds);
+  if (bench.parsed()) return Bench(options, rounds, profile);
   if (tune.parsed()) return Tune(options, explain);
   if (convert.parsed()) return Convert(options, convert_options);
   if (exporter.parsed()) return Export(export_options);

@@ -60,6 +60,19 @@ def step():
 
 
 @section("gpu")
+def profile():
+    """Where the step's time goes"""
+    for model in ("dcnv2", "dlrm"):
+        program("shoal", "bench", CONFIGS / f"{model}.yaml", "--profile")
+
+
+@section("gpu", "yaml")
+def step_cases():
+    """Other sizes, types and inputs"""
+    script("step_cases.py")
+
+
+@section("gpu")
 def tables():
     """The tables alone"""
     cases = (
