@@ -45,6 +45,7 @@ class Fp8Model(TorchModel):
         self.history = defaultdict(list)  # By (layer, role), newest first.
         self.maxima = {}
         self.measuring = False
+        self.gates = None
 
     def cast(self, layer, role, x):
         self.maxima[layer, role] = x.abs().max().item()
@@ -74,7 +75,9 @@ class Fp8Model(TorchModel):
 
     def cross(self, layer, x0, x):
         gate = self.linear(f"cross.{layer}.u", self.linear(f"cross.{layer}.v", x))
-        return rounded(x0 * gate + rounded(x, bf16), gradient=bf16)
+        # Shoal carries the sum of the gates, and not x, from layer to layer in bf16.
+        self.gates = gate + rounded(self.gates, bf16, bf16) if layer > 0 else gate
+        return rounded(x0 * (1 + self.gates), gradient=bf16)
 
     def record(self):
         for key, maximum in self.maxima.items():
