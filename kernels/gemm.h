@@ -10,6 +10,9 @@
 
 namespace shoal {
 
+// cuBLASLt takes this much from the start of its stream's scratch: NVIDIA's advice for Hopper.
+inline constexpr size_t kBlasWorkspaceBytes = 32 << 20;
+
 enum class Fp8Format { kE4m3, kE5m2 };
 
 // What the bytes of a and b stand for: each is a number of its format, times its matrix's scale.

@@ -6,7 +6,7 @@
 #include "kernels/runtime/units.h"
 #include "launch/commands.h"
 #include "launch/console.h"
-#include "sharding/collectives/world.h"
+#include "launch/outcome.h"
 
 namespace shoal {
 namespace {
@@ -103,17 +103,7 @@ absl::StatusOr<std::string> RunExport(const ExportCommand& command) {
 }  // namespace
 
 int Export(const ExportCommand& command) {
-  // The ranks part before the work starts, so that none waits for it under a deadline.
-  if (World::Join()->rank() != 0) return 0;
-  absl::StatusOr<std::string> result;
-  try {
-    result = RunExport(command);
-  } catch (const std::exception& failure) {  // From a library: no memory or no threads left.
-    result = absl::InternalError(failure.what());
-  }
-  if (result.ok()) return PrintResult(*result);
-  PrintError(std::string(result.status().message()), command.json);
-  return absl::IsInvalidArgument(result.status()) ? kExitBadInput : kExitFailure;
+  return RunAlone(command.json, [&](bool) { return RunExport(command); });
 }
 
 }  // namespace shoal

@@ -11,33 +11,16 @@
 #include "engine/config/config.h"
 #include "engine/init/draft.h"
 #include "engine/serving/output_file.h"
-#include "io/data/text/cell_splitter.h"
 #include "io/yaml/scalar.h"
 #include "launch/commands.h"
 #include "launch/console.h"
-#include "sharding/collectives/world.h"
+#include "launch/flag_lists.h"
+#include "launch/outcome.h"
 
 namespace shoal {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Each list is a line of CSV, so that an item with a comma can be quoted.
-absl::StatusOr<std::vector<std::string>> SplitFlagLists(const char* flag,
-                                                        const std::vector<std::string>& lists) {
-  std::vector<std::string> items;
-  std::set<std::string> seen;
-  CellSplitter splitter;
-  for (const std::string& list : lists) {
-    SHOAL_RETURN_IF_ERROR(WithContext(splitter.Split(list, ','), flag));
-    for (const std::string_view item : splitter.cells()) {
-      if (item.empty()) return BadInput(flag, " '", list, "': an item is empty");
-      if (!seen.emplace(item).second) return BadInput(flag, ": '", item, "' is given twice");
-      items.emplace_back(item);
-    }
-  }
-  return items;
-}
 
 absl::StatusOr<InitRequest> ToRequest(const InitCommand& command) {
   InitRequest request = {.data = command.data,
@@ -185,23 +168,7 @@ absl::StatusOr<std::string> RunInit(const InitCommand& command, bool launched) {
 }  // namespace
 
 int Init(const InitCommand& command) {
-  // The ranks part before the work starts, so that none waits for it under a deadline.
-  bool launched = false;
-  {
-    const std::unique_ptr<World> world = World::Join();
-    if (world->rank() != 0) return 0;
-    launched = world->size() > 1;
-  }
-  absl::StatusOr<std::string> result;
-  try {
-    result = RunInit(command, launched);
-  } catch (
-      const std::exception& failure) {  // From a library: no memory, or a path it cannot follow.
-    result = absl::InternalError(failure.what());
-  }
-  if (result.ok()) return PrintResult(*result);
-  PrintError(std::string(result.status().message()), command.json);
-  return absl::IsInvalidArgument(result.status()) ? kExitBadInput : kExitFailure;
+  return RunAlone(command.json, [&](bool launched) { return RunInit(command, launched); });
 }
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 #include "kernels/runtime/units.h"
 #include "launch/commands.h"
 #include "launch/metrics_json.h"
-#include "sharding/collectives/world.h"
+#include "launch/outcome.h"
 
 namespace shoal {
 namespace {
@@ -127,23 +127,16 @@ std::string Contents(const SavedModel& model) {
   return text;
 }
 
-absl::StatusOr<std::string> Describe(const std::string& path, bool verify, bool json) try {
+absl::StatusOr<std::string> Describe(const std::string& path, bool verify, bool json) {
   SHOAL_ASSIGN_OR_RETURN(const SavedModel model, OpenSavedModel(path, {}));
   SHOAL_RETURN_IF_ERROR(verify ? model.store->Verify() : model.store->CheckHeaders());
   return json ? DescribeAsJson(model, verify) : Summary(*model.store, verify) + Contents(model);
-} catch (const std::exception& failure) {  // From a library: no memory left.
-  return absl::InternalError(failure.what());
 }
 
 }  // namespace
 
 int Inspect(const std::string& model, bool verify, bool json) {
-  // The ranks part before the work starts, so that none waits for it under a deadline.
-  if (World::Join()->rank() != 0) return 0;
-  const absl::StatusOr<std::string> text = Describe(model, verify, json);
-  if (text.ok()) return PrintResult(*text);
-  PrintError(std::string(text.status().message()), json);
-  return absl::IsInvalidArgument(text.status()) ? kExitBadInput : kExitFailure;
+  return RunAlone(json, [&](bool) { return Describe(model, verify, json); });
 }
 
 }  // namespace shoal

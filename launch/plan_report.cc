@@ -11,7 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "engine/config/names.h"
 #include "kernels/runtime/units.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 namespace {

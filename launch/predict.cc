@@ -3,29 +3,18 @@
 #include "absl/strings/str_join.h"
 #include "engine/serving/output_file.h"
 #include "engine/serving/score_data.h"
-#include "io/data/text/cell_splitter.h"
 #include "kernels/runtime/units.h"
+#include "launch/flag_lists.h"
 #include "launch/scoring.h"
 
 namespace shoal {
 namespace {
 
-// Each list is a line of CSV, so that a name with a comma can be quoted.
 absl::StatusOr<std::vector<std::string>> KeptColumns(const std::vector<std::string>& lists) {
-  std::vector<std::string> names;
-  CellSplitter splitter;
-  for (const std::string& list : lists) {
-    SHOAL_RETURN_IF_ERROR(WithContext(splitter.Split(list, ','), "--keep"));
-    for (const std::string_view name : splitter.cells()) {
-      if (name.empty()) return BadInput("--keep '", list, "': a column's name is empty");
-      if (name == kPredictionColumn) {
-        return BadInput("--keep: the result has a column '", name,
-                        "' of its own; rename the input's");
-      }
-      names.emplace_back(name);
-    }
-  }
-  return names;
+  SHOAL_ASSIGN_OR_RETURN(std::vector<std::string> names, SplitFlagLists("--keep", lists));
+  if (std::ranges::count(names, kPredictionColumn) == 0) return names;
+  return BadInput("--keep: the result has a column '", kPredictionColumn,
+                  "' of its own; rename the input's");
 }
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OpenOutput(const Session& session,
@@ -70,8 +59,7 @@ absl::StatusOr<Report> RunPrediction(Session& session, Scoring& scoring, const s
 }  // namespace
 
 int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict) {
-  // A failed write then says why.
-  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);  // A failed write then says why.
 
   Scoring scoring(options, score);
   const auto load = [&]() -> absl::StatusOr<Config> {

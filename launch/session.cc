@@ -10,9 +10,10 @@
 #include "engine/planning.h"
 #include "engine/tuning/tune_step.h"
 #include "kernels/runtime/units.h"
+#include "launch/outcome.h"
 #include "launch/same_run.h"
 #include "sharding/collectives/watchdog.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 namespace {
@@ -22,18 +23,6 @@ Watchdog::Printer ErrorPrinter(bool json) {
     if (isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);  // Ends the progress bar's line.
     PrintError(message, json);
   };
-}
-
-// Libraries throw when no memory or no threads are left.
-template <typename Function>
-auto CatchFailure(const Function& function) -> decltype(function()) try {
-  return function();
-} catch (const std::exception& failure) {
-  return absl::InternalError(failure.what());
-}
-
-int ExitStatus(const absl::Status& failure) {
-  return absl::IsInvalidArgument(failure) ? kExitBadInput : kExitFailure;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 // checked on small scratch tables, which can be reset.
 #include <algorithm>
 
+#include "kernels/runtime/vector_copy.h"
 #include "kernels/tuning/table_shapes.h"
 #include "kernels/tuning/tuner.h"
 #include "optim/update_rows.h"
@@ -23,7 +24,7 @@ class TunableUpdateRows : public Tunable {
 
   absl::StatusOr<int> Prepare(Arena& scratch, Stream& stream, Rotation /*rotation*/) override {
     const std::vector<StepValues> steps = {{.lr_factor = 0}, {.lr_factor = 1}};
-    SHOAL_ASSIGN_OR_RETURN(timed_.step, Upload(scratch, stream, steps));
+    SHOAL_ASSIGN_OR_RETURN(timed_.step, UploadVector(scratch, stream, steps));
     checked_.step = timed_.step + 1;
     timed_.skip = checked_.skip = scratch.New<int32_t>(1);
     timed_.dropped = checked_.dropped = scratch.New<uint64_t>(1);
@@ -49,30 +50,13 @@ class TunableUpdateRows : public Tunable {
     stream.LaunchAsIs(op);
   }
 
-  template <typename T>
-  static absl::StatusOr<T*> Upload(Arena& scratch, Stream& stream, const std::vector<T>& values) {
-    T* data = scratch.New<T>(std::ssize(values));
-    SHOAL_RETURN_IF_ERROR(scratch.status());
-    stream.Copy(data, values.data(), std::ssize(values));
-    SHOAL_RETURN_IF_ERROR(stream.Synchronize());
-    return data;
-  }
-
-  template <typename T>
-  static absl::StatusOr<std::vector<T>> Download(Stream& stream, const T* data, int64_t count) {
-    std::vector<T> values(count);
-    stream.Copy(values.data(), data, count);
-    SHOAL_RETURN_IF_ERROR(stream.Synchronize());
-    return values;
-  }
-
   // Gives the first runs of each table a row of their own, and leaves the others alone.
   absl::Status MakeScratchTables(Arena& scratch, Stream& stream) {
     const TableGroup& group = timed_.group;
-    SHOAL_ASSIGN_OR_RETURN(auto tables, Download(stream, timed_.tables, group.end_table));
+    SHOAL_ASSIGN_OR_RETURN(auto tables, DownloadVector(stream, timed_.tables, group.end_table));
     SHOAL_ASSIGN_OR_RETURN(const auto first_run,
-                           Download(stream, timed_.rows.first_run, group.end_table + 1));
-    SHOAL_ASSIGN_OR_RETURN(auto runs, Download(stream, timed_.rows.runs, first_run.back()));
+                           DownloadVector(stream, timed_.rows.first_run, group.end_table + 1));
+    SHOAL_ASSIGN_OR_RETURN(auto runs, DownloadVector(stream, timed_.rows.runs, first_run.back()));
 
     const RuleInfo& rule = SparseRules()[timed_.optimizer.rule];
     const int64_t share = kMostCheckedBytes / (group.end_table - group.first_table);
@@ -106,8 +90,8 @@ class TunableUpdateRows : public Tunable {
       tables[t].element_states = reinterpret_cast<float*>(memory + *start++);
       tables[t].row_states = reinterpret_cast<float*>(memory + *start++);
     }
-    SHOAL_ASSIGN_OR_RETURN(checked_.tables, Upload(scratch, stream, tables));
-    SHOAL_ASSIGN_OR_RETURN(checked_.rows.runs, Upload(scratch, stream, runs));
+    SHOAL_ASSIGN_OR_RETURN(checked_.tables, UploadVector(scratch, stream, tables));
+    SHOAL_ASSIGN_OR_RETURN(checked_.rows.runs, UploadVector(scratch, stream, runs));
     return absl::OkStatus();
   }
 

@@ -155,8 +155,8 @@ absl::Status EmbeddingTables::Forward(const Ids& ids, void* vectors, DType type,
   s.stream->Record(*s.resolved);
   if (s.tables->uses_host()) s.tables->Group(*s.stream, s.batch, for_backward);
   s.tables->Lookup(*s.stream, s.batch, matrix);
-  if (for_backward &&
-      !s.tables->uses_host()) {  // Beside the lookup, and the caller's layers after it.
+  if (for_backward && !s.tables->uses_host()) {
+    // Beside the lookup, and the caller's layers after it.
     s.sorting->Wait(*s.resolved);
     s.tables->Group(*s.sorting, s.batch);
   }
@@ -184,7 +184,7 @@ absl::Status EmbeddingTables::Backward(const void* gradient, DType type, float l
     return BadInput("each Backward needs a Forward of its own, with for_backward");
   }
   if (!(lr_factor >= 0 && IsWithin(lr_factor))) return BadInput("lr_factor is ", lr_factor);
-  if (s.steps < 0) return BadInput("the step count is negative");
+  if (s.steps < 0 || s.steps == INT64_MAX) return BadInput("the step count is ", s.steps);
   SHOAL_ASSIGN_OR_RETURN(const Matrix matrix, s.Gradient(gradient, type));
   s.phase = State::Phase::kForward;
   const StepValues values = {++s.steps, lr_factor};

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "sharding/exchange/id_transfer.h"
+#include "sharding/exchange/wire.h"
 #include "sharding/sets/column_tables.h"
 #include "sharding/sets/lone_tables.h"
 #include "sharding/sets/row_tables.h"

@@ -6,24 +6,9 @@
 #include "kernels/embedding.h"
 #include "kernels/runtime/arena.h"
 #include "kernels/runtime/named_tensor.h"
-#include "sharding/plan.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
-
-// Refuses a table that the kernels could not serve. The message does not name it.
-absl::Status CheckTable(const TableSpec& table);
-
-// The table's rule; one without state if it is frozen.
-const RuleInfo& RuleOf(const TableSpec& table);
-
-// Weights and optimizer state.
-double TableBytes(const TableSpec& table);
-
-// The same for one row of a shard.
-double RowBytes(const TableSpec& table, const Shard& shard);
-
-// The table's own, unless the shard is cut inside a block: then it is one block.
-int BlockDim(const TableSpec& table, const Shard& shard);
 
 // The fields that relate a table to others are left for the caller, and so is the storage of a
 // cached shard.

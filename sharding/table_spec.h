@@ -35,8 +35,8 @@ struct TableSpec {
   int column_blocks = 1;  // Divides dim. Means, norms and int8 scales are per block.
   bool trainable = true;
   Placement placement = Placement::kAuto;
-  double cache_fraction =
-      0;  // The share of its rows that kCached holds; 0 lets the planner choose.
+  // The share of its rows that kCached holds; 0 lets the planner choose.
+  double cache_fraction = 0;
 };
 
 enum class TablePart {

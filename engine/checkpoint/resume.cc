@@ -146,7 +146,6 @@ absl::StatusOr<std::vector<DataFile>> Fingerprint(const std::vector<std::string>
   for (const std::string& path : files) {
     DataFile& print = prints.emplace_back(DataFile{.path = path});
     std::error_code error;
-    if (!fs::is_regular_file(path, error)) continue;  // A pipe can be read only once.
     print.bytes = static_cast<int64_t>(fs::file_size(path, error));
     const int64_t size = std::clamp<int64_t>(print.bytes, 0, kEndBytes);
     std::string ends(2 * size, '\0');

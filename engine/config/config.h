@@ -104,5 +104,7 @@ void ForgetPins(Config& config);
 
 // YAML with every default written out, which LoadConfig reads back to an equal config.
 std::string ResolvedYaml(const Config& config);
+// The value of data.label.
+std::string LabelYaml(const DataSpec& spec);
 
 }  // namespace shoal

@@ -211,7 +211,7 @@ void ReadSyntheticBags(const YamlValue& root, Config& config) {
       bag.Fail("no table reads this column; ", SuggestName(bag.key(), columns));
       return;
     }
-    spec.synthetic.bags[bag.key()] = bag.Count(1, kMaxSyntheticBag);
+    spec.synthetic.bags[bag.key()] = bag.Count<int>(1, kMaxBagLength);
   }
 }
 

@@ -14,7 +14,6 @@ inline constexpr int64_t kMaxEpochs = 1'000'000;
 inline constexpr int64_t kMaxSteps = int64_t{1} << 60;
 inline constexpr int64_t kMaxShuffle = int64_t{1} << 30;
 inline constexpr int64_t kMaxSyntheticRecords = int64_t{1} << 40;
-inline constexpr int kMaxSyntheticBag = 1'000'000;
 inline constexpr double kMaxTimeoutSeconds = 1e9;
 inline constexpr double kMaxMemoryBytes = 0x1p53;
 

@@ -32,15 +32,6 @@ std::string SyntheticDataKeys(const DataSpec& spec) {
   return text + Cat("    bags: {", absl::StrJoin(bags, ", "), "}\n");
 }
 
-std::string LabelValue(const DataSpec& spec) {
-  const LabelRule& rule = spec.label_rule;
-  if (!rule.at_least && rule.positive.empty()) return YamlText(spec.label);
-  return Cat("{column: ", YamlText(spec.label),
-             rule.at_least ? Cat(", at_least: ", YamlNumber(*rule.at_least))
-                           : Cat(", positive: ", List(rule.positive, YamlText)),
-             "}");
-}
-
 std::string NumericKey(const std::vector<NumericColumn>& columns) {
   const auto is_flag = [&](size_t i) {
     return i < columns.size() && columns[i].transform == NumericTransform::kIsMissing;
@@ -65,17 +56,17 @@ std::string RawKey(const RawSpec& raw) {
 
 std::string FileDataKeys(const DataConfig& data) {
   const DataSpec& spec = data.spec;
-  std::string text = Cat("  train: ", List(data.train, YamlText), "\n");
+  std::string text = Cat("  train: ", YamlTextList(data.train), "\n");
   text += data.holdout > 0 ? Cat("  holdout: ", YamlNumber(data.holdout), "\n")
-                           : Cat("  eval: ", List(data.eval, YamlText), "\n");
-  text += Cat("  label: ", LabelValue(spec), "\n");
+                           : Cat("  eval: ", YamlTextList(data.eval), "\n");
+  text += Cat("  label: ", LabelYaml(spec), "\n");
   if (!spec.weight.empty()) text += Cat("  weight: ", YamlText(spec.weight), "\n");
   text += NumericKey(spec.numeric);
-  if (!spec.columns.empty()) text += Cat("  columns: ", List(spec.columns, YamlText), "\n");
+  if (!spec.columns.empty()) text += Cat("  columns: ", YamlTextList(spec.columns), "\n");
   if (spec.delimiter != '\0') text += Cat("  delimiter: ", YamlText({&spec.delimiter, 1}), "\n");
   if (spec.format == DataFormat::kHugectrRaw) text += RawKey(spec.raw);
   text += Cat("  list_separator: ", YamlText(spec.list_separator), "\n");
-  text += Cat("  missing: ", List(spec.missing, YamlText), "\n");
+  text += Cat("  missing: ", YamlTextList(spec.missing), "\n");
   text += Cat("  bad_rows: ", NameOf(spec.skip_bad_rows, kSkipBadRowsNames), "\n");
   return text + Cat("  shuffle: ", data.shuffle, "\n");
 }
@@ -190,6 +181,15 @@ std::string ClusterSection(const ClusterConfig& cluster) {
 }
 
 }  // namespace
+
+std::string LabelYaml(const DataSpec& spec) {
+  const LabelRule& rule = spec.label_rule;
+  if (!rule.at_least && rule.positive.empty()) return YamlText(spec.label);
+  return Cat("{column: ", YamlText(spec.label),
+             rule.at_least ? Cat(", at_least: ", YamlNumber(*rule.at_least))
+                           : Cat(", positive: ", YamlTextList(rule.positive)),
+             "}");
+}
 
 std::string ResolvedYaml(const Config& config) {
   std::string text = Cat("version: ", kConfigVersion, "\nseed: ", config.seed, "\n");

@@ -6,6 +6,7 @@
 
 #include "engine/config/config.h"
 #include "io/store/store.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 
@@ -45,10 +46,6 @@ struct DenseShapes {
   std::vector<LinearShape> top;
   LinearShape logit;
 };
-
-inline std::string TableTensorName(const TableSpec& table, std::string_view part = "weight") {
-  return Cat("tables.", table.name, ".", part);
-}
 
 // Fails unless the store has the tensor, with this type and shape.
 absl::StatusOr<const StoredTensor*> FindTensor(const TensorStore& store, const std::string& name,

@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "engine/config/config.h"
 #include "engine/config/names.h"
 #include "engine/init/draft.h"
 #include "io/yaml/scalar.h"
@@ -23,11 +24,6 @@ std::string Commented(const std::string& line, const std::string& comment) {
   return Cat(line, "  ", YamlComment(comment));
 }
 
-std::string TextList(const std::vector<std::string>& items) {
-  const auto append = [](std::string* text, const std::string& item) { *text += YamlText(item); };
-  return Cat("[", absl::StrJoin(items, ", ", append), "]");
-}
-
 // Only folders are resolved: a link to the data may later lead elsewhere, and a glob is no path.
 std::string PathFrom(const fs::path& folder, const std::string& pattern) {
   const fs::path given = fs::absolute(pattern);
@@ -40,28 +36,19 @@ std::string PathFrom(const fs::path& folder, const std::string& pattern) {
   return relative.starts_with('~') ? "./" + relative : relative;
 }
 
-std::string LabelYaml(const DataSpec& spec) {
-  const LabelRule& rule = spec.label_rule;
-  const std::string column = YamlText(spec.label);
-  if (rule.at_least)
-    return Cat("{column: ", column, ", at_least: ", YamlNumber(*rule.at_least), "}");
-  if (rule.positive.empty()) return column;
-  return Cat("{column: ", column, ", positive: ", TextList(rule.positive), "}");
-}
-
 std::string ReadingKeys(const DataSpec& spec) {
   std::string text;
   if (spec.format == DataFormat::kTorchrecNpy ||
       (spec.format == DataFormat::kCriteo && spec.delimiter == '\0')) {
     text += Cat("  format: ", NameOf(spec.format, kFormatNames), "\n");
   }
-  if (!spec.columns.empty()) text += Cat("  columns: ", TextList(spec.columns), "\n");
+  if (!spec.columns.empty()) text += Cat("  columns: ", YamlTextList(spec.columns), "\n");
   if (spec.delimiter != '\0') text += Cat("  delimiter: ", YamlText({&spec.delimiter, 1}), "\n");
   if (spec.list_separator != DataSpec().list_separator) {
     text += Cat("  list_separator: ", YamlText(spec.list_separator), "\n");
   }
   if (!spec.missing.empty()) {
-    text += Commented(Cat("  missing: ", TextList(spec.missing)), "Found among numbers.");
+    text += Commented(Cat("  missing: ", YamlTextList(spec.missing)), "Found among numbers.");
   }
   if (spec.skip_bad_rows) text += "  bad_rows: skip\n";
   if (spec.format == DataFormat::kTorchrecNpy) {
@@ -74,8 +61,8 @@ std::string DataKeys(const Draft& draft, const fs::path& folder) {
   std::vector<std::string> paths;
   paths.reserve(draft.data.size());
   for (const std::string& pattern : draft.data) paths.push_back(PathFrom(folder, pattern));
-  std::string text =
-      Cat("data:\n  train: ", paths.size() == 1 ? YamlText(paths.front()) : TextList(paths), "\n");
+  std::string text = Cat(
+      "data:\n  train: ", paths.size() == 1 ? YamlText(paths.front()) : YamlTextList(paths), "\n");
   text += Commented(Cat("  holdout: ", draft.recipe.holdout),
                     "Evaluates on this share. With a test file, write `eval: FILE` instead.");
   text += Commented(Cat("  shuffle: ", draft.recipe.shuffle), "Rows that are mixed at a time.");
@@ -111,11 +98,11 @@ std::string TablesKeys(const Draft& draft) {
   for (const ColumnUse& column : draft.columns) {
     if (column.ids == 0) continue;
     const std::string name = TableNameFor(column, taken);
-    text +=
-        Commented(Cat("  ", YamlText(name), ": {rows: ", column.table_rows,
-                      column.kind == ColumnKind::kBag ? ", pooling: mean" : "",
-                      name == column.name ? "" : Cat(", features: ", TextList({column.name})), "}"),
-                  Cat(column.reason, ": ", DescribeTable(column)));
+    text += Commented(
+        Cat("  ", YamlText(name), ": {rows: ", column.table_rows,
+            column.kind == ColumnKind::kBag ? ", pooling: mean" : "",
+            name == column.name ? "" : Cat(", features: ", YamlTextList({column.name})), "}"),
+        Cat(column.reason, ": ", DescribeTable(column)));
   }
   for (const ColumnUse& column : draft.columns) {
     if (column.kind != ColumnKind::kLeftOut) continue;

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "io/data/text/characters.h"
+#include "io/data/text/value_rules.h"
 #include "io/yaml/scalar.h"
 
 namespace shoal {
@@ -29,12 +30,6 @@ std::optional<bool> YesOrNo(std::string_view text) {
 }
 
 bool HasRule(const LabelRule& rule) { return rule.at_least || !rule.positive.empty(); }
-
-// As the reader compares them.
-bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark) {
-  return absl::EqualsIgnoreCase(ToAbsl(DropZeroFraction(cell, mark)),
-                                ToAbsl(DropZeroFraction(name, DecimalMark::kPoint)));
-}
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "engine/config/limits.h"
 #include "io/data/batch_reader.h"
 #include "io/data/text/row_reader.h"
+#include "io/data/text/text_columns.h"
 #include "io/data/text/text_layout.h"
 
 namespace shoal {

@@ -33,7 +33,7 @@ class ExportScorer : public Scorer {
 
  private:
   absl::StatusOr<std::span<const float>> Run(const Batch& batch) {
-    std::vector<HostBags> features;
+    std::vector<RequestBags> features;
     int64_t first_id = 0;
     for (const int64_t count : batch.ids_per_feature) {
       features.push_back(

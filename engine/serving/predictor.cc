@@ -56,7 +56,7 @@ struct Predictor::State {
   std::shared_ptr<const Export> source;
   RequestDecoder decoder;
   std::unique_ptr<ServedModel> model;
-  std::vector<HostBags> features;
+  std::vector<RequestBags> features;
 };
 
 Predictor::Predictor(std::unique_ptr<State> state) : state_(std::move(state)) {}

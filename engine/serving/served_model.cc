@@ -83,7 +83,7 @@ absl::Status ServedModel::Build(int64_t max_samples) {
 }
 
 absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const float* numeric,
-                                                        std::span<const HostBags> features) {
+                                                        std::span<const RequestBags> features) {
   SHOAL_CHECK(samples <= dense_->x0().values.rows && std::ssize(features) == features_.size());
   if (samples == 0) return std::span<const float>();
   SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
@@ -100,14 +100,14 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
   return std::span<const float>(logits_, samples);
 }
 
-absl::Status ServedModel::LookUp(int64_t samples, std::span<const HostBags> features) {
+absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> features) {
   int64_t count = 0;
-  for (const HostBags& bags : features) count += std::ssize(bags.ids);
+  for (const RequestBags& bags : features) count += std::ssize(bags.ids);
   SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, count));
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? count : 0));
 
   int32_t* offset = offsets_.host();  // The first stays 0.
-  for (const HostBags& bags : features) {
+  for (const RequestBags& bags : features) {
     std::ranges::copy(bags.ids, ids_.host() + *offset);
     if (bags.weights != nullptr && weighted_) {
       std::copy_n(bags.weights, bags.ids.size(), id_weights_.host() + *offset);

@@ -13,7 +13,7 @@
 namespace shoal {
 
 // One feature's bags, in host memory. The ids are rows of its table.
-struct HostBags {
+struct RequestBags {
   const int32_t* lengths = nullptr;  // [sample]
   std::span<const int64_t> ids;
   const float* weights = nullptr;  // As `ids`; null if all are 1.
@@ -36,7 +36,7 @@ class ServedModel {
 
   // `numeric` is [sample][column]. The logits are valid until the next call.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
-                                             std::span<const HostBags> features);
+                                             std::span<const RequestBags> features);
 
  private:
   // An input as the host writes it and as the device reads it: on the CPU, one array.
@@ -55,7 +55,7 @@ class ServedModel {
   ServedModel(const SavedModel& saved, const ServedTables& tables, Device& device)
       : saved_(saved), tables_(tables), device_(device), arena_(device) {}
   absl::Status Build(int64_t max_samples);
-  absl::Status LookUp(int64_t samples, std::span<const HostBags> features);
+  absl::Status LookUp(int64_t samples, std::span<const RequestBags> features);
 
   const SavedModel& saved_;
   const ServedTables& tables_;

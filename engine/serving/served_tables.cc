@@ -1,4 +1,5 @@
 #include "engine/serving/served_tables.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 
@@ -20,7 +21,7 @@ absl::StatusOr<std::unique_ptr<ServedTables>> ServedTables::Open(const SavedMode
 
 absl::Status ServedTables::Add(TensorStore& store, const TableSpec& table, bool verify,
                                const OnProgress& on_progress) {
-  const std::string name = Cat("tables.", table.name, ".weight");
+  const std::string name = TableTensorName(table);
   const DType element = IsPacked(type_)           ? DType::kInt8
                         : type_ == RowType::kFp16 ? DType::kFp16
                                                   : DType::kFp32;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "sharding/exchange/id_transfer.h"
+#include "sharding/exchange/wire.h"
 
 namespace shoal {
 

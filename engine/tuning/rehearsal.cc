@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 
 #include "engine/input.h"
 
@@ -11,16 +10,6 @@ namespace {
 
 // Enough that the L2 cache cannot hold a large model's rows from one turn to the next.
 constexpr size_t kRehearsedBatches = 6;
-
-absl::Status CheckRereadable(const std::vector<std::string>& files) {
-  std::error_code error;
-  for (const std::string& file : files) {
-    if (std::filesystem::is_regular_file(file, error)) continue;
-    return BadInput("tuning reads the first batches ahead of the run, and ", file,
-                    " can be read only once; tune on a plain file, then set tuning.mode to use");
-  }
-  return absl::OkStatus();
-}
 
 // Of equal size, so that they launch the same operations.
 absl::StatusOr<std::vector<std::shared_ptr<const Batch>>> FirstBatches(InputPass& input) {
@@ -38,7 +27,6 @@ absl::StatusOr<std::vector<std::shared_ptr<const Batch>>> FirstBatches(InputPass
 
 absl::StatusOr<Rehearsal> Rehearsal::OfTraining(const Config& config, Cluster& cluster,
                                                 Model& model, Pipeline& pipeline) {
-  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(CheckRereadable(config.data.train)));
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForTraining(config, cluster, model.tables().bucket_rows(), 0));
   Rehearsal rehearsal(cluster, &pipeline);
@@ -53,7 +41,6 @@ absl::StatusOr<Rehearsal> Rehearsal::OfTraining(const Config& config, Cluster& c
 
 absl::StatusOr<Rehearsal> Rehearsal::OfScoring(const Config& config, Cluster& cluster,
                                                Scorer& scorer, Pipeline* pipeline) {
-  SHOAL_RETURN_IF_ERROR(cluster.world.Agree(CheckRereadable(config.data.eval)));
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForEvaluation(config, cluster, scorer.bucket_rows()));
   Rehearsal rehearsal(cluster, pipeline);

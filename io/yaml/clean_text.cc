@@ -5,16 +5,10 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "io/data/text/characters.h"
 
 namespace shoal {
 namespace {
-
-void AppendUtf8(uint32_t code, std::string& text) {
-  constexpr uint32_t kLeadBits[] = {0, 0xC0, 0xE0, 0xF0};
-  const int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  text += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 63));
-}
 
 absl::StatusOr<std::string> FromUtf16(std::string_view bytes, bool big_endian,
                                       const YamlSource& source) {

@@ -6,6 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -98,6 +100,11 @@ std::string YamlText(std::string_view text) {
     }
   }
   return quoted + '"';
+}
+
+std::string YamlTextList(const std::vector<std::string>& items) {
+  const auto append = [](std::string* text, const std::string& item) { *text += YamlText(item); };
+  return absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
 }
 
 std::string JoinYamlPath(std::string_view parent, std::string_view key) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace shoal {
 
@@ -21,6 +22,7 @@ std::string YamlNumber(T number);
 
 // A key or value that reads back as exactly `text`, quoted unless it is a simple word.
 std::string YamlText(std::string_view text);
+std::string YamlTextList(const std::vector<std::string>& items);
 
 // "a.b" and "c" give "a.b.c", in the form that --set takes.
 std::string JoinYamlPath(std::string_view parent, std::string_view key);

@@ -54,7 +54,7 @@ class CpuDevice : public Device {
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string description() const override {
-    return Cat("CPU, ", threads_, threads_ == 1 ? " thread, " : " threads, ", SimdName(BestSimd()));
+    return Cat("CPU, ", Counted(threads_, "thread"), ", ", SimdName(BestSimd()));
   }
   int64_t memory_bytes() const override { return memory_bytes_; }
   int64_t l2_cache_bytes() const override {

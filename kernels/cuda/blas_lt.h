@@ -24,9 +24,6 @@
 
 namespace shoal {
 
-// A product takes this much from the start of its stream's scratch: NVIDIA's advice for Hopper.
-inline constexpr size_t kBlasWorkspaceBytes = 32 << 20;
-
 struct BlasLt {
   // Finds the functions; `handle` is left for the device to create.
   static absl::StatusOr<BlasLt> Load();

@@ -1,5 +1,5 @@
 // cuBLASLt is column-major, so it is given the transposed product cᵀ = op(b)ᵀ·op(a)ᵀ. The set-up
-// here runs only while a graph is captured, and is not cached.
+// here is not cached, since a step captures it in a graph.
 #include "kernels/gemm.h"
 
 #include <algorithm>

@@ -50,7 +50,7 @@ SHOAL_HOST_DEVICE float Load(const Int8Code* from) { return from->code; }
 SHOAL_HOST_DEVICE float Load(const Bf16* from) {
   return std::bit_cast<float>(uint32_t{from->bits} << 16);
 }
-// Only tables hold fp16, and they hold only finite values.
+// For finite values only.
 SHOAL_HOST_DEVICE float Load(const Fp16* from) {
 #ifdef __CUDA_ARCH__
   float value;

@@ -13,10 +13,25 @@
 #include "absl/strings/str_split.h"
 #include "kernels/runtime/units.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace shoal {
 namespace {
 
 namespace fs = std::filesystem;
+
+// ASan knows no bounds of a mapping, so it is given a forbidden page after each.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kGuardBytes = 4096;
+void SetGuard(char* end, bool on) {
+  (on ? __asan_poison_memory_region : __asan_unpoison_memory_region)(end, kGuardBytes);
+}
+#else
+constexpr int64_t kGuardBytes = 0;
+void SetGuard(char* /*end*/, bool /*on*/) {}
+#endif
 
 // Left for the stacks, the readers and MPI.
 constexpr int64_t kSpareBytes = 256'000'000;
@@ -99,13 +114,18 @@ HostMemory MeasureHostMemory(const fs::path& root) {
 }
 
 void* MapHostMemory(int64_t bytes) {
-  void* pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* pointer = mmap(nullptr, bytes + kGuardBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pointer == MAP_FAILED) return nullptr;
   madvise(pointer, bytes, MADV_HUGEPAGE);  // Random rows would otherwise miss the TLB.
+  SetGuard(static_cast<char*>(pointer) + bytes, true);
   return pointer;
 }
 
-void UnmapHostMemory(void* pointer, int64_t bytes) { munmap(pointer, bytes); }
+void UnmapHostMemory(void* pointer, int64_t bytes) {
+  SetGuard(static_cast<char*>(pointer) + bytes, false);
+  munmap(pointer, bytes + kGuardBytes);
+}
 
 absl::StatusOr<void*> TakeHostMemory(int64_t bytes, int node) {
   const HostMemory memory = MeasureHostMemory();

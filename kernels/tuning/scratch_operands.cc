@@ -46,7 +46,7 @@ double ProductTolerance(DType inputs, DType result) {
 Matrix ScratchOperands::Like(const Matrix& matrix, std::optional<Fp8Format> format) {
   Matrix copy = matrix;
   copy.data = nullptr;
-  const int64_t bytes = SpannedBytes(matrix);
+  const int64_t bytes = StridedBytes(matrix);
   if (bytes == 0) return copy;
   const auto offset =
       static_cast<int64_t>(reinterpret_cast<uintptr_t>(matrix.data) % kMostTunedAlignment);

@@ -19,7 +19,7 @@ uint32_t CommonAlignment(std::initializer_list<Matrix> matrices);
 Matrix BiasRow(const void* bias, const Matrix& c);
 
 // With the gaps between its rows.
-inline int64_t SpannedBytes(const Matrix& matrix) {
+inline int64_t StridedBytes(const Matrix& matrix) {
   return matrix.rows * matrix.stride * SizeOf(matrix.type);
 }
 

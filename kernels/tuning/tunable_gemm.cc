@@ -46,7 +46,7 @@ class TunableGemm : public TunableProduct<Gemm, GemmAlgorithm, &Gemm::algorithm>
       copy.fp8->a_scale = copy.fp8->b_scale = scale;
     }
     copies_.resize(
-        rotation.CopiesOf(SpannedBytes(op_.a) + SpannedBytes(op_.b) + SpannedBytes(op_.c)));
+        rotation.CopiesOf(StridedBytes(op_.a) + StridedBytes(op_.b) + StridedBytes(op_.c)));
     for (Gemm& each : copies_) {
       each = copy;
       each.a = operands.Like(op_.a, op_.fp8 ? std::optional(op_.fp8->a_format) : std::nullopt);

@@ -23,7 +23,7 @@ class TunableProduct : public Tunable {
   // With the gaps between rows, where no kernel may write.
   Matrix Result(Stream& stream, const KernelSetting& setting) const override {
     const Matrix& c = copies_[0].c;
-    stream.CopyBytes(c.data, first_c_.data, SpannedBytes(c));
+    stream.CopyBytes(c.data, first_c_.data, StridedBytes(c));
     Run(stream, setting, 0);
     return c.Columns(0, c.stride);
   }

@@ -46,7 +46,7 @@ class TunableQuantizedGemm : public TunableProduct<QuantizedGemm, int, &Quantize
     const void* bias = operands.Like(BiasRow(op_.bias, op_.c)).data;
     // Counted by the smallest form of the weights, since a member reads only one.
     copies_.assign(
-        rotation.CopiesOf(SpannedBytes(op_.a) + weights.packed_bytes() + SpannedBytes(op_.c)), op_);
+        rotation.CopiesOf(StridedBytes(op_.a) + weights.packed_bytes() + StridedBytes(op_.c)), op_);
     for (QuantizedGemm& copy : copies_) {
       copy.a = operands.Like(op_.a);
       copy.c = operands.Like(op_.c);

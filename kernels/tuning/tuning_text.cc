@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
@@ -65,8 +66,8 @@ bool IsCut(const TuningLine& line) {
 
 absl::StatusOr<TuningEntry> ParseEntry(const std::vector<std::string>& cells) {
   if (cells.size() < 3 || cells.size() > 4) {
-    return BadInput("expected op,params,kernel and perhaps a time, but found ", cells.size(),
-                    cells.size() == 1 ? " cell" : " cells");
+    return BadInput("expected op,params,kernel and perhaps a time, but found ",
+                    Counted(std::ssize(cells), "cell"));
   }
   TuningEntry entry = {{cells[0], cells[1]}, cells[2]};
   if (entry.key.op.empty() || entry.key.params.empty() || entry.kernel.empty()) {

@@ -21,8 +21,8 @@ constexpr int kPingTag = 2;
 constexpr int kEchoTag = 3;
 constexpr milliseconds kPollInterval(5);
 constexpr milliseconds kTimeToAnswer(2000);
-constexpr milliseconds kTimeToAnswerAfterSignal(
-    300);  // Twice, before mpirun's SIGKILL in a second.
+// Twice, before mpirun's SIGKILL in a second.
+constexpr milliseconds kTimeToAnswerAfterSignal(300);
 
 struct StateHeader {
   int64_t step;

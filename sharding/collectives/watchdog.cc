@@ -85,6 +85,7 @@ std::unique_lock<std::mutex> Watchdog::LockUnlessEnding() {
 
 void Watchdog::SetPrinter(Printer printer) {
   const auto lock = LockUnlessEnding();
+  const std::lock_guard printing(printer_mutex_);
   printer_ = std::move(printer);
 }
 
@@ -171,7 +172,9 @@ void Watchdog::EndAlone() {
 }
 
 void Watchdog::PrintOnce(const std::string& message) {
-  if (!printed_.exchange(true)) printer_(message);
+  if (printed_.exchange(true)) return;
+  const std::lock_guard printing(printer_mutex_);
+  printer_(message);
 }
 
 }  // namespace shoal

@@ -69,8 +69,10 @@ class Watchdog {
   RankState last_state_;  // Fixed once `ending_` is set.
   std::atomic<bool> printed_ = false;
 
-  std::mutex mutex_;  // Held while the messenger works.
+  std::mutex printer_mutex_;  // Of its own, since the timer also prints past a hung messenger.
   Printer printer_;
+
+  std::mutex mutex_;  // Held while the messenger works.
   Probe probe_;
   std::unique_ptr<RollCall> roll_call_;
   std::atomic<bool> has_roll_call_ = false;

@@ -37,9 +37,8 @@ class IdExchange {
 
   const std::vector<Counts>& received_counts() const { return received_counts_; }
   const int32_t* sent_lengths() const { return sent_.lengths(); }  // [owner][served][sample]
-  const int32_t* received_lengths() const {
-    return received_.lengths();
-  }  // [sender][served][sample]
+  // [sender][served][sample]
+  const int32_t* received_lengths() const { return received_.lengths(); }
 
  private:
   // By rank.

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/runtime/matrix.h"
 #include "sharding/plan.h"
 
 namespace shoal {
@@ -18,22 +17,5 @@ struct Served {
 
 // By rank, in the order of the features: the order in which ids and vectors travel.
 using Route = std::vector<std::vector<Served>>;
-
-// Where the dense layers take this rank's samples from.
-struct PooledDestination {
-  Matrix values;
-  Matrix gradient;
-  std::vector<int> feature_columns;
-};
-
-// How vectors travel.
-struct Wire {
-  DType type = DType::kFp32;
-  // Gradients are a mean over the batch, and without this factor would vanish in fp16.
-  float gradient_scale = 1;
-
-  // What the tables pool into. They do not write fp16.
-  DType pooled_type() const { return type == DType::kFp16 ? DType::kFp32 : type; }
-};
 
 }  // namespace shoal

@@ -8,7 +8,7 @@
 
 #include "sharding/planner/share_out.h"
 #include "sharding/row_cache.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 namespace {
@@ -90,8 +90,7 @@ std::vector<int> ByWorth(const Workload& workload) {
     const TableSpec& table = workload.tables[whole.table];
     if (table.placement != Placement::kAuto) continue;
     tables.push_back(whole.table);
-    const TableTraffic traffic =
-        workload.samples[whole.table].Estimate({&whole, 1}, workload.batch)[0];
+    const TableTraffic traffic = workload.samples[whole.table].EstimateOne(whole, workload.batch);
     worth[whole.table] = (table.trainable ? 2 : 1) * std::max(1.0, traffic.distinct_rows) /
                          static_cast<double>(table.rows);
   }

@@ -71,9 +71,8 @@ Forecast Explain(const Workload& workload, const Machine& machine, const Plan& p
   }
   for (const Shard& whole : WholeShards(workload.tables)) {
     const TablePlan& table = plan.tables[whole.table];
-    forecast.tables.push_back(
-        {workload.samples[whole.table].Estimate({&whole, 1}, workload.batch)[0],
-         Why(model, table, mean_seconds)});
+    forecast.tables.push_back({workload.samples[whole.table].EstimateOne(whole, workload.batch),
+                               Why(model, table, mean_seconds)});
     if (workload.tables[whole.table].placement == Placement::kAuto &&
         IsInHostMemory(table.placement())) {
       forecast.tables.back().why += "; the device lacks room for it";

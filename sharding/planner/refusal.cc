@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/runtime/units.h"
 #include "sharding/planner/placement.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 
 namespace shoal {
 namespace {

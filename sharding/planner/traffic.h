@@ -35,6 +35,9 @@ class TableSample {
 
   // For each shard's rows.
   std::vector<TableTraffic> Estimate(std::span<const Shard> shards, int64_t batch) const;
+  TableTraffic EstimateOne(const Shard& shard, int64_t batch) const {
+    return Estimate({&shard, 1}, batch)[0];
+  }
 
  private:
   std::vector<Id> ids_;  // Sorted by row.

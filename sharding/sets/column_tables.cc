@@ -53,7 +53,8 @@ void ColumnTables::DeliverIds(Stream& stream, const SetBatch& batch) const {
   ids_.Deliver(stream, batch.bags);
 }
 
-void ColumnTables::Move(Stream& stream, Side side, bool to_message) const {
+void ColumnTables::Move(Stream& stream, const SetBatch& /*batch*/, Side side,
+                        bool to_message) const {
   const Message& message = side == Side::kOwner ? owned_ : asked_;
   if (message.data == nullptr) return;
   stream.Launch(PermutePooled{.blocks = message.blocks.data(),
@@ -65,31 +66,10 @@ void ColumnTables::Move(Stream& stream, Side side, bool to_message) const {
                               .scale = Scale(side, to_message)});
 }
 
-void ColumnTables::Pool(Stream& stream, const SetBatch& batch) const {
-  tables().Lookup(stream, batch.ids, values_);
-  Move(stream, Side::kOwner, /*to_message=*/true);
-}
-
-void ColumnTables::AddVectorExchange(const SetBatch& /*batch*/, bool gradients,
-                                     std::vector<AllToAll>& exchanges) const {
+Messages ColumnTables::MessagesAt(const SetBatch& /*batch*/, Side side, bool gradients) const {
+  if (side == Side::kSamples) return {asked_.data, asked_.bytes};
   void* in_place = gradients ? gradient_.data : values_.data;
-  const Messages owned = {owned_.data != nullptr ? owned_.data : in_place, owned_.bytes};
-  const Messages asked = {asked_.data, asked_.bytes};
-  exchanges.push_back(gradients ? AllToAll{asked, owned} : AllToAll{owned, asked});
-}
-
-void ColumnTables::PlaceVectors(Stream& stream, const SetBatch& /*batch*/) const {
-  Move(stream, Side::kSamples, /*to_message=*/false);
-}
-
-void ColumnTables::PackGradients(Stream& stream, const SetBatch& /*batch*/) const {
-  Move(stream, Side::kSamples, /*to_message=*/true);
-}
-
-void ColumnTables::Update(Stream& stream, const SetBatch& batch, const StepValues* step,
-                          const int32_t* skip) const {
-  Move(stream, Side::kOwner, /*to_message=*/false);
-  tables().Update(stream, batch.ids, gradient_, step, skip);
+  return {owned_.data != nullptr ? owned_.data : in_place, owned_.bytes};
 }
 
 }  // namespace shoal

@@ -16,13 +16,6 @@ class ColumnTables : public OwnedTables {
   absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
                        SetBatch& out) override;
   void DeliverIds(Stream& stream, const SetBatch& batch) const override;
-  void Pool(Stream& stream, const SetBatch& batch) const override;
-  void AddVectorExchange(const SetBatch& batch, bool gradients,
-                         std::vector<AllToAll>& exchanges) const override;
-  void PlaceVectors(Stream& stream, const SetBatch& batch) const override;
-  void PackGradients(Stream& stream, const SetBatch& batch) const override;
-  void Update(Stream& stream, const SetBatch& batch, const StepValues* step,
-              const int32_t* skip) const override;
 
  private:
   struct Message {
@@ -33,7 +26,8 @@ class ColumnTables : public OwnedTables {
 
   absl::Status LayOutAsked(Stream& stream);
   absl::Status LayOutOwned(Stream& stream);
-  void Move(Stream& stream, Side side, bool to_message) const;
+  void Move(Stream& stream, const SetBatch& batch, Side side, bool to_message) const override;
+  Messages MessagesAt(const SetBatch& batch, Side side, bool gradients) const override;
 
   Message asked_;  // [owner][sample][the owner's columns]
   Message owned_;  // Has data only if the tables cannot pool in the wire's type.

@@ -24,4 +24,30 @@ absl::Status OwnedTables::BuildOwned(Stream& stream, std::span<const int> featur
   return BuildTables(stream, route_[world().rank()], columns_, values_);
 }
 
+void OwnedTables::Pool(Stream& stream, const SetBatch& batch) const {
+  tables().Lookup(stream, batch.ids, values_);
+  Move(stream, batch, Side::kOwner, /*to_message=*/true);
+}
+
+void OwnedTables::AddVectorExchange(const SetBatch& batch, bool gradients,
+                                    std::vector<AllToAll>& exchanges) const {
+  const Messages owned = MessagesAt(batch, Side::kOwner, gradients);
+  const Messages asked = MessagesAt(batch, Side::kSamples, gradients);
+  exchanges.push_back(gradients ? AllToAll{asked, owned} : AllToAll{owned, asked});
+}
+
+void OwnedTables::PlaceVectors(Stream& stream, const SetBatch& batch) const {
+  Move(stream, batch, Side::kSamples, /*to_message=*/false);
+}
+
+void OwnedTables::PackGradients(Stream& stream, const SetBatch& batch) const {
+  Move(stream, batch, Side::kSamples, /*to_message=*/true);
+}
+
+void OwnedTables::Update(Stream& stream, const SetBatch& batch, const StepValues* step,
+                         const int32_t* skip) const {
+  Move(stream, batch, Side::kOwner, /*to_message=*/false);
+  tables().Update(stream, batch.ids, gradient_, step, skip);
+}
+
 }  // namespace shoal

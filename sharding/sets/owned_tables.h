@@ -15,10 +15,21 @@ class OwnedTables : public TableSet {
   void AddIdExchanges(std::vector<AllToAll>& exchanges) const override {
     ids_.AddExchanges(exchanges);
   }
+  void Pool(Stream& stream, const SetBatch& batch) const override;
+  void AddVectorExchange(const SetBatch& batch, bool gradients,
+                         std::vector<AllToAll>& exchanges) const override;
+  void PlaceVectors(Stream& stream, const SetBatch& batch) const override;
+  void PackGradients(Stream& stream, const SetBatch& batch) const override;
+  void Update(Stream& stream, const SetBatch& batch, const StepValues* step,
+              const int32_t* skip) const override;
 
  protected:
   // One side of the exchange of vectors.
   enum class Side { kOwner, kSamples };
+
+  // Between that side's matrix and its message.
+  virtual void Move(Stream& stream, const SetBatch& batch, Side side, bool to_message) const = 0;
+  virtual Messages MessagesAt(const SetBatch& batch, Side side, bool gradients) const = 0;
 
   // How values are scaled on their way into a message, or out of it.
   float Scale(Side side, bool to_message) const {

@@ -171,30 +171,9 @@ void RowTables::Move(Stream& stream, const SetBatch& batch, Side side, bool to_m
                                 .scale = Scale(side, to_message)});
 }
 
-void RowTables::Pool(Stream& stream, const SetBatch& batch) const {
-  tables().Lookup(stream, batch.ids, values_);
-  Move(stream, batch, Side::kOwner, /*to_message=*/true);
-}
-
-void RowTables::AddVectorExchange(const SetBatch& batch, bool gradients,
-                                  std::vector<AllToAll>& exchanges) const {
-  const Messages owned = {owned_.data, batch.owned.bytes};
-  const Messages asked = {asked_.data, batch.asked.bytes};
-  exchanges.push_back(gradients ? AllToAll{asked, owned} : AllToAll{owned, asked});
-}
-
-void RowTables::PlaceVectors(Stream& stream, const SetBatch& batch) const {
-  Move(stream, batch, Side::kSamples, /*to_message=*/false);
-}
-
-void RowTables::PackGradients(Stream& stream, const SetBatch& batch) const {
-  Move(stream, batch, Side::kSamples, /*to_message=*/true);
-}
-
-void RowTables::Update(Stream& stream, const SetBatch& batch, const StepValues* step,
-                       const int32_t* skip) const {
-  Move(stream, batch, Side::kOwner, /*to_message=*/false);
-  tables().Update(stream, batch.ids, gradient_, step, skip);
+Messages RowTables::MessagesAt(const SetBatch& batch, Side side, bool /*gradients*/) const {
+  if (side == Side::kSamples) return {asked_.data, batch.asked.bytes};
+  return {owned_.data, batch.owned.bytes};
 }
 
 }  // namespace shoal

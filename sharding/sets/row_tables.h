@@ -16,13 +16,6 @@ class RowTables : public OwnedTables {
   absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
                        SetBatch& out) override;
   void DeliverIds(Stream& stream, const SetBatch& batch) const override;
-  void Pool(Stream& stream, const SetBatch& batch) const override;
-  void AddVectorExchange(const SetBatch& batch, bool gradients,
-                         std::vector<AllToAll>& exchanges) const override;
-  void PlaceVectors(Stream& stream, const SetBatch& batch) const override;
-  void PackGradients(Stream& stream, const SetBatch& batch) const override;
-  void Update(Stream& stream, const SetBatch& batch, const StepValues* step,
-              const int32_t* skip) const override;
 
  private:
   // Has room for a vector for every bag.
@@ -41,7 +34,8 @@ class RowTables : public OwnedTables {
   absl::Status Allocate(Stream& stream, const std::vector<PartialBlock>& blocks,
                         const std::vector<int32_t>& first_bags, Message& message);
   absl::Status Bucketize(Stream& stream, const Batch& batch, const BagsIn& slice);
-  void Move(Stream& stream, const SetBatch& batch, Side side, bool to_message) const;
+  void Move(Stream& stream, const SetBatch& batch, Side side, bool to_message) const override;
+  Messages MessagesAt(const SetBatch& batch, Side side, bool gradients) const override;
 
   BagFormat format_;
   int32_t unit_ = kColumnGroup;

@@ -9,9 +9,17 @@
 #include "sharding/exchange/bag_buffers.h"
 #include "sharding/exchange/links.h"
 #include "sharding/exchange/route.h"
+#include "sharding/exchange/wire.h"
 #include "sharding/local_tables.h"
 
 namespace shoal {
+
+// Where the dense layers take this rank's samples from.
+struct PooledDestination {
+  Matrix values;
+  Matrix gradient;
+  std::vector<int> feature_columns;
+};
 
 // The same on every rank, but for the destination.
 struct ShardedTablesSpec {
@@ -85,7 +93,6 @@ class TableSet {
   absl::Status ReserveIds(SetBatch& batch) const;
 
   const ShardedTablesSpec& spec() const { return spec_; }
-  Links& links() const { return links_; }
   const World& world() const { return links_.world(); }
   Device& device() const { return device_; }
 

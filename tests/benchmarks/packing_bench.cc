@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "kernels/runtime/vector_copy.h"
 #include "tests/kernels/packed_reference.h"
 #include "tests/support/device_test.h"
 
@@ -137,10 +138,7 @@ class Benchmark {
 
   template <typename T>
   std::vector<T> Download(const T* data, int64_t count) {
-    std::vector<T> values(count);
-    stream_->Copy(values.data(), data, count);
-    Must(stream_->Synchronize());
-    return values;
+    return Must(DownloadVector(*stream_, data, count));
   }
 
   // The median round, per launch. A round has enough launches to last about 2 ms.

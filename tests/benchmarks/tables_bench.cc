@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/stored_row.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 #include "tests/benchmarks/tables_case.h"
 
 namespace shoal {

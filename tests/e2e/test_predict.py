@@ -189,7 +189,7 @@ def test_the_device_and_batch_of_training_are_forgotten(tmp_path, device):
     "argument, words",
     [
         ("--keep=usr", "there is no column 'usr'; did you mean 'user'?"),
-        ("--keep=user,,item", "name is empty"),
+        ("--keep=user,,item", "an item is empty"),
         ("--keep=prediction", "of its own"),
         ("--set=tables.user.rows=98", "cannot change"),
         ("--set=tables.item.ids=hash", "cannot change"),

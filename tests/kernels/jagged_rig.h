@@ -6,6 +6,7 @@
 
 #include "kernels/pooled_vectors.h"
 #include "kernels/runtime/arena.h"
+#include "kernels/runtime/vector_copy.h"
 #include "tests/kernels/jagged_reference.h"
 #include "tests/support/status_matchers.h"
 
@@ -47,11 +48,7 @@ class JaggedRig {
 
   template <typename T>
   T* Upload(const std::vector<T>& values) {
-    T* data = arena_.New<T>(std::ssize(values));
-    Must(arena_.status());
-    stream_.Copy(data, values.data(), std::ssize(values));
-    Must(stream_.Synchronize());
-    return data;
+    return Must(UploadVector(arena_, stream_, values));
   }
 
   template <typename T>
@@ -63,9 +60,7 @@ class JaggedRig {
   template <typename T>
   std::vector<T> Download(const T* data, int64_t count) {
     if (count == 0) return {};
-    std::vector<T> values(count + 1);
-    stream_.Copy(values.data(), data, count + 1);
-    Must(stream_.Synchronize());
+    std::vector<T> values = Must(DownloadVector(stream_, data, count + 1));
     if (values.back() != kPoison) throw std::runtime_error("an output was overrun");
     values.pop_back();
     return values;

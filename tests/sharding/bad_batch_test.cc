@@ -32,7 +32,7 @@ class BadBatchTest : public TablesFixture {
   TestBags OneRowASample(int rows) {
     std::vector<TestBag> bags;
     for (int row = 0; row < rows; ++row) bags.push_back({{row}});
-    bags.emplace_back(40, WeightedId{rows - 1});
+    bags.emplace_back(40, TestId{rows - 1});
     return {options_.features.size(), bags};
   }
 

@@ -148,8 +148,10 @@ TEST_P(TableMisuseTest, TheGradientCallsCheckTheirArguments) {
   EXPECT_THAT(tables_->Backward(gradient_, kFp32, kNan), IsBadInput());
   EXPECT_THAT(tables_->Backward(gradient_, kFp32, -1), IsBadInput());
   EXPECT_EQ(tables_->steps(), 0);
-  tables_->set_steps(-1);
-  EXPECT_THAT(tables_->Backward(gradient_, kFp32), IsBadInput());
+  for (const int64_t steps : {int64_t{-1}, INT64_MAX}) {
+    tables_->set_steps(steps);
+    EXPECT_THAT(tables_->Backward(gradient_, kFp32), IsBadInput());
+  }
   tables_->set_steps(0);
 }
 

@@ -8,11 +8,11 @@
 
 namespace shoal {
 
-struct WeightedId {
+struct TestId {
   int64_t id;
   float weight = 1;
 };
-using TestBag = std::vector<WeightedId>;
+using TestBag = std::vector<TestId>;
 using TestBags = std::vector<std::vector<TestBag>>;  // [feature][sample]
 
 struct ReferenceTable {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/runtime/arena.h"
+#include "kernels/runtime/vector_copy.h"
 #include "tests/support/status_matchers.h"
 
 namespace shoal {
@@ -51,18 +52,11 @@ class DeviceTest : public testing::TestWithParam<DeviceKind> {
 
   template <typename T>
   T* Upload(const std::vector<T>& values) {
-    T* data = arena_->New<T>(std::ssize(values));
-    Must(arena_->status());
-    stream_->Copy(data, values.data(), std::ssize(values));
-    Must(stream_->Synchronize());
-    return data;
+    return Must(UploadVector(*arena_, *stream_, values));
   }
   template <typename T>
   std::vector<T> Download(const T* data, int64_t count) {
-    std::vector<T> values(count);
-    stream_->Copy(values.data(), data, count);
-    Must(stream_->Synchronize());
-    return values;
+    return Must(DownloadVector(*stream_, data, count));
   }
 
  private:

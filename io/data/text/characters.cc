@@ -31,6 +31,13 @@ bool IsUtf8(std::string_view text) {
   return true;
 }
 
+void AppendUtf8(uint32_t code, std::string& text) {
+  constexpr uint32_t kLeadBits[] = {0, 0xC0, 0xE0, 0xF0};
+  const int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  text += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
+  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 63));
+}
+
 std::string Windows1252ToUtf8(std::string_view text) {
   // Bytes 0x80 to 0x9f; all others are their own code points. Unlike iconv, and like Windows, this
   // lets the five unassigned bytes through, so that a column nobody reads cannot stop a run.
@@ -38,18 +45,7 @@ std::string Windows1252ToUtf8(std::string_view text) {
   static_assert(kFrom0x80.size() == 32);
   std::string utf8;
   for (const unsigned char byte : text) {
-    const unsigned code = byte >= 0x80 && byte < 0xa0 ? kFrom0x80[byte - 0x80] : byte;
-    if (code < 0x80) {
-      utf8 += static_cast<char>(code);
-      continue;
-    }
-    if (code < 0x800) {
-      utf8 += static_cast<char>(0xc0 | code >> 6);
-    } else {
-      utf8 += static_cast<char>(0xe0 | code >> 12);
-      utf8 += static_cast<char>(0x80 | (code >> 6 & 0x3f));
-    }
-    utf8 += static_cast<char>(0x80 | (code & 0x3f));
+    AppendUtf8(byte >= 0x80 && byte < 0xa0 ? kFrom0x80[byte - 0x80] : byte, utf8);
   }
   return utf8;
 }

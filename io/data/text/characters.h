@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -28,5 +29,7 @@ std::string Windows1252ToUtf8(std::string_view text);
 
 // UTF-8 text in quotes for a message: on one line, and shortened if long.
 std::string Excerpt(std::string_view text);
+
+void AppendUtf8(uint32_t code, std::string& text);
 
 }  // namespace shoal

@@ -8,6 +8,11 @@
 
 namespace shoal {
 
+bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark) {
+  return absl::EqualsIgnoreCase(ToAbsl(DropZeroFraction(cell, mark)),
+                                ToAbsl(DropZeroFraction(name, DecimalMark::kPoint)));
+}
+
 ValueRules::ValueRules(const DataSpec& spec) : spec_(spec) {
   for (const std::string& token : spec.missing) {
     const absl::StatusOr<double> number = ParseNumber(token, DecimalMark::kPoint);
@@ -20,10 +25,7 @@ absl::StatusOr<float> ValueRules::Label(std::string_view text, DecimalMark mark)
     return BadInput("the label is ", Excerpt(text), ", which data.missing lists");
   }
   if (!positive().empty()) {
-    const auto matches = [&, value = DropZeroFraction(text, mark)](const std::string& name) {
-      return absl::EqualsIgnoreCase(ToAbsl(value),
-                                    ToAbsl(DropZeroFraction(name, DecimalMark::kPoint)));
-    };
+    const auto matches = [&](const std::string& name) { return IsSameLabel(text, name, mark); };
     return std::ranges::any_of(positive(), matches) ? 1.0F : 0.0F;
   }
   if (!spec_.label_rule.at_least) return ParseLabel(text, mark);

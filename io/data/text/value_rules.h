@@ -8,6 +8,9 @@
 
 namespace shoal {
 
+// Whether a cell is the value that a `positive` rule names.
+bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark);
+
 class ValueRules {
  public:
   // `spec` outlives it.

@@ -6,7 +6,7 @@
 
 #include "engine/telemetry/exchange_timer.h"
 #include "engine/telemetry/latest.h"
-#include "sharding/exchange/id_transfer.h"
+#include "sharding/exchange/wire.h"
 
 namespace shoal {
 namespace {

@@ -75,7 +75,7 @@ class TunableProductsTest : public DeviceTest {
 
   template <typename Op>
   Table Product(const Op& op) {
-    stream().ZeroBytes(op.c.data, SpannedBytes(op.c));
+    stream().ZeroBytes(op.c.data, StridedBytes(op.c));
     stream().Launch(op);
     return Download(op.c);
   }

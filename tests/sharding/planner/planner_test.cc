@@ -6,7 +6,7 @@
 #include <set>
 
 #include "kernels/random.h"
-#include "sharding/table_shard.h"
+#include "sharding/table_rules.h"
 #include "tests/support/status_matchers.h"
 
 namespace shoal {

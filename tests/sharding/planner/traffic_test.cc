@@ -43,7 +43,7 @@ TEST(TrafficTest, PredictsTheMissesOfACacheOfTheMostFrequentRows) {
   const Shard whole = {.rows = kRows};
   for (const bool zipf : {true, false}) {
     const TableTraffic traffic =
-        TableSample(Draw(kRows, kSamples, zipf, 1), kSamples).Estimate({&whole, 1}, kSamples)[0];
+        TableSample(Draw(kRows, kSamples, zipf, 1), kSamples).EstimateOne(whole, kSamples);
     for (const int64_t cached : {10'000, 100'000, 500'000}) {
       std::unordered_set<int64_t> missed;
       for (const TableSample::Id& id : Draw(kRows, kSamples, zipf, 2)) {
@@ -69,7 +69,7 @@ TEST(TrafficTest, DistinctRowsAreNearThoseOfARealBatch) {
         std::unordered_set<int64_t> seen;
         for (const TableSample::Id& id : Draw(rows, batch, zipf, 2)) seen.insert(id.row);
         const Shard whole = {.rows = rows};
-        EXPECT_NEAR(sample.Estimate({&whole, 1}, batch)[0].distinct_rows / seen.size(), 1, 0.2)
+        EXPECT_NEAR(sample.EstimateOne(whole, batch).distinct_rows / seen.size(), 1, 0.2)
             << rows << " rows, batch " << batch << (zipf ? ", zipf" : "");
       }
     }

@@ -1,0 +1,18 @@
+// Sizes that both halves of the cost model use.
+#pragma once
+
+#include "kernels/row_groups.h"
+
+namespace shoal {
+
+inline constexpr double kHeadroom = 1.25;  // Of every buffer that grows with the ids.
+inline constexpr double kPiecesPerId = 2.0 / kPieceSize;
+
+inline double Bytes(DType type) { return static_cast<double>(SizeOf(type)); }
+
+// What a BagBuffers takes.
+inline double BagBytes(double bags, double ids, double id_bytes) {
+  return bags * 2 * sizeof(int32_t) + kHeadroom * ids * id_bytes;
+}
+
+}  // namespace shoal

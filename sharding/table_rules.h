@@ -1,0 +1,31 @@
+// What follows from a table's spec, before anything is allocated.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kernels/runtime/status.h"
+#include "optim/parameters.h"
+#include "sharding/plan.h"
+
+namespace shoal {
+
+// Refuses a table that the kernels could not serve. The message does not name it.
+absl::Status CheckTable(const TableSpec& table);
+
+// The table's rule; one without state if it is frozen.
+const RuleInfo& RuleOf(const TableSpec& table);
+
+// Weights and optimizer state.
+double TableBytes(const TableSpec& table);
+
+// The same for one row of a shard.
+double RowBytes(const TableSpec& table, const Shard& shard);
+
+// The table's own, unless the shard is cut inside a block: then it is one block.
+int BlockDim(const TableSpec& table, const Shard& shard);
+
+// Part of the stored formats.
+std::string TableTensorName(const TableSpec& table, std::string_view part = "weight");
+
+}  // namespace shoal
