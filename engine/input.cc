@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "engine/stop_signal.h"
+#include "engine/cluster/stop_signal.h"
 #include "io/data/fixed/torchrec_day.h"
 
 namespace shoal {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "engine/cluster.h"
+#include "engine/cluster/cluster.h"
 #include "engine/skipped_rows.h"
 #include "io/data/batch_reader.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/cluster.h"
+#include "engine/cluster/cluster.h"
 #include "engine/dense/dense_model.h"
 #include "sharding/sharded_tables.h"
 

@@ -4,9 +4,9 @@
 #include <thread>
 #include <utility>
 
-#include "engine/checkpoint/in_step.h"
+#include "engine/cluster/in_step.h"
+#include "engine/cluster/stop_signal.h"
 #include "engine/evaluation.h"
-#include "engine/stop_signal.h"
 
 namespace shoal {
 namespace {

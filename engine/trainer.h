@@ -8,10 +8,10 @@
 #include <string>
 
 #include "engine/checkpoint/checkpoints.h"
-#include "engine/host_traffic.h"
 #include "engine/input.h"
 #include "engine/metrics/metrics.h"
 #include "engine/pipeline.h"
+#include "engine/telemetry/host_traffic.h"
 #include "engine/telemetry/observer.h"
 
 namespace shoal {

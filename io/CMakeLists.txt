@@ -10,6 +10,6 @@ target_compile_options(shoal_io PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
 check_symbol_exists(XXH3_64bits_dispatch xxh_x86dispatch.h SHOAL_XXH_DISPATCH)
-shoal_define(store/checksum.cc SHOAL_XXH_DISPATCH=$<BOOL:${SHOAL_XXH_DISPATCH}>)
+shoal_define(files/checksum.cc SHOAL_XXH_DISPATCH=$<BOOL:${SHOAL_XXH_DISPATCH}>)
 # The readers inline xxHash, which would hide that choice from a file compiled with them.
-set_source_files_properties(store/checksum.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(files/checksum.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

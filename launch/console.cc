@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/strings/str_format.h"
-#include "launch/commands.h"
+#include "launch/commands/commands.h"
 
 namespace shoal {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/strings/numbers.h"
-#include "launch/commands.h"
+#include "launch/commands/commands.h"
 #include "launch/console.h"
 #include "sharding/collectives/world.h"
 #include "sharding/planner/machine.h"

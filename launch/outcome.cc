@@ -1,6 +1,6 @@
 #include "launch/outcome.h"
 
-#include "launch/commands.h"
+#include "launch/commands/commands.h"
 #include "launch/console.h"
 #include "sharding/collectives/world.h"
 

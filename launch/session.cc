@@ -7,7 +7,7 @@
 
 #include "engine/config/tuning_section.h"
 #include "engine/input.h"
-#include "engine/planning.h"
+#include "engine/planning/plan_run.h"
 #include "engine/tuning/tune_step.h"
 #include "kernels/runtime/units.h"
 #include "launch/outcome.h"

@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/pipeline.h"
-#include "launch/commands.h"
+#include "launch/commands/commands.h"
 #include "launch/console.h"
 
 namespace shoal {

@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
-#include "engine/checkpoint/in_step.h"
 #include "engine/checkpoint/resume.h"
 #include "engine/checkpoint/retention.h"
+#include "engine/cluster/in_step.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
 #include "io/store/tensor_writer.h"

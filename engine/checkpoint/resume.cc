@@ -8,7 +8,7 @@
 #include "engine/config/difference.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 
 namespace shoal {
 namespace {

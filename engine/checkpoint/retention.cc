@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/saved/run_layout.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {

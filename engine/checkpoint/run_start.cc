@@ -4,10 +4,10 @@
 #include <array>
 #include <utility>
 
-#include "engine/checkpoint/in_step.h"
 #include "engine/checkpoint/resume.h"
 #include "engine/checkpoint/retention.h"
 #include "engine/checkpoint/warm_start.h"
+#include "engine/cluster/in_step.h"
 #include "engine/input.h"
 #include "engine/saved/run_layout.h"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/checkpoint/checkpoints.h"
-#include "engine/run_folder.h"
+#include "engine/checkpoint/run_folder.h"
 
 namespace shoal {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "engine/checkpoint/in_step.h"
+#include "engine/cluster/in_step.h"
 #include "engine/config/names.h"
-#include "engine/export/dense_reader.h"
-#include "engine/export/table_reader.h"
-#include "engine/export/weights.h"
+#include "engine/saved/dense_reader.h"
 #include "engine/saved/saved_model.h"
+#include "engine/saved/table_reader.h"
+#include "engine/saved/weights.h"
 #include "sharding/shard_access.h"
 #include "sharding/table_shard.h"
 

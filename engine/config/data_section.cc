@@ -8,8 +8,8 @@
 #include "engine/config/names.h"
 #include "engine/config/paths.h"
 #include "engine/config/sections.h"
+#include "io/characters.h"
 #include "io/data/limits.h"
-#include "io/data/text/characters.h"
 
 namespace shoal {
 namespace {

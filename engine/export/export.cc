@@ -3,7 +3,7 @@
 #include "engine/export/onnx/file.h"
 #include "engine/export/onnx/model.h"
 #include "engine/export/tensor_file.h"
-#include "engine/staging_folder.h"
+#include "io/files/staging_folder.h"
 #include "io/store/tensor_writer.h"
 
 namespace shoal {

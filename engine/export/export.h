@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/export/rounding_error.h"
 #include "engine/reporter.h"
+#include "engine/saved/rounding_error.h"
 #include "engine/saved/saved_model.h"
 #include "kernels/packed_rows.h"
 

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/export/dense_reader.h"
-#include "engine/export/table_reader.h"
-#include "engine/export/weights.h"
+#include "engine/saved/dense_reader.h"
+#include "engine/saved/table_reader.h"
+#include "engine/saved/weights.h"
 #include "io/store/tensor_writer.h"
 #include "kernels/runtime/units.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "io/characters.h"
 #include "io/data/id_hash.h"
-#include "io/data/text/characters.h"
 
 namespace shoal {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "engine/init/value_sample.h"
-#include "io/data/text/bag_splitter.h"
-#include "io/data/text/values.h"
+#include "io/data/cells/bag_splitter.h"
+#include "io/data/cells/values.h"
 
 namespace shoal {
 

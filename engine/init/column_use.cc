@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/init/evidence.h"
-#include "io/data/text/characters.h"
+#include "io/characters.h"
 
 namespace shoal {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "engine/init/recipe.h"
 #include "engine/init/scan.h"
+#include "io/characters.h"
 #include "io/data/batch_reader.h"
-#include "io/data/text/characters.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {

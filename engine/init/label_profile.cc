@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "io/data/text/characters.h"
-#include "io/data/text/value_rules.h"
+#include "io/characters.h"
+#include "io/data/cells/value_rules.h"
 #include "io/yaml/scalar.h"
 
 namespace shoal {

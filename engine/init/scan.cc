@@ -5,10 +5,10 @@
 #include <span>
 #include <unordered_set>
 
+#include "io/characters.h"
 #include "io/data/batch_reader.h"
+#include "io/data/cells/cell_splitter.h"
 #include "io/data/fixed/torchrec_day.h"
-#include "io/data/text/cell_splitter.h"
-#include "io/data/text/characters.h"
 
 namespace shoal {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "engine/bench_batches.h"
+#include "engine/bench/bench_batches.h"
 #include "engine/pipeline.h"
 #include "engine/planning/dense_cost.h"
 #include "kernels/runtime/units.h"

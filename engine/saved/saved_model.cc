@@ -1,8 +1,8 @@
 #include "engine/saved/saved_model.h"
 
-#include "engine/export/table_reader.h"
-#include "engine/export/weights.h"
 #include "engine/saved/run_layout.h"
+#include "engine/saved/table_reader.h"
+#include "engine/saved/weights.h"
 
 namespace shoal {
 namespace {

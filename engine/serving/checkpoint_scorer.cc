@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "engine/checkpoint/in_step.h"
+#include "engine/cluster/in_step.h"
 #include "engine/serving/scorer.h"
 
 namespace shoal {

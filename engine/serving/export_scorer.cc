@@ -1,4 +1,4 @@
-#include "engine/checkpoint/in_step.h"
+#include "engine/cluster/in_step.h"
 #include "engine/serving/scorer.h"
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/units.h"

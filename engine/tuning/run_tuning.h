@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/cluster.h"
+#include "engine/cluster/cluster.h"
 #include "kernels/tuning/tuning_file.h"
 
 namespace shoal {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <future>
 
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 
 namespace shoal {
 namespace {

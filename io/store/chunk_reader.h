@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 #include "io/store/manifest.h"
 
 namespace shoal {

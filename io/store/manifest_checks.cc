@@ -5,7 +5,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "io/store/safetensors.h"
 #include "io/store/stored_text.h"
 #include "kernels/runtime/dtype.h"

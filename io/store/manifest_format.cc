@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "absl/strings/str_join.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "io/store/limits.h"
 #include "io/store/manifest.h"
 #include "io/store/manifest_checks.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "io/store/limits.h"
 #include "io/store/manifest.h"
 #include "io/store/manifest_checks.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "absl/strings/str_cat.h"
-#include "io/data/text/characters.h"
+#include "io/characters.h"
 
 namespace shoal {
 namespace {

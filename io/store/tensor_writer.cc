@@ -5,8 +5,8 @@
 #include <future>
 #include <numeric>
 
-#include "io/store/checksum.h"
-#include "io/store/disk_file.h"
+#include "io/files/checksum.h"
+#include "io/files/disk_file.h"
 #include "io/store/limits.h"
 #include "io/store/manifest_checks.h"
 #include "io/store/safetensors.h"

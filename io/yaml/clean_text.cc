@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "io/data/text/characters.h"
+#include "io/characters.h"
 
 namespace shoal {
 namespace {

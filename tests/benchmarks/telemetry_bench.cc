@@ -2,7 +2,7 @@
 // Usage: telemetry_bench CONFIG FOLDER [KEY=VALUE...]. The log goes to FOLDER.
 #include <cstdio>
 
-#include "engine/planning.h"
+#include "engine/planning/plan_run.h"
 #include "engine/telemetry/telemetry.h"
 
 namespace shoal {

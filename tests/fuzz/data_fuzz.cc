@@ -8,7 +8,7 @@
 
 #include "io/data/converted/format.h"
 #include "io/data/file_source.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "tests/support/temp_dir.h"
 
 namespace shoal {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "engine/planning.h"
+#include "engine/planning/plan_run.h"
 #include "engine/trainer.h"
 #include "launch/session.h"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 #include "io/store/safetensors.h"
 #include "kernels/runtime/dtype.h"
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "engine/export/onnx/lookup.h"
-#include "engine/export/weights.h"
 #include "engine/saved/saved_model.h"
+#include "engine/saved/weights.h"
 
 namespace shoal {
 namespace {

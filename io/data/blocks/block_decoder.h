@@ -8,8 +8,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "io/data/blocks/column_decoders.h"
+#include "io/data/cells/column_names.h"
 #include "io/data/data_file.h"
-#include "io/data/text/column_names.h"
 
 namespace shoal {
 

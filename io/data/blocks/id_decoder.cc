@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "io/data/blocks/column_decoders.h"
+#include "io/data/cells/bag_decoder.h"
+#include "io/data/cells/cell_splitter.h"
 #include "io/data/id_hash.h"
 #include "io/data/limits.h"
 #include "io/data/row_modulus.h"
-#include "io/data/text/bag_decoder.h"
-#include "io/data/text/cell_splitter.h"
 
 namespace shoal {
 namespace {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "io/data/blocks/column_decoders.h"
+#include "io/data/cells/cell_splitter.h"
 #include "io/data/numeric_transform.h"
-#include "io/data/text/cell_splitter.h"
 
 namespace shoal {
 namespace {

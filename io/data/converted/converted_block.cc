@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "io/data/limits.h"
-#include "io/store/checksum.h"
-#include "io/store/disk_file.h"
+#include "io/files/checksum.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {

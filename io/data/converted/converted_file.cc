@@ -4,10 +4,10 @@
 #include <map>
 #include <utility>
 
+#include "io/characters.h"
 #include "io/data/converted/converted_block.h"
-#include "io/data/text/characters.h"
-#include "io/store/checksum.h"
-#include "io/store/disk_file.h"
+#include "io/files/checksum.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "io/data/blocks/sample_block.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 
 namespace shoal {
 namespace {

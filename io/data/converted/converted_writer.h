@@ -8,7 +8,7 @@
 
 #include "io/data/converted/format.h"
 #include "io/data/samples.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 #include "kernels/runtime/batch.h"
 
 namespace shoal {

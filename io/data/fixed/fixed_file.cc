@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "io/data/blocks/block_decoder.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {

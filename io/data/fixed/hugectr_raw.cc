@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "io/data/limits.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {

@@ -11,9 +11,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "io/characters.h"
 #include "io/data/limits.h"
-#include "io/data/text/characters.h"
-#include "io/store/disk_file.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "io/data/text/cell_splitter.h"
+#include "io/data/cells/cell_splitter.h"
 #include "io/data/text/row_splitter.h"
 
 namespace shoal {

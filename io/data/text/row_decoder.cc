@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "io/characters.h"
 #include "io/data/id_hash.h"
 #include "io/data/numeric_transform.h"
-#include "io/data/text/characters.h"
 
 namespace shoal {
 namespace {

@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "io/data/cells/bag_decoder.h"
+#include "io/data/cells/cell_splitter.h"
 #include "io/data/limits.h"
 #include "io/data/row_modulus.h"
 #include "io/data/samples.h"
-#include "io/data/text/bag_decoder.h"
-#include "io/data/text/cell_splitter.h"
 #include "io/data/text/text_layout.h"
 
 namespace shoal {

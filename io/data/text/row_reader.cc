@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/characters.h"
 #include "io/data/limits.h"
-#include "io/data/text/characters.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {

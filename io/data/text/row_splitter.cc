@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/data/text/characters.h"
+#include "io/characters.h"
 
 namespace shoal {
 

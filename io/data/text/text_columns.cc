@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "io/data/text/characters.h"
-#include "io/data/text/column_names.h"
+#include "io/characters.h"
+#include "io/data/cells/column_names.h"
 #include "io/data/text/head_sample.h"
 
 namespace shoal {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "io/data/text/characters.h"
+#include "io/characters.h"
 #include "io/data/text/head_sample.h"
 
 namespace shoal {

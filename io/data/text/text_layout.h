@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "io/data/cells/column_names.h"
+#include "io/data/cells/values.h"
 #include "io/data/data_spec.h"
-#include "io/data/text/column_names.h"
-#include "io/data/text/values.h"
 
 namespace shoal {
 

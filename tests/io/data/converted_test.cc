@@ -5,7 +5,7 @@
 #include "io/data/converted/converted_writer.h"
 #include "io/data/converted/shuffle.h"
 #include "io/data/row_modulus.h"
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "tests/io/data/read_helpers.h"
 
 namespace shoal {

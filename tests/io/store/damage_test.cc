@@ -1,6 +1,6 @@
 #include <sys/stat.h>
 
-#include "io/store/checksum.h"
+#include "io/files/checksum.h"
 #include "tests/io/store/store_helpers.h"
 
 namespace shoal {

@@ -1,0 +1,210 @@
+#include "engine/bench/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "engine/trainer.h"
+
+namespace shoal {
+namespace {
+
+// A cache is warm once it has fetched this many rows for each slot, or hardly fetches any more.
+constexpr uint64_t kWarmFetchesPerSlot = 4;
+constexpr uint64_t kIdsPerRareFetch = 1000;
+constexpr int kMostWarmUpRounds = 128;
+constexpr std::chrono::seconds kLongestWarmUp(60);
+// Of a round that starts and ends with an empty pipeline, the steps after the first of these up to
+// the second are timed: only they run beside the fetches of two more batches.
+constexpr int kLastStepBefore = 3;
+constexpr int kLastStepTimed = kBenchBatches - 2;
+
+double MeanOverRanks(const World& world, double mine) {
+  const std::vector<double> all = world.AllGatherOne(mine);
+  return std::reduce(all.begin(), all.end()) / world.size();
+}
+
+// Of the rounds, the one of median length.
+absl::StatusOr<SerialStep> SplitStep(Links& links, Pipeline& pipeline, int rounds,
+                                     absl::FunctionRef<absl::Status()> prepare_round,
+                                     absl::FunctionRef<absl::Status()> submit_round) {
+  const auto per_step = [&](double seconds) {
+    return MeanOverRanks(links.world(), seconds) * 1000 / kBenchBatches;
+  };
+  std::vector<SerialStep> steps;
+  links.set_timed(true);
+  for (int round = 0; round < rounds; ++round) {
+    SHOAL_RETURN_IF_ERROR(prepare_round());
+    const Traffic before = links.traffic();
+    const auto start = std::chrono::steady_clock::now();
+    SHOAL_RETURN_IF_ERROR(submit_round());
+    SHOAL_RETURN_IF_ERROR(pipeline.Drain());
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    const double exchange = links.traffic().exchange_seconds - before.exchange_seconds;
+    const double waiting = links.traffic().waiting_seconds - before.waiting_seconds;
+    steps.push_back(
+        {per_step(elapsed.count() - exchange - waiting), per_step(exchange), per_step(waiting)});
+  }
+  links.set_timed(false);
+  std::ranges::sort(steps, {}, &SerialStep::total_ms);
+  return steps[(rounds - 1) / 2];
+}
+
+class Bench {
+ public:
+  Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline)
+      : config_(config), cluster_(cluster), model_(model), pipeline_(pipeline) {}
+
+  absl::StatusOr<BenchResult> Run(int rounds, bool profile);
+
+ private:
+  absl::Status Submit(std::shared_ptr<const Batch> batch);
+  absl::Status SubmitRound();
+  std::unique_ptr<Event> Mark();
+  absl::Status TimeRotatingBatches(int rounds);
+  absl::Status WarmCaches();
+  absl::Status DrawRound();
+  absl::Status TimeFreshBatches(int rounds);
+
+  const Config& config_;
+  Cluster& cluster_;
+  Model& model_;
+  Pipeline& pipeline_;
+  const World& world_ = cluster_.world;
+  std::optional<BenchBatches> fresh_;  // Only if every step needs new ids.
+  BenchBatches::Round round_;
+  int64_t steps_ = 0;
+  std::vector<double> step_ms_;  // By round, on this rank.
+  std::vector<double> waited_;  // By step: the seconds that it and those before waited for a cache.
+  BenchResult result_;
+};
+
+absl::Status Bench::Submit(std::shared_ptr<const Batch> batch) {
+  const auto check = [this](const StepResult& step) {
+    result_.last_loss = step.loss;
+    waited_.push_back(pipeline_.cache_wait_seconds());
+    if (!step.skipped) return absl::OkStatus();
+    return World::OnAllRanks(absl::AbortedError(
+        "the loss is not finite, and a skipped step cannot be timed; lower the learning rates"));
+  };
+  world_.SetStep(++steps_);
+  return pipeline_.Submit({.batch = std::move(batch),
+                           .values = ValuesAtStep(config_.schedule, steps_),
+                           .on_finish = check});
+}
+
+absl::Status Bench::SubmitRound() {
+  for (const auto& batch : round_) SHOAL_RETURN_IF_ERROR(Submit(batch));
+  return absl::OkStatus();
+}
+
+// The end of the step before the last one submitted.
+std::unique_ptr<Event> Bench::Mark() {
+  std::unique_ptr<Event> event = cluster_.device->NewEvent();
+  pipeline_.Record(*event);
+  return event;
+}
+
+absl::Status Bench::TimeRotatingBatches(int rounds) {
+  SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
+  result_.warm_up_steps = kBenchBatches;
+  std::vector<std::unique_ptr<Event>> ends;
+  for (int round = 0; round <= rounds; ++round) {
+    SHOAL_RETURN_IF_ERROR(SubmitRound());
+    ends.push_back(Mark());
+  }
+  SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+  for (int round = 1; round <= rounds; ++round) {
+    step_ms_.push_back(ends[round]->MillisecondsSince(*ends[round - 1]) / kBenchBatches);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Bench::DrawRound() {
+  if (!fresh_) return absl::OkStatus();
+  round_.clear();
+  SHOAL_ASSIGN_OR_RETURN(round_, fresh_->NextRound());
+  return absl::OkStatus();
+}
+
+absl::Status Bench::WarmCaches() {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWarmUp;
+  const auto slots = static_cast<uint64_t>(model_.tables().cache_slots());
+  CacheCounts before;
+  for (int round = 0; round < kMostWarmUpRounds; ++round) {
+    for (int step = 0; step < kBenchBatches; ++step) {
+      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, fresh_->Next());
+      SHOAL_RETURN_IF_ERROR(Submit(std::move(batch)));
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    SHOAL_ASSIGN_OR_RETURN(const CacheCounts now, model_.ReadCacheCounts());
+    const bool done =
+        now.fetched_rows >= kWarmFetchesPerSlot * slots ||
+        (now.fetched_rows - before.fetched_rows) * kIdsPerRareFetch <= now.ids - before.ids ||
+        std::chrono::steady_clock::now() > deadline;
+    if (std::ranges::min(world_.AllGatherOne(int{done})) != 0) break;
+    before = now;
+  }
+  result_.warm_up_steps = steps_;
+  return absl::OkStatus();
+}
+
+absl::Status Bench::TimeFreshBatches(int rounds) {
+  constexpr int kTimedSteps = kLastStepTimed - kLastStepBefore;
+  fresh_.emplace(config_, cluster_, model_);
+  SHOAL_RETURN_IF_ERROR(WarmCaches());
+  SHOAL_ASSIGN_OR_RETURN(const HostCounters before, ReadHostCounters(model_, pipeline_));
+  double waited = 0;
+  for (int round = 0; round < rounds; ++round) {
+    waited_.clear();
+    SHOAL_RETURN_IF_ERROR(DrawRound());
+    std::vector<std::unique_ptr<Event>> ends;  // By the number of steps ended.
+    for (const auto& batch : round_) {
+      SHOAL_RETURN_IF_ERROR(Submit(batch));
+      ends.push_back(Mark());
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    step_ms_.push_back(ends[kLastStepTimed]->MillisecondsSince(*ends[kLastStepBefore]) /
+                       kTimedSteps);
+    waited += waited_[kLastStepTimed - 1] - waited_[kLastStepBefore - 1];
+  }
+  SHOAL_ASSIGN_OR_RETURN(HostCounters after, ReadHostCounters(model_, pipeline_));
+  after.wait_seconds = before.wait_seconds + waited * kBenchBatches / kTimedSteps;
+  result_.host = HostTrafficOf(world_, model_, before, after, int64_t{rounds} * kBenchBatches);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BenchResult> Bench::Run(int rounds, bool profile) {
+  if (profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
+  SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
+                                           : TimeRotatingBatches(rounds));
+  for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
+  std::ranges::sort(step_ms_);
+  result_.step_ms = std::midpoint(step_ms_[(rounds - 1) / 2], step_ms_[rounds / 2]);
+  result_.fastest_ms = step_ms_.front();
+  result_.slowest_ms = step_ms_.back();
+  result_.peak_device_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
+  result_.host_table_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
+  const int64_t sent = model_.links().traffic().sent_bytes / steps_;
+  result_.exchanged_bytes = static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)));
+  result_.serial.compute_ms = result_.step_ms;
+  if (world_.size() > 1) {
+    SHOAL_ASSIGN_OR_RETURN(result_.serial,
+                           SplitStep(
+                               model_.links(), pipeline_, rounds, [this] { return DrawRound(); },
+                               [this] { return SubmitRound(); }));
+  }
+  if (profile) {
+    SHOAL_ASSIGN_OR_RETURN(result_.profile, ProfileStep(config_, cluster_, model_, round_, rounds));
+  }
+  return result_;
+}
+
+}  // namespace
+
+absl::StatusOr<BenchResult> Benchmark(const Config& config, Cluster& cluster, Model& model,
+                                      Pipeline& pipeline, int rounds, bool profile) {
+  return Bench(config, cluster, model, pipeline).Run(rounds, profile);
+}
+
+}  // namespace shoal

@@ -1,0 +1,12 @@
+// From a config to the plan that a run follows.
+#pragma once
+
+#include "engine/cluster/cluster.h"
+#include "sharding/plan.h"
+
+namespace shoal {
+
+// The same on every rank, as is a failure. The config's data files must be pinned.
+absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter);
+
+}  // namespace shoal

@@ -1,0 +1,63 @@
+#include "io/characters.h"
+
+#include <bit>
+
+namespace shoal {
+namespace {
+
+bool IsContinuation(char byte) { return (byte & 0xc0) == 0x80; }
+
+}  // namespace
+
+int CountLineBreaks(std::string_view text) {
+  int count = 0;
+  char previous = '\0';
+  for (const char c : text) {
+    count += c == '\r' || (c == '\n' && previous != '\r');
+    previous = c;
+  }
+  return count;
+}
+
+bool IsUtf8(std::string_view text) {
+  for (size_t i = 0; i < text.size();) {
+    const auto lead = static_cast<unsigned char>(text[i++]);
+    if (lead < 0x80) continue;
+    if (lead < 0xc2 || lead > 0xf4) return false;
+    for (int left = std::countl_one(lead) - 1; left > 0; --left) {
+      if (i == text.size() || !IsContinuation(text[i++])) return false;
+    }
+  }
+  return true;
+}
+
+void AppendUtf8(uint32_t code, std::string& text) {
+  constexpr uint32_t kLeadBits[] = {0, 0xC0, 0xE0, 0xF0};
+  const int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  text += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
+  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 63));
+}
+
+std::string Windows1252ToUtf8(std::string_view text) {
+  // Bytes 0x80 to 0x9f; all others are their own code points. Unlike iconv, and like Windows, this
+  // lets the five unassigned bytes through, so that a column nobody reads cannot stop a run.
+  constexpr std::u16string_view kFrom0x80 = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
+  static_assert(kFrom0x80.size() == 32);
+  std::string utf8;
+  for (const unsigned char byte : text) {
+    AppendUtf8(byte >= 0x80 && byte < 0xa0 ? kFrom0x80[byte - 0x80] : byte, utf8);
+  }
+  return utf8;
+}
+
+std::string Excerpt(std::string_view text) {
+  constexpr size_t kMaxBytes = 60;
+  size_t size = std::min(text.size(), kMaxBytes);
+  while (size > 0 && size < text.size() && IsContinuation(text[size])) --size;
+  std::string excerpt = "'";
+  for (const unsigned char c : text.substr(0, size))
+    excerpt += c < ' ' ? ' ' : static_cast<char>(c);
+  return excerpt + (size < text.size() ? "...'" : "'");
+}
+
+}  // namespace shoal

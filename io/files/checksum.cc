@@ -1,0 +1,23 @@
+#include "io/files/checksum.h"
+
+#if SHOAL_XXH_DISPATCH
+#include <xxh_x86dispatch.h>  // Redirects XXH3_64bits.
+#else
+#include <xxhash.h>
+#endif
+
+#include "absl/strings/str_cat.h"
+
+namespace shoal {
+
+uint64_t Checksum(std::string_view bytes) {
+  // The first call chooses the instructions, and takes no lock to do so.
+  [[maybe_unused]] static const uint64_t kFirst = XXH3_64bits(std::string(1024, ' ').data(), 1024);
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+std::string FormatChecksum(uint64_t checksum) {
+  return absl::StrCat(absl::Hex(checksum, absl::kZeroPad16));
+}
+
+}  // namespace shoal

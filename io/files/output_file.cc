@@ -1,0 +1,139 @@
+#include "io/files/output_file.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <optional>
+#include <random>
+#include <system_error>
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+using FileInfo = std::optional<struct stat>;
+
+FileInfo InfoOf(const std::string& path) {
+  struct stat info = {};
+  return stat(path.c_str(), &info) == 0 ? FileInfo(info) : std::nullopt;
+}
+
+FileInfo InfoOf(int file) {
+  struct stat info = {};
+  return fstat(file, &info) == 0 ? FileInfo(info) : std::nullopt;
+}
+
+bool Same(const FileInfo& a, const FileInfo& b) {
+  return a && b && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+std::string NameOfDescriptor(int file) { return Cat("/proc/self/fd/", file); }
+
+// Also to a file that does not exist yet.
+fs::path FollowLinks(fs::path path) {
+  constexpr int kMostLinks = 40;
+  for (int i = 0; i < kMostLinks; ++i) {
+    std::error_code not_a_link;
+    const fs::path next = fs::read_symlink(path, not_a_link);
+    if (not_a_link) break;
+    path = path.parent_path() / next;
+  }
+  return path;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Open(const std::string& path,
+                                                             std::span<const std::string> inputs) {
+  const bool unnamed = path.empty() || path == "-";
+  std::unique_ptr<OutputFile> output(new OutputFile(unnamed ? "standard output" : path));
+  const FileInfo info = unnamed ? InfoOf(STDOUT_FILENO) : InfoOf(path);
+  if (!info && errno != ENOENT) return output->Failure(absl::StatusCode::kInvalidArgument);
+  for (const std::string& input : inputs) {
+    if (Same(info, InfoOf(input))) {
+      return BadInput("writing ", output->name_, " would destroy the input ", input,
+                      "; choose another file");
+    }
+  }
+
+  // A file that the caller has opened for us is written where it stands, as a pipe is.
+  output->is_standard_output_ =
+      unnamed || (Same(info, InfoOf(STDOUT_FILENO)) && !Same(info, InfoOf("/dev/null")));
+  const bool inherited = path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/");
+  if (output->is_standard_output_) {
+    output->file_ = dup(STDOUT_FILENO);
+  } else if (Same(info, InfoOf(STDERR_FILENO))) {
+    output->file_ = dup(STDERR_FILENO);
+  } else if (inherited || (info && !S_ISREG(info->st_mode))) {
+    output->file_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY);
+  } else if (output->OpenReplacement(path) && info) {
+    fchmod(output->file_, info->st_mode & ACCESSPERMS);  // Some file systems have no modes.
+  }
+  if (output->file_ < 0) return output->Failure(absl::StatusCode::kInvalidArgument);
+  return output;
+}
+
+bool OutputFile::OpenReplacement(const fs::path& path) {
+  target_ = FollowLinks("." / path);
+  if (access(target_.c_str(), W_OK) != 0 && errno != ENOENT) return false;
+  // With a dot, so that it does not count as data in a folder that is read meanwhile.
+  temporary_ =
+      target_.parent_path() / Cat(".shoal-", getpid(), "-", std::random_device()(), ".tmp");
+  // A file without a name leaves nothing behind, however the process ends. NFS has none.
+  if (InfoOf(NameOfDescriptor(STDOUT_FILENO))) {
+    file_ = open(target_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, DEFFILEMODE);
+    if (file_ >= 0) return true;
+  }
+  file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+  temporary_exists_ = file_ >= 0;
+  return temporary_exists_;
+}
+
+OutputFile::~OutputFile() {
+  if (file_ >= 0) close(file_);
+  if (temporary_exists_) unlink(temporary_.c_str());
+}
+
+absl::Status OutputFile::Write(std::string_view text) {
+  while (!text.empty()) {
+    if (const ssize_t written = write(file_, text.data(), text.size()); written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd room = {.fd = file_, .events = POLLOUT};
+      poll(&room, 1, -1);
+    } else if (errno != EINTR) {
+      return Failure(absl::StatusCode::kUnavailable);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFile::Finish() {
+  return target_.empty() || Replace() ? absl::OkStatus() : Failure(absl::StatusCode::kUnavailable);
+}
+
+bool OutputFile::Replace() {
+  if (fsync(file_) != 0) return false;
+  if (!temporary_exists_) {
+    temporary_exists_ = linkat(AT_FDCWD, NameOfDescriptor(file_).c_str(), AT_FDCWD,
+                               temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  }
+  if (!temporary_exists_ || std::rename(temporary_.c_str(), target_.c_str()) != 0) return false;
+  temporary_exists_ = false;
+  close(file_);
+  // A folder that may be written but not read cannot be synced.
+  file_ = open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  return file_ < 0 || fsync(file_) == 0 || errno == EINVAL;
+}
+
+absl::Status OutputFile::Failure(absl::StatusCode code) const {
+  const std::string cause =
+      errno == EPIPE ? "its reader has closed the pipe" : std::generic_category().message(errno);
+  return {code, Cat("cannot write ", name_, ": ", cause)};
+}
+
+}  // namespace shoal

@@ -1,0 +1,77 @@
+#include <csignal>
+
+#include "absl/strings/str_join.h"
+#include "engine/serving/score_data.h"
+#include "io/files/output_file.h"
+#include "kernels/runtime/units.h"
+#include "launch/commands/flag_lists.h"
+#include "launch/commands/scoring.h"
+
+namespace shoal {
+namespace {
+
+absl::StatusOr<std::vector<std::string>> KeptColumns(const std::vector<std::string>& lists) {
+  SHOAL_ASSIGN_OR_RETURN(std::vector<std::string> names, SplitFlagLists("--keep", lists));
+  if (std::ranges::count(names, kPredictionColumn) == 0) return names;
+  return BadInput("--keep: the result has a column '", kPredictionColumn,
+                  "' of its own; rename the input's");
+}
+
+absl::StatusOr<std::unique_ptr<OutputFile>> OpenOutput(const Session& session,
+                                                       const TensorStore& store,
+                                                       const std::string& path, bool json) {
+  if (session.world().rank() != 0) return nullptr;
+  std::vector<std::string> inputs = session.config().data.eval;
+  inputs.push_back(store.folder() / kManifestFile);
+  for (const StoredFile& file : store.manifest().files)
+    inputs.push_back(store.folder() / file.name);
+
+  const Wait wait(session.world(), "the output file to open");
+  SHOAL_ASSIGN_OR_RETURN(auto output, OutputFile::Open(path, inputs));
+  if (json && output->is_standard_output()) {
+    return BadInput("--json takes standard output, so the predictions need --out FILE");
+  }
+  return output;
+}
+
+absl::StatusOr<Report> RunPrediction(Session& session, Scoring& scoring, const std::string& path,
+                                     bool json) {
+  const World& world = session.world();
+  SHOAL_ASSIGN_OR_RETURN(const auto output,
+                         world.Agree(OpenOutput(session, scoring.store(), path, json)));
+  SHOAL_ASSIGN_OR_RETURN(const auto scorer, scoring.Load(session));
+  SHOAL_ASSIGN_OR_RETURN(const Predicted predicted,
+                         PredictData(session.config(), session.cluster(), *scorer,
+                                     [&](std::string_view text) { return output->Write(text); }));
+  const Wait wait(world, "the predictions to be written");
+  SHOAL_RETURN_IF_ERROR(world.Agree(output ? output->Finish() : absl::OkStatus()));
+
+  predicted.skipped.Report(session.console());
+  Report report = {.json = scoring.Describe(session, *scorer)};
+  report.json.update(
+      {{"samples", predicted.samples}, {"skipped_rows", predicted.skipped.count}, {"out", path}});
+  if (output && !output->is_standard_output()) {
+    report.text = Cat("wrote ", Counted(predicted.samples, "prediction"), " to ", path, "\n");
+  }
+  return report;
+}
+
+}  // namespace
+
+int Predict(RunOptions options, const ScoreOptions& score, const PredictOptions& predict) {
+  std::signal(SIGPIPE, SIG_IGN);  // A failed write then says why.
+
+  Scoring scoring(options, score);
+  const auto load = [&]() -> absl::StatusOr<Config> {
+    SHOAL_ASSIGN_OR_RETURN(Config config, scoring.OpenModel());
+    config.data.spec.labelled = false;
+    SHOAL_ASSIGN_OR_RETURN(config.data.spec.kept, KeptColumns(predict.keep));
+    return config;
+  };
+  if (!predict.keep.empty()) options.command += " --keep " + absl::StrJoin(predict.keep, ",");
+  return Session::Run(options, load, [&](Session& session) {
+    return RunPrediction(session, scoring, predict.out, options.json);
+  });
+}
+
+}  // namespace shoal
