@@ -38,12 +38,16 @@ def table_row(text: str, rows: int, rule: str = "hash") -> int:
     return int(text) % rows
 
 
+def number(cell: str) -> float:
+    return float({"true": "1", "false": "0"}.get(cell.strip().lower(), cell))
+
+
 def raw_numeric(model: Json, records: list[Record]) -> Floats:
     """[records, numeric columns], before their transforms, with NaN for a missing value."""
     cells = [r[numeric["column"]] for r in records for numeric in model["numeric"]]
     tokens = model.get("missing", [])
     values = [
-        np.nan if cell.strip().lower() in MISSING or cell.strip() in tokens else float(cell)
+        np.nan if cell.strip().lower() in MISSING or cell.strip() in tokens else number(cell)
         for cell in cells
     ]
     return np.array(values, np.float32).reshape(len(records), len(model["numeric"]))

@@ -30,7 +30,8 @@ bool IsDateOrTime(std::string_view text) {
 
 bool IsDecoratedNumber(std::string_view text) {
   return text.find_first_not_of("0123456789+-.,' %$€£¥\u00a0") == std::string_view::npos &&
-         std::ranges::any_of(text, IsDigit);
+         std::ranges::any_of(text, IsDigit) &&
+         std::ranges::count(text, '.') != 3;  // No IP address.
 }
 
 // Spares most ids the cost of an error message.
@@ -46,7 +47,7 @@ bool MayBeNumber(std::string_view text) {
 bool IsFraction(std::string_view item) {
   const size_t point = item.find('.');
   return point != std::string_view::npos && !item.ends_with(".0") && MayBeNumber(item) &&
-         item.rfind('.') == point;
+         item.find("e+") == std::string_view::npos && item.rfind('.') == point;
 }
 
 void AddNumber(ColumnProfile& column, std::string_view cell, double value, bool positive) {
@@ -104,12 +105,17 @@ void ColumnProfile::Add(std::string_view cell, bool positive, DecimalMark mark, 
   lists += is_list ? 1 : 0;
   for (const std::string_view item : bag.items()) {
     ++items;
+    exponents += item.find("e+") != std::string_view::npos && MayBeNumber(item) ? 1 : 0;
     fractional_items += is_list && IsFraction(item) ? 1 : 0;
     values.Add(ParseId(item, mark, hashed).value_or(0), number, positive);
   }
   if (std::has_single_bit(static_cast<uint64_t>(present.count))) {
     ids_at_doublings.push_back(values.distinct());
   }
+}
+
+bool ColumnProfile::HoldsId(std::string_view id) const {
+  return values.Holds(HashedRow(id, ValueSample::kHashes));
 }
 
 // Vocabularies grow as a power of the text's length, and the last doublings give the exponent.

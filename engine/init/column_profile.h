@@ -26,6 +26,8 @@ struct ColumnProfile {
   // `cell` is trimmed UTF-8.
   void Add(std::string_view cell, bool positive, DecimalMark mark, BagSplitter& bag);
 
+  bool HoldsId(std::string_view id) const;
+
   // The distinct ids to expect in `growth` times as many rows.
   int64_t ExpectedIds(double growth) const;
 
@@ -41,12 +43,13 @@ struct ColumnProfile {
   int64_t words = 0;
   int64_t items = 0;  // A cell that is no list is one item.
   int64_t fractional_items = 0;
+  int64_t exponents = 0;  // Items such as 3.6e+18.
   double least = INFINITY;
   double most = -INFINITY;
   double latest = NAN;
 
-  std::set<std::string, std::less<>>
-      odd_texts;                              // The first that are no numbers; one past the most.
+  // The first that are no numbers; one past the most.
+  std::set<std::string, std::less<>> odd_texts;
   std::string bag_failure;                    // Why some cell cannot be read as ids.
   ValueSample values;                         // Of items.
   std::vector<int64_t> ids_at_doublings;      // Distinct, after 1, 2, 4, ... present cells.

@@ -1,7 +1,10 @@
 #include "engine/init/column_use.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "engine/init/evidence.h"
 #include "io/characters.h"
 
@@ -88,6 +91,7 @@ std::optional<ColumnUse> UseOfMostlyNumbers(const ColumnProfile& profile, NameHi
   int64_t missing = profile.absent.count;
   if (others > 0 && HasOnlyMissingTokens(profile)) {
     use.missing_tokens.assign(profile.odd_texts.begin(), profile.odd_texts.end());
+    use.reason += Cat("; missing if ", absl::StrJoin(use.missing_tokens, " or "));
     missing += others;
   } else if (others > 0) {
     use.has_bad_cells = true;
@@ -148,22 +152,63 @@ ColumnUse UseOfValues(const ColumnInfo& column, const ColumnProfile& profile, Da
   return has_lists ? UseOfLists(profile, growth) : UseOfText(profile, growth);
 }
 
-}  // namespace
+bool HoldsRoundedIds(const ColumnInfo& column, const ColumnProfile& profile) {
+  return profile.exponents > 0 ||
+         (column.type == ColumnType::kFloat && std::max(profile.most, -profile.least) >= 0x1p53);
+}
 
-ColumnUse DecideUse(const SourceColumn& column, const ColumnProfile& profile, DataFormat format,
-                    double growth) {
-  ColumnUse use = column.unusable.empty() ? UseOfValues(column.info, profile, format, growth)
-                                          : Use(ColumnKind::kLeftOut, column.unusable);
-  use.name = column.info.name;
-  if (use.kind == ColumnKind::kId || use.kind == ColumnKind::kBag) {
-    use.ids = std::max<int64_t>(1, profile.ExpectedIds(growth));
+bool HoldsIds(const ColumnUse& use) {
+  return use.kind == ColumnKind::kId || use.kind == ColumnKind::kBag;
+}
+
+// data.missing holds for all columns, so the size M must not take away the gender M.
+bool TakesAwayAnId(const ColumnUse& use, std::span<const ColumnUse> uses,
+                   std::span<const ColumnProfile> profiles) {
+  constexpr std::string_view kMissingAnywhere[] = {"?", "-", "--", "\\n", "missing", "unknown"};
+  for (const std::string& token : use.missing_tokens) {
+    if (std::ranges::count(kMissingAnywhere, absl::AsciiStrToLower(token)) > 0) continue;
+    for (size_t i = 0; i < uses.size(); ++i) {
+      if (HoldsIds(uses[i]) && profiles[i].HoldsId(token)) return true;
+    }
   }
+  return false;
+}
+
+void Complete(const ColumnInfo& column, const ColumnProfile& profile, double growth,
+              ColumnUse& use) {
+  if (HoldsIds(use) && HoldsRoundedIds(column, profile)) {
+    use = Use(ColumnKind::kLeftOut, "ids stored as floats");
+    use.warning = "has ids as floats, which may have rounded them; store them as integers or text";
+  }
+  use.name = column.name;
+  if (HoldsIds(use)) use.ids = std::max<int64_t>(1, profile.ExpectedIds(growth));
   if (use.kind != ColumnKind::kLeftOut && GivesLabelAway(profile)) {
     use.warning += Cat(use.warning.empty() ? "" : ". It also ",
                        "gives the label away; remove it from the config unless it is known before "
                        "the label is");
   }
-  return use;
+}
+
+}  // namespace
+
+std::vector<ColumnUse> DecideUses(std::span<const SourceColumn> columns,
+                                  std::span<const ColumnProfile> profiles, DataFormat format,
+                                  double growth) {
+  std::vector<ColumnUse> uses;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    uses.push_back(columns[i].unusable.empty()
+                       ? UseOfValues(columns[i].info, profiles[i], format, growth)
+                       : Use(ColumnKind::kLeftOut, columns[i].unusable));
+  }
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (size_t i = 0; i < uses.size(); ++i) {
+      if (!TakesAwayAnId(uses[i], uses, profiles)) continue;
+      uses[i] = UseOfText(profiles[i], growth);
+      changed = true;
+    }
+  }
+  for (size_t i = 0; i < uses.size(); ++i) Complete(columns[i].info, profiles[i], growth, uses[i]);
+  return uses;
 }
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 // Decides what the model makes of a column.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,8 @@ struct ColumnUse {
 };
 
 // `growth` is the rows of the data over those scanned.
-ColumnUse DecideUse(const SourceColumn& column, const ColumnProfile& profile, DataFormat format,
-                    double growth);
+std::vector<ColumnUse> DecideUses(std::span<const SourceColumn> columns,
+                                  std::span<const ColumnProfile> profiles, DataFormat format,
+                                  double growth);
 
 }  // namespace shoal

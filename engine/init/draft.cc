@@ -80,9 +80,9 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
   }
 
   const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
-  for (size_t i = 0; i < source.columns.size(); ++i) {
-    draft.columns.push_back(
-        DecideUse(source.columns[i], scan.columns[i], draft.spec.format, growth));
+  draft.columns = DecideUses(source.columns, scan.columns, draft.spec.format, growth);
+  if (const std::string note = PartitionNote(draft.files.front()); !note.empty()) {
+    draft.warnings.push_back(note);
   }
   SHOAL_RETURN_IF_ERROR(EnsureTable(scan, growth, draft));
   GatherFromColumns(draft);

@@ -91,6 +91,10 @@ absl::StatusOr<LabelChoice> LabelProfile::Choose(bool whole) const {
     }
   }
   const bool one_class = choice.positive_share == 0 || choice.positive_share == 1;
+  if (choice.positive_share == 1 && whole && unlabelled_rows() > 0) {
+    return BadInput("the label '", column_, "' is empty or holds ", ListValues(),
+                    "; name that with --positive, and the empty ones count as 0");
+  }
   if (one_class && whole) {
     return BadInput("the label '", column_, "' is ", choice.positive_share,
                     " in every row, so there is nothing to learn; it holds ", ListValues());

@@ -72,7 +72,10 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
   for (const ColumnInfo& column : all) ++namesakes[names.emplace_back(column.name)];
   const auto locate = [&](const std::string& name) -> absl::StatusOr<int> {
     const absl::StatusOr<int> place = LocateColumn(name, names);
-    return place.ok() ? place : WithContext(place.status(), source.files.front());
+    if (place.ok()) return place;
+    const std::string note = PartitionNote(source.files.front());
+    return BadInput(source.files.front(), ": ", place.status().message(), note.empty() ? "" : "; ",
+                    note);
   };
   SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.label));
   source.spec.label = names[label];

@@ -31,6 +31,18 @@ absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string&
   return path.ends_with(".shoal") ? DataFormat::kShoal : spec.format;
 }
 
+std::string PartitionNote(const std::string& path) {
+  std::string names;
+  for (const auto& folder : std::filesystem::path(path).parent_path()) {
+    const std::string name = folder.string();
+    const size_t equals = name.find('=');
+    if (equals != std::string::npos)
+      names += Cat(names.empty() ? "" : ", ", name.substr(0, equals));
+  }
+  if (names.empty() || !path.ends_with(".parquet")) return "";
+  return Cat("partition columns (", names, ") are only in the folders' names, and are not read");
+}
+
 absl::StatusOr<std::vector<ColumnInfo>> ListTypedColumns(const DataSpec& spec,
                                                          const std::string& path) {
   SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));

@@ -25,6 +25,9 @@ constexpr bool IsTextFormat(DataFormat format) {
   return format == DataFormat::kAuto || format == DataFormat::kCsv || format == DataFormat::kCriteo;
 }
 
+// For a Parquet file in a folder such as day=3/, says that `day` is not read. Otherwise empty.
+std::string PartitionNote(const std::string& path);
+
 // Of a file in a binary format.
 absl::StatusOr<std::vector<ColumnInfo>> ListTypedColumns(const DataSpec& spec,
                                                          const std::string& path);

@@ -60,6 +60,11 @@ absl::Status AddFileOrFolder(const fs::path& path, std::vector<std::string>& fil
     files.push_back(path);
     return absl::OkStatus();
   }
+  if (Exists(path / "_delta_log") || Exists(path / ".hoodie")) {
+    return BadInput(path.string(),
+                    ": a Delta Lake or Hudi table keeps files that it has replaced; write it out "
+                    "as plain Parquet, or name its current files");
+  }
   std::vector<fs::path> entries;
   for (fs::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {

@@ -55,7 +55,10 @@ bool OutputIsFileOfItsOwn() {
 // Empty if the config is only printed.
 std::string FileToWrite(const InitCommand& command) {
   if (!command.out.empty()) return command.out == "-" ? "" : command.out;
-  return !command.json && OutputIsFileOfItsOwn() ? "" : kDefaultConfig;
+  std::error_code ignored;
+  const bool in_the_way =
+      !command.json && OutputIsFileOfItsOwn() && fs::exists(kDefaultConfig, ignored);
+  return in_the_way ? "" : kDefaultConfig;
 }
 
 bool HoldsOtherText(const std::string& path, const std::string& text) {
@@ -135,7 +138,7 @@ std::string DraftSummary(const Draft& draft, const std::string& path) {
     text +=
         column.ids > 0 ? Cat(": ", DescribeTable(column), " (of ", column.table_rows, ")\n") : "\n";
   }
-  if (path.empty()) return text;
+  if (path.empty()) return text + "the config went to standard output only\n";
   return Cat(text, "wrote ", path, "; next: shoal train",
              path == kDefaultConfig ? "" : " " + QuotedForShell(path), "\n");
 }

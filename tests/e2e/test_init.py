@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -230,6 +231,39 @@ def test_sizes_amounts_and_a_label_named_as_its_value_are_not_mistaken(tmp_path)
     assert not {"missing", "list_separator"} & set(result["parsed"]["data"])
 
 
+def test_a_word_among_numbers_takes_no_id_from_another_column(tmp_path):
+    log = small_log()
+    log["cut"] = ["M" if i % 30 == 0 else 34 + i % 14 for i in range(300)]
+    log["gender"] = ["M", "F", "?"] * 100
+    log["cost"][::10] = ["?"] * 30
+    write_columns(tmp_path / "log.csv", log)
+    result = init(tmp_path)
+    assert result["parsed"]["data"]["missing"] == ["?"] and "cut" in result["tables"]
+    assert "missing if ?" in result["stderr"]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_ids_that_pandas_has_rounded_are_left_out(tmp_path, name):
+    frame = pd.DataFrame(small_log() | {"user_id": [None, 3**39, 5**26] * 100})
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    frame.to_parquet(tmp_path / "log.parquet")
+    assert init(tmp_path, data=name)["left_out"] == {"user_id": "ids stored as floats"}
+    assert train(tmp_path)["steps"] > 0
+
+
+def test_what_is_not_read_is_named(tmp_path):
+    frame = pd.DataFrame(small_log())
+    frame.to_parquet(tmp_path / "hive", partition_cols=["shop"])
+    assert "partition columns (shop)" in init(tmp_path, data="hive")["stderr"]
+    (tmp_path / "hive/_delta_log").mkdir()
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "hive")
+    frame.assign(y=frame.y.where(frame.y == 1)).to_csv(tmp_path / "a.csv")
+    causes = {"hive": "Delta", "a.jsonl": "JSON", "a.tar.gz": "tar arch", "a.csv": "--positive"}
+    for name, cause in causes.items():
+        assert cause in init(tmp_path, data=name, status=2)["error"]
+
+
 def test_a_file_sorted_by_label_is_shuffled_whole(tmp_path):
     frame = pd.DataFrame(small_log(130000)).sort_values("y")
     frame.to_csv(tmp_path / "log.csv", index=False)
@@ -293,7 +327,7 @@ def test_where_the_config_goes(tmp_path, log):
     printed = run(*command, "--out=-", cwd=tmp_path).stdout
     assert printed == (tmp_path / "sub" / "c.yaml").read_text()
     saved = tmp_path / "shoal.yaml"
-    assert not saved.exists()
+    saved.unlink()  # Standard output may have been a job's log, so it was written too.
 
     spread = run(*command, cwd=tmp_path, ranks=2)
     assert spread.stdout == printed and spread.stderr.count("wrote shoal.yaml") == 1

@@ -107,6 +107,7 @@ CELLS = {
     "half": (np.array([0.5, 3, 1, 2], np.float16), pa.float16(), ["0.5", "3", "1", "2"]),
     "bool": ([True, False, None, True], pa.bool_(), None),
     "decimal": ([decimal.Decimal(x) for x in ("1.50", "-2.25", "0.01", "7.75")], None, None),
+    "whole": ([42, -7, None, 0], pa.decimal128(38, 10), None),
     "digits": ([" 42 ", "42.0", "", "1e3"], pa.string(), None),
     "nothing": ([None] * 4, pa.null(), None),
 }

@@ -56,7 +56,10 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
   std::vector<std::string> names;
   for (const ColumnInfo& column : columns) names.push_back(column.name);
   absl::StatusOr<ColumnPlaces> places = WantedColumns(spec).Locate(names);
-  if (!places.ok()) return WithContext(places.status(), path);
+  if (!places.ok()) {
+    const std::string note = PartitionNote(path);
+    return BadInput(path, ": ", places.status().message(), note.empty() ? "" : "; ", note);
+  }
   for (const int place : PlacesInUse(*places)) {
     if (columns[place].type != ColumnType::kUnreadable) continue;
     return BadInput(path, ": column '", names[place],

@@ -2,6 +2,7 @@
 #include "io/data/blocks/gather.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <vector>
 
 #include "io/data/blocks/sample_block.h"
@@ -10,11 +11,24 @@
 namespace shoal {
 namespace {
 
+constexpr size_t kPrefetchDistance = 24;
+
 struct Stretch {
-  const SampleBlock* block;
+  int32_t block;
   int32_t first;
-  int32_t count : 31;
-  uint32_t bad : 1;
+  int32_t count;
+};
+
+// Each access to a shuffled record misses the cache. The loops below keep many of them in flight,
+// by doing little else and by not branching on what they load.
+struct Selection {
+  // The stretch to prefetch while at stretch `i`.
+  const Stretch& Ahead(size_t i) const {
+    return stretches[std::min(i + kPrefetchDistance, stretches.size() - 1)];
+  }
+
+  std::vector<const SampleBlock*> blocks;  // Null stands for the bad rows.
+  std::vector<Stretch> stretches;
 };
 
 const BadRow* FindBadRow(const SampleBlock& block, int64_t sample) {
@@ -22,82 +36,138 @@ const BadRow* FindBadRow(const SampleBlock& block, int64_t sample) {
   return found != block.bad_rows.end() && found->sample == sample ? &*found : nullptr;
 }
 
-absl::StatusOr<std::vector<Stretch>> FindStretches(std::span<const Record> records,
-                                                   Samples& samples) {
-  std::vector<Stretch> stretches;
-  const SampleBlock* block = nullptr;
+absl::StatusOr<Selection> SelectRecords(std::span<const Record> records, Samples& samples) {
+  Selection selection = {.blocks = {nullptr}};
+  auto& [blocks, stretches] = selection;
+  std::unordered_map<LazyBlock*, int32_t> numbers;
+  int32_t number = 0;
   for (size_t i = 0; i < records.size(); ++i) {
     if (i == 0 || records[i].block != records[i - 1].block) {
-      SHOAL_ASSIGN_OR_RETURN(block, records[i].block->Get());
+      const auto [found, is_new] = numbers.try_emplace(records[i].block, blocks.size());
+      if (is_new) {
+        SHOAL_ASSIGN_OR_RETURN(blocks.emplace_back(), records[i].block->Get());
+      }
+      number = found->second;
     }
     const auto sample = static_cast<int32_t>(records[i].position);
-    const BadRow* bad = block->bad_rows.empty() ? nullptr : FindBadRow(*block, sample);
-    if (bad != nullptr) {
+    const SampleBlock& block = *blocks[number];
+    for (const auto& cells : block.kept) samples.kept.push_back(cells[sample]);
+    if (const BadRow* bad = block.bad_rows.empty() ? nullptr : FindBadRow(block, sample)) {
       samples.bad_rows.push_back({static_cast<int64_t>(samples.labels.size() + i), bad->cause});
-    } else if (Stretch* last = stretches.empty() ? nullptr : &stretches.back();
-               last != nullptr && last->block == block && !last->bad &&
-               last->first + last->count == sample) {
-      ++last->count;
-      continue;
-    }
-    stretches.push_back({block, sample, 1, bad != nullptr});
-  }
-  return stretches;
-}
-
-// Writes every `stride`-th value from `to`, which holds zeros.
-void GatherFloats(std::span<const Stretch> stretches, const auto& column_of, float if_absent,
-                  float* to, size_t stride) {
-  for (const Stretch& stretch : stretches) {
-    const std::vector<float>& column = column_of(*stretch.block);
-    for (int i = 0; i < stretch.count; ++i, to += stride) {
-      if (!stretch.bad) *to = column.empty() ? if_absent : column[stretch.first + i];
-    }
-  }
-}
-
-// Returns the number of ids.
-int64_t GatherLengths(std::span<const Stretch> stretches, size_t feature, int32_t* to) {
-  int64_t ids = 0;
-  for (const Stretch& stretch : stretches) {
-    const BlockBags& bags = stretch.block->features[feature];
-    if (stretch.bad) {
-      ++to;
-    } else if (bags.starts.empty()) {
-      to = std::fill_n(to, stretch.count, bags.length);
-      ids += int64_t{stretch.count} * bags.length;
+      stretches.push_back({0, 0, 1});
+    } else if (!stretches.empty() && stretches.back().block == number &&
+               stretches.back().first + stretches.back().count == sample) {
+      ++stretches.back().count;
     } else {
-      const uint32_t* start = &bags.starts[stretch.first];
-      for (int i = 0; i < stretch.count; ++i) *to++ = static_cast<int32_t>(start[i + 1] - start[i]);
-      ids += start[stretch.count] - start[0];
+      stretches.push_back({number, sample, 1});
     }
   }
-  return ids;
+  return selection;
 }
 
-void GatherIds(std::span<const Stretch> stretches, size_t feature, FeatureBags& to) {
-  constexpr size_t kPrefetchDistance = 8;
-  for (size_t i = 0; i < stretches.size(); ++i) {
-    if (i + kPrefetchDistance < stretches.size()) {
-      const Stretch& ahead = stretches[i + kPrefetchDistance];
-      const BlockBags& bags = ahead.block->features[feature];
-      __builtin_prefetch(bags.low_words.data() + bags.Start(ahead.first));
-    }
-    const Stretch& stretch = stretches[i];
-    if (stretch.bad) continue;
-    const BlockBags& bags = stretch.block->features[feature];
-    const uint32_t begin = bags.Start(stretch.first);
-    const uint32_t end = bags.Start(stretch.first + stretch.count);
-    to.ids.insert(to.ids.end(), bags.low_words.begin() + begin, bags.low_words.begin() + end);
-    if (!bags.high_words.empty()) {
-      int64_t* id = to.ids.data() + to.ids.size() - (end - begin);
-      for (uint32_t at = begin; at < end; ++at) *id++ |= int64_t{bags.high_words[at]} << 32;
-    }
-    if (!bags.weights.empty()) {
-      to.weights.insert(to.weights.end(), bags.weights.begin() + begin, bags.weights.begin() + end);
+// Writes every `stride`-th value from `to`.
+void GatherFloats(const Selection& selection, const auto& column_of, float if_absent, float* to,
+                  size_t stride) {
+  static constexpr float kOfBadRow = 0;
+  std::vector<const float*> columns = {&kOfBadRow};
+  for (const SampleBlock* block : std::span(selection.blocks).subspan(1)) {
+    columns.push_back(column_of(*block).empty() ? nullptr : column_of(*block).data());
+  }
+  for (size_t at = 0; at < selection.stretches.size(); ++at) {
+    const Stretch& ahead = selection.Ahead(at);
+    if (columns[ahead.block] != nullptr) __builtin_prefetch(columns[ahead.block] + ahead.first);
+    const auto [block, first, count] = selection.stretches[at];
+    const float* column = columns[block];
+    for (int i = 0; i < count; ++i, to += stride) {
+      *to = column == nullptr ? if_absent : column[first + i];
     }
   }
 }
+
+class BagGatherer {
+ public:
+  explicit BagGatherer(const Selection& selection)
+      : selection_(selection), spans_(selection.stretches.size()) {}
+
+  // Returns the number of ids.
+  int64_t GatherLengths(size_t feature, int32_t* to) {
+    static const BlockBags kOfBadRow;
+    bags_.assign(1, &kOfBadRow);
+    for (const SampleBlock* block : std::span(selection_.blocks).subspan(1)) {
+      bags_.push_back(&block->features[feature]);
+    }
+    int64_t ids = 0;
+    for (size_t at = 0; at < spans_.size(); ++at) {
+      const Stretch& ahead = selection_.Ahead(at);
+      const std::vector<uint32_t>& later = bags_[ahead.block]->starts;
+      if (!later.empty()) __builtin_prefetch(&later[ahead.first]);
+      const int32_t first = selection_.stretches[at].first;
+      const int32_t count = selection_.stretches[at].count;
+      const BlockBags& bags = *bags_[selection_.stretches[at].block];
+      const uint32_t begin = bags.Start(first);
+      spans_[at] = {bags.low_words.data() + begin, bags.Start(first + count) - begin};
+      if (count == 1) {
+        *to = static_cast<int32_t>(spans_[at].count);
+      } else if (bags.starts.empty()) {
+        std::fill_n(to, count, bags.length);
+      } else {
+        const uint32_t* start = &bags.starts[first];
+#pragma omp simd
+        for (int i = 0; i < count; ++i) to[i] = static_cast<int32_t>(start[i + 1] - start[i]);
+      }
+      to += count;
+      ids += spans_[at].count;
+    }
+    return ids;
+  }
+
+  // Those of the feature whose lengths were gathered last.
+  void GatherIds(int64_t count, FeatureBags& out) const {
+    static constexpr uint32_t kOfEmptyBag = 0;
+    const size_t before = out.ids.size();
+    out.ids.resize(before + count + 1);  // An empty bag writes an id too, which the next replaces.
+    int64_t* to = &out.ids[before];
+    for (size_t i = 0; i < spans_.size(); ++i) {
+      __builtin_prefetch(spans_[std::min(i + kPrefetchDistance, spans_.size() - 1)].words);
+      const uint32_t* words = spans_[i].words;
+      const uint32_t size = spans_[i].count;
+      if (size <= 1) {
+        const uint32_t* const choices[] = {&kOfEmptyBag, words};
+        *to = *choices[size];
+      } else {
+#pragma omp simd
+        for (size_t k = 0; k < size; ++k) to[k] = words[k];
+      }
+      to += size;
+    }
+    out.ids.pop_back();
+    const auto has_more = [](const BlockBags* bags) {
+      return !bags->high_words.empty() || !bags->weights.empty();
+    };
+    if (std::ranges::any_of(bags_, has_more)) AddHighWordsAndWeights(before, out);
+  }
+
+ private:
+  struct IdSpan {
+    const uint32_t* words;
+    uint32_t count;
+  };
+
+  void AddHighWordsAndWeights(size_t id, FeatureBags& out) const {
+    for (size_t i = 0; i < spans_.size(); id += spans_[i++].count) {
+      const BlockBags& bags = *bags_[selection_.stretches[i].block];
+      const int64_t begin = spans_[i].words - bags.low_words.data();
+      for (uint32_t k = 0; k < spans_[i].count; ++k) {
+        if (!bags.high_words.empty()) out.ids[id + k] |= int64_t{bags.high_words[begin + k]} << 32;
+        if (!bags.weights.empty()) out.weights.push_back(bags.weights[begin + k]);
+      }
+    }
+  }
+
+  const Selection& selection_;
+  std::vector<const BlockBags*> bags_;  // By block.
+  std::vector<IdSpan> spans_;           // By stretch.
+};
 
 template <typename T>
 T* Extend(std::vector<T>& values, size_t count) {
@@ -109,36 +179,30 @@ T* Extend(std::vector<T>& values, size_t count) {
 
 absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records,
                            Samples& samples) {
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<Stretch> stretches, FindStretches(records, samples));
+  SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
   using Floats = const std::vector<float>&;
   GatherFloats(
-      stretches, [](const SampleBlock& block) -> Floats { return block.labels; }, 0,
+      selection, [](const SampleBlock& block) -> Floats { return block.labels; }, 0,
       Extend(samples.labels, count), 1);
   GatherFloats(
-      stretches, [](const SampleBlock& block) -> Floats { return block.weights; }, 1,
+      selection, [](const SampleBlock& block) -> Floats { return block.weights; }, 1,
       Extend(samples.weights, count), 1);
   float* numeric = Extend(samples.numeric, count * spec.numeric.size());
   for (size_t i = 0; i < spec.numeric.size(); ++i) {
     GatherFloats(
-        stretches, [i](const SampleBlock& block) -> Floats { return block.numeric[i]; }, 0,
+        selection, [i](const SampleBlock& block) -> Floats { return block.numeric[i]; }, 0,
         numeric + i, spec.numeric.size());
   }
 
   int64_t ids = 0;
+  BagGatherer gatherer(selection);
   for (size_t i = 0; i < spec.features.size(); ++i) {
     FeatureBags& bags = samples.features[i];
-    ids += std::ssize(bags.ids) + GatherLengths(stretches, i, Extend(bags.lengths, count));
+    const int64_t added = gatherer.GatherLengths(i, Extend(bags.lengths, count));
+    ids += std::ssize(bags.ids) + added;
     if (ids > kMaxIdsPerBatch) return TooManyIds();
-    GatherIds(stretches, i, bags);
-  }
-
-  if (spec.kept.empty()) return absl::OkStatus();
-  for (const Stretch& stretch : stretches) {
-    for (int i = 0; i < stretch.count; ++i) {
-      for (const auto& cells : stretch.block->kept)
-        samples.kept.push_back(cells[stretch.first + i]);
-    }
+    gatherer.GatherIds(added, bags);
   }
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "io/data/blocks/column_decoders.h"
+#include "io/data/blocks/integer_hash.h"
 #include "io/data/cells/bag_decoder.h"
 #include "io/data/cells/cell_splitter.h"
 #include "io/data/id_hash.h"
@@ -62,7 +63,12 @@ class IdDecoder : public ColumnDecoder {
     const auto each = [&](const auto& row_of) {
       for (size_t i = 0; i < converted_.size(); ++i) converted_[i] = row_of(i);
     };
-    if (values.kind == ValueKind::kSigned) {
+    const bool hashed = feature_.mapping == IdMapping::kHash;
+    if (hashed && values.kind == ValueKind::kSigned) {
+      HashIntegers<int64_t>(values.integers, modulus_, converted_.data());
+    } else if (hashed && values.kind == ValueKind::kUnsigned) {
+      HashIntegers<uint64_t>(values.integers, modulus_, converted_.data());
+    } else if (values.kind == ValueKind::kSigned) {
       each([&](size_t i) { return RowOfInteger(values.integers[i]); });
     } else if (values.kind == ValueKind::kUnsigned) {
       each([&](size_t i) { return RowOfInteger(static_cast<uint64_t>(values.integers[i])); });
@@ -86,7 +92,10 @@ class IdDecoder : public ColumnDecoder {
         return missing ? kNeedsCare : converted_[i];
       });
     }
-    all_plain_ = std::ranges::find(converted_, kNeedsCare) == converted_.end();
+    int64_t signs = 0;
+#pragma omp simd reduction(| : signs)
+    for (size_t i = 0; i < converted_.size(); ++i) signs |= converted_[i];
+    all_plain_ = signs >= 0;
   }
 
   template <typename Integer>
@@ -118,8 +127,14 @@ class IdDecoder : public ColumnDecoder {
     const size_t count = out.starts.back() - ids_before;
     out.low_words.resize(out.starts.back());
     uint32_t* to = out.low_words.data() + ids_before;
-    if (!ids.coded) std::copy_n(converted_.begin(), count, to);
-    for (size_t i = 0; ids.coded && i < count; ++i) to[i] = converted_[ids.codes[i]];
+    const int64_t* rows_of = converted_.data();
+    const int32_t* codes = ids.codes.data();
+    if (ids.coded) {
+      for (size_t i = 0; i < count; ++i) to[i] = rows_of[codes[i]];
+      return;
+    }
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i) to[i] = rows_of[i];
   }
 
   void AppendRowByRow(const TypedColumn& ids, const TypedColumn* weights, int64_t first,

@@ -37,6 +37,9 @@ class NumberDecoder : public ColumnDecoder {
                               : use_ == NumberUse::kLabel ? block.labels
                                                           : block.weights;
     out.resize(first + rows);
+    if (!column->is_list && TakeSingleValues(*column, std::span(out).subspan(first))) {
+      return absl::OkStatus();
+    }
     size_t value = 0;
     for (int64_t row = 0; row < rows; value += column->counts[row++]) {
       const int32_t count = column->counts[row];
@@ -50,6 +53,19 @@ class NumberDecoder : public ColumnDecoder {
   }
 
  private:
+  // Does not branch on nulls, which cannot be foreseen. Returns whether all values are good.
+  bool TakeSingleValues(const TypedColumn& column, std::span<float> out) const {
+    const size_t values = column.coded ? column.codes.size() : converted_.size();
+    if (values == 0) return false;
+    bool any_bad = false;
+    for (size_t row = 0, value = 0; row < out.size(); value += column.counts[row++]) {
+      const float choices[] = {of_null_, converted_[column.Lookup(std::min(value, values - 1))]};
+      out[row] = choices[column.counts[row]];
+      any_bad |= std::isnan(out[row]);
+    }
+    return !any_bad;
+  }
+
   void Convert(const TypedValues& values) {
     converted_.resize(values.size());
     const auto counts = TransformedCounts(transform_);

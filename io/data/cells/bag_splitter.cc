@@ -78,12 +78,14 @@ absl::StatusOr<bool> BagSplitter::SplitPrintedList(std::string_view cell) {
     if (item == "..." && !items_.empty()) {
       return BadInput("the list ", Excerpt(cell), " was shortened with '...' when it was written");
     }
+    rest.remove_prefix(item.size());
+    if (item == "nan" || item == "NaN" || item == "None" || item == "null") continue;
     if (!LooksLikeNumber(item)) {
       if (inside.find(',') == kNone || inside.find(']') != kNone) return false;
       return BadInput(Excerpt(cell), " may be one id or a list; quote the items, as in ['a', 'b']");
     }
-    Add(item);
-    rest.remove_prefix(item.size());
+    // With one gap in any list, NumPy prints 30 as "30.".
+    Add(item.substr(0, item.size() - (item.ends_with('.') ? 1 : 0)));
   }
   return true;
 }

@@ -37,14 +37,6 @@ std::optional<double> ToDouble(std::string_view text, char decimal_mark) {
   return value;
 }
 
-// Whether `separator` could be grouping thousands, as in 1,234.
-bool MayGroupThousands(std::string_view text, char separator) {
-  text = WithoutSign(text);
-  if (text.size() < 5 || text.size() > 7 || text.front() == '0') return false;
-  const size_t at = text.size() - 4;
-  return text[at] == separator && IsDigits(text.substr(0, at)) && IsDigits(text.substr(at + 1));
-}
-
 absl::Status AmbiguousNumber(std::string_view text) {
   return BadInput(Excerpt(text), " may be a fraction or have a thousands separator; write numbers ",
                   "without separators, and all with a decimal point");
@@ -68,6 +60,13 @@ std::string_view DropZeroFraction(std::string_view id, DecimalMark mark) {
 bool IsMissingNumber(std::string_view text) {
   return text.empty() || Spells(text, "NA") || Spells(text, "N/A") || Spells(text, "NaN") ||
          Spells(text, "null") || Spells(text, "None");
+}
+
+bool MayGroupThousands(std::string_view text, char separator) {
+  text = WithoutSign(text);
+  if (text.size() < 5 || text.size() > 7 || text.front() == '0') return false;
+  const size_t at = text.size() - 4;
+  return text[at] == separator && IsDigits(text.substr(0, at)) && IsDigits(text.substr(at + 1));
 }
 
 bool HasDecimalComma(std::string_view text) {

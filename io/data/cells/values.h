@@ -21,6 +21,8 @@ std::string_view DropZeroFraction(std::string_view id, DecimalMark mark);
 
 bool IsMissingNumber(std::string_view text);
 bool HasDecimalComma(std::string_view text);
+// Whether `separator` could be grouping thousands, as in 1,234.
+bool MayGroupThousands(std::string_view text, char separator);
 
 // Always finite. True is 1 and false is 0.
 absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark);

@@ -41,6 +41,13 @@ std::string SpellTime(int64_t ticks, int64_t ticks_per_second) {
   return Cat(text, ".", Cat(ticks_per_second + of_day % ticks_per_second).substr(1));
 }
 
+// A whole one as an integer, since databases hand out ids as decimal(38, 10).
+std::string SpellDecimal(const arrow::Decimal256& number, int scale) {
+  if (scale < 0 || scale > arrow::Decimal256::kMaxScale) return number.ToString(scale);
+  const arrow::Decimal256 whole = number.ReduceScaleBy(scale, /*round=*/false);
+  return whole.IncreaseScaleBy(scale) == number ? whole.ToIntegerString() : number.ToString(scale);
+}
+
 int64_t TicksPerSecond(const parquet::LogicalType& type) {
   using Unit = parquet::LogicalType::TimeUnit;
   const auto unit = static_cast<const parquet::TimestampLogicalType&>(type).time_unit();
@@ -74,7 +81,7 @@ void AddBytes(const parquet::ColumnDescriptor& column, const uint8_t* bytes, siz
   if (type.is_decimal()) {
     PARQUET_ASSIGN_OR_THROW(const auto number,
                             arrow::Decimal256::FromBigEndian(bytes, static_cast<int>(size)));
-    to.AddText(number.ToString(column.type_scale()));
+    to.AddText(SpellDecimal(number, column.type_scale()));
   } else if (type.is_float16()) {
     to.reals.push_back(arrow::util::Float16::FromLittleEndian(bytes).ToFloat());
   } else if (type.is_UUID()) {
@@ -107,7 +114,7 @@ void AddValues(const parquet::ColumnDescriptor& column, const T* values, int64_t
     }
   } else if (to.kind == ValueKind::kText) {
     for (const int64_t value : all) {
-      to.AddText(type.is_decimal() ? arrow::Decimal256(value).ToString(column.type_scale())
+      to.AddText(type.is_decimal() ? SpellDecimal(value, column.type_scale())
                  : type.is_date()  ? SpellDate(value)
                                    : SpellTime(value, TicksPerSecond(type)));
     }
@@ -169,17 +176,22 @@ class ParquetColumn : public ColumnSource {
       if (levels == 0 || values != ValuesHeld() - before) {
         return DamagedParquet("a page has too few values");
       }
-      const auto outside = [size = column_.values.size()](int32_t code) {
-        return static_cast<uint32_t>(code) >= size;
-      };
-      if (column_.coded && std::count_if(column_.codes.begin() + static_cast<int64_t>(before),
-                                         column_.codes.end(), outside) > 0) {
+      if (column_.coded && !AreInDictionary(before)) {
         return DamagedParquet("a value is not in the dictionary");
       }
       if (std::cmp_greater(ValuesHeld(), kMaxIdsPerBatch)) return TooManyIds();
     }
     if (std::ssize(column_.counts) >= rows) return absl::OkStatus();
     return DamagedParquet("the column ends before its row group");
+  }
+
+  bool AreInDictionary(size_t first_code) const {
+    const std::span<const int32_t> codes = std::span(column_.codes).subspan(first_code);
+    const auto entries = static_cast<uint32_t>(column_.values.size());
+    uint32_t outside = 0;
+#pragma omp simd reduction(| : outside)
+    for (size_t i = 0; i < codes.size(); ++i) outside |= static_cast<uint32_t>(codes[i]) >= entries;
+    return outside == 0;
   }
 
   absl::StatusOr<size_t> CountValues(int64_t levels) {
@@ -189,8 +201,14 @@ class ParquetColumn : public ColumnSource {
     if (!column_.is_list) {
       counts.resize(counts.size() + levels);
       int32_t* count = counts.data() + counts.size() - levels;
-      for (int64_t i = 0; i < levels; ++i) values += count[i] = definitions_[i] == defined ? 1 : 0;
-      return values;
+      const int16_t* level = definitions_.data();
+      int32_t present = 0;
+#pragma omp simd reduction(+ : present)
+      for (int64_t i = 0; i < levels; ++i) {
+        count[i] = level[i] == defined ? 1 : 0;
+        present += count[i];
+      }
+      return present;
     }
     for (int64_t i = 0; i < levels; ++i) {
       if (repetitions_[i] == 0 || counts.empty()) counts.push_back(0);

@@ -26,6 +26,7 @@ constexpr Signature kOtherFormats[] = {{"PAR1\x15", "a Parquet file"},
 
 constexpr Signature kUnsupportedFiles[] = {
     {"ARROW1\0"sv, "an Arrow file"},
+    {"{\"", "JSON"},
     {"\x89HDF", "an HDF5 file"},
     {"SQLite format 3", "an SQLite database"},
     {"\x28\xb5\x2f\xfd", "compressed twice"},
@@ -86,6 +87,7 @@ absl::Status TextFile::DetectEncoding() {
   for (const Signature& signature : kUnsupportedFiles) {
     if (ready_.starts_with(signature.magic)) return Unsupported(signature.name);
   }
+  if (ready_.find("ustar") == 257) return Unsupported("a tar archive");
   if (const char* encoding = WideEncoding(ready_)) {
     iconv_t converter = iconv_open("UTF-8", encoding);
     if (reinterpret_cast<intptr_t>(converter) == -1) {
@@ -98,7 +100,7 @@ absl::Status TextFile::DetectEncoding() {
   if (ready_.find('\0') != std::string::npos) {
     return BadInput(
         "this is a binary file, with zero bytes; if it has HugeCTR's records, set "
-        "data.format to hugectr_raw");
+        "data.format to hugectr_raw in the config");
   }
   if (ready_.starts_with(kUtf8Mark)) ready_.erase(0, kUtf8Mark.size());
   return absl::OkStatus();

@@ -83,15 +83,21 @@ DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledR
   if (layout.delimiter != ';') return DecimalMark::kPoint;
   std::vector<int> places = layout.places.numeric;
   places.insert(places.end(), {layout.places.label, layout.places.weight});
-  for (const SampledRow& row : rows) {
-    for (const int place : places) {
-      if (place != kNoColumn && place < std::ssize(row.cells) &&
-          HasDecimalComma(row.cells[place])) {
-        return DecimalMark::kComma;
-      }
+  bool has_points = false;
+  bool has_counts = false;  // Such as 147 and 1.256 in one column.
+  for (const int place : places) {
+    bool whole = false;
+    bool grouped = false;
+    for (const SampledRow& row : rows) {
+      if (place == kNoColumn || place >= std::ssize(row.cells)) continue;
+      const std::string& cell = row.cells[place];
+      if (HasDecimalComma(cell)) return DecimalMark::kComma;
+      whole |= IsDigits(cell);
+      (MayGroupThousands(cell, '.') ? grouped : has_points) |= cell.find('.') != std::string::npos;
     }
+    has_counts |= whole && grouped;
   }
-  return DecimalMark::kPointOrComma;
+  return has_counts && !has_points ? DecimalMark::kComma : DecimalMark::kPointOrComma;
 }
 
 bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout& layout) {

@@ -76,8 +76,9 @@ TEST(Ids, ModuloWrapsNegatives) {
 }
 
 TEST(Bags, HaveManySpellings) {
-  for (const char* cell : {"1|2", " 1 | 2 |", "1.0||2.0", "\"[1, 2]\"", "[1 2]", "\"[1.0,2.0]\"",
-                           "\"['1', '2']\"", "['1' '2']", R"("[""1"", ""2""]")"}) {
+  for (const char* cell :
+       {"1|2", " 1 | 2 |", "1.0||2.0", "\"[1, 2]\"", "[1 2]", "\"[1.0,2.0]\"", "\"['1', '2']\"",
+        "['1' '2']", "[ 1. nan  2.]", "\"[1, None, 2]\"", R"("[""1"", ""2""]")"}) {
     EXPECT_THAT(Must(ReadBag(cell)), ElementsAre(Row("1"), Row("2"))) << cell;
   }
   EXPECT_THAT(Must(ReadBag(R"("['a, b', 'it\'s', 'Z\u00fcrich']")")),
@@ -126,6 +127,8 @@ TEST(Numbers, ThatMayHaveThousandsSeparatorsAreRefused) {
   const DataSpec spec{.label = "y", .numeric = {{"x", NumericTransform::kNone}}};
   EXPECT_THAT(Must(ReadText(spec, "y;x\n1;1,125\n")).at(0).numeric, ElementsAre(1.125));
   EXPECT_THAT(Must(ReadText(spec, "y;x\n1;1.125\n")).at(0).numeric, ElementsAre(1.125));
+  EXPECT_THAT(ReadText(spec, "y;x\n1;147\n0;1.125\n").status(), IsBadInput("line 3", "thousands"));
+  EXPECT_EQ(Must(ReadText(spec, "y;x\n1;147\n0;1.125\n0;0.5\n")).size(), 3);
   EXPECT_THAT(ReadText(spec, "y;x\n1;1.125\n0;2,5\n").status(), IsBadInput("line 2", "thousands"));
 }
 
