@@ -21,7 +21,7 @@ export OMP_WAIT_POLICY=passive SHOAL_BIN_DIR=$PWD/$out/bin
 readers=(tests/e2e/test_{binary_layouts,convert,data_keys,parquet}.py)
 status=0
 if [[ $1 == address ]]; then
-  cmake --build "$out" --target shoal {kernels,optim,io,sharding,engine,fuzz}_test
+  cmake --build "$out" --target shoal dump_run {kernels,optim,io,sharding,engine,fuzz}_test
   for program in "$out"/bin/*_test; do
     "$program" --gtest_brief=1 || status=1
   done
