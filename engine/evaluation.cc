@@ -14,10 +14,7 @@ absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& c
       InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows(), shelf));
   MetricsAccumulator accumulator;
   const auto score = [&](const StepResult& step) {
-    for (size_t i = 0; i < step.logits.size(); ++i) {
-      accumulator.Add(step.logits[i], step.batch.labels.data()[i],
-                      step.batch.sample_weights.data()[i]);
-    }
+    accumulator.Add(step.batch, step.logits);
     return absl::OkStatus();
   };
   auto batch = input.Next();

@@ -11,14 +11,32 @@ namespace shoal {
 namespace {
 
 constexpr int kKeyBits = 32;
+constexpr size_t kMostPending = 1 << 18;
 
 }  // namespace
 
 void Auc::Add(float score, double positive, double negative) {
   const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);  // -0 ties with +0.
-  bins_.reserve(2 * max_bins_);  // Only the pages in use take memory.
-  bins_.push_back({score < 0 ? ~bits : bits | 0x80000000, positive, negative});
-  if (bins_.size() >= 2 * max_bins_) Compact();
+  pending_.push_back({score < 0 ? ~bits : bits | 0x80000000, positive, negative});
+  if (pending_.size() < std::min(max_bins_, kMostPending)) return;
+  // On another thread, so that a GPU goes on predicting.
+  if (compacting_.valid()) compacting_.get();
+  pending_.swap(arriving_);
+  const auto policy = arriving_.size() < kMostPending ? std::launch::deferred
+                                                      : std::launch::async | std::launch::deferred;
+  compacting_ = std::async(policy, [this] { Absorb(arriving_); });
+}
+
+void Auc::Absorb(std::vector<Bin>& added) {
+  bins_.reserve(max_bins_ + kMostPending);  // Only the pages in use take memory.
+  bins_.insert(bins_.end(), added.begin(), added.end());
+  added.clear();
+  Compact();
+}
+
+void Auc::AbsorbAll() {
+  if (compacting_.valid()) compacting_.get();
+  Absorb(pending_);
 }
 
 // A radix sort, since comparisons would take longer than a GPU does to predict. It leaves the new
@@ -69,7 +87,7 @@ void Auc::Compact() {
 
 void Auc::MergeRanks(const World& world) {
   if (world.size() == 1) return;
-  Compact();
+  AbsorbAll();
   dropped_bits_ = std::ranges::max(world.AllGatherOne(dropped_bits_));
   std::vector<Bin> mine = std::exchange(bins_, {});
   sorted_ = 0;
@@ -78,13 +96,12 @@ void Auc::MergeRanks(const World& world) {
     std::vector<Bin> theirs;
     if (rank == world.rank()) theirs.swap(mine);
     world.Broadcast(theirs, rank);
-    bins_.insert(bins_.end(), theirs.begin(), theirs.end());
-    Compact();
+    Absorb(theirs);
   }
 }
 
 std::optional<double> Auc::Value() {
-  Compact();
+  AbsorbAll();
   double area = 0;
   double positives = 0;
   double negatives = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <vector>
 
@@ -30,14 +31,23 @@ class Auc {
     double negative;
   };
 
+  // Leaves `added` empty.
+  void Absorb(std::vector<Bin>& added);
+  void AbsorbAll();
   void Compact();
   void SortNewBins();
 
   size_t max_bins_;
+  std::vector<Bin> pending_;
+
+  // These belong to `compacting_` while it runs.
+  std::vector<Bin> arriving_;
   int dropped_bits_ = 0;
   std::vector<Bin> bins_;
   std::vector<Bin> spare_;
   size_t sorted_ = 0;  // The leading bins that are sorted and distinct.
+
+  std::future<void> compacting_;  // Last, so that it ends before the rest goes.
 };
 
 }  // namespace shoal

@@ -22,6 +22,12 @@ void MetricsAccumulator::Add(float logit, float label, float weight) {
   auc_.Add(logit, positive, negative);
 }
 
+void MetricsAccumulator::Add(const Batch& batch, std::span<const float> logits) {
+  for (size_t i = 0; i < logits.size(); ++i) {
+    Add(logits[i], batch.labels.data()[i], batch.sample_weights.data()[i]);
+  }
+}
+
 Metrics MetricsAccumulator::Finish(const World& world, const SkippedRows& skipped) {
   Sums all;
   for (const Sums& sums : world.AllGatherOne(sums_)) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "engine/metrics/auc.h"
 #include "engine/skipped_rows.h"
+#include "kernels/runtime/batch.h"
 
 namespace shoal {
 
@@ -23,6 +25,8 @@ struct Metrics {
 class MetricsAccumulator {
  public:
   void Add(float logit, float label, float weight);
+  // The batch is on the host, and has a logit for each real sample.
+  void Add(const Batch& batch, std::span<const float> logits);
   // All ranks call it, once, and get the same figures.
   Metrics Finish(const World& world, const SkippedRows& skipped = {});
 

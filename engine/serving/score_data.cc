@@ -79,9 +79,7 @@ absl::Status AppendLines(std::span<const float> logits, const RowNotes& notes, i
 absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer) {
   MetricsAccumulator accumulator;
   const auto add = [&](const Batch& batch, std::span<const float> logits, const RowNotes&) {
-    for (size_t i = 0; i < logits.size(); ++i) {
-      accumulator.Add(logits[i], batch.labels.data()[i], batch.sample_weights.data()[i]);
-    }
+    accumulator.Add(batch, logits);
     return absl::OkStatus();
   };
   SHOAL_ASSIGN_OR_RETURN(const SkippedRows skipped, ScoreAll(config, cluster, scorer, add));

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from torch_model import TorchModel
 
 CROSS = {"interaction": "cross", "cross": {"layers": 2, "rank": 5}}
-FIGURES = ["auc", "log_loss", "normalized_entropy", "calibration", "samples"]
+FIGURES = ["auc", "log_loss", "normalized_entropy", "calibration", "samples", "skipped_rows"]
 UNPACK = {
     "int8": torch.ops.quantized.embedding_bag_byte_unpack,
     "int4": torch.ops.quantized.embedding_bag_4bit_unpack,

@@ -35,6 +35,7 @@ double AucError(Auc auc, int samples, float centre, float spread) {
 TEST(AucTest, IsExactWhileTheScoresFitEvenWithTies) {
   EXPECT_LT(AucError(Auc(), 10000, 0, 1), 1e-12);
   EXPECT_LT(AucError(Auc(), 10000, -3, 1e-6), 1e-12);
+  EXPECT_LT(AucError(Auc(), 600000, 0, 1), 1e-12);  // Enough to be sorted on another thread.
 }
 
 TEST(AucTest, StaysCloseWithFarMoreScoresThanBinsHoweverTheyCrowd) {
