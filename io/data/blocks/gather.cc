@@ -12,6 +12,7 @@ namespace shoal {
 namespace {
 
 constexpr size_t kPrefetchDistance = 24;
+constexpr int64_t kLongSpan = 256;
 
 struct Stretch {
   int32_t block;
@@ -123,6 +124,26 @@ class BagGatherer {
 
   // Those of the feature whose lengths were gathered last.
   void GatherIds(int64_t count, FeatureBags& out) const {
+    const size_t before = out.ids.size();
+    if (count > kLongSpan * std::ssize(spans_)) {
+      // Spares the pass that would first fill the array with zeros.
+      for (const auto [words, size] : spans_) out.ids.insert(out.ids.end(), words, words + size);
+    } else {
+      AppendShortSpans(count, out);
+    }
+    const auto has_more = [](const BlockBags* bags) {
+      return !bags->high_words.empty() || !bags->weights.empty();
+    };
+    if (std::ranges::any_of(bags_, has_more)) AddHighWordsAndWeights(before, out);
+  }
+
+ private:
+  struct IdSpan {
+    const uint32_t* words;
+    uint32_t count;
+  };
+
+  void AppendShortSpans(int64_t count, FeatureBags& out) const {
     static constexpr uint32_t kOfEmptyBag = 0;
     const size_t before = out.ids.size();
     out.ids.resize(before + count + 1);  // An empty bag writes an id too, which the next replaces.
@@ -141,17 +162,7 @@ class BagGatherer {
       to += size;
     }
     out.ids.pop_back();
-    const auto has_more = [](const BlockBags* bags) {
-      return !bags->high_words.empty() || !bags->weights.empty();
-    };
-    if (std::ranges::any_of(bags_, has_more)) AddHighWordsAndWeights(before, out);
   }
-
- private:
-  struct IdSpan {
-    const uint32_t* words;
-    uint32_t count;
-  };
 
   void AddHighWordsAndWeights(size_t id, FeatureBags& out) const {
     for (size_t i = 0; i < spans_.size(); id += spans_[i++].count) {

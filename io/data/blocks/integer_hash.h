@@ -9,6 +9,7 @@
 
 #include "io/data/id_hash.h"
 #include "io/data/row_modulus.h"
+#include "kernels/cpu/parallel.h"
 
 namespace shoal {
 
@@ -33,6 +34,17 @@ template <typename Integer>
   std::string_view spelt[kGroup];
   for (size_t first = 0; first < values.size(); first += kGroup) {
     const size_t count = std::min(kGroup, values.size() - first);
+    uint32_t halves[2 * kGroup] = {};
+    uint64_t digits[2 * kGroup];
+    for (size_t i = 0; i < count; ++i) {
+      halves[2 * i] = static_cast<uint64_t>(values[first + i]) / kBase;
+      halves[2 * i + 1] = static_cast<uint64_t>(values[first + i]) % kBase;
+    }
+    const auto spell = [&](int64_t begin, int64_t end) {
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) digits[i] = EightDigits(halves[i]);
+    };
+    RunWithBestSimd(spell, 0, 2 * kGroup);
     for (size_t i = 0; i < count; ++i) {
       const auto bits = static_cast<uint64_t>(values[first + i]);
       if (bits >= kBase * kBase) {
@@ -40,8 +52,8 @@ template <typename Integer>
                     std::to_chars(text[i], std::end(text[i]), static_cast<Integer>(bits)).ptr};
         continue;
       }
-      const uint64_t high = EightDigits(bits / kBase);
-      const uint64_t low = EightDigits(bits % kBase);
+      const uint64_t high = digits[2 * i];
+      const uint64_t low = digits[2 * i + 1];
       const int zeros =
           (high != 0 ? std::countr_zero(high) : 64 + std::countr_zero(low | 1ULL << 56)) / 8;
       const uint64_t words[] = {high | kZeros, low | kZeros};
