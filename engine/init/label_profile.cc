@@ -117,10 +117,12 @@ absl::StatusOr<LabelRule> LabelProfile::InferRule() const {
   LabelRule rule;
   bool all_answers = true;
   for (const auto& [text, spelling] : spellings_) {
-    const bool is_bit = spelling.number == 0 || spelling.number == 1;
-    const std::optional<bool> answer = is_bit ? spelling.number == 1 : YesOrNo(text);
+    const double number = spelling.number.value_or(-1);
+    const std::optional<bool> answer = number == 0 || number == 1 ? number == 1 : YesOrNo(text);
     all_answers = all_answers && answer.has_value();
-    const auto same = [&](const std::string& name) { return absl::EqualsIgnoreCase(name, text); };
+    const auto same = [&text = text](const std::string& name) {
+      return absl::EqualsIgnoreCase(name, text);
+    };
     if (answer.value_or(false) && std::ranges::none_of(rule.positive, same))
       rule.positive.push_back(text);
   }

@@ -1,8 +1,8 @@
 #include "io/data/fixed/hugectr_raw.h"
 
 #include <algorithm>
-#include <compare>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -24,7 +24,9 @@ struct RawShape {
   int id_columns = 0;
   int64_t words = 0;
 
-  auto operator<=>(const RawShape&) const = default;
+  bool operator<(const RawShape& other) const {
+    return std::pair(numerics, id_columns) < std::pair(other.numerics, other.id_columns);
+  }
 };
 
 int RawBagLength(const RawSpec& raw, int column) {
