@@ -39,6 +39,8 @@ absl::Status TimeTelemetry(const std::string& path, const std::string& folder,
     const std::chrono::duration<double, std::micro> time = Clock::now() - start;
     std::printf("%.2f us a step over the first %ld\n", time.count() / steps, steps);
   }
+  telemetry.Drained();
+  telemetry.Enter(Phase::kSetup);  // Writes the rest of the log.
   if (const auto problem = telemetry.log_problem()) return absl::UnavailableError(*problem);
   return absl::OkStatus();
 }

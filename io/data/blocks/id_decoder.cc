@@ -63,12 +63,11 @@ class IdDecoder : public ColumnDecoder {
     const auto each = [&](const auto& row_of) {
       for (size_t i = 0; i < converted_.size(); ++i) converted_[i] = row_of(i);
     };
-    const bool hashed = feature_.mapping == IdMapping::kHash;
-    if (hashed && values.kind == ValueKind::kSigned) {
-      HashIntegers<int64_t>(values.integers, modulus_, converted_.data());
-    } else if (hashed && values.kind == ValueKind::kUnsigned) {
-      HashIntegers<uint64_t>(values.integers, modulus_, converted_.data());
-    } else if (values.kind == ValueKind::kSigned) {
+    const bool is_signed = values.kind == ValueKind::kSigned;
+    if (feature_.mapping == IdMapping::kHash &&
+        (is_signed || values.kind == ValueKind::kUnsigned)) {
+      HashIntegers(values.integers, is_signed, modulus_, converted_.data());
+    } else if (is_signed) {
       each([&](size_t i) { return RowOfInteger(values.integers[i]); });
     } else if (values.kind == ValueKind::kUnsigned) {
       each([&](size_t i) { return RowOfInteger(static_cast<uint64_t>(values.integers[i])); });

@@ -5,6 +5,8 @@
 #include <random>
 #include <string>
 
+#include "io/data/id_hash.h"
+
 namespace shoal {
 namespace {
 
@@ -20,8 +22,8 @@ TEST(IntegerHash, IsThatOfTheDecimalText) {
 
   std::vector<int64_t> with_sign(values.size());
   std::vector<int64_t> without(values.size());
-  HashIntegers<int64_t>(values, RowModulus(kRows), with_sign.data());
-  HashIntegers<uint64_t>(values, RowModulus(kRows), without.data());
+  HashIntegers(values, /*is_signed=*/true, RowModulus(kRows), with_sign.data());
+  HashIntegers(values, /*is_signed=*/false, RowModulus(kRows), without.data());
   for (size_t i = 0; i < values.size(); ++i) {
     ASSERT_EQ(with_sign[i], HashedRow(std::to_string(values[i]), kRows)) << values[i];
     ASSERT_EQ(without[i], HashedRow(std::to_string(static_cast<uint64_t>(values[i])), kRows));
