@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
 from clicks import click_config, write_clicks
 from dumps import dump_run
+from tensor_cores import hopper_product
 from torch_model import TorchModel
 
 # By role: the type, and how far a tensor may outgrow its recent maximum.
@@ -39,31 +41,60 @@ def bf16(x):
     return x.bfloat16().double()
 
 
+class Fp8Product(torch.autograd.Function):
+    """x·Wᵀ and both of its gradients, each from the codes of its operands."""
+
+    @staticmethod
+    def forward(context, x, weight, model, layer):
+        x, weight = model.cast(layer, "input", x), model.cast(layer, "weight", weight)
+        context.saved = x, weight, model, layer
+        return model.fast_product(x, weight)
+
+    @staticmethod
+    def backward(context, gradient):
+        x, weight, model, layer = context.saved
+        gradient = model.cast(layer, "gradient", gradient)
+        to_x = model.fast_product(gradient, Scaled(weight.codes.T, weight.scale))
+        return to_x, gradient.values().T @ x.values(), None, None
+
+
+class Scaled(NamedTuple):
+    codes: torch.Tensor
+    scale: float
+
+    def values(self):
+        return self.codes.double() * self.scale
+
+
 class Fp8Model(TorchModel):
-    def __init__(self, config, initial):
+    def __init__(self, config, initial, on_hopper):
         super().__init__(config, initial)
+        self.on_hopper = on_hopper
         self.history = defaultdict(list)  # By (layer, role), newest first.
         self.maxima = {}
         self.measuring = False
-        self.gates = None
+        self.gates = self.x0 = None
 
     def cast(self, layer, role, x):
         self.maxima[layer, role] = x.abs().max().item()
         if self.measuring:
-            return bf16(x)
+            return Scaled(x.bfloat16(), 1)
         dtype, margin = FORMATS[role]
         largest = torch.finfo(dtype).max
         scale = 2.0 ** math.ceil(math.log2(max(self.history[layer, role][:16]) * margin / largest))
-        return (x / scale).clamp(-largest, largest).to(dtype).double() * scale
+        return Scaled((x / scale).clamp(-largest, largest).to(dtype), scale)
+
+    def fast_product(self, a, b):
+        if self.on_hopper and not self.measuring:
+            return hopper_product(a.codes, b.codes) * a.scale * b.scale
+        return a.values() @ b.values().T
 
     def linear(self, name, x):
         if name == "logit":
             return super().linear(name, x)
         weight = rounded(self.weights[f"dense.{name}.weight"], bf16)
         if min(weight.shape) > 56:
-            x = rounded(x, lambda x: self.cast(name, "input", x))
-            y = x @ rounded(weight, lambda w: self.cast(name, "weight", w)).T
-            y = rounded(y, gradient=lambda g: self.cast(name, "gradient", g))
+            y = Fp8Product.apply(x, weight, self, name)
         else:
             y = rounded(rounded(x, bf16) @ weight.T, gradient=bf16)
         if (bias := self.weights.get(f"dense.{name}.bias")) is not None:
@@ -75,9 +106,11 @@ class Fp8Model(TorchModel):
 
     def cross(self, layer, x0, x):
         gate = self.linear(f"cross.{layer}.u", self.linear(f"cross.{layer}.v", x))
-        # Shoal carries the sum of the gates, and not x, from layer to layer in bf16.
+        # The sum of the gates, and the gradients of it and of x0, pass between layers in bf16.
         self.gates = gate + rounded(self.gates, bf16, bf16) if layer > 0 else gate
-        return rounded(x0 * (1 + self.gates), gradient=bf16)
+        self.x0 = rounded(self.x0 if layer > 0 else x0, gradient=bf16)
+        only_gradient = (self.x0 - x0.detach()) * (1 + bf16(self.gates.detach()))
+        return rounded(x0.detach() * (1 + self.gates) + only_gradient, gradient=bf16)
 
     def record(self):
         for key, maximum in self.maxima.items():
@@ -92,6 +125,12 @@ class Fp8Model(TorchModel):
         loss = super().step(records, step)
         self.record()
         return loss
+
+
+def test_the_model_of_tensor_cores_drops_terms_below_13_bits_of_the_largest():
+    ones = torch.ones(1, 3).to(torch.float8_e4m3fn)
+    terms = torch.tensor([[1, 2**-13, 2**-14], [-1, 2**-13, 2**-14]]).to(torch.float8_e5m2)
+    assert hopper_product(terms, ones).tolist() == [[1 + 2**-13], [-1 + 2**-13]]
 
 
 MODELS = {
@@ -118,13 +157,13 @@ def test_three_steps_match(tmp_path, device, model, ranks):
     write_clicks(tmp_path / "test.csv", 50, seed=1)
     _, before, after = dump_run(tmp_path, config, ranks)
 
-    peer, wide = Fp8Model(config, before), TorchModel(config, before)
+    peer, wide = Fp8Model(config, before, on_hopper=device == "cuda"), TorchModel(config, before)
     for step in range(3):
         for each in (peer, wide):
             each.step(records[150 * step :][:150], step + 1)
 
-    # A sum that ends a little off can flip a rounding or a ReLU, and tensor cores cut sums short.
-    share, maxima_error = (0.4, 0.15) if device == "cpu" else (0.7, 0.3)
+    # A sum that ends a little off flips roundings and ReLUs, and a GPU's sums are only modelled.
+    share, maxima_error = (0.1, 0.02) if device == "cpu" else (0.7, 0.3)
     for name in peer.weights:
         error, unrounded_error = (
             np.linalg.norm(after[name] - each.weights[name].detach().numpy())
