@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -11,59 +12,107 @@ namespace shoal {
 namespace {
 
 constexpr int kKeyBits = 32;
+// Each merge passes over all bins, and nothing overlaps the last.
 constexpr size_t kMostPending = 1 << 18;
 
-}  // namespace
-
-void Auc::Add(float score, double positive, double negative) {
-  const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);  // -0 ties with +0.
-  pending_.push_back({score < 0 ? ~bits : bits | 0x80000000, positive, negative});
-  if (pending_.size() < std::min(max_bins_, kMostPending)) return;
-  // On another thread, so that a GPU goes on predicting.
-  if (compacting_.valid()) compacting_.get();
-  pending_.swap(arriving_);
-  const auto policy = arriving_.size() < kMostPending ? std::launch::deferred
-                                                      : std::launch::async | std::launch::deferred;
-  compacting_ = std::async(policy, [this] { Absorb(arriving_); });
-}
-
-void Auc::Absorb(std::vector<Bin>& added) {
-  bins_.reserve(max_bins_ + kMostPending);  // Only the pages in use take memory.
-  bins_.insert(bins_.end(), added.begin(), added.end());
-  added.clear();
-  Compact();
-}
-
-void Auc::AbsorbAll() {
-  if (compacting_.valid()) compacting_.get();
-  Absorb(pending_);
-}
-
-// A radix sort, since comparisons would take longer than a GPU does to predict. It leaves the new
-// bins in `spare_`.
-void Auc::SortNewBins() {
+// Comparisons would take longer than a GPU does to predict. It leaves `from` in disorder.
+template <typename Item>
+void RadixSort(std::span<Item> from, std::span<Item> to) {
   constexpr int kDigitBits = 11;
-  constexpr size_t kDigits = 1 << kDigitBits;
-  spare_.resize(bins_.size() - sorted_);
-  std::span<Bin> from = std::span(bins_).subspan(sorted_);
-  std::span<Bin> to = spare_;
-  for (const int shift : {0, kDigitBits, 2 * kDigitBits}) {
-    std::array<size_t, kDigits> places = {};
-    for (const Bin& bin : from) ++places[(bin.key >> shift) % kDigits];
-    std::exclusive_scan(places.begin(), places.end(), places.begin(), size_t{0});
-    for (const Bin& bin : from) to[places[(bin.key >> shift) % kDigits]++] = bin;
+  constexpr int kPasses = 3;
+  constexpr size_t kItemsAhead = 64 / sizeof(Item) + 1;
+  const auto digit = [](const Item& item, int pass) {
+    return (item.key >> pass * kDigitBits) % (1 << kDigitBits);
+  };
+  std::array<std::array<uint32_t, 1 << kDigitBits>, kPasses> counts = {};
+  for (const Item& item : from) {
+#pragma GCC unroll 3
+    for (int pass = 0; pass < kPasses; ++pass) ++counts[pass][digit(item, pass)];
+  }
+  for (int pass = 0; pass < kPasses; ++pass) {
+    auto& places = counts[pass];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), uint32_t{0});
+    for (const Item& item : from) {
+      const size_t place = places[digit(item, pass)]++;
+      // The hardware cannot follow so many streams of writes.
+      __builtin_prefetch(&to[std::min(place + kItemsAhead, to.size() - 1)]);
+      to[place] = item;
+    }
     std::swap(from, to);
   }
 }
 
-void Auc::Compact() {
-  SortNewBins();
-  // Merges from the back, where the room is.
-  for (size_t old = sorted_, added = spare_.size(); added > 0;) {
-    const bool old_is_later = old > 0 && bins_[old - 1].key > spare_[added - 1].key;
-    const size_t place = old + added - 1;
-    bins_[place] = old_is_later ? bins_[--old] : spare_[--added];
+}  // namespace
+
+// Overwrites a vector from its start with bins that come in order, and sums those of one key. It
+// does not branch on the keys, which cannot be foreseen.
+class Auc::BinWriter {
+ public:
+  BinWriter(std::vector<Bin>& bins, int dropped_bits)
+      : bins_(bins), kept_bits_(~uint64_t{0} << dropped_bits) {}
+
+  void Add(const Bin& bin) {
+    const uint64_t key = bin.key & kept_bits_;
+    const bool same = key == last_.key;
+    const auto carried = static_cast<double>(same);
+    size_ += same ? 0 : 1;
+    last_ = {key, carried * last_.positive + bin.positive, carried * last_.negative + bin.negative};
+    bins_[size_ - 1] = last_;
   }
+  void Finish() { bins_.resize(size_); }
+
+ private:
+  std::vector<Bin>& bins_;
+  const uint64_t kept_bits_;
+  Bin last_ = {.key = uint64_t{1} << kKeyBits};
+  size_t size_ = 0;
+};
+
+void Auc::Add(float score, float label, float weight) {
+  const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);  // -0 ties with +0.
+  const uint32_t flips = -(bits >> 31) | 0x80000000;
+  pending_.push_back({bits ^ flips, label, weight});
+  if (pending_.size() < std::min(max_bins_, kMostPending)) return;
+  // On another thread, so that a GPU goes on predicting.
+  if (absorbing_.valid()) absorbing_.get();
+  pending_.swap(arriving_);
+  pending_.reserve(arriving_.size());
+  const auto policy = arriving_.size() < kMostPending ? std::launch::deferred
+                                                      : std::launch::async | std::launch::deferred;
+  absorbing_ = std::async(policy, [this] { Absorb(arriving_); });
+}
+
+void Auc::Merge(const auto& sorted, const auto& to_bin) {
+  bins_.reserve(max_bins_ + kMostPending);  // Only the pages in use take memory.
+  // With that room before the old bins, the writer never overtakes them.
+  bins_.insert(bins_.begin(), sorted.size(), {});
+  auto old = bins_.begin() + std::ssize(sorted);
+  BinWriter writer(bins_, dropped_bits_);
+  for (const auto& item : sorted) {
+    for (; old != bins_.end() && old->key <= item.key; ++old) writer.Add(*old);
+    writer.Add(to_bin(item));
+  }
+  for (; old != bins_.end(); ++old) writer.Add(*old);
+  writer.Finish();
+  if (bins_.size() > max_bins_) Coarsen();
+}
+
+void Auc::Absorb(std::vector<Sample>& samples) {
+  sorted_.resize(samples.size());
+  RadixSort<Sample>(samples, sorted_);
+  samples.clear();
+  Merge(sorted_, [](const Sample& sample) {
+    const double positive = double{sample.weight} * sample.label;
+    return Bin{sample.key, positive, sample.weight - positive};
+  });
+}
+
+void Auc::AbsorbAll() {
+  if (absorbing_.valid()) absorbing_.get();
+  if (!pending_.empty()) Absorb(pending_);
+}
+
+void Auc::Coarsen() {
   // Neighbours stay apart while their highest differing bit is kept.
   std::array<size_t, kKeyBits + 1> by_width = {};
   for (size_t i = 1; i < bins_.size(); ++i) {
@@ -72,17 +121,9 @@ void Auc::Compact() {
   while (1 + std::reduce(by_width.begin() + dropped_bits_ + 1, by_width.end()) > max_bins_) {
     ++dropped_bits_;
   }
-  sorted_ = 0;
-  for (Bin bin : bins_) {
-    bin.key = bin.key >> dropped_bits_ << dropped_bits_;
-    if (sorted_ > 0 && bins_[sorted_ - 1].key == bin.key) {
-      bins_[sorted_ - 1].positive += bin.positive;
-      bins_[sorted_ - 1].negative += bin.negative;
-    } else {
-      bins_[sorted_++] = bin;
-    }
-  }
-  bins_.resize(sorted_);
+  BinWriter writer(bins_, dropped_bits_);
+  for (const Bin& bin : bins_) writer.Add(bin);
+  writer.Finish();
 }
 
 void Auc::MergeRanks(const World& world) {
@@ -90,13 +131,12 @@ void Auc::MergeRanks(const World& world) {
   AbsorbAll();
   dropped_bits_ = std::ranges::max(world.AllGatherOne(dropped_bits_));
   std::vector<Bin> mine = std::exchange(bins_, {});
-  sorted_ = 0;
   // One rank at a time, so that memory does not grow with their number.
   for (int rank = 0; rank < world.size(); ++rank) {
     std::vector<Bin> theirs;
     if (rank == world.rank()) theirs.swap(mine);
     world.Broadcast(theirs, rank);
-    Absorb(theirs);
+    Merge(theirs, std::identity());
   }
 }
 

@@ -18,36 +18,42 @@ class Auc {
   explicit Auc(size_t max_bins = size_t{1} << 20) : max_bins_(max_bins) {}
 
   // `score` must not be NaN.
-  void Add(float score, double positive, double negative);
+  void Add(float score, float label, float weight);
   // Afterwards every rank holds the scores of all.
   void MergeRanks(const World& world);
   // Ties count half. Empty unless both classes are present.
   std::optional<double> Value();
 
  private:
+  struct Sample {
+    uint32_t key;  // Orders as the scores do.
+    float label;
+    float weight;
+  };
   struct Bin {
-    uint64_t key;  // Orders as the scores do.
+    uint64_t key;
     double positive;
     double negative;
   };
 
-  // Leaves `added` empty.
-  void Absorb(std::vector<Bin>& added);
+  class BinWriter;
+
+  // Leaves `samples` empty.
+  void Absorb(std::vector<Sample>& samples);
   void AbsorbAll();
-  void Compact();
-  void SortNewBins();
+  void Merge(const auto& sorted, const auto& to_bin);
+  void Coarsen();
 
   size_t max_bins_;
-  std::vector<Bin> pending_;
+  std::vector<Sample> pending_;
 
-  // These belong to `compacting_` while it runs.
-  std::vector<Bin> arriving_;
+  // These belong to `absorbing_` while it runs.
+  std::vector<Sample> arriving_;
+  std::vector<Sample> sorted_;
   int dropped_bits_ = 0;
-  std::vector<Bin> bins_;
-  std::vector<Bin> spare_;
-  size_t sorted_ = 0;  // The leading bins that are sorted and distinct.
+  std::vector<Bin> bins_;  // Sorted and distinct.
 
-  std::future<void> compacting_;  // Last, so that it ends before the rest goes.
+  std::future<void> absorbing_;  // Last, so that it ends before the rest goes.
 };
 
 }  // namespace shoal

@@ -13,13 +13,15 @@ void MetricsAccumulator::Add(float logit, float label, float weight) {
   }
   const double z = logit;
   const double positive = double{weight} * label;
-  const double negative = weight - positive;
   const double small = std::exp(-std::abs(z));
+  const double sum = 1 + small;
+  // log1p takes several times as long. The second term gives back what `sum` rounded away.
+  const double log_of_sum = std::log(sum) + (small - (sum - 1)) / sum;
   sums_.positive += positive;
-  sums_.negative += negative;
-  sums_.predicted += weight * (z < 0 ? small : 1) / (1 + small);
-  sums_.loss += weight * (std::max(z, 0.0) - z * label + std::log1p(small));
-  auc_.Add(logit, positive, negative);
+  sums_.negative += weight - positive;
+  sums_.predicted += weight * (z < 0 ? small : 1) / sum;
+  sums_.loss += weight * (std::max(z, 0.0) - z * label + log_of_sum);
+  auc_.Add(logit, label, weight);
 }
 
 void MetricsAccumulator::Add(const Batch& batch, std::span<const float> logits) {

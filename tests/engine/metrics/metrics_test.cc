@@ -27,7 +27,7 @@ double AucError(Auc auc, int samples, float centre, float spread) {
   for (int i = 0; i < samples; ++i) {
     const int label = i % 4 == 0 ? 1 : 0;
     const float score = centre + spread * (normal(random) + static_cast<float>(label));
-    auc.Add(scores[label].emplace_back(score), label, 1 - label);
+    auc.Add(scores[label].emplace_back(score), static_cast<float>(label), 1);
   }
   return std::abs(auc.Value().value() - ExactAuc(scores[1], scores[0]));
 }
@@ -59,6 +59,15 @@ TEST(MetricsTest, WeighsSamples) {
   EXPECT_NEAR(metrics.calibration.value(), 2.5 / 3, 1e-7);
   EXPECT_NEAR(metrics.normalized_entropy.value(),
               loss / (0.75 * std::log(4 / 3.0) + 0.25 * std::log(4.0)), 1e-7);
+}
+
+TEST(MetricsTest, KeepsTheDigitsOfATinyLoss) {
+  for (const float logit : {1e-3F, 5.0F, 20.0F, 36.0F, 80.0F}) {
+    MetricsAccumulator accumulator;
+    accumulator.Add(logit, 1, 1);
+    EXPECT_DOUBLE_EQ(accumulator.Finish(*World::Join()).log_loss.value(),
+                     std::log1p(std::exp(-double{logit})));
+  }
 }
 
 TEST(MetricsTest, OneClassHasALossButNoAuc) {
