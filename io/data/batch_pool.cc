@@ -1,6 +1,8 @@
 #include "io/data/batch_pool.h"
 
 #include <algorithm>
+#include <numeric>
+#include <span>
 #include <utility>
 
 namespace shoal {
@@ -68,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Batch>> BatchPool::TakeOrAllocate() {
 
 absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   int64_t ids = 0;
-  for (const FeatureBags& bags : samples.features) ids += std::ssize(bags.ids);
+  for (const FeatureBags& bags : samples.features) ids += bags.CountIds();
   SHOAL_RETURN_IF_ERROR(batch.ids.Reserve(device_, ids, Memory::kStaging));
   if (has_id_weights_) {
     SHOAL_RETURN_IF_ERROR(batch.id_weights.Reserve(device_, ids, Memory::kStaging));
@@ -78,9 +80,9 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   int32_t* lengths = batch.lengths.data();
   int64_t offset = 0;
   for (const FeatureBags& bags : samples.features) {
-    const int64_t count = std::ssize(bags.ids);
+    const int64_t count = bags.CountIds();
     CopyPadded(bags.lengths, lengths, slice_size_);
-    CopyPadded(bags.ids, batch.ids.data() + offset, count);
+    bags.CopyIds(batch.ids.data() + offset);
     if (has_id_weights_) CopyPadded(bags.weights, batch.id_weights.data() + offset, count, 1.0F);
     batch.ids_per_feature.push_back(count);
     lengths += slice_size_;
@@ -96,7 +98,8 @@ void BatchPool::CountBuckets(const Samples& samples, Batch& batch) const {
     batch.buckets.resize(batch.buckets.size() + cut.buckets);
     BucketCount* counts = &batch.buckets.back() + 1 - cut.buckets;
     std::vector<int64_t> last_bag(cut.buckets, -1);
-    const int64_t* id = bags.ids.data();
+    const auto counts_before = std::span(batch.ids_per_feature).first(cut.feature);
+    const int64_t* id = batch.ids.data() + std::reduce(counts_before.begin(), counts_before.end());
     for (int64_t bag = 0; bag < std::ssize(bags.lengths); ++bag) {
       for (const int64_t* end = id + bags.lengths[bag]; id < end; ++id) {
         const int64_t bucket = *id / cut.bucket_rows;

@@ -89,8 +89,10 @@ class FileSource : public RecordSource {
     RowDecoder decoder(spec_, samples);
     while (!records.empty() && (spec_.skip_bad_rows || samples.bad_rows.empty())) {
       const std::span<const Record> alike = TakeAlike(records);
-      SHOAL_RETURN_IF_ERROR(alike.front().block != nullptr ? GatherRecords(spec_, alike, samples)
-                                                           : DecodeText(alike, decoder, samples));
+      SHOAL_RETURN_IF_ERROR(
+          alike.front().block != nullptr
+              ? GatherRecords(spec_, alike, /*may_borrow=*/records.empty(), samples)
+              : DecodeText(alike, decoder, samples));
     }
     return absl::OkStatus();
   }
@@ -128,7 +130,7 @@ class FileSource : public RecordSource {
   absl::Status DetachBlocks(std::span<Record> records, RecordChunk& chunk) const {
     Samples samples;
     samples.Reset(spec_);
-    SHOAL_RETURN_IF_ERROR(GatherRecords(spec_, records, samples));
+    SHOAL_RETURN_IF_ERROR(GatherRecords(spec_, records, /*may_borrow=*/false, samples));
     auto block = std::make_shared<LazyBlock>(nullptr, [&](SampleBlock& copy) {
       copy.Assign(spec_, samples);
       return absl::OkStatus();

@@ -40,7 +40,8 @@ class RecordSource {
   virtual double progress() const = 0;
 
   // Fills the empty `samples`, and lists bad rows there. Unless they are skipped, it may stop after
-  // the first. Many threads call this at once, while another is in Read.
+  // the first. The samples may borrow from the records' storage. Many threads call this at once,
+  // while another is in Read.
   virtual absl::Status Decode(std::span<const Record> records, Samples& samples) const = 0;
 
   // Gives the records storage of their own, in place of that which they shared with others.

@@ -3,11 +3,31 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/parallel.h"
+
 namespace shoal {
 
 void FeatureBags::Truncate(size_t samples) {
   for (; lengths.size() > samples; lengths.pop_back()) ids.resize(ids.size() - lengths.back());
   weights.resize(std::min(weights.size(), ids.size()));
+}
+
+int64_t FeatureBags::CountIds() const {
+  int64_t count = std::ssize(ids);
+  for (const auto run : borrowed) count += std::ssize(run);
+  return count;
+}
+
+void FeatureBags::CopyIds(int64_t* to) const {
+  to = std::ranges::copy(ids, to).out;
+  for (const auto run : borrowed) {
+    const auto widen = [to, from = run.data()](int64_t begin, int64_t end) {
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) to[i] = from[i];
+    };
+    RunWithBestSimd(widen, 0, std::ssize(run));
+    to += run.size();
+  }
 }
 
 void Samples::Reset(const DataSpec& spec) {
@@ -21,6 +41,7 @@ void Samples::Reset(const DataSpec& spec) {
     bags.lengths.clear();
     bags.ids.clear();
     bags.weights.clear();
+    bags.borrowed.clear();
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,10 +19,15 @@ struct BadRow {
 
 struct FeatureBags {
   void Truncate(size_t samples);
+  // These two cover the borrowed ids too.
+  int64_t CountIds() const;
+  void CopyIds(int64_t* to) const;
 
   std::vector<int32_t> lengths;  // [sample]
   std::vector<int64_t> ids;
   std::vector<float> weights;  // As `ids`, or empty if the feature has none.
+  // Runs of ids that follow `ids`, and still lie in the records' storage. That spares them a copy.
+  std::vector<std::span<const uint32_t>> borrowed;
 };
 
 struct Samples {

@@ -88,11 +88,11 @@ void CheckSamples(const DataSpec& spec, const Samples& samples, size_t count) {
   for (size_t i = 0; i < spec.features.size(); ++i) {
     const FeatureBags& bags = samples.features[i];
     SHOAL_CHECK(bags.lengths.size() == count && all_finite(bags.weights));
-    SHOAL_CHECK(std::reduce(bags.lengths.begin(), bags.lengths.end(), size_t{0}) ==
-                bags.ids.size());
-    SHOAL_CHECK(bags.weights.size() ==
-                (spec.features[i].weights_column.empty() ? 0 : bags.ids.size()));
-    for (const int64_t id : bags.ids) SHOAL_CHECK(id >= 0 && id < spec.features[i].rows);
+    std::vector<int64_t> ids(bags.CountIds());
+    bags.CopyIds(ids.data());
+    SHOAL_CHECK(std::reduce(bags.lengths.begin(), bags.lengths.end(), size_t{0}) == ids.size());
+    SHOAL_CHECK(bags.weights.size() == (spec.features[i].weights_column.empty() ? 0 : ids.size()));
+    for (const int64_t id : ids) SHOAL_CHECK(id >= 0 && id < spec.features[i].rows);
   }
 }
 

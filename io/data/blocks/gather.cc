@@ -12,7 +12,7 @@ namespace shoal {
 namespace {
 
 constexpr size_t kPrefetchDistance = 24;
-constexpr int64_t kLongSpan = 256;
+constexpr int64_t kLongSpan = 32;
 
 struct Stretch {
   int32_t block;
@@ -123,18 +123,18 @@ class BagGatherer {
   }
 
   // Those of the feature whose lengths were gathered last.
-  void GatherIds(int64_t count, FeatureBags& out) const {
+  void GatherIds(int64_t count, bool may_borrow, FeatureBags& out) const {
     const size_t before = out.ids.size();
-    if (count > kLongSpan * std::ssize(spans_)) {
-      // Spares the pass that would first fill the array with zeros.
-      for (const auto [words, size] : spans_) out.ids.insert(out.ids.end(), words, words + size);
+    const bool wide =
+        std::ranges::any_of(bags_, [](const BlockBags* bags) { return !bags->high_words.empty(); });
+    const bool weighted =
+        std::ranges::any_of(bags_, [](const BlockBags* bags) { return !bags->weights.empty(); });
+    if (may_borrow && !wide && count > kLongSpan * std::ssize(spans_)) {
+      for (const auto [words, size] : spans_) out.borrowed.emplace_back(words, size);
     } else {
-      AppendShortSpans(count, out);
+      CopySpans(count, out);
     }
-    const auto has_more = [](const BlockBags* bags) {
-      return !bags->high_words.empty() || !bags->weights.empty();
-    };
-    if (std::ranges::any_of(bags_, has_more)) AddHighWordsAndWeights(before, out);
+    if (wide || weighted) AddHighWordsAndWeights(before, out);
   }
 
  private:
@@ -143,7 +143,7 @@ class BagGatherer {
     uint32_t count;
   };
 
-  void AppendShortSpans(int64_t count, FeatureBags& out) const {
+  void CopySpans(int64_t count, FeatureBags& out) const {
     static constexpr uint32_t kOfEmptyBag = 0;
     const size_t before = out.ids.size();
     out.ids.resize(before + count + 1);  // An empty bag writes an id too, which the next replaces.
@@ -188,7 +188,7 @@ T* Extend(std::vector<T>& values, size_t count) {
 
 }  // namespace
 
-absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records,
+absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records, bool may_borrow,
                            Samples& samples) {
   SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
@@ -213,7 +213,7 @@ absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records
     const int64_t added = gatherer.GatherLengths(i, Extend(bags.lengths, count));
     ids += std::ssize(bags.ids) + added;
     if (ids > kMaxIdsPerBatch) return TooManyIds();
-    gatherer.GatherIds(added, bags);
+    gatherer.GatherIds(added, may_borrow, bags);
   }
   return absl::OkStatus();
 }

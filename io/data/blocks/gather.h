@@ -6,7 +6,9 @@
 
 namespace shoal {
 
-// Appends records that lie in blocks, bad ones included.
-absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records, Samples& samples);
+// Appends records that lie in blocks, bad ones included. After a call that may borrow ids from the
+// blocks, nothing more can be appended.
+absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records, bool may_borrow,
+                           Samples& samples);
 
 }  // namespace shoal

@@ -92,8 +92,10 @@ class IdDecoder : public ColumnDecoder {
       });
     }
     int64_t signs = 0;
+    const int64_t* rows = converted_.data();
+    const size_t count = converted_.size();
 #pragma omp simd reduction(| : signs)
-    for (size_t i = 0; i < converted_.size(); ++i) signs |= converted_[i];
+    for (size_t i = 0; i < count; ++i) signs |= rows[i];
     all_plain_ = signs >= 0;
   }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -54,16 +55,26 @@ class NumberDecoder : public ColumnDecoder {
 
  private:
   // Does not branch on nulls, which cannot be foreseen. Returns whether all values are good.
-  bool TakeSingleValues(const TypedColumn& column, std::span<float> out) const {
-    const size_t values = column.coded ? column.codes.size() : converted_.size();
-    if (values == 0) return false;
-    bool any_bad = false;
-    for (size_t row = 0, value = 0; row < out.size(); value += column.counts[row++]) {
-      const float choices[] = {of_null_, converted_[column.Lookup(std::min(value, values - 1))]};
-      out[row] = choices[column.counts[row]];
-      any_bad |= std::isnan(out[row]);
+  bool TakeSingleValues(const TypedColumn& column, std::span<float> out) {
+    choices_.assign(1, of_null_);
+    if (column.coded) {
+      choices_.resize(1 + column.codes.size());
+      std::ranges::transform(column.codes, choices_.begin() + 1,
+                             [values = converted_.data()](int32_t code) { return values[code]; });
+    } else {
+      choices_.insert(choices_.end(), converted_.begin(), converted_.end());
     }
-    return !any_bad;
+    int32_t seen = 0;
+    for (size_t row = 0; row < out.size(); ++row) {
+      seen += column.counts[row];
+      out[row] = choices_[seen & -column.counts[row]];
+    }
+    int32_t bad = 0;
+    const float* taken = out.data();
+    const size_t count = out.size();
+#pragma omp simd reduction(+ : bad)
+    for (size_t i = 0; i < count; ++i) bad += std::isnan(taken[i]) ? 1 : 0;
+    return bad == 0;
   }
 
   void Convert(const TypedValues& values) {
@@ -118,6 +129,7 @@ class NumberDecoder : public ColumnDecoder {
   const float of_null_;
   CellSplitter cleaner_;
   std::vector<float> converted_;  // As the column's values.
+  std::vector<float> choices_;    // That of a null, and then one for each row that is not.
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "io/data/limits.h"
 #include "io/files/checksum.h"
 #include "io/files/disk_file.h"
+#include "kernels/cpu/parallel.h"
 
 namespace shoal {
 namespace {
@@ -18,9 +19,16 @@ absl::Status AbsurdValues() { return DamagedData("its values are not possible");
 template <typename T>
 bool AllWithin(const std::vector<T>& values, T least, T most) {
   uint32_t outside = 0;
-#pragma omp simd reduction(| : outside)
-  for (size_t i = 0; i < values.size(); ++i)
-    outside |= !(values[i] >= least) | !(values[i] <= most);
+  const auto check = [&outside, from = values.data(), least, most](int64_t begin, int64_t end) {
+    uint32_t found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = begin; i < end; ++i) {
+      found |= from[i] >= least ? 0 : ~0U;  // GCC does not vectorize an OR of booleans.
+      found |= from[i] <= most ? 0 : ~0U;
+    }
+    outside = found;
+  };
+  RunWithBestSimd(check, 0, std::ssize(values));
   return outside == 0;
 }
 

@@ -186,11 +186,14 @@ class ParquetColumn : public ColumnSource {
   }
 
   bool AreInDictionary(size_t first_code) const {
-    const std::span<const int32_t> codes = std::span(column_.codes).subspan(first_code);
+    const int32_t* codes = column_.codes.data();
+    const size_t end = column_.codes.size();
     const auto entries = static_cast<uint32_t>(column_.values.size());
-    uint32_t outside = 0;
-#pragma omp simd reduction(| : outside)
-    for (size_t i = 0; i < codes.size(); ++i) outside |= static_cast<uint32_t>(codes[i]) >= entries;
+    int32_t outside = 0;
+#pragma omp simd reduction(+ : outside)
+    for (size_t i = first_code; i < end; ++i) {
+      outside += static_cast<uint32_t>(codes[i]) >= entries ? 1 : 0;
+    }
     return outside == 0;
   }
 

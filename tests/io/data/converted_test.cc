@@ -76,6 +76,20 @@ TEST(ConvertedData, ReadsAsItsSourceInAnyOrderSliceAndPart) {
   }
 }
 
+// Such runs of ids go from their blocks straight into the batch.
+TEST(ConvertedData, LongRunsReadAsTheirSourceBeforeAndAfterText) {
+  DataSpec spec = ConvertibleSpec();
+  spec.features.push_back({"huge", "scores", "c", 5000, IdMapping::kHash});
+  const TempDir dir;
+  const std::string path = ConvertLog(dir, spec, NumberedLog(1000, 450), 300);
+  const std::string text = dir.Path("log.csv");
+  for (const int batch : {256, 700, 2500}) {
+    EXPECT_EQ(Must(ReadAll(spec, {.files = {path, text, path}, .batch = batch})),
+              Must(ReadAll(spec, {.files = {text, text, text}, .batch = batch})))
+        << batch;
+  }
+}
+
 TEST(ConvertedData, EveryChangedOrMissingByteIsNoticed) {
   const DataSpec spec = ConvertibleSpec();
   const TempDir dir;
