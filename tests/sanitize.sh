@@ -30,7 +30,7 @@ if [[ $1 == address ]]; then
 else
   cmake --build "$out" --target shoal io_test sharding_test
   # TSan cannot see libgomp's barriers. The readers' threads are Shoal's own.
-  export OMP_THREAD_LIMIT=1 TSAN_OPTIONS=halt_on_error=1
+  export OMP_THREAD_LIMIT=1 TSAN_OPTIONS="halt_on_error=1:suppressions='$PWD/tests/tsan.supp'"
   "$out/bin/io_test" --gtest_brief=1 --gtest_filter='-Manifest*:Yaml*' || status=1
   "$out/bin/sharding_test" --gtest_brief=1 --gtest_filter='*Cache*:*Watchdog*' || status=1
   files=("${readers[@]}")
