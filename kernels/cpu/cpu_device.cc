@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/runtime/cpu_threads.h"
 #include "kernels/runtime/device.h"
 #include "kernels/runtime/host_memory.h"
 #include "kernels/runtime/units.h"
@@ -48,7 +49,8 @@ class CpuStream : public Stream {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {
+  explicit CpuDevice(int threads)
+      : threads_(GrantedThreads(threads > 0 ? threads : omp_get_max_threads())) {
     omp_set_num_threads(threads_);
   }
 

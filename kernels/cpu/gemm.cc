@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/fp8.h"
+#include "kernels/runtime/cpu_threads.h"
 #include "kernels/runtime/device.h"
 #include "kernels/tensor_ops.h"
 
@@ -74,6 +75,8 @@ void Gemm::RunOnCpu() const {
       fp8 ? DecodeOperand(b, fp8->b_format, *fp8->b_scale, storage[1]) : AsFloats(b, storage[1]);
   const Matrix sums = AsFloats(c, storage[2]);
   if (depth > 0) {
+    // oneDNN leaves out the share of any thread that it counted on and did not get.
+    const CpuThreads exactly(omp_get_max_threads());
     SHOAL_CHECK(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth,
                            1, left.At<float>(0), left.stride, right.At<float>(0), right.stride,
                            accumulate ? 1 : 0, sums.At<float>(0), sums.stride) == dnnl_success);

@@ -2,12 +2,24 @@
 
 #include <omp.h>
 
+#include <algorithm>
+
 namespace shoal {
 
-CpuThreads::CpuThreads(int threads) : before_(omp_get_max_threads()) {
-  omp_set_num_threads(threads);
+int GrantedThreads(int wanted) {
+  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;
+  return std::min(wanted, omp_get_thread_limit());
 }
 
-CpuThreads::~CpuThreads() { omp_set_num_threads(before_); }
+CpuThreads::CpuThreads(int wanted)
+    : before_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
+  omp_set_num_threads(GrantedThreads(wanted));
+  omp_set_dynamic(0);
+}
+
+CpuThreads::~CpuThreads() {
+  omp_set_num_threads(before_);
+  omp_set_dynamic(was_dynamic_);
+}
 
 }  // namespace shoal

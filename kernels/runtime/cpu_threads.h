@@ -2,16 +2,21 @@
 
 namespace shoal {
 
-// Within its scope, the CPU device computes the calling thread's work with this many threads.
+// So many, or as many as OpenMP's limits leave to the calling thread.
+int GrantedThreads(int wanted);
+
+// Within its scope, the CPU device computes the calling thread's work with exactly the granted
+// threads, whatever the load of the host.
 class CpuThreads {
  public:
-  explicit CpuThreads(int threads);
+  explicit CpuThreads(int wanted);
   CpuThreads(const CpuThreads&) = delete;
   CpuThreads& operator=(const CpuThreads&) = delete;
   ~CpuThreads();
 
  private:
   int before_;
+  int was_dynamic_;
 };
 
 }  // namespace shoal

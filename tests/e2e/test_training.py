@@ -21,6 +21,19 @@ def test_a_run_repeats_and_its_seed_matters(tmp_path, records, device, ranks):
     assert digests[0]["state_digest"] == digests[1]["state_digest"] != digests[2]["state_digest"]
 
 
+@pytest.mark.parametrize(
+    "setting, granted",
+    [("OMP_THREAD_LIMIT=2", 2), ("OMP_MAX_ACTIVE_LEVELS=0", 1), ("OMP_DYNAMIC=true", 8)],
+)
+def test_a_limit_on_threads_loses_no_part_of_a_product(tmp_path, records, setting, granted):
+    wide = {"model.top": [256, 256], "train.batch": 250}
+    env = dict([setting.split("=")], OMP_NUM_THREADS="8")
+    limited = train(tmp_path, click_config("cpu"), wide, env=env)
+    plain = train(tmp_path, click_config("cpu"), wide, env={"OMP_NUM_THREADS": str(granted)})
+    assert limited["state_digest"] == plain["state_digest"]
+    assert f"CPU, {granted} thread" in limited["stderr"]
+
+
 def test_the_initial_digest_is_the_same_on_any_ranks_and_device(tmp_path, records, device):
     untrained = {"train.max_steps": 0}
     alone = train(tmp_path, click_config("cpu"), untrained)
