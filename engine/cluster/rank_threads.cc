@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <set>
 
@@ -45,9 +46,10 @@ int ChooseThreads(const World& world, Reporter& reporter) {
       std::getenv("SHOAL_BOUND_BY_LAUNCHER") == nullptr) {
     reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
   }
-  const char* requested = std::getenv("OMP_NUM_THREADS");
-  int threads = 0;
-  if (requested != nullptr && absl::SimpleAtoi(requested, &threads) && threads > 0) return threads;
+  if (const char* by_level = std::getenv("OMP_NUM_THREADS")) {
+    const std::string outermost(by_level, std::strcspn(by_level, ","));
+    if (int threads = 0; absl::SimpleAtoi(outermost, &threads) && threads > 0) return threads;
+  }
   return std::max(1, cores / std::max(1, sharers));
 }
 

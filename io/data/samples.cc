@@ -8,6 +8,7 @@
 namespace shoal {
 
 void FeatureBags::Truncate(size_t samples) {
+  SHOAL_CHECK(borrowed.empty());
   for (; lengths.size() > samples; lengths.pop_back()) ids.resize(ids.size() - lengths.back());
   weights.resize(std::min(weights.size(), ids.size()));
 }

@@ -25,7 +25,7 @@ struct FeatureBags {
 
   std::vector<int32_t> lengths;  // [sample]
   std::vector<int64_t> ids;
-  std::vector<float> weights;  // As `ids`, or empty if the feature has none.
+  std::vector<float> weights;  // For each id, borrowed or not; empty if the feature has none.
   // Runs of ids that follow `ids`, and still lie in the records' storage. That spares them a copy.
   std::vector<std::span<const uint32_t>> borrowed;
 };

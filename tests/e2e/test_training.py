@@ -27,7 +27,7 @@ def test_a_run_repeats_and_its_seed_matters(tmp_path, records, device, ranks):
 )
 def test_a_limit_on_threads_loses_no_part_of_a_product(tmp_path, records, setting, granted):
     wide = {"model.top": [256, 256], "train.batch": 250}
-    env = dict([setting.split("=")], OMP_NUM_THREADS="8")
+    env = dict([setting.split("=")], OMP_NUM_THREADS="8,1")
     limited = train(tmp_path, click_config("cpu"), wide, env=env)
     plain = train(tmp_path, click_config("cpu"), wide, env={"OMP_NUM_THREADS": str(granted)})
     assert limited["state_digest"] == plain["state_digest"]

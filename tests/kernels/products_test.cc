@@ -1,8 +1,11 @@
 // The matrix products and the dot interaction, against float64 loops.
+#include <omp.h>
+
 #include <algorithm>
 
 #include "kernels/dot_interaction.h"
 #include "kernels/gemm.h"
+#include "kernels/runtime/cpu_threads.h"
 #include "tests/support/device_test.h"
 
 namespace shoal {
@@ -65,6 +68,14 @@ class GemmTest : public DeviceTest {
   }
 };
 SHOAL_ON_EACH_DEVICE(GemmTest);
+
+TEST_P(GemmTest, IsWholeWhenOpenMpGrantsFewerThreadsThanWereSet) {
+  const CpuThreads threads(8);
+  const int levels = omp_get_max_active_levels();
+  omp_set_max_active_levels(0);
+  CheckLayer(DType::kFp32, 256, 256, 256);
+  omp_set_max_active_levels(levels);
+}
 
 TEST_P(GemmTest, MatchesFloat64AtAwkwardSizes) {
   for (const DType type : kTypes) {

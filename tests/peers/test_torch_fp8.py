@@ -128,9 +128,12 @@ class Fp8Model(TorchModel):
 
 
 def test_the_model_of_tensor_cores_drops_terms_below_13_bits_of_the_largest():
-    ones = torch.ones(1, 3).to(torch.float8_e4m3fn)
-    terms = torch.tensor([[1, 2**-13, 2**-14], [-1, 2**-13, 2**-14]]).to(torch.float8_e5m2)
-    assert hopper_product(terms, ones).tolist() == [[1 + 2**-13], [-1 + 2**-13]]
+    terms = torch.zeros(3, 40)
+    terms[0, :3] = torch.tensor([1, 2**-13, 2**-14])
+    terms[1, [0, 32, 33]] = torch.tensor([-1, 2**-13, 2**-14])  # Beside the sum of a group.
+    terms[2, [0, 1, 32]] = torch.tensor([2**-14, 2**-14, 1])  # Their group's sum is large enough.
+    sums = hopper_product(terms.to(torch.float8_e5m2), torch.ones(1, 40).to(torch.float8_e4m3fn))
+    assert sums.flatten().tolist() == [1 + 2**-13, -1 + 2**-13, 1 + 2**-13]
 
 
 MODELS = {

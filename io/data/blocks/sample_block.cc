@@ -15,6 +15,7 @@ void BlockBags::Clear() {
 }
 
 void BlockBags::Append(const FeatureBags& bags, int64_t rows) {
+  SHOAL_CHECK(bags.borrowed.empty());
   for (const int32_t ids : bags.lengths) starts.push_back(starts.back() + ids);
   low_words.insert(low_words.end(), bags.ids.begin(), bags.ids.end());
   if (HasWideRows(rows)) {
