@@ -207,6 +207,9 @@ def telemetry():
 @section("root")
 def hosts():
     """Two hosts on one machine"""
+    # The sweep plots its results, and no package index can be reached from those hosts.
+    venv = [ROOT / "build/plot-venv", ROOT / "launch/requirements.txt"]
+    subprocess.run([ROOT / "launch/make_venv.sh", *venv], check=True, stdout=sys.stderr)
     for rate in ([], ["--rate", "1gbit"], ["--rate", "100mbit"]):
         print(f"\nLink: {rate[1] if rate else 'unlimited'}\n", flush=True)
         sweep = [ROOT / "launch/scaling.py", CONFIGS / "small.yaml", "--ranks=1,2", "--rounds=3"]
