@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/profile/profiler.h"
+#include "kernels/runtime/held_signals.h"
 
 namespace shoal {
 namespace {
@@ -102,6 +103,7 @@ void Step::FinishLoad(Slot& slot) {
 void Step::Run(Slot& slot) {
   const bool train = slot.kind == StepKind::kTrain;
   const TraceRange range(*cluster_.device, train ? "train step" : "predict step");
+  const HeldSignals held(cluster_.device->kind());
   const auto enqueue = [&] {
     Forward(slot);
     train ? Backward(slot) : CopyLogits(slot);

@@ -8,6 +8,7 @@
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/batch.h"
 #include "kernels/runtime/cpu_threads.h"
+#include "kernels/runtime/held_signals.h"
 #include "kernels/tuning/tuning_file.h"
 
 namespace shoal {
@@ -50,6 +51,7 @@ struct Predictor::State {
           {bags.lengths.data(), bags.ids, bags.weights.empty() ? nullptr : bags.weights.data()});
     }
     const CpuThreads threads(source->options.threads);
+    const HeldSignals held(source->device->kind());
     return model->Run(std::ssize(samples.labels), samples.numeric.data(), features);
   }
 

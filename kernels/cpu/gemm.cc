@@ -6,11 +6,11 @@
 #include <array>
 #include <vector>
 
-#include "kernels/cpu/held_signals.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/fp8.h"
 #include "kernels/runtime/cpu_threads.h"
 #include "kernels/runtime/device.h"
+#include "kernels/runtime/held_signals.h"
 #include "kernels/tensor_ops.h"
 
 namespace shoal {
@@ -79,7 +79,7 @@ void Gemm::RunOnCpu() const {
     // oneDNN leaves out the share of any thread that it counted on and did not get.
     const CpuThreads exactly(omp_get_max_threads());
     // Before 3.11.2 it points the stack at a buffer on the heap, which a handler would run over.
-    const HeldSignals held;
+    const HeldSignals held(DeviceKind::kCpu);
     SHOAL_CHECK(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth,
                            1, left.At<float>(0), left.stride, right.At<float>(0), right.stride,
                            accumulate ? 1 : 0, sums.At<float>(0), sums.stride) == dnnl_success);

@@ -10,6 +10,7 @@
 #include "gmock/gmock.h"
 #include "kernels/gemm.h"
 #include "kernels/runtime/cpu_threads.h"
+#include "kernels/runtime/held_signals.h"
 #include "kernels/tensor_ops.h"
 
 namespace shoal {
@@ -62,9 +63,24 @@ void MultiplyUnderSignals(int threads) {
   sender.join();
   EXPECT_THAT(sums, testing::Each(kSide));
 
-  const int before = handled_signals;
+}
+
+TEST(HeldSignals, DeliversASignalWhenTheOutermostScopeEnds) {
+  const auto handler_before = std::signal(kHarmlessSignal, CountFrame);
+  handled_signals = 0;
+  {
+    const HeldSignals outer(DeviceKind::kCpu);
+    {
+      const HeldSignals inner(DeviceKind::kCpu);
+      std::raise(kHarmlessSignal);
+    }
+    EXPECT_EQ(handled_signals, 0);
+  }
+  EXPECT_EQ(handled_signals, 1);
+  const HeldSignals none(DeviceKind::kCuda);
   std::raise(kHarmlessSignal);
-  EXPECT_GT(handled_signals, before) << "the calling thread no longer takes signals";
+  EXPECT_EQ(handled_signals, 2);
+  std::signal(kHarmlessSignal, handler_before);
 }
 
 class CpuSignalsTest : public testing::TestWithParam<int> {};
