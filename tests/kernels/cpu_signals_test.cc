@@ -62,7 +62,6 @@ void MultiplyUnderSignals(int threads) {
   } while (rounds_left > 0);
   sender.join();
   EXPECT_THAT(sums, testing::Each(kSide));
-
 }
 
 TEST(HeldSignals, DeliversASignalWhenTheOutermostScopeEnds) {
