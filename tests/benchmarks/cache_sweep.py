@@ -8,7 +8,7 @@ import argparse
 import json
 from pathlib import Path
 
-from harness import ROOT, shoal
+from harness import ROOT, print_header, print_row, shoal
 
 COLOURS = {"zipf": "#0072b2", "uniform": "#e69f00"}
 
@@ -22,12 +22,14 @@ def bench(args, ids, fraction):
     return {"ids": ids, "cache_fraction": fraction, **result}
 
 
-def print_row(point):
-    cells = [point["ids"], point["cache_fraction"] or "resident", f"{point['step_ms']:.2f}"]
-    if traffic := point["host_tables"]:
-        megabytes = (traffic["bus_read_bytes"] + traffic["bus_written_bytes"]) / 1e6
-        cells += [f"{traffic['hit_rate']:.1%}", f"{megabytes:.0f}", f"{traffic['wait_ms']:.2f}"]
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def traffic_cells(result):
+    """Hits, megabytes on the bus and waiting, as far as the placement has them."""
+    traffic = result["host_tables"]
+    if not traffic:
+        return "", "", ""
+    megabytes = (traffic["bus_read_bytes"] + traffic["bus_written_bytes"]) / 1e6
+    hits = "" if traffic["hit_rate"] is None else f"{traffic['hit_rate']:.1%}"
+    return hits, megabytes, traffic["wait_ms"]
 
 
 def plot(points, path):
@@ -65,12 +67,13 @@ def main():
     if args.plot:
         plot(json.loads(args.json.read_text()), args.plot)
         return
-    print("| Ids | Cache | Step, ms | Hits | Bus, MB | Waiting, ms |\n|---|---|---|---|---|---|")
+    print_header("Ids", "Cache", "Step, ms", "Hits", "Bus, MB", "Waiting, ms")
     points = []
     for ids in COLOURS:
         for fraction in [None, *map(float, args.fractions.split(","))]:
-            points.append(bench(args, ids, fraction))
-            print_row(points[-1])
+            point = bench(args, ids, fraction)
+            points.append(point)
+            print_row(ids, fraction or "resident", point["step_ms"], *traffic_cells(point))
             args.json.write_text(json.dumps(points, indent=1))
 
 

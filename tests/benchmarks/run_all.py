@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cache_sweep import traffic_cells
 from harness import BIN, ROOT, json_lines, print_header, print_row, shoal
 
 HERE = Path(__file__).resolve().parent
@@ -62,8 +63,7 @@ def step():
 @section("gpu")
 def profile():
     """Where the step's time goes"""
-    for model in ("dcnv2", "dlrm"):
-        program("shoal", "bench", CONFIGS / f"{model}.yaml", "--profile")
+    script("kernel_groups.py")
 
 
 @section("gpu", "yaml")
@@ -125,6 +125,23 @@ def train_from_files():
 def w4a16():
     """4-bit products"""
     script("gemm_vs_torch.py", BIN / "gemm_bench")
+
+
+@section("gpu")
+def placements():
+    """Tables in host memory"""
+    print_header(
+        "Model", "Settings", "GPU memory, GB", "Step, ms", "Hits", "Bus, MB", "Waiting, ms"
+    )
+    for model, *keys in (
+        ("dcnv2", "table_defaults.placement=managed"),
+        ("dcnv2", "table_defaults.placement=cached", "table_defaults.cache_fraction=0.1"),
+        ("dcnv2", "table_defaults.placement=host"),
+        ("dcnv2_full", "cluster.device_memory=40GB"),
+    ):
+        result = shoal("bench", CONFIGS / f"{model}.yaml", *(f"--set={key}" for key in keys))
+        figures = result["peak_device_bytes"] / 1e9, result["step_ms"], *traffic_cells(result)
+        print_row(f"`{model}`", f"`{' '.join(keys)}`", *figures)
 
 
 @section("gpu")
