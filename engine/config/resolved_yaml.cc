@@ -96,7 +96,8 @@ std::string RuleKeys(const Optimizer& optimizer, std::span<const RuleInfo> rules
 
 // A table's features are consecutive, and every table has at least one.
 std::string TablesSection(const Config& config) {
-  std::string text = "tables:\n";
+  // These are not written in each table, where they would hide `--set table_defaults.KEY`.
+  std::string text = "table_defaults: {sharding: auto, placement: auto}\ntables:\n";
   for (size_t i = 0; i < config.features.size(); ++i) {
     const FeatureSpec& feature = config.features[i];
     const IdColumn& column = config.data.spec.features[i];
@@ -107,8 +108,12 @@ std::string TablesSection(const Config& config) {
       text += Cat("    dtype: ", NameOf(table.dtype, kStorageNames), "\n");
       text += Cat("    column_blocks: ", table.column_blocks, "\n");
       text += Cat("    trainable: ", NameOf(table.trainable, kBooleanNames), "\n");
-      text += Cat("    sharding: ", NameOf(config.pins[feature.table], kShardingNames), "\n");
-      text += Cat("    placement: ", NameOf(table.placement, kPlacementNames), "\n");
+      if (const ShardingPin& pin = config.pins[feature.table]) {
+        text += Cat("    sharding: ", NameOf(pin, kShardingNames), "\n");
+      }
+      if (table.placement != Placement::kAuto) {
+        text += Cat("    placement: ", NameOf(table.placement, kPlacementNames), "\n");
+      }
       if (table.cache_fraction > 0) {
         text += Cat("    cache_fraction: ", YamlNumber(table.cache_fraction), "\n");
       }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <set>
@@ -45,11 +46,15 @@ FeatureKeys ReadFeature(const YamlValue& item, const DataSpec& spec) {
   return feature;
 }
 
+std::vector<std::string> TableKeyNames() {
+  return {"rows",      "dim",       "init_range",    "features", "ids",
+          "pooling",   "sharding",  "optimizer",     "dtype",    "column_blocks",
+          "trainable", "placement", "cache_fraction"};
+}
+
 // Returns `keys` with those in `table` laid over them.
 TableKeys ReadTableKeys(const YamlValue& table, const DataSpec& spec, TableKeys keys) {
-  table.AllowKeys({"rows", "dim", "init_range", "features", "ids", "pooling", "sharding",
-                   "optimizer", "dtype", "column_blocks", "trainable", "placement",
-                   "cache_fraction"});
+  table.AllowKeys(TableKeyNames());
   if (spec.format == DataFormat::kSynthetic) table["ids"].NeverRead(kWithSyntheticData);
   if (table["rows"].present()) keys.rows = table["rows"].Count<int64_t>(1, kMaxRows);
   if (table["dim"].present()) keys.dim = table["dim"].Count(1, kMaxDim);
@@ -123,6 +128,35 @@ void AddTable(const YamlValue& table, TableKeys keys, Config& config) {
   }
 }
 
+bool TakesDefault(const YamlValue& table, const YamlValue& defaults, const std::string& key) {
+  if (table[key].present()) return false;
+  const YamlValue features = (table["features"].present() ? table : defaults)["features"];
+  if (key != "pooling" || !features.present()) return true;
+  return std::ranges::any_of(features.Items(), [](const YamlValue& feature) {
+    return !feature.is_map() || !feature["pooling"].present();
+  });
+}
+
+// A file may keep a default that no table takes, but whoever passes --set expects a change.
+void RefuseHiddenOverrides(const YamlValue& root) {
+  const YamlValue defaults = root["table_defaults"];
+  const std::vector<YamlValue> tables = root["tables"].Entries();
+  const auto hidden = [&](const std::string& key) {
+    return std::ranges::none_of(
+        tables, [&](const YamlValue& table) { return TakesDefault(table, defaults, key); });
+  };
+  const auto refuse = [](const YamlValue& value, const std::string& key) {
+    value.NeverOverridden(Cat("changes nothing, since no table takes its ", key,
+                              " from here; set it in tables.NAME"));
+  };
+  for (const std::string& key : TableKeyNames()) {
+    if (hidden(key)) refuse(defaults[key], key);
+  }
+  if (defaults["optimizer"].present() || hidden("optimizer")) {
+    refuse(root["optimizer"]["sparse"], "optimizer");
+  }
+}
+
 }  // namespace
 
 void ReadTables(const YamlValue& root, Config& config) {
@@ -141,6 +175,7 @@ void ReadTables(const YamlValue& root, Config& config) {
     root["table_defaults"]["optimizer"].NeverRead("when no table is trainable");
   }
   if (config.tables.empty()) root["tables"].Fail("at least one table is required");
+  RefuseHiddenOverrides(root);
 }
 
 }  // namespace shoal

@@ -120,10 +120,9 @@ absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
       spec.format == DataFormat::kHugectrRaw && std::ranges::any_of(overrides, sets_other_format)) {
     spec.format = DataFormat::kAuto;  // Which drops data.raw.
   }
-  // A table's own key would hide that of table_defaults, and the group would forbid a precision.
+  // The group would forbid another precision.
   const std::string text = absl::StrReplaceAll(
-      ResolvedYaml(model.config), {{"\n    sharding: auto\n    placement: auto\n", "\n"},
-                                   {Cat("\n  int4_group: ", model.config.model.int4_group), ""}});
+      ResolvedYaml(model.config), {{Cat("\n  int4_group: ", model.config.model.int4_group), ""}});
   SHOAL_ASSIGN_OR_RETURN(const Config wanted, ParseConfig(text, "the model's config", overrides));
   TakeSettable(wanted, model.config);
   return model;

@@ -17,6 +17,7 @@ struct YamlSource {
   std::string name;
   std::string folder;  // Where its relative paths start: absolute, without symbolic links.
   bool is_file = false;
+  bool is_override = false;
 
   // "file:line", or the argument.
   std::string Where(int line) const { return is_file ? name + ":" + std::to_string(line) : name; }

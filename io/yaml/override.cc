@@ -72,7 +72,8 @@ absl::StatusOr<YamlNode> ParseValue(std::string_view text, const YamlSource& sou
 absl::Status ApplyYamlOverride(std::string_view assignment, YamlNode& root) {
   std::error_code error;
   const YamlSource source{.name = Cat("--set ", assignment),
-                          .folder = std::filesystem::current_path(error)};
+                          .folder = std::filesystem::current_path(error),
+                          .is_override = true};
   if (error) return BadInput(source.name, ": cannot find the working folder: ", error.message());
   const size_t equals = FindEquals(assignment);
   if (equals == kNowhere)

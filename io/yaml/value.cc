@@ -139,6 +139,13 @@ void YamlValue::NeverRead(std::string_view when) const {
   if (present()) Fail("never read ", when, "; remove it, or pass --set ", path_, "=null");
 }
 
+void YamlValue::NeverOverridden(std::string_view cause) const {
+  if (!present()) return;
+  if (source().is_override) return Fail(cause);
+  if (!is_map()) return;
+  for (const YamlNode& entry : node_->children) (*this)[entry.key].NeverOverridden(cause);
+}
+
 bool YamlValue::Expect(Kind kind, std::string_view expected) const {
   if (!present()) {
     Fail("required, but missing; expected ", expected);

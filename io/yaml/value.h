@@ -63,6 +63,8 @@ class YamlValue {
   }
   // Refuses the value if it is present: "never read `when`".
   void NeverRead(std::string_view when) const;
+  // Refuses the value if a --set gave it, or something inside it.
+  void NeverOverridden(std::string_view cause) const;
 
  private:
   bool Is(YamlNode::Kind kind) const { return present() && node_->kind == kind; }

@@ -125,6 +125,32 @@ TEST_F(ConfigTest, NearerSettingsWin) {
                                                     FieldsAre("y", NumericTransform::kLogPlus3)));
 }
 
+TEST_F(ConfigTest, RefusesAnOverrideThatEveryTableHides) {
+  const std::string saved = ResolvedYaml(Must(Load()));
+  for (const char* set : {"table_defaults.dtype=fp16", "table_defaults.dim=4",
+                          "table_defaults.pooling=mean", "table_defaults={rows: 5}"}) {
+    EXPECT_THAT(Load({set}, saved).status(), IsBadInput(set, "changes nothing", "tables.NAME"));
+  }
+  EXPECT_EQ(Must(Load({"table_defaults.rows=5"})).tables[0].rows, 5);
+  EXPECT_EQ(RefusalOfEdit("user:", "user: {rows: 7}"), absl::OkStatus());
+
+  const std::string own = "optimizer={name: sgd, lr: 1}";
+  const std::string rate = "optimizer.sparse.lr=2";
+  EXPECT_EQ(Refusal({"tables.user." + own, rate}), absl::OkStatus());
+  EXPECT_THAT(Refusal({"tables.user." + own, "tables.item." + own, rate}),
+              IsBadInput(rate, "changes nothing"));
+  EXPECT_THAT(Refusal({"table_defaults." + own, rate}), IsBadInput(rate, "changes nothing"));
+}
+
+TEST_F(ConfigTest, ASavedConfigTakesNewDefaultsForWhatThePlannerChose) {
+  const std::string saved = ResolvedYaml(Must(Load({"tables.item.placement=device"})));
+  const Config config =
+      Must(Load({"table_defaults.placement=host", "table_defaults.sharding=row"}, saved));
+  EXPECT_EQ(config.tables[0].placement, Placement::kHost);
+  EXPECT_EQ(config.tables[1].placement, Placement::kDevice);
+  EXPECT_THAT(config.pins, ElementsAre(Sharding::kRow, Sharding::kRow));
+}
+
 TEST_F(ConfigTest, DecayStartsAfterTheWarmUp) {
   const Config config = Must(Load({"optimizer.schedule={warmup_steps: 5, decay_steps: 20}"}));
   EXPECT_THAT(config.schedule, FieldsAre(5, 5, 20, 1.0, 0.0));
