@@ -166,7 +166,7 @@ def test_three_steps_match(tmp_path, device, model, ranks):
             each.step(records[150 * step :][:150], step + 1)
 
     # A sum that ends a little off flips roundings and ReLUs, and a GPU's sums are only modelled.
-    share, maxima_error = (0.1, 0.02) if device == "cpu" else (0.7, 0.3)
+    share, maxima_error = (0.1, 0.02) if device == "cpu" else (0.4, 0.15)
     for name in peer.weights:
         error, unrounded_error = (
             np.linalg.norm(after[name] - each.weights[name].detach().numpy())
