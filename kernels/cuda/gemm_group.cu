@@ -92,6 +92,9 @@ __device__ __forceinline__ void FetchOperand(std::byte (&halves)[2][kOperandByte
 // For one warp.
 template <Operands kOperands>
 __device__ __forceinline__ void FillStages(const GroupList& list, GroupMemory& memory) {
+  const auto await_room = [&](unsigned fill) {
+    memory.empty[fill % kGroupStages].Wait(fill / kGroupStages % 2 ^ 1);
+  };
   unsigned filled = 0;
   for (int pair = blockIdx.x / kPair; pair < list.pairs; pair += gridDim.x / kPair) {
     const GroupTile tile = FindTile(list, pair);
@@ -101,7 +104,7 @@ __device__ __forceinline__ void FillStages(const GroupList& list, GroupMemory& m
     for (int step = 0; step < list.steps; ++step, ++filled) {
       StageOperands& stage = memory.stages[filled % kGroupStages];
       PhaseBarrier& full = memory.full[filled % kGroupStages];
-      memory.empty[filled % kGroupStages].Wait(filled / kGroupStages % 2 ^ 1);
+      await_room(filled);
       if (ElectLane()) {
         full.ArriveAndExpect(sizeof(stage));
         FetchOperand<kOperands>(stage.a, member.a, tile.top, step, shares_a, full);
@@ -109,6 +112,8 @@ __device__ __forceinline__ void FillStages(const GroupList& list, GroupMemory& m
       }
     }
   }
+  // An arrival at a block that has ended is a fault, and SyncCluster could overtake the last ones.
+  for (int stage = 0; stage < kGroupStages; ++stage) await_room(filled + stage);
 }
 
 template <Operands kOperands>
@@ -188,7 +193,6 @@ __global__ void __maxnreg__(InFp8(kOperands) ? 160 : 96)
   } else {
     FillStages<kOperands>(list, memory);
   }
-  SyncCluster();  // The other block may still arrive here.
 #else
   __trap();
 #endif

@@ -87,7 +87,8 @@ __device__ inline void CopyBoxToBlocks(std::byte* to, const CUtensorMap& matrix,
       : "memory");
 }
 
-// For all threads of the cluster. After it, they may use each other's barriers.
+// For all threads of the cluster. After it, they may use each other's barriers. It orders no other
+// access.
 __device__ inline void SyncCluster() {
   asm volatile(
       "fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;\n"
