@@ -104,6 +104,16 @@ def test_a_long_run_whose_fetches_overlap_its_steps(tmp_path, device):
         assert train(tmp_path, config, placed("cached", fraction))["state_digest"] == expected
 
 
+@pytest.mark.skipif("SHOAL_LARGE_TESTS" not in os.environ, reason="needs SHOAL_LARGE_TESTS (32 GB)")
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_full_bus_beside_the_largest_products(tmp_path, device):
+    path = ROOT / "configs/bench/dcnv2.yaml"
+    keys = {"device": device, "checkpoint.enabled": False, "data.synthetic.records": 400 * 8192}
+    resident = command("train", path, keys | {"output": str(tmp_path / "resident")})
+    keys |= placed("cached", 0.01) | {"output": str(tmp_path / "cached")}
+    assert command("train", path, keys)["state_digest"] == resident["state_digest"]
+
+
 def test_checkpoints_exports_and_scores_see_the_cache(tmp_path, clicks, device):
     expected = train(tmp_path, clicks)
     cached = placed("cached", 0.5)

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "kernels/copy_matrix.h"
 #include "kernels/gemm_group.h"
 #include "tests/support/device_test.h"
 
@@ -206,6 +207,34 @@ TEST_P(FusedGemmTest, GroupOfWeightGradients) {
       }
     }
   }
+}
+
+// Rows on their way to the host hold up a multiprocessor's messages to the other block of its
+// cluster, which must not end before they come. A narrow result leaves no stores to wait for.
+TEST_P(FusedGemmTest, GroupBesideScatteredHostRows) {
+  constexpr int64_t kRows = 16384;
+  constexpr int64_t kCols = 32;
+  constexpr int64_t kStride = 16384;
+  Arena arena(device());
+  const Matrix near = FloatMatrix(arena.New<float>(kRows * kCols), kRows, kCols);
+  const Matrix far = {arena.New<float>(kRows * kStride, Memory::kHost), DType::kFp32, kRows, kCols,
+                      kStride};
+  ASSERT_EQ(arena.status(), absl::OkStatus());
+  const std::unique_ptr<Stream> beside = Must(device().NewStream(Priority::kLow));
+
+  const std::vector<Gemm> gemms = {NewWeightGradient(16896, 8, 512, /*fp8=*/false)};
+  stream().Launch(gemms[0]);
+  const Table expected = Download(gemms[0].c);
+  for (int round = 0; round < 300; ++round) {
+    beside->WaitFor(stream());
+    for (int i = 0; i < 8; ++i) {
+      stream().Launch(GemmGroup{gemms});
+      beside->Launch(i % 2 == 0 ? CopyMatrix{near, far} : CopyMatrix{far, near});
+    }
+    stream().WaitFor(*beside);
+  }
+  ASSERT_EQ(stream().Synchronize(), absl::OkStatus());
+  EXPECT_TRUE(Download(gemms[0].c).values == expected.values);
 }
 
 }  // namespace
