@@ -154,7 +154,10 @@ def main():
         config = MODELS[name](args)
         rounds = args.rounds or (3 if name == "dlrm" else 50)
         ours = shoal_step_ms(config, rounds)
-        theirs = [torch_step_ms(config, rounds, compiled) for compiled in (False, True)]
+        # PyTorch's shared cache may hold code from another machine, which can crash.
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+            theirs = [torch_step_ms(config, rounds, compiled) for compiled in (False, True)]
         print_row(f"`{name}`", config["train"]["batch"], ours, *theirs, min(theirs) / ours)
 
 
