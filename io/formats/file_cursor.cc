@@ -80,8 +80,9 @@ class BlockCursor : public FileCursor {
 };
 
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, DataFormat format,
-                                                         const std::string& path, int threads) {
-  if (format == DataFormat::kParquet) return OpenParquetFile(spec, path, threads);
+                                                         const std::string& path,
+                                                         const BlockFileOptions& options) {
+  if (format == DataFormat::kParquet) return OpenParquetFile(spec, path, options);
   if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path);
   SHOAL_ASSIGN_OR_RETURN(FixedLayout layout, format == DataFormat::kHugectrRaw
                                                  ? RawLayout(spec, path)
@@ -97,7 +98,7 @@ absl::StatusOr<std::unique_ptr<FileCursor>> OpenFileCursor(const DataSpec& spec,
                                                            TextLayout& layout) {
   SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
   if (!IsTextFormat(format)) {
-    SHOAL_ASSIGN_OR_RETURN(auto file, OpenBlockFile(spec, format, path, options.threads));
+    SHOAL_ASSIGN_OR_RETURN(auto file, OpenBlockFile(spec, format, path, {options.threads}));
     return std::make_unique<BlockCursor>(std::move(file), options.shelf);
   }
   SHOAL_ASSIGN_OR_RETURN(RowReader rows, RowReader::Open(path, spec.encoding));

@@ -2,10 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
 
+#include "io/files/input_file.h"
 #include "io/formats/blocks/sample_block.h"
 
 namespace shoal {
+
+struct BlockFileOptions {
+  int threads = 1;               // For a block that is loaded in turn.
+  std::shared_ptr<ReadLog> log;  // For InputFile::Open.
+};
 
 class BlockFile {
  public:
@@ -20,6 +29,16 @@ class BlockFile {
   virtual ~BlockFile() = default;
 
   virtual int64_t records() const = 0;
+  // The records after the first at which reading can start cheaply, in order, such as the starts
+  // of row groups. Nothing means that it can start anywhere.
+  virtual std::optional<std::vector<int64_t>> Cuts() const { return std::nullopt; }
+  // About the most memory that the open file takes, with one block. It depends on the file and the
+  // columns in use alone, since the number of lanes follows from it.
+  virtual int64_t working_bytes() const { return 4 << 20; }
+
+  // Before the first Next: passes over whole blocks that lie before `record`, which the file has.
+  // Returns the record with which the next block starts.
+  virtual absl::StatusOr<int64_t> SkipTowards(int64_t /*record*/) { return 0; }
   // Call this only while the blocks so far have fewer records than the file.
   virtual absl::StatusOr<Block> Next() = 0;
 };

@@ -149,10 +149,11 @@ class ParquetFile : public BlockFile {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenParquetFile(const DataSpec& spec,
-                                                           const std::string& path, int threads) {
+                                                           const std::string& path,
+                                                           const BlockFileOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(OpenedParquet opened, OpenParquet(path));
   SHOAL_ASSIGN_OR_RETURN(ColumnPlaces places, LocateTypedColumns(spec, path, opened.columns));
-  auto file = std::make_unique<ParquetFile>(spec, path, threads, std::move(opened.reader),
+  auto file = std::make_unique<ParquetFile>(spec, path, options.threads, std::move(opened.reader),
                                             std::move(places));
   SHOAL_RETURN_IF_ERROR(WithContext(CatchParquet([&] { return file->CountRecords(); }), path));
   return file;

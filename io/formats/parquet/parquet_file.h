@@ -12,7 +12,8 @@ namespace shoal {
 
 // `spec` outlives the file.
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenParquetFile(const DataSpec& spec,
-                                                           const std::string& path, int threads);
+                                                           const std::string& path,
+                                                           const BlockFileOptions& options);
 
 absl::StatusOr<std::vector<ColumnInfo>> ListParquetColumns(const std::string& path);
 
