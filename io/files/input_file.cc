@@ -2,24 +2,47 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+
 namespace shoal {
+
+bool IsRemote(std::string_view path) {
+  const size_t end = path.find("://");
+  return end != std::string_view::npos && end > 0 &&
+         std::ranges::all_of(path.substr(0, end), absl::ascii_isalnum);
+}
+
+absl::StatusOr<InputStat> StatInputFile(const std::string& path) {
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) {
+    SHOAL_RETURN_IF_ERROR(DiskFile::Open(path).status());  // Which words the cause.
+  }
+  // The time is stored in JSON, whose integers have 53 bits.
+  constexpr int64_t kMostSeconds = (int64_t{1} << 53) / 1'000'000 - 1;
+  const int64_t seconds = std::clamp<int64_t>(info.st_mtim.tv_sec, -kMostSeconds, kMostSeconds);
+  return InputStat{info.st_size, seconds * 1'000'000 + info.st_mtim.tv_nsec / 1000};
+}
 
 absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& path,
                                                            std::shared_ptr<ReadLog> log) {
   auto file = std::make_shared<InputFile>();
-  struct stat info = {};
-  stat(path.c_str(), &info);
-  file->modified_us_ = info.st_mtim.tv_sec * 1'000'000 + info.st_mtim.tv_nsec / 1000;
-  SHOAL_ASSIGN_OR_RETURN(file->file_, DiskFile::Open(path));
   file->path_ = path;
   file->log_ = std::move(log);
+  // The time comes first, so that a change from here on shows in it.
+  SHOAL_ASSIGN_OR_RETURN(file->stat_, StatInputFile(path));
+  SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<DiskFile> disk, DiskFile::Open(path));
+  file->stat_.bytes = disk->bytes();
+  file->read_ = [disk](int64_t offset, std::span<char> into) {
+    return disk->Read(offset, into, /*direct=*/false);
+  };
   return file;
 }
 
 absl::Status InputFile::Read(int64_t offset, std::span<char> into) const {
-  SHOAL_RETURN_IF_ERROR(file_->Read(offset, into, /*direct=*/false));
+  SHOAL_RETURN_IF_ERROR(read_(offset, into));
   if (log_ != nullptr) log_->Note(path_, offset, {into.data(), into.size()});
   return absl::OkStatus();
 }

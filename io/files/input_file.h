@@ -1,7 +1,9 @@
-// A data file that is read at offsets. Every format opens its files through this.
+// A data file that is read at offsets, on a disk or in an object store. Every format opens its
+// files through this.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,6 +13,19 @@
 #include "kernels/runtime/status.h"
 
 namespace shoal {
+
+// Whether this is an address, such as s3://bucket/key, and not a path on this machine.
+bool IsRemote(std::string_view path);
+
+struct InputStat {
+  bool operator==(const InputStat&) const = default;
+
+  int64_t bytes = 0;
+  int64_t modified_us = 0;  // Microseconds since 1970.
+};
+
+// Costs an object store one request. A file that is missing or not regular is bad input.
+absl::StatusOr<InputStat> StatInputFile(const std::string& path);
 
 // Hears of the bytes that are read, on the threads that read them.
 class ReadLog {
@@ -26,18 +41,19 @@ class InputFile {
   static absl::StatusOr<std::shared_ptr<InputFile>> Open(const std::string& path,
                                                          std::shared_ptr<ReadLog> log = nullptr);
 
-  int64_t bytes() const { return file_->bytes(); }
-  int64_t modified_us() const { return modified_us_; }  // Microseconds since 1970.
+  const std::string& path() const { return path_; }
+  int64_t bytes() const { return stat_.bytes; }
+  int64_t modified_us() const { return stat_.modified_us; }  // Microseconds since 1970.
   // How much a reader that goes through the file should ask for at once.
-  int64_t good_read_bytes() const { return 1 << 18; }
+  int64_t good_read_bytes() const { return IsRemote(path_) ? 4 << 20 : 1 << 18; }
 
   // Fills `into`. Many threads may call this at once.
   absl::Status Read(int64_t offset, std::span<char> into) const;
 
  private:
   std::string path_;
-  std::unique_ptr<DiskFile> file_;
-  int64_t modified_us_ = 0;
+  InputStat stat_;
+  std::function<absl::Status(int64_t, std::span<char>)> read_;
   std::shared_ptr<ReadLog> log_;
 };
 
