@@ -5,8 +5,8 @@
 #include "engine/config/limits.h"
 #include "io/batches/batch_reader.h"
 #include "io/dataset/repeated_files.h"
+#include "io/formats/columnar/columnar_file.h"
 #include "io/formats/fixed/torchrec_day.h"
-#include "io/formats/parquet/parquet_file.h"
 #include "io/formats/text/row_reader.h"
 #include "io/formats/text/text_columns.h"
 
@@ -42,7 +42,8 @@ absl::StatusOr<std::vector<ColumnInfo>> ListAllColumns(DataSource& source) {
   if (source.spec.delimiter != '\0') return BadInput(first, ": --delimiter is only for text");
   if (!source.spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
   source.spec.columns.clear();
-  if (source.spec.format == DataFormat::kParquet) return ListParquetColumns(first);
+  if (source.spec.format == DataFormat::kParquet)
+    return ListColumnarColumns(source.spec.format, first);
   SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(source.spec, first));
   return day.Columns();
 }

@@ -1,21 +1,27 @@
 #include "io/formats/data_file.h"
 
+#include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <string_view>
+#include <utility>
 
+#include "io/files/input_file.h"
+#include "io/formats/columnar/columnar_file.h"
+#include "io/formats/converted/converted_file.h"
 #include "io/formats/converted/format.h"
+#include "io/formats/fixed/hugectr_raw.h"
+#include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
 
 absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string& path) {
-  std::error_code ignored;  // Whoever opens the file reports it.
-  if ((spec.format != DataFormat::kAuto && !spec.any_format) ||
-      !std::filesystem::is_regular_file(path, ignored)) {
-    return spec.format;
-  }
+  if (spec.format != DataFormat::kAuto && !spec.any_format) return spec.format;
+  const absl::StatusOr<std::shared_ptr<InputFile>> file = InputFile::Open(path);
+  if (absl::IsInvalidArgument(file.status())) return spec.format;  // Whoever opens it reports it.
+  SHOAL_RETURN_IF_ERROR(file.status());
   std::string start(kConvertedMagic.size(), '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  SHOAL_RETURN_IF_ERROR(
+      (*file)->Read(0, std::span(start).first(std::min(std::ssize(start), (*file)->bytes()))));
 
   // A text file's first column may be called PAR1. A damaged file is still known by its name.
   const bool parquet_magic = (start.starts_with("PAR1") || start.starts_with("PARE")) &&
@@ -26,6 +32,17 @@ absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string&
   if (start.starts_with("\x93NUMPY") || IsNumpyName(path)) return DataFormat::kTorchrecNpy;
   if (path.ends_with(".parquet")) return DataFormat::kParquet;
   return path.ends_with(".shoal") ? DataFormat::kShoal : spec.format;
+}
+
+absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, DataFormat format,
+                                                         const std::string& path,
+                                                         const BlockFileOptions& options) {
+  if (format == DataFormat::kParquet) return OpenColumnarFile(spec, format, path, options);
+  if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path);
+  SHOAL_ASSIGN_OR_RETURN(FixedLayout layout, format == DataFormat::kHugectrRaw
+                                                 ? RawLayout(spec, path)
+                                                 : DayLayout(spec, path));
+  return OpenFixedFile(spec, std::move(layout));
 }
 
 bool IsNumpyName(const std::string& path) {

@@ -1,8 +1,10 @@
-// What can be learnt about one data file without reading its records.
+// Tells which format a data file has, and opens the binary ones.
 #pragma once
 
+#include <memory>
 #include <string>
 
+#include "io/formats/blocks/block_file.h"
 #include "io/formats/data_spec.h"
 #include "kernels/runtime/status.h"
 
@@ -24,6 +26,12 @@ absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string&
 constexpr bool IsTextFormat(DataFormat format) {
   return format == DataFormat::kAuto || format == DataFormat::kCsv || format == DataFormat::kCriteo;
 }
+
+// `format` is the detected one, and is not text. Checks that the file has the columns of `spec`,
+// which outlives it.
+absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, DataFormat format,
+                                                         const std::string& path,
+                                                         const BlockFileOptions& options);
 
 // Whether a file is named as a NumPy file, whose numeric columns are transformed already.
 bool IsNumpyName(const std::string& path);

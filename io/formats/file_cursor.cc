@@ -4,10 +4,7 @@
 #include <utility>
 
 #include "io/files/disk_file.h"
-#include "io/formats/converted/converted_file.h"
-#include "io/formats/fixed/hugectr_raw.h"
-#include "io/formats/fixed/torchrec_day.h"
-#include "io/formats/parquet/parquet_file.h"
+#include "io/formats/data_file.h"
 #include "io/formats/text/row_reader.h"
 
 namespace shoal {
@@ -78,17 +75,6 @@ class BlockCursor : public FileCursor {
   int64_t next_in_block_ = 0;
   int64_t read_ = 0;
 };
-
-absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, DataFormat format,
-                                                         const std::string& path,
-                                                         const BlockFileOptions& options) {
-  if (format == DataFormat::kParquet) return OpenParquetFile(spec, path, options);
-  if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path);
-  SHOAL_ASSIGN_OR_RETURN(FixedLayout layout, format == DataFormat::kHugectrRaw
-                                                 ? RawLayout(spec, path)
-                                                 : DayLayout(spec, path));
-  return OpenFixedFile(spec, std::move(layout));
-}
 
 }  // namespace
 

@@ -8,44 +8,23 @@
 #include <parquet/file_reader.h>
 
 #include <algorithm>
-#include <chrono>
+#include <array>
 #include <new>
 #include <numeric>
 #include <utility>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_format.h"
+#include "io/formats/columnar/columnar_reader.h"
+#include "io/formats/columnar/spelling.h"
 #include "io/formats/limits.h"
 
 namespace shoal {
 namespace {
 
 constexpr int64_t kLevelsAtOnce = 4096;
-constexpr int64_t kSecondsPerDay = 86'400;
+constexpr int64_t kLongValuesAtOnce = 32;
 
-std::string SpellDate(int64_t days) {
-  const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(days))};
-  return absl::StrFormat("%04d-%02u-%02u", int{date.year()}, unsigned{date.month()},
-                         unsigned{date.day()});
-}
-
-// Spells a time in UTC, with a fraction only where there is one.
-std::string SpellTime(int64_t ticks, int64_t ticks_per_second) {
-  const int64_t per_day = kSecondsPerDay * ticks_per_second;
-  const int64_t of_day = (ticks % per_day + per_day) % per_day;
-  const int64_t second = of_day / ticks_per_second;
-  std::string text = absl::StrFormat("%s %02d:%02d:%02d",
-                                     SpellDate(ticks / per_day - (ticks % per_day < 0 ? 1 : 0)),
-                                     second / 3600, second / 60 % 60, second % 60);
-  if (of_day % ticks_per_second == 0) return text;
-  return Cat(text, ".", Cat(ticks_per_second + of_day % ticks_per_second).substr(1));
-}
-
-// A whole one as an integer, since databases hand out ids as decimal(38, 10).
-std::string SpellDecimal(const arrow::Decimal256& number, int scale) {
-  if (scale < 0 || scale > arrow::Decimal256::kMaxScale) return number.ToString(scale);
-  const arrow::Decimal256 whole = number.ReduceScaleBy(scale, /*round=*/false);
-  return whole.IncreaseScaleBy(scale) == number ? whole.ToIntegerString() : number.ToString(scale);
+absl::Status DamagedParquet(std::string_view detail) {
+  return Damaged(DataFormat::kParquet, detail);
 }
 
 int64_t TicksPerSecond(const parquet::LogicalType& type) {
@@ -85,11 +64,24 @@ void AddBytes(const parquet::ColumnDescriptor& column, const uint8_t* bytes, siz
   } else if (type.is_float16()) {
     to.reals.push_back(arrow::util::Float16::FromLittleEndian(bytes).ToFloat());
   } else if (type.is_UUID()) {
-    std::string hex = absl::BytesToHexString(ToAbsl(text));
-    for (const size_t dash : {20, 16, 12, 8}) hex.insert(dash, 1, '-');
-    to.AddText(hex);
+    to.AddText(SpellUuid(text));
   } else {
     to.AddText(text);
+  }
+}
+
+// Grows the arrays once, which is several times as fast as for each short text.
+void AddTexts(std::span<const parquet::ByteArray> texts, TypedValues& to) {
+  size_t end = to.bytes.size();
+  size_t added = 0;
+  for (const parquet::ByteArray& text : texts) added += text.len;
+  to.bytes.resize(end + added);
+  to.ends.resize(to.ends.size() + texts.size());
+  char* bytes = to.bytes.data();
+  size_t* ends = to.ends.data() + to.ends.size() - texts.size();
+  for (const parquet::ByteArray& text : texts) {
+    std::copy_n(reinterpret_cast<const char*>(text.ptr), text.len, bytes + end);
+    *ends++ = end += text.len;
   }
 }
 
@@ -104,7 +96,7 @@ void AddValues(const parquet::ColumnDescriptor& column, const T* values, int64_t
     if (type.is_decimal()) {
       for (const T& value : all) AddBytes(column, value.ptr, value.len, to);
     } else {
-      for (const T& value : all) to.AddText({reinterpret_cast<const char*>(value.ptr), value.len});
+      AddTexts(all, to);
     }
   } else if constexpr (std::is_same_v<T, parquet::FixedLenByteArray>) {
     for (const T& value : all) AddBytes(column, value.ptr, column.type_length(), to);
@@ -126,18 +118,34 @@ void AddValues(const parquet::ColumnDescriptor& column, const T* values, int64_t
 }
 
 // Turns levels into rows. The values' type is left to ReadLevels.
-class ParquetColumn : public ColumnSource {
+class ParquetColumn : public ParquetSource {
  public:
-  explicit ParquetColumn(std::shared_ptr<parquet::ColumnReader> reader)
+  ParquetColumn(std::shared_ptr<parquet::ColumnReader> reader, bool may_be_long)
       : reader_(std::move(reader)), descriptor_(*reader_->descr()) {
     column_.is_list = descriptor_.max_repetition_level() > 0;
     column_.coded = reader_->GetExposedEncoding() == parquet::ExposedEncoding::DICTIONARY;
     column_.values.kind = KindOfColumn(descriptor_);
+    if (may_be_long && !column_.coded) levels_at_once_ = kLongValuesAtOnce;
+  }
+
+  int64_t RowsWithin(int64_t most, int64_t bytes) override {
+    DropRows(std::exchange(rows_given_, 0));
+    const std::vector<int32_t>& counts = column_.counts;
+    int64_t rows = 0;
+    for (size_t value = 0; rows < most && bytes > 0; value += counts[rows++]) {
+      if (!Holds(rows + 1) && !Fill(rows + 1, most).ok()) return rows + 1;
+      bytes -= counts[rows] * static_cast<int64_t>(sizeof(int64_t));
+      if (column_.values.kind != ValueKind::kText) continue;
+      for (int32_t i = 0; i < counts[rows]; ++i) {
+        bytes -= std::ssize(column_.values.TextAt(column_.Lookup(value + i)));
+      }
+    }
+    return rows;
   }
 
   absl::StatusOr<const TypedColumn*> Read(int64_t rows) override {
     DropRows(std::exchange(rows_given_, rows));
-    SHOAL_RETURN_IF_ERROR(CatchParquet([&] { return Fill(rows); }));
+    SHOAL_RETURN_IF_ERROR(Fill(rows, rows));
     return &column_;
   }
 
@@ -155,6 +163,7 @@ class ParquetColumn : public ColumnSource {
   size_t ValuesHeld() const { return column_.coded ? column_.codes.size() : column_.values.size(); }
 
   void DropRows(int64_t rows) {
+    if (rows == 0) return;
     std::vector<int32_t>& counts = column_.counts;
     const size_t values =
         ValuesHeld() - std::reduce(counts.begin() + rows, counts.end(), size_t{0});
@@ -164,14 +173,29 @@ class ParquetColumn : public ColumnSource {
                         column_.codes.begin() + static_cast<int64_t>(values));
   }
 
-  absl::Status Fill(int64_t rows) {
-    // A list is known to be whole only when the next has begun.
-    const int64_t wanted = rows + (column_.is_list ? 1 : 0);
-    while (std::ssize(column_.counts) < wanted && reader_->HasNext()) {
+  // A list is known to be whole only when the next has begun.
+  bool Holds(int64_t rows) const {
+    return std::ssize(column_.counts) >= rows + (column_.is_list ? 1 : 0);
+  }
+
+  // Reads until it holds `rows`, and single values no further than `most`. A failure repeats.
+  absl::Status Fill(int64_t rows, int64_t most) {
+    try {
+      if (failure_.ok()) failure_ = ReadRows(rows, most);
+    } catch (const std::bad_alloc&) {
+      failure_ = ReaderOutOfMemory();
+    } catch (const std::exception& failure) {
+      failure_ = DamagedParquet(failure.what());
+    }
+    return failure_;
+  }
+
+  absl::Status ReadRows(int64_t rows, int64_t most) {
+    while (!Holds(rows) && reader_->HasNext()) {
       const size_t before = ValuesHeld();
       const int64_t levels = ReadLevels(
-          column_.is_list ? kLevelsAtOnce
-                          : std::min(kLevelsAtOnce, wanted - std::ssize(column_.counts)));
+          column_.is_list ? levels_at_once_
+                          : std::min(levels_at_once_, most - std::ssize(column_.counts)));
       SHOAL_ASSIGN_OR_RETURN(const size_t values, CountValues(levels));
       if (levels == 0 || values != ValuesHeld() - before) {
         return DamagedParquet("a page has too few values");
@@ -222,7 +246,9 @@ class ParquetColumn : public ColumnSource {
     return values;
   }
 
+  int64_t levels_at_once_ = kLevelsAtOnce;
   int64_t rows_given_ = 0;
+  absl::Status failure_;
 };
 
 template <typename Physical>
@@ -271,10 +297,11 @@ ColumnType TypeOfColumn(const parquet::ColumnDescriptor& column) {
   return has_fractions ? ColumnType::kFloat : ColumnType::kOther;
 }
 
-std::unique_ptr<ColumnSource> OpenParquetColumn(parquet::RowGroupReader& group, int column) {
+std::unique_ptr<ParquetSource> OpenParquetColumn(parquet::RowGroupReader& group, int column,
+                                                 bool may_be_long) {
   auto reader = group.ColumnWithExposeEncoding(column, parquet::ExposedEncoding::DICTIONARY);
-  const auto as = [&]<typename Physical>(Physical) -> std::unique_ptr<ColumnSource> {
-    return std::make_unique<PhysicalColumn<Physical>>(std::move(reader));
+  const auto as = [&]<typename Physical>(Physical) -> std::unique_ptr<ParquetSource> {
+    return std::make_unique<PhysicalColumn<Physical>>(std::move(reader), may_be_long);
   };
   switch (reader->type()) {
     case parquet::Type::BOOLEAN:
@@ -294,19 +321,6 @@ std::unique_ptr<ColumnSource> OpenParquetColumn(parquet::RowGroupReader& group, 
     default:
       return as(parquet::FLBAType());
   }
-}
-
-absl::Status DamagedParquet(std::string_view detail) {
-  return BadInput("the file is cut off, damaged or not Parquet (",
-                  detail.substr(0, detail.find('\n')), ")");
-}
-
-absl::Status CatchParquet(absl::FunctionRef<absl::Status()> call) try {
-  return call();
-} catch (const std::bad_alloc&) {
-  return ReaderOutOfMemory();
-} catch (const std::exception& failure) {
-  return DamagedParquet(failure.what());
 }
 
 }  // namespace shoal

@@ -1,10 +1,9 @@
 // One column of one row group.
 #pragma once
 
+#include <cstdint>
 #include <memory>
-#include <string_view>
 
-#include "absl/functional/function_ref.h"
 #include "io/formats/blocks/typed_column.h"
 #include "io/formats/data_file.h"
 
@@ -17,11 +16,16 @@ namespace shoal {
 
 ColumnType TypeOfColumn(const parquet::ColumnDescriptor& column);
 
-// Throws as the library does. `group` outlives the source.
-std::unique_ptr<ColumnSource> OpenParquetColumn(parquet::RowGroupReader& group, int column);
+class ParquetSource : public ColumnSource {
+ public:
+  // How many of the next `most` rows fit in `bytes`, and at least one. It reads ahead to find out,
+  // and leaves any failure for Read to report.
+  virtual int64_t RowsWithin(int64_t most, int64_t bytes) = 0;
+};
 
-absl::Status DamagedParquet(std::string_view detail);
-// Turns the library's exceptions into errors.
-absl::Status CatchParquet(absl::FunctionRef<absl::Status()> call);
+// Throws as the library does. `group` outlives the source. Values that `may_be_long` are taken
+// from the library a few at a time.
+std::unique_ptr<ParquetSource> OpenParquetColumn(parquet::RowGroupReader& group, int column,
+                                                 bool may_be_long);
 
 }  // namespace shoal

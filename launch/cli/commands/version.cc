@@ -1,7 +1,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/cluster/build_id.h"
-#include "io/formats/parquet/parquet_file.h"
+#include "io/formats/columnar/columnar_file.h"
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/console.h"
 #include "launch/cli/outcome.h"
