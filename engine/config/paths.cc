@@ -3,6 +3,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/config/sections.h"
+#include "io/files/address.h"
+#include "io/files/input_file.h"
 
 namespace shoal {
 namespace {
@@ -36,11 +38,14 @@ AnchoredPath Anchor(const YamlValue& value) {
 }  // namespace
 
 std::string ReadPath(const YamlValue& value) {
+  value.Check(CheckLocalPath(value.Text()));
   const AnchoredPath path = Anchor(value);
   return path.folder / path.written;
 }
 
 std::string ReadPathPattern(const YamlValue& value) {
+  value.Check(CheckDataAddress(value.Text()));
+  if (IsRemote(value.Text())) return value.Text();
   const AnchoredPath path = Anchor(value);
   // The data reader takes a path that exists literally, and any other as a glob(3) pattern.
   std::error_code ignored;

@@ -4,6 +4,7 @@
 
 #include "engine/config/sections.h"
 #include "engine/init/draft.h"
+#include "io/files/input_file.h"
 #include "io/yaml/output.h"
 
 namespace shoal {
@@ -13,6 +14,7 @@ namespace fs = std::filesystem;
 
 // This resolves only folders: a link to the data may later lead elsewhere, and a glob is no path.
 std::string PathFrom(const fs::path& folder, const std::string& pattern) {
+  if (IsRemote(pattern)) return pattern;
   const fs::path given = fs::absolute(pattern);
   const fs::path path = fs::weakly_canonical(given.parent_path()) / given.filename();
   if (folder.empty()) return path;

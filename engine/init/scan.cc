@@ -6,7 +6,7 @@
 
 #include "io/batches/batch_reader.h"
 #include "io/characters.h"
-#include "io/files/disk_file.h"
+#include "io/files/input_file.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/fixed/torchrec_day.h"
 
@@ -147,6 +147,11 @@ class Scanner {
   std::unique_ptr<Device> host_ = OpenCpuDevice(0);
 };
 
+// Whoever opens the file reports an error.
+int64_t BytesOfData(const std::string& path) {
+  return StatInputFile(path).value_or(InputStat()).bytes;
+}
+
 // Runs of files of about equal size. Each has bytes enough for rows, as a reader needs some.
 std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>& files,
                                                  double total_bytes) {
@@ -161,7 +166,7 @@ std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>&
       bytes = 0;
     }
     groups.back().push_back(file);
-    const int64_t size = BytesOnDisk(file);
+    const int64_t size = BytesOfData(file);
     bytes += size;
     left -= size;
   }
@@ -173,13 +178,13 @@ std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>&
 absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows) {
   const std::vector<std::string> files = NameEachDayOnce(source.files);
   double total_bytes = 0;
-  for (const std::string& file : files) total_bytes += BytesOnDisk(file);
+  for (const std::string& file : files) total_bytes += BytesOfData(file);
   Scanner scanner(source, most_rows);
   double bytes_passed = 0;
   double bytes_read = 0;
   for (std::vector<std::string>& group : GroupFiles(files, total_bytes)) {
     double bytes = 0;
-    for (const std::string& file : group) bytes += BytesOnDisk(file);
+    for (const std::string& file : group) bytes += BytesOfData(file);
     bytes_passed += bytes;
     SHOAL_ASSIGN_OR_RETURN(const double share,
                            scanner.Read(std::move(group), bytes_passed / total_bytes));

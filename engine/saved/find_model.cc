@@ -6,6 +6,7 @@
 #include "engine/saved/run_layout.h"
 #include "engine/saved/run_state.h"
 #include "engine/saved/saved_model.h"
+#include "io/files/address.h"
 #include "io/store/store.h"
 
 namespace shoal {
@@ -75,6 +76,7 @@ absl::StatusOr<FoundModel> FindWithoutLink(const fs::path& link, const fs::path&
 }  // namespace
 
 absl::StatusOr<FoundModel> FindModel(const fs::path& path) {
+  SHOAL_RETURN_IF_ERROR(CheckLocalPath(path.native()));
   if (HasEntry(path, kManifestFile)) return FoundModel{path};
   if (const std::optional<fs::path> last = LastCheckpoint(path)) return FindInRun(path, *last);
 

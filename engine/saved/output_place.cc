@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "engine/saved/run_layout.h"
+#include "io/files/address.h"
 #include "io/files/output_file.h"
 #include "io/store/manifest.h"
 
@@ -62,6 +63,7 @@ absl::Status CheckWithin(const fs::path& folder, const fs::path& inside,
 
 absl::Status CheckOutputPlace(const fs::path& out, std::span<const std::string> data) {
   if (out.empty()) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(CheckLocalPath(out.native()));
   std::error_code error;
   fs::path target = fs::absolute(out, error);
   // The first pass may leave a link, after a folder that does not exist and "..".

@@ -1,5 +1,3 @@
-#include <glob.h>
-
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -10,21 +8,16 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "io/batches/batch_reader.h"
 #include "io/characters.h"
-#include "io/files/disk_file.h"
+#include "io/dataset/file_tree.h"
+#include "io/files/address.h"
 #include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool IsFolder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
 
 // Such as .DS_Store, or the _SUCCESS and _temporary that Spark leaves.
 bool IsSideFile(const fs::path& path) {
@@ -53,10 +46,9 @@ bool IsLeftover(const fs::path& path) {
 }
 
 // Whether what is passed over deserves a warning. JSON may be rows that Shoal cannot read.
-bool MayHoldRows(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_empty(path, ignored)) return false;
-  if (IsFolder(path)) return true;
+bool MayHoldRows(FileTree& tree, const fs::path& path) {
+  if (tree.IsEmpty(path)) return false;
+  if (tree.IsFolder(path)) return true;
   if (IsSideFile(path)) return path.has_extension() && !HasEndingOfNote(path);
   return !IsReadme(path) && (!HasEndingOfNote(path) || HasExtension(path, {".json"}));
 }
@@ -68,24 +60,15 @@ void SortNaturally(std::vector<fs::path>& paths) {
   });
 }
 
-std::vector<fs::path> ListEntries(const fs::path& folder, std::error_code& error) {
-  std::vector<fs::path> entries;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  SortNaturally(entries);
-  return entries;
-}
-
 // Whether a log in the folder says which of the files below it count.
-bool IsVersionedTable(const fs::path& folder) {
-  std::error_code ignored;
+bool IsVersionedTable(FileTree& tree, const fs::path& folder) {
+  if (tree.Exists(folder / "_delta_log") || tree.Exists(folder / ".hoodie")) return true;
+  if (!tree.IsFolder(folder / "metadata")) return false;
   const auto is_iceberg = [](const fs::path& path) {
     return path.native().ends_with(".metadata.json");
   };
-  return IsOnDisk(folder / "_delta_log") || IsOnDisk(folder / ".hoodie") ||
-         std::ranges::any_of(ListEntries(folder / "metadata", ignored), is_iceberg);
+  return std::ranges::any_of(tree.Entries(folder / "metadata").value_or(std::vector<fs::path>()),
+                             is_iceberg);
 }
 
 std::string KeepsReplacedFiles(const fs::path& table) {
@@ -103,47 +86,27 @@ absl::Status LeadsBack(const fs::path& link, const fs::path& outer) {
                   ", whose rows would be read again and again; remove the link");
 }
 
-// Leading folders that exist are literal, so that "runs [old]/*.csv" works.
-std::string EscapeExistingFolders(const fs::path& pattern) {
-  fs::path prefix;
-  fs::path escaped;
-  for (const fs::path& part : pattern) {
-    prefix /= part;
-    const std::string literal = absl::StrReplaceAll(
-        part.string(), {{"\\", "\\\\"}, {"[", "\\["}, {"*", "\\*"}, {"?", "\\?"}});
-    escaped /= IsOnDisk(prefix) ? literal : part.string();
-  }
-  return escaped;
-}
-
-std::vector<fs::path> Glob(const fs::path& pattern) {
-  std::vector<fs::path> paths;
-  glob_t matches{};
-  if (glob(EscapeExistingFolders(pattern).c_str(), GLOB_NOSORT, nullptr, &matches) == 0) {
-    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  }
-  globfree(&matches);
-  return paths;
-}
-
 // Whether a wildcard has let in what a folder would leave out. What the pattern spells out stays.
-bool IsMatchedByAccident(const fs::path& pattern, const fs::path& match) {
+bool IsMatchedByAccident(FileTree& tree, const fs::path& pattern, const fs::path& match) {
   auto asked = pattern.begin();
   for (auto part = match.begin(); part != match.end() && asked != pattern.end(); ++part, ++asked) {
     if (IsSideFile(*part) && !IsSideFile(*asked)) return true;
   }
-  return !IsFolder(match) && ((IsReadme(match) && match.stem() != pattern.stem()) ||
-                              (IsLeftover(match) && !IsLeftover(pattern)) ||
-                              (HasEndingOfNote(match) && match.extension() != pattern.extension()));
+  return !tree.IsFolder(match) &&
+         ((IsReadme(match) && match.stem() != pattern.stem()) ||
+          (IsLeftover(match) && !IsLeftover(pattern)) ||
+          (HasEndingOfNote(match) && match.extension() != pattern.extension()));
 }
 
 // Spells the first folder `**` out as no folder, `*`, `*/*` and so on, as deep as folders go.
-absl::Status ExpandAnyDepth(const fs::path& pattern, std::vector<fs::path>& patterns) {
+absl::Status ExpandAnyDepth(FileTree& tree, const fs::path& pattern,
+                            std::vector<fs::path>& patterns) {
   fs::path folders;
   fs::path rest;
   bool found = false;
   for (const fs::path& part : pattern) {
-    if (part != "**" || std::exchange(found, true)) (found ? rest : folders) /= part;
+    if (part != "**" || std::exchange(found, true))
+      AppendPart(pattern, part, found ? rest : folders);
   }
   // As the last part, `*` does the same, since a folder is read with its subfolders.
   if (rest.empty()) {
@@ -151,11 +114,12 @@ absl::Status ExpandAnyDepth(const fs::path& pattern, std::vector<fs::path>& patt
     return absl::OkStatus();
   }
   for (int depth = 1;; ++depth) {
-    SHOAL_RETURN_IF_ERROR(ExpandAnyDepth(folders / rest, patterns));
+    SHOAL_RETURN_IF_ERROR(ExpandAnyDepth(tree, folders / rest, patterns));
     folders /= "*";
-    std::vector<fs::path> below = Glob(folders);
-    std::erase_if(below, [](const fs::path& path) { return !IsFolder(path); });
+    SHOAL_ASSIGN_OR_RETURN(std::vector<fs::path> below, tree.Glob(folders));
+    std::erase_if(below, [&](const fs::path& path) { return !tree.IsFolder(path); });
     if (below.empty()) return absl::OkStatus();
+    if (IsRemote(pattern.native())) continue;  // A store has no links.
     for (const fs::path& folder : below) {
       fs::path outer = folder;
       for (int level = 0; level < depth; ++level) {
@@ -187,9 +151,12 @@ class FileLister {
   const std::vector<std::string>& files() const { return files_; }
 
   absl::Status AddPattern(const std::string& pattern) {
+    SHOAL_RETURN_IF_ERROR(CheckDataAddress(pattern));
     const size_t before = files_.size();
-    const bool is_glob = !IsOnDisk(pattern) && pattern.find_first_of("*?[") != std::string::npos;
+    const bool is_glob =
+        pattern.find_first_of("*?[") != std::string::npos && !tree_.Exists(pattern);
     SHOAL_RETURN_IF_ERROR(is_glob ? AddGlob(pattern) : AddNamed(pattern));
+    SHOAL_RETURN_IF_ERROR(tree_.failure());
     if (files_.size() == before) {
       return BadInput(pattern, is_glob ? ": no file matches" : ": the folder has no data files",
                       notes_.passed_over.empty() ? "" : "; passed over ",
@@ -202,13 +169,14 @@ class FileLister {
  private:
   absl::Status AddGlob(const fs::path& glob) {
     std::vector<fs::path> patterns;
-    notes_.refusal.Update(ExpandAnyDepth(glob, patterns));
+    notes_.refusal.Update(ExpandAnyDepth(tree_, glob, patterns));
     std::vector<fs::path> matches;
     std::map<fs::path, bool> by_accident;
     for (const fs::path& pattern : patterns) {
-      for (fs::path match : Glob(pattern)) {
+      SHOAL_ASSIGN_OR_RETURN(std::vector<fs::path> found, tree_.Glob(pattern));
+      for (fs::path& match : found) {
         if (!match.has_filename()) match = match.parent_path();
-        if (by_accident.emplace(match, IsMatchedByAccident(pattern, match)).second)
+        if (by_accident.emplace(match, IsMatchedByAccident(tree_, pattern, match)).second)
           matches.push_back(match);
       }
     }
@@ -226,9 +194,8 @@ class FileLister {
   // A shell may have expanded a glob into such names, so those that a glob would not take get a
   // warning.
   absl::Status AddNamed(const fs::path& path) {
-    std::error_code error;
-    if (fs::is_directory(path, error)) return AddFolder(path);
-    if (error) return BadInput(path.string(), ": ", error.message());
+    SHOAL_ASSIGN_OR_RETURN(const bool is_folder, tree_.CheckIsFolder(path));
+    if (is_folder) return AddFolder(path);
     files_.push_back(path);
     if (const fs::path table = TableAround(path); !table.empty()) {
       notes_.doubts.insert(Cat(KeepsReplacedFiles(table), "; name only its current ones"));
@@ -243,21 +210,20 @@ class FileLister {
   // Whoever opens a file reports one that is unreadable, or a link that leads nowhere.
   absl::Status AddFound(const fs::path& path, bool passed_over) {
     if (passed_over) {
-      (MayHoldRows(path) ? notes_.passed_over : notes_.side_files).push_back(path);
+      (MayHoldRows(tree_, path) ? notes_.passed_over : notes_.side_files).push_back(path);
       return absl::OkStatus();
     }
-    if (IsFolder(path)) return AddFolder(path);
+    if (tree_.IsFolder(path)) return AddFolder(path);
     if (const fs::path table = TableAround(path); !table.empty()) return RefuseTable(table);
     files_.push_back(path);
     return absl::OkStatus();
   }
 
   absl::Status AddFolder(const fs::path& folder) {
-    if (IsVersionedTable(folder)) return RefuseTable(folder);
-    std::error_code error;
-    const fs::path real = fs::canonical(folder, error);
-    const std::vector<fs::path> entries = ListEntries(folder, error);
-    if (error) return BadInput(folder.string(), ": ", error.message());
+    SHOAL_ASSIGN_OR_RETURN(std::vector<fs::path> entries, tree_.Entries(folder));
+    SortNaturally(entries);
+    if (IsVersionedTable(tree_, folder)) return RefuseTable(folder);
+    const fs::path real = FileTree::RealPath(folder);
     if (const auto [outer, is_new] = open_folders_.emplace(real, folder); !is_new) {
       notes_.refusal.Update(LeadsBack(folder, outer->second));
       return absl::OkStatus();
@@ -270,7 +236,8 @@ class FileLister {
     for (const fs::path& entry : entries) {
       const bool is_note = IsReadme(entry) || HasEndingOfNote(entry) || IsLeftover(entry) ||
                            (binary && HasExtension(entry, {".txt", ".log", ".keyset"}));
-      SHOAL_RETURN_IF_ERROR(AddFound(entry, IsSideFile(entry) || (is_note && !IsFolder(entry))));
+      SHOAL_RETURN_IF_ERROR(
+          AddFound(entry, IsSideFile(entry) || (is_note && !tree_.IsFolder(entry))));
     }
     open_folders_.erase(real);
     return absl::OkStatus();
@@ -279,21 +246,21 @@ class FileLister {
   // The versioned table that a Parquet file belongs to, or an empty path.
   fs::path TableAround(const fs::path& file) {
     if (!HasExtension(file, {".parquet"})) return {};
-    std::error_code ignored;
-    return TableAt(fs::absolute(file, ignored).parent_path());
+    return TableAt(file.has_parent_path() ? file.parent_path() : ".");
   }
 
   // The versioned table that a folder is or belongs to, or an empty path.
   fs::path TableAt(const fs::path& folder) {
     const auto [known, is_new] = table_at_.try_emplace(folder);
     if (!is_new) return known->second;
-    std::error_code ignored;
-    const fs::path real = fs::canonical(folder, ignored);
-    if (!real.has_relative_path()) return {};
-    return known->second = IsVersionedTable(real) ? real : TableAt(real.parent_path());
+    const fs::path real = FileTree::RealPath(folder);
+    const bool is_above_bucket = real == "s3:" || real == "gs:";
+    if (!real.has_relative_path() || is_above_bucket) return {};
+    return known->second = IsVersionedTable(tree_, real) ? real : TableAt(real.parent_path());
   }
 
   ListingNotes& notes_;
+  FileTree tree_;
   std::vector<std::string> files_;
   std::map<fs::path, fs::path> open_folders_;  // By their path without links.
   std::map<fs::path, fs::path> table_at_;

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "io/dataset/fingerprints.h"
+#include "io/files/input_file.h"
 #include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
@@ -36,6 +38,14 @@ fs::path WithoutFormat(fs::path path) {
     path.replace_extension();
   }
   return path.lexically_normal();
+}
+
+// What all names of a file have in common. An object has but one name.
+std::optional<std::string> InodeOf(const std::string& path) {
+  if (IsRemote(path)) return path;
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0) return std::nullopt;
+  return Cat(info.st_dev, " ", info.st_ino);
 }
 
 void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
@@ -69,7 +79,7 @@ void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
 std::map<size_t, Twins> FindTwins(const DataSpec& spec, const std::vector<std::string>& files,
                                   absl::FunctionRef<void()> on_progress) {
   std::map<size_t, Twins> twins;
-  std::map<std::pair<dev_t, ino_t>, size_t> by_inode;
+  std::map<std::string, size_t> by_inode;
   std::map<fs::path, size_t> by_stem;
   // Two days of arrays may have the same labels, so their ids decide.
   const std::vector<std::string> names = NameEachDayOnce(files);
@@ -81,9 +91,8 @@ std::map<size_t, Twins> FindTwins(const DataSpec& spec, const std::vector<std::s
       if (first != i) twins.emplace(i, Twins{first, i, likeness});
       return first != i;
     };
-    struct stat info = {};
-    if (stat(files[i].c_str(), &info) != 0 ||
-        is_twin(by_inode, std::pair(info.st_dev, info.st_ino), Likeness::kSameFile) ||
+    const std::optional<std::string> inode = InodeOf(files[i]);
+    if (!inode || is_twin(by_inode, *inode, Likeness::kSameFile) ||
         is_twin(by_stem, WithoutFormat(files[i]), Likeness::kSameStem)) {
       continue;
     }

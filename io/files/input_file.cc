@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "io/files/object_store.h"
 
 namespace shoal {
 
@@ -16,6 +17,10 @@ bool IsRemote(std::string_view path) {
 }
 
 absl::StatusOr<InputStat> StatInputFile(const std::string& path) {
+  if (IsRemote(path)) {
+    SHOAL_ASSIGN_OR_RETURN(const OpenedObject object, OpenObject(path));
+    return object.stat;
+  }
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) {
     SHOAL_RETURN_IF_ERROR(DiskFile::Open(path).status());  // Which words the cause.
@@ -31,6 +36,13 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
   auto file = std::make_shared<InputFile>();
   file->path_ = path;
   file->log_ = std::move(log);
+  if (IsRemote(path)) {
+    SHOAL_ASSIGN_OR_RETURN(OpenedObject object, OpenObject(path));
+    file->stat_ = object.stat;
+    file->read_ = std::move(object.read);
+    return file;
+  }
+  // A local path does not go through arrow::fs, which takes a name like T10:00.csv for an address.
   // The time comes first, so that a change from here on shows in it.
   SHOAL_ASSIGN_OR_RETURN(file->stat_, StatInputFile(path));
   SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<DiskFile> disk, DiskFile::Open(path));

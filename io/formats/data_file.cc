@@ -38,11 +38,11 @@ absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, D
                                                          const std::string& path,
                                                          const BlockFileOptions& options) {
   if (format == DataFormat::kParquet) return OpenColumnarFile(spec, format, path, options);
-  if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path);
+  if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path, options);
   SHOAL_ASSIGN_OR_RETURN(FixedLayout layout, format == DataFormat::kHugectrRaw
                                                  ? RawLayout(spec, path)
                                                  : DayLayout(spec, path));
-  return OpenFixedFile(spec, std::move(layout));
+  return OpenFixedFile(spec, std::move(layout), options);
 }
 
 bool IsNumpyName(const std::string& path) {

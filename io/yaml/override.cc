@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "io/files/address.h"
 #include "io/yaml/parse.h"
 #include "io/yaml/scalar.h"
 
@@ -69,7 +70,7 @@ absl::StatusOr<YamlNode> ParseValue(std::string_view text, const YamlSource& sou
 
 absl::Status ApplyYamlOverride(std::string_view assignment, YamlNode& root) {
   std::error_code error;
-  const YamlSource source{.name = Cat("--set ", assignment),
+  const YamlSource source{.name = Cat("--set ", WithoutSecrets(assignment)),
                           .folder = std::filesystem::current_path(error),
                           .is_override = true};
   if (error) return BadInput(source.name, ": cannot find the working folder: ", error.message());

@@ -16,6 +16,7 @@
 #include <optional>
 #include <sstream>
 
+#include "io/files/address.h"
 #include "io/yaml/clean_text.h"
 #include "io/yaml/scalar.h"
 
@@ -238,6 +239,7 @@ absl::StatusOr<YamlNode> ParseYaml(std::string_view bytes, const YamlSource& sou
 }
 
 absl::StatusOr<YamlNode> ReadYamlFile(const std::string& path) {
+  SHOAL_RETURN_IF_ERROR(CheckLocalPath(path));
   std::string bytes(kMaxYamlBytes + 1, '\0');
   std::FILE* file = std::fopen(path.c_str(), "rb");
   if (file == nullptr) return BadInput(path, ": cannot open: ", std::strerror(errno));

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/api/engine.h"
+#include "io/files/address.h"
 #include "launch/cli/table.h"
 
 namespace shoal {
@@ -47,8 +48,9 @@ int PrintResult(const std::string& text) {
 }
 
 void PrintError(const std::string& message, bool json) {
-  Say("shoal: error: " + message + "\n");
-  if (json) PrintResult(JsonLine({{"error", message}}));
+  const std::string text = WithoutSecrets(message);  // It may quote any argument.
+  Say("shoal: error: " + text + "\n");
+  if (json) PrintResult(JsonLine({{"error", text}}));
 }
 
 Console::Console() : terminal_(IsCapableTerminal()) {}

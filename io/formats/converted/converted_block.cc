@@ -7,7 +7,6 @@
 #include <limits>
 
 #include "io/files/checksum.h"
-#include "io/files/disk_file.h"
 #include "io/formats/limits.h"
 #include "kernels/runtime/cpu/parallel.h"
 
@@ -34,7 +33,8 @@ bool AllWithin(const std::vector<T>& values, T least, T most) {
 
 class BlockLoader {
  public:
-  BlockLoader(const DiskFile& file, const BlockDirectory& directory)
+  // `file` is null if the block has been fetched.
+  BlockLoader(const InputFile* file, const BlockDirectory& directory)
       : file_(file), directory_(directory), records_(directory.records) {}
 
   template <typename T>
@@ -44,7 +44,11 @@ class BlockLoader {
     values.resize(array.bytes / sizeof(T));
     if (values.empty()) return absl::OkStatus();
     const std::span bytes(reinterpret_cast<char*>(values.data()), array.bytes);
-    SHOAL_RETURN_IF_ERROR(file_.Read(array.offset, bytes, false));
+    if (const auto& fetched = directory_.fetched) {
+      fetched->bytes.copy(bytes.data(), bytes.size(), array.offset - fetched->offset);
+    } else {
+      SHOAL_RETURN_IF_ERROR(file_->Read(array.offset, bytes));
+    }
     if (Checksum({bytes.data(), bytes.size()}) == array.checksum) return absl::OkStatus();
     return DamagedData("a checksum does not match");
   }
@@ -92,7 +96,7 @@ class BlockLoader {
     });
   }
 
-  const DiskFile& file_;
+  const InputFile* const file_;
   const BlockDirectory& directory_;
   const int64_t records_;
 };
@@ -121,8 +125,11 @@ absl::Status DamagedData(std::string_view what) {
 
 absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory& directory,
                                 SampleBlock& block) {
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(plan.path));
-  const BlockLoader loader(*file, directory);
+  std::shared_ptr<InputFile> file;
+  if (directory.fetched == nullptr) {
+    SHOAL_ASSIGN_OR_RETURN(file, plan.files->Get(plan.path));
+  }
+  const BlockLoader loader(file.get(), directory);
   block.Shape(plan.spec);
   const auto place = [&] {
     return Cat(plan.path, ", rows ", directory.first_record + 1, " to ",

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "io/files/open_files.h"
 #include "io/formats/blocks/sample_block.h"
 #include "io/formats/converted/format.h"
 
@@ -16,11 +18,18 @@ struct StoredArray {
   uint64_t checksum = 0;
 };
 
+// A stretch of a file that has been read ahead.
+struct FetchedBytes {
+  int64_t offset = 0;
+  std::string bytes;
+};
+
 // The arrays are known to lie within the file.
 struct BlockDirectory {
   int64_t first_record = 0;
   int64_t records = 0;
   std::vector<StoredArray> arrays;
+  std::shared_ptr<const FetchedBytes> fetched;  // Holds the arrays, unless it is null.
 };
 
 // Where a file keeps what a spec asks for.
@@ -33,6 +42,7 @@ struct ConvertedPlan {
   const DataSpec& spec;
   std::string path;
   std::vector<Input> inputs;  // One for each of InputsOfSpec(spec).
+  std::shared_ptr<OpenFiles> files;
 };
 
 absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory& directory,

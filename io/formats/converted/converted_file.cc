@@ -1,24 +1,27 @@
 #include "io/formats/converted/converted_file.h"
 
+#include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "io/characters.h"
 #include "io/files/checksum.h"
-#include "io/files/disk_file.h"
 #include "io/formats/converted/converted_block.h"
+#include "kernels/runtime/host_device.h"
 
 namespace shoal {
 namespace {
 
 constexpr uint32_t kMostInputsBytes = 1 << 26;
 
-absl::StatusOr<ConvertedPreamble> ReadPreamble(const DiskFile& file) {
+absl::StatusOr<ConvertedPreamble> ReadPreamble(const InputFile& file) {
   ConvertedPreamble preamble = {};
   const auto present = std::min<size_t>(sizeof(preamble), file.bytes());
-  SHOAL_RETURN_IF_ERROR(file.Read(0, {reinterpret_cast<char*>(&preamble), present}, false));
+  SHOAL_RETURN_IF_ERROR(file.Read(0, {reinterpret_cast<char*>(&preamble), present}));
   const std::string_view bytes = BytesOf(&preamble, 1);
   if (!bytes.starts_with(kConvertedMagic)) return BadInput("shoal convert did not write this file");
   if (present < sizeof(preamble)) return BadInput("the file is cut off; copy it again");
@@ -85,78 +88,180 @@ class ConvertedFile : public BlockFile {
  public:
   static absl::StatusOr<std::unique_ptr<BlockFile>> Open(const DataSpec& spec,
                                                          const std::string& path,
-                                                         std::unique_ptr<DiskFile> file) {
+                                                         std::shared_ptr<OpenFiles> files,
+                                                         std::shared_ptr<InputFile> file) {
     SHOAL_ASSIGN_OR_RETURN(const ConvertedPreamble preamble, ReadPreamble(*file));
     std::string bytes(preamble.inputs_bytes, '\0');
-    SHOAL_RETURN_IF_ERROR(file->Read(sizeof(preamble), bytes, false));
+    SHOAL_RETURN_IF_ERROR(file->Read(sizeof(preamble), bytes));
     if (Checksum(bytes) != preamble.inputs_checksum) {
       return DamagedData("the checksum of its list of columns does not match");
     }
     SHOAL_ASSIGN_OR_RETURN(const std::vector<ConvertedInput> stored, ParseInputs(bytes));
     SHOAL_ASSIGN_OR_RETURN(ConvertedPlan plan, PlanReading(spec, path, stored));
+    plan.files = std::move(files);
 
     auto opened = std::make_unique<ConvertedFile>();
     opened->plan_ = std::make_shared<const ConvertedPlan>(std::move(plan));
     opened->file_ = std::move(file);
     opened->records_ = preamble.records;
     for (const ConvertedInput& input : stored) opened->arrays_ += input.arrays();
-    opened->offset_ = static_cast<int64_t>(sizeof(preamble) + bytes.size());
+    opened->next_.offset = static_cast<int64_t>(sizeof(preamble) + bytes.size());
     return opened;
   }
 
   int64_t records() const override { return records_; }
 
-  absl::StatusOr<Block> Next() override {
-    absl::StatusOr<BlockDirectory> directory = ReadDirectory();
-    if (!directory.ok()) {
-      return WithContext(directory.status(), Cat(plan_->path, ", row ", next_record_ + 1));
+  // The file has no index. So this reads on from where the record should lie to the next
+  // directory, and repeats that until the record is a few blocks away.
+  absl::StatusOr<int64_t> SkipTowards(int64_t record) override {
+    Place beyond = {file_->bytes(), records_};  // The first directory from here on is too late.
+    for (int probe = 1; next_.record < record; ++probe) {
+      const Place before = next_;
+      SHOAL_ASSIGN_OR_RETURN(const BlockDirectory directory, ReadDirectory(/*fetches=*/false));
+      if (next_.record > record) return (next_ = before).record;
+      const int64_t ahead = record - next_.record - 2 * directory.records;
+      if (ahead < directory.records || beyond.offset <= next_.offset) continue;
+      // Halving now and then bounds the probes where the records' sizes change along the file.
+      const double share = probe % 3 == 0 ? 0.5
+                                          : static_cast<double>(ahead) /
+                                                static_cast<double>(beyond.record - next_.record);
+      const int64_t guess =
+          next_.offset +
+          static_cast<int64_t>(share * static_cast<double>(beyond.offset - next_.offset));
+      SHOAL_ASSIGN_OR_RETURN(const Place found,
+                             FindDirectory(guess, beyond, next_.offset - before.offset));
+      if (found.record <= record) {
+        next_ = found;
+      } else {
+        beyond = {guess, found.record};
+      }
     }
-    const int64_t records = directory->records;
-    next_record_ += records;
-    return Block{.records = records,
-                 .load = [plan = plan_, directory = *std::move(directory)](SampleBlock& block) {
-                   return LoadConvertedBlock(*plan, directory, block);
-                 }};
+    return next_.record;
+  }
+
+  absl::StatusOr<Block> Next() override {
+    // A request for each array would be far too slow.
+    SHOAL_ASSIGN_OR_RETURN(BlockDirectory directory, ReadDirectory(IsRemote(plan_->path)));
+    const int64_t records = directory.records;
+    auto load = [plan = plan_, directory = std::move(directory)](SampleBlock& block) mutable {
+      const absl::Status status = LoadConvertedBlock(*plan, directory, block);
+      directory.fetched.reset();
+      return status;
+    };
+    return Block{.records = records, .load = std::move(load)};
   }
 
  private:
-  absl::StatusOr<BlockDirectory> ReadDirectory() {
-    std::vector<uint64_t> words(DirectoryWords(arrays_));
-    const std::span bytes(reinterpret_cast<char*>(words.data()), words.size() * sizeof(uint64_t));
-    if (std::ssize(bytes) > file_->bytes() - offset_) return DamagedData("a block is missing");
-    SHOAL_RETURN_IF_ERROR(file_->Read(offset_, bytes, false));
-    if (Checksum(BytesOf(words.data(), words.size() - 1)) != words.back()) {
-      return DamagedData("a checksum does not match");
+  // Where a block starts.
+  struct Place {
+    int64_t offset = 0;
+    int64_t record = 0;
+  };
+
+  int64_t directory_bytes() const {
+    return static_cast<int64_t>(DirectoryWords(arrays_) * sizeof(uint64_t));
+  }
+
+  static uint64_t WordAt(std::string_view bytes, size_t word) {
+    uint64_t value = 0;
+    std::memcpy(&value, &bytes[word * sizeof(value)], sizeof(value));
+    return value;
+  }
+
+  static bool MatchesItsChecksum(std::string_view directory) {
+    const size_t last = directory.size() / sizeof(uint64_t) - 1;
+    return Checksum(directory.substr(0, last * sizeof(uint64_t))) == WordAt(directory, last);
+  }
+
+  // Returns the first directory from `offset` on, or `beyond` if none starts before that.
+  absl::StatusOr<Place> FindDirectory(int64_t offset, const Place& beyond,
+                                      int64_t block_bytes) const {
+    constexpr int64_t kItemBytes = 4;  // Every array's size is a multiple of this.
+    offset += (next_.offset - offset) & (kItemBytes - 1);
+    const int64_t read_bytes = std::min(RoundUp(block_bytes, 1 << 14), file_->good_read_bytes());
+    for (std::string bytes; offset < beyond.offset;) {
+      const int64_t span = std::min(read_bytes, beyond.offset - offset);
+      bytes.resize(std::min(span + directory_bytes(), file_->bytes() - offset));
+      SHOAL_RETURN_IF_ERROR(file_->Read(offset, bytes));
+      for (int64_t at = 0; at < span && at + directory_bytes() <= std::ssize(bytes);
+           at += kItemBytes) {
+        const std::string_view directory(&bytes[at], directory_bytes());
+        const auto record = static_cast<int64_t>(WordAt(directory, 0));
+        if (record >= next_.record && record < records_ &&
+            WordAt(directory, 1) - 1 < kMostBlockRecords && MatchesItsChecksum(directory)) {
+          return Place{offset + at, record};
+        }
+      }
+      offset += span;
     }
-    const absl::Status absurd = DamagedData("a block is out of place");
-    if (std::cmp_not_equal(words[0], next_record_) || words[1] == 0 ||
-        std::cmp_greater(words[1], std::min(kMostBlockRecords, records_ - next_record_))) {
-      return absurd;
+    return beyond;
+  }
+
+  // Makes `fetched_` hold the next block up to `end`.
+  absl::Status FetchUpTo(int64_t end) {
+    if (fetched_ != nullptr && end <= fetched_->offset + std::ssize(fetched_->bytes)) {
+      return absl::OkStatus();
     }
-    BlockDirectory directory = {next_record_, static_cast<int64_t>(words[1])};
-    offset_ += std::ssize(bytes);
-    for (size_t word = 2; word + 1 < words.size(); word += 2) {
-      if (std::cmp_greater(words[word], file_->bytes() - offset_)) return absurd;
-      directory.arrays.push_back({offset_, static_cast<int64_t>(words[word]), words[word + 1]});
-      offset_ += directory.arrays.back().bytes;
+    const auto fetched = std::make_shared<FetchedBytes>();
+    fetched->offset = next_.offset;
+    // What has been fetched of this block is not fetched again.
+    if (fetched_ != nullptr)
+      fetched->bytes = fetched_->bytes.substr(next_.offset - fetched_->offset);
+    const int64_t kept = std::ssize(fetched->bytes);
+    end = std::clamp(next_.offset + kept + file_->good_read_bytes(), end, file_->bytes());
+    fetched->bytes.resize(end - next_.offset);
+    SHOAL_RETURN_IF_ERROR(
+        file_->Read(next_.offset + kept, std::span(fetched->bytes).subspan(kept)));
+    fetched_ = fetched;
+    return absl::OkStatus();
+  }
+
+  // Moves `next_` past the block.
+  absl::StatusOr<BlockDirectory> ReadDirectory(bool fetches) {
+    const auto damaged = [&](std::string_view what) {
+      return WithContext(DamagedData(what), Cat(plan_->path, ", row ", next_.record + 1));
+    };
+    if (directory_bytes() > file_->bytes() - next_.offset) return damaged("a block is missing");
+    int64_t offset = next_.offset + directory_bytes();
+    std::string words(directory_bytes(), '\0');
+    SHOAL_RETURN_IF_ERROR(fetches ? FetchUpTo(offset) : file_->Read(next_.offset, words));
+    if (fetches) words = fetched_->bytes.substr(next_.offset - fetched_->offset, words.size());
+    if (!MatchesItsChecksum(words)) return damaged("a checksum does not match");
+    constexpr char kAbsurd[] = "a block is out of place";
+    const uint64_t records = WordAt(words, 1);
+    if (std::cmp_not_equal(WordAt(words, 0), next_.record) || records == 0 ||
+        std::cmp_greater(records, std::min(kMostBlockRecords, records_ - next_.record))) {
+      return damaged(kAbsurd);
     }
+    BlockDirectory directory = {next_.record, static_cast<int64_t>(records)};
+    for (size_t word = 2; word + 1 < DirectoryWords(arrays_); word += 2) {
+      const uint64_t bytes = WordAt(words, word);
+      if (std::cmp_greater(bytes, file_->bytes() - offset)) return damaged(kAbsurd);
+      directory.arrays.push_back({offset, static_cast<int64_t>(bytes), WordAt(words, word + 1)});
+      offset += directory.arrays.back().bytes;
+    }
+    if (fetches) SHOAL_RETURN_IF_ERROR(FetchUpTo(offset));
+    directory.fetched = fetched_;
+    next_ = {offset, next_.record + directory.records};
     return directory;
   }
 
   std::shared_ptr<const ConvertedPlan> plan_;
-  std::unique_ptr<DiskFile> file_;
+  std::shared_ptr<InputFile> file_;
   int64_t records_ = 0;
   size_t arrays_ = 1;
-  int64_t offset_ = 0;
-  int64_t next_record_ = 0;
+  Place next_;
+  std::shared_ptr<const FetchedBytes> fetched_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenConvertedFile(const DataSpec& spec,
-                                                             const std::string& path) {
-  SHOAL_ASSIGN_OR_RETURN(auto file, DiskFile::Open(path));
-  auto opened = ConvertedFile::Open(spec, path, std::move(file));
+                                                             const std::string& path,
+                                                             const BlockFileOptions& options) {
+  const auto files = std::make_shared<OpenFiles>(options.log);
+  SHOAL_ASSIGN_OR_RETURN(auto file, files->Get(path));
+  auto opened = ConvertedFile::Open(spec, path, files, std::move(file));
   if (opened.ok()) return opened;
   return WithContext(opened.status(), path);
 }

@@ -11,6 +11,7 @@ namespace shoal {
 // Refuses a file whose columns were made in another way than `spec` says. `spec` outlives the file
 // and its blocks.
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenConvertedFile(const DataSpec& spec,
-                                                             const std::string& path);
+                                                             const std::string& path,
+                                                             const BlockFileOptions& options = {});
 
 }  // namespace shoal

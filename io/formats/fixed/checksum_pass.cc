@@ -9,7 +9,6 @@
 #include <span>
 #include <utility>
 
-#include "io/files/disk_file.h"
 #include "io/formats/limits.h"
 #include "kernels/runtime/host_device.h"
 
@@ -17,12 +16,13 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kChecksumStepBytes = 4 << 20;
-constexpr int64_t kChecksumReadBytes = 1 << 17;  // Stays in the processor's cache.
 
 }  // namespace
 
-ChecksumPass::ChecksumPass(std::vector<ChecksummedBytes> members, int64_t lead_bytes)
+ChecksumPass::ChecksumPass(std::vector<ChecksummedBytes> members, std::shared_ptr<OpenFiles> files,
+                           int64_t lead_bytes)
     : members_(std::move(members)),
+      files_(std::move(files)),
       lead_steps_(lead_bytes / kChecksumStepBytes),
       crcs_(members_.size()) {
   int64_t bytes = 0;
@@ -51,19 +51,17 @@ absl::Status ChecksumPass::StayAheadOf(double share) {
 
 absl::StatusOr<std::vector<uint32_t>> ChecksumPass::HashStep(int64_t step) const try {
   std::vector<uint32_t> parts;
-  std::vector<char> buffer(kChecksumReadBytes);
-  std::unique_ptr<DiskFile> file;
-  for (size_t i = 0; i < members_.size(); ++i) {
-    const ChecksummedBytes& member = members_[i];
-    if (i == 0 || member.path != members_[i - 1].path) {
-      SHOAL_ASSIGN_OR_RETURN(file, DiskFile::Open(member.path));
-    }
+  std::vector<char> buffer;
+  std::shared_ptr<InputFile> file;  // Outside the loop, since the members share a file.
+  for (const ChecksummedBytes& member : members_) {
+    SHOAL_ASSIGN_OR_RETURN(file, files_->Get(member.path));
+    buffer.resize(file->good_read_bytes());
     const int64_t step_bytes = CeilDiv(member.bytes, steps_);
     const int64_t end = std::min(member.bytes, (step + 1) * step_bytes);
     uLong crc = 0;
-    for (int64_t at = step * step_bytes; at < end; at += kChecksumReadBytes) {
-      const std::span bytes(buffer.data(), std::min(kChecksumReadBytes, end - at));
-      SHOAL_RETURN_IF_ERROR(file->Read(member.offset + at, bytes, false));
+    for (int64_t at = step * step_bytes; at < end; at += std::ssize(buffer)) {
+      const std::span bytes(buffer.data(), std::min(std::ssize(buffer), end - at));
+      SHOAL_RETURN_IF_ERROR(file->Read(member.offset + at, bytes));
       crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     }
     // A CRC is the exclusive or of its parts' CRCs, each shifted past the bytes that follow it.

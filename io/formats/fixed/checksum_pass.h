@@ -7,10 +7,12 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "io/files/open_files.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -28,7 +30,8 @@ class ChecksumPass {
  public:
   static constexpr int64_t kLeadBytes = 256 << 20;
 
-  explicit ChecksumPass(std::vector<ChecksummedBytes> members, int64_t lead_bytes = kLeadBytes);
+  ChecksumPass(std::vector<ChecksummedBytes> members, std::shared_ptr<OpenFiles> files,
+               int64_t lead_bytes = kLeadBytes);
 
   // Call it before using the records up to this share of all. The result depends on the share
   // alone: it is the verdict on all bytes if the lead reaches their end, and otherwise OK.
@@ -40,6 +43,7 @@ class ChecksumPass {
   absl::Status Verdict() const;
 
   const std::vector<ChecksummedBytes> members_;
+  const std::shared_ptr<OpenFiles> files_;
   const int64_t lead_steps_;
   int64_t steps_ = 0;
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "io/files/disk_file.h"
+#include "io/files/open_files.h"
 #include "io/formats/blocks/block_decoder.h"
 
 namespace shoal {
@@ -21,19 +21,18 @@ struct FixedPlan {
   const DataSpec& spec;
   FixedLayout layout;
   ColumnPlaces places;
+  std::shared_ptr<OpenFiles> files;
 };
 
 // Leaves the rows one after another, whatever their order on disk.
-absl::Status ReadFixedRows(const FixedArray& array, int64_t records, int64_t first, int64_t rows,
-                           std::vector<char>& bytes) {
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(array.path));
+absl::Status ReadFixedRows(const InputFile& file, const FixedArray& array, int64_t records,
+                           int64_t first, int64_t rows, std::vector<char>& bytes) {
   const int64_t item = array.item_bytes;
   bytes.resize(rows * array.width * item);
-  if (!array.by_column) return file->Read(array.offset + first * array.width * item, bytes, false);
+  if (!array.by_column) return file.Read(array.offset + first * array.width * item, bytes);
   std::vector<char> items(rows * item);
   for (int64_t column = 0; column < array.width; ++column) {
-    SHOAL_RETURN_IF_ERROR(
-        file->Read(array.offset + (column * records + first) * item, items, false));
+    SHOAL_RETURN_IF_ERROR(file.Read(array.offset + (column * records + first) * item, items));
     for (int64_t row = 0; row < rows; ++row) {
       std::memcpy(&bytes[(row * array.width + column) * item], &items[row * item], item);
     }
@@ -100,11 +99,13 @@ absl::Status LoadFixedBlock(const FixedPlan& plan, int64_t first, int64_t rows,
                             SampleBlock& block) {
   const FixedLayout& layout = plan.layout;
   std::vector<std::vector<char>> arrays(layout.arrays.size());
+  std::shared_ptr<InputFile> file;  // Outside the loop, since arrays in a row share a file.
   for (const int place : PlacesInUse(plan.places)) {
     const size_t array = layout.columns[place].array;
     if (!arrays[array].empty()) continue;
+    SHOAL_ASSIGN_OR_RETURN(file, plan.files->Get(layout.arrays[array].path));
     SHOAL_RETURN_IF_ERROR(
-        ReadFixedRows(layout.arrays[array], layout.records, first, rows, arrays[array]));
+        ReadFixedRows(*file, layout.arrays[array], layout.records, first, rows, arrays[array]));
   }
   BlockDecoder decoder(plan.spec, plan.places, layout.name, [&](int place) {
     const FixedColumn& column = layout.columns[place];
@@ -126,24 +127,38 @@ std::vector<ChecksummedBytes> ChecksumsInUse(const FixedPlan& plan) {
 
 class FixedFile : public BlockFile {
  public:
-  explicit FixedFile(FixedPlan plan)
-      : plan_(std::make_shared<const FixedPlan>(std::move(plan))),
-        checksums_(std::make_shared<ChecksumPass>(ChecksumsInUse(*plan_))) {
+  FixedFile(FixedPlan plan, std::vector<std::shared_ptr<InputFile>> files)
+      : plan_(std::make_shared<const FixedPlan>(std::move(plan))), files_(std::move(files)) {
+    if (auto members = ChecksumsInUse(*plan_); !members.empty()) {
+      checksums_ = std::make_shared<ChecksumPass>(std::move(members), plan_->files);
+    }
     int64_t record_bytes = 1;
     for (const FixedArray& array : plan_->layout.arrays) {
       record_bytes += array.width * array.item_bytes;
     }
-    block_rows_ = std::clamp<int64_t>(kFixedBlockBytes / record_bytes, 1, 4096);
+    const int64_t block_bytes = std::max(kFixedBlockBytes, files_.front()->good_read_bytes());
+    block_rows_ = std::clamp<int64_t>(block_bytes / record_bytes, 1, block_bytes / 256);
   }
 
   int64_t records() const override { return plan_->layout.records; }
+
+  // A checksum covers a whole array, so only a reader that starts at the first record can check it.
+  std::optional<std::vector<int64_t>> Cuts() const override {
+    if (checksums_ == nullptr) return std::nullopt;
+    return std::vector<int64_t>();
+  }
+
+  absl::StatusOr<int64_t> SkipTowards(int64_t record) override {
+    if (record > 0) checksums_.reset();
+    return next_ = record;
+  }
 
   absl::StatusOr<Block> Next() override {
     const int64_t rows = std::min(block_rows_, records() - next_);
     const int64_t first = std::exchange(next_, next_ + rows);
     const double share = static_cast<double>(next_) / static_cast<double>(records());
     auto load = [plan = plan_, checksums = checksums_, share, first, rows](SampleBlock& block) {
-      SHOAL_RETURN_IF_ERROR(checksums->StayAheadOf(share));
+      if (checksums != nullptr) SHOAL_RETURN_IF_ERROR(checksums->StayAheadOf(share));
       return LoadFixedBlock(*plan, first, rows, block);
     };
     return Block{.records = rows, .load = std::move(load)};
@@ -151,7 +166,8 @@ class FixedFile : public BlockFile {
 
  private:
   const std::shared_ptr<const FixedPlan> plan_;
-  const std::shared_ptr<ChecksumPass> checksums_;
+  const std::vector<std::shared_ptr<InputFile>> files_;  // Keeps them open for the blocks.
+  std::shared_ptr<ChecksumPass> checksums_;              // May be null.
   int64_t block_rows_;
   int64_t next_ = 0;
 };
@@ -167,10 +183,18 @@ std::vector<ColumnInfo> FixedLayout::Columns() const {
   return infos;
 }
 
-absl::StatusOr<std::unique_ptr<BlockFile>> OpenFixedFile(const DataSpec& spec, FixedLayout layout) {
+absl::StatusOr<std::unique_ptr<BlockFile>> OpenFixedFile(const DataSpec& spec, FixedLayout layout,
+                                                         const BlockFileOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(ColumnPlaces places,
                          LocateTypedColumns(spec, layout.name, layout.Columns()));
-  return std::make_unique<FixedFile>(FixedPlan{spec, std::move(layout), std::move(places)});
+  const auto files = std::make_shared<OpenFiles>(options.log);
+  std::vector<std::shared_ptr<InputFile>> opened;
+  for (const FixedArray& array : layout.arrays) {
+    SHOAL_ASSIGN_OR_RETURN(opened.emplace_back(), files->Get(array.path));
+  }
+  if (opened.empty()) return BadInput(layout.name, ": the files hold no arrays");
+  return std::make_unique<FixedFile>(FixedPlan{spec, std::move(layout), std::move(places), files},
+                                     std::move(opened));
 }
 
 }  // namespace shoal

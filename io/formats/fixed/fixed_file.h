@@ -48,6 +48,7 @@ struct FixedLayout {
 };
 
 // `spec` outlives the file and its blocks.
-absl::StatusOr<std::unique_ptr<BlockFile>> OpenFixedFile(const DataSpec& spec, FixedLayout layout);
+absl::StatusOr<std::unique_ptr<BlockFile>> OpenFixedFile(const DataSpec& spec, FixedLayout layout,
+                                                         const BlockFileOptions& options = {});
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "io/files/disk_file.h"
+#include "io/files/input_file.h"
 #include "io/formats/limits.h"
 #include "kernels/runtime/units.h"
 
@@ -125,10 +125,10 @@ absl::Status CheckNumericType(const RawShape& shape, bool integers,
 }  // namespace
 
 absl::StatusOr<FixedLayout> RawLayout(const DataSpec& spec, const std::string& path) {
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
+  SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   std::vector<uint32_t> words(std::min(kSampledWords, file->bytes() / kWordBytes));
   SHOAL_RETURN_IF_ERROR(
-      file->Read(0, {reinterpret_cast<char*>(words.data()), words.size() * kWordBytes}, false));
+      file->Read(0, {reinterpret_cast<char*>(words.data()), words.size() * kWordBytes}));
   const absl::StatusOr<RawShape> shape = ChooseShape(spec, file->bytes(), words);
   if (!shape.ok()) return WithContext(shape.status(), path);
   const bool integers = spec.raw.integer_numerics;

@@ -4,6 +4,7 @@
 #include <archive_entry.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <memory>
 #include <string_view>
@@ -12,7 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "io/characters.h"
-#include "io/files/disk_file.h"
+#include "io/files/input_file.h"
 #include "io/formats/limits.h"
 
 namespace shoal {
@@ -72,10 +73,10 @@ absl::StatusOr<std::vector<int64_t>> ParseNpyShape(std::string_view text) {
 }
 
 // Reads the header of the array that takes `bytes` from `offset`.
-absl::StatusOr<NpyArray> ReadNpyHeader(const DiskFile& file, const std::string& path,
+absl::StatusOr<NpyArray> ReadNpyHeader(const InputFile& file, const std::string& path,
                                        int64_t offset, int64_t bytes) {
   std::string start(std::min(bytes, kMostNpyHeaderBytes), '\0');
-  SHOAL_RETURN_IF_ERROR(file.Read(offset, start, false));
+  SHOAL_RETURN_IF_ERROR(file.Read(offset, start));
   if (start.size() < 12 || !start.starts_with("\x93NUMPY")) {
     return BadInput("this is not a NumPy array");
   }
@@ -118,14 +119,14 @@ T ReadZipField(std::string_view bytes, size_t at) {
 
 // Reads the CRC of the ZIP member whose data takes `bytes` from `offset`. libarchive compares a CRC
 // only while it streams a whole member on one thread, and does not tell it.
-absl::StatusOr<uint32_t> ReadMemberCrc(const DiskFile& file, int64_t offset, int64_t bytes) {
+absl::StatusOr<uint32_t> ReadMemberCrc(const InputFile& file, int64_t offset, int64_t bytes) {
   constexpr std::string_view kLocalHeader = "PK\x03\x04";
   constexpr std::string_view kDescriptor = "PK\x07\x08";
   constexpr size_t kFlagsAt = 6, kCrcAt = 14, kNameBytesAt = 26, kExtraBytesAt = 28, kNameAt = 30;
   constexpr uint16_t kCrcFollowsData = 1 << 3;  // An archive that was written to a pipe sets it.
 
   std::string before(std::min<int64_t>(offset, kNameAt + 2 * UINT16_MAX), '\0');
-  SHOAL_RETURN_IF_ERROR(file.Read(offset - std::ssize(before), before, false));
+  SHOAL_RETURN_IF_ERROR(file.Read(offset - std::ssize(before), before));
   for (size_t at = before.size();
        at > 0 && (at = before.rfind(kLocalHeader, at - 1)) != before.npos;) {
     const std::string_view header = std::string_view(before).substr(at);
@@ -138,29 +139,60 @@ absl::StatusOr<uint32_t> ReadMemberCrc(const DiskFile& file, int64_t offset, int
       return ReadZipField<uint32_t>(header, kCrcAt);
     }
     std::string after(kDescriptor.size() + sizeof(uint32_t), '\0');
-    SHOAL_RETURN_IF_ERROR(file.Read(offset + bytes, after, false));
+    SHOAL_RETURN_IF_ERROR(file.Read(offset + bytes, after));
     return ReadZipField<uint32_t>(after, after.starts_with(kDescriptor) ? kDescriptor.size() : 0);
   }
   return BadInput("the member's header is damaged");
 }
 
+// Gives libarchive the bytes of a file.
+struct ZipSource {
+  static la_ssize_t Read(archive* /*zip*/, void* source, const void** bytes) {
+    auto& [file, position, buffer, failure] = *static_cast<ZipSource*>(source);
+    buffer.resize(std::clamp<int64_t>(file.bytes() - position, 0, 1 << 16));
+    failure.Update(file.Read(position, buffer));
+    position += std::ssize(buffer);
+    *bytes = buffer.data();
+    return failure.ok() ? std::ssize(buffer) : ARCHIVE_FATAL;
+  }
+
+  static la_int64_t Seek(archive* /*zip*/, void* source, la_int64_t offset, int whence) {
+    auto& self = *static_cast<ZipSource*>(source);
+    const int64_t from = whence == SEEK_SET   ? 0
+                         : whence == SEEK_CUR ? self.position
+                                              : self.file.bytes();
+    if (offset < -from || offset > self.file.bytes() - from) return ARCHIVE_FATAL;
+    return self.position = from + offset;
+  }
+
+  const InputFile& file;
+  int64_t position = 0;
+  std::string buffer;
+  absl::Status failure;
+};
+
 }  // namespace
 
 absl::StatusOr<NpyArray> OpenNpy(const std::string& path) {
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
+  SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, 0, file->bytes());
   return array.ok() ? array : WithContext(array.status(), path);
 }
 
 absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path) {
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
-  const absl::Status damaged =
-      BadInput(path, ": the file is cut off, damaged or not a .npz archive");
+  SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  ZipSource source = {*file};
+  const auto damaged = [&] {
+    source.failure.Update(BadInput(path, ": the file is cut off, damaged or not a .npz archive"));
+    return source.failure;
+  };
   // Not minizip, whose Debian 12 build misreads ZIP64 sizes.
   const std::unique_ptr<archive, int (*)(archive*)> zip(archive_read_new(), archive_read_free);
   if (zip == nullptr) return ReaderOutOfMemory();
   archive_read_support_format_zip_seekable(zip.get());
-  if (archive_read_open_filename(zip.get(), path.c_str(), 1 << 16) != ARCHIVE_OK) return damaged;
+  archive_read_set_seek_callback(zip.get(), ZipSource::Seek);
+  if (archive_read_open(zip.get(), &source, nullptr, ZipSource::Read, nullptr) != ARCHIVE_OK)
+    return damaged();
 
   std::map<std::string, NpyArray> arrays;
   while (true) {
@@ -168,13 +200,13 @@ absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path)
     const int code = archive_read_next_header(zip.get(), &entry);
     if (code == ARCHIVE_EOF) return arrays;
     const char* name = code == ARCHIVE_OK ? archive_entry_pathname(entry) : nullptr;
-    if (name == nullptr || std::ssize(arrays) == kMaxColumns) return damaged;
+    if (name == nullptr || std::ssize(arrays) == kMaxColumns) return damaged();
     if (!std::string_view(archive_format_name(zip.get())).ends_with("(uncompressed)")) {
       return BadInput(path, ": the archive is compressed; write it with numpy.savez");
     }
     const int64_t offset = archive_filter_bytes(zip.get(), 0);  // Just past the member's header.
     const int64_t bytes = archive_entry_size(entry);
-    if (bytes < 0 || offset > file->bytes() || bytes > file->bytes() - offset) return damaged;
+    if (bytes < 0 || offset > file->bytes() || bytes > file->bytes() - offset) return damaged();
 
     const std::string member = Excerpt(name);
     absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, offset, bytes);
@@ -182,7 +214,7 @@ absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path)
     const absl::StatusOr<uint32_t> crc = ReadMemberCrc(*file, offset, bytes);
     if (!crc.ok()) return WithContext(crc.status(), Cat(path, ", ", member));
     array->array.checksum = {path, member, offset, bytes, *crc};
-    if (!arrays.emplace(name, *array).second) return damaged;
+    if (!arrays.emplace(name, *array).second) return damaged();
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "io/files/disk_file.h"
+#include "io/files/input_file.h"
 #include "io/formats/fixed/npy_array.h"
 #include "io/formats/limits.h"
 
@@ -25,6 +26,11 @@ std::optional<std::string> DayOf(const std::string& path) {
   return std::nullopt;
 }
 
+// A store that does not answer may have it. Opening it then says what is wrong.
+bool HasPart(const std::string& path) {
+  return IsRemote(path) ? !absl::IsInvalidArgument(StatInputFile(path).status()) : IsOnDisk(path);
+}
+
 bool HoldsIds(const std::string& path) {
   return path.ends_with(kOneHotFile) || path.ends_with(kMultiHotFile);
 }
@@ -36,8 +42,8 @@ absl::Status TwoKindsOfIds(const std::string& day) {
 }
 
 absl::StatusOr<std::string> IdsFileOf(const std::string& day) {
-  const bool multi_hot = IsOnDisk(Cat(day, kMultiHotFile));
-  if (multi_hot && IsOnDisk(Cat(day, kOneHotFile))) return TwoKindsOfIds(day);
+  const bool multi_hot = HasPart(Cat(day, kMultiHotFile));
+  if (multi_hot && HasPart(Cat(day, kOneHotFile))) return TwoKindsOfIds(day);
   return Cat(day, multi_hot ? kMultiHotFile : kOneHotFile);
 }
 
@@ -100,7 +106,7 @@ absl::StatusOr<std::vector<std::string>> CompleteDays(const std::vector<std::str
       SHOAL_ASSIGN_OR_RETURN(parts.emplace_back(), IdsFileOf(*day));
     }
     for (const std::string& part : parts) {
-      if (IsOnDisk(part) && listed.insert(part).second) complete.push_back(part);
+      if (HasPart(part) && listed.insert(part).second) complete.push_back(part);
     }
   }
   return complete;
@@ -131,7 +137,7 @@ absl::StatusOr<FixedLayout> DayLayout(const DataSpec& spec, const std::string& p
                     ", DAY_", kDenseFile, ", and DAY_", kOneHotFile, " or DAY_", kMultiHotFile);
   }
   FixedLayout layout = {.name = Cat(*day, "*")};
-  if (const std::string labels = Cat(*day, kLabelsFile); spec.labelled || IsOnDisk(labels)) {
+  if (const std::string labels = Cat(*day, kLabelsFile); spec.labelled || HasPart(labels)) {
     SHOAL_ASSIGN_OR_RETURN(const NpyArray array, OpenNpy(labels));
     if (array.array.width != 1) {
       return BadInput(labels, ": the array has ", array.array.width, " columns, and needs one");
@@ -139,7 +145,7 @@ absl::StatusOr<FixedLayout> DayLayout(const DataSpec& spec, const std::string& p
     SHOAL_RETURN_IF_ERROR(AddDayArray(
         array, false, [](int64_t) { return "label"; }, layout));
   }
-  if (const std::string dense = Cat(*day, kDenseFile); !spec.numeric.empty() || IsOnDisk(dense)) {
+  if (const std::string dense = Cat(*day, kDenseFile); !spec.numeric.empty() || HasPart(dense)) {
     SHOAL_ASSIGN_OR_RETURN(const NpyArray array, OpenNpy(dense));
     SHOAL_RETURN_IF_ERROR(AddDayArray(
         array, false, [](int64_t i) { return Cat("I", i + 1); }, layout));

@@ -24,7 +24,7 @@ TEST(ChecksumPass, GivesItsVerdictOnceTheLeadReachesTheEnd) {
   }
   const auto verdicts = [&] {
     dir.Write("a", bytes);
-    ChecksumPass pass(members, /*lead_bytes=*/4 << 20);
+    ChecksumPass pass(members, std::make_shared<OpenFiles>(), /*lead_bytes=*/4 << 20);
     std::vector<absl::Status> statuses(4);
     {
       std::vector<std::jthread> threads;

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "io/files/checksum.h"
+#include "io/formats/converted/converted_file.h"
 #include "io/formats/converted/converted_writer.h"
 #include "io/formats/converted/shuffle.h"
 #include "io/formats/row_modulus.h"
@@ -52,6 +53,43 @@ std::string ConvertLog(const TempDir& dir, const DataSpec& spec, const std::stri
 std::string BytesOfFile(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
+}
+
+struct ByteCounter : ReadLog {
+  void Note(const std::string& /*path*/, int64_t /*offset*/, std::string_view read) override {
+    bytes += std::ssize(read);
+    ++reads;
+  }
+  int64_t bytes = 0;
+  int64_t reads = 0;
+};
+
+// The rows grow along the file, so that a record's number says little about its offset.
+TEST(ConvertedData, SkipsToTheBlockOfAnyRecordInFewReads) {
+  constexpr int kRows = 30'000;
+  constexpr int kBlock = 10;
+  const DataSpec spec = ConvertibleSpec();
+  std::string text = "y,w,n,one,huge,scores\n";
+  for (int row = 0; row < kRows; ++row) {
+    std::string ids;
+    for (int i = row < kRows * 9 / 10 ? row % 2 : 60; i > 0; --i) ids += "1|";
+    text += Cat("1,2,", row + 1, ",3,", ids, ",", ids, "\n");
+  }
+  const TempDir dir;
+  const std::string path = ConvertLog(dir, spec, text, kBlock);
+  for (int record = 0; record < kRows; record += record < 60 ? 1 : 787) {
+    for (const int wanted : {record, kRows - 1 - record}) {
+      const auto counter = std::make_shared<ByteCounter>();
+      const auto file = Must(OpenConvertedFile(spec, path, {.log = counter}));
+      const int64_t first = Must(file->SkipTowards(wanted));
+      ASSERT_EQ(first, wanted / kBlock * kBlock);
+      EXPECT_LT(counter->reads, 70) << wanted;  // Of 3,000 blocks.
+      EXPECT_LT(counter->bytes, 1 << 20) << wanted;
+      SampleBlock block;
+      Must(Must(file->Next()).load(block));
+      EXPECT_EQ(block.numeric[0][0], first + 1);
+    }
+  }
 }
 
 TEST(ConvertedData, ReadsAsItsSourceInAnyOrderSliceAndPart) {
