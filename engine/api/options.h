@@ -40,7 +40,7 @@ struct ScoreRequest {
 };
 
 struct PredictOptions {
-  std::string out;                // The CSV file; empty or "-" for standard output.
+  std::string out;                // A CSV or .parquet file; empty or "-" for standard output.
   std::vector<std::string> keep;  // The input columns to write before the prediction.
   bool verbatim = false;
   bool standard_output_is_taken = false;  // Refuses an `out` that leads there.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "engine/api/engine.h"
 #include "engine/api/session.h"
@@ -114,31 +115,41 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OpenPredictions(const Session& sessi
   return output;
 }
 
+absl::StatusOr<std::unique_ptr<PredictionWriter>> WriterFor(std::unique_ptr<OutputFile> output,
+                                                            const PredictOptions& options) {
+  if (output == nullptr) return nullptr;
+  if (absl::EndsWithIgnoreCase(options.out, ".parquet")) {
+    return NewParquetWriter(std::move(output), options.keep);
+  }
+  return NewCsvWriter(std::move(output), options.keep, options.verbatim);
+}
+
 absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
                                    std::span<const std::string> data,
                                    const PredictOptions& options) {
   SHOAL_RETURN_IF_ERROR(session.PinFiles({.scoring = true}));
   const World& world = session.world();
-  SHOAL_ASSIGN_OR_RETURN(const auto output,
-                         world.Agree(OpenPredictions(session, saved, data, options)));
+  SHOAL_ASSIGN_OR_RETURN(auto output, world.Agree(OpenPredictions(session, saved, data, options)));
+  const Json out = output && output->is_standard_output() ? Json() : Json(options.out);
+  SHOAL_ASSIGN_OR_RETURN(const auto writer, world.Agree(WriterFor(std::move(output), options)));
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, LoadScorer(session, saved));
   SHOAL_ASSIGN_OR_RETURN(const Predicted predicted,
-                         PredictData(session.config(), session.cluster(), *scorer, options.verbatim,
-                                     [&](std::string_view text) { return output->Write(text); }));
+                         PredictData(session.config(), session.cluster(), *scorer, writer.get()));
   const Wait wait(world, "the predictions to be written");
-  SHOAL_RETURN_IF_ERROR(world.Agree(output ? output->Finish() : absl::OkStatus()));
+  SHOAL_RETURN_IF_ERROR(world.Agree(writer ? writer->Finish() : absl::OkStatus()));
+  const int64_t escaped_cells = world.AllGatherOne(writer ? writer->escaped_cells() : 0).front();
 
   predicted.skipped.Report(session);
-  if (predicted.escaped_cells > 0) {
+  if (escaped_cells > 0) {
     session.Warn(
-        Cat("put an apostrophe before ", Counted(predicted.escaped_cells, "kept cell"),
+        Cat("put an apostrophe before ", Counted(escaped_cells, "kept cell"),
             " that a spreadsheet would run as a formula; --verbatim copies cells as they are"));
   }
   Json json = DescribeScoring(session, saved, *scorer);
   json.update({{"samples", predicted.samples},
                {"skipped_rows", predicted.skipped.count},
-               {"escaped_cells", predicted.escaped_cells},
-               {"out", output && output->is_standard_output() ? Json() : Json(options.out)}});
+               {"escaped_cells", escaped_cells},
+               {"out", out}});
   return json;
 }
 

@@ -1,15 +1,12 @@
 #include "engine/serving/score_data.h"
 
-#include <charconv>
-#include <numeric>
+#include <cmath>
+#include <cstring>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
+#include "absl/functional/function_ref.h"
 #include "engine/serving/probability.h"
 #include "engine/train/input.h"
-#include "io/formats/cells/values.h"
 #include "sharding/collectives/gather.h"
 
 namespace shoal {
@@ -41,63 +38,55 @@ absl::StatusOr<SkippedRows> ScoreAll(const Config& config, Cluster& cluster, Sco
   return input.skipped();
 }
 
-// Spreadsheets pass over leading white space, and some take a tab or CR itself for such a start.
-bool LooksLikeFormula(const std::string& cell) {
-  const absl::string_view bare = absl::StripAsciiWhitespace(cell);
-  if (bare.empty()) return false;
-  const bool has_sign = std::string_view("=+-@").find(bare.front()) != std::string_view::npos;
-  if (!has_sign && cell.front() != '\t' && cell.front() != '\r') return false;
-  return !ParseNumber({bare.data(), bare.size()}, DecimalMark::kPointOrComma).ok();
-}
-
-class KeptCellWriter {
- public:
-  explicit KeptCellWriter(bool verbatim) : verbatim_(verbatim) {}
-
-  // Appends each cell, and a comma after it.
-  void Append(std::span<const std::string> cells, std::string& text) {
-    for (const std::string& cell : cells) {
-      const bool escapes = !verbatim_ && LooksLikeFormula(cell);
-      const bool plain = cell.find_first_of(",\"\r\n") == std::string::npos;
-      escaped_ += escapes;
-      if (!plain) text += '"';
-      if (escapes) text += '\'';
-      text += plain ? cell : absl::StrReplaceAll(cell, {{"\"", "\"\""}});
-      text += plain ? "," : "\",";
-    }
-  }
-
-  int64_t escaped() const { return escaped_; }
-
- private:
-  const bool verbatim_;
-  int64_t escaped_ = 0;
-};
-
 // `rows_before` counts the earlier rows of all ranks.
-absl::Status AppendLines(std::span<const float> logits, const RowNotes& notes, int64_t rows_before,
-                         KeptCellWriter& kept, std::string& text) {
-  constexpr int kDigits = 9;  // Enough digits to tell any two floats apart.
+absl::StatusOr<PredictedRows> RowsOfSlice(std::span<const float> logits, const RowNotes& notes,
+                                          int64_t rows_before) {
+  PredictedRows rows = {.kept = notes.kept};
   auto bad = notes.bad_rows.begin();
   for (size_t i = 0; i < logits.size(); ++i) {
-    const size_t columns = notes.kept.size() / logits.size();
-    kept.Append(std::span(notes.kept).subspan(i * columns, columns), text);
     if (bad != notes.bad_rows.end() && std::cmp_equal(bad->sample, i)) {
       ++bad;
-      text += '\n';
+      rows.probabilities.push_back(NAN);
       continue;
     }
     const absl::StatusOr<double> probability = Probability(logits[i]);
     if (!probability.ok()) {
       return WithContext(probability.status(), Cat("row ", rows_before + i + 1, " of the data"));
     }
-    char digits[32];
-    text.append(digits, std::to_chars(digits, std::end(digits), *probability,
-                                      std::chars_format::general, kDigits)
-                            .ptr);
-    text += '\n';
+    rows.probabilities.push_back(*probability);
   }
-  return absl::OkStatus();
+  return rows;
+}
+
+// The first rank gets the rows of all, in their order. Each row has `columns` kept cells.
+PredictedRows GatherRows(const World& world, const PredictedRows& mine, size_t columns) {
+  std::string packed;
+  const auto put = [&](auto number) {
+    packed.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  };
+  for (size_t row = 0; row < mine.probabilities.size(); ++row) {
+    put(mine.probabilities[row]);
+    for (const std::string& cell : std::span(mine.kept).subspan(row * columns, columns)) {
+      put(cell.size());
+      packed += cell;
+    }
+  }
+  PredictedRows all;
+  for (const std::string& of_rank : GatherOnFirstRank(world, std::move(packed))) {
+    size_t at = 0;
+    const auto take = [&](auto number) {
+      std::memcpy(&number, &of_rank[std::exchange(at, at + sizeof(number))], sizeof(number));
+      return number;
+    };
+    while (at < of_rank.size()) {
+      all.probabilities.push_back(take(double{}));
+      for (size_t i = 0; i < columns; ++i) {
+        const size_t size = take(size_t{});
+        all.kept.push_back(of_rank.substr(std::exchange(at, at + size), size));
+      }
+    }
+  }
+  return all;
 }
 
 }  // namespace
@@ -117,30 +106,21 @@ absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Sco
 }
 
 absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
-                                      bool verbatim,
-                                      absl::FunctionRef<absl::Status(std::string_view)> write) {
+                                      PredictionWriter* writer) {
   const World& world = cluster.world;
   const int64_t first_of_slice = SliceBegin(config.train.batch, world.rank(), world.size());
   int64_t rows = 0;
-  KeptCellWriter kept(verbatim);
-  const auto print = [&](const Batch& batch, std::span<const float> logits, const RowNotes& notes) {
-    std::string text;
-    if (rows == 0 && world.rank() == 0) {
-      kept.Append(config.data.spec.kept, text);
-      text += Cat(kPredictionColumn, "\n");
-    }
-    SHOAL_RETURN_IF_ERROR(
-        world.Agree(AppendLines(logits, notes, rows + first_of_slice, kept, text)));
+  const auto write = [&](const Batch& batch, std::span<const float> logits, const RowNotes& notes) {
+    SHOAL_ASSIGN_OR_RETURN(const PredictedRows mine,
+                           world.Agree(RowsOfSlice(logits, notes, rows + first_of_slice)));
     rows += batch.global_real_samples;
-    if (world.size() == 1) return write(text);  // A pager may take its time.
-    text = absl::StrJoin(GatherOnFirstRank(world, std::move(text)), "");
+    if (world.size() == 1) return writer->Write(mine);  // A pager may take its time.
+    const PredictedRows all = GatherRows(world, mine, config.data.spec.kept.size());
     const Wait wait(world, "the predictions to be written");
-    return world.Agree(world.rank() == 0 ? write(text) : absl::OkStatus());
+    return world.Agree(world.rank() == 0 ? writer->Write(all) : absl::OkStatus());
   };
-  SHOAL_ASSIGN_OR_RETURN(SkippedRows skipped, ScoreAll(config, cluster, scorer, print));
-  const std::vector<int64_t> escaped = world.AllGatherOne(kept.escaped());
-  return Predicted{rows - skipped.count, std::move(skipped),
-                   std::reduce(escaped.begin(), escaped.end())};
+  SHOAL_ASSIGN_OR_RETURN(SkippedRows skipped, ScoreAll(config, cluster, scorer, write));
+  return Predicted{rows - skipped.count, std::move(skipped)};
 }
 
 }  // namespace shoal

@@ -164,7 +164,7 @@ void AddScoreOptions(CLI::App& command, RunOptions& options, ScoreRequest& score
 
 void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
   const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
-  command.add_option("--out", predict.out, "Where the CSV goes, if not to standard output")
+  command.add_option("--out", predict.out, "A CSV or .parquet file, in place of standard output")
       ->check(not_empty)
       ->type_name("FILE");
   command.add_option("--keep", predict.keep, "Input columns to write before the prediction")
@@ -232,7 +232,8 @@ int Main(int argc, char** argv) {
   PredictOptions predict_options;
   CLI::App& eval = *app.add_subcommand("eval", "Measure a saved model on labelled data");
   AddScoreOptions(*eval.footer(kEvalExamples), options, score_options);
-  CLI::App& predict = *app.add_subcommand("predict", "Write a saved model's predictions as CSV");
+  CLI::App& predict =
+      *app.add_subcommand("predict", "Write a saved model's predictions as CSV or Parquet");
   AddScoreOptions(*predict.footer(kPredictExamples), options, score_options);
   AddPredictOptions(predict, predict_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");

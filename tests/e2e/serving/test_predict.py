@@ -9,6 +9,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from clicks import click_config, write_clicks, write_records
 from programs import BIN, run, set_flags, train
@@ -66,6 +68,27 @@ def test_1001_numbered_rows_with_4_threads_on_3_ranks(tmp_path, trained, device,
     assert [int(row["n"]) for row in rows] == list(range(1001))
     expected = predict(trained.run, tmp_path / "all.csv")
     assert_close([float(row["prediction"]) for row in rows], expected)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_name_that_ends_in_parquet_gives_parquet(tmp_path, trained, ranks):
+    notes = ["=1+1", "", 'Zürich, "old"\ntown']
+    records = [{**record, "note": notes[i % 3]} for i, record in enumerate(trained.records)]
+    records[7]["age"] = "old"
+    write_records(data := tmp_path / "new.csv", records)
+    out = tmp_path / "out.parquet"
+    flags = ["--keep=note,user", "--out", out, "--set=train.batch=50"]
+    assert "line" in error_of("predict", trained.run, data, *flags)
+    assert list(tmp_path.iterdir()) == [data]
+
+    run("predict", trained.run, data, *flags, CPU, "--set=data.bad_rows=skip", ranks=ranks)
+    table = pq.read_table(out, page_checksum_verification=True)
+    assert table.schema.types == [pa.string(), pa.string(), pa.float32()]
+    for name in ("note", "user"):
+        assert table[name].to_pylist() == [record[name] for record in records]
+    predictions = table["prediction"].to_pylist()
+    assert predictions.pop(7) is None
+    assert_close(predictions, np.delete(trained.predictions, 7))
 
 
 @pytest.mark.parametrize("kind", ["run", "export"])

@@ -1,0 +1,139 @@
+#include <arrow/io/interfaces.h>
+#include <parquet/column_writer.h>
+#include <parquet/file_writer.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/escaping.h"
+#include "io/characters.h"
+#include "io/predictions/prediction_writer.h"
+
+namespace shoal {
+namespace {
+
+// A row group is held in memory until it has so many bytes of values.
+constexpr int64_t kWrittenGroupBytes = 32 << 20;
+
+struct ParquetSink : arrow::io::OutputStream {
+  using OutputStream::Write;
+  arrow::Status Write(const void* bytes, int64_t size) override {
+    if (failure.ok())
+      failure = output->Write({static_cast<const char*>(bytes), static_cast<size_t>(size)});
+    written += size;
+    return arrow::Status::OK();
+  }
+  arrow::Result<int64_t> Tell() const override { return written; }
+  arrow::Status Close() override { return arrow::Status::OK(); }
+  bool closed() const override { return false; }
+
+  std::unique_ptr<OutputFile> output;
+  int64_t written = 0;
+  absl::Status failure;  // Nothing is written after it.
+};
+
+std::shared_ptr<parquet::schema::GroupNode> SchemaOfPredictions(std::span<const std::string> kept) {
+  using parquet::Repetition;
+  using parquet::schema::GroupNode;
+  using parquet::schema::PrimitiveNode;
+  parquet::schema::NodeVector fields;
+  for (const std::string& name : kept) {
+    fields.push_back(PrimitiveNode::Make(name, Repetition::REQUIRED, parquet::LogicalType::String(),
+                                         parquet::Type::BYTE_ARRAY));
+  }
+  fields.push_back(
+      PrimitiveNode::Make(kPredictionColumn, Repetition::OPTIONAL, parquet::Type::FLOAT));
+  return std::static_pointer_cast<GroupNode>(
+      GroupNode::Make("schema", Repetition::REQUIRED, fields));
+}
+
+class ParquetWriter : public PredictionWriter {
+ public:
+  ParquetWriter(std::unique_ptr<OutputFile> output, std::span<const std::string> kept)
+      : kept_(kept.begin(), kept.end()) {
+    sink_->output = std::move(output);
+  }
+  // The library would add a footer, and a pipe's reader would take the rows so far for all.
+  ~ParquetWriter() override { sink_->failure = absl::CancelledError(); }
+
+  absl::Status Write(const PredictedRows& rows) override {
+    return Try([&] {
+      if (group_ == nullptr) group_ = file_->AppendBufferedRowGroup();
+      for (int column = 0; column < std::ssize(kept_); ++column) WriteKept(rows, column);
+      WriteProbabilities(rows.probabilities);
+      if (group_bytes_ < kWrittenGroupBytes) return;
+      std::exchange(group_, nullptr)->Close();
+      group_bytes_ = 0;
+    });
+  }
+
+  absl::Status Finish() override {
+    SHOAL_RETURN_IF_ERROR(Try([&] { file_->Close(); }));
+    return sink_->output->Finish();
+  }
+
+ private:
+  absl::Status Try(absl::FunctionRef<void()> write) try {
+    if (file_ == nullptr) {
+      file_ = parquet::ParquetFileWriter::Open(sink_, SchemaOfPredictions(kept_),
+                                               parquet::WriterProperties::Builder()
+                                                   .compression(parquet::Compression::SNAPPY)
+                                                   ->disable_dictionary(kPredictionColumn)
+                                                   ->enable_page_checksum()
+                                                   ->build());
+    }
+    write();
+    return sink_->failure;
+  } catch (const parquet::ParquetException& failure) {
+    return absl::InternalError(Cat("cannot write the predictions as Parquet: ", failure.what()));
+  }
+
+  void WriteKept(const PredictedRows& rows, int column) {
+    std::vector<parquet::ByteArray> cells;
+    std::deque<std::string> escaped;
+    for (size_t i = column; i < rows.kept.size(); i += kept_.size()) {
+      // Readers refuse a column of text that has other bytes, as a binary id may.
+      const std::string& cell = IsUtf8(rows.kept[i])
+                                    ? rows.kept[i]
+                                    : escaped.emplace_back(absl::CHexEscape(rows.kept[i]));
+      cells.emplace_back(std::string_view(cell));
+      group_bytes_ += std::ssize(cell) + 4;
+    }
+    static_cast<parquet::ByteArrayWriter*>(group_->column(column))
+        ->WriteBatch(std::ssize(cells), nullptr, nullptr, cells.data());
+  }
+
+  void WriteProbabilities(std::span<const double> probabilities) {
+    std::vector<int16_t> present;
+    std::vector<float> values;
+    for (const double probability : probabilities) {
+      present.push_back(std::isnan(probability) ? 0 : 1);
+      if (present.back() == 1) values.push_back(static_cast<float>(probability));
+    }
+    group_bytes_ += 4 * std::ssize(probabilities);
+    static_cast<parquet::FloatWriter*>(group_->column(static_cast<int>(kept_.size())))
+        ->WriteBatch(std::ssize(present), present.data(), nullptr, values.data());
+  }
+
+  const std::vector<std::string> kept_;
+  const std::shared_ptr<ParquetSink> sink_ = std::make_shared<ParquetSink>();
+  std::unique_ptr<parquet::ParquetFileWriter> file_;
+  parquet::RowGroupWriter* group_ = nullptr;
+  int64_t group_bytes_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PredictionWriter>> NewParquetWriter(
+    std::unique_ptr<OutputFile> output, std::span<const std::string> kept) {
+  for (const std::string& name : kept) {
+    if (std::ranges::count(kept, name) == 1) continue;
+    return BadInput("--keep names '", name, "' twice, and Parquet's columns need different names");
+  }
+  return std::make_unique<ParquetWriter>(std::move(output), kept);
+}
+
+}  // namespace shoal
