@@ -49,7 +49,7 @@ Config ConvertedConfig(Config config, bool shuffled) {
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
     for (IdColumn& feature : spec.features) feature.mapping = IdMapping::kIndex;
   }
-  const bool describes_text = !spec.columns.empty() || spec.delimiter != '\0';
+  const bool describes_text = !spec.columns.empty() || !spec.delimiter.empty();
   spec.format = describes_text ? DataFormat::kAuto : DataFormat::kShoal;
   spec.raw = {};
   spec.synthetic = {};

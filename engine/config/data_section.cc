@@ -10,6 +10,7 @@
 #include "engine/config/limits.h"
 #include "engine/config/sections.h"
 #include "io/characters.h"
+#include "io/formats/cells/row_syntax.h"
 #include "io/formats/limits.h"
 
 namespace shoal::schema {
@@ -22,14 +23,10 @@ std::vector<std::string> ReadPatterns(const YamlValue& value) {
   return patterns;
 }
 
-char ReadDelimiter(const YamlValue& value) {
-  const std::string text = value.Text();
-  if (text == "\\t") return '\t';  // What is left of a tab without YAML's double quotes.
-  const char c = text[0];
-  if (text.size() != 1 || !absl::ascii_isascii(c) || c == '"' || c == '\n' || c == '\r') {
-    value.Fail(R"(expected one ASCII character such as "," or "\t", not a quote or line break)");
-  }
-  return c;
+std::string ReadDelimiter(const YamlValue& value) {
+  const absl::StatusOr<std::string> delimiter = ParseDelimiter(value.Text());
+  if (!delimiter.ok()) value.Fail(delimiter.status().message());
+  return delimiter.value_or(",");
 }
 
 std::vector<std::string> ReadColumnNames(const YamlValue& list) {
@@ -183,6 +180,9 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.holdout > 0 && !data.eval.empty()) {
     keys["holdout"].Fail("data.eval is given too, and only one can be; unset the other with null");
   }
+  if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
+    keys["escape"].Fail("data.delimiter has this character too");
+  }
   if (data.spec.weight == data.spec.label)
     keys["weight"].Fail("the label cannot also be the weight");
 }
@@ -220,10 +220,13 @@ Field DataSection(DataConfig& data) {
       Key{"columns", Value(spec.columns, ReadColumnNames),
           "the column names of text without a header", kFreeWhenScoring, any_layout}
           .UnprintedIf(spec.columns.empty()),
-      {"delimiter", Value(spec.delimiter, ReadDelimiter), "the character between cells",
+      {"delimiter", Value(spec.delimiter, ReadDelimiter), "the text between cells",
        kFreeWhenScoring, any_layout},
       {"quote", OneOf(spec.quoted, kQuoteNames), "the character that may enclose a cell",
        kFreeWhenScoring, files},
+      Key{"escape", OneOf(spec.escaped, kEscapeNames),
+          "the character that makes a quote or a delimiter text", kFreeWhenScoring, files}
+          .UnprintedIf(!spec.escaped),
       {"encoding", Text(spec.encoding), "the encoding of text without a byte-order mark",
        kWarnsOnResume | kFreeWhenScoring, files},
       {"list_separator", Text(spec.list_separator), "the text between the ids of a bag",

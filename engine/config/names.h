@@ -22,7 +22,10 @@ inline constexpr Choice<DeviceChoice> kDeviceNames[] = {
 inline constexpr Choice<DataFormat> kFormatNames[] = {{"auto", DataFormat::kAuto},
                                                       {"csv", DataFormat::kCsv},
                                                       {"criteo", DataFormat::kCriteo},
+                                                      {"jsonl", DataFormat::kJsonl},
                                                       {"parquet", DataFormat::kParquet},
+                                                      {"orc", DataFormat::kOrc},
+                                                      {"arrow", DataFormat::kArrow},
                                                       {"torchrec_npy", DataFormat::kTorchrecNpy},
                                                       {"hugectr_raw", DataFormat::kHugectrRaw},
                                                       {"shoal", DataFormat::kShoal},
@@ -34,6 +37,7 @@ inline constexpr Choice<NumericTransform> kTransformNames[] = {
     {"log_clamped", NumericTransform::kLogClamped}};
 inline constexpr Choice<bool> kIntegerNumericsNames[] = {{"float32", false}, {"int32", true}};
 inline constexpr Choice<bool> kQuoteNames[] = {{"\"", true}, {"none", false}};
+inline constexpr Choice<bool> kEscapeNames[] = {{"none", false}, {"\\", true}};
 inline constexpr Choice<bool> kSkipBadRowsNames[] = {{"error", false}, {"skip", true}};
 inline constexpr Choice<IdDistribution> kDistributionNames[] = {
     {"zipf", IdDistribution::kZipf}, {"uniform", IdDistribution::kUniform}};

@@ -28,7 +28,7 @@ std::string PathFrom(const fs::path& folder, const std::string& pattern) {
 // Adds the keys of `spec` that do not have their defaults.
 void AddReadingKeys(DataSpec spec, YamlOutput& data) {
   const bool is_numpy = spec.format == DataFormat::kTorchrecNpy;
-  if (!is_numpy && (spec.format != DataFormat::kCriteo || spec.delimiter != '\0')) {
+  if (!is_numpy && (spec.format != DataFormat::kCriteo || !spec.delimiter.empty())) {
     spec.format = DataFormat::kAuto;
   }
   spec.numeric.clear();

@@ -39,7 +39,7 @@ absl::StatusOr<std::vector<ColumnInfo>> ListAllColumns(DataSource& source) {
     return BadInput(first, ": shoal convert wrote this, and with it a config; train the ",
                     "config.yaml in its folder");
   }
-  if (source.spec.delimiter != '\0') return BadInput(first, ": --delimiter is only for text");
+  if (!source.spec.delimiter.empty()) return BadInput(first, ": --delimiter is only for text");
   if (!source.spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
   source.spec.columns.clear();
   if (source.spec.format == DataFormat::kParquet)

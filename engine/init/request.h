@@ -17,7 +17,7 @@ struct InitRequest {
   // The columns to use, or the names of all if the files have no header.
   std::vector<std::string> columns;
   std::string encoding;
-  char delimiter = '\0';
+  std::string delimiter;
   bool skip_bad_rows = false;
   std::optional<int64_t> scan_rows;  // By default, as many as take some seconds.
 };
@@ -30,7 +30,7 @@ struct SourceColumn {
 struct DataSource {
   std::vector<std::string> files;
   DataSpec spec;                      // How to read them: all but the features.
-  char delimiter = '\0';              // That of the first text file, given or not.
+  std::string delimiter;              // That of the first text file, given or not.
   std::vector<SourceColumn> columns;  // Without the label.
   std::vector<std::string> warnings;
 };

@@ -69,7 +69,7 @@ class Scanner {
   Scanner(const DataSource& source, std::optional<int64_t> most_rows)
       : spec_(SpecOfCells(source)),
         may_skip_(source.spec.skip_bad_rows),
-        mark_(source.delimiter == ';' ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
+        mark_(source.delimiter == ";" ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
         scan_{.label = LabelProfile(source.spec.label, source.spec.label_rule)} {
     const int64_t sample_size =
         std::clamp<int64_t>(kSampledValuesInAll / std::ssize(source.columns), 256, 16384);

@@ -7,8 +7,8 @@ namespace shoal {
 std::string DescribeModel(const Config& config) {
   const DataSpec& spec = config.data.spec;
   Json numeric = Json::array();
-  for (const auto& [column, transform] : spec.numeric) {
-    numeric.push_back({{"column", column}, {"transform", NameOfTransform(transform)}});
+  for (const NumericColumn& input : spec.numeric) {
+    numeric.push_back({{"column", input.column}, {"transform", NameOfTransform(input.transform)}});
   }
   Json features = Json::array();
   for (size_t i = 0; i < spec.features.size(); ++i) {

@@ -30,11 +30,12 @@ struct TuningLine {
 std::vector<TuningLine> SplitTuningLines(std::string_view text) {
   const size_t first_delimiter = text.find_first_of(",;\t");
   const char delimiter = first_delimiter == std::string_view::npos ? ',' : text[first_delimiter];
-  RowSplitter rows(text, /*ends_file=*/true, {.delimiter = delimiter});
+  const RowSyntax syntax = {.delimiter = {delimiter}};
+  RowSplitter rows(text, /*ends_file=*/true, syntax);
   CellSplitter splitter;
   std::vector<TuningLine> lines;
   const auto add = [&](const TextRow& row) {
-    const bool whole = splitter.Split(row.text, delimiter).ok();
+    const bool whole = splitter.Split(row.text, syntax).ok();
     std::vector<std::string> cells(splitter.cells().begin(), splitter.cells().end());
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
     if (cells.empty()) cells.emplace_back();

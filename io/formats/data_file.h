@@ -10,8 +10,9 @@
 
 namespace shoal {
 
-// Only floats, times and nested lists are treated differently from other columns.
-enum class ColumnType { kOther, kFloat, kTime, kUnreadable };
+// What `shoal init` cannot see in the text of a value. kFloat32 is also any narrower float, and
+// kDuration also a time of day. Lists of lists are kUnreadable.
+enum class ColumnType { kOther, kFloat32, kFloat, kDuration, kTime, kUnreadable };
 
 struct ColumnInfo {
   std::string name;

@@ -13,7 +13,10 @@ enum class DataFormat {
   kAuto,
   kCsv,
   kCriteo,
+  kJsonl,
   kParquet,
+  kOrc,
+  kArrow,
   kTorchrecNpy,
   kHugectrRaw,
   kShoal,
@@ -24,18 +27,31 @@ enum class NumericTransform { kSignedLog1p, kNone, kLogPlus3, kLogClamped, kIsMi
 enum class IdMapping { kHash, kIndex, kModulo };
 enum class IdDistribution { kZipf, kUniform };
 
+// One input of the model. A vector column makes one for each of its elements, in a row.
 struct NumericColumn {
   std::string column;
   NumericTransform transform = NumericTransform::kSignedLog1p;
+  int width = 0;  // The elements of a vector column; 0 for a column of single numbers.
+  int element = 0;
+  std::vector<std::string> missing;  // In addition to DataSpec::missing.
+  bool optional = false;             // A file may lack the column, whose values are then missing.
 };
+
+// As a weights_column, this says that each item of the bag is id:weight.
+inline constexpr char kInlineWeights[] = "inline";
 
 // A column of bags, and the table whose rows they name.
 struct IdColumn {
+  bool has_inline_weights() const { return weights_column == kInlineWeights; }
+
   std::string column;
   std::string weights_column;  // One number per id; empty for none.
   std::string table;
   int64_t rows = 0;
   IdMapping mapping = IdMapping::kHash;
+  std::string separator;             // If empty, DataSpec::list_separator or a printed list.
+  std::vector<std::string> missing;  // In addition to DataSpec::missing.
+  bool optional = false;             // A file may lack the column, whose bags are then empty.
 };
 
 struct SyntheticSpec {
@@ -69,8 +85,9 @@ struct DataSpec {
   std::vector<IdColumn> features;    // Batch::lengths has the same order.
   std::vector<std::string> columns;  // Names for files without a header.
   std::string encoding;              // iconv's name, or empty for UTF-8. A byte-order mark wins.
-  char delimiter = '\0';             // '\0': detected in each file.
+  std::string delimiter;             // If empty, it is detected in each file.
   bool quoted = true;                // Otherwise a " in a text file is a character like any other.
+  bool escaped = false;              // A backslash makes a quote, delimiter or line break text.
   std::string list_separator = "|";
   std::vector<std::string> missing;  // More spellings of a missing value.
   bool skip_bad_rows = false;
@@ -80,6 +97,7 @@ struct DataSpec {
   // These fields serve predictions, and no config key sets them.
   bool labelled = true;           // Otherwise label and weight may be absent, and read as 0 and 1.
   std::vector<std::string> kept;  // Columns to pass on as they are written.
+  bool kept_optional = false;     // A file may lack a kept column, whose cells are then empty.
   bool any_format = false;        // `format` is only for files that do not say what they are.
 };
 

@@ -54,8 +54,8 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
 
 std::vector<std::string> InputsOf(const Config& config) {
   std::vector<std::string> inputs;
-  for (const auto& [column, transform] : config.data.spec.numeric) {
-    inputs.push_back(Cat(column, " ", NameOfTransform(transform)));
+  for (const NumericColumn& numeric : config.data.spec.numeric) {
+    inputs.push_back(Cat(numeric.column, " ", NameOfTransform(numeric.transform)));
   }
   for (size_t i = 0; i < config.features.size(); ++i) {
     const IdColumn& ids = config.data.spec.features[i];

@@ -36,6 +36,8 @@ struct TypedValues {
   std::string_view Spell(size_t i, Digits& digits) const;
 
   ValueKind kind = ValueKind::kSigned;
+  // Each text is Parquet's 12 bytes for months, days and milliseconds.
+  bool intervals = false;
   // The kind decides which are in use.
   std::vector<int64_t> integers;
   std::vector<double> reals;

@@ -11,7 +11,6 @@
 #include "absl/strings/str_replace.h"
 #include "io/characters.h"
 #include "io/formats/limits.h"
-#include "io/formats/text/row_splitter.h"
 
 namespace shoal {
 namespace {
@@ -33,12 +32,28 @@ uint64_t Bits(Lanes lanes) {
 #endif
 }
 
+// Where the next delimiter starts, or the row ends.
+size_t FindCellEnd(std::string_view row, size_t from, std::string_view delimiter, bool escaped) {
+  if (!escaped) {
+    return std::min(row.size(), delimiter.size() == 1 ? row.find(delimiter.front(), from)
+                                                      : row.find(delimiter, from));
+  }
+  while (from < row.size() && !row.substr(from).starts_with(delimiter)) {
+    from += row[from] == '\\' ? 2 : 1;
+  }
+  return std::min(from, row.size());
+}
+
 }  // namespace
 
-absl::Status CellSplitter::Split(std::string_view row, char delimiter, bool quoted) {
-  if (SplitAtEveryDelimiter(row, delimiter)) return absl::OkStatus();
+absl::Status CellSplitter::Split(std::string_view row, const RowSyntax& syntax) {
+  const bool escaped = syntax.escaped && row.find('\\') != kNotFound;
+  if (!escaped && syntax.delimiter.size() == 1 &&
+      SplitAtEveryDelimiter(row, syntax.delimiter.front())) {
+    return absl::OkStatus();
+  }
   bare_ = false;
-  return SplitCarefully(row, delimiter, quoted);
+  return SplitCarefully(row, syntax, escaped);
 }
 
 void CellSplitter::Adopt(std::span<const std::string_view> values) {
@@ -91,32 +106,53 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
   return Bits(needs_care) == 0;
 }
 
-absl::Status CellSplitter::SplitCarefully(std::string_view row, char delimiter, bool quoted) {
+absl::Status CellSplitter::SplitCarefully(std::string_view row, const RowSyntax& syntax,
+                                          bool escaped) {
   rewritten_.clear();
   count_ = 0;
-  if (row.find('\0') != kNotFound) return BadInput("the line has a zero byte; the file is damaged");
-  const char separators[] = {delimiter, '\n', '\r', '\0'};
+  if (row.find('\0') != kNotFound) {
+    return BadInput("the line has a zero byte (NUL), which text cannot hold; the file is damaged, ",
+                    "or its writer left the byte in a cell");
+  }
+  const std::string_view delimiter = syntax.delimiter;
 
-  for (size_t begin = 0, end = 0; begin <= row.size(); begin = end + 1) {
+  for (size_t begin = 0, end = 0; begin <= row.size(); begin = end + delimiter.size()) {
     if (count_ == kMaxColumns) return BadInput("more than the limit of ", kMaxColumns, " columns");
-    end = std::min(row.find(delimiter, begin), row.size());
+    end = FindCellEnd(row, begin, delimiter, escaped);
     std::string_view cell = row.substr(begin, end - begin);
-    if (const std::string_view trimmed = TrimSpaces(cell); quoted && trimmed.starts_with('"')) {
+    const std::string_view trimmed = TrimSpaces(cell);
+    if (syntax.quoted && trimmed.starts_with('"')) {
       const size_t open = trimmed.data() - row.data();
-      const size_t close = FindClosingQuote(row, open);
+      const size_t close = FindClosingQuote(row, open, escaped);
       if (close == kNotFound) return BadInput("a quote opens a cell and is never closed");
-      end = std::min(row.find(delimiter, close), row.size());
+      end = FindCellEnd(row, close, delimiter, escaped);
       const std::string_view inside = row.substr(open + 1, close - open - 1);
       if (TrimSpaces(row.substr(close + 1, end - close - 1)).empty()) {
-        cell = UnifyLineEnds(Unquote(inside));
-      } else if (inside.find_first_of(separators) != kNotFound) {
+        Add(UnifyLineEnds(escaped ? Unescape(inside, delimiter.front(), true) : Unquote(inside)));
+        continue;
+      }
+      if (inside.find(delimiter) != kNotFound || inside.find_first_of("\r\n") != kNotFound) {
         return BadInput("text follows the quote that closes a cell; either a closing quote is ",
                         "missing or a quote inside the cell is not doubled; ", kQuoteAdvice);
       }  // Otherwise the quotes are part of the text, as in: "Heroes" (live).
     }
-    Add(cell);
+    Add(escaped ? UnifyLineEnds(Unescape(cell, delimiter.front(), false)) : cell);
   }
   return absl::OkStatus();
+}
+
+// Before any other character a backslash stays, so that \N can be a missing token.
+std::string_view CellSplitter::Unescape(std::string_view cell, char delimiter, bool in_quotes) {
+  if (cell.find_first_of("\\\"") == kNotFound) return cell;
+  const char special[] = {'\\', '"', '\r', '\n', delimiter, '\0'};
+  std::string& text = rewritten_.emplace_front();
+  for (size_t i = 0; i < cell.size(); ++i) {
+    const bool escapes =
+        cell[i] == '\\' && i + 1 < cell.size() && std::strchr(special, cell[i + 1]) != nullptr;
+    if (escapes || (in_quotes && cell[i] == '"')) ++i;
+    text += cell[i];
+  }
+  return text;
 }
 
 std::string_view CellSplitter::Unquote(std::string_view quoted) {

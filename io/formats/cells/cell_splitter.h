@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/formats/cells/row_syntax.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -23,8 +24,7 @@ class CellSplitter {
     return splitter;
   }
 
-  // Unless `quoted`, a quote is a character like any other.
-  absl::Status Split(std::string_view row, char delimiter, bool quoted = true);
+  absl::Status Split(std::string_view row, const RowSyntax& syntax);
   // Gives the cells that Split would for a row with each of these values in quotes.
   void Adopt(std::span<const std::string_view> values);
 
@@ -37,7 +37,8 @@ class CellSplitter {
  private:
   // Quick, but right only if the row has no quotes, spaces or non-ASCII text; returns whether so.
   bool SplitAtEveryDelimiter(std::string_view row, char delimiter);
-  absl::Status SplitCarefully(std::string_view row, char delimiter, bool quoted);
+  absl::Status SplitCarefully(std::string_view row, const RowSyntax& syntax, bool escaped);
+  std::string_view Unescape(std::string_view cell, char delimiter, bool in_quotes);
   std::string_view Unquote(std::string_view quoted);
   std::string_view UnifyLineEnds(std::string_view cell);
   void Add(std::string_view cell);

@@ -1,5 +1,6 @@
 #include "io/formats/cells/column_names.h"
 
+#include <algorithm>
 #include <map>
 #include <string_view>
 
@@ -41,6 +42,10 @@ std::string FoldName(std::string_view name) {
       {{" ", ""}, {"\n", ""}, {"_", ""}, {"-", ""}, {kNoBreakSpace, ""}, {kByteOrderMark, ""}}));
 }
 
+bool HasColumn(const std::string& wanted, std::span<const std::string> names) {
+  return std::ranges::count(names, FoldName(wanted), FoldName) > 0;
+}
+
 absl::StatusOr<int> LocateColumn(const std::string& wanted, std::span<const std::string> names) {
   std::vector<int> found;
   for (int i = 0; i < std::ssize(names); ++i) {
@@ -54,16 +59,35 @@ absl::StatusOr<int> LocateColumn(const std::string& wanted, std::span<const std:
   return OnlyPlace(wanted, found, names);
 }
 
-WantedColumns::WantedColumns(const DataSpec& spec) : spec_(spec) {
-  if (spec.labelled) exact_ = {spec.label, spec.weight};
-  for (const NumericColumn& numeric : spec.numeric) exact_.insert(numeric.column);
-  for (const IdColumn& feature : spec.features) {
-    exact_.insert({feature.column, feature.weights_column});
+WantedColumns::WantedColumns(const DataSpec& spec, std::string_view path)
+    : spec_(spec), partitions_(PartitionsOf(path)) {
+  const auto want = [&](const std::string& name, bool optional) {
+    if (name.empty() || (!exact_.insert(name).second && optional)) return;
+    const std::string& folded = *folded_.insert(FoldName(name)).first;
+    if (!optional) required_.insert(folded);
+  };
+  if (spec.labelled) {
+    want(spec.label, false);
+    want(spec.weight, false);
   }
-  exact_.erase("");
+  for (const NumericColumn& numeric : spec.numeric) {
+    if (numeric.element == 0) want(numeric.column, numeric.optional);
+  }
+  for (const IdColumn& feature : spec.features) {
+    want(feature.column, feature.optional);
+    if (!feature.has_inline_weights()) want(feature.weights_column, feature.optional);
+  }
   // With no model yet, only the kept columns can show where the header is.
-  if (exact_.empty()) exact_.insert(spec.kept.begin(), spec.kept.end());
-  for (const std::string& name : exact_) folded_.insert(FoldName(name));
+  if (exact_.empty()) {
+    for (const std::string& name : spec.kept) want(name, spec.kept_optional && name != spec.label);
+  }
+  for (const Partition& partition : partitions_) required_.erase(FoldName(partition.column));
+}
+
+bool WantedColumns::AreIn(std::span<const std::string> names) const {
+  std::set<std::string> lacking = required_;
+  for (const std::string& name : names) lacking.erase(FoldName(name));
+  return lacking.empty() && (size() == 0 || CountIn(names) > 0);
 }
 
 size_t WantedColumns::CountIn(std::span<const std::string> names) const {
@@ -75,39 +99,70 @@ size_t WantedColumns::CountIn(std::span<const std::string> names) const {
   return found.size();
 }
 
-absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> names) const {
+absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> own) const {
+  ColumnPlaces places = {.first_constant = static_cast<int>(own.size())};
+  std::vector<std::string> names(own.begin(), own.end());
   PlacesByName by_name;
   PlacesByName by_folded_name;
-  for (int i = 0; i < std::ssize(names); ++i) {
+  const auto add = [&](int place) {
     // A column that is wanted under its own name does not also stand in for another.
-    (exact_.contains(names[i]) ? by_name[names[i]] : by_folded_name[FoldName(names[i])])
-        .push_back(i);
+    const std::string& name = names[place];
+    (exact_.contains(name) ? by_name[name] : by_folded_name[FoldName(name)]).push_back(place);
+  };
+  for (int place = 0; place < places.first_constant; ++place) add(place);
+  for (const Partition& partition : partitions_) {
+    if (HasColumn(partition.column, own)) continue;
+    names.push_back(partition.column);
+    places.constants.push_back(partition.value);
+    add(static_cast<int>(names.size()) - 1);
   }
+  const int absent = static_cast<int>(names.size());
+  places.constants.emplace_back();
 
   absl::Status first_failure;
-  const auto locate = [&](const std::string& wanted) {
+  int last_used = kNoColumn;
+  std::set<std::string> lacking;
+  const auto find = [&](const std::string& wanted) -> const std::vector<int>& {
+    return by_name.contains(wanted) ? by_name[wanted] : by_folded_name[FoldName(wanted)];
+  };
+  const auto locate = [&](const std::string& wanted, bool optional = false) {
     if (wanted.empty() || !first_failure.ok()) return kNoColumn;
-    const std::vector<int>& found =
-        by_name.contains(wanted) ? by_name[wanted] : by_folded_name[FoldName(wanted)];
-    const absl::StatusOr<int> place = OnlyPlace(wanted, found, names);
+    const std::vector<int>& found = find(wanted);
+    if (found.empty() && optional) lacking.insert(wanted);
+    const auto place = found.empty() && optional ? absent : OnlyPlace(wanted, found, names);
     first_failure = place.status();
+    last_used = std::max(last_used, place.value_or(kNoColumn));
     return place.value_or(kNoColumn);
   };
 
-  ColumnPlaces places;
-  if (spec_.labelled) places = {.label = locate(spec_.label), .weight = locate(spec_.weight)};
+  if (spec_.labelled) {
+    places.label = locate(spec_.label);
+    places.weight = locate(spec_.weight);
+  }
   for (const NumericColumn& numeric : spec_.numeric) {
-    places.numeric.push_back(locate(numeric.column));
+    const std::string& name = numeric.column;
+    const bool sparse = numeric.width > 0 && find(name).empty() &&
+                        !find(name + kSparseValues).empty() && !find(name + kSparseIndices).empty();
+    places.numeric.push_back(locate(sparse ? name + kSparseValues : name, numeric.optional));
+    places.sparse_indices.push_back(sparse ? locate(name + kSparseIndices) : kNoColumn);
   }
   for (const IdColumn& feature : spec_.features) {
-    places.ids.push_back(locate(feature.column));
-    places.id_weights.push_back(locate(feature.weights_column));
+    places.ids.push_back(locate(feature.column, feature.optional));
+    // A file that has the ids needs their weights too.
+    places.id_weights.push_back(feature.has_inline_weights()
+                                    ? kNoColumn
+                                    : locate(feature.weights_column, places.ids.back() == absent));
   }
   SHOAL_RETURN_IF_ERROR(first_failure);
   // Apart from the model's columns, so that keeping one does not change which the model reads.
   for (const std::string& name : spec_.kept) {
-    SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), LocateColumn(name, names));
+    const bool optional = lacking.contains(name) || (spec_.kept_optional && name != spec_.label);
+    absl::StatusOr<int> place = LocateColumn(name, names);
+    if (!place.ok() && optional && !HasColumn(name, names)) place = absent;
+    SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), place);
+    last_used = std::max(last_used, places.kept.back());
   }
+  places.constants.resize(std::max(0, last_used + 1 - places.first_constant));
   return places;
 }
 

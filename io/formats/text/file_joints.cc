@@ -31,18 +31,18 @@ std::vector<std::string> FoldHeader(const auto& names) {
 }  // namespace
 
 FileJoints::FileJoints(const TextLayout& layout, std::string_view opening)
-    : delimiter_(layout.delimiter), quoted_(layout.quoted), header_(FoldHeader(layout.names)) {
+    : syntax_(layout.syntax()), header_(FoldHeader(layout.names)) {
   for (int byte = 0; byte < std::ssize(first_bytes_); ++byte) {
     first_bytes_[byte] = IsNameFiller(static_cast<char>(byte));
   }
-  AllowStart(delimiter_);
+  AllowStart(syntax_.delimiter.front());
   for (const std::string& name : header_) {
     if (!HasLetter(name)) continue;
     words_.insert(name);
     word_starts_.insert(HashStart(name));
     AllowStart(name.front());
   }
-  RowSplitter lines(opening, /*ends_file=*/true, {.delimiter = delimiter_, .quoted = quoted_});
+  RowSplitter lines(opening, /*ends_file=*/true, syntax_);
   while (const std::optional<TextRow> line = lines.Next()) {
     if (!HasLetter(line->text)) continue;
     opening_lines_.emplace_back(line->text);
@@ -59,9 +59,10 @@ uint64_t FileJoints::HashStart(std::string_view text) const {
   constexpr int kMostBytes = 16;
   uint64_t hash = 0;
   int bytes = 0;
+  const char delimiter = syntax_.delimiter.front();
   for (const char c : text) {
-    if (bytes == kMostBytes || (c == delimiter_ && bytes > 0)) break;
-    if (c == delimiter_ || IsNameFiller(c)) continue;
+    if (bytes == kMostBytes || (c == delimiter && bytes > 0)) break;
+    if (c == delimiter || IsNameFiller(c)) continue;
     hash = 131 * hash + static_cast<uint8_t>(absl::ascii_tolower(c));
     ++bytes;
   }
@@ -75,7 +76,7 @@ absl::StatusOr<bool> FileJoints::IsRepeat(std::string_view row) {
 }
 
 absl::StatusOr<bool> FileJoints::CompareWithHeader(std::string_view row) {
-  if (!splitter_.Split(row, delimiter_, quoted_).ok()) return false;
+  if (!splitter_.Split(row, syntax_).ok()) return false;
   // A row may hold a name or two, as "user" may be the value of a column "role".
   const auto is_header = [&](size_t names) {
     return names >= std::min<size_t>(3, words_.size()) && 2 * names > words_.size();

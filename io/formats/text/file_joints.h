@@ -34,8 +34,7 @@ class FileJoints {
   void AllowStart(char first);
   absl::StatusOr<bool> CompareWithHeader(std::string_view row);
 
-  char delimiter_ = ',';
-  bool quoted_ = true;
+  RowSyntax syntax_;
   std::vector<std::string> opening_lines_;
   std::vector<std::string> header_;  // Folded, and without empty names at its end.
   std::set<std::string> words_;      // Those of its names that no number could be taken for.

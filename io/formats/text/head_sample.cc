@@ -15,14 +15,14 @@ constexpr size_t kSampledRows = 32;
 constexpr int kCriteoNumeric = 13;
 constexpr int kCriteoIds = 26;
 
-HeadReading Sample(std::string_view head, bool ends_file, size_t offset, RowSyntax syntax) {
+HeadReading Sample(std::string_view head, bool ends_file, size_t offset, const RowSyntax& syntax) {
   HeadReading reading{syntax.delimiter};
   RowSplitter rows(head.substr(offset), ends_file, syntax, offset == 0 ? 1 : 2);
   CellSplitter splitter;
   while (reading.rows.size() < kSampledRows) {
     const std::optional<TextRow> row = rows.Next();
     if (!row) break;
-    const absl::Status status = splitter.Split(row->text, syntax.delimiter, syntax.quoted);
+    const absl::Status status = splitter.Split(row->text, syntax);
     if (reading.rows.empty()) reading.first_row_failure = status;
     reading.rows.push_back({CellTexts(splitter.cells().begin(), splitter.cells().end()), row->line,
                             head.size() - rows.rest().size()});
@@ -43,11 +43,13 @@ std::vector<HeadReading> SampleAll(const DataSpec& spec, std::string_view head, 
     offset = line.size() + (head.substr(line.size()).starts_with("\r\n") ? 2 : 1);
     offset = std::min(offset, head.size());
   }
-  if (spec.delimiter != '\0') delimiters = {&spec.delimiter, 1};
+  const auto sample = [&](const std::string& delimiter) {
+    return Sample(head, ends_file, offset,
+                  {.delimiter = delimiter, .quoted = spec.quoted, .escaped = spec.escaped});
+  };
+  if (!spec.delimiter.empty()) return {sample(spec.delimiter)};
   std::vector<HeadReading> readings;
-  for (const char delimiter : delimiters) {
-    readings.push_back(Sample(head, ends_file, offset, {delimiter, spec.quoted}));
-  }
+  for (const char delimiter : delimiters) readings.push_back(sample({delimiter}));
   return readings;
 }
 
@@ -84,8 +86,8 @@ absl::StatusOr<HeaderChoice> FitNames(const std::vector<HeadReading>& readings, 
   const HeadReading& best = *std::ranges::max_element(readings, {}, fit);
   for (const HeadReading& other : readings) {
     if (&other != &best && fit(other) == fit(best) && fit(best).first > 0 && names.size() > 1) {
-      return BadInput("the delimiter may be '", std::string(1, best.delimiter), "' or '",
-                      std::string(1, other.delimiter), "'; set data.delimiter");
+      return BadInput("the delimiter may be '", best.delimiter, "' or '", other.delimiter,
+                      "'; set data.delimiter");
     }
   }
   return HeaderChoice{&best, std::move(names)};

@@ -21,7 +21,7 @@ struct SampledRow {
 
 // The first rows, as they read with one delimiter.
 struct HeadReading {
-  char delimiter = ',';
+  std::string delimiter = ",";
   std::vector<SampledRow> rows;
   absl::Status first_row_failure;
   std::optional<int64_t> unclosed_quote_line;

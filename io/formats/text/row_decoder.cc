@@ -37,7 +37,7 @@ absl::Status RowDecoder::Append(std::string_view row, int64_t line, const TextLa
   column_ = nullptr;
   const absl::Status status = [&] {
     if (!layout.places.kept.empty()) AppendKept(row, layout);
-    SHOAL_RETURN_IF_ERROR(row_.Split(row, layout.delimiter, layout.quoted));
+    SHOAL_RETURN_IF_ERROR(row_.Split(row, layout.syntax()));
     SHOAL_RETURN_IF_ERROR(CheckWidth(layout));
     return AppendCells(layout);
   }();
@@ -63,7 +63,7 @@ absl::Status RowDecoder::AppendCells(const TextLayout& layout) {
 
 // A bad row keeps those of its cells that can be made out.
 void RowDecoder::AppendKept(std::string_view row, const TextLayout& layout) {
-  written_.Split(row, layout.delimiter, layout.quoted).IgnoreError();
+  written_.Split(row, layout.syntax()).IgnoreError();
   const std::span<const std::string_view> cells = written_.cells();
   for (const int place : layout.places.kept) {
     samples_.kept.emplace_back(place < std::ssize(cells) ? cells[place] : "");

@@ -1,23 +1,16 @@
 #include "io/formats/text/row_splitter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "io/characters.h"
 
 namespace shoal {
 
-size_t FindClosingQuote(std::string_view text, size_t open) {
-  size_t quote = text.find('"', open + 1);
-  while (quote != std::string_view::npos && text.substr(quote + 1).starts_with('"')) {
-    quote = text.find('"', quote + 2);
-  }
-  return quote;
-}
-
 RowSplitter::RowSplitter(std::string_view text, bool ends_file, RowSyntax syntax,
                          int64_t first_line)
-    : text_(text), ends_file_(ends_file), syntax_(syntax), line_(first_line) {
-  if (!syntax.quoted) quote_.position = text.size();
+    : text_(text), ends_file_(ends_file), syntax_(std::move(syntax)), line_(first_line) {
+  if (!syntax_.quoted) quote_.position = text.size();
 }
 
 std::optional<TextRow> RowSplitter::Next() {
@@ -39,10 +32,15 @@ std::optional<TextRow> RowSplitter::NextEvenIfBlank() {
   for (size_t from = cursor_;;) {
     end = std::min(Find(line_feed_, from), Find(carriage_return_, from));
     const size_t quote = Find(quote_, from);
+    if (syntax_.escaped && Find(backslash_, from) < std::min(quote, end)) {
+      const size_t next = Find(backslash_, from) + 1;
+      lines += next == end && end < text_.size() ? 1 : 0;
+      from = std::min(text_.size(), next + (text_.substr(next).starts_with("\r\n") ? 2 : 1));
+      continue;
+    }
     if (quote >= end) break;
-    from = quote + 1;
-    if (!StartsCell(quote)) continue;  // This quote is text: 5" disk.
-    const size_t close = FindClosingQuote(text_, quote);
+    if (!StartsCell(quote, std::exchange(from, quote + 1))) continue;  // It is text: 5" disk.
+    const size_t close = FindClosingQuote(text_, quote, syntax_.escaped);
     in_quotes_ = close == std::string_view::npos;
     if (in_quotes_) return std::nullopt;
     if (end < close) lines += CountLineBreaks(text_.substr(end, close - end));
@@ -65,19 +63,25 @@ size_t RowSplitter::Find(Lookahead& lookahead, size_t from) const {
   return *lookahead.position;
 }
 
-bool RowSplitter::StartsCell(size_t position) const {
-  for (; position > cursor_ && text_[position - 1] != syntax_.delimiter; --position) {
-    if (!IsSpace(text_[position - 1])) return false;
+bool RowSplitter::StartsCell(size_t position, size_t from) const {
+  std::string_view before = text_.substr(from, position - from);
+  for (; !before.ends_with(syntax_.delimiter); before.remove_suffix(1)) {
+    if (before.empty()) return from == cursor_;
+    if (!IsSpace(before.back())) return false;
   }
   return true;
 }
 
 bool RowSplitter::IsBlank(std::string_view row) const {
   constexpr char kDosEndOfFile = '\x1a';
-  return std::all_of(row.begin(), row.end(), [&](char c) {
-    if (c == syntax_.delimiter || (c == '"' && syntax_.quoted)) return !syntax_.keeps_empty_cells;
-    return IsSpace(c) || c == kDosEndOfFile;
-  });
+  while (!row.empty()) {
+    const char c = row.front();
+    const bool is_delimiter = c == syntax_.delimiter.front() && row.starts_with(syntax_.delimiter);
+    const bool marks_cell = is_delimiter || (c == '"' && syntax_.quoted);
+    if (marks_cell ? syntax_.keeps_empty_cells : !IsSpace(c) && c != kDosEndOfFile) return false;
+    row.remove_prefix(is_delimiter ? syntax_.delimiter.size() : 1);
+  }
+  return true;
 }
 
 }  // namespace shoal

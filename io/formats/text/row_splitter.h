@@ -1,9 +1,12 @@
-// Finds the rows in a piece of delimited text. A row is a line, or more if it has quoted breaks.
+// Finds the rows in a piece of delimited text. A row is a line, or more if it has quoted or
+// escaped breaks.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string_view>
+
+#include "io/formats/cells/row_syntax.h"
 
 namespace shoal {
 
@@ -11,18 +14,6 @@ struct TextRow {
   std::string_view text;  // Without its line break.
   int64_t line = 0;       // Where it starts, from 1.
 };
-
-struct RowSyntax {
-  char delimiter = ',';
-  bool quoted = true;              // Otherwise a quote is a character like any other.
-  bool keeps_empty_cells = false;  // Otherwise a row of them is a blank line.
-};
-
-// Ends each message about a quote that may not be meant as one.
-inline constexpr char kQuoteAdvice[] = "if quotes are ordinary text here, set data.quote to none";
-
-// The quote that ends the cell opened at `open`, or npos.
-size_t FindClosingQuote(std::string_view text, size_t open);
 
 class RowSplitter {
  public:
@@ -47,7 +38,8 @@ class RowSplitter {
   };
 
   size_t Find(Lookahead& lookahead, size_t from) const;
-  bool StartsCell(size_t position) const;
+  // No delimiter starts before `from`.
+  bool StartsCell(size_t position, size_t from) const;
   bool IsBlank(std::string_view row) const;
   std::optional<TextRow> NextEvenIfBlank();
 
@@ -60,6 +52,7 @@ class RowSplitter {
   Lookahead line_feed_{'\n'};
   Lookahead carriage_return_{'\r'};
   Lookahead quote_{'"'};
+  Lookahead backslash_{'\\'};
 };
 
 }  // namespace shoal

@@ -43,8 +43,8 @@ void ForEachLine(std::string_view text, const auto& visit) {
   }
 }
 
-size_t CountPieces(std::string_view line, char delimiter) {
-  return 1 + std::ranges::count(line, delimiter);
+size_t CountPieces(std::string_view line, std::string_view delimiter) {
+  return 1 + CountDelimiters(line, delimiter);
 }
 
 bool IsRowWidth(size_t cells, const TextLayout& layout) {
@@ -64,7 +64,7 @@ struct RowLikeness {
 // Measures the lines of cells[column], each with the cells that stand beside it outside the quotes.
 RowLikeness MeasureLines(std::span<const std::string_view> cells, size_t column,
                          const TextLayout& layout) {
-  const bool tabs = layout.delimiter == '\t';  // Which prose seldom has.
+  const bool tabs = layout.delimiter == "\t";  // Which prose seldom has.
   const bool padded = std::ranges::any_of(cells, [&](const std::string_view& cell) {
     return &cell != &cells[column] && cell.starts_with(' ');
   });
@@ -112,14 +112,14 @@ bool LinesAreRows(const RowLikeness& likeness, const TextLayout& layout) {
            (likeness.ends_with_row || layout.min_cells > 2);
   }
   const int64_t needed =
-      layout.delimiter == '\t' ? 1 : (likeness.spaced ? 4 : 2) + 4 * likeness.misfits;
+      layout.delimiter == "\t" ? 1 : (likeness.spaced ? 4 : 2) + 4 * likeness.misfits;
   return likeness.rows == likeness.lines && likeness.close >= needed;
 }
 
 }  // namespace
 
 bool SwallowsRows(std::string_view row, const TextLayout& layout, CellSplitter& splitter) {
-  if (CountPieces(row, layout.delimiter) <= layout.min_cells) return false;
+  if (!layout.quoted || CountPieces(row, layout.delimiter) <= layout.min_cells) return false;
   bool has_wide_line = false;
   bool has_row = false;
   ForEachLine(row, [&](std::string_view line, bool first, bool /*last*/) {
@@ -131,7 +131,7 @@ bool SwallowsRows(std::string_view row, const TextLayout& layout, CellSplitter& 
   if (!has_wide_line) return false;
 
   // A row that is bad anyway needs less proof: skipping it must not take others along.
-  if (!splitter.Split(row, layout.delimiter).ok()) return true;
+  if (!splitter.Split(row, layout.syntax()).ok()) return true;
   const std::span<const std::string_view> cells = splitter.cells();
   if (!IsRowWidth(cells.size(), layout)) return has_row;
 

@@ -12,7 +12,7 @@ namespace shoal {
 
 struct TextColumns {
   std::vector<std::string> names;  // None if the file is blank.
-  char delimiter = ',';
+  std::string delimiter = ",";
   bool has_header = false;
 };
 

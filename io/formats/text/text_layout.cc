@@ -43,7 +43,7 @@ CellTexts GivenNames(const DataSpec& spec, const std::vector<HeadReading>& readi
   size_t widest = 0;
   for (const HeadReading& reading : readings) {
     // A bar may part the ids of a single cell.
-    if (spec.list_separator != std::string(1, reading.delimiter))
+    if (spec.list_separator != reading.delimiter)
       widest = std::max(widest, reading.rows.front().cells.size());
   }
   for (const bool exactly : {true, false}) {
@@ -80,7 +80,7 @@ absl::StatusOr<HeaderChoice> Choose(const DataSpec& spec, const std::vector<Head
 }
 
 DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledRow> rows) {
-  if (layout.delimiter != ';') return DecimalMark::kPoint;
+  if (layout.delimiter != ";") return DecimalMark::kPoint;
   std::vector<int> places = layout.places.numeric;
   places.insert(places.end(), {layout.places.label, layout.places.weight});
   bool has_points = false;
@@ -117,10 +117,10 @@ bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout
 }
 
 // A name may be wrapped over lines, but does not hold the delimiters of two rows.
-bool HeaderSwallowsRows(const CellTexts& names, char delimiter) {
+bool HeaderSwallowsRows(const CellTexts& names, std::string_view delimiter) {
   return names.size() > 1 && std::ranges::any_of(names, [&](const std::string& name) {
            return name.find('\n') != std::string::npos &&
-                  std::ranges::count(name, delimiter) >= 2 * (std::ssize(names) - 1);
+                  CountDelimiters(name, delimiter) >= 2 * (names.size() - 1);
          });
 }
 
@@ -128,7 +128,7 @@ bool HeaderSwallowsRows(const CellTexts& names, char delimiter) {
 
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,
                                         std::string_view head, bool head_ends_file) {
-  TextLayout layout = {.path = path, .quoted = spec.quoted};
+  TextLayout layout = {.path = path, .quoted = spec.quoted, .escaped = spec.escaped};
   SHOAL_ASSIGN_OR_RETURN(const std::vector<HeadReading> readings,
                          ReadHead(spec, path, head, head_ends_file, layout.first_row_offset));
   if (readings.front().rows.empty()) {

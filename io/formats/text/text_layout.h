@@ -6,15 +6,19 @@
 #include <vector>
 
 #include "io/formats/cells/column_names.h"
+#include "io/formats/cells/row_syntax.h"
 #include "io/formats/cells/values.h"
 #include "io/formats/data_spec.h"
 
 namespace shoal {
 
 struct TextLayout {
+  RowSyntax syntax() const { return {delimiter, quoted, empty_cells_are_a_row, escaped}; }
+
   std::string path;
-  char delimiter = ',';
+  std::string delimiter = ",";
   bool quoted = true;
+  bool escaped = false;
   DecimalMark decimal_mark = DecimalMark::kPoint;
   size_t first_row_offset = 0;     // Past any title and header.
   std::vector<std::string> names;  // The names of all columns, used or not.

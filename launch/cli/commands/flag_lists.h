@@ -15,7 +15,7 @@ inline absl::StatusOr<std::vector<std::string>> SplitFlagLists(
   std::set<std::string> seen;
   CellSplitter splitter;
   for (const std::string& list : lists) {
-    SHOAL_RETURN_IF_ERROR(WithContext(splitter.Split(list, ','), flag));
+    SHOAL_RETURN_IF_ERROR(WithContext(splitter.Split(list, {}), flag));
     for (const std::string_view item : splitter.cells()) {
       if (item.empty()) return BadInput(flag, " '", list, "': an item is empty");
       if (!seen.emplace(item).second) return BadInput(flag, ": '", item, "' is given twice");

@@ -27,12 +27,10 @@ absl::StatusOr<InitRequest> ToRequest(const InitCommand& command) {
   SHOAL_ASSIGN_OR_RETURN(request.columns, SplitFlagLists("--columns", command.columns));
   SHOAL_ASSIGN_OR_RETURN(request.label_rule.positive,
                          SplitFlagLists("--positive", command.positive));
-  if (const std::string text = command.delimiter == "\\t" ? "\t" : command.delimiter;
-      !text.empty()) {
-    if (text.size() != 1 || !absl::ascii_isascii(text[0]) || text.find_first_of("\"\r\n") == 0) {
-      return BadInput("--delimiter takes one ASCII character or \\t, not a quote or line break");
-    }
-    request.delimiter = text[0];
+  if (!command.delimiter.empty()) {
+    const absl::StatusOr<std::string> delimiter = ParseDelimiter(command.delimiter);
+    SHOAL_RETURN_IF_ERROR(WithContext(delimiter.status(), "--delimiter"));
+    request.delimiter = *delimiter;
   }
   return request;
 }

@@ -25,7 +25,7 @@ Rows ReadRows(const char* path) {
   std::ifstream file(path);
   for (std::string line; rows.size() <= kMostRows && std::getline(file, line);) {
     if (line.ends_with('\r')) line.pop_back();
-    SHOAL_CHECK(splitter.Split(line, ',').ok());
+    SHOAL_CHECK(splitter.Split(line, {}).ok());
     rows.emplace_back(splitter.cells().begin(), splitter.cells().end());
   }
   return rows;

@@ -86,18 +86,22 @@ TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
   EXPECT_THAT(Refusal({"optimizer.dense.max_gradient=1"}), IsBadInput("unknown key"));
 }
 
+auto IsNumeric(const char* column, NumericTransform transform) {
+  return FieldsAre(column, transform, 0, 0, testing::IsEmpty(), false);
+}
+
 TEST_F(ConfigTest, FillsInDefaults) {
   const Config config = Must(Load());
   EXPECT_EQ(config.output, "");
   EXPECT_EQ(config.device, DeviceChoice::kAuto);
   EXPECT_EQ(config.data.shuffle, 100000);
-  EXPECT_THAT(config.data.spec.numeric[1], FieldsAre("price", NumericTransform::kSignedLog1p));
+  EXPECT_THAT(config.data.spec.numeric[1], IsNumeric("price", NumericTransform::kSignedLog1p));
   EXPECT_THAT(config.tables, ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32,
                                                    1, true, Placement::kAuto, 0),
                                          FieldsAre("item", 1000000, 8, 0.001F, testing::_,
                                                    DType::kFp32, 1, true, Placement::kAuto, 0)));
-  EXPECT_THAT(config.data.spec.features[1],
-              FieldsAre("item", "", "item", 1000000, IdMapping::kHash));
+  EXPECT_THAT(config.data.spec.features[1], FieldsAre("item", "", "item", 1000000, IdMapping::kHash,
+                                                      "", testing::IsEmpty(), false));
   EXPECT_THAT(config.features[1], FieldsAre(1, Pooling::kSum));
   EXPECT_EQ(SparseRules()[config.tables[1].optimizer.rule].name, "adagrad");
   EXPECT_EQ(config.tables[1].optimizer.hyper.lr, 0.1F);
@@ -118,12 +122,15 @@ TEST_F(ConfigTest, NearerSettingsWin) {
   EXPECT_THAT(config.features,
               ElementsAre(FieldsAre(0, Pooling::kMean), FieldsAre(0, Pooling::kSum),
                           FieldsAre(1, Pooling::kSum)));
-  EXPECT_THAT(config.data.spec.features,
-              ElementsAre(FieldsAre("a", "", "user", 100, IdMapping::kIndex),
-                          FieldsAre("b", "w", "user", 100, IdMapping::kIndex),
-                          FieldsAre("item", "", "item", 1000000, IdMapping::kModulo)));
-  EXPECT_THAT(config.data.spec.numeric, ElementsAre(FieldsAre("x", NumericTransform::kNone),
-                                                    FieldsAre("y", NumericTransform::kLogPlus3)));
+  EXPECT_THAT(
+      config.data.spec.features,
+      ElementsAre(
+          FieldsAre("a", "", "user", 100, IdMapping::kIndex, "", testing::IsEmpty(), false),
+          FieldsAre("b", "w", "user", 100, IdMapping::kIndex, "", testing::IsEmpty(), false),
+          FieldsAre("item", "", "item", 1000000, IdMapping::kModulo, "", testing::IsEmpty(),
+                    false)));
+  EXPECT_THAT(config.data.spec.numeric, ElementsAre(IsNumeric("x", NumericTransform::kNone),
+                                                    IsNumeric("y", NumericTransform::kLogPlus3)));
 }
 
 TEST_F(ConfigTest, RefusesAnOverrideThatEveryTableHides) {
@@ -242,7 +249,7 @@ TEST_F(ConfigTest, RefusesBadValues) {
       {"data.numeric=[a, a]", "twice"},
       {"data.numeric=a", "expected a list"},
       {"data.columns=[a, b, a]", "twice"},
-      {"data.delimiter=ab", "one ASCII character"},
+      {"data.delimiter=a\"b", "without a quote"},
       {"data.list_separator=|", "empty"},
       {"tables={}", "at least one table"},
       {"tables.clicked={}", "the label"},

@@ -131,7 +131,7 @@ class ConfigGenerator {
     if (Coin()) spec.encoding = Name();
     if (spec.format != DataFormat::kAuto && spec.format != DataFormat::kCsv) return;
     for (int i = Int(0, 3); i > 0; --i) spec.columns.push_back(Name());
-    spec.delimiter = "\0,\t \\'#\x01"[Int(0, 7)];
+    spec.delimiter = std::array{"", ",", "\t", " ", "\\", "'", "#", "\x01", "::"}[Int(0, 8)];
   }
 
   void AddTable(const TableSpec& table, Config& config) {
@@ -185,7 +185,7 @@ std::string Fields(const Config& config) {
                train, checkpoint, cluster, tuning, metrics] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
-  put(code(spec.delimiter), spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
+  put(spec.delimiter, spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
   put(data.holdout, spec.quoted, spec.skip_bad_rows, spec.label_rule.at_least.value_or(-99));
   put(spec.encoding, spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),
       spec.raw.id_columns.value_or(-1));
@@ -195,7 +195,8 @@ std::string Fields(const Config& config) {
   for (const std::string& path : data.train) put("train", path);
   for (const std::string& path : data.eval) put("eval", path);
   for (const std::string& name : spec.columns) put("column", name);
-  for (const auto& [column, transform] : spec.numeric) put("numeric", column, code(transform));
+  for (const NumericColumn& input : spec.numeric)
+    put("numeric", input.column, code(input.transform));
   for (const auto& [column, length] : spec.synthetic.bags) put("bag", column, length);
   for (const auto& [column, weights, table, rows, mapping] : spec.features) {
     put("ids", column, weights, table, rows, code(mapping));

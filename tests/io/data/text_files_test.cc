@@ -55,7 +55,7 @@ TEST(TextFiles, TakeGivenNamesAndDelimiter) {
   EXPECT_EQ(Must(ReadText(spec, "Zürich;1;1,5\n42;0;-2\n")), CleanSamples());
   EXPECT_EQ(Must(ReadText(spec, kClean)), CleanSamples());
   EXPECT_THAT(ReadText(spec, "a|b|c,1,2\n").status(), IsBadInput("set data.delimiter"));
-  spec.delimiter = ':';
+  spec.delimiter = ":";
   EXPECT_EQ(Must(ReadText(spec, "Zürich:1:1.5\n42:0:-2\n")), CleanSamples());
 }
 

@@ -1,0 +1,19 @@
+// Hive's partition folders, such as day=3/, which give every row under them a column.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shoal {
+
+struct Partition {
+  std::string column;
+  std::string value;  // Empty for Hive's null.
+};
+
+// Those above the file at a path or an address, outermost first. Of two folders that name one
+// column, the inner one counts.
+std::vector<Partition> PartitionsOf(std::string_view path);
+
+}  // namespace shoal
