@@ -1,7 +1,12 @@
 """Data files as pyarrow and NumPy write them, and tiny models to tell two readings apart."""
 
+import functools
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from programs import run, set_flags, train, write_config
+from pyarrow import orc
 
 MLPERF_BAGS = [3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1]
 
@@ -29,6 +34,30 @@ def digest(folder, config, files, overrides=None, **options):
 def refusal(folder, config, overrides=None, command="train", **options):
     path = write_config(folder, config)
     return run(command, path, *set_flags(overrides or {}), cwd=folder, status=2, **options).stderr
+
+
+def write_arrow(table, path, compression=None, rows=None, stream=False):
+    start = pa.ipc.new_stream if stream else pa.ipc.new_file
+    with start(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as file:
+        file.write_table(table, rows)
+
+
+def write_orc(table, path, compression=None, rows=None):
+    """With `rows`, each stripe has so many, and text is in dictionaries."""
+    small = {"batch_size": rows, "stripe_size": 1, "dictionary_key_size_threshold": 1}
+    orc.write_table(table, path, compression=compression or "uncompressed", **small if rows else {})
+
+
+def write_parquet(table, path, compression=None, rows=None):
+    pq.write_table(table, path, compression=compression, row_group_size=rows)
+
+
+TABLE_WRITERS = {
+    "parquet": write_parquet,
+    "orc": write_orc,
+    "arrow": write_arrow,
+    "arrows": functools.partial(write_arrow, stream=True),
+}
 
 
 def criteo_arrays(rows, bags, numerics=13, seed=0):

@@ -42,8 +42,7 @@ absl::StatusOr<std::vector<ColumnInfo>> ListAllColumns(DataSource& source) {
   if (!source.spec.delimiter.empty()) return BadInput(first, ": --delimiter is only for text");
   if (!source.spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
   source.spec.columns.clear();
-  if (source.spec.format == DataFormat::kParquet)
-    return ListColumnarColumns(source.spec.format, first);
+  if (IsColumnarFormat(source.spec.format)) return ListColumnarColumns(source.spec.format, first);
   SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(source.spec, first));
   return day.Columns();
 }

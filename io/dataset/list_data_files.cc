@@ -231,7 +231,8 @@ class FileLister {
     // Text may be called anything, but beside binary data a .txt file is mostly a list or a note.
     const bool binary = std::ranges::any_of(entries, [](const fs::path& path) {
       return !IsSideFile(path) &&
-             HasExtension(path, {".parquet", ".npy", ".npz", ".shoal", ".bin"});
+             HasExtension(path, {".parquet", ".orc", ".arrow", ".arrows", ".feather", ".npy",
+                                 ".npz", ".shoal", ".bin"});
     });
     for (const fs::path& entry : entries) {
       const bool is_note = IsReadme(entry) || HasEndingOfNote(entry) || IsLeftover(entry) ||
@@ -243,9 +244,9 @@ class FileLister {
     return absl::OkStatus();
   }
 
-  // The versioned table that a Parquet file belongs to, or an empty path.
+  // The versioned table that a Parquet or ORC file belongs to, or an empty path.
   fs::path TableAround(const fs::path& file) {
-    if (!HasExtension(file, {".parquet"})) return {};
+    if (!HasExtension(file, {".parquet", ".orc"})) return {};
     return TableAt(file.has_parent_path() ? file.parent_path() : ".");
   }
 

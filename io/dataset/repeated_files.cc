@@ -31,9 +31,10 @@ struct Twins {
 
 // The path without the endings of formats, compression and backups: day_1 for day_1.csv.gz.
 fs::path WithoutFormat(fs::path path) {
-  constexpr std::string_view kEndings[] = {".csv",  ".tsv",    ".txt", ".parquet", ".pq",
-                                           ".bin",  ".shoal",  ".gz",  ".gzip",    ".zst",
-                                           ".zstd", ".snappy", ".bak", ".orig"};
+  constexpr std::string_view kEndings[] = {
+      ".csv",    ".tsv",     ".txt",   ".parquet", ".pq",     ".orc", ".arrow",
+      ".arrows", ".feather", ".jsonl", ".ndjson",  ".json",   ".bin", ".shoal",
+      ".gz",     ".gzip",    ".zst",   ".zstd",    ".snappy", ".bak", ".orig"};
   while (std::ranges::count(kEndings, absl::AsciiStrToLower(path.extension().string())) > 0) {
     path.replace_extension();
   }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "io/formats/blocks/block_file.h"
 #include "io/formats/data_spec.h"
@@ -20,12 +22,23 @@ struct ColumnInfo {
   bool is_list = false;
 };
 
+// The binary format that the first bytes of a file show, if any.
+std::optional<DataFormat> BinaryFormatOf(std::string_view start);
+
+// As in "this is a Parquet file".
+std::string_view NameOfBinaryFile(DataFormat format);
+
 // The format of `spec`, or where that leaves it open, the one that the file's first bytes or its
 // name show. Text stays kAuto.
 absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string& path);
 
 constexpr bool IsTextFormat(DataFormat format) {
   return format == DataFormat::kAuto || format == DataFormat::kCsv || format == DataFormat::kCriteo;
+}
+
+constexpr bool IsColumnarFormat(DataFormat format) {
+  return format == DataFormat::kParquet || format == DataFormat::kOrc ||
+         format == DataFormat::kArrow;
 }
 
 // `format` is the detected one, and is not text. Checks that the file has the columns of `spec`,

@@ -62,8 +62,9 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
   }
   for (const int place : PlacesInUse(*places)) {
     if (columns[place].type != ColumnType::kUnreadable) continue;
-    return BadInput(path, ": column '", names[place],
-                    "' holds lists of lists; a bag is one flat list");
+    return BadInput(
+        path, ": column '", names[place],
+        "' holds lists of lists, or a type that Shoal cannot read; a bag is one flat list");
   }
   return places;
 }

@@ -10,6 +10,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "io/files/arrow_file.h"
+#include "io/formats/arrow/ipc_reader.h"
+#include "io/formats/arrow/orc_reader.h"
 #include "io/formats/blocks/block_decoder.h"
 #include "io/formats/columnar/columnar_reader.h"
 #include "io/formats/limits.h"
@@ -52,7 +54,10 @@ absl::StatusOr<ColumnarSource> OpenColumnarSource(DataFormat format, const std::
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(path, std::move(log)));
   ColumnarSource source = {format, path, AsArrowFile(input)};
   SHOAL_RETURN_IF_ERROR(source.Try([&] {
-    source.reader = OpenParquetReader({source.file, input->good_read_bytes()});
+    const auto open = format == DataFormat::kParquet ? OpenParquetReader
+                      : format == DataFormat::kOrc   ? OpenOrcReader
+                                                     : OpenIpcReader;
+    source.reader = open({source.file, input->good_read_bytes()});
     for (const int64_t rows : source.reader->group_rows) {
       if (rows < 0 || rows > kMostRows - source.group_starts.back()) {
         throw std::runtime_error("a count of rows is absurd");
@@ -160,8 +165,11 @@ absl::StatusOr<std::vector<ColumnInfo>> ListColumnarColumns(DataFormat format,
 
 std::string ArrowVersion() { return arrow::GetBuildInfo().version_string; }
 
-absl::Status Damaged(DataFormat /*format*/, std::string_view detail) {
-  return BadInput("the file is cut off, damaged or not Parquet (",
+absl::Status Damaged(DataFormat format, std::string_view detail) {
+  const char* name = format == DataFormat::kParquet ? "Parquet"
+                     : format == DataFormat::kOrc   ? "ORC"
+                                                    : "Arrow";
+  return BadInput("the file is cut off, damaged or not ", name, " (",
                   detail.substr(0, detail.find('\n')), ")");
 }
 

@@ -17,6 +17,8 @@ namespace shoal {
 
 // A block takes about so much of a column of long texts or lists, and at least one row.
 inline constexpr int64_t kColumnBytesPerBlock = 1 << 20;
+// What the decoders take at once. They would convert any rows beyond it twice.
+inline constexpr int64_t kMostRowsReadAhead = 4096;
 
 // Any function here may throw as Arrow does, which means that the file is damaged. A place counts
 // in `columns`, and `used` lists the same places in each call.

@@ -19,8 +19,6 @@ constexpr int64_t kMostParquetBufferBytes = 1 << 20;
 constexpr double kUsualPageBytes = 1 << 20;
 // Texts up to this mean length need no bound beside that on a block's rows.
 constexpr double kShortTextBytes = 64;
-// What the decoders take at once. They would convert any rows beyond it twice.
-constexpr int64_t kMostRowsReadAhead = 4096;
 
 // The path of a leaf without the levels that the format adds to lists: `tags`, and for a list of
 // structs or a map, `items.id` or `scores.key`.

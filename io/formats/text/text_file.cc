@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "io/characters.h"
-#include "io/formats/converted/format.h"
+#include "io/formats/data_file.h"
 
 namespace shoal {
 namespace {
@@ -22,13 +22,7 @@ struct Signature {
   const char* name;
 };
 
-constexpr Signature kOtherFormats[] = {{"PAR1\x15", "a Parquet file"},
-                                       {"PAR1\0"sv, "a Parquet file"},
-                                       {"\x93NUMPY", "a NumPy array"},
-                                       {kConvertedMagic, "a file from shoal convert"}};
-
 constexpr Signature kUnsupportedFiles[] = {
-    {"ARROW1\0"sv, "an Arrow file"},
     {"{\"", "JSON"},
     {"\x89HDF", "an HDF5 file"},
     {"SQLite format 3", "an SQLite database"},
@@ -62,9 +56,8 @@ bool IsAsciiText(const char* text, size_t size) {
 }
 
 absl::Status CheckNotAnotherFormat(std::string_view start) {
-  for (const Signature& signature : kOtherFormats) {
-    if (!start.starts_with(signature.magic)) continue;
-    return BadInput("this is ", signature.name,
+  if (const std::optional<DataFormat> format = BinaryFormatOf(start)) {
+    return BadInput("this is ", NameOfBinaryFile(*format),
                     "; set data.format to auto, and unpack the file if it is compressed");
   }
   for (const Signature& signature : kUnsupportedFiles) {
