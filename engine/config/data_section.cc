@@ -11,6 +11,7 @@
 #include "engine/config/sections.h"
 #include "io/characters.h"
 #include "io/formats/cells/row_syntax.h"
+#include "io/formats/cells/vector_decoder.h"
 #include "io/formats/limits.h"
 
 namespace shoal::schema {
@@ -37,18 +38,6 @@ std::vector<std::string> ReadColumnNames(const YamlValue& list) {
     if (!seen.insert(names.back()).second) item.Fail("column ", names.back(), " is named twice");
   }
   return names;
-}
-
-// Takes one token or a list of them, and trims them as cells are trimmed.
-std::vector<std::string> ReadTokens(const YamlValue& value) {
-  std::vector<std::string> tokens;
-  for (const YamlValue& item : value.is_list() ? value.Items() : std::vector{value}) {
-    if (item.is_empty_text()) continue;  // An empty cell needs no token.
-    const std::string text = item.Text();
-    tokens.emplace_back(TrimSpaces(text));
-    if (tokens.back().empty()) item.Fail("expected more than spaces");
-  }
-  return tokens;
 }
 
 Field LabelSection(DataSpec& spec) {
@@ -113,10 +102,11 @@ Field SyntheticSection(SyntheticSpec& synthetic) {
   });
 }
 
-// An entry of data.numeric. In DataSpec::numeric, its flag is an input of its own.
+// An entry of data.numeric. In DataSpec::numeric, each element and each flag is an input of its own.
 struct NumericEntry {
   NumericColumn input;
   bool missing_flag = false;
+  bool has_default_transform = false;
 };
 
 NumericTransform DefaultTransform(const DataSpec& spec) {
@@ -128,7 +118,7 @@ NumericTransform DefaultTransform(const DataSpec& spec) {
 Field NumericEntrySection(NumericEntry& entry, DataConfig& data) {
   const auto take_common_transform = [&entry, &data] {
     entry.input.transform = data.numeric_transform.value_or(DefaultTransform(data.spec));
-    if (!data.numeric_transform) data.default_transforms.push_back(data.spec.numeric.size());
+    entry.has_default_transform = !data.numeric_transform;
   };
   const WhyUnread files = OnlyForFiles(data.spec);
   return Section({
@@ -139,6 +129,15 @@ Field NumericEntrySection(NumericEntry& entry, DataConfig& data) {
       Key{"missing_flag", Boolean(entry.missing_flag),
           "whether a second input marks missing values", 0, files}
           .UnprintedIf(!entry.missing_flag),
+      Key{"width", Count(entry.input.width, 1, kMaxVectorWidth), "the numbers in a vector column"}
+          .DefaultBy([] {})
+          .UnprintedIf(entry.input.width == 0),
+      Key{"missing", Value(entry.input.missing, ReadTokens),
+          "more spellings of a missing value in this column", 0, files}
+          .UnprintedIf(entry.input.missing.empty()),
+      Key{"optional", Boolean(entry.input.optional), "whether a file may lack the column",
+          kFreeOnResume, files}
+          .UnprintedIf(!entry.input.optional),
   });
 }
 
@@ -149,25 +148,36 @@ Field NumericList(DataConfig& data) {
   };
   const auto state = std::make_shared<State>();
   for (const NumericColumn& input : data.spec.numeric) {
+    if (input.element > 0) continue;
     if (input.transform == NumericTransform::kIsMissing) {
       state->entries.back().missing_flag = true;
     } else {
       state->entries.push_back({input});
     }
   }
-  const auto add = [state, &spec = data.spec](const YamlValue& item, const NumericColumn& input) {
+  const auto add = [state, &spec = data.spec](const YamlValue& item, NumericColumn input) {
     if (input.column == spec.label)
       item.Fail("the label ", spec.label, " cannot also be a feature");
     if (!state->seen.emplace(input.column, input.transform).second) {
       item.Fail("column ", input.column, " is listed twice");
     }
-    spec.numeric.push_back(input);
+    if (input.width > 0 && std::ssize(spec.numeric) + input.width > kMaxColumns) {
+      return item.Fail("the model has more than ", kMaxColumns, " numeric inputs");
+    }
+    for (; input.element < std::max(1, input.width); ++input.element) spec.numeric.push_back(input);
   };
   return Repeated(state->entries, [add, &data](NumericEntry& entry) {
-    return Checked(NumericEntrySection(entry, data), [add, &entry](const YamlValue& item) {
+    const auto add_all = [add, &entry, &data](const YamlValue& item) {
+      size_t next = data.spec.numeric.size();
       add(item, entry.input);
-      if (entry.missing_flag) add(item, {entry.input.column, NumericTransform::kIsMissing});
-    });
+      while (entry.has_default_transform && next < data.spec.numeric.size()) {
+        data.default_transforms.push_back(next++);
+      }
+      NumericColumn flag = entry.input;
+      flag.transform = NumericTransform::kIsMissing;
+      if (entry.missing_flag) add(item, flag);
+    };
+    return Checked(NumericEntrySection(entry, data), add_all);
   });
 }
 
@@ -188,6 +198,17 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
 }
 
 }  // namespace
+
+std::vector<std::string> ReadTokens(const YamlValue& value) {
+  std::vector<std::string> tokens;
+  for (const YamlValue& item : value.is_list() ? value.Items() : std::vector{value}) {
+    if (item.is_empty_text()) continue;  // An empty cell needs no token.
+    const std::string text = item.Text();
+    tokens.emplace_back(TrimSpaces(text));
+    if (tokens.back().empty()) item.Fail("expected more than spaces");
+  }
+  return tokens;
+}
 
 WhyUnread OnlyForFiles(const DataSpec& spec) {
   return ReadOnlyIf([&spec] { return spec.format != DataFormat::kSynthetic; },

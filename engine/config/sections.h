@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "engine/config/config.h"
 #include "engine/config/key.h"
@@ -37,6 +38,9 @@ Field SparseOptimizerSection(Optimizer& optimizer);
 
 // Marks a key that synthetic data has no use for.
 WhyUnread OnlyForFiles(const DataSpec& spec);
+
+// Takes one token or a list of them, and trims them as cells are trimmed.
+std::vector<std::string> ReadTokens(const YamlValue& value);
 
 // A size such as 80GB.
 int64_t ReadByteSize(const YamlValue& value);

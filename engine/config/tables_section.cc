@@ -28,8 +28,16 @@ Field FeatureList(TableEntry& table, const DataSpec& spec) {
         {"column", Text(feature.column), "a column of ids", kRequired | kShortForm},
         Key{"pooling", OneOf(feature.pooling, kPoolingNames), "how a bag's rows are combined"}
             .DefaultBy([&] { feature.pooling = table.pooling; }),
-        {"weights", Text(feature.weights_column), "a column with a number for each id", 0,
+        {"weights", Text(feature.weights_column),
+         "a column with a number for each id, or inline for id:weight", 0, OnlyForFiles(spec)},
+        {"separator", Text(feature.separator), "the text between the ids of this column's bags", 0,
          OnlyForFiles(spec)},
+        Key{"missing", Value(feature.missing, ReadTokens), "ids to drop from this column's bags", 0,
+            OnlyForFiles(spec)}
+            .UnprintedIf(feature.missing.empty()),
+        Key{"optional", Boolean(feature.optional), "whether a file may lack the column",
+            kFreeOnResume, OnlyForFiles(spec)}
+            .UnprintedIf(!feature.optional),
     });
   });
   return Checked(list, [&table](const YamlValue& value) {
@@ -100,6 +108,10 @@ void AddFeatures(const YamlValue& keys, const TableEntry& table, Config& config)
     if (!spec.label.empty() &&
         (feature.column == spec.label || feature.weights_column == spec.label)) {
       place.Fail("the label ", spec.label, " cannot also be a feature");
+    }
+    if (feature.has_inline_weights() &&
+        (feature.separator.empty() ? spec.list_separator : feature.separator) == ":") {
+      place.Fail("with `weights: inline`, a colon cannot also part the ids");
     }
     if (!seen.emplace(feature.column, feature.weights_column, feature.pooling).second) {
       place.Fail("column ", feature.column, " is listed twice");

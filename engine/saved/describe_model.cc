@@ -3,12 +3,23 @@
 #include "engine/saved/saved_model.h"
 
 namespace shoal {
+namespace {
+
+// Adds the keys that numeric columns and features share, where they are set.
+void DescribeMissing(const auto& column, Json& entry) {
+  if (!column.missing.empty()) entry["missing"] = column.missing;
+  if (column.optional) entry["optional"] = true;
+}
+
+}  // namespace
 
 std::string DescribeModel(const Config& config) {
   const DataSpec& spec = config.data.spec;
   Json numeric = Json::array();
   for (const NumericColumn& input : spec.numeric) {
     numeric.push_back({{"column", input.column}, {"transform", NameOfTransform(input.transform)}});
+    if (input.width > 0) numeric.back().update({{"width", input.width}, {"element", input.element}});
+    DescribeMissing(input, numeric.back());
   }
   Json features = Json::array();
   for (size_t i = 0; i < spec.features.size(); ++i) {
@@ -20,6 +31,8 @@ std::string DescribeModel(const Config& config) {
                         {"dim", config.tables[config.features[i].table].dim},
                         {"ids", NameOf(ids.mapping, kMappingNames)},
                         {"pooling", NameOf(config.features[i].pooling, kPoolingNames)}});
+    if (!ids.separator.empty()) features.back()["separator"] = ids.separator;
+    DescribeMissing(ids, features.back());
   }
   const ModelConfig& model = config.model;
   Json description = {{"numeric", numeric},
@@ -31,6 +44,8 @@ std::string DescribeModel(const Config& config) {
                       {"top", model.top},
                       {"graph", GraphToJson(model.graph)}};
   if (!spec.quoted) description["quote"] = "none";
+  if (spec.escaped) description["escape"] = "\\";
+  if (!spec.delimiter.empty()) description["delimiter"] = spec.delimiter;
   if (!spec.missing.empty()) description["missing"] = spec.missing;
   if (model.precision == Precision::kInt4) description["int4_group"] = model.int4_group;
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);

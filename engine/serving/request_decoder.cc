@@ -10,12 +10,15 @@ namespace shoal {
 
 RequestDecoder::RequestDecoder(const DataSpec& spec) : spec_(spec), decoder_(spec, samples_) {
   ColumnPlaces& places = layout_.places;
-  for (const NumericColumn& numeric : spec.numeric)
-    places.numeric.push_back(PlaceOf(numeric.column));
+  for (const NumericColumn& numeric : spec.numeric) {
+    places.numeric.push_back(PlaceOf(numeric.column, numeric.optional));
+    places.sparse_indices.push_back(kNoColumn);
+  }
   for (const IdColumn& feature : spec.features) {
-    places.ids.push_back(PlaceOf(feature.column));
-    places.id_weights.push_back(feature.weights_column.empty() ? kNoColumn
-                                                               : PlaceOf(feature.weights_column));
+    places.ids.push_back(PlaceOf(feature.column, feature.optional));
+    places.id_weights.push_back(feature.weights_column.empty() || feature.has_inline_weights()
+                                    ? kNoColumn
+                                    : PlaceOf(feature.weights_column, feature.optional));
   }
   holds_ids_.resize(columns_.size());
   for (const int place : places.ids) holds_ids_[place] = true;
@@ -24,9 +27,11 @@ RequestDecoder::RequestDecoder(const DataSpec& spec) : spec_(spec), decoder_(spe
   numbers_.resize(columns_.size());
 }
 
-int RequestDecoder::PlaceOf(const std::string& column) {
+int RequestDecoder::PlaceOf(const std::string& column, bool optional) {
   const auto [entry, is_new] = places_.emplace(column, columns_.size());
   if (is_new) columns_.push_back(column);
+  required_.resize(columns_.size());
+  if (!optional) required_[entry->second] = true;
   return entry->second;
 }
 
@@ -41,8 +46,11 @@ absl::Status RequestDecoder::Start(const Predictor::Request& shared) {
 absl::Status RequestDecoder::Append(const Predictor::Request& own) {
   std::ranges::replace(sources_, Source::kOwn, Source::kNone);
   SHOAL_RETURN_IF_ERROR(Take(own, Source::kOwn));
-  const auto missing = std::ranges::find(sources_, Source::kNone);
-  if (missing != sources_.end()) return Missing(columns_[missing - sources_.begin()], own);
+  for (size_t place = 0; place < sources_.size(); ++place) {
+    if (sources_[place] != Source::kNone) continue;
+    if (required_[place]) return Missing(columns_[place], own);
+    cells_[place] = "";
+  }
   return decoder_.Append(cells_, layout_);
 }
 

@@ -30,15 +30,16 @@ class RequestDecoder {
   enum class Source { kNone, kShared, kOwn };
   using NumberText = std::array<char, 32>;
 
-  int PlaceOf(const std::string& column);
+  int PlaceOf(const std::string& column, bool optional);
   absl::Status Take(const Predictor::Request& fields, Source source);
   absl::Status Missing(const std::string& column, const Predictor::Request& own) const;
 
   const DataSpec& spec_;
   std::unordered_map<std::string_view, int> places_;
   TextLayout layout_;
-  // The next five have an entry for each column, at its index in `places_`.
+  // The next six have an entry for each column, at its index in `places_`.
   std::vector<std::string> columns_;
+  std::vector<bool> required_;
   std::vector<bool> holds_ids_;
   std::vector<Source> sources_;
   std::vector<std::string_view> cells_;

@@ -40,14 +40,34 @@ void RunOnThreads(int64_t threads, absl::FunctionRef<void()> work) {
   work();
 }
 
+// A column with one value in all rows, or for empty text with none.
+class ConstantSource : public ColumnSource {
+ public:
+  explicit ConstantSource(const std::string& text) : count_(text.empty() ? 0 : 1) {
+    column_.coded = true;
+    column_.values.kind = ValueKind::kText;
+    if (!text.empty()) column_.values.AddText(text);
+  }
+
+  absl::StatusOr<const TypedColumn*> Read(int64_t rows) override {
+    column_.counts.resize(rows, count_);
+    column_.codes.resize(rows * count_);
+    return &column_;
+  }
+
+ private:
+  const int32_t count_;
+  TypedColumn column_;
+};
+
 }  // namespace
 
 std::vector<int> PlacesInUse(const ColumnPlaces& places) {
   std::vector<int> used = {places.label, places.weight};
-  for (const auto* list : {&places.numeric, &places.ids, &places.id_weights, &places.kept}) {
+  for (const auto* list : {&places.numeric, &places.sparse_indices, &places.ids, &places.id_weights, &places.kept}) {
     used.insert(used.end(), list->begin(), list->end());
   }
-  std::erase(used, kNoColumn);
+  std::erase_if(used, [&](int place) { return place == kNoColumn || places.IsConstant(place); });
   return used;
 }
 
@@ -55,11 +75,8 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
                                                 std::span<const ColumnInfo> columns) {
   std::vector<std::string> names;
   for (const ColumnInfo& column : columns) names.push_back(column.name);
-  absl::StatusOr<ColumnPlaces> places = WantedColumns(spec).Locate(names);
-  if (!places.ok()) {
-    const std::string note = PartitionNote(path);
-    return BadInput(path, ": ", places.status().message(), note.empty() ? "" : "; ", note);
-  }
+  absl::StatusOr<ColumnPlaces> places = WantedColumns(spec, path).Locate(names);
+  if (!places.ok()) return WithContext(places.status(), path);
   for (const int place : PlacesInUse(*places)) {
     if (columns[place].type != ColumnType::kUnreadable) continue;
     return BadInput(
@@ -72,25 +89,32 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
 BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std::string path,
                            absl::FunctionRef<OwnedSource(int place)> open)
     : spec_(spec),
-      rules_(spec),
       path_(std::move(path)),
       has_labels_(places.label != kNoColumn),
       has_weights_(places.weight != kNoColumn) {
+  const auto source = [&](int place) -> OwnedSource {
+    if (place == kNoColumn) return nullptr;
+    if (!places.IsConstant(place)) return open(place);
+    return std::make_unique<ConstantSource>(places.constants[place - places.first_constant]);
+  };
   const auto add_numbers = [&](NumberUse use, size_t index, int place) {
-    decoders_.push_back(NewNumberDecoder(spec, rules_, use, index, open(place)));
+    decoders_.push_back(NewNumberDecoder(spec, use, index, source(place)));
   };
   if (has_labels_) add_numbers(NumberUse::kLabel, 0, places.label);
   if (has_weights_) add_numbers(NumberUse::kSampleWeight, 0, places.weight);
   for (size_t i = 0; i < places.numeric.size(); ++i) {
-    add_numbers(NumberUse::kFeature, i, places.numeric[i]);
+    if (spec.numeric[i].width == 0) {
+      add_numbers(NumberUse::kFeature, i, places.numeric[i]);
+    } else if (spec.numeric[i].element == 0) {
+      decoders_.push_back(
+          NewVectorDecoder(spec, i, source(places.numeric[i]), source(places.sparse_indices[i])));
+    }
   }
   for (size_t i = 0; i < places.ids.size(); ++i) {
-    const int weights = places.id_weights[i];
-    decoders_.push_back(NewIdDecoder(spec, rules_, i, open(places.ids[i]),
-                                     weights == kNoColumn ? nullptr : open(weights)));
+    decoders_.push_back(NewIdDecoder(spec, i, source(places.ids[i]), source(places.id_weights[i])));
   }
   for (size_t i = 0; i < places.kept.size(); ++i) {
-    decoders_.push_back(NewKeptDecoder(spec, i, open(places.kept[i])));
+    decoders_.push_back(NewKeptDecoder(spec, i, source(places.kept[i])));
   }
 }
 

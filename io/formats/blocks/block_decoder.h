@@ -13,11 +13,11 @@
 
 namespace shoal {
 
-// Errors name the file.
+// Partition columns come from `path`. Errors name the file.
 absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std::string& path,
                                                 std::span<const ColumnInfo> columns);
 
-// With repeats, for a column that has several uses.
+// The file's own columns, with repeats for one that has several uses.
 std::vector<int> PlacesInUse(const ColumnPlaces& places);
 
 class BlockDecoder {
@@ -34,7 +34,6 @@ class BlockDecoder {
 
  private:
   const DataSpec& spec_;
-  const ValueRules rules_;
   const std::string path_;
   const bool has_labels_;
   const bool has_weights_;

@@ -27,13 +27,16 @@ class ColumnDecoder {
                               std::vector<BadCell>& bad) = 0;
 };
 
-// `spec` and `rules` outlive a decoder. `index` counts in the list of `spec` that it serves.
+// `spec` outlives a decoder. `index` counts in the list of `spec` that it serves.
 using OwnedSource = std::unique_ptr<ColumnSource>;
 enum class NumberUse { kLabel, kSampleWeight, kFeature };
-std::unique_ptr<ColumnDecoder> NewNumberDecoder(const DataSpec& spec, const ValueRules& rules,
-                                                NumberUse use, size_t index, OwnedSource source);
-std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, const ValueRules& rules,
-                                            size_t index, OwnedSource ids, OwnedSource weights);
+std::unique_ptr<ColumnDecoder> NewNumberDecoder(const DataSpec& spec, NumberUse use, size_t index,
+                                                OwnedSource source);
+// Fills all of a vector's inputs. `indices` is null unless it is sparse.
+std::unique_ptr<ColumnDecoder> NewVectorDecoder(const DataSpec& spec, size_t index,
+                                                OwnedSource values, OwnedSource indices);
+std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, size_t index, OwnedSource ids,
+                                            OwnedSource weights);
 std::unique_ptr<ColumnDecoder> NewKeptDecoder(const DataSpec& spec, size_t index,
                                               OwnedSource source);
 

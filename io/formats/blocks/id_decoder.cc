@@ -23,9 +23,6 @@ namespace {
 // This stands for the row of a value that is no id, several, or a bad one.
 constexpr int64_t kNeedsCare = -1;
 
-// Past this, neighbouring integers are one and the same float.
-double LargestExactId(ValueKind kind) { return kind == ValueKind::kFloat32 ? 0x1p24 : 0x1p53; }
-
 // A binary id, such as a digest, is no text, and is spelt with one character for each byte. Stored
 // models hold their rows by this spelling, so it is part of the hash and must not change.
 std::string SpellBinaryId(std::string_view bytes) {
@@ -40,17 +37,17 @@ std::string SpellBinaryId(std::string_view bytes) {
 
 class IdDecoder : public ColumnDecoder {
  public:
-  IdDecoder(const DataSpec& spec, const ValueRules& rules, size_t index, OwnedSource ids,
-            OwnedSource weights)
-      : rules_(rules),
-        index_(index),
+  IdDecoder(const DataSpec& spec, size_t index, OwnedSource ids, OwnedSource weights)
+      : index_(index),
         feature_(spec.features[index]),
         modulus_(feature_.rows),
         id_source_(std::move(ids)),
         weight_source_(std::move(weights)),
-        bag_decoder_(spec, rules) {
+        bag_decoder_(spec, feature_) {
     for (int c = 0; c < 256; ++c) is_special_[c] = c <= ' ' || c > '~' || c == '[';
-    if (!spec.list_separator.empty()) is_special_[static_cast<uint8_t>(spec.list_separator[0])] = 1;
+    const std::string marks = feature_.separator.empty() ? spec.list_separator.substr(0, 1)
+                                                         : Cat(feature_.separator.substr(0, 1), "{(");
+    for (const char mark : marks) is_special_[static_cast<uint8_t>(mark)] = 1;
   }
 
   absl::Status Decode(int64_t first, int64_t rows, SampleBlock& block,
@@ -81,7 +78,9 @@ class IdDecoder : public ColumnDecoder {
       for (size_t i = 0; i < converted_.size(); ++i) converted_[i] = row_of(i);
     };
     const bool is_signed = values.kind == ValueKind::kSigned;
-    if (feature_.mapping == IdMapping::kHash &&
+    if (feature_.has_inline_weights()) {
+      std::ranges::fill(converted_, kNeedsCare);
+    } else if (feature_.mapping == IdMapping::kHash &&
         (is_signed || values.kind == ValueKind::kUnsigned)) {
       HashIntegers(values.integers, is_signed, modulus_, converted_.data());
     } else if (is_signed) {
@@ -101,10 +100,10 @@ class IdDecoder : public ColumnDecoder {
                                                          : values.Spell(i, digits));
       });
     }
-    if (rules_.has_missing_tokens()) {
+    if (const ValueRules& rules = bag_decoder_.rules(); rules.has_missing_tokens()) {
       TypedValues::Digits digits;
       each([&](size_t i) {
-        const bool missing = rules_.IsMissingToken(values.Spell(i, digits), DecimalMark::kPoint);
+        const bool missing = rules.IsMissingToken(values.Spell(i, digits), DecimalMark::kPoint);
         return missing ? kNeedsCare : converted_[i];
       });
     }
@@ -198,12 +197,12 @@ class IdDecoder : public ColumnDecoder {
                       "integers or text");
     }
     SHOAL_ASSIGN_OR_RETURN(const BagDecoder::Items items, ItemsOf(ids, first, count));
-    return bag_decoder_.AppendIds(items, DecimalMark::kPoint, feature_, bags_);
+    return bag_decoder_.AppendIds(items, DecimalMark::kPoint, bags_);
   }
 
   absl::Status AppendWeights(const TypedColumn& weights, size_t first, int32_t count) {
     SHOAL_ASSIGN_OR_RETURN(const BagDecoder::Items items, ItemsOf(weights, first, count));
-    return bag_decoder_.AppendWeights(items, DecimalMark::kPoint, feature_, bags_);
+    return bag_decoder_.AppendWeights(items, DecimalMark::kPoint, bags_);
   }
 
   // A list's values are whole items, while a single value may spell out several.
@@ -224,7 +223,6 @@ class IdDecoder : public ColumnDecoder {
     return bag_decoder_.Split(cleaner_.cells().front());
   }
 
-  const ValueRules& rules_;
   const size_t index_;
   const IdColumn& feature_;
   const RowModulus modulus_;
@@ -245,9 +243,9 @@ class IdDecoder : public ColumnDecoder {
 
 }  // namespace
 
-std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, const ValueRules& rules,
-                                            size_t index, OwnedSource ids, OwnedSource weights) {
-  return std::make_unique<IdDecoder>(spec, rules, index, std::move(ids), std::move(weights));
+std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, size_t index, OwnedSource ids,
+                                            OwnedSource weights) {
+  return std::make_unique<IdDecoder>(spec, index, std::move(ids), std::move(weights));
 }
 
 }  // namespace shoal

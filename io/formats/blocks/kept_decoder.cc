@@ -11,13 +11,13 @@ std::string SpellCell(const TypedColumn& column, size_t first, int32_t count) {
   std::string cell;
   for (int32_t i = 0; i < count; ++i) {
     TypedValues::Digits digits;
-    const std::string_view text = column.values.Spell(column.Lookup(first + i), digits);
+    const std::string_view text = column.values.SpellNumber(column.Lookup(first + i), digits);
     if (i > 0) cell += ", ";
     const ValueKind kind = column.values.kind;
-    if (column.is_list && (kind == ValueKind::kText || kind == ValueKind::kBoolean)) {
+    if (column.is_list && !column.values.intervals && (kind == ValueKind::kText || kind == ValueKind::kBoolean)) {
       cell += Cat("\"", absl::StrReplaceAll(ToAbsl(text), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
     } else {
-      cell += text;
+      cell += column.is_list && text.empty() ? "NaN" : text;
     }
   }
   return column.is_list ? Cat("[", cell, "]") : cell;

@@ -14,9 +14,9 @@ constexpr float kBadNumber = std::numeric_limits<float>::quiet_NaN();
 
 class NumberDecoder : public ColumnDecoder {
  public:
-  NumberDecoder(const DataSpec& spec, const ValueRules& rules, NumberUse use, size_t index,
-                OwnedSource source)
-      : rules_(rules),
+  NumberDecoder(const DataSpec& spec, NumberUse use, size_t index, OwnedSource source)
+      : rules_(use == NumberUse::kFeature ? ValueRules(spec, spec.numeric[index].missing)
+                                          : ValueRules(spec)),
         use_(use),
         index_(index),
         name_(use == NumberUse::kFeature ? spec.numeric[index].column
@@ -24,8 +24,8 @@ class NumberDecoder : public ColumnDecoder {
                                          : spec.weight),
         transform_(use == NumberUse::kFeature ? spec.numeric[index].transform
                                               : NumericTransform::kNone),
-        has_rules_(use == NumberUse::kFeature ? rules.has_missing_tokens()
-                                              : use == NumberUse::kLabel && rules.has_label_rule()),
+        has_rules_(use == NumberUse::kFeature ? rules_.has_missing_tokens()
+                                              : use == NumberUse::kLabel && rules_.has_label_rule()),
         source_(std::move(source)),
         of_null_(Parse("").value_or(kBadNumber)) {}
 
@@ -109,17 +109,17 @@ class NumberDecoder : public ColumnDecoder {
 
   absl::StatusOr<float> ParseValue(const TypedValues& values, size_t i) {
     TypedValues::Digits digits;
-    const std::string_view text = values.Spell(i, digits);
+    const std::string_view text = values.SpellNumber(i, digits);
     cleaner_.Adopt({&text, 1});
     return Parse(cleaner_.cells().front());
   }
 
   absl::Status Explain(const TypedColumn& column, size_t value, int32_t count) {
-    if (count > 1) return BadInput("the cell is a list of ", count, " values, and needs a number");
+    if (count > 1) return BadInput("the cell is a list of ", count, " values, and needs a number", use_ == NumberUse::kFeature ? "; a vector needs its `width`" : "");
     return (count == 0 ? Parse("") : ParseValue(column.values, column.Lookup(value))).status();
   }
 
-  const ValueRules& rules_;
+  const ValueRules rules_;
   const NumberUse use_;
   const size_t index_;
   const std::string& name_;
@@ -134,9 +134,9 @@ class NumberDecoder : public ColumnDecoder {
 
 }  // namespace
 
-std::unique_ptr<ColumnDecoder> NewNumberDecoder(const DataSpec& spec, const ValueRules& rules,
-                                                NumberUse use, size_t index, OwnedSource source) {
-  return std::make_unique<NumberDecoder>(spec, rules, use, index, std::move(source));
+std::unique_ptr<ColumnDecoder> NewNumberDecoder(const DataSpec& spec, NumberUse use, size_t index,
+                                                OwnedSource source) {
+  return std::make_unique<NumberDecoder>(spec, use, index, std::move(source));
 }
 
 }  // namespace shoal

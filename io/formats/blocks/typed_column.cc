@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 namespace shoal {
 
@@ -45,6 +46,16 @@ std::string_view TypedValues::Spell(size_t i, Digits& digits) const {
     return write(static_cast<int64_t>(real));
   }
   return kind == ValueKind::kFloat32 ? write(static_cast<float>(real)) : write(real);
+}
+
+std::string_view TypedValues::SpellNumber(size_t i, Digits& digits) const {
+  std::array<uint32_t, 3> parts;
+  if (!intervals || TextAt(i).size() != sizeof(parts)) return Spell(i, digits);
+  std::memcpy(parts.data(), TextAt(i).data(), sizeof(parts));
+  const auto [months, days, milliseconds] = parts;
+  const double seconds = (30.0 * months + days) * 86'400 + milliseconds / 1e3;
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), seconds,
+                                       std::chars_format::fixed).ptr};
 }
 
 }  // namespace shoal

@@ -17,6 +17,11 @@ constexpr bool IsReal(ValueKind kind) {
   return kind == ValueKind::kFloat32 || kind == ValueKind::kFloat64;
 }
 
+// Past this, neighbouring integers are one and the same float.
+constexpr double LargestExactId(ValueKind kind) {
+  return kind == ValueKind::kFloat32 ? 0x1p24 : 0x1p53;
+}
+
 struct TypedValues {
   using Digits = std::array<char, 32>;
 
@@ -34,6 +39,8 @@ struct TypedValues {
   }
   // A value of any kind as pandas would write it to a CSV file, and so NaN as empty text.
   std::string_view Spell(size_t i, Digits& digits) const;
+  // The same, but an interval is its seconds. As an id it is its bytes.
+  std::string_view SpellNumber(size_t i, Digits& digits) const;
 
   ValueKind kind = ValueKind::kSigned;
   // Each text is Parquet's 12 bytes for months, days and milliseconds.

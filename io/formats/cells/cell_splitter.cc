@@ -47,6 +47,7 @@ size_t FindCellEnd(std::string_view row, size_t from, std::string_view delimiter
 }  // namespace
 
 absl::Status CellSplitter::Split(std::string_view row, const RowSyntax& syntax) {
+  rewritten_.clear();
   const bool escaped = syntax.escaped && row.find('\\') != kNotFound;
   if (!escaped && syntax.delimiter.size() == 1 &&
       SplitAtEveryDelimiter(row, syntax.delimiter.front())) {
@@ -61,6 +62,12 @@ void CellSplitter::Adopt(std::span<const std::string_view> values) {
   count_ = 0;
   bare_ = false;
   for (const std::string_view value : values) Add(UnifyLineEnds(value));
+}
+
+void CellSplitter::Extend(size_t own, std::span<const std::string> values) {
+  while (count_ < own) Add("");
+  count_ = own;
+  for (const std::string& value : values) Add(UnifyLineEnds(value));
 }
 
 bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
@@ -108,7 +115,6 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
 
 absl::Status CellSplitter::SplitCarefully(std::string_view row, const RowSyntax& syntax,
                                           bool escaped) {
-  rewritten_.clear();
   count_ = 0;
   if (row.find('\0') != kNotFound) {
     return BadInput("the line has a zero byte (NUL), which text cannot hold; the file is damaged, ",

@@ -27,6 +27,8 @@ class CellSplitter {
   absl::Status Split(std::string_view row, const RowSyntax& syntax);
   // Gives the cells that Split would for a row with each of these values in quotes.
   void Adopt(std::span<const std::string_view> values);
+  // Keeps the first `own` cells, and lets these follow them.
+  void Extend(size_t own, std::span<const std::string> values);
 
   // Valid until the next Split, and while the row lives. After a failure, those before the bad one.
   std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }

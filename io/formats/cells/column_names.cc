@@ -140,6 +140,11 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
     places.weight = locate(spec_.weight);
   }
   for (const NumericColumn& numeric : spec_.numeric) {
+    if (numeric.element > 0) {
+      places.numeric.push_back(places.numeric.back());
+      places.sparse_indices.push_back(kNoColumn);
+      continue;
+    }
     const std::string& name = numeric.column;
     const bool sparse = numeric.width > 0 && find(name).empty() &&
                         !find(name + kSparseValues).empty() && !find(name + kSparseIndices).empty();

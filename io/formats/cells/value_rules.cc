@@ -13,10 +13,15 @@ bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark)
                                 ToAbsl(DropZeroFraction(name, DecimalMark::kPoint)));
 }
 
-ValueRules::ValueRules(const DataSpec& spec) : spec_(spec) {
-  for (const std::string& token : spec.missing) {
-    const absl::StatusOr<double> number = ParseNumber(token, DecimalMark::kPoint);
-    if (number.ok() && IsDigit(token.back())) missing_numbers_.push_back(*number);
+ValueRules::ValueRules(const DataSpec& spec, std::span<const std::string> own_missing)
+    : spec_(spec) {
+  for (const std::span<const std::string> tokens : {std::span(spec.missing), own_missing}) {
+    for (const std::string& token : tokens) {
+      missing_.push_back(DropZeroFraction(token, DecimalMark::kPoint));
+      if (token.empty() || !IsDigit(token.back())) continue;
+      const absl::StatusOr<double> number = ParseNumber(token, DecimalMark::kPoint);
+      if (number.ok()) missing_numbers_.push_back(*number);
+    }
   }
 }
 
@@ -40,9 +45,7 @@ absl::StatusOr<float> ValueRules::Feature(std::string_view text, DecimalMark mar
 }
 
 bool ValueRules::IsMissingToken(std::string_view text, DecimalMark mark) const {
-  return std::ranges::any_of(spec_.missing, [&](const std::string& token) {
-    return DropZeroFraction(text, mark) == DropZeroFraction(token, DecimalMark::kPoint);
-  });
+  return std::ranges::find(missing_, DropZeroFraction(text, mark)) != missing_.end();
 }
 
 bool ValueRules::IsMissingValue(std::string_view text, DecimalMark mark) const {

@@ -1,6 +1,8 @@
 // What a DataSpec adds to the reading of a cell: its label rule and its missing tokens.
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,12 +15,12 @@ bool IsSameLabel(std::string_view cell, std::string_view name, DecimalMark mark)
 
 class ValueRules {
  public:
-  // `spec` outlives it.
-  explicit ValueRules(const DataSpec& spec);
+  // `own_missing` has the tokens of one column. Both arguments outlive the rules.
+  explicit ValueRules(const DataSpec& spec, std::span<const std::string> own_missing = {});
 
   // Where these are false, a number or an id can be taken as it stands.
   bool has_label_rule() const { return spec_.label_rule.is_set(); }
-  bool has_missing_tokens() const { return !spec_.missing.empty(); }
+  bool has_missing_tokens() const { return !missing_.empty(); }
 
   absl::StatusOr<float> Label(std::string_view text, DecimalMark mark) const;
   absl::StatusOr<float> Feature(std::string_view text, DecimalMark mark,
@@ -30,6 +32,7 @@ class ValueRules {
   bool IsMissingValue(std::string_view text, DecimalMark mark) const;
 
   const DataSpec& spec_;
+  std::vector<std::string_view> missing_;
   std::vector<double> missing_numbers_;  // So that the token -1 also stands for -1.00.
 };
 

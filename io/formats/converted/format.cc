@@ -50,15 +50,23 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
     inputs.push_back({InputKind::kLabel, spec.label, LabelRecipe(spec.label_rule)});
     if (!spec.weight.empty()) inputs.push_back({InputKind::kWeight, spec.weight, "weight"});
   }
-  const std::string missing = ListInRecipe("missing", spec.missing);
+  const auto missing = [&](const std::vector<std::string>& own) {
+    std::vector<std::string> tokens = spec.missing;
+    tokens.insert(tokens.end(), own.begin(), own.end());
+    return ListInRecipe("missing", tokens);
+  };
   for (const NumericColumn& numeric : spec.numeric) {
-    inputs.push_back(
-        {InputKind::kNumeric, numeric.column,
-         Cat("transform: ", kStoredTransforms[static_cast<int>(numeric.transform)], missing)});
+    std::string recipe = Cat("transform: ", kStoredTransforms[static_cast<int>(numeric.transform)],
+                             missing(numeric.missing));
+    if (numeric.width > 0) recipe += Cat(", width: ", numeric.width, ", element: ", numeric.element);
+    inputs.push_back({InputKind::kNumeric, numeric.column, recipe});
   }
   for (const IdColumn& feature : spec.features) {
-    std::string recipe = Cat("ids: ", kStoredMappings[static_cast<int>(feature.mapping)], missing);
-    if (spec.list_separator != DataSpec().list_separator) {
+    std::string recipe =
+        Cat("ids: ", kStoredMappings[static_cast<int>(feature.mapping)], missing(feature.missing));
+    if (!feature.separator.empty()) {
+      recipe += Cat(", separator: ", QuoteInRecipe(feature.separator));
+    } else if (spec.list_separator != DataSpec().list_separator) {
       recipe += Cat(", list_separator: ", QuoteInRecipe(spec.list_separator));
     }
     if (!feature.weights_column.empty()) {

@@ -1,9 +1,14 @@
 #include "io/formats/text/head_sample.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "io/characters.h"
+#include "io/formats/cells/values.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/text/row_splitter.h"
 
@@ -25,7 +30,7 @@ HeadReading Sample(std::string_view head, bool ends_file, size_t offset, const R
     const absl::Status status = splitter.Split(row->text, syntax);
     if (reading.rows.empty()) reading.first_row_failure = status;
     reading.rows.push_back({CellTexts(splitter.cells().begin(), splitter.cells().end()), row->line,
-                            head.size() - rows.rest().size()});
+                            head.size() - rows.rest().size(), row->text.starts_with('"')});
   }
   if (rows.in_quotes()) reading.unclosed_quote_line = rows.line();
   return reading;
@@ -53,11 +58,33 @@ std::vector<HeadReading> SampleAll(const DataSpec& spec, std::string_view head, 
   return readings;
 }
 
+// Whether the first line is a label and then index:value pairs, all between spaces.
+bool IsLibsvm(std::string_view head) {
+  const std::string_view line = head.substr(0, head.find_first_of("#\r\n"));
+  size_t words = 0;
+  for (const absl::string_view piece : absl::StrSplit(ToAbsl(line), ' ', absl::SkipEmpty())) {
+    std::string_view word(piece.data(), piece.size());
+    if (words++ > 0) {
+      const size_t colon = word.find(':');
+      if (colon == word.npos || !(IsDigits(word.substr(0, colon)) || word.starts_with("qid:"))) {
+        return false;
+      }
+      word.remove_prefix(colon + 1);
+    }
+    if (word.find(',') != word.npos || !ParseNumber(word, DecimalMark::kPoint).ok()) return false;
+  }
+  return words > 1;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<HeadReading>> ReadHead(const DataSpec& spec, const std::string& path,
                                                   std::string_view head, bool ends_file,
                                                   size_t& offset) {
+  if (spec.delimiter.empty() && IsLibsvm(head)) {
+    return BadInput(path, ": this is the LIBSVM format; put a tab after each label, and read the ",
+                    "rest of the line as one bag, with `separator: ' '` and `weights: inline`");
+  }
   std::vector<HeadReading> readings = SampleAll(spec, head, ends_file, offset);
   for (const HeadReading& reading : readings) {
     if (!reading.rows.empty() || reading.unclosed_quote_line) continue;
@@ -77,6 +104,23 @@ size_t CountRowsOfWidth(const HeadReading& reading, size_t width) {
   return std::ranges::count_if(reading.rows, [&](const SampledRow& row) {
     return row.cells.size() == width || (row.cells.size() == width + 1 && row.cells.back().empty());
   });
+}
+
+void AllowForRowNames(HeaderChoice& header) {
+  if (!header.header_row) return;
+  const auto rows = std::span(header.reading->rows).subspan(*header.header_row + 1);
+  std::set<std::string_view> row_names;
+  bool fills_last_cell = false;
+  for (const SampledRow& row : rows) {
+    if (row.cells.size() != header.names.size() + 1) return;
+    // Unquoted decimal commas also give every row one more cell, so two signs are needed.
+    const std::string& name = row.cells.front();
+    const int signs = int{row.starts_quoted} + int{IsDigits(name)} +
+                      int{header.reading->delimiter != ","};
+    if (signs < 2 || !row_names.insert(name).second) return;
+    fills_last_cell |= !row.cells.back().empty();
+  }
+  if (fills_last_cell && rows.size() > 1) header.names.emplace(header.names.begin());
 }
 
 absl::StatusOr<HeaderChoice> FitNames(const std::vector<HeadReading>& readings, CellTexts names) {

@@ -17,6 +17,7 @@ struct SampledRow {
   CellTexts cells;
   int64_t line = 0;
   size_t end_offset = 0;
+  bool starts_quoted = false;
 };
 
 // The first rows, as they read with one delimiter.
@@ -41,6 +42,10 @@ absl::StatusOr<std::vector<HeadReading>> ReadHead(const DataSpec& spec, const st
 
 // A row may end with one more delimiter.
 size_t CountRowsOfWidth(const HeadReading& reading, size_t width);
+
+// R writes a name before each row, and none for that column in the header. If the rows under the
+// header are such, this gives the column an empty name.
+void AllowForRowNames(HeaderChoice& header);
 
 // Picks, for a file without a header, the delimiter with which most rows have a cell for each name.
 absl::StatusOr<HeaderChoice> FitNames(const std::vector<HeadReading>& readings, CellTexts names);

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "io/formats/cells/bag_decoder.h"
 #include "io/formats/cells/cell_splitter.h"
+#include "io/formats/cells/vector_decoder.h"
 #include "io/formats/limits.h"
 #include "io/formats/row_modulus.h"
 #include "io/formats/samples.h"
@@ -31,28 +33,43 @@ class RowDecoder {
   absl::Status Append(std::span<const std::string_view> values, const TextLayout& layout);
 
  private:
-  // A numeric column's most common values, already transformed.
-  struct Shortcut {
+  // How one numeric column is read.
+  struct Number {
+    size_t input;  // Its first, in DataSpec::numeric.
+    bool plain;    // It has single numbers, and no missing tokens.
+    // The most common values, already transformed.
     const float* counts;
     float missing;
+    ValueRules rules;
+    std::optional<VectorDecoder> vector;
+  };
+  // How one feature is read.
+  struct Ids {
+    bool plain;  // A cell that is no list is hashed as it stands.
+    RowModulus modulus;
+    BagDecoder bags;
   };
 
+  absl::Status Split(std::string_view row, const TextLayout& layout);
   absl::Status AppendCells(const TextLayout& layout);
   void AppendKept(std::string_view row, const TextLayout& layout);
   absl::Status CheckWidth(const TextLayout& layout) const;
   absl::Status AppendLabelAndWeight(const TextLayout& layout);
   absl::Status AppendNumeric(const TextLayout& layout);
+  absl::Status DecodeNumber(const Number& number, const TextLayout& layout, float* out);
   absl::Status AppendBags(const TextLayout& layout);
   absl::Status AppendBag(size_t index, const TextLayout& layout);
 
   const DataSpec& spec_;
   Samples& samples_;
   const ValueRules rules_;
-  std::vector<Shortcut> shortcuts_;
-  std::vector<RowModulus> moduli_;
+  std::vector<Number> numbers_;
+  std::vector<Ids> features_;
+  RowSyntax syntax_;
   CellSplitter row_;
   CellSplitter written_ = CellSplitter::Verbatim();
-  BagDecoder bags_;
+  std::vector<std::string_view> values_;  // The items of a vector.
+  std::vector<std::string_view> indices_;
   int64_t ids_ = 0;
   const std::string* column_ = nullptr;  // The one being read, for the message if it fails.
 };

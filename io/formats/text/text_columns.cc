@@ -30,15 +30,29 @@ std::optional<HeaderChoice> FindWidestRowWith(const std::vector<HeadReading>& re
   return best;
 }
 
-// To name in an error: the first row of the usual width, with the delimiter that fits most rows.
-const SampledRow& LikeliestHeader(const std::vector<HeadReading>& readings) {
+// The first row of the usual width, with the delimiter that fits most rows.
+HeaderChoice LikeliestHeader(const std::vector<HeadReading>& readings) {
   const auto width = [](const HeadReading& reading) { return reading.rows.back().cells.size(); };
   const HeadReading& best =
       *std::ranges::max_element(readings, {}, [&](const HeadReading& reading) {
         return (width(reading) - 1) * CountRowsOfWidth(reading, width(reading));
       });
-  return *std::ranges::find_if(
+  const auto top = std::ranges::find_if(
       best.rows, [&](const SampledRow& row) { return row.cells.size() >= width(best); });
+  return {&best, top->cells, top - best.rows.begin()};
+}
+
+TextColumns ColumnsOfChoice(HeaderChoice choice) {
+  AllowForRowNames(choice);
+  CellTexts& names = choice.names;
+  HeadReading data = *choice.reading;
+  if (choice.header_row) {
+    data.rows.erase(data.rows.begin(), data.rows.begin() + *choice.header_row + 1);
+    while (names.back().empty() && names.size() > 1) names.pop_back();
+  }
+  const size_t fitting = CountRowsOfWidth(data, names.size());
+  return {std::move(names), data.delimiter, choice.header_row.has_value(), fitting,
+          data.rows.size() - fitting};
 }
 
 }  // namespace
@@ -51,26 +65,35 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   if (readings.front().rows.empty()) return TextColumns{};
   const DataSpec only_label = {.label = spec.label};
   if (std::optional<HeaderChoice> header = FindWidestRowWith(readings, WantedColumns(only_label))) {
-    CellTexts& names = header->names;
-    while (names.back().empty() && names.size() > 1) names.pop_back();
-    return TextColumns{std::move(names), header->reading->delimiter, /*has_header=*/true};
+    return ColumnsOfChoice(*std::move(header));
   }
 
-  const SampledRow& top = LikeliestHeader(readings);
+  const HeaderChoice likeliest = LikeliestHeader(readings);
+  const SampledRow& top = likeliest.reading->rows[*likeliest.header_row];
   const bool has_numbers =
       std::ranges::any_of(top.cells, [](const auto& cell) { return IsDigits(cell); });
+  const auto is_label = [&](const Partition& partition) {
+    return FoldName(partition.column) == FoldName(spec.label);
+  };
+  const bool names_fit = std::ranges::all_of(spec.columns, [&](const std::string& name) {
+    return HasColumn(name, top.cells);
+  });
+  if (std::ranges::any_of(PartitionsOf(path), is_label) &&
+      (spec.columns.empty() ? !has_numbers : names_fit)) {
+    return ColumnsOfChoice(likeliest);
+  }
   CellTexts names = spec.columns;
   if (names.empty() && has_numbers) names = CriteoNames(readings, false);
   if (names.empty()) {
     const char* hint = has_numbers             ? " (a file without a header needs --columns)"
-                       : top.cells.size() == 1 ? " (an unusual delimiter needs --delimiter)"
+                       : top.cells.size() == 1 ? " (a file without a header needs --columns, and an unusual delimiter may need --delimiter)"
                                                : "";
     return BadInput(path, ", line ", top.line, ": ",
                     LocateColumn(spec.label, top.cells).status().message(), hint);
   }
   absl::StatusOr<HeaderChoice> choice = FitNames(readings, std::move(names));
   if (!choice.ok()) return WithContext(choice.status(), path);
-  return TextColumns{std::move(choice->names), choice->reading->delimiter};
+  return ColumnsOfChoice(*std::move(choice));
 }
 
 }  // namespace shoal

@@ -14,10 +14,14 @@ struct TextColumns {
   std::vector<std::string> names;  // None if the file is blank.
   std::string delimiter = ",";
   bool has_header = false;
+  // Of the first rows, those that have a cell for each name, and the others.
+  size_t fitting_rows = 0;
+  size_t other_rows = 0;
 };
 
 // Lists the columns of a file that no config describes yet. The header is the row that has
-// `spec.label`; without one, the names are `spec.columns` or Criteo's.
+// `spec.label`; without one, the names are `spec.columns` or Criteo's. If the label is a partition
+// column, a first row without numbers is the header.
 absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::string& path,
                                             std::string_view head, bool head_ends_file);
 

@@ -38,7 +38,7 @@ CellTexts GivenNames(const DataSpec& spec, const std::vector<HeadReading>& readi
   for (const std::string& absent : {spec.label, spec.weight}) {
     CellTexts names = layouts.back();
     std::erase(names, absent);
-    if (wanted.CountIn(names) == wanted.size()) layouts.push_back(std::move(names));
+    if (wanted.AreIn(names)) layouts.push_back(std::move(names));
   }
   size_t widest = 0;
   for (const HeadReading& reading : readings) {
@@ -63,7 +63,7 @@ absl::StatusOr<HeaderChoice> Choose(const DataSpec& spec, const std::vector<Head
                                     const WantedColumns& wanted) {
   HeaderChoice header = FindHeader(readings, wanted);
   const size_t found = wanted.CountIn(header.names);
-  if (found == wanted.size()) return header;
+  if (wanted.AreIn(header.names)) return header;
   // With no label to parse, nothing later would show that a header was taken for a sample.
   if (!spec.labelled && found > 0 && header.header_row == 0) return header;
   if (!spec.columns.empty()) return FitNames(readings, GivenNames(spec, readings, wanted));
@@ -79,9 +79,20 @@ absl::StatusOr<HeaderChoice> Choose(const DataSpec& spec, const std::vector<Head
   return header;
 }
 
-DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledRow> rows) {
+// The file's own columns of single numbers.
+std::vector<int> PlacesOfNumbers(const DataSpec& spec, const ColumnPlaces& places) {
+  std::vector<int> found;
+  for (size_t i = 0; i < spec.numeric.size(); ++i) {
+    const int place = places.numeric[i];
+    if (spec.numeric[i].width == 0 && !places.IsConstant(place)) found.push_back(place);
+  }
+  return found;
+}
+
+DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
+ std::span<const SampledRow> rows) {
   if (layout.delimiter != ";") return DecimalMark::kPoint;
-  std::vector<int> places = layout.places.numeric;
+  std::vector<int> places = PlacesOfNumbers(spec, layout.places);
   places.insert(places.end(), {layout.places.label, layout.places.weight});
   bool has_points = false;
   bool has_counts = false;  // Such as 147 and 1.256 in one column.
@@ -103,7 +114,7 @@ DecimalMark DetectDecimalMark(const TextLayout& layout, std::span<const SampledR
 bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout& layout) {
   if (row.cells.size() != layout.columns) return false;
   // Any text is a label to `positive`.
-  if (layout.places.label != kNoColumn && spec.label_rule.positive.empty()) {
+  if (layout.places.label != kNoColumn && !layout.places.IsConstant(layout.places.label) && spec.label_rule.positive.empty()) {
     const std::string& label = row.cells[layout.places.label];
     return spec.label_rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
                                     : ParseLabel(label, layout.decimal_mark).ok();
@@ -113,7 +124,7 @@ bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout
   };
   // A spreadsheet pads a title with empty cells.
   return 2 * std::ranges::count(row.cells, "") < std::ssize(row.cells) &&
-         std::ranges::all_of(layout.places.numeric, holds_number);
+         std::ranges::all_of(PlacesOfNumbers(spec, layout.places), holds_number);
 }
 
 // A name may be wrapped over lines, but does not hold the delimiters of two rows.
@@ -136,9 +147,10 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
     return layout;
   }
 
-  const WantedColumns wanted(spec);
-  const absl::StatusOr<HeaderChoice> choice = Choose(spec, readings, wanted);
+  const WantedColumns wanted(spec, path);
+  absl::StatusOr<HeaderChoice> choice = Choose(spec, readings, wanted);
   if (!choice.ok()) return WithContext(choice.status(), path);
+  AllowForRowNames(*choice);
   const HeadReading& reading = *choice->reading;
   const SampledRow& top = reading.rows[choice->header_row.value_or(0)];
   const std::string where = Cat(path, ", line ", top.line);
@@ -169,7 +181,7 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
     layout.first_row_offset = top.end_offset;
     data = data.subspan(*choice->header_row + 1);
   }
-  layout.decimal_mark = DetectDecimalMark(layout, data);
+  layout.decimal_mark = DetectDecimalMark(spec, layout, data);
   layout.min_cells = layout.columns = choice->names.size();
   while (layout.min_cells > 1 && choice->names[layout.min_cells - 1].empty()) --layout.min_cells;
   layout.max_cells = std::max(layout.columns, data.empty() ? 0 : data.front().cells.size());
