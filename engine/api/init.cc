@@ -52,6 +52,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
                            {"ids", column.ids},
                            {"rows", column.table_rows},
                            {"colliding_share", CollidingShare(column)}};
+    if (!column.example.empty()) tables[column.name]["example"] = column.example;
   }
   return {{"config", path.empty() ? Json() : Json(path)},
           {"rows", draft.rows},

@@ -102,7 +102,8 @@ Field SyntheticSection(SyntheticSpec& synthetic) {
   });
 }
 
-// An entry of data.numeric. In DataSpec::numeric, each element and each flag is an input of its own.
+// An entry of data.numeric. In DataSpec::numeric, each element and each flag is an input of its
+// own.
 struct NumericEntry {
   NumericColumn input;
   bool missing_flag = false;

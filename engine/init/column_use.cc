@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "engine/init/evidence.h"
 #include "io/characters.h"
+#include "io/formats/blocks/typed_column.h"
+#include "io/formats/cells/column_names.h"
+#include "io/formats/cells/vector_decoder.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
 
 constexpr char kTimesReason[] = "timestamps, which never come again";
+constexpr char kFractionsReason[] = "lists of fractions; they may be the `weights` of a bag";
 // Ages, positions and years span less.
 constexpr double kSmallSpan = 150;
 
@@ -102,15 +106,32 @@ std::optional<ColumnUse> UseOfMostlyNumbers(const ColumnProfile& profile, NameHi
   return use;
 }
 
+ColumnUse UseAsNumber(const ColumnProfile& profile, std::string reason) {
+  ColumnUse use = Use(ColumnKind::kNumber, std::move(reason));
+  use.missing_flag = 100 * profile.absent.count >= profile.present.count;
+  return use;
+}
+
+ColumnUse UseAsVector(int width, const char* kind) {
+  ColumnUse use = Use(ColumnKind::kNumber, Cat(kind, " of ", Counted(width, "number")));
+  use.width = width;
+  return use;
+}
+
 ColumnUse UseOfLists(const ColumnProfile& profile, double growth) {
   if (2 * profile.fractional_items > profile.items) {
-    return Use(ColumnKind::kLeftOut, "lists of fractions; they may be the `weights` of a bag");
+    return Use(ColumnKind::kLeftOut, kFractionsReason);
   }
   ColumnUse use = UseOfIds(profile, growth, "");
   if (use.kind == ColumnKind::kLeftOut) return use;
   const double length =
       static_cast<double>(profile.items) / (profile.present.count + profile.absent.count);
-  return Use(ColumnKind::kBag, Cat("lists of ", std::round(10 * length) / 10, " ids on average"));
+  use = Use(ColumnKind::kBag, Cat("lists of ", std::round(10 * length) / 10, " ids on average"));
+  const IdColumn& feature = profile.reader->feature;
+  use.separator = feature.separator;
+  use.inline_weights = feature.has_inline_weights();
+  use.missing_tokens = feature.missing;
+  return use;
 }
 
 ColumnUse UseOfText(const ColumnProfile& profile, double growth) {
@@ -128,22 +149,28 @@ ColumnUse UseOfText(const ColumnProfile& profile, double growth) {
   return use;
 }
 
-ColumnUse UseOfValues(const ColumnInfo& column, const ColumnProfile& profile, DataFormat format,
+ColumnUse UseOfValues(const SourceColumn& source, const ColumnProfile& profile, DataFormat format,
                       double growth) {
+  const ColumnInfo& column = source.info;
   const char* where = growth > 1 ? " in the sample" : "";
   if (profile.present.count == 0) return Use(ColumnKind::kLeftOut, Cat("empty", where));
+  if (const int width = profile.reader->width; width > 0) {
+    if (profile.other_widths == 0) return UseAsVector(width, "vectors");
+    return Use(ColumnKind::kLeftOut, kFractionsReason);
+  }
   if (profile.values.distinct() == 1 && profile.absent.count == 0 && profile.bag_failure.empty()) {
     return Use(ColumnKind::kLeftOut, Cat("constant", where));
   }
-  const bool has_lists = column.is_list || 100 * profile.lists > profile.present.count;
-  const bool fixed_layout = format == DataFormat::kCriteo || format == DataFormat::kTorchrecNpy;
+  const bool has_lists = !profile.reader->feature.separator.empty() ||
+                         100 * profile.lists > (column.is_list ? 0 : profile.present.count);
+  const bool fixed_layout =
+      (format == DataFormat::kCriteo || format == DataFormat::kTorchrecNpy) && !source.is_partition;
   if (fixed_layout && column.name.starts_with('C')) {
     return Use(has_lists ? ColumnKind::kBag : ColumnKind::kId, "ids in this format");
   }
-  if (fixed_layout) {
-    ColumnUse use = Use(ColumnKind::kNumber, "numbers in this format");
-    use.missing_flag = 100 * profile.absent.count >= profile.present.count;
-    return use;
+  if (fixed_layout) return UseAsNumber(profile, "numbers in this format");
+  if (column.type == ColumnType::kDuration && profile.numbers == profile.present.count) {
+    return UseAsNumber(profile, Cat("durations from ", profile.least, " to ", profile.most));
   }
   if (!has_lists && profile.numbers > 0) {
     if (auto use = UseOfMostlyNumbers(profile, HintOfName(column.name), growth)) return *use;
@@ -153,39 +180,64 @@ ColumnUse UseOfValues(const ColumnInfo& column, const ColumnProfile& profile, Da
 }
 
 bool HoldsRoundedIds(const ColumnInfo& column, const ColumnProfile& profile) {
-  return profile.exponents > 0 ||
-         (column.type == ColumnType::kFloat && std::max(profile.most, -profile.least) >= 0x1p53);
+  if (profile.exponents > 0) return true;
+  if (column.type != ColumnType::kFloat32 && column.type != ColumnType::kFloat) return false;
+  const double largest =
+      std::max({profile.most, -profile.least, static_cast<double>(profile.largest_item)});
+  return largest >= LargestExactId(column.type == ColumnType::kFloat32 ? ValueKind::kFloat32
+                                                                       : ValueKind::kFloat64);
 }
 
 bool HoldsIds(const ColumnUse& use) {
   return use.kind == ColumnKind::kId || use.kind == ColumnKind::kBag;
 }
 
-// data.missing holds for all columns, so the size M must not take away the gender M.
-bool TakesAwayAnId(const ColumnUse& use, std::span<const ColumnUse> uses,
-                   std::span<const ColumnProfile> profiles) {
-  constexpr std::string_view kMissingAnywhere[] = {"?", "-", "--", "\\n", "missing", "unknown"};
-  for (const std::string& token : use.missing_tokens) {
-    if (std::ranges::count(kMissingAnywhere, absl::AsciiStrToLower(token)) > 0) continue;
-    for (size_t i = 0; i < uses.size(); ++i) {
-      if (HoldsIds(uses[i]) && profiles[i].HoldsId(token)) return true;
-    }
+// Makes one vector of the fields NAME.values and NAME.indices, if there is also NAME.size. Without
+// a size they may as well be a bag and its weights.
+void JoinSparseVector(size_t values, std::span<const SourceColumn> columns,
+                      std::span<const ColumnProfile> profiles, std::vector<ColumnUse>& uses) {
+  const ColumnInfo& info = columns[values].info;
+  if (!info.is_list || !info.name.ends_with(kSparseValues)) return;
+  const std::string name = info.name.substr(0, info.name.rfind('.'));
+  const auto profile_of = [&](const std::string& field) -> const ColumnProfile* {
+    const auto found = std::ranges::find(uses, name + field, &ColumnUse::name);
+    return found == uses.end() ? nullptr : &profiles[found - uses.begin()];
+  };
+  const ColumnProfile* size = profile_of(".size");
+  if (size == nullptr || profile_of(kSparseIndices) == nullptr) return;
+  const double width = std::max(size->most, static_cast<double>(profiles[values].longest_list));
+  if (width < 1 || width > kMaxVectorWidth) return;
+  for (ColumnUse& use : uses) {
+    if (!use.name.starts_with(name + ".")) continue;
+    use = {.name = use.name, .reason = Cat("part of the vector ", Excerpt(name))};
   }
-  return false;
+  uses[values] = UseAsVector(static_cast<int>(width), "sparse vectors");
+  uses[values].name = name;
+  uses[values].optional = columns[values].lacking_files > 0;
 }
 
-void Complete(const ColumnInfo& column, const ColumnProfile& profile, double growth,
+void Complete(const SourceColumn& source, const ColumnProfile& profile, double growth,
               ColumnUse& use) {
+  const ColumnInfo& column = source.info;
   if (HoldsIds(use) && HoldsRoundedIds(column, profile)) {
     use = Use(ColumnKind::kLeftOut, "ids stored as floats");
     use.warning = "has ids as floats, which may have rounded them; store them as integers or text";
   }
   use.name = column.name;
   if (HoldsIds(use)) use.ids = std::max<int64_t>(1, profile.ExpectedIds(growth));
-  if (use.kind != ColumnKind::kLeftOut && GivesLabelAway(profile)) {
-    use.warning += Cat(use.warning.empty() ? "" : ". It also ",
-                       "gives the label away; remove it from the config unless it is known before "
-                       "the label is");
+  if (use.kind == ColumnKind::kLeftOut) return;
+  if (use.kind == ColumnKind::kBag) use.example = profile.example;
+  if (profile.has_null_marker) use.missing_tokens.emplace_back(kNullMarker);
+  const auto warn = [&](const std::string& warning) {
+    use.warning += Cat(use.warning.empty() ? "" : ". It also ", warning);
+  };
+  if (GivesLabelAway(profile)) {
+    warn("gives the label away; remove it from the config unless it is known before the label is");
+  }
+  use.optional = source.lacking_files > 0;
+  if (use.optional) {
+    warn(Cat("is not in ", Counted(source.lacking_files, "file"), ", such as ",
+             source.first_lacking, ", so it is optional"));
   }
 }
 
@@ -197,17 +249,11 @@ std::vector<ColumnUse> DecideUses(std::span<const SourceColumn> columns,
   std::vector<ColumnUse> uses;
   for (size_t i = 0; i < columns.size(); ++i) {
     uses.push_back(columns[i].unusable.empty()
-                       ? UseOfValues(columns[i].info, profiles[i], format, growth)
+                       ? UseOfValues(columns[i], profiles[i], format, growth)
                        : Use(ColumnKind::kLeftOut, columns[i].unusable));
   }
-  for (bool changed = true; std::exchange(changed, false);) {
-    for (size_t i = 0; i < uses.size(); ++i) {
-      if (!TakesAwayAnId(uses[i], uses, profiles)) continue;
-      uses[i] = UseOfText(profiles[i], growth);
-      changed = true;
-    }
-  }
-  for (size_t i = 0; i < uses.size(); ++i) Complete(columns[i].info, profiles[i], growth, uses[i]);
+  for (size_t i = 0; i < uses.size(); ++i) Complete(columns[i], profiles[i], growth, uses[i]);
+  for (size_t i = 0; i < uses.size(); ++i) JoinSparseVector(i, columns, profiles, uses);
   return uses;
 }
 

@@ -17,10 +17,17 @@ struct ColumnUse {
   ColumnKind kind = ColumnKind::kLeftOut;
   std::string reason;   // A few words, for people.
   std::string warning;  // The warning is empty if there is none.
+  std::vector<std::string> missing_tokens;
+  bool optional = false;
+
+  // These fields describe a bag.
+  std::string separator;
+  bool inline_weights = false;
+  std::string example;
 
   // These fields describe a numeric column.
+  int width = 0;  // Of a vector.
   bool missing_flag = false;
-  std::vector<std::string> missing_tokens;
   bool has_bad_cells = false;
 
   // These fields describe the column's table, which a numeric column may have as well.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
@@ -32,11 +33,23 @@ absl::Status EnsureTable(const DataScan& scan, double growth, Draft& draft) {
   int64_t fewest_ids = INT64_MAX;
   for (size_t i = 0; i < columns.size(); ++i) {
     const int64_t ids = scan.columns[i].ExpectedIds(growth);
-    if (columns[i].kind != ColumnKind::kNumber || ids >= fewest_ids) continue;
+    if (columns[i].kind != ColumnKind::kNumber || columns[i].width > 0 || ids >= fewest_ids)
+      continue;
     fewest = &columns[i];
     fewest_ids = ids;
   }
-  if (fewest == nullptr) return NoUsableColumn(columns);
+  if (fewest == nullptr) {
+    if (std::ranges::all_of(columns, std::logical_not(), &ColumnUse::width)) {
+      return NoUsableColumn(columns);
+    }
+    columns.push_back({.name = "no ids",
+                       .kind = ColumnKind::kId,
+                       .reason = "no column of the data, but a model needs a table",
+                       .optional = true,
+                       .ids = 1,
+                       .placeholder = true});
+    return absl::OkStatus();
+  }
   const bool repeats = 20 * fewest_ids <= draft.rows;
   fewest->ids = repeats ? fewest_ids : 1;
   fewest->placeholder = !repeats;
@@ -45,11 +58,7 @@ absl::Status EnsureTable(const DataScan& scan, double growth, Draft& draft) {
 }
 
 void GatherFromColumns(Draft& draft) {
-  std::vector<std::string>& missing = draft.spec.missing;
   for (const ColumnUse& column : draft.columns) {
-    for (const std::string& token : column.missing_tokens) {
-      if (std::ranges::count(missing, token) == 0) missing.push_back(token);
-    }
     draft.spec.skip_bad_rows |= column.has_bad_cells;
     if (!column.warning.empty()) {
       draft.warnings.push_back(Cat("column ", Excerpt(column.name), " ", column.warning));
@@ -66,7 +75,6 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
                  .warnings = std::move(source.warnings)};
   SHOAL_ASSIGN_OR_RETURN(draft.label, scan.label.Choose(scan.whole));
   draft.spec.label_rule = draft.label.rule;
-  draft.spec.list_separator = scan.list_separator;
   if (scan.bad_rows > 0) {
     draft.warnings.push_back(Cat("skipped ", Counted(scan.bad_rows, "bad row"), ", first ",
                                  scan.first_bad_row.message()));
@@ -81,9 +89,6 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
 
   const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
   draft.columns = DecideUses(source.columns, scan.columns, draft.spec.format, growth);
-  if (const std::string note = PartitionNote(draft.files.front()); !note.empty()) {
-    draft.warnings.push_back(note);
-  }
   SHOAL_RETURN_IF_ERROR(EnsureTable(scan, growth, draft));
   GatherFromColumns(draft);
   ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
@@ -102,8 +107,17 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
 absl::Status CheckFilesAndHoldout(Draft& draft) {
   DataSpec spec = draft.spec;
   for (const ColumnUse& column : draft.columns) {
-    if (column.kind == ColumnKind::kNumber) spec.numeric.push_back({column.name});
-    if (column.ids > 0) spec.features.push_back({.column = column.name, .rows = 1});
+    const bool optional = column.optional;
+    const NumericColumn numeric = {
+        .column = column.name, .width = column.width, .optional = optional};
+    if (column.kind == ColumnKind::kNumber) {
+      for (int i = 0; i < std::max(1, column.width); ++i) {
+        spec.numeric.emplace_back(numeric).element = i;
+      }
+    }
+    if (column.ids > 0) {
+      spec.features.push_back({.column = column.name, .rows = 1, .optional = optional});
+    }
   }
   SHOAL_RETURN_IF_ERROR(CheckDataFiles(spec, draft.files));
   constexpr int64_t kSurelyEnoughRows = 1000;
@@ -123,12 +137,37 @@ bool QuotesMostRows(const DataSource& source) {
   return rows.ok() && std::ranges::count(rows->head(), '"') > 2 + CountLineBreaks(rows->head());
 }
 
+// Whether the first file has a \" that cannot be a cell's last character and its closing quote.
+bool HasEscapedQuote(const DataSource& source) {
+  if (source.delimiter.empty()) return false;
+  const absl::StatusOr<RowReader> rows =
+      RowReader::Open(source.files.front(), source.spec.encoding);
+  const std::string_view head = rows.ok() ? rows->head() : "";
+  const std::string after_cell = Cat("\" \r\n", source.delimiter);
+  for (size_t at = 0; (at = head.find("\\\"", at)) < head.size() - 2 && !head.empty(); at += 2) {
+    if (after_cell.find(head[at + 2]) == std::string::npos) return true;
+  }
+  return false;
+}
+
+// Where backslashes seem to be escapes and the data reads no worse so, `source` is changed to that.
+absl::StatusOr<DataScan> ScanWithOrWithoutEscapes(DataSource& source,
+                                                  std::optional<int64_t> most_rows) {
+  absl::StatusOr<DataScan> scan = ScanData(source, most_rows);
+  const absl::Status failure = scan.ok() ? scan->first_bad_row : scan.status();
+  if (!absl::StrContains(failure.message(), kEscapeAdvice) && !HasEscapedQuote(source)) return scan;
+  source.spec.escaped = true;
+  absl::StatusOr<DataScan> escaped = ScanData(source, most_rows);
+  source.spec.escaped = escaped.ok() && (!scan.ok() || escaped->bad_rows <= scan->bad_rows);
+  return std::move(source.spec.escaped ? escaped : scan);
+}
+
 // Many writers of tab-separated text quote nothing. If a quote is at fault and the data reads well
 // without, `source` is changed to that, and `stray_quote` says why.
 absl::StatusOr<DataScan> ScanWithOrWithoutQuotes(DataSource& source,
                                                  std::optional<int64_t> most_rows,
                                                  absl::Status& stray_quote) {
-  absl::StatusOr<DataScan> scan = ScanData(source, most_rows);
+  absl::StatusOr<DataScan> scan = ScanWithOrWithoutEscapes(source, most_rows);
   if (!absl::StrContains(scan.status().message(), kQuoteAdvice) || QuotesMostRows(source)) {
     return scan;
   }

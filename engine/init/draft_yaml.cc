@@ -36,12 +36,21 @@ void AddReadingKeys(DataSpec spec, YamlOutput& data) {
     return schema::DataSection(config).write(0).children;
   };
   const std::vector<YamlOutput> defaults = keys_of({});
-  std::map<std::string, std::string> comments = {{"quote", "A \" is a character like any other."},
-                                                 {"missing", "Found among numbers."}};
+  std::map<std::string, std::string> comments = {
+      {"quote", "A \" is a character like any other."},
+      {"escape", "Quotes inside cells are written as \\\"."}};
   for (const YamlOutput& entry : keys_of({.spec = spec})) {
     if (std::ranges::count(defaults, entry) == 0) data.Add(entry.key, entry, comments[entry.key]);
   }
   if (is_numpy) data.Add("numeric_transform", "none", "These files hold logarithms already.");
+}
+
+// An entry of data.numeric or of a table's features: `keys` with those that both kinds have, or
+// else just the column's name.
+YamlOutput ColumnEntry(const ColumnUse& column, YamlOutput keys) {
+  if (!column.missing_tokens.empty()) keys.Add("missing", column.missing_tokens);
+  if (column.optional) keys.Add("optional", true);
+  return keys.children.size() == 1 ? ToYaml(column.name) : keys;
 }
 
 YamlOutput DraftData(const Draft& draft, const fs::path& folder) {
@@ -57,9 +66,10 @@ YamlOutput DraftData(const Draft& draft, const fs::path& folder) {
   YamlOutput numeric = YamlOutput::List();
   for (const ColumnUse& column : draft.columns) {
     if (column.kind != ColumnKind::kNumber) continue;
-    const YamlOutput flagged =
-        YamlOutput::Map().Add("column", column.name).Add("missing_flag", true);
-    numeric.Add("", column.missing_flag ? flagged : ToYaml(column.name), column.reason);
+    YamlOutput keys = YamlOutput::Map().Add("column", column.name);
+    if (column.width > 0) keys.Add("width", column.width);
+    if (column.missing_flag) keys.Add("missing_flag", true);
+    numeric.Add("", ColumnEntry(column, keys), column.reason);
   }
   if (!numeric.children.empty()) data.Add("numeric", numeric);
   return data;
@@ -94,8 +104,14 @@ YamlOutput DraftTables(const Draft& draft) {
     const std::string name = TableNameFor(column, taken);
     YamlOutput table = YamlOutput::Map().Add("rows", column.table_rows);
     if (column.kind == ColumnKind::kBag) table.Add("pooling", "mean");
-    if (name != column.name) table.Add("features", std::vector{column.name});
-    tables.Add(name, table, Cat(column.reason, ": ", DescribeTable(column)));
+    YamlOutput keys = YamlOutput::Map().Add("column", column.name);
+    keys.Add("separator", column.separator);
+    if (column.inline_weights) keys.Add("weights", kInlineWeights);
+    const YamlOutput feature = ColumnEntry(column, keys);
+    if (feature != ToYaml(name)) table.Add("features", std::vector{feature});
+    tables.Add(name, table,
+               Cat(column.reason, ": ", DescribeTable(column), column.example.empty() ? "" : "; ",
+                   column.example));
   }
   return tables;
 }

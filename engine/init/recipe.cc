@@ -85,7 +85,7 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
   double ids = 0;
   for (const ColumnUse& column : draft.columns) {
     tables += column.ids > 0 ? 1 : 0;
-    numbers += column.kind == ColumnKind::kNumber ? 1 : 0;
+    numbers += column.kind == ColumnKind::kNumber ? std::max(1, column.width) : 0;
     ids += static_cast<double>(column.ids);
   }
   Recipe& recipe = draft.recipe;

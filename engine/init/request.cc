@@ -1,50 +1,152 @@
 #include "engine/init/request.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
+#include <span>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "engine/config/limits.h"
 #include "io/batches/batch_reader.h"
 #include "io/dataset/repeated_files.h"
 #include "io/formats/columnar/columnar_file.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/limits.h"
+#include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_reader.h"
 #include "io/formats/text/text_columns.h"
 
 namespace shoal {
 namespace {
 
-// Empty files among others are passed over, as in training.
-absl::StatusOr<std::vector<ColumnInfo>> ListColumnsOfText(DataSource& source) {
-  for (const std::string& path : source.files) {
-    SHOAL_ASSIGN_OR_RETURN(const RowReader rows, RowReader::Open(path, source.spec.encoding));
-    SHOAL_ASSIGN_OR_RETURN(const TextColumns text,
-                           ListTextColumns(source.spec, path, rows.head(), rows.head_ends_file()));
-    if (text.names.empty()) continue;
-    source.delimiter = text.delimiter;
-    if (text.has_header) source.spec.columns.clear();
-    if (!text.has_header && source.spec.columns.empty()) source.spec.format = DataFormat::kCriteo;
-    std::vector<ColumnInfo> columns;
-    columns.reserve(text.names.size());
-    for (const std::string& name : text.names) columns.push_back({name});
-    return columns;
+// The runs of punctuation and control characters at the start of a file, most frequent first.
+std::vector<std::string> PossibleDelimiters(std::string_view head) {
+  constexpr size_t kBytesSeen = 8192;
+  constexpr size_t kMostTried = 6;
+  const auto may_delimit = [](char c) {
+    return absl::ascii_isascii(c) && !absl::ascii_isalnum(c) &&
+           std::string_view("\"\\._-\r\n").find(c) == std::string_view::npos;
+  };
+  head = head.substr(0, kBytesSeen);
+  std::map<std::string, int> counts;
+  for (auto at = head.begin(); at != head.end();) {
+    const auto begin = std::find_if(at, head.end(), may_delimit);
+    at = std::find_if_not(begin, head.end(), may_delimit);
+    if (begin != at) ++counts[{begin, at}];
   }
-  return BadInput(source.files.front(), ": the file has no rows");
+  std::vector<std::string> runs;
+  for (const auto& [run, count] : counts) runs.push_back(run);
+  std::ranges::stable_sort(runs, std::greater(),
+                           [&](const std::string& run) { return counts[run]; });
+  runs.resize(std::min(runs.size(), kMostTried));
+  return runs;
 }
 
-absl::StatusOr<std::vector<ColumnInfo>> ListAllColumns(DataSource& source) {
+// Where the usual delimiters do not fit the rows and another does, `spec` gets that.
+absl::StatusOr<TextColumns> ListWithBestDelimiter(DataSpec& spec, const std::string& path) {
+  SHOAL_ASSIGN_OR_RETURN(const RowReader rows, RowReader::Open(path, spec.encoding));
+  const auto list = [&](const DataSpec& with) {
+    return ListTextColumns(with, path, rows.head(), rows.head_ends_file());
+  };
+  absl::StatusOr<TextColumns> best = list(spec);
+  const auto fits = [](const absl::StatusOr<TextColumns>& text) {
+    return text.ok() && text->fitting_rows > text->other_rows;
+  };
+  if (!spec.delimiter.empty() || fits(best) || IsLibsvm(rows.head())) return best;
+  DataSpec trial = spec;
+  for (const std::string& delimiter : PossibleDelimiters(rows.head())) {
+    trial.delimiter = delimiter;
+    absl::StatusOr<TextColumns> text = list(trial);
+    if (!fits(text) || text->names.size() < 2) continue;
+    spec.delimiter = delimiter;
+    return text;
+  }
+  return best;
+}
+
+// None for an empty text file. The first file with rows settles how text is read.
+absl::StatusOr<std::vector<ColumnInfo>> ListColumnsOfFile(const std::string& path,
+                                                          DataSource& source) {
+  DataSpec& spec = source.spec;
+  if (IsColumnarFormat(spec.format)) return ListColumnarColumns(spec.format, path);
+  if (!IsTextFormat(spec.format)) {
+    SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(spec, path));
+    return day.Columns();
+  }
+  const bool is_first = source.delimiter.empty();
+  DataSpec later = spec;
+  SHOAL_ASSIGN_OR_RETURN(const TextColumns text,
+                         ListWithBestDelimiter(is_first ? spec : later, path));
+  if (is_first && !text.names.empty()) {
+    source.delimiter = text.delimiter;
+    if (text.has_header) spec.columns.clear();
+    if (!text.has_header && spec.columns.empty()) spec.format = DataFormat::kCriteo;
+  }
+  std::vector<ColumnInfo> columns;
+  columns.reserve(text.names.size());
+  for (const std::string& name : text.names) columns.push_back({name});
+  return columns;
+}
+
+// Adds the columns that are new in a file, and notes those that it lacks. `earlier` are the files
+// with rows before it.
+void MergeColumns(const std::string& path, const std::vector<ColumnInfo>& own,
+                  std::span<const std::string> earlier, std::vector<SourceColumn>& all) {
+  std::vector<SourceColumn> found;
+  std::set<std::string> present;
+  for (const ColumnInfo& column : own) {
+    found.push_back({column});
+    present.insert(FoldName(column.name));
+  }
+  for (const Partition& partition : PartitionsOf(path)) {
+    if (!present.insert(FoldName(partition.column)).second) continue;
+    found.push_back({.info = {partition.column}, .is_partition = true});
+  }
+  std::set<std::string> known;
+  for (SourceColumn& column : all) {
+    const std::string& folded = *known.insert(FoldName(column.info.name)).first;
+    if (!present.contains(folded) && column.lacking_files++ == 0) column.first_lacking = path;
+  }
+  for (SourceColumn& column : found) {
+    if (known.contains(FoldName(column.info.name))) continue;
+    column.lacking_files = std::ssize(earlier);
+    if (!earlier.empty()) column.first_lacking = earlier.front();
+    all.push_back(std::move(column));
+  }
+}
+
+// The columns of all files and their partition folders. Empty files are passed over, as in
+// training.
+absl::StatusOr<std::vector<SourceColumn>> ListAllColumns(DataSource& source) {
+  DataSpec& spec = source.spec;
   const std::string& first = source.files.front();
-  SHOAL_ASSIGN_OR_RETURN(source.spec.format, DetectFormat(source.spec, first));
-  if (source.spec.format == DataFormat::kAuto) return ListColumnsOfText(source);
-  if (source.spec.format == DataFormat::kShoal) {
+  SHOAL_ASSIGN_OR_RETURN(spec.format, DetectFormat(spec, first));
+  if (spec.format == DataFormat::kShoal) {
     return BadInput(first, ": shoal convert wrote this, and with it a config; train the ",
                     "config.yaml in its folder");
   }
-  if (!source.spec.delimiter.empty()) return BadInput(first, ": --delimiter is only for text");
-  if (!source.spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
-  source.spec.columns.clear();
-  if (IsColumnarFormat(source.spec.format)) return ListColumnarColumns(source.spec.format, first);
-  SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(source.spec, first));
-  return day.Columns();
+  if (spec.format != DataFormat::kAuto) {
+    if (!spec.delimiter.empty()) return BadInput(first, ": --delimiter is only for text");
+    if (!spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
+    spec.columns.clear();
+  }
+  std::vector<SourceColumn> all;
+  std::vector<std::string> listed;
+  for (const std::string& path : NameEachDayOnce(source.files)) {
+    const absl::StatusOr<std::vector<ColumnInfo>> own = ListColumnsOfFile(path, source);
+    if (listed.empty()) SHOAL_RETURN_IF_ERROR(own.status());
+    // The reader says what is wrong with a later file.
+    if (!own.ok() || own->empty()) continue;
+    MergeColumns(path, *own, listed, all);
+    listed.push_back(path);
+    if (std::ssize(all) > kMaxColumns) {
+      return BadInput(path, ": with it, the files have more than ", kMaxColumns, " columns");
+    }
+  }
+  if (listed.empty()) return BadInput(first, ": the file has no rows");
+  return all;
 }
 
 std::string WhyUnusable(const ColumnInfo& column, int namesakes) {
@@ -67,7 +169,9 @@ DataSpec SpecOfCells(const DataSource& source) {
   spec.skip_bad_rows = true;
   spec.kept = {spec.label};
   for (const SourceColumn& column : source.columns) {
-    if (column.unusable.empty()) spec.kept.push_back(column.info.name);
+    if (!column.unusable.empty()) continue;
+    spec.kept.push_back(column.info.name);
+    spec.kept_optional |= column.lacking_files > 0;
   }
   return spec;
 }
@@ -84,29 +188,30 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
   source.spec.encoding = request.encoding;
   source.spec.delimiter = request.delimiter;
   source.spec.skip_bad_rows = request.skip_bad_rows;
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<ColumnInfo> all, ListAllColumns(source));
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<SourceColumn> all, ListAllColumns(source));
 
   std::vector<std::string> names;
   std::map<std::string, int> namesakes;
-  for (const ColumnInfo& column : all) ++namesakes[names.emplace_back(column.name)];
+  for (const SourceColumn& column : all) ++namesakes[names.emplace_back(column.info.name)];
   const auto locate = [&](const std::string& name) -> absl::StatusOr<int> {
     const absl::StatusOr<int> place = LocateColumn(name, names);
     if (place.ok()) return place;
-    const std::string note = PartitionNote(source.files.front());
-    return BadInput(source.files.front(), ": ", place.status().message(), note.empty() ? "" : "; ",
-                    note);
+    return WithContext(place.status(), source.files.front());
   };
   SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.label));
   source.spec.label = names[label];
+  source.label_is_list = all[label].info.is_list;
 
-  std::vector<bool> chosen(all.size(), request.columns.empty());
+  // For a file without a header, the request names all its columns, and leaves out no partition.
+  std::vector<bool> chosen(all.size(), request.columns.empty() || !source.spec.columns.empty());
   for (const std::string& name : request.columns) {
     SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
     chosen[place] = true;
   }
   chosen[label] = false;
   for (size_t i = 0; i < all.size(); ++i) {
-    if (chosen[i]) source.columns.push_back({all[i], WhyUnusable(all[i], namesakes[names[i]])});
+    if (!chosen[i]) continue;
+    source.columns.emplace_back(all[i]).unusable = WhyUnusable(all[i].info, namesakes[names[i]]);
   }
   if (source.columns.empty()) {
     return BadInput(source.files.front(), ": there is no column beside the label");

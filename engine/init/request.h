@@ -25,12 +25,16 @@ struct InitRequest {
 struct SourceColumn {
   ColumnInfo info;
   std::string unusable;  // Why no config can read it; empty if one can.
+  bool is_partition = false;
+  int64_t lacking_files = 0;
+  std::string first_lacking;
 };
 
 struct DataSource {
   std::vector<std::string> files;
-  DataSpec spec;                      // How to read them: all but the features.
-  std::string delimiter;              // That of the first text file, given or not.
+  DataSpec spec;          // How to read them: all but the features.
+  std::string delimiter;  // That of the first text file, given or not.
+  bool label_is_list = false;
   std::vector<SourceColumn> columns;  // Without the label.
   std::vector<std::string> warnings;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <span>
-#include <unordered_set>
 
 #include "io/batches/batch_reader.h"
 #include "io/characters.h"
@@ -20,48 +19,10 @@ constexpr int64_t kMostRowsAtOnce = 1024;
 constexpr size_t kMostSampledFiles = 16;
 constexpr int64_t kSampledValuesInAll = 1 << 21;
 
-// A column holds lists if many cells have the separator, and its items repeat far more than they.
-bool HoldsLists(std::span<const std::string> cells, size_t first, size_t stride, char separator) {
-  std::unordered_set<std::string_view> wholes;
-  std::unordered_set<std::string> items;
-  std::unordered_set<size_t> lengths;
-  BagSplitter bag(std::string(1, separator));
-  bool in_thousands = separator == ',';  // A comma may group digits: 12,345.
-  bool has_short_start = false;
-  for (size_t i = first; i < cells.size(); i += stride) {
-    const std::string_view cell = TrimSpaces(cells[i]);
-    if (cell.empty()) continue;
-    if (cell.starts_with('[') || !bag.Split(cell).ok()) return false;
-    // Spaces part the words of any text, so they count only between integers.
-    if (separator == ' ' && !std::ranges::all_of(bag.items(), IsDigits)) return false;
-    wholes.insert(cell);
-    for (const std::string_view item : bag.items()) items.emplace(item);
-    lengths.insert(bag.items().size());
-    for (size_t k = 1; k < bag.items().size(); ++k) {
-      in_thousands &= bag.items()[k].size() == 3 && IsDigits(bag.items()[k]);
-      has_short_start |= bag.items().front().size() < 3;
-    }
-  }
-  if (in_thousands && has_short_start) return false;
-  const auto is_plain = [&](const std::string& item) {
-    return item.find(' ') == std::string::npos;
-  };
-  // One or two parts may be a decimal comma, or a name.
-  return lengths.size() > 2 &&
-         (items.size() < wholes.size() || std::ranges::all_of(items, is_plain));
-}
-
-// One separator serves all columns, so the default stays if any has it.
-std::string DetectListSeparator(std::span<const std::string> cells, size_t width) {
-  const std::string usual = DataSpec().list_separator;
-  const auto has_usual = [&](const std::string& cell) { return cell.find(usual) != cell.npos; };
-  if (std::ranges::any_of(cells, has_usual)) return usual;
-  for (const char separator : {';', ',', ' '}) {
-    for (size_t column = 1; column < width; ++column) {
-      if (HoldsLists(cells, column, width, separator)) return {separator};
-    }
-  }
-  return usual;
+// Training takes a stored list of one value for that value, which the list's text would not be.
+std::string_view UnwrapSingleNumber(std::string_view list) {
+  const bool is_single = list.find_first_of(",\"") == std::string_view::npos;
+  return is_single ? WithoutBrackets(list) : list;
 }
 
 class Scanner {
@@ -69,6 +30,7 @@ class Scanner {
   Scanner(const DataSource& source, std::optional<int64_t> most_rows)
       : spec_(SpecOfCells(source)),
         may_skip_(source.spec.skip_bad_rows),
+        label_is_list_(source.label_is_list),
         mark_(source.delimiter == ";" ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
         scan_{.label = LabelProfile(source.spec.label, source.spec.label_rule)} {
     const int64_t sample_size =
@@ -76,6 +38,7 @@ class Scanner {
     for (const SourceColumn& column : source.columns) {
       if (column.unusable.empty()) profile_of_.push_back(scan_.columns.size());
       scan_.columns.emplace_back(sample_size);
+      is_list_.push_back(column.info.is_list);
     }
     most_rows_ = most_rows.value_or(kMostScannedCells / std::ssize(spec_.kept));
     most_bytes_ = most_rows ? INT64_MAX : kMostScannedBytes;
@@ -105,6 +68,7 @@ class Scanner {
   }
 
   DataScan Finish(double share_read) && {
+    for (ColumnProfile& column : scan_.columns) column.Settle(mark_);
     scan_.whole = scan_.whole && share_read >= 1;
     scan_.total_rows = std::llround(static_cast<double>(scan_.rows) / std::max(share_read, 1e-9));
     return std::move(scan_);
@@ -113,8 +77,7 @@ class Scanner {
  private:
   void AddRows(const std::vector<std::string>& cells, std::span<const BadRow> bad_rows) {
     const size_t width = spec_.kept.size();
-    if (scan_.list_separator.empty()) scan_.list_separator = DetectListSeparator(cells, width);
-    BagSplitter bag(scan_.list_separator);
+    BagSplitter labels("");
     std::vector<std::string_view> written(width);
     for (size_t first = 0; first < cells.size(); first += width) {
       ++scan_.rows;
@@ -128,19 +91,28 @@ class Scanner {
         continue;
       }
       row_.Adopt(written);
-      const std::optional<bool> positive = scan_.label.Add(row_.cells().front(), mark_);
+      std::string_view label = row_.cells().front();
+      if (label_is_list_ && labels.Split(label).ok() && labels.items().size() <= 1) {
+        label = labels.items().empty() ? "" : labels.items().front();
+      }
+      const std::optional<bool> positive = scan_.label.Add(label, mark_);
       if (!positive) continue;
       for (size_t i = 1; i < width; ++i) {
-        scan_.columns[profile_of_[i - 1]].Add(row_.cells()[i], *positive, mark_, bag);
+        const size_t column = profile_of_[i - 1];
+        const std::string_view cell = row_.cells()[i];
+        scan_.columns[column].Add(is_list_[column] ? UnwrapSingleNumber(cell) : cell, *positive,
+                                  mark_);
       }
     }
   }
 
   DataSpec spec_;
   bool may_skip_;
+  bool label_is_list_;
   DecimalMark mark_;
   DataScan scan_;
   std::vector<size_t> profile_of_;
+  std::vector<bool> is_list_;  // By profile.
   int64_t most_rows_ = 0;
   int64_t most_bytes_ = 0;
   CellSplitter row_;

@@ -14,7 +14,6 @@ namespace shoal {
 struct DataScan {
   LabelProfile label;
   std::vector<ColumnProfile> columns;  // One for each source column; empty if it is unusable.
-  std::string list_separator;
   int64_t rows = 0;
   int64_t bytes = 0;       // The size of those rows as text.
   int64_t total_rows = 0;  // An estimate, unless `whole`.

@@ -18,7 +18,8 @@ std::string DescribeModel(const Config& config) {
   Json numeric = Json::array();
   for (const NumericColumn& input : spec.numeric) {
     numeric.push_back({{"column", input.column}, {"transform", NameOfTransform(input.transform)}});
-    if (input.width > 0) numeric.back().update({{"width", input.width}, {"element", input.element}});
+    if (input.width > 0)
+      numeric.back().update({{"width", input.width}, {"element", input.element}});
     DescribeMissing(input, numeric.back());
   }
   Json features = Json::array();

@@ -1,7 +1,6 @@
 #include "io/formats/data_file.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <string_view>
 #include <utility>
 
@@ -73,18 +72,6 @@ absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, D
 
 bool IsNumpyName(const std::string& path) {
   return path.ends_with(".npy") || path.ends_with(".npz");
-}
-
-std::string PartitionNote(const std::string& path) {
-  std::string names;
-  for (const auto& folder : std::filesystem::path(path).parent_path()) {
-    const std::string name = folder.string();
-    const size_t equals = name.find('=');
-    if (equals != std::string::npos)
-      names += Cat(names.empty() ? "" : ", ", name.substr(0, equals));
-  }
-  if (names.empty() || !path.ends_with(".parquet")) return "";
-  return Cat("partition columns (", names, ") are only in the folders' names, and are not read");
 }
 
 }  // namespace shoal

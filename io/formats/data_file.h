@@ -50,7 +50,4 @@ absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, D
 // Whether a file is named as a NumPy file, whose numeric columns are transformed already.
 bool IsNumpyName(const std::string& path);
 
-// Says that `day` is not read, if a Parquet file lies in a folder such as day=3/; else nothing.
-std::string PartitionNote(const std::string& path);
-
 }  // namespace shoal

@@ -64,7 +64,8 @@ class ConstantSource : public ColumnSource {
 
 std::vector<int> PlacesInUse(const ColumnPlaces& places) {
   std::vector<int> used = {places.label, places.weight};
-  for (const auto* list : {&places.numeric, &places.sparse_indices, &places.ids, &places.id_weights, &places.kept}) {
+  for (const auto* list :
+       {&places.numeric, &places.sparse_indices, &places.ids, &places.id_weights, &places.kept}) {
     used.insert(used.end(), list->begin(), list->end());
   }
   std::erase_if(used, [&](int place) { return place == kNoColumn || places.IsConstant(place); });

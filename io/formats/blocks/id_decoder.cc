@@ -45,8 +45,9 @@ class IdDecoder : public ColumnDecoder {
         weight_source_(std::move(weights)),
         bag_decoder_(spec, feature_) {
     for (int c = 0; c < 256; ++c) is_special_[c] = c <= ' ' || c > '~' || c == '[';
-    const std::string marks = feature_.separator.empty() ? spec.list_separator.substr(0, 1)
-                                                         : Cat(feature_.separator.substr(0, 1), "{(");
+    const std::string marks = feature_.separator.empty()
+                                  ? spec.list_separator.substr(0, 1)
+                                  : Cat(feature_.separator.substr(0, 1), "{(");
     for (const char mark : marks) is_special_[static_cast<uint8_t>(mark)] = 1;
   }
 
@@ -81,7 +82,7 @@ class IdDecoder : public ColumnDecoder {
     if (feature_.has_inline_weights()) {
       std::ranges::fill(converted_, kNeedsCare);
     } else if (feature_.mapping == IdMapping::kHash &&
-        (is_signed || values.kind == ValueKind::kUnsigned)) {
+               (is_signed || values.kind == ValueKind::kUnsigned)) {
       HashIntegers(values.integers, is_signed, modulus_, converted_.data());
     } else if (is_signed) {
       each([&](size_t i) { return RowOfInteger(values.integers[i]); });

@@ -14,7 +14,8 @@ std::string SpellCell(const TypedColumn& column, size_t first, int32_t count) {
     const std::string_view text = column.values.SpellNumber(column.Lookup(first + i), digits);
     if (i > 0) cell += ", ";
     const ValueKind kind = column.values.kind;
-    if (column.is_list && !column.values.intervals && (kind == ValueKind::kText || kind == ValueKind::kBoolean)) {
+    if (column.is_list && !column.values.intervals &&
+        (kind == ValueKind::kText || kind == ValueKind::kBoolean)) {
       cell += Cat("\"", absl::StrReplaceAll(ToAbsl(text), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
     } else {
       cell += column.is_list && text.empty() ? "NaN" : text;

@@ -24,8 +24,9 @@ class NumberDecoder : public ColumnDecoder {
                                          : spec.weight),
         transform_(use == NumberUse::kFeature ? spec.numeric[index].transform
                                               : NumericTransform::kNone),
-        has_rules_(use == NumberUse::kFeature ? rules_.has_missing_tokens()
-                                              : use == NumberUse::kLabel && rules_.has_label_rule()),
+        has_rules_(use == NumberUse::kFeature
+                       ? rules_.has_missing_tokens()
+                       : use == NumberUse::kLabel && rules_.has_label_rule()),
         source_(std::move(source)),
         of_null_(Parse("").value_or(kBadNumber)) {}
 
@@ -115,7 +116,9 @@ class NumberDecoder : public ColumnDecoder {
   }
 
   absl::Status Explain(const TypedColumn& column, size_t value, int32_t count) {
-    if (count > 1) return BadInput("the cell is a list of ", count, " values, and needs a number", use_ == NumberUse::kFeature ? "; a vector needs its `width`" : "");
+    if (count > 1)
+      return BadInput("the cell is a list of ", count, " values, and needs a number",
+                      use_ == NumberUse::kFeature ? "; a vector needs its `width`" : "");
     return (count == 0 ? Parse("") : ParseValue(column.values, column.Lookup(value))).status();
   }
 

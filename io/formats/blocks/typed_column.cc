@@ -55,7 +55,8 @@ std::string_view TypedValues::SpellNumber(size_t i, Digits& digits) const {
   const auto [months, days, milliseconds] = parts;
   const double seconds = (30.0 * months + days) * 86'400 + milliseconds / 1e3;
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), seconds,
-                                       std::chars_format::fixed).ptr};
+                                       std::chars_format::fixed)
+                             .ptr};
 }
 
 }  // namespace shoal

@@ -83,7 +83,8 @@ class TypedVectorDecoder : public ColumnDecoder {
       texts.push_back(
           TrimSpaces(column.values.SpellNumber(column.Lookup(cell.first + i), digits[i])));
     }
-    if (!column.is_list && !texts.empty()) decoder_.Split(texts.front(), DecimalMark::kPoint, texts);
+    if (!column.is_list && !texts.empty())
+      decoder_.Split(texts.front(), DecimalMark::kPoint, texts);
   }
 
   const size_t index_;

@@ -121,7 +121,8 @@ absl::StatusOr<bool> BagSplitter::SplitPrintedList(std::string_view cell) {
     if (!LooksLikeNumber(item)) {
       if (inside.find(',') == kNone || inside.find(']') != kNone) return false;
       if (IsNumpyScalar(item)) {
-        return BadInput(Excerpt(cell), " is a list of NumPy 2 scalars as Python prints them; write ",
+        return BadInput(Excerpt(cell),
+                        " is a list of NumPy 2 scalars as Python prints them; write ",
                         "it again after .tolist(), or as Parquet");
       }
       return BadInput(Excerpt(cell), " may be one id or a list; for a list, give the feature ",

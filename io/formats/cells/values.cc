@@ -82,7 +82,8 @@ absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark) {
     if (Spells(text, "false")) return 0.0;
     if (text.empty()) return BadInput("the cell is empty, and needs a number");
     if (text.starts_with('[') && text.ends_with(']')) {
-      return BadInput(Excerpt(text), " is not a number; in data.numeric, a vector needs its `width`");
+      return BadInput(Excerpt(text),
+                      " is not a number; in data.numeric, a vector needs its `width`");
     }
     const bool grouped =
         IsDigit(text.back()) &&

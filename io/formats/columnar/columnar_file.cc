@@ -160,6 +160,10 @@ absl::StatusOr<std::unique_ptr<BlockFile>> OpenColumnarFile(const DataSpec& spec
 absl::StatusOr<std::vector<ColumnInfo>> ListColumnarColumns(DataFormat format,
                                                             const std::string& path) {
   SHOAL_ASSIGN_OR_RETURN(const ColumnarSource source, OpenColumnarSource(format, path, nullptr));
+  SHOAL_RETURN_IF_ERROR(source.Try([&] {
+    source.reader->FindDurations();
+    return absl::OkStatus();
+  }));
   return std::move(source.reader->columns);
 }
 

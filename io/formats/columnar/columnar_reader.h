@@ -29,6 +29,9 @@ class ColumnarReader {
   // About the most memory that reading a group takes, apart from the decoded block.
   virtual int64_t WorkingBytes(std::span<const int> used) const = 0;
 
+  // Sets kDuration in `columns` where that costs more than training has use for.
+  virtual void FindDurations() {}
+
   // Groups come in rising order. The sources of the last one are gone by then.
   virtual void StartGroup(size_t group, std::span<const int> used) = 0;
   virtual OwnedSource OpenColumn(int place) = 0;

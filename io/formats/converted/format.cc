@@ -58,7 +58,8 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
   for (const NumericColumn& numeric : spec.numeric) {
     std::string recipe = Cat("transform: ", kStoredTransforms[static_cast<int>(numeric.transform)],
                              missing(numeric.missing));
-    if (numeric.width > 0) recipe += Cat(", width: ", numeric.width, ", element: ", numeric.element);
+    if (numeric.width > 0)
+      recipe += Cat(", width: ", numeric.width, ", element: ", numeric.element);
     inputs.push_back({InputKind::kNumeric, numeric.column, recipe});
   }
   for (const IdColumn& feature : spec.features) {

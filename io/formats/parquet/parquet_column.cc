@@ -125,6 +125,7 @@ class ParquetColumn : public ParquetSource {
     column_.is_list = descriptor_.max_repetition_level() > 0;
     column_.coded = reader_->GetExposedEncoding() == parquet::ExposedEncoding::DICTIONARY;
     column_.values.kind = KindOfColumn(descriptor_);
+    column_.values.intervals = descriptor_.logical_type()->is_interval();
     if (may_be_long && !column_.coded) levels_at_once_ = kLongValuesAtOnce;
   }
 
@@ -288,11 +289,12 @@ class PhysicalColumn : public ParquetColumn {
 ColumnType TypeOfColumn(const parquet::ColumnDescriptor& column) {
   const parquet::LogicalType& type = *column.logical_type();
   if (column.max_repetition_level() > 1) return ColumnType::kUnreadable;
-  if (type.is_date() || type.is_timestamp() || type.is_time() ||
-      column.physical_type() == parquet::Type::INT96) {
+  if (type.is_time() || type.is_interval()) return ColumnType::kDuration;
+  if (type.is_date() || type.is_timestamp() || column.physical_type() == parquet::Type::INT96) {
     return ColumnType::kTime;
   }
   const ValueKind kind = KindOfColumn(column);
+  if (kind == ValueKind::kFloat32) return ColumnType::kFloat32;
   const bool has_fractions = type.is_decimal() ? column.type_scale() > 0 : IsReal(kind);
   return has_fractions ? ColumnType::kFloat : ColumnType::kOther;
 }

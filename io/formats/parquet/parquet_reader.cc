@@ -1,5 +1,7 @@
 #include "io/formats/parquet/parquet_reader.h"
 
+#include <arrow/type.h>
+#include <parquet/arrow/schema.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 #include <parquet/size_statistics.h>
@@ -110,6 +112,21 @@ class ParquetReader : public ColumnarReader {
     // Some writers leave the file's own count at 0.
     for (int i = 0; i < metadata.num_row_groups(); ++i) {
       group_rows.push_back(metadata.RowGroup(i)->num_rows());
+    }
+  }
+
+  // Parquet stores them as plain integers, and only the Arrow schema in its footer tells.
+  void FindDurations() override {
+    const parquet::FileMetaData& metadata = *reader_->metadata();
+    parquet::arrow::SchemaManifest manifest;
+    const arrow::Status status =
+        parquet::arrow::SchemaManifest::Make(metadata.schema(), metadata.key_value_metadata(),
+                                             parquet::ArrowReaderProperties(), &manifest);
+    if (!status.ok()) return;  // The columns can be read without that schema.
+    for (const auto& [place, leaf] : manifest.column_index_to_field) {
+      if (leaf->field->type()->id() == arrow::Type::DURATION && !columns[place].is_list) {
+        columns[place].type = ColumnType::kDuration;
+      }
     }
   }
 

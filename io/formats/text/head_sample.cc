@@ -8,8 +8,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "io/characters.h"
-#include "io/formats/cells/values.h"
 #include "io/formats/cells/cell_splitter.h"
+#include "io/formats/cells/values.h"
 #include "io/formats/text/row_splitter.h"
 
 namespace shoal {
@@ -58,7 +58,8 @@ std::vector<HeadReading> SampleAll(const DataSpec& spec, std::string_view head, 
   return readings;
 }
 
-// Whether the first line is a label and then index:value pairs, all between spaces.
+}  // namespace
+
 bool IsLibsvm(std::string_view head) {
   const std::string_view line = head.substr(0, head.find_first_of("#\r\n"));
   size_t words = 0;
@@ -75,8 +76,6 @@ bool IsLibsvm(std::string_view head) {
   }
   return words > 1;
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<HeadReading>> ReadHead(const DataSpec& spec, const std::string& path,
                                                   std::string_view head, bool ends_file,
@@ -115,8 +114,8 @@ void AllowForRowNames(HeaderChoice& header) {
     if (row.cells.size() != header.names.size() + 1) return;
     // Unquoted decimal commas also give every row one more cell, so two signs are needed.
     const std::string& name = row.cells.front();
-    const int signs = int{row.starts_quoted} + int{IsDigits(name)} +
-                      int{header.reading->delimiter != ","};
+    const int signs =
+        int{row.starts_quoted} + int{IsDigits(name)} + int{header.reading->delimiter != ","};
     if (signs < 2 || !row_names.insert(name).second) return;
     fills_last_cell |= !row.cells.back().empty();
   }

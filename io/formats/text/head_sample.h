@@ -35,6 +35,9 @@ struct HeaderChoice {
   std::optional<size_t> header_row;
 };
 
+// Whether the first line is a label and then index:value pairs, all between spaces.
+bool IsLibsvm(std::string_view head);
+
 // The readings that have rows, or for a blank file the one in which it has none.
 absl::StatusOr<std::vector<HeadReading>> ReadHead(const DataSpec& spec, const std::string& path,
                                                   std::string_view head, bool ends_file,

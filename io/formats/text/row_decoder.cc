@@ -28,11 +28,12 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
     : spec_(spec), samples_(samples), rules_(spec), row_(spec.list_separator) {
   for (size_t i = 0; i < spec.numeric.size(); i += std::max(1, spec.numeric[i].width)) {
     const NumericColumn& column = spec.numeric[i];
-    numbers_.push_back({.input = i,
-                        .plain = column.width == 0 && spec.missing.empty() && column.missing.empty(),
-                        .counts = TransformedCounts(column.transform).data(),
-                        .missing = TransformMissing(column.transform),
-                        .rules = ValueRules(spec, column.missing)});
+    numbers_.push_back(
+        {.input = i,
+         .plain = column.width == 0 && spec.missing.empty() && column.missing.empty(),
+         .counts = TransformedCounts(column.transform).data(),
+         .missing = TransformMissing(column.transform),
+         .rules = ValueRules(spec, column.missing)});
     if (column.width > 0) numbers_.back().vector.emplace(spec, column);
   }
   features_.reserve(spec.features.size());

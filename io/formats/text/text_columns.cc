@@ -75,9 +75,8 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   const auto is_label = [&](const Partition& partition) {
     return FoldName(partition.column) == FoldName(spec.label);
   };
-  const bool names_fit = std::ranges::all_of(spec.columns, [&](const std::string& name) {
-    return HasColumn(name, top.cells);
-  });
+  const bool names_fit = std::ranges::any_of(
+      spec.columns, [&](const std::string& name) { return HasColumn(name, top.cells); });
   if (std::ranges::any_of(PartitionsOf(path), is_label) &&
       (spec.columns.empty() ? !has_numbers : names_fit)) {
     return ColumnsOfChoice(likeliest);
@@ -86,7 +85,8 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   if (names.empty() && has_numbers) names = CriteoNames(readings, false);
   if (names.empty()) {
     const char* hint = has_numbers             ? " (a file without a header needs --columns)"
-                       : top.cells.size() == 1 ? " (a file without a header needs --columns, and an unusual delimiter may need --delimiter)"
+                       : top.cells.size() == 1 ? " (a file without a header needs --columns, and "
+                                                 "an unusual delimiter may need --delimiter)"
                                                : "";
     return BadInput(path, ", line ", top.line, ": ",
                     LocateColumn(spec.label, top.cells).status().message(), hint);

@@ -55,6 +55,22 @@ bool IsAsciiText(const char* text, size_t size) {
   return bits < 0x80;
 }
 
+// A 64-bit length, its checksum, and the first field of a tf.train.Example.
+bool IsTfRecord(std::string_view start) {
+  uint64_t length = 0;
+  if (start.size() <= 12 || start[12] != '\n') return false;
+  std::memcpy(&length, start.data(), sizeof(length));
+  return length > 1 && length < uint64_t{1} << 30;
+}
+
+// A zero byte after a first line of text is the fault of one row, whose line the decoder names.
+bool IsBinary(std::string_view start) {
+  constexpr size_t kShortestLine = 3;
+  const std::string_view text = start.substr(0, start.find('\0'));
+  const size_t line = text.find_first_of("\r\n");
+  return text.size() < start.size() && (line == text.npos || line < kShortestLine || !IsUtf8(text));
+}
+
 absl::Status CheckNotAnotherFormat(std::string_view start) {
   if (const std::optional<DataFormat> format = BinaryFormatOf(start)) {
     return BadInput("this is ", NameOfBinaryFile(*format),
@@ -63,6 +79,7 @@ absl::Status CheckNotAnotherFormat(std::string_view start) {
   for (const Signature& signature : kUnsupportedFiles) {
     if (start.starts_with(signature.magic)) return Unsupported(signature.name);
   }
+  if (IsTfRecord(start)) return Unsupported("a TFRecord file");
   return start.find("ustar") == 257 ? Unsupported("a tar archive") : absl::OkStatus();
 }
 
@@ -82,7 +99,7 @@ absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(const std::string& path
     file->bytes_ = file->bytes_.subspan(mark.magic.size());
     break;
   }
-  if (file->is_utf8_ && start.find('\0') != std::string_view::npos) {
+  if (file->is_utf8_ && IsBinary(start)) {
     return BadInput(
         "this is a binary file, with zero bytes; if it has HugeCTR's records, set data.format to "
         "hugectr_raw, and if it is UTF-16 without a byte-order mark, set data.encoding (--encoding "

@@ -90,7 +90,7 @@ std::vector<int> PlacesOfNumbers(const DataSpec& spec, const ColumnPlaces& place
 }
 
 DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
- std::span<const SampledRow> rows) {
+                              std::span<const SampledRow> rows) {
   if (layout.delimiter != ";") return DecimalMark::kPoint;
   std::vector<int> places = PlacesOfNumbers(spec, layout.places);
   places.insert(places.end(), {layout.places.label, layout.places.weight});
@@ -114,7 +114,8 @@ DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
 bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout& layout) {
   if (row.cells.size() != layout.columns) return false;
   // Any text is a label to `positive`.
-  if (layout.places.label != kNoColumn && !layout.places.IsConstant(layout.places.label) && spec.label_rule.positive.empty()) {
+  if (layout.places.label != kNoColumn && !layout.places.IsConstant(layout.places.label) &&
+      spec.label_rule.positive.empty()) {
     const std::string& label = row.cells[layout.places.label];
     return spec.label_rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
                                     : ParseLabel(label, layout.decimal_mark).ok();

@@ -74,6 +74,7 @@ std::string DraftSummary(const Draft& draft, const std::string& path) {
     rows.push_back({"  " + YamlText(column.name), KindName(column.kind), column.reason});
     if (column.ids > 0)
       rows.back().back() += Cat(": ", DescribeTable(column), " (of ", column.table_rows, ")");
+    if (!column.example.empty()) rows.push_back({"", "", column.example});
   }
   const std::string text = Cat(DescribeRows(draft), "\n", AlignColumns(rows, {"lll", {0, 8}}));
   if (path.empty()) return text + "the config went to standard output only";

@@ -1,0 +1,17 @@
+// Guesses from a column's first cells how it writes bags or vectors.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "io/formats/data_spec.h"
+
+namespace shoal {
+
+// The width of a column of vectors, or 0.
+int GuessVectorWidth(std::span<const std::string> cells);
+
+// Sets the keys that read the cells as bags: separator, inline weights and missing tokens.
+void GuessBagKeys(std::span<const std::string> cells, IdColumn& feature);
+
+}  // namespace shoal
