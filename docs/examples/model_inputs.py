@@ -6,7 +6,9 @@ It reads fewer spellings than Shoal does, and raises ValueError on the others.
 import csv
 import re
 from itertools import chain, compress
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 import xxhash
@@ -49,12 +51,30 @@ def check_row(cells: list[str], header: list[str], names: set[str], quoted: bool
             raise ValueError("a quoted cell whose lines may be rows")
 
 
+def partitions(path: str) -> Record:
+    """The columns of folders such as day=3/."""
+    pairs = (folder.partition("=") for folder in Path(path).absolute().parent.parts)
+    found = {unquote(name): unquote(value) for name, equals, value in pairs if name and equals}
+    return {
+        name: "" if text == "__HIVE_DEFAULT_PARTITION__" else text for name, text in found.items()
+    }
+
+
+def keep_other_backslashes(line: str) -> str:
+    """Python drops a backslash before any character, and Shoal only before these."""
+    return re.sub(r'(\\[\\",\r\n])|\\', lambda match: match[1] or "\\\\", line)
+
+
 def read_records(path: str, model: Json | None = None) -> list[Record]:
     """UTF-8 text with commas and a header."""
     quoted = model is None or model.get("quote") != "none"
+    escape = model.get("escape") if model else None
     with open(path, newline="", encoding="utf-8-sig") as file:
         reader = csv.reader(
-            file, strict=True, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+            map(keep_other_backslashes, file) if escape else file,
+            strict=True,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            escapechar=escape,
         )
         try:
             rows = filter(None, reader)
@@ -62,17 +82,20 @@ def read_records(path: str, model: Json | None = None) -> list[Record]:
             names = {fold(name) for name in header if name}
             if not header or len(set(filter(None, header))) < sum(map(bool, header)):
                 raise ValueError("no header, or one that names a column twice")
+            shared = {k: v for k, v in partitions(path).items() if fold(k) not in names}
             records = []
             for cells in rows:
                 check_row(cells, header, names, quoted)
-                records.append(dict(zip(header, cells, strict=True)))
+                records.append(shared | dict(zip(header, cells, strict=True)))
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
     return records
 
 
-def cell_text(record: Record, column: str) -> str:
+def cell_text(record: Record, column: str, optional: bool = False) -> str:
     if column not in record:
+        if optional and not {fold(column), fold(column) + ".values"} & set(map(fold, record)):
+            return ""
         raise ValueError(f"there is no column {column!r} among {list(record)}")
     return re.sub("\r\n?", "\n", record[column]).strip(" \t")
 
@@ -100,44 +123,80 @@ def number(text: str) -> float:
     return float(text)
 
 
-def raw_numeric(model: Json, records: list[Record]) -> Floats:
-    """[records, numeric columns], before their transforms, with NaN for a missing value."""
-    tokens = {id_text(token) for token in model.get("missing", [])}
+def missing_tokens(model: Json, column: Json) -> set[str]:
+    return {id_text(token) for token in model.get("missing", []) + column.get("missing", [])}
+
+
+def without_brackets(cell: str) -> str:
+    if len(cell) < 2 or cell[0] + cell[-1] not in ("[]", "{}", "()"):
+        return cell
+    if re.search(r"""[][{}()'"\n]|\.\.\.""", cell[1:-1]):
+        raise ValueError(f"{cell!r} has quotes, brackets, line breaks or dots between its brackets")
+    return cell[1:-1]
+
+
+def numeric_input(model: Json, column: Json, records: list[Record]) -> list[float]:
+    tokens = missing_tokens(model, column)
     # -999 among the tokens also stands for -999.00.
     numbers = {float(t) for t in tokens if DECIMAL.fullmatch(t) and t[-1].isdigit()}
 
-    def value(cell: str) -> float:
-        is_listed = DECIMAL.fullmatch(cell) and cell[-1].isdigit() and float(cell) in numbers
-        if is_listed or cell.lower() in MISSING or id_text(cell) in tokens:
-            return np.nan
-        return number(cell)
+    def is_missing(text: str) -> bool:
+        return text.lower() in MISSING or id_text(text) in tokens
 
-    values = [value(cell_text(r, n["column"])) for r in records for n in model["numeric"]]
-    return np.array(values, np.float32).reshape(len(records), len(model["numeric"]))
+    def element(cell: str) -> str:
+        inside = without_brackets(cell)
+        separator = next((s for s in (model["list_separator"], ";", ",") if s in inside), " ")
+        items = inside.split(separator) if separator.strip() else inside.split()
+        if items and len(items) != column["width"]:
+            raise ValueError(f"column {column['column']!r}: {cell!r} is not {column['width']} wide")
+        return str(items[column["element"]]).strip() if items else ""
+
+    def value(cell: str) -> float:
+        text = element(cell) if "width" in column and not is_missing(cell) else cell
+        is_listed = DECIMAL.fullmatch(text) and text[-1].isdigit() and float(text) in numbers
+        return np.nan if is_listed or is_missing(text) else number(text)
+
+    return [value(cell_text(r, column["column"], "optional" in column)) for r in records]
+
+
+def raw_numeric(model: Json, records: list[Record]) -> Floats:
+    """[records, numeric inputs], before their transforms, with NaN for a missing value."""
+    columns = [numeric_input(model, column, records) for column in model["numeric"]]
+    return np.array(columns, np.float32).reshape(len(columns), len(records)).T.copy()
 
 
 def feature_bags(model: Json, feature: Json, records: list[Record]) -> Bags:
-    tokens = {id_text(token) for token in model.get("missing", [])}
+    tokens = missing_tokens(model, feature)
+    separator = feature.get("separator", model["list_separator"])
 
     def split(record: Record, column: str) -> list[str]:
-        cell = cell_text(record, column)
+        cell = cell_text(record, column, "optional" in feature)
         if id_text(cell) in tokens:  # It may have the separator in it, as N/A may.
             return [cell]
-        if cell.startswith("[") and cell.endswith("]") and not WORD_IN_BRACKETS.fullmatch(cell):
-            separator = model["list_separator"]
+        if "separator" in feature:
+            cell = without_brackets(cell)
+        elif cell.startswith("[") and cell.endswith("]") and not WORD_IN_BRACKETS.fullmatch(cell):
             raise ValueError(f"column {column!r}: {cell!r} is a list; write it as a{separator}b")
-        items = (item.strip(" \t") for item in cell.split(model["list_separator"]))
+        items = (item.strip(" \t") for item in cell.split(separator))
         return [item for item in items if item]
 
     bags = [split(record, feature["column"]) for record in records]
+    lists = None
+    if feature["weights"] == "inline":
+        pairs = [[i.rpartition(":") for i in bag if id_text(i) not in tokens] for bag in bags]
+        bags = [[id_ for id_, _, _ in bag] for bag in pairs]
+        lists = [[weight.strip(" \t") for _, _, weight in bag] for bag in pairs]
+        if not all(chain(*bags)):
+            raise ValueError(f"{feature['column']} needs id:weight in each item")
+    elif feature["weights"] is not None:
+        lists = [split(record, feature["weights"]) for record in records]
+        if list(map(len, lists)) != list(map(len, bags)):
+            raise ValueError(f"{feature['weights']} needs one weight for each id")
     present = [[id_text(item) not in tokens for item in bag] for bag in bags]
     kept = list(chain(*present))
     ids = [table_row(id_, feature["rows"], feature["ids"]) for id_ in compress(chain(*bags), kept)]
     lengths = [sum(bag) for bag in present]
     weights = None
-    if feature["weights"] is not None:
-        lists = [split(record, feature["weights"]) for record in records]
-        if list(map(len, lists)) != list(map(len, bags)):
-            raise ValueError(f"{feature['weights']} needs one weight for each id")
+    if lists is not None:
         weights = np.array([number(item) for item in compress(chain(*lists), kept)], np.float32)
     return Bags(np.array(ids, np.int64), np.array(lengths, np.int64), weights)

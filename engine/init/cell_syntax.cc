@@ -106,7 +106,7 @@ bool AreLists(const std::vector<Bag>& bags, char separator) {
 std::string GuessSeparator(std::span<const std::string> cells) {
   const auto is_enclosed = [](const std::string& cell) { return WithoutBrackets(cell) != cell; };
   const bool enclosed = std::ranges::all_of(cells, is_enclosed);
-  if (const auto bags = SplitCells(cells, ""); bags && enclosed) {
+  if (const auto bags = SplitCells(cells, ""); bags && std::ranges::any_of(cells, is_enclosed)) {
     const auto has_bracket = [](const Bag& bag) { return bag.front().find_first_of("[{(") == 0; };
     if (std::ranges::none_of(*bags, has_bracket)) return "";  // They are printed lists.
   }

@@ -46,7 +46,6 @@ std::string DescribeModel(const Config& config) {
                       {"graph", GraphToJson(model.graph)}};
   if (!spec.quoted) description["quote"] = "none";
   if (spec.escaped) description["escape"] = "\\";
-  if (!spec.delimiter.empty()) description["delimiter"] = spec.delimiter;
   if (!spec.missing.empty()) description["missing"] = spec.missing;
   if (model.precision == Precision::kInt4) description["int4_group"] = model.int4_group;
   return description.dump(-1, ' ', false, Json::error_handler_t::replace);

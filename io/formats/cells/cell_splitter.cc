@@ -72,14 +72,12 @@ void CellSplitter::Extend(size_t own, std::span<const std::string> values) {
 
 bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
   if (std::ssize(row) >= kMaxColumns) return false;  // Such a row may have too many cells.
-  if (cells_.size() <= row.size()) cells_.resize(row.size() + 1);
-
-  // Wide steps, because the loop over a step's delimiters ends with a mispredicted branch.
   constexpr size_t kStep = 64;
+  constexpr int kEndsAtOnce = 12;
+  if (ends_.size() <= row.size()) ends_.resize(row.size() + 1);
   Lanes needs_care{};
   Lanes not_bare{};
-  std::string_view* cell = cells_.data();
-  const char* cell_begin = row.data();
+  uint32_t* next_end = ends_.data();
   char last_step[kStep];
   for (size_t offset = 0; offset < row.size(); offset += kStep) {
     const char* step = row.data() + offset;
@@ -97,18 +95,29 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
       delimiters |= Bits(is_delimiter) << i;
       // Spaces and control characters are below the quote, and so is non-ASCII, being negative.
       needs_care |= (bytes <= '"') & ~is_delimiter;
-      not_bare |= ((bytes == '.') | (bytes == ',') | (bytes == '[') |
-                   (bytes == static_cast<signed char>(list_mark_))) &
-                  ~is_delimiter;
+      not_bare |=
+          ((bytes == '[') | (bytes == static_cast<signed char>(list_mark_))) & ~is_delimiter;
     }
-    for (; delimiters != 0; delimiters &= delimiters - 1) {
-      const char* cell_end = row.data() + offset + std::countr_zero(delimiters);
-      *cell++ = {cell_begin, cell_end};
-      cell_begin = cell_end + 1;
+    // A loop that stopped at the last delimiter would end with a mispredicted branch. So this one
+    // writes spare ends, which the next step overwrites.
+    while (delimiters != 0) {
+#pragma GCC unroll kEndsAtOnce
+      for (int i = 0; i < kEndsAtOnce; ++i) {
+        *next_end = offset + std::countr_zero(delimiters | uint64_t{1} << (kStep - 1));
+        next_end += delimiters != 0 ? 1 : 0;
+        delimiters &= delimiters - 1;
+      }
     }
   }
-  *cell++ = {cell_begin, row.data() + row.size()};
-  count_ = cell - cells_.data();
+  *next_end++ = row.size();
+  count_ = next_end - ends_.data();
+  if (cells_.size() < count_) cells_.resize(count_);
+  std::string_view* cell = cells_.data();
+  size_t begin = 0;
+  for (const uint32_t end : std::span(ends_.data(), next_end)) {
+    *cell++ = {row.data() + begin, end - begin};
+    begin = end + 1;
+  }
   bare_ = Bits(not_bare) == 0;
   return Bits(needs_care) == 0;
 }

@@ -1,6 +1,7 @@
 // Splits a row into its cells: unquoted and trimmed.
 #pragma once
 
+#include <cstdint>
 #include <forward_list>
 #include <span>
 #include <string>
@@ -33,7 +34,7 @@ class CellSplitter {
   // Valid until the next Split, and while the row lives. After a failure, those before the bad one.
   std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }
 
-  // True if no cell of the row can be a list or end in ".0", so each is one id just as it stands.
+  // True if no cell of the row can be a list.
   bool bare() const { return bare_; }
 
  private:
@@ -49,6 +50,7 @@ class CellSplitter {
   bool verbatim_ = false;
   std::vector<std::string_view> cells_;  // The first `count_` are in use.
   size_t count_ = 0;
+  std::vector<uint32_t> ends_;  // Where the cells of a quickly split row end.
   bool bare_ = false;
   std::forward_list<std::string> rewritten_;  // Cells that differ from their bytes in the row.
 };

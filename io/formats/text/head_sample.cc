@@ -81,8 +81,10 @@ absl::StatusOr<std::vector<HeadReading>> ReadHead(const DataSpec& spec, const st
                                                   std::string_view head, bool ends_file,
                                                   size_t& offset) {
   if (spec.delimiter.empty() && IsLibsvm(head)) {
-    return BadInput(path, ": this is the LIBSVM format; put a tab after each label, and read the ",
-                    "rest of the line as one bag, with `separator: ' '` and `weights: inline`");
+    return BadInput(path,
+                    ": this is the LIBSVM format; put a tab after each label, name the two "
+                    "columns, and read the ",
+                    "second as a bag, with `separator: ' '` and `weights: inline`");
   }
   std::vector<HeadReading> readings = SampleAll(spec, head, ends_file, offset);
   for (const HeadReading& reading : readings) {

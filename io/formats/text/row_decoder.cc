@@ -1,6 +1,8 @@
 #include "io/formats/text/row_decoder.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "io/characters.h"
 #include "io/formats/id_hash.h"
@@ -9,17 +11,36 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kSmallCountDigits = 4;
-constexpr int kNotSmall = -1;
+static_assert(std::endian::native == std::endian::little);
 
-int ParseSmallCount(std::string_view cell) {
-  if (cell.size() > kSmallCountDigits) return kNotSmall;
-  int count = 0;
-  for (const char c : cell) {
-    if (!IsDigit(c)) return kNotSmall;
-    count = 10 * count + (c - '0');
+constexpr size_t kCountDigits = sizeof(uint64_t);
+constexpr int64_t kNoCount = -1;
+
+// Reads up to 8 digits, and an empty cell as 0. The lengths of counts cannot be foreseen, so this
+// takes all bytes at once and does not branch on them. It may read any byte of `row`.
+int64_t ParseCount(std::string_view cell, std::string_view row) {
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  if (cell.size() > kCountDigits) return kNoCount;
+  uint64_t bytes = 0;
+  const auto at =
+      reinterpret_cast<uintptr_t>(cell.data()) - reinterpret_cast<uintptr_t>(row.data());
+  if (row.size() >= kCountDigits && at <= row.size() - kCountDigits) {
+    std::memcpy(&bytes, row.data() + at, kCountDigits);
+  } else {
+    std::ranges::copy(cell, reinterpret_cast<char*>(&bytes));
   }
-  return count;
+  // The shift drops what follows the cell, and brings in leading zeros. It may be by all 64 bits.
+  const size_t half_shift = 4 * (kCountDigits - cell.size());
+  uint64_t digits = (bytes ^ '0' * kEachByte) << half_shift << half_shift;
+  if (((digits | (digits + (0x7f - 9) * kEachByte)) & 0x80 * kEachByte) != 0) return kNoCount;
+  digits = (digits * (10 << 8 | 1)) >> 8 & 0x00ff00ff00ff00ff;
+  digits = (digits * (100 << 16 | 1)) >> 16 & 0x0000ffff0000ffff;
+  return static_cast<int64_t>((digits * (uint64_t{10'000} << 32 | 1)) >> 32);
+}
+
+// Whether an id may end in a ".0" or ",0" that is no part of it.
+bool MayHaveZeroFraction(std::string_view id) {
+  return id.size() > 2 && (id[id.size() - 2] == '.' || id[id.size() - 2] == ',');
 }
 
 }  // namespace
@@ -47,7 +68,7 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
 absl::Status RowDecoder::Append(std::string_view row, int64_t line, const TextLayout& layout) {
   column_ = nullptr;
   absl::Status status = Split(row, layout);
-  if (status.ok()) status = AppendCells(layout);
+  if (status.ok()) status = AppendCells(row, layout);
   if (status.ok()) return status;
   const std::string column = column_ == nullptr ? "" : Cat(", column '", *column_, "'");
   return WithContext(status, Cat(layout.path, ", line ", line, column));
@@ -57,7 +78,7 @@ absl::Status RowDecoder::Append(std::span<const std::string_view> values,
                                 const TextLayout& layout) {
   column_ = nullptr;
   row_.Adopt(values);
-  const absl::Status status = AppendCells(layout);
+  const absl::Status status = AppendCells("", layout);
   if (status.ok() || column_ == nullptr) return status;
   return WithContext(status, Cat("column '", *column_, "'"));
 }
@@ -84,9 +105,9 @@ absl::Status RowDecoder::Split(std::string_view row, const TextLayout& layout) {
   return BadInput(status.message(), "; ", kEscapeAdvice);
 }
 
-absl::Status RowDecoder::AppendCells(const TextLayout& layout) {
+absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& layout) {
   SHOAL_RETURN_IF_ERROR(AppendLabelAndWeight(layout));
-  SHOAL_RETURN_IF_ERROR(AppendNumeric(layout));
+  SHOAL_RETURN_IF_ERROR(AppendNumeric(row, layout));
   return AppendBags(layout);
 }
 
@@ -131,7 +152,7 @@ absl::Status RowDecoder::AppendLabelAndWeight(const TextLayout& layout) {
   return absl::OkStatus();
 }
 
-absl::Status RowDecoder::AppendNumeric(const TextLayout& layout) {
+absl::Status RowDecoder::AppendNumeric(std::string_view row, const TextLayout& layout) {
   const size_t before = samples_.numeric.size();
   samples_.numeric.resize(before + spec_.numeric.size());
   float* out = samples_.numeric.data() + before;
@@ -139,8 +160,13 @@ absl::Status RowDecoder::AppendNumeric(const TextLayout& layout) {
   const int* places = layout.places.numeric.data();
   for (const Number& number : numbers_) {
     const std::string_view cell = cells[places[number.input]];
-    if (const int count = ParseSmallCount(cell); count != kNotSmall && number.plain) {
-      out[number.input] = *(cell.empty() ? &number.missing : number.counts + count);
+    const int64_t count = number.plain ? ParseCount(cell, row) : kNoCount;
+    if (count >= kSmallCounts) {
+      out[number.input] = static_cast<float>(
+          ApplyTransform(spec_.numeric[number.input].transform, static_cast<double>(count)));
+    } else if (count != kNoCount) {
+      const float* const choices[] = {number.counts + count, &number.missing};
+      out[number.input] = *choices[cell.empty() ? 1 : 0];
     } else {
       SHOAL_RETURN_IF_ERROR(DecodeNumber(number, layout, out + number.input));
     }
@@ -165,28 +191,37 @@ absl::Status RowDecoder::DecodeNumber(const Number& number, const TextLayout& la
   return number.vector->DecodeSparse(values_, indices_, mark, elements);
 }
 
-absl::Status RowDecoder::AppendBags(const TextLayout& layout) {
+// Flattened, since the compiler would otherwise call the hash.
+[[gnu::flatten]] absl::Status RowDecoder::AppendBags(const TextLayout& layout) {
   const std::string_view* cells = row_.cells().data();
   const int bare_cells = row_.bare() ? layout.places.first_constant : 0;
-  const size_t count = features_.size();
-  for (size_t i = 0; i < count; ++i) {
-    FeatureBags& bags = samples_.features[i];
-    if (const int place = layout.places.ids[i]; place < bare_cells && features_[i].plain) {
-      const std::string_view cell = cells[place];
+  const int* place = layout.places.ids.data();
+  FeatureBags* bags = samples_.features.data();
+  int64_t ids = 0;
+  for (const Ids& feature : features_) {
+    const std::string_view cell = cells[*place];
+    if (*place < bare_cells && feature.plain && !MayHaveZeroFraction(cell)) {
       const int32_t length = cell.empty() ? 0 : 1;
-      if (length == 1) bags.ids.push_back(features_[i].modulus.Of(HashText(cell)));
-      bags.lengths.push_back(length);
+      if (length == 1) {
+        const int64_t id = feature.modulus.Of(HashText(cell));
+        bags->ids.push_back(id);
+      }
+      bags->lengths.push_back(length);
+      ids += length;
     } else {
-      SHOAL_RETURN_IF_ERROR(AppendBag(i, layout));
+      SHOAL_RETURN_IF_ERROR(AppendBag(&feature - features_.data(), layout));
+      ids += bags->lengths.back();
     }
-    ids_ += bags.lengths.back();
+    ++place;
+    ++bags;
   }
+  ids_ += ids;
   if (!is_full()) return absl::OkStatus();
   column_ = nullptr;
   return TooManyIds();
 }
 
-absl::Status RowDecoder::AppendBag(size_t index, const TextLayout& layout) {
+[[gnu::noinline]] absl::Status RowDecoder::AppendBag(size_t index, const TextLayout& layout) {
   const IdColumn& feature = spec_.features[index];
   BagDecoder& decoder = features_[index].bags;
   FeatureBags& bags = samples_.features[index];

@@ -51,11 +51,12 @@ class RowDecoder {
   };
 
   absl::Status Split(std::string_view row, const TextLayout& layout);
-  absl::Status AppendCells(const TextLayout& layout);
+  // `row` is the text that the cells were split from, if there is one.
+  absl::Status AppendCells(std::string_view row, const TextLayout& layout);
   void AppendKept(std::string_view row, const TextLayout& layout);
   absl::Status CheckWidth(const TextLayout& layout) const;
   absl::Status AppendLabelAndWeight(const TextLayout& layout);
-  absl::Status AppendNumeric(const TextLayout& layout);
+  absl::Status AppendNumeric(std::string_view row, const TextLayout& layout);
   absl::Status DecodeNumber(const Number& number, const TextLayout& layout, float* out);
   absl::Status AppendBags(const TextLayout& layout);
   absl::Status AppendBag(size_t index, const TextLayout& layout);

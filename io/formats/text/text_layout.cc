@@ -175,7 +175,8 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   const auto is_label = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(name, spec.label);
   };
-  layout.empty_cells_are_a_row = !spec.labelled && std::ranges::none_of(choice->names, is_label);
+  layout.empty_cells_are_a_row = spec.labelled ? layout.places.IsConstant(layout.places.label)
+                                               : std::ranges::none_of(choice->names, is_label);
 
   std::span<const SampledRow> data = reading.rows;
   if (choice->header_row) {

@@ -68,6 +68,7 @@ def test_columns_are_told_apart_by_their_values_alone(tmp_path):
             draw.normal(size=n),
             draw.random(n) < 0.3,
             level,
+            [draw.random(3).round(3).tolist() for _ in range(n)],
         ],
         "id": [
             few,
@@ -87,7 +88,7 @@ def test_columns_are_told_apart_by_their_values_alone(tmp_path):
         "empty": [[None] * n],
         "timestamps": [moments, moments * 1000, pd.to_datetime(moments, unit="s")],
         "free text": [[" ".join(draw.choice(words, 9)) for _ in range(n)]],
-        "fractions": [[draw.random(3).round(3).tolist() for _ in range(n)]],
+        "fractions": [[draw.random(1 + i % 3).round(3).tolist() for i in range(n)]],
     }
     listed = [(kind, values) for kind, group in columns.items() for values in group]
     frame = pd.DataFrame({f"x{i}": values for i, (_, values) in enumerate(listed)})
@@ -213,8 +214,8 @@ def test_untidy_cells_still_train(tmp_path):
     assert "log.csv, line 302" in init(tmp_path, status=2)["error"]
     result = init(tmp_path, "--skip-bad-rows")
     data = result["parsed"]["data"]
-    assert (data["missing"], data["list_separator"]) == (["?"], ";")
-    assert data["numeric"] == [{"column": "cost", "missing_flag": True}, "mass"]
+    assert result["parsed"]["tables"]["topics"]["features"][0]["separator"] == ";"
+    assert data["numeric"] == [{"column": "cost", "missing_flag": True, "missing": ["?"]}, "mass"]
     assert result["tables"]["topics"]["ids"] == 5
     assert all(text in result["stderr"] for text in ("'12 kg'", "missing in 1 row", "line 302"))
     assert train(tmp_path)["eval"]["auc"] > 0.7
@@ -228,7 +229,7 @@ def test_sizes_amounts_and_a_label_named_as_its_value_are_not_mistaken(tmp_path)
     pd.DataFrame(log).to_csv(tmp_path / "log.csv")
     result = init(tmp_path, "--positive=y")
     assert result["rows"] == 300 and "cut" in result["parsed"]["tables"]
-    assert not {"missing", "list_separator"} & set(result["parsed"]["data"])
+    assert "missing" not in result["yaml"] and "separator" not in result["yaml"]
 
 
 def test_a_word_among_numbers_takes_no_id_from_another_column(tmp_path):
@@ -238,7 +239,9 @@ def test_a_word_among_numbers_takes_no_id_from_another_column(tmp_path):
     log["cost"][::10] = ["?"] * 30
     write_columns(tmp_path / "log.csv", log)
     result = init(tmp_path)
-    assert result["parsed"]["data"]["missing"] == ["?"] and "cut" in result["tables"]
+    data = result["parsed"]["data"]
+    assert {n["column"]: n["missing"] for n in data["numeric"]} == {"cost": ["?"], "cut": ["M"]}
+    assert "missing" not in data and result["tables"]["gender"]["ids"] == 3
     assert "missing if ?" in result["stderr"]
 
 
@@ -254,7 +257,6 @@ def test_ids_that_pandas_has_rounded_are_left_out(tmp_path, name):
 def test_what_is_not_read_is_named(tmp_path):
     frame = pd.DataFrame(small_log())
     frame.to_parquet(tmp_path / "hive", partition_cols=["shop"])
-    assert "partition columns (shop)" in init(tmp_path, data="hive")["stderr"]
     (tmp_path / "hive/_delta_log").mkdir()
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "hive")
