@@ -4,12 +4,39 @@
 #include <functional>
 #include <utility>
 
-#include "sharding/exchange/wire.h"
-#include "sharding/sets/column_tables.h"
-#include "sharding/sets/lone_tables.h"
-#include "sharding/sets/row_tables.h"
+#include "sharding/sets/owned_tables.h"
+#include "sharding/sets/table_set.h"
 
 namespace shoal {
+namespace {
+
+// All tables of a model that runs on one rank. Nothing moves: they work on the destination itself.
+class LoneTables : public TableSet {
+ public:
+  using TableSet::TableSet;
+
+  absl::Status Build(Stream& stream, std::span<const int> features) override {
+    weighted_ = FormatFor(features).weighted;
+    return BuildWholeTables(stream, features);
+  }
+  absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& /*slice*/,
+                       SetBatch& out) override {
+    SHOAL_RETURN_IF_ERROR(out.bags.Upload(device(), stream, batch, weighted_));
+    return ReserveIds(out);
+  }
+  void PoolLocally(Stream& stream, const SetBatch& batch) const override {
+    tables().Lookup(stream, batch.ids, spec().destination.values);
+  }
+  void Update(Stream& stream, const SetBatch& batch, const StepValues* step,
+              const int32_t* skip) const override {
+    tables().Update(stream, batch.ids, spec().destination.gradient, step, skip);
+  }
+
+ private:
+  bool weighted_ = false;
+};
+
+}  // namespace
 
 ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spec)
     : links_(links),
@@ -46,16 +73,18 @@ absl::Status ShardedTables::BuildSets(Stream& stream) {
       (plan.sharding == Sharding::kReplicated ? replicated : by_column).push_back(feature);
     }
   }
-  const auto add = [&]<typename Set>(const std::vector<int>& features) {
+  const auto add = [&](const std::vector<int>& features, const auto& make) {
     if (features.empty()) return absl::OkStatus();
-    auto set = std::make_unique<Set>(spec_, links_, device_);
-    if constexpr (std::is_same_v<Set, ReplicatedTables>) replicas_ = set.get();
-    return sets_.emplace_back(std::move(set))->Build(stream, features);
+    return sets_.emplace_back(make(spec_, links_, device_))->Build(stream, features);
   };
-  SHOAL_RETURN_IF_ERROR(add.operator()<LoneTables>(lone));
-  SHOAL_RETURN_IF_ERROR(add.operator()<ColumnTables>(by_column));
-  SHOAL_RETURN_IF_ERROR(add.operator()<RowTables>(by_row));
-  return add.operator()<ReplicatedTables>(replicated);
+  SHOAL_RETURN_IF_ERROR(
+      add(lone, [](auto&... arguments) { return std::make_unique<LoneTables>(arguments...); }));
+  SHOAL_RETURN_IF_ERROR(add(by_column, NewColumnTables));
+  SHOAL_RETURN_IF_ERROR(add(by_row, NewRowTables));
+  if (replicated.empty()) return absl::OkStatus();
+  auto replicas = std::make_unique<ReplicatedTables>(spec_, links_, device_);
+  replicas_ = replicas.get();
+  return sets_.emplace_back(std::move(replicas))->Build(stream, replicated);
 }
 
 absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Buffers& buffers) {

@@ -5,10 +5,12 @@
 #include <memory>
 #include <string>
 
-#include "engine/checkpoint/folder_lock.h"
+#include "engine/cluster/reporter.h"
 #include "engine/config/config.h"
 
 namespace shoal {
+
+class FolderLock;
 
 class RunFolder {
  public:
@@ -32,8 +34,7 @@ class RunFolder {
   void KeepLog() { keeps_log_ = true; }
 
  private:
-  RunFolder(std::filesystem::path path, bool created, std::unique_ptr<FolderLock> lock)
-      : path_(std::move(path)), created_(created), lock_(std::move(lock)) {}
+  RunFolder(std::filesystem::path path, bool created, std::unique_ptr<FolderLock> lock);
 
   std::filesystem::path path_;
   bool created_;

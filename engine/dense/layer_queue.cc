@@ -1,10 +1,134 @@
 #include "engine/dense/layer_queue.h"
 
 #include "engine/dense/dry_run.h"
-#include "engine/dense/layer_work.h"
+#include "kernels/dense/dot_interaction.h"
+#include "kernels/dense/fused_gemm.h"
+#include "kernels/dense/loss.h"
+#include "kernels/profile/work.h"
+#include "kernels/quantized/fp8_scales.h"
+#include "kernels/quantized/quantized_gemm.h"
+#include "kernels/runtime/status.h"
+#include "optim/update_dense.h"
 
 namespace shoal {
 namespace {
+
+// The bytes and the arithmetic of each operation, for the profile and the planner.
+
+// The bytes of the matrices that have data.
+double MatrixBytes(std::initializer_list<Matrix> matrices) {
+  int64_t bytes = 0;
+  for (const Matrix& matrix : matrices) {
+    if (matrix.data != nullptr) bytes += matrix.rows * matrix.cols * SizeOf(matrix.type);
+  }
+  return static_cast<double>(bytes);
+}
+
+KernelWork PassWork(const char* name, const Matrix& shape, std::initializer_list<Matrix> moved) {
+  return {Cat(name, " ", shape.rows, "x", shape.cols), MatrixBytes(moved)};
+}
+
+KernelWork ProductWork(const char* name, const Matrix& c, int64_t depth, double bytes,
+                       Arithmetic arithmetic) {
+  return {Cat(name, " ", c.rows, "x", c.cols, "x", depth), bytes,
+          2 * static_cast<double>(c.rows * c.cols * depth), arithmetic};
+}
+
+KernelWork WorkOf(const Gemm& op) {
+  return ProductWork(op.fp8 ? "Fp8Gemm" : "Gemm", op.c, op.CheckedDepth(),
+                     MatrixBytes({op.a, op.b, op.c, op.accumulate ? op.c : Matrix()}),
+                     op.fp8                      ? kFp8Products
+                     : op.a.type == DType::kFp32 ? kFp32Products
+                                                 : kBf16Products);
+}
+
+KernelWork WorkOf(const GemmGroup& group) {
+  KernelWork all = {Cat("GemmGroup of ", group.gemms.size())};
+  for (const Gemm& gemm : group.gemms) {
+    const KernelWork work = WorkOf(gemm);
+    all.bytes += work.bytes;
+    all.flops += work.flops;
+    all.arithmetic = work.arithmetic;
+  }
+  return all;
+}
+
+KernelWork WorkOf(const QuantizedGemm& op) {
+  const double bytes = MatrixBytes({op.a, op.c}) + static_cast<double>(op.weights.packed_bytes());
+  return ProductWork("QuantizedGemm", op.c, op.a.cols, bytes, kBf16Products);
+}
+
+KernelWork WorkOf(const Convert& op) { return PassWork("Convert", op.from, {op.from, op.to}); }
+KernelWork WorkOf(const AddMatrices& op) {
+  return PassWork("AddMatrices", op.sum, {op.a, op.b, op.sum});
+}
+KernelWork WorkOf(const ReadMatrix& op) {
+  return PassWork("Cast", op.values, {op.values, op.values});
+}
+KernelWork WorkOf(const ReluBackward& op) {
+  return PassWork("ReluBackward", op.shape(), {op.output, op.grad_output, op.grad_input});
+}
+KernelWork WorkOf(const CrossForward& op) {
+  return PassWork("CrossForward", op.shape(), {op.u, op.x0, op.earlier_gates, op.gates, op.next});
+}
+KernelWork WorkOf(const CrossBackward& op) {
+  return PassWork(
+      "CrossBackward", op.shape(),
+      {op.grad_next, op.x0, op.gates, op.later_grad_u, op.later_grad_x0, op.grad_u, op.grad_x0});
+}
+KernelWork WorkOf(const DotForward& op) {
+  return PassWork("DotForward", op.input, {op.input, op.output});
+}
+KernelWork WorkOf(const DotBackward& op) {
+  return PassWork("DotBackward", op.input, {op.input, op.grad_output, op.grad_input});
+}
+KernelWork WorkOf(const LogitLoss& op) { return PassWork("LogitLoss", op.input, {op.input}); }
+KernelWork WorkOf(const LogitBackward& op) {
+  return PassWork("LogitBackward", op.input, {op.input, op.grad_input});
+}
+KernelWork WorkOf(const SumVector& op) { return {"SumVector", 4 * static_cast<double>(op.count)}; }
+
+KernelWork WorkOf(const SumRows& op) { return PassWork("SumRows", op.values, {op.values}); }
+KernelWork WorkOf(const ChooseFp8Scales& /*op*/) { return {"ChooseFp8Scales"}; }
+KernelWork WorkOf(const RecordFp8Maxima& /*op*/) { return {"RecordFp8Maxima"}; }
+
+KernelWork WorkOf(const QuantizeWeights& op) {
+  const auto codes = static_cast<double>(op.to.packed_bytes() + op.to.tiled_bytes());
+  return {"QuantizeWeights", MatrixBytes({op.from, op.to.unpacked}) + codes};
+}
+
+// It reads the gradient, reads and writes the weight and its state, and writes the narrow copy.
+KernelWork WorkOf(const UpdateDense& op) {
+  const int states = DenseRules()[op.optimizer.rule].element_states;
+  const int64_t each = 4 + 8 * (1 + states) + (op.narrow_copy != nullptr ? 2 : 0);
+  return {"UpdateDense", static_cast<double>(op.count * each)};
+}
+
+// Both copies of the codes together are as large as the result in bf16.
+template <typename Op>
+KernelWork WorkOf(const CastToFp8<Op>& cast) {
+  KernelWork work = WorkOf(cast.op);
+  work.name += " to FP8";
+  if (cast.keep) work.bytes += MatrixBytes({cast.op.shape()});
+  return work;
+}
+
+KernelWork WorkOf(const CastAllToFp8& all) {
+  KernelWork work = {"CastAllToFp8"};
+  for (const auto& cast : all.casts) work.bytes += WorkOf(cast).bytes;
+  return work;
+}
+
+template <typename Next>
+KernelWork WorkOf(const FusedGemm<Next>& fused) {
+  KernelWork work = WorkOf(fused.gemm);
+  const KernelWork next = WorkOf(fused.next);
+  const bool writes_product = std::is_same_v<Next, CastToFp8<ReadMatrix>>;
+  work.name +=
+      Cat(" + ", next.name.substr(0, next.name.find(' ')), fused.gemm.fp8 ? " to FP8" : "");
+  work.bytes += next.bytes - (writes_product ? 1 : 2) * MatrixBytes({fused.gemm.c});
+  return work;
+}
 
 template <typename Op>
 concept Fusable = requires(Op op) {

@@ -88,11 +88,83 @@ class WeightConverter {
 
   // Writes kExportTensorFile into `folder`, and adds it to `manifest`. Returns sizes and errors.
   absl::StatusOr<Json> Write(const std::filesystem::path& folder, Manifest& manifest,
-                             Reporter& reporter);
+                             Reporter& reporter) {
+    std::vector<TensorPart> parts;  // Tables come first.
+    int64_t total = 0;
+    const auto add_part = [&](const StoredTensor& tensor, ExportedWeights& weights) {
+      parts.push_back(
+          {tensor.name, tensor.type, tensor.rows, tensor.cols, {0, 0, tensor.rows, tensor.cols}});
+      const int64_t bytes = tensor.rows * tensor.cols * SizeOf(tensor.type);
+      weights.bytes += bytes;
+      total += bytes;
+    };
+    for (const TableSpec& table : config_.tables) {
+      add_part(ExportedTableTensor(table, options_.tables), exported_tables_.emplace_back());
+    }
+    for (const DenseTensor& dense : dense_) {
+      add_part(AsStoredTensor(dense, options_.dense, int4_group_), exported_dense_);
+    }
+
+    using Clock = std::chrono::steady_clock;
+    int64_t done = 0;
+    Clock::time_point noted = Clock::now();
+    const auto fill = [&](size_t part, int64_t first_row, const Matrix& rows) {
+      if (Clock::now() - noted > std::chrono::seconds(10)) {
+        reporter.Note(Cat("exported ", FormatBytes(done), " of ", FormatBytes(total)));
+        noted = Clock::now();
+      }
+      done += rows.rows * rows.cols * SizeOf(rows.type);
+      return Fill(part, first_row, rows);
+    };
+    SHOAL_RETURN_IF_ERROR(WriteTensorFile(folder, kExportTensorFile, parts, fill, manifest));
+
+    Json tables = Json::object();
+    for (size_t i = 0; i < config_.tables.size(); ++i) {
+      const TableSpec& table = config_.tables[i];
+      tables[table.name] = {{"rows", table.rows}, {"dim", table.dim}};
+      tables[table.name].update(WeightsJson(exported_tables_[i], RowTypeName(options_.tables)));
+    }
+    return Json{{"tables", tables},
+                {"dense", WeightsJson(exported_dense_, PrecisionName(options_.dense))}};
+  }
 
  private:
-  absl::Status Fill(size_t part, int64_t first_row, const Matrix& rows);
-  absl::Status FillTable(size_t index, int64_t first_row, int64_t count, std::byte* out);
+  absl::Status Fill(size_t part, int64_t first_row, const Matrix& rows) {
+    if (part < config_.tables.size()) {
+      return FillTable(part, first_row, rows.rows, static_cast<std::byte*>(rows.data));
+    }
+    const auto group = rows.type == DType::kByte ? std::optional(int4_group_) : std::nullopt;
+    return ReadDenseRows(model_, dense_[part - config_.tables.size()], first_row, group, rows,
+                         exported_dense_.error);
+  }
+
+  absl::Status FillTable(size_t index, int64_t first_row, int64_t count, std::byte* out) {
+    const TableSpec& table = config_.tables[index];
+    const RowType type = options_.tables;
+    const int64_t row_bytes = RowBytes(type, table.dim);
+    if (!reader_ || read_table_ != index) {
+      SHOAL_ASSIGN_OR_RETURN(reader_, TableReader::Open(*model_.store, table));
+      read_table_ = index;
+    }
+    for (int64_t row = first_row, end = first_row + count; row < end;) {
+      SHOAL_ASSIGN_OR_RETURN(const TableReader::Rows rows,
+                             reader_->Read(row, std::min(end - row, kValuesAtOnce / table.dim)));
+      int64_t bad = kNoBadRow;
+      PackRows{rows.values, rows.count, table.dim, type, out, &bad}.RunOnCpu();
+      if (bad != kNoBadRow)
+        return Unstorable(table, row + bad, rows.values + bad * table.dim, type);
+      if (reader_->packed_type() == type) {  // Rounding them a second time could move the rows.
+        std::memcpy(out, rows.packed, rows.count * row_bytes);
+      } else if (type != RowType::kFp32) {
+        rounded_.resize(rows.count * table.dim);
+        UnpackRows{out, rows.count, table.dim, type, rounded_.data()}.RunOnCpu();
+        exported_tables_[index].error.Add(rows.values, rounded_.data(), std::ssize(rounded_));
+      }
+      row += rows.count;
+      out += rows.count * row_bytes;
+    }
+    return absl::OkStatus();
+  }
 
   const SavedModel& model_;
   const Config& config_;
@@ -105,84 +177,6 @@ class WeightConverter {
   size_t read_table_ = 0;
   std::vector<float> rounded_;
 };
-
-absl::StatusOr<Json> WeightConverter::Write(const std::filesystem::path& folder, Manifest& manifest,
-                                            Reporter& reporter) {
-  std::vector<TensorPart> parts;  // Tables come first.
-  int64_t total = 0;
-  const auto add_part = [&](const StoredTensor& tensor, ExportedWeights& weights) {
-    parts.push_back(
-        {tensor.name, tensor.type, tensor.rows, tensor.cols, {0, 0, tensor.rows, tensor.cols}});
-    const int64_t bytes = tensor.rows * tensor.cols * SizeOf(tensor.type);
-    weights.bytes += bytes;
-    total += bytes;
-  };
-  for (const TableSpec& table : config_.tables) {
-    add_part(ExportedTableTensor(table, options_.tables), exported_tables_.emplace_back());
-  }
-  for (const DenseTensor& dense : dense_) {
-    add_part(AsStoredTensor(dense, options_.dense, int4_group_), exported_dense_);
-  }
-
-  using Clock = std::chrono::steady_clock;
-  int64_t done = 0;
-  Clock::time_point noted = Clock::now();
-  const auto fill = [&](size_t part, int64_t first_row, const Matrix& rows) {
-    if (Clock::now() - noted > std::chrono::seconds(10)) {
-      reporter.Note(Cat("exported ", FormatBytes(done), " of ", FormatBytes(total)));
-      noted = Clock::now();
-    }
-    done += rows.rows * rows.cols * SizeOf(rows.type);
-    return Fill(part, first_row, rows);
-  };
-  SHOAL_RETURN_IF_ERROR(WriteTensorFile(folder, kExportTensorFile, parts, fill, manifest));
-
-  Json tables = Json::object();
-  for (size_t i = 0; i < config_.tables.size(); ++i) {
-    const TableSpec& table = config_.tables[i];
-    tables[table.name] = {{"rows", table.rows}, {"dim", table.dim}};
-    tables[table.name].update(WeightsJson(exported_tables_[i], RowTypeName(options_.tables)));
-  }
-  return Json{{"tables", tables},
-              {"dense", WeightsJson(exported_dense_, PrecisionName(options_.dense))}};
-}
-
-absl::Status WeightConverter::Fill(size_t part, int64_t first_row, const Matrix& rows) {
-  if (part < config_.tables.size()) {
-    return FillTable(part, first_row, rows.rows, static_cast<std::byte*>(rows.data));
-  }
-  const auto group = rows.type == DType::kByte ? std::optional(int4_group_) : std::nullopt;
-  return ReadDenseRows(model_, dense_[part - config_.tables.size()], first_row, group, rows,
-                       exported_dense_.error);
-}
-
-absl::Status WeightConverter::FillTable(size_t index, int64_t first_row, int64_t count,
-                                        std::byte* out) {
-  const TableSpec& table = config_.tables[index];
-  const RowType type = options_.tables;
-  const int64_t row_bytes = RowBytes(type, table.dim);
-  if (!reader_ || read_table_ != index) {
-    SHOAL_ASSIGN_OR_RETURN(reader_, TableReader::Open(*model_.store, table));
-    read_table_ = index;
-  }
-  for (int64_t row = first_row, end = first_row + count; row < end;) {
-    SHOAL_ASSIGN_OR_RETURN(const TableReader::Rows rows,
-                           reader_->Read(row, std::min(end - row, kValuesAtOnce / table.dim)));
-    int64_t bad = kNoBadRow;
-    PackRows{rows.values, rows.count, table.dim, type, out, &bad}.RunOnCpu();
-    if (bad != kNoBadRow) return Unstorable(table, row + bad, rows.values + bad * table.dim, type);
-    if (reader_->packed_type() == type) {  // Rounding them a second time could move the rows.
-      std::memcpy(out, rows.packed, rows.count * row_bytes);
-    } else if (type != RowType::kFp32) {
-      rounded_.resize(rows.count * table.dim);
-      UnpackRows{out, rows.count, table.dim, type, rounded_.data()}.RunOnCpu();
-      exported_tables_[index].error.Add(rows.values, rounded_.data(), std::ssize(rounded_));
-    }
-    row += rows.count;
-    out += rows.count * row_bytes;
-  }
-  return absl::OkStatus();
-}
 
 }  // namespace
 

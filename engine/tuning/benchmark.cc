@@ -2,13 +2,99 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
 
+#include "engine/config/limits.h"
+#include "engine/planning/problem.h"
 #include "engine/telemetry/host_traffic.h"
+#include "engine/train/input.h"
 #include "engine/train/loop/trainer.h"
+#include "engine/train/model.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
+
+absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream& stream,
+                                                          const Batch& from) {
+  auto to = std::make_shared<Batch>();
+  to->samples = from.samples;
+  to->real_samples = from.real_samples;
+  to->global_real_samples = from.global_real_samples;
+  to->ids_per_feature = from.ids_per_feature;
+  to->buckets = from.buckets;
+  absl::Status status;
+  const auto copy = [&]<typename T>(Buffer<T> Batch::*part) {
+    const Buffer<T>& source = from.*part;
+    status.Update(
+        ((*to).*part).Assign(device, stream, {source.data(), static_cast<size_t>(source.size())}));
+  };
+  copy(&Batch::numeric);
+  copy(&Batch::labels);
+  copy(&Batch::sample_weights);
+  copy(&Batch::lengths);
+  copy(&Batch::ids);
+  copy(&Batch::id_weights);
+  SHOAL_RETURN_IF_ERROR(status);
+  return to;
+}
+
+// The batches that a benchmark trains on. Full ones only: a padded one would flatter the time.
+// Synthetic data never ends; files start over when they do. All ranks make the same calls.
+class BenchBatches {
+ public:
+  // The config's data files must be pinned.
+  BenchBatches(Config config, Cluster& cluster, const Model& model)
+      : config_(std::move(config)), cluster_(cluster), model_(model) {
+    config_.data.spec.synthetic.records = kMaxSyntheticRecords;
+  }
+
+  absl::StatusOr<std::shared_ptr<const Batch>> Next() {
+    for (;; input_.reset()) {
+      if (!input_) {
+        SHOAL_ASSIGN_OR_RETURN(
+            input_,
+            InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(), epoch_++));
+      }
+      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, input_->Next());
+      if (batch != nullptr && batch->global_real_samples == config_.train.batch) {
+        ++taken_;
+        return batch;
+      }
+      if (taken_ < kBenchBatches) {
+        return World::OnAllRanks(BadInput(
+            "the benchmark needs ", kBenchBatches, " full batches of ", config_.train.batch,
+            ", and the data has ", taken_, "; lower train.batch or give more data"));
+      }
+      taken_ = 0;
+    }
+  }
+
+  // The next kBenchBatches, copied to the device.
+  absl::StatusOr<BenchRound> NextRound() {
+    SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster_.device->NewStream(Priority::kLow));
+    const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to take a batch");
+    BenchRound round;
+    while (round.size() < kBenchBatches) {
+      SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, Next());
+      SHOAL_ASSIGN_OR_RETURN(round.emplace_back(),
+                             cluster_.world.Agree(CopyToDevice(*cluster_.device, *stream, *batch)));
+    }
+    return round;
+  }
+
+ private:
+  Config config_;
+  Cluster& cluster_;
+  const Model& model_;
+  std::optional<InputPass> input_;
+  int64_t epoch_ = 0;
+  int64_t taken_ = 0;
+};
 
 // A cache is warm once it has fetched this many rows for each slot, or hardly fetches any more.
 constexpr uint64_t kWarmFetchesPerSlot = 4;
@@ -39,17 +125,162 @@ class Bench {
   Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline)
       : config_(config), cluster_(cluster), model_(model), pipeline_(pipeline) {}
 
-  absl::StatusOr<Json> Run(int rounds, bool profile);
+  absl::StatusOr<Json> Run(int rounds, bool profile) {
+    if (profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
+    SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
+                                             : TimeRotatingBatches(rounds));
+    for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
+    std::ranges::sort(step_ms_);
+    const double step_ms = std::midpoint(step_ms_[(rounds - 1) / 2], step_ms_[rounds / 2]);
+    // The memory is that of the fullest rank, and the bytes sent in a step a mean over the ranks.
+    const int64_t peak_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
+    const int64_t host_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
+    const int64_t sent = model_.links().traffic().sent_bytes / steps_;
+    SerialStep serial = {.compute_ms = step_ms};
+    if (world_.size() > 1) {
+      SHOAL_ASSIGN_OR_RETURN(serial, SplitStep(rounds));
+    }
+    Json json = {
+        {"step_ms", step_ms},
+        {"fastest_step_ms", step_ms_.front()},
+        {"slowest_step_ms", step_ms_.back()},
+        {"samples_per_s", static_cast<double>(config_.train.batch) * 1000 / step_ms},
+        {"compute_ms", serial.compute_ms},
+        {"exchange_ms", serial.exchange_ms},
+        {"waiting_ms", serial.waiting_ms},
+        {"serial_step_ms", serial.total_ms()},
+        {"exchanged_bytes", static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)))},
+        {"last_loss", last_loss_},
+        {"peak_device_bytes", peak_bytes},
+        {"host_table_bytes", host_bytes},
+        {"warm_up_steps", warm_up_steps_},
+        {"host_tables", host_traffic_}};
+    if (profile) {
+      SHOAL_ASSIGN_OR_RETURN(json["profile"],
+                             ProfileStep(config_, cluster_, model_, round_, rounds));
+    }
+    return json;
+  }
 
  private:
-  absl::Status Submit(std::shared_ptr<const Batch> batch);
-  absl::Status SubmitRound();
-  std::unique_ptr<Event> Mark();
-  absl::Status TimeRotatingBatches(int rounds);
-  absl::Status WarmCaches();
-  absl::Status DrawRound();
-  absl::Status TimeFreshBatches(int rounds);
-  absl::StatusOr<SerialStep> SplitStep(int rounds);
+  absl::Status Submit(std::shared_ptr<const Batch> batch) {
+    const auto check = [this](const StepResult& step) {
+      last_loss_ = step.loss;
+      waited_.push_back(pipeline_.cache_wait_seconds());
+      if (!step.skipped) return absl::OkStatus();
+      return World::OnAllRanks(absl::AbortedError(
+          "the loss is not finite, and a skipped step cannot be timed; lower the learning rates"));
+    };
+    world_.SetStep(++steps_);
+    return pipeline_.Submit({.batch = std::move(batch),
+                             .values = ValuesAtStep(config_.schedule, steps_),
+                             .on_finish = check});
+  }
+
+  absl::Status SubmitRound() {
+    for (const auto& batch : round_) SHOAL_RETURN_IF_ERROR(Submit(batch));
+    return absl::OkStatus();
+  }
+
+  // The end of the step before the last one submitted.
+  std::unique_ptr<Event> Mark() {
+    std::unique_ptr<Event> event = cluster_.device->NewEvent();
+    pipeline_.main_stream().Record(*event);
+    return event;
+  }
+
+  absl::Status TimeRotatingBatches(int rounds) {
+    SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
+    std::vector<std::unique_ptr<Event>> ends;
+    for (int round = 0; round <= rounds; ++round) {
+      SHOAL_RETURN_IF_ERROR(SubmitRound());
+      ends.push_back(Mark());
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    for (int round = 1; round <= rounds; ++round) {
+      step_ms_.push_back(ends[round]->MillisecondsSince(*ends[round - 1]) / kBenchBatches);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WarmCaches() {
+    const auto deadline = std::chrono::steady_clock::now() + kLongestWarmUp;
+    const auto slots = static_cast<uint64_t>(model_.tables().cache_slots());
+    CacheCounts before;
+    for (int round = 0; round < kMostWarmUpRounds; ++round) {
+      for (int step = 0; step < kBenchBatches; ++step) {
+        SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, fresh_->Next());
+        SHOAL_RETURN_IF_ERROR(Submit(std::move(batch)));
+      }
+      SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+      SHOAL_ASSIGN_OR_RETURN(const CacheCounts now, model_.ReadCacheCounts());
+      const bool done =
+          now.fetched_rows >= kWarmFetchesPerSlot * slots ||
+          (now.fetched_rows - before.fetched_rows) * kIdsPerRareFetch <= now.ids - before.ids ||
+          std::chrono::steady_clock::now() > deadline;
+      if (std::ranges::min(world_.AllGatherOne(int{done})) != 0) break;
+      before = now;
+    }
+    warm_up_steps_ = steps_;
+    return absl::OkStatus();
+  }
+
+  absl::Status DrawRound() {
+    if (!fresh_) return absl::OkStatus();
+    round_.clear();
+    SHOAL_ASSIGN_OR_RETURN(round_, fresh_->NextRound());
+    return absl::OkStatus();
+  }
+
+  absl::Status TimeFreshBatches(int rounds) {
+    constexpr int kTimedSteps = kLastStepTimed - kLastStepBefore;
+    fresh_.emplace(config_, cluster_, model_);
+    SHOAL_RETURN_IF_ERROR(WarmCaches());
+    SHOAL_ASSIGN_OR_RETURN(const HostCounters before, ReadHostCounters(model_, pipeline_));
+    double waited = 0;
+    for (int round = 0; round < rounds; ++round) {
+      waited_.clear();
+      SHOAL_RETURN_IF_ERROR(DrawRound());
+      std::vector<std::unique_ptr<Event>> ends;  // By the number of steps ended.
+      for (const auto& batch : round_) {
+        SHOAL_RETURN_IF_ERROR(Submit(batch));
+        ends.push_back(Mark());
+      }
+      SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+      step_ms_.push_back(ends[kLastStepTimed]->MillisecondsSince(*ends[kLastStepBefore]) /
+                         kTimedSteps);
+      waited += waited_[kLastStepTimed - 1] - waited_[kLastStepBefore - 1];
+    }
+    SHOAL_ASSIGN_OR_RETURN(HostCounters after, ReadHostCounters(model_, pipeline_));
+    after.wait_seconds = before.wait_seconds + waited * kBenchBatches / kTimedSteps;
+    host_traffic_ = HostTrafficOf(world_, model_, before, after, int64_t{rounds} * kBenchBatches);
+    return absl::OkStatus();
+  }
+
+  // Returns the split of the round of median length.
+  absl::StatusOr<SerialStep> SplitStep(int rounds) {
+    Links& links = model_.links();
+    const auto per_step = [&](double seconds) {
+      return MeanOverRanks(world_, seconds) * 1000 / kBenchBatches;
+    };
+    std::vector<SerialStep> steps;
+    links.set_timed(true);
+    for (int round = 0; round < rounds; ++round) {
+      SHOAL_RETURN_IF_ERROR(DrawRound());
+      const Traffic before = links.traffic();
+      const auto start = std::chrono::steady_clock::now();
+      SHOAL_RETURN_IF_ERROR(SubmitRound());
+      SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      const double exchange = links.traffic().exchange_seconds - before.exchange_seconds;
+      const double waiting = links.traffic().waiting_seconds - before.waiting_seconds;
+      steps.push_back(
+          {per_step(elapsed.count() - exchange - waiting), per_step(exchange), per_step(waiting)});
+    }
+    links.set_timed(false);
+    std::ranges::sort(steps, {}, &SerialStep::total_ms);
+    return steps[(rounds - 1) / 2];
+  }
 
   const Config& config_;
   Cluster& cluster_;
@@ -57,7 +288,7 @@ class Bench {
   Pipeline& pipeline_;
   const World& world_ = cluster_.world;
   std::optional<BenchBatches> fresh_;  // Set only if every step needs new ids.
-  BenchBatches::Round round_;
+  BenchRound round_;
   int64_t steps_ = 0;
   std::vector<double> step_ms_;  // By round, on this rank.
   std::vector<double> waited_;  // By step: the seconds that it and those before waited for a cache.
@@ -65,161 +296,6 @@ class Bench {
   int64_t warm_up_steps_ = kBenchBatches;
   Json host_traffic_;
 };
-
-absl::Status Bench::Submit(std::shared_ptr<const Batch> batch) {
-  const auto check = [this](const StepResult& step) {
-    last_loss_ = step.loss;
-    waited_.push_back(pipeline_.cache_wait_seconds());
-    if (!step.skipped) return absl::OkStatus();
-    return World::OnAllRanks(absl::AbortedError(
-        "the loss is not finite, and a skipped step cannot be timed; lower the learning rates"));
-  };
-  world_.SetStep(++steps_);
-  return pipeline_.Submit({.batch = std::move(batch),
-                           .values = ValuesAtStep(config_.schedule, steps_),
-                           .on_finish = check});
-}
-
-absl::Status Bench::SubmitRound() {
-  for (const auto& batch : round_) SHOAL_RETURN_IF_ERROR(Submit(batch));
-  return absl::OkStatus();
-}
-
-// The end of the step before the last one submitted.
-std::unique_ptr<Event> Bench::Mark() {
-  std::unique_ptr<Event> event = cluster_.device->NewEvent();
-  pipeline_.main_stream().Record(*event);
-  return event;
-}
-
-absl::Status Bench::TimeRotatingBatches(int rounds) {
-  SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
-  std::vector<std::unique_ptr<Event>> ends;
-  for (int round = 0; round <= rounds; ++round) {
-    SHOAL_RETURN_IF_ERROR(SubmitRound());
-    ends.push_back(Mark());
-  }
-  SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-  for (int round = 1; round <= rounds; ++round) {
-    step_ms_.push_back(ends[round]->MillisecondsSince(*ends[round - 1]) / kBenchBatches);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Bench::DrawRound() {
-  if (!fresh_) return absl::OkStatus();
-  round_.clear();
-  SHOAL_ASSIGN_OR_RETURN(round_, fresh_->NextRound());
-  return absl::OkStatus();
-}
-
-absl::Status Bench::WarmCaches() {
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWarmUp;
-  const auto slots = static_cast<uint64_t>(model_.tables().cache_slots());
-  CacheCounts before;
-  for (int round = 0; round < kMostWarmUpRounds; ++round) {
-    for (int step = 0; step < kBenchBatches; ++step) {
-      SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> batch, fresh_->Next());
-      SHOAL_RETURN_IF_ERROR(Submit(std::move(batch)));
-    }
-    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-    SHOAL_ASSIGN_OR_RETURN(const CacheCounts now, model_.ReadCacheCounts());
-    const bool done =
-        now.fetched_rows >= kWarmFetchesPerSlot * slots ||
-        (now.fetched_rows - before.fetched_rows) * kIdsPerRareFetch <= now.ids - before.ids ||
-        std::chrono::steady_clock::now() > deadline;
-    if (std::ranges::min(world_.AllGatherOne(int{done})) != 0) break;
-    before = now;
-  }
-  warm_up_steps_ = steps_;
-  return absl::OkStatus();
-}
-
-absl::Status Bench::TimeFreshBatches(int rounds) {
-  constexpr int kTimedSteps = kLastStepTimed - kLastStepBefore;
-  fresh_.emplace(config_, cluster_, model_);
-  SHOAL_RETURN_IF_ERROR(WarmCaches());
-  SHOAL_ASSIGN_OR_RETURN(const HostCounters before, ReadHostCounters(model_, pipeline_));
-  double waited = 0;
-  for (int round = 0; round < rounds; ++round) {
-    waited_.clear();
-    SHOAL_RETURN_IF_ERROR(DrawRound());
-    std::vector<std::unique_ptr<Event>> ends;  // By the number of steps ended.
-    for (const auto& batch : round_) {
-      SHOAL_RETURN_IF_ERROR(Submit(batch));
-      ends.push_back(Mark());
-    }
-    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-    step_ms_.push_back(ends[kLastStepTimed]->MillisecondsSince(*ends[kLastStepBefore]) /
-                       kTimedSteps);
-    waited += waited_[kLastStepTimed - 1] - waited_[kLastStepBefore - 1];
-  }
-  SHOAL_ASSIGN_OR_RETURN(HostCounters after, ReadHostCounters(model_, pipeline_));
-  after.wait_seconds = before.wait_seconds + waited * kBenchBatches / kTimedSteps;
-  host_traffic_ = HostTrafficOf(world_, model_, before, after, int64_t{rounds} * kBenchBatches);
-  return absl::OkStatus();
-}
-
-// Returns the split of the round of median length.
-absl::StatusOr<SerialStep> Bench::SplitStep(int rounds) {
-  Links& links = model_.links();
-  const auto per_step = [&](double seconds) {
-    return MeanOverRanks(world_, seconds) * 1000 / kBenchBatches;
-  };
-  std::vector<SerialStep> steps;
-  links.set_timed(true);
-  for (int round = 0; round < rounds; ++round) {
-    SHOAL_RETURN_IF_ERROR(DrawRound());
-    const Traffic before = links.traffic();
-    const auto start = std::chrono::steady_clock::now();
-    SHOAL_RETURN_IF_ERROR(SubmitRound());
-    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    const double exchange = links.traffic().exchange_seconds - before.exchange_seconds;
-    const double waiting = links.traffic().waiting_seconds - before.waiting_seconds;
-    steps.push_back(
-        {per_step(elapsed.count() - exchange - waiting), per_step(exchange), per_step(waiting)});
-  }
-  links.set_timed(false);
-  std::ranges::sort(steps, {}, &SerialStep::total_ms);
-  return steps[(rounds - 1) / 2];
-}
-
-absl::StatusOr<Json> Bench::Run(int rounds, bool profile) {
-  if (profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
-  SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
-                                           : TimeRotatingBatches(rounds));
-  for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
-  std::ranges::sort(step_ms_);
-  const double step_ms = std::midpoint(step_ms_[(rounds - 1) / 2], step_ms_[rounds / 2]);
-  // The memory is that of the fullest rank, and the bytes sent in a step a mean over the ranks.
-  const int64_t peak_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
-  const int64_t host_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
-  const int64_t sent = model_.links().traffic().sent_bytes / steps_;
-  SerialStep serial = {.compute_ms = step_ms};
-  if (world_.size() > 1) {
-    SHOAL_ASSIGN_OR_RETURN(serial, SplitStep(rounds));
-  }
-  Json json = {
-      {"step_ms", step_ms},
-      {"fastest_step_ms", step_ms_.front()},
-      {"slowest_step_ms", step_ms_.back()},
-      {"samples_per_s", static_cast<double>(config_.train.batch) * 1000 / step_ms},
-      {"compute_ms", serial.compute_ms},
-      {"exchange_ms", serial.exchange_ms},
-      {"waiting_ms", serial.waiting_ms},
-      {"serial_step_ms", serial.total_ms()},
-      {"exchanged_bytes", static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)))},
-      {"last_loss", last_loss_},
-      {"peak_device_bytes", peak_bytes},
-      {"host_table_bytes", host_bytes},
-      {"warm_up_steps", warm_up_steps_},
-      {"host_tables", host_traffic_}};
-  if (profile) {
-    SHOAL_ASSIGN_OR_RETURN(json["profile"], ProfileStep(config_, cluster_, model_, round_, rounds));
-  }
-  return json;
-}
 
 }  // namespace
 

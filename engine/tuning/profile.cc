@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/planning/problem.h"
 #include "engine/train/loop/trainer.h"
 #include "engine/train/step.h"
 #include "engine/tuning/benchmark.h"
@@ -15,7 +16,7 @@ namespace {
 // Each operation of each batch, with its median time over the rounds.
 absl::StatusOr<std::vector<TimedWork>> TimeSteps(const Config& config, Cluster& cluster,
                                                  Model& model, Stream& stream,
-                                                 const BenchBatches::Round& batches, int rounds) {
+                                                 const BenchRound& batches, int rounds) {
   Profiler profiler(*cluster.device, stream);
   Step step(cluster, model);
   step.OpenStreams(profiler);
@@ -147,7 +148,7 @@ absl::Status CheckCanProfile(const Cluster& cluster, const Model& model) {
 }
 
 absl::StatusOr<Json> ProfileStep(const Config& config, Cluster& cluster, Model& model,
-                                 const BenchBatches::Round& batches, int rounds) {
+                                 const BenchRound& batches, int rounds) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(const std::vector<TimedWork> works,
                          TimeSteps(config, cluster, model, *stream, batches, rounds));

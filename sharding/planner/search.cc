@@ -48,18 +48,144 @@ struct Kinds {
 class Searcher {
  public:
   // With `all_cuts`, also those into shards smaller than balance asks for.
-  Searcher(const CostModel& model, bool all_cuts);
+  Searcher(const CostModel& model, bool all_cuts)
+      : model_(model),
+        workload_(model.workload()),
+        ranks_(model.machine().size()),
+        base_bytes_(model.MemoryOf({}, {}).total()),
+        free_bytes_(model.Room(0)),
+        cuts_(workload_.tables.size()),
+        heaviest_first_(workload_.tables.size()) {
+    std::iota(ranks_.begin(), ranks_.end(), 0);
+    for (const int rank : ranks_) free_bytes_ = std::min(free_bytes_, model.Room(rank));
+    free_bytes_ = std::max(1.0, free_bytes_ - base_bytes_);
+
+    std::vector<double> seconds;
+    for (int table = 0; table < std::ssize(cuts_); ++table) {
+      const Cut whole = MakeCut(table, Sharding::kTable, 1);
+      seconds.push_back(Weigh(whole, Measure::kSeconds).total);
+      mean_seconds_ += seconds.back() / model.machine().size();
+      mean_bytes_ += Weigh(whole, Measure::kBytes).total / model.machine().size();
+    }
+    for (int table = 0; table < std::ssize(cuts_); ++table) ListCuts(table, all_cuts);
+    std::iota(heaviest_first_.begin(), heaviest_first_.end(), 0);
+    std::ranges::stable_sort(heaviest_first_, std::greater(), [&](int t) { return seconds[t]; });
+  }
 
   // Layouts that balance time, or memory; the best first.
-  std::vector<Layout> Starts(Measure measure) const;
+  std::vector<Layout> Starts(Measure measure) const {
+    std::vector<Layout> layouts;
+    std::set<std::vector<const Cut*>> tried;
+    const auto add = [&](const std::vector<const Cut*>& cuts, std::initializer_list<Packing> ways) {
+      if (!tried.insert(cuts).second) return;
+      for (const Packing packing : ways) layouts.emplace_back(model_, cuts, packing);
+    };
+    if (measure == Measure::kSeconds) {
+      for (const Kinds kinds : {Kinds{}, Kinds{.replicas = false}, Kinds{.rows = false},
+                                Kinds{.columns = false, .replicas = false}}) {
+        for (const double share : {HUGE_VAL, 2.0, 1.0, 0.5, 0.25, 0.0}) {
+          add(Choose(measure, share * mean_seconds_, kinds), {Packing::kLeastBusy});
+        }
+      }
+    } else {
+      for (const double share : {1.0, 0.5, 0.25, kSmallShare, 0.0}) {
+        add(Choose(measure, share * free_bytes_, {}), {Packing::kEmptiest, Packing::kFullest});
+      }
+    }
+    std::ranges::stable_sort(layouts, std::less(), &Layout::score);
+    return layouts;
+  }
+
   // Does as much as `visits` still allows, and counts them down.
-  void Improve(Layout& layout, int64_t& visits) const;
+  void Improve(Layout& layout, int64_t& visits) const {
+    bool moved = true;
+    for (int pass = 0; pass < kMostPasses && moved; ++pass) {
+      moved = false;
+      const int64_t summing = layout.shard_count() / kShardsPerVisit;
+      for (const int table : heaviest_first_) {
+        visits -= summing + (1 + std::ssize(cuts_[table])) * std::ssize(ranks_);
+        if (visits < 0) return;
+        moved |= layout.Reconsider(table, cuts_[table]);
+      }
+    }
+  }
 
  private:
-  Weight Weigh(const Cut& cut, Measure measure) const;
-  Cut MakeCut(int table, Sharding sharding, int shards) const;
-  void ListCuts(int table, bool all_cuts);
-  std::vector<const Cut*> Choose(Measure measure, double limit, Kinds kinds) const;
+  Weight Weigh(const Cut& cut, Measure measure) const {
+    const auto of = [&](const RankLoad& load) {
+      if (measure == Measure::kSeconds) return model_.Busy(load);
+      // Host bytes count as the same share of the device's.
+      return std::max(model_.MemoryOf({}, load).total() - base_bytes_,
+                      load.host_bytes / model_.HostRoom(0) * free_bytes_);
+    };
+    Weight weight = {.total = of(cut.everywhere) * model_.machine().size()};
+    if (cut.shards.empty()) weight.largest = of(cut.everywhere);
+    for (const RankLoad& shard : cut.shards) {
+      weight.largest = std::max(weight.largest, of(shard));
+      weight.total += of(shard);
+    }
+    return weight;
+  }
+
+  Cut MakeCut(int table, Sharding sharding, int shards) const {
+    return model_.Price(
+        CutTable(workload_.tables[table], table, sharding, std::span(ranks_).first(shards)));
+  }
+
+  void ListCuts(int table, bool all_cuts) {
+    const TableSpec& spec = workload_.tables[table];
+    const ShardingPin pin = workload_.pins[table];
+    const int ranks = model_.machine().size();
+    std::vector<Cut>& cuts = cuts_[table];
+    const auto is_small = [&](const Cut& cut) {
+      return !all_cuts && Weigh(cut, Measure::kSeconds).largest <= kSmallShare * mean_seconds_ &&
+             Weigh(cut, Measure::kBytes).largest <=
+                 kSmallShare * std::min(mean_bytes_, free_bytes_);
+    };
+    const auto add_doublings = [&](Sharding sharding, int64_t possible) {
+      const auto most = static_cast<int>(std::min<int64_t>(possible, ranks));
+      for (int shards = 1; shards < most && (shards == 1 || !is_small(cuts.back()));) {
+        shards = std::min(2 * shards, most);
+        cuts.push_back(MakeCut(table, sharding, shards));
+      }
+    };
+
+    if (pin == Sharding::kColumn) add_doublings(Sharding::kColumn, MostColumnShards(spec));
+    if (cuts.empty()) cuts.push_back(MakeCut(table, pin.value_or(Sharding::kTable), ranks));
+    if (pin || ranks == 1) return;
+    if (!is_small(cuts.front())) {
+      add_doublings(Sharding::kRow, spec.rows);
+      if (CheckSharding(spec, Sharding::kColumn).ok()) {
+        add_doublings(Sharding::kColumn, MostColumnShards(spec));
+      }
+    }
+    if (CheckSharding(spec, Sharding::kReplicated).ok()) {
+      cuts.push_back(MakeCut(table, Sharding::kReplicated, 1));
+    }
+  }
+
+  // For each table the cheapest cut with no shard above `limit`, or else the one nearest to it.
+  // They come in the order in which to place them: the largest shards first.
+  std::vector<const Cut*> Choose(Measure measure, double limit, Kinds kinds) const {
+    std::vector<std::pair<double, const Cut*>> chosen;
+    for (const std::vector<Cut>& cuts : cuts_) {
+      const Cut& best = *std::ranges::min_element(cuts, {}, [&](const Cut& cut) {
+        const Weight weight = Weigh(cut, measure);
+        return std::tuple(!kinds.Has(cut.plan.sharding),
+                          std::max(free_bytes_, Weigh(cut, Measure::kBytes).largest),
+                          std::max(limit, weight.largest), weight.total);
+      });
+      double size = Weigh(best, Measure::kBytes).largest / free_bytes_;
+      if (measure == Measure::kSeconds) {
+        size = std::max(size, Weigh(best, measure).largest / mean_seconds_);
+      }
+      chosen.emplace_back(size, &best);
+    }
+    std::ranges::stable_sort(chosen, std::greater(), [](const auto& entry) { return entry.first; });
+    std::vector<const Cut*> order;
+    for (const auto& [size, cut] : chosen) order.push_back(cut);
+    return order;
+  }
 
   const CostModel& model_;
   const Workload& workload_;
@@ -71,141 +197,6 @@ class Searcher {
   std::vector<std::vector<Cut>> cuts_;  // By table.
   std::vector<int> heaviest_first_;
 };
-
-Searcher::Searcher(const CostModel& model, bool all_cuts)
-    : model_(model),
-      workload_(model.workload()),
-      ranks_(model.machine().size()),
-      base_bytes_(model.MemoryOf({}, {}).total()),
-      free_bytes_(model.Room(0)),
-      cuts_(workload_.tables.size()),
-      heaviest_first_(workload_.tables.size()) {
-  std::iota(ranks_.begin(), ranks_.end(), 0);
-  for (const int rank : ranks_) free_bytes_ = std::min(free_bytes_, model.Room(rank));
-  free_bytes_ = std::max(1.0, free_bytes_ - base_bytes_);
-
-  std::vector<double> seconds;
-  for (int table = 0; table < std::ssize(cuts_); ++table) {
-    const Cut whole = MakeCut(table, Sharding::kTable, 1);
-    seconds.push_back(Weigh(whole, Measure::kSeconds).total);
-    mean_seconds_ += seconds.back() / model.machine().size();
-    mean_bytes_ += Weigh(whole, Measure::kBytes).total / model.machine().size();
-  }
-  for (int table = 0; table < std::ssize(cuts_); ++table) ListCuts(table, all_cuts);
-  std::iota(heaviest_first_.begin(), heaviest_first_.end(), 0);
-  std::ranges::stable_sort(heaviest_first_, std::greater(), [&](int t) { return seconds[t]; });
-}
-
-Weight Searcher::Weigh(const Cut& cut, Measure measure) const {
-  const auto of = [&](const RankLoad& load) {
-    if (measure == Measure::kSeconds) return model_.Busy(load);
-    // Host bytes count as the same share of the device's.
-    return std::max(model_.MemoryOf({}, load).total() - base_bytes_,
-                    load.host_bytes / model_.HostRoom(0) * free_bytes_);
-  };
-  Weight weight = {.total = of(cut.everywhere) * model_.machine().size()};
-  if (cut.shards.empty()) weight.largest = of(cut.everywhere);
-  for (const RankLoad& shard : cut.shards) {
-    weight.largest = std::max(weight.largest, of(shard));
-    weight.total += of(shard);
-  }
-  return weight;
-}
-
-Cut Searcher::MakeCut(int table, Sharding sharding, int shards) const {
-  return model_.Price(
-      CutTable(workload_.tables[table], table, sharding, std::span(ranks_).first(shards)));
-}
-
-void Searcher::ListCuts(int table, bool all_cuts) {
-  const TableSpec& spec = workload_.tables[table];
-  const ShardingPin pin = workload_.pins[table];
-  const int ranks = model_.machine().size();
-  std::vector<Cut>& cuts = cuts_[table];
-  const auto is_small = [&](const Cut& cut) {
-    return !all_cuts && Weigh(cut, Measure::kSeconds).largest <= kSmallShare * mean_seconds_ &&
-           Weigh(cut, Measure::kBytes).largest <= kSmallShare * std::min(mean_bytes_, free_bytes_);
-  };
-  const auto add_doublings = [&](Sharding sharding, int64_t possible) {
-    const auto most = static_cast<int>(std::min<int64_t>(possible, ranks));
-    for (int shards = 1; shards < most && (shards == 1 || !is_small(cuts.back()));) {
-      shards = std::min(2 * shards, most);
-      cuts.push_back(MakeCut(table, sharding, shards));
-    }
-  };
-
-  if (pin == Sharding::kColumn) add_doublings(Sharding::kColumn, MostColumnShards(spec));
-  if (cuts.empty()) cuts.push_back(MakeCut(table, pin.value_or(Sharding::kTable), ranks));
-  if (pin || ranks == 1) return;
-  if (!is_small(cuts.front())) {
-    add_doublings(Sharding::kRow, spec.rows);
-    if (CheckSharding(spec, Sharding::kColumn).ok()) {
-      add_doublings(Sharding::kColumn, MostColumnShards(spec));
-    }
-  }
-  if (CheckSharding(spec, Sharding::kReplicated).ok()) {
-    cuts.push_back(MakeCut(table, Sharding::kReplicated, 1));
-  }
-}
-
-// For each table the cheapest cut with no shard above `limit`, or else the one nearest to it. They
-// come in the order in which to place them: the largest shards first.
-std::vector<const Cut*> Searcher::Choose(Measure measure, double limit, Kinds kinds) const {
-  std::vector<std::pair<double, const Cut*>> chosen;
-  for (const std::vector<Cut>& cuts : cuts_) {
-    const Cut& best = *std::ranges::min_element(cuts, {}, [&](const Cut& cut) {
-      const Weight weight = Weigh(cut, measure);
-      return std::tuple(!kinds.Has(cut.plan.sharding),
-                        std::max(free_bytes_, Weigh(cut, Measure::kBytes).largest),
-                        std::max(limit, weight.largest), weight.total);
-    });
-    double size = Weigh(best, Measure::kBytes).largest / free_bytes_;
-    if (measure == Measure::kSeconds) {
-      size = std::max(size, Weigh(best, measure).largest / mean_seconds_);
-    }
-    chosen.emplace_back(size, &best);
-  }
-  std::ranges::stable_sort(chosen, std::greater(), [](const auto& entry) { return entry.first; });
-  std::vector<const Cut*> order;
-  for (const auto& [size, cut] : chosen) order.push_back(cut);
-  return order;
-}
-
-std::vector<Layout> Searcher::Starts(Measure measure) const {
-  std::vector<Layout> layouts;
-  std::set<std::vector<const Cut*>> tried;
-  const auto add = [&](const std::vector<const Cut*>& cuts, std::initializer_list<Packing> ways) {
-    if (!tried.insert(cuts).second) return;
-    for (const Packing packing : ways) layouts.emplace_back(model_, cuts, packing);
-  };
-  if (measure == Measure::kSeconds) {
-    for (const Kinds kinds : {Kinds{}, Kinds{.replicas = false}, Kinds{.rows = false},
-                              Kinds{.columns = false, .replicas = false}}) {
-      for (const double share : {HUGE_VAL, 2.0, 1.0, 0.5, 0.25, 0.0}) {
-        add(Choose(measure, share * mean_seconds_, kinds), {Packing::kLeastBusy});
-      }
-    }
-  } else {
-    for (const double share : {1.0, 0.5, 0.25, kSmallShare, 0.0}) {
-      add(Choose(measure, share * free_bytes_, {}), {Packing::kEmptiest, Packing::kFullest});
-    }
-  }
-  std::ranges::stable_sort(layouts, std::less(), &Layout::score);
-  return layouts;
-}
-
-void Searcher::Improve(Layout& layout, int64_t& visits) const {
-  bool moved = true;
-  for (int pass = 0; pass < kMostPasses && moved; ++pass) {
-    moved = false;
-    const int64_t summing = layout.shard_count() / kShardsPerVisit;
-    for (const int table : heaviest_first_) {
-      visits -= summing + (1 + std::ssize(cuts_[table])) * std::ssize(ranks_);
-      if (visits < 0) return;
-      moved |= layout.Reconsider(table, cuts_[table]);
-    }
-  }
-}
 
 bool IsHopeless(const CostModel& model) {
   double free = 0;

@@ -59,4 +59,8 @@ class OwnedTables : public TableSet {
   Matrix gradient_;
 };
 
+std::unique_ptr<TableSet> NewColumnTables(const ShardedTablesSpec& spec, Links& links,
+                                          Device& device);
+std::unique_ptr<TableSet> NewRowTables(const ShardedTablesSpec& spec, Links& links, Device& device);
+
 }  // namespace shoal

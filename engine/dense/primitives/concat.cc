@@ -6,7 +6,7 @@
 namespace shoal {
 namespace {
 
-// Most inputs lie in the output already (engine/dense/views.h). Only the others are copied.
+// Most inputs lie in the output already (see ChooseViews). Only the others are copied.
 class ConcatLayer : public Layer {
  public:
   explicit ConcatLayer(const LayerCall& call) : inputs_(call.inputs), output_(call.output) {}

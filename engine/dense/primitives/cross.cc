@@ -9,11 +9,68 @@ namespace {
 
 class CrossNetwork : public Layer {
  public:
-  explicit CrossNetwork(const LayerCall& call);
+  explicit CrossNetwork(const LayerCall& call)
+      : x0_(call.inputs[0]), grad_next_(call.output.gradient) {
+    const LayerContext& context = call.context;
+    // The kernel writes it in any case.
+    if (x0_.gradient.data == nullptr) x0_.gradient = context.NewGradient(x0_.width);
+    Activation x = x0_;
+    for (size_t i = 0; i < call.products.size(); i += 2) {
+      const Activation narrow = context.NewActivation(call.products[i].outputs);
+      const bool last = i + 2 == call.products.size();
+      layers_.push_back({.v = {context, call.products[i], *x.fp8},
+                         .u = {context, call.products[i + 1], *narrow.fp8},
+                         .x = x.values,
+                         .narrow = narrow,
+                         .gates = context.NewActivation(x0_.width),
+                         .next = last ? call.output : Activation{context.NewMatrix(x0_.width)}});
+      x = layers_.back().next;
+      x.fp8->cast_by_writer = true;
+    }
+  }
 
-  void Forward(LayerQueue& queue, int64_t samples) const override;
-  void BackwardData(LayerQueue& queue) const override;
-  void ListWeightGradients(std::vector<Gemm>& gemms) const override;
+  void Forward(LayerQueue& queue, int64_t samples) const override {
+    Matrix earlier_gates;
+    for (const Cross& layer : layers_) {
+      const Matrix narrow = FirstRows(layer.narrow.values, samples);
+      const Matrix gates = FirstRows(layer.gates.values, samples);
+      layer.v.Forward(queue, FirstRows(layer.x, samples), narrow);
+      layer.u.Forward(queue, narrow, gates);
+      layer.next.fp8->Write(queue, CrossForward{.u = gates,
+                                                .x0 = FirstRows(x0_.values, samples),
+                                                .earlier_gates = earlier_gates,
+                                                .gates = gates,
+                                                .next = FirstRows(layer.next.values, samples)});
+      earlier_gates = gates;
+    }
+  }
+
+  void BackwardData(LayerQueue& queue) const override {
+    for (size_t i = layers_.size(); i-- > 0;) {
+      const Cross& layer = layers_[i];
+      const bool last = i + 1 == layers_.size();
+      const CrossBackward cross = {.grad_next = grad_next_,
+                                   .x0 = x0_.values,
+                                   .gates = layer.gates.values,
+                                   .later_grad_u = last ? Matrix() : layers_[i + 1].gates.gradient,
+                                   .later_grad_x0 = last && !x0_.adds ? Matrix() : x0_.gradient,
+                                   .grad_u = layer.gates.gradient,
+                                   .grad_x0 = x0_.gradient,
+                                   .strip_sums = layer.u.bias_sums()};
+      layer.u.MakeGradient(queue, cross, /*keep=*/i > 0);
+      layer.u.BackwardData(queue, layer.gates.gradient, layer.narrow.gradient);
+      layer.v.TakeGradient(queue, layer.narrow.gradient);
+      layer.v.BackwardData(queue, layer.narrow.gradient, i == 0 ? x0_.gradient : grad_next_,
+                           /*accumulate=*/i == 0);
+    }
+  }
+
+  void ListWeightGradients(std::vector<Gemm>& gemms) const override {
+    for (const Cross& layer : layers_) {
+      gemms.push_back(layer.u.WeightGradient(layer.narrow.values, layer.gates.gradient));
+      gemms.push_back(layer.v.WeightGradient(layer.x, layer.narrow.gradient));
+    }
+  }
 
  private:
   struct Cross {
@@ -29,69 +86,6 @@ class CrossNetwork : public Layer {
   Matrix grad_next_;  // The output's gradient, which then serves each earlier layer in turn.
   std::vector<Cross> layers_;
 };
-
-CrossNetwork::CrossNetwork(const LayerCall& call)
-    : x0_(call.inputs[0]), grad_next_(call.output.gradient) {
-  const LayerContext& context = call.context;
-  // The kernel writes it in any case.
-  if (x0_.gradient.data == nullptr) x0_.gradient = context.NewGradient(x0_.width);
-  Activation x = x0_;
-  for (size_t i = 0; i < call.products.size(); i += 2) {
-    const Activation narrow = context.NewActivation(call.products[i].outputs);
-    const bool last = i + 2 == call.products.size();
-    layers_.push_back({.v = {context, call.products[i], *x.fp8},
-                       .u = {context, call.products[i + 1], *narrow.fp8},
-                       .x = x.values,
-                       .narrow = narrow,
-                       .gates = context.NewActivation(x0_.width),
-                       .next = last ? call.output : Activation{context.NewMatrix(x0_.width)}});
-    x = layers_.back().next;
-    x.fp8->cast_by_writer = true;
-  }
-}
-
-void CrossNetwork::Forward(LayerQueue& queue, int64_t samples) const {
-  Matrix earlier_gates;
-  for (const Cross& layer : layers_) {
-    const Matrix narrow = FirstRows(layer.narrow.values, samples);
-    const Matrix gates = FirstRows(layer.gates.values, samples);
-    layer.v.Forward(queue, FirstRows(layer.x, samples), narrow);
-    layer.u.Forward(queue, narrow, gates);
-    layer.next.fp8->Write(queue, CrossForward{.u = gates,
-                                              .x0 = FirstRows(x0_.values, samples),
-                                              .earlier_gates = earlier_gates,
-                                              .gates = gates,
-                                              .next = FirstRows(layer.next.values, samples)});
-    earlier_gates = gates;
-  }
-}
-
-void CrossNetwork::BackwardData(LayerQueue& queue) const {
-  for (size_t i = layers_.size(); i-- > 0;) {
-    const Cross& layer = layers_[i];
-    const bool last = i + 1 == layers_.size();
-    const CrossBackward cross = {.grad_next = grad_next_,
-                                 .x0 = x0_.values,
-                                 .gates = layer.gates.values,
-                                 .later_grad_u = last ? Matrix() : layers_[i + 1].gates.gradient,
-                                 .later_grad_x0 = last && !x0_.adds ? Matrix() : x0_.gradient,
-                                 .grad_u = layer.gates.gradient,
-                                 .grad_x0 = x0_.gradient,
-                                 .strip_sums = layer.u.bias_sums()};
-    layer.u.MakeGradient(queue, cross, /*keep=*/i > 0);
-    layer.u.BackwardData(queue, layer.gates.gradient, layer.narrow.gradient);
-    layer.v.TakeGradient(queue, layer.narrow.gradient);
-    layer.v.BackwardData(queue, layer.narrow.gradient, i == 0 ? x0_.gradient : grad_next_,
-                         /*accumulate=*/i == 0);
-  }
-}
-
-void CrossNetwork::ListWeightGradients(std::vector<Gemm>& gemms) const {
-  for (const Cross& layer : layers_) {
-    gemms.push_back(layer.u.WeightGradient(layer.narrow.values, layer.gates.gradient));
-    gemms.push_back(layer.v.WeightGradient(layer.x, layer.narrow.gradient));
-  }
-}
 
 }  // namespace
 
