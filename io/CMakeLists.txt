@@ -2,7 +2,7 @@ shoal_library(io
   PUBLIC shoal_kernels
   PRIVATE absl::time FastFloat::fast_float nlohmann_json::nlohmann_json Parquet::parquet_shared
           PkgConfig::archive PkgConfig::isal PkgConfig::xxhash yaml-cpp::yaml-cpp ZLIB::ZLIB)
-shoal_define(store/manifest_format.cc SHOAL_VERSION="${PROJECT_VERSION}")
+shoal_define(store/manifest.cc SHOAL_VERSION="${PROJECT_VERSION}")
 # For `omp simd`, with which a loop is vectorized at -O2.
 target_compile_options(shoal_io PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
 

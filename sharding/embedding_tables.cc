@@ -7,7 +7,6 @@
 #include "kernels/runtime/batch.h"
 #include "kernels/tables/lookup.h"
 #include "sharding/tables/local_tables.h"
-#include "sharding/tables/shard_access.h"
 #include "sharding/tables/table_shard.h"
 
 namespace shoal {

@@ -6,7 +6,7 @@
 #include "engine/api/catch_failure.h"
 #include "engine/api/engine.h"
 #include "engine/api/results.h"
-#include "engine/saved/output_place.h"
+#include "engine/saved/run_layout.h"
 #include "io/files/output_file.h"
 
 namespace shoal {

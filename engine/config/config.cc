@@ -5,7 +5,6 @@
 #include "engine/config/fields.h"
 #include "engine/config/sections.h"
 #include "engine/config/tuning_section.h"
-#include "io/yaml/override.h"
 #include "io/yaml/parse.h"
 
 namespace shoal {

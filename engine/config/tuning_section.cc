@@ -1,3 +1,5 @@
+#include "engine/config/tuning_section.h"
+
 #include <unistd.h>
 
 #include <filesystem>
@@ -5,8 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/config/fields.h"
 #include "engine/config/sections.h"
-#include "engine/config/tuning_section.h"
-#include "io/yaml/override.h"
+#include "io/yaml/parse.h"
 
 namespace shoal {
 namespace {

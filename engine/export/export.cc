@@ -6,9 +6,7 @@
 #include <cstring>
 
 #include "engine/export/onnx/model.h"
-#include "engine/saved/output_place.h"
-#include "engine/saved/tensors/dense_reader.h"
-#include "engine/saved/tensors/table_reader.h"
+#include "engine/saved/run_layout.h"
 #include "engine/saved/tensors/weights.h"
 #include "engine/saved/trained_files.h"
 #include "io/files/staging_folder.h"

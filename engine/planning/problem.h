@@ -7,7 +7,6 @@
 #include "engine/config/config.h"
 #include "kernels/runtime/device.h"
 #include "sharding/planner/cost/machine.h"
-#include "sharding/planner/cost/traffic.h"
 #include "sharding/planner/cost/workload.h"
 
 namespace shoal {

@@ -1,9 +1,9 @@
-#include "engine/saved/migrate.h"
-
+// The one place where a model of an earlier release gets the values that it was trained with.
 #include <algorithm>
 #include <utility>
 
 #include "engine/graph/graph_json.h"
+#include "engine/saved/saved_model.h"
 #include "io/yaml/parse.h"
 
 namespace shoal {

@@ -1,5 +1,4 @@
-#include "engine/saved/output_place.h"
-
+// Keeps what a command writes away from models, runs and data.
 #include <algorithm>
 #include <fstream>
 

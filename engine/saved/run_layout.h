@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "kernels/runtime/status.h"
 
 namespace shoal {
 
@@ -32,5 +35,10 @@ std::map<std::filesystem::path, int64_t> ListEventFiles(const std::filesystem::p
 
 inline bool IsRunLog(const std::string& name) { return name == kLogFile || name == kEventsFolder; }
 void RemoveRunLog(const std::filesystem::path& run);
+
+// Refuses a file or folder that, once links are followed, lies in a checkpoint or an export, is or
+// lies in one of a run's own files, or would be read as part of a folder among `data`.
+absl::Status CheckOutputPlace(const std::filesystem::path& out,
+                              std::span<const std::string> data = {});
 
 }  // namespace shoal

@@ -1,7 +1,5 @@
 #include "engine/saved/saved_model.h"
 
-#include "engine/saved/migrate.h"
-#include "engine/saved/tensors/table_reader.h"
 #include "engine/saved/tensors/weights.h"
 
 namespace shoal {

@@ -9,6 +9,7 @@
 #include "engine/config/config.h"
 #include "engine/saved/run_state.h"
 #include "engine/saved/tensors/tensor_io.h"
+#include "io/store/store.h"
 
 namespace shoal {
 
@@ -38,5 +39,12 @@ std::string DescribeModel(const Config& config);
 Precision DenseTypeOf(const Manifest& manifest);
 // The group size of an int4 export, or of a checkpoint that trains in int4.
 std::optional<int> Int4GroupOf(const SavedModel& model);
+
+// The manifest's config, as this release would have stored it.
+absl::StatusOr<YamlNode> MigratedConfig(const TensorStore& store);
+
+// The config that the model was trained with, and its graph. Nothing else may parse
+// Manifest::config.
+absl::StatusOr<Config> StoredConfig(const TensorStore& store);
 
 }  // namespace shoal

@@ -5,13 +5,51 @@
 #include <filesystem>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 
 #include "engine/cluster/reporter.h"
-#include "engine/telemetry/append_file.h"
+#include "kernels/runtime/status.h"
 
 namespace shoal {
+
+struct TaggedScalar {
+  const char* tag;
+  float value;
+};
+
+// Times are Unix seconds. An event file starts with this, which also makes TensorBoard forget what
+// earlier files say of `first_step` and later steps.
+std::string EventFileHeader(double time, int64_t first_step);
+std::string ScalarsEvent(double time, int64_t step, std::span<const TaggedScalar> scalars);
+
+// A file that grows by whole records, which wait in memory until they are flushed.
+class AppendFile {
+ public:
+  // The first flush creates it, and its folder.
+  explicit AppendFile(std::filesystem::path path) : path_(std::move(path)) {}
+  AppendFile(const AppendFile&) = delete;
+  AppendFile& operator=(const AppendFile&) = delete;
+  ~AppendFile();
+
+  // Drops the record if a megabyte is waiting.
+  void Append(std::string_view record);
+  // After a failure the file is as it was, and the records wait for the next try.
+  absl::Status Flush();
+
+  // Whether every record is in the file.
+  bool is_whole() const { return waiting_.empty() && !dropped_; }
+
+ private:
+  int Write();
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  std::string waiting_;
+  bool dropped_ = false;
+};
 
 double UnixSeconds();
 

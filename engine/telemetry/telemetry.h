@@ -10,7 +10,6 @@
 #include "engine/checkpoint/checkpoints.h"
 #include "engine/telemetry/cache_probe.h"
 #include "engine/telemetry/exchange_timer.h"
-#include "engine/telemetry/prometheus/latest.h"
 #include "engine/telemetry/readings.h"
 #include "engine/telemetry/run_log.h"
 #include "engine/train/pipeline.h"

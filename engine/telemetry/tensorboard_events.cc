@@ -1,9 +1,10 @@
-#include "engine/telemetry/tensorboard_events.h"
-
+// The records of a TensorBoard event file: Event messages, each framed by its length and checksums.
 #include <google/protobuf/unknown_field_set.h>
 
 #include <array>
 #include <bit>
+
+#include "engine/telemetry/run_log.h"
 
 namespace shoal {
 namespace {

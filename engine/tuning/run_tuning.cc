@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "engine/saved/output_place.h"
-#include "engine/tuning/distinct_texts.h"
+#include "engine/saved/run_layout.h"
 #include "kernels/runtime/units.h"
+#include "sharding/collectives/gather.h"
 
 namespace shoal {
 

@@ -2,11 +2,11 @@
 #include <map>
 
 #include "absl/strings/str_split.h"
-#include "engine/tuning/distinct_texts.h"
 #include "engine/tuning/run_tuning.h"
 #include "kernels/runtime/units.h"
 #include "kernels/tuning/contest.h"
 #include "kernels/tuning/step_check.h"
+#include "sharding/collectives/gather.h"
 #include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {

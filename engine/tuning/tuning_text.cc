@@ -1,5 +1,4 @@
-#include "engine/tuning/tuning_text.h"
-
+// The text of a tuning file: `Validator,KEY,VALUE` lines, then `op,params,kernel[,time]` lines.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -7,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "engine/tuning/tuning_file.h"
 #include "io/characters.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/text/row_splitter.h"

@@ -1,5 +1,4 @@
-#include "io/yaml/clean_text.h"
-
+// What happens to a YAML file's bytes before the parser sees them.
 #include <iconv.h>
 
 #include <cstdint>
@@ -7,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "io/characters.h"
+#include "io/yaml/parse.h"
 
 namespace shoal {
 namespace {

@@ -1,5 +1,4 @@
-#include "io/yaml/override.h"
-
+// The --set option.
 #include <algorithm>
 #include <filesystem>
 #include <optional>

@@ -17,7 +17,6 @@
 #include <sstream>
 
 #include "io/files/address.h"
-#include "io/yaml/clean_text.h"
 #include "io/yaml/scalar.h"
 
 namespace shoal {

@@ -1,11 +1,14 @@
+// Gathers texts from all ranks.
 #pragma once
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "kernels/dense/tensor_ops.h"
 #include "sharding/collectives/world.h"
 
 namespace shoal {
@@ -23,6 +26,25 @@ inline std::vector<std::string> GatherOnFirstRank(const World& world, std::strin
   size_t start = 0;
   for (const int64_t size : received) {
     texts.push_back(all.substr(std::exchange(start, start + size), size));
+  }
+  return texts;
+}
+
+struct RankText {
+  int rank = 0;  // The lowest that has it.
+  std::string text;
+};
+
+// The ranks' texts that are not empty, each once, in rank order. Ranks mostly agree, so this is
+// mostly one broadcast or none.
+inline std::vector<RankText> DistinctTexts(const World& world, const std::string& mine) {
+  const std::vector<uint64_t> hashes = world.AllGatherOne(HashName(mine));
+  std::set<uint64_t> seen = {HashName("")};
+  std::vector<RankText> texts;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (!seen.insert(hashes[rank]).second) continue;
+    texts.push_back({rank, mine});
+    world.Broadcast(texts.back().text, rank);
   }
   return texts;
 }

@@ -10,7 +10,6 @@
 #include <string_view>
 
 #include "absl/strings/numbers.h"
-#include "sharding/collectives/mpi_settings.h"
 
 namespace shoal {
 namespace {

@@ -1,6 +1,7 @@
-// What started this process, as its environment tells.
+// What started this process, as its environment tells, and how MPI is set up for that.
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <string>
 
@@ -20,5 +21,12 @@ std::optional<Launcher> FindLauncher();
 
 // Whether MPI should start. Open MPI aborts under srun if it lacks srun's protocol.
 bool MpiCanJoin(const Launcher& launcher);
+
+// Whether Open MPI knows any of these, which tells what it was built with.
+bool OpenMpiHasAnyOf(std::initializer_list<const char*> parameters);
+
+// Keeps Open MPI off the networks of this host's containers and virtual machines, unless the user
+// has listed interfaces. It would try to reach other hosts through them, and hang.
+void ExcludeHostOnlyInterfaces();
 
 }  // namespace shoal

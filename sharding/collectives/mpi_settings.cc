@@ -1,5 +1,4 @@
-#include "sharding/collectives/mpi_settings.h"
-
+// Open MPI's parameters, as they stand before MPI starts.
 #include <ifaddrs.h>
 #include <mpi.h>
 #include <net/if.h>
@@ -19,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "kernels/runtime/status.h"
+#include "sharding/collectives/launcher.h"
 
 namespace shoal {
 namespace {

@@ -10,7 +10,6 @@
 #include "absl/strings/cord.h"
 #include "sharding/collectives/launcher.h"
 #include "sharding/collectives/mpi_requests.h"
-#include "sharding/collectives/mpi_settings.h"
 #include "sharding/collectives/watch/roll_call.h"
 #include "sharding/collectives/watch/watchdog.h"
 

@@ -7,7 +7,7 @@
 
 #include "sharding/exchange/bag_buffers.h"
 #include "sharding/exchange/links.h"
-#include "sharding/exchange/route.h"
+#include "sharding/exchange/wire.h"
 
 namespace shoal {
 

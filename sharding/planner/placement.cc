@@ -1,5 +1,4 @@
-#include "sharding/planner/placement.h"
-
+// Chooses which tables stay on the device, and how large the caches of the others are.
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -7,7 +6,8 @@
 #include <set>
 
 #include "sharding/cache/row_cache.h"
-#include "sharding/planner/share_out.h"
+#include "sharding/planner/cost/cost_model.h"
+#include "sharding/planner/search.h"
 #include "sharding/tables/table_rules.h"
 
 namespace shoal {

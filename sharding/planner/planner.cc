@@ -2,8 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/runtime/units.h"
-#include "sharding/planner/placement.h"
-#include "sharding/planner/refusal.h"
+#include "sharding/planner/search.h"
 
 namespace shoal {
 namespace {

@@ -1,5 +1,4 @@
-#include "sharding/planner/refusal.h"
-
+// Tells the user why a model does not fit, and what would help.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -9,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/runtime/host_device.h"
 #include "kernels/runtime/units.h"
-#include "sharding/planner/placement.h"
+#include "sharding/planner/search.h"
 #include "sharding/tables/table_rules.h"
 
 namespace shoal {

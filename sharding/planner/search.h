@@ -1,4 +1,4 @@
-// Looks for the fastest plan that fits. It draws no random numbers and reads no clock.
+// The planner's stages: the search for cuts, the placement of tables, and the refusal of a model.
 #pragma once
 
 #include "sharding/planner/cost/cost_model.h"
@@ -10,10 +10,27 @@ struct Found {
   bool fits = false;
 };
 
+// Looks for the fastest plan that fits. It draws no random numbers and reads no clock.
 // A table with Placement::kAuto is on the device, and a cache of no given size has one row.
 Found Search(const CostModel& model);
 
 // A quicker look that ignores time. If it finds a plan that fits, so does Search.
 Found SearchPlainly(const CostModel& model);
+
+// Tables with Placement::kAuto all stay if they can. If nothing fits, the plan is the closest one
+// in which they do.
+Found SearchWithPlacement(const CostModel& model);
+
+// A quicker look. If it finds that a plan fits, so does the above.
+bool FitsPlainly(const CostModel& model);
+
+// No fewer ranks like `rank` can hold the tables.
+double FewestRanks(const CostModel& model, int rank);
+
+// No plan changes what a rank needs of the host for its batches.
+absl::Status CheckHostMemory(const CostModel& model);
+
+// `closest` is the plan that came nearest to fitting.
+absl::Status Refusal(const CostModel& model, const Plan& closest);
 
 }  // namespace shoal

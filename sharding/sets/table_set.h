@@ -9,7 +9,6 @@
 
 #include "sharding/exchange/bag_buffers.h"
 #include "sharding/exchange/links.h"
-#include "sharding/exchange/route.h"
 #include "sharding/exchange/wire.h"
 #include "sharding/tables/local_tables.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "sharding/tables/local_tables.h"
-#include "sharding/tables/shard_access.h"
+#include "sharding/tables/table_shard.h"
 #include "tests/sharding/tables_fixture.h"
 
 namespace shoal {

@@ -7,7 +7,6 @@
 #include "engine/checkpoint/retention.h"
 #include "engine/checkpoint/start/resume.h"
 #include "engine/cluster/in_step.h"
-#include "engine/saved/output_place.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"

@@ -6,11 +6,8 @@
 #include "engine/cluster/same_run.h"
 #include "engine/config/names.h"
 #include "engine/saved/saved_model.h"
-#include "engine/saved/tensors/dense_reader.h"
-#include "engine/saved/tensors/table_reader.h"
 #include "engine/saved/tensors/weights.h"
 #include "engine/saved/trained_files.h"
-#include "sharding/tables/shard_access.h"
 #include "sharding/tables/table_shard.h"
 
 namespace shoal {

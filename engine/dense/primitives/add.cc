@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/dense/layer.h"
-#include "engine/export/onnx/call.h"
+#include "engine/export/onnx/model.h"
 
 namespace shoal {
 namespace {

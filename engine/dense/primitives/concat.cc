@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "engine/dense/layer.h"
-#include "engine/export/onnx/call.h"
+#include "engine/export/onnx/model.h"
 
 namespace shoal {
 namespace {

@@ -1,7 +1,7 @@
 // After any layer, x = x0 ⊙ (1 + the gates U·V·x + c so far). Carrying their sum from layer to
 // layer, and not x, moves fewer bytes, and in FP8 leaves x no reader but the next product.
 #include "engine/dense/linear.h"
-#include "engine/export/onnx/call.h"
+#include "engine/export/onnx/model.h"
 #include "kernels/dense/layer_ops.h"
 
 namespace shoal {

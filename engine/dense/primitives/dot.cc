@@ -1,5 +1,5 @@
 #include "engine/dense/layer.h"
-#include "engine/export/onnx/call.h"
+#include "engine/export/onnx/model.h"
 #include "kernels/dense/dot_interaction.h"
 
 namespace shoal {

@@ -1,5 +1,5 @@
 #include "engine/dense/linear.h"
-#include "engine/export/onnx/call.h"
+#include "engine/export/onnx/model.h"
 #include "kernels/dense/layer_ops.h"
 
 namespace shoal {

@@ -1,7 +1,7 @@
-#include "engine/export/onnx/lookup.h"
-
+// The pooled lookup and the unpacking of rows, from the operators of ONNX's opset 17.
 #include <cmath>
 
+#include "engine/export/onnx/model.h"
 #include "sharding/table_spec.h"
 
 namespace shoal {

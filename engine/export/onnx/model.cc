@@ -4,8 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/export/onnx/call.h"
-#include "engine/export/onnx/lookup.h"
 #include "engine/saved/saved_model.h"
 #include "engine/saved/tensors/weights.h"
 

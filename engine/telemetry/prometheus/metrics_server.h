@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "engine/config/listen_address.h"
-#include "engine/telemetry/prometheus/latest.h"
 #include "engine/telemetry/readings.h"
 
 namespace prometheus {

@@ -4,8 +4,6 @@
 
 #include "engine/planning/problem.h"
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
-#include "launch/cli/outcome.h"
 
 namespace shoal {
 namespace {

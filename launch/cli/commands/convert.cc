@@ -1,6 +1,4 @@
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
-#include "launch/cli/outcome.h"
 
 namespace shoal {
 namespace {

@@ -11,8 +11,6 @@
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/commands/flag_lists.h"
 #include "launch/cli/console.h"
-#include "launch/cli/outcome.h"
-#include "launch/cli/table.h"
 
 namespace shoal {
 namespace {

@@ -7,8 +7,6 @@
 #include "engine/api/results.h"
 #include "engine/config/names.h"
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
-#include "launch/cli/outcome.h"
 #include "sharding/tables/table_rules.h"
 
 namespace shoal {

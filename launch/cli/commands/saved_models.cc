@@ -4,8 +4,6 @@
 #include "absl/strings/str_join.h"
 #include "engine/export/export.h"
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
-#include "launch/cli/outcome.h"
 
 namespace shoal {
 namespace {

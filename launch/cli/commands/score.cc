@@ -1,8 +1,6 @@
 // The commands eval and predict.
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
 #include "launch/cli/commands/flag_lists.h"
-#include "launch/cli/outcome.h"
 
 namespace shoal {
 namespace {

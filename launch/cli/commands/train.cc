@@ -1,8 +1,6 @@
 #include "engine/cluster/stop_signal.h"
 #include "engine/saved/run_layout.h"
 #include "launch/cli/commands/commands.h"
-#include "launch/cli/commands/figures.h"
-#include "launch/cli/outcome.h"
 
 namespace shoal {
 namespace {

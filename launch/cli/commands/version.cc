@@ -4,8 +4,6 @@
 #include "io/formats/columnar/columnar_file.h"
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/console.h"
-#include "launch/cli/outcome.h"
-#include "launch/cli/table.h"
 #include "sharding/collectives/collectives.h"
 
 namespace shoal {

@@ -9,7 +9,6 @@
 #include "kernels/dense/gemm.h"
 #include "kernels/runtime/batch.h"
 #include "sharding/exchange/wire.h"
-#include "sharding/planner/cost/buffer_sizes.h"
 
 namespace shoal {
 namespace {

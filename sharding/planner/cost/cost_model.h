@@ -2,13 +2,48 @@
 // schedule of a step, and tests/e2e/training/test_plan.py holds it to the memory that a run takes.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
 #include <span>
 #include <vector>
 
+#include "kernels/tables/row_groups.h"
 #include "sharding/planner/cost/machine.h"
 #include "sharding/planner/cost/workload.h"
 
 namespace shoal {
+
+struct Claim {
+  double weight = 0;  // Above 0.
+  double most = 0;
+};
+
+// Divides `total` in proportion to the weights. What one cannot take goes to the others.
+inline std::vector<double> ShareOut(double total, std::span<const Claim> claims) {
+  std::vector<size_t> order(claims.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return claims[i].most / claims[i].weight; });
+  double weights = 0;
+  for (const Claim& claim : claims) weights += claim.weight;
+  std::vector<double> shares(claims.size());
+  for (const size_t i : order) {
+    const auto [weight, most] = claims[i];
+    shares[i] = std::clamp(total * weight / std::max(weights, weight), 0.0, most);
+    total -= shares[i];
+    weights -= weight;
+  }
+  return shares;
+}
+
+inline constexpr double kHeadroom = 1.25;  // Every buffer that grows with the ids has this factor.
+inline constexpr double kPiecesPerId = 2.0 / kPieceSize;
+
+inline double Bytes(DType type) { return static_cast<double>(SizeOf(type)); }
+
+// What a BagBuffers takes.
+inline double BagBytes(double bags, double ids, double id_bytes) {
+  return bags * 2 * sizeof(int32_t) + kHeadroom * ids * id_bytes;
+}
 
 // Shards that share their launches and buffers, as in sharding/sets/.
 struct SetLoad {

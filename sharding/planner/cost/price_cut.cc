@@ -5,9 +5,7 @@
 #include <utility>
 
 #include "sharding/cache/row_cache.h"
-#include "sharding/planner/cost/buffer_sizes.h"
 #include "sharding/planner/cost/cost_model.h"
-#include "sharding/planner/share_out.h"
 #include "sharding/tables/table_shard.h"
 
 namespace shoal {

@@ -1,6 +1,6 @@
-#include "engine/cluster/rank_threads.h"
-
 #include <gmock/gmock.h>
+
+#include "engine/cluster/cluster.h"
 
 namespace shoal {
 namespace {

@@ -1,7 +1,6 @@
-#include "engine/saved/migrate.h"
-
 #include <filesystem>
 
+#include "engine/saved/saved_model.h"
 #include "io/yaml/parse.h"
 #include "io/yaml/value.h"
 #include "tests/support/status_matchers.h"

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "engine/telemetry/exchange_timer.h"
-#include "engine/telemetry/prometheus/latest.h"
+#include "engine/telemetry/readings.h"
 #include "sharding/exchange/wire.h"
 
 namespace shoal {

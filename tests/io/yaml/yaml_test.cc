@@ -3,7 +3,6 @@
 
 #include "io/nearest_name.h"
 #include "io/yaml/output.h"
-#include "io/yaml/override.h"
 #include "io/yaml/parse.h"
 #include "io/yaml/scalar.h"
 #include "io/yaml/value.h"

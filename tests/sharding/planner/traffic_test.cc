@@ -1,11 +1,10 @@
-#include "sharding/planner/cost/traffic.h"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <unordered_set>
 
 #include "kernels/runtime/random.h"
+#include "sharding/planner/cost/workload.h"
 
 namespace shoal {
 namespace {

@@ -1,4 +1,4 @@
-#include "sharding/planner/cost/traffic.h"
+#include "sharding/planner/cost/workload.h"
 
 #include <algorithm>
 #include <cmath>
