@@ -8,9 +8,9 @@ effects of single columns stays far below it.
 
 import argparse
 import csv
-import itertools
 import math
 import random
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,16 +81,10 @@ def write_log(path: Path, model: ClickModel, rows: int) -> list[tuple[float, boo
 
 def auc(outcomes: list[tuple[float, bool]]) -> float:
     """The share of (click, non-click) pairs that the scores order rightly; ties count half."""
-    clicks = others = 0
-    ordered_pairs = 0.0
-    for _, tied in itertools.groupby(sorted(outcomes), key=lambda outcome: outcome[0]):
-        labels = [clicked for _, clicked in tied]
-        tied_clicks = sum(labels)
-        tied_others = len(labels) - tied_clicks
-        ordered_pairs += tied_clicks * (others + tied_others / 2)
-        clicks += tied_clicks
-        others += tied_others
-    return ordered_pairs / (clicks * others) if clicks and others else math.nan
+    clicks = [score for score, clicked in outcomes if clicked]
+    others = sorted(score for score, clicked in outcomes if not clicked)
+    ordered_pairs = sum(bisect_left(others, x) + bisect_right(others, x) for x in clicks) / 2
+    return ordered_pairs / (len(clicks) * len(others)) if clicks and others else math.nan
 
 
 def main() -> None:

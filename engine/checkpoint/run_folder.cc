@@ -15,8 +15,8 @@
 #include <thread>
 
 #include "engine/checkpoint/retention.h"
-#include "engine/cluster/reporter.h"
 #include "engine/saved/run_layout.h"
+#include "io/files/disk_file.h"
 #include "io/files/output_file.h"
 #include "kernels/runtime/status.h"
 
@@ -204,10 +204,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Claim(const std::string& o
 RunFolder::RunFolder(fs::path path, bool created, std::unique_ptr<FolderLock> lock)
     : path_(std::move(path)), created_(created), lock_(std::move(lock)) {}
 
-bool RunFolder::IsVisible(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path / kMarkerFile, ignored);
-}
+bool RunFolder::IsVisible(const fs::path& path) { return IsOnDisk(path / kMarkerFile); }
 
 RunFolder::~RunFolder() {
   std::error_code ignored;

@@ -7,6 +7,7 @@
 #include "engine/saved/run_state.h"
 #include "engine/saved/saved_model.h"
 #include "io/files/address.h"
+#include "io/files/disk_file.h"
 #include "io/store/store.h"
 
 namespace shoal {
@@ -14,18 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool HasEntry(const fs::path& folder, const char* name) {
-  std::error_code ignored;
-  return fs::exists(folder / name, ignored);
-}
-
 // A copy of a run that followed its links may have only the folders `last` and `best`.
 std::optional<fs::path> LastCheckpoint(const fs::path& run) {
   const std::vector<int64_t> steps = ListCheckpoints(run);
   if (!steps.empty()) return CheckpointPath(run, steps.front());
-  if (!HasEntry(run, kConfigFile)) return std::nullopt;
+  if (!IsOnDisk(run / kConfigFile)) return std::nullopt;
   for (const char* link : {kLastLink, kBestLink}) {
-    if (HasEntry(run / link, kManifestFile)) return run / link;
+    if (IsOnDisk(run / link / kManifestFile)) return run / link;
   }
   return std::nullopt;
 }
@@ -40,7 +36,7 @@ absl::StatusOr<std::optional<FoundModel>> FindBest(const fs::path& run, const fs
   const std::string means = Cat(run.string(), " means its best checkpoint");
   const absl::StatusOr<RunState> read = RunStateIn(last);
   if (!read.ok()) {
-    if (!HasEntry(run / kBestLink, kManifestFile)) return read.status();
+    if (!IsOnDisk(run / kBestLink / kManifestFile)) return read.status();
     return FoundModel{run / kBestLink,
                       Cat(means, "; its last cannot be read: ", read.status().message())};
   }
@@ -51,7 +47,7 @@ absl::StatusOr<std::optional<FoundModel>> FindBest(const fs::path& run, const fs
   if (state.best_step == state.steps) return FoundModel{last, Cat(best, ", which is its last")};
   const std::string other = Cat((run / kLastLink).string(), " is step ", state.steps);
   for (const fs::path& folder : {CheckpointPath(run, state.best_step), run / kBestLink}) {
-    if (!HasEntry(folder, kManifestFile)) continue;
+    if (!IsOnDisk(folder / kManifestFile)) continue;
     SHOAL_ASSIGN_OR_RETURN(const RunState found, RunStateIn(folder));
     if (found.steps == state.best_step) return FoundModel{folder, Cat(best, "; ", other)};
   }
@@ -77,7 +73,7 @@ absl::StatusOr<FoundModel> FindWithoutLink(const fs::path& link, const fs::path&
 
 absl::StatusOr<FoundModel> FindModel(const fs::path& path) {
   SHOAL_RETURN_IF_ERROR(CheckLocalPath(path.native()));
-  if (HasEntry(path, kManifestFile)) return FoundModel{path};
+  if (IsOnDisk(path / kManifestFile)) return FoundModel{path};
   if (const std::optional<fs::path> last = LastCheckpoint(path)) return FindInRun(path, *last);
 
   const fs::path named = path.has_filename() ? path : path.parent_path();
@@ -87,15 +83,15 @@ absl::StatusOr<FoundModel> FindModel(const fs::path& path) {
       !steps.empty()) {
     return FindWithoutLink(named, parent, CheckpointPath(parent, steps.front()));
   }
-  if (const fs::path& run = is_link && HasEntry(parent, kConfigFile) ? parent : path;
-      HasEntry(run, kConfigFile)) {
+  if (const fs::path& run = is_link && IsOnDisk(parent / kConfigFile) ? parent : path;
+      IsOnDisk(run / kConfigFile)) {
     return BadInput("the run ", run.string(), " has no checkpoint");
   }
   std::error_code error;
   if (!fs::exists(path, error)) {
     return BadInput(path.string(), ": ", error ? error.message() : "no such folder");
   }
-  if (fs::is_regular_file(path, error) && HasEntry(parent, kManifestFile)) {
+  if (fs::is_regular_file(path, error) && IsOnDisk(parent / kManifestFile)) {
     return FoundModel{fs::absolute(path, error).parent_path()};
   }
   return BadInput((path / kManifestFile).string(),

@@ -1,7 +1,7 @@
 // The records of a TensorBoard event file: Event messages, each framed by its length and checksums.
 #include <google/protobuf/unknown_field_set.h>
+#include <isa-l/crc.h>
 
-#include <array>
 #include <bit>
 
 #include "engine/telemetry/run_log.h"
@@ -24,25 +24,14 @@ constexpr int kSummaryScalar = 1;
 constexpr int kSessionStatus = 1;
 constexpr int kSessionStarted = 1;
 
-// The CRC of each byte, for the Castagnoli polynomial. Debian 12's Abseil has no CRC32C yet.
-constexpr std::array<uint32_t, 256> kCrcTable = [] {
-  std::array<uint32_t, 256> table = {};
-  for (uint32_t byte = 0; byte < table.size(); ++byte) {
-    uint32_t crc = byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82f63b78);
-    table[byte] = crc;
-  }
-  return table;
-}();
-
 std::string LittleEndianBytes(auto value) {
   static_assert(std::endian::native == std::endian::little);
   return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
-std::string WithMaskedCrc(const std::string& bytes) {
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes) crc = (crc >> 8) ^ kCrcTable[(crc ^ byte) & 0xff];
+std::string WithMaskedCrc(std::string bytes) {
+  const uint32_t crc = crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
+                                   static_cast<int>(bytes.size()), ~0U);
   return bytes + LittleEndianBytes(uint32_t{std::rotr(~crc, 15) + 0xa282ead8});
 }
 

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "absl/strings/str_replace.h"
+#include "io/files/disk_file.h"
 #include "io/files/output_file.h"
 
 namespace shoal {
@@ -72,10 +73,7 @@ TuningFile::TuningFile(const std::string& path, int ordinal, Validators validato
       validators_(std::move(validators)),
       warn_(std::move(warn)) {}
 
-bool TuningFile::Exists() const {
-  std::error_code error;
-  return fs::exists(target_, error);
-}
+bool TuningFile::Exists() const { return IsOnDisk(target_); }
 
 absl::StatusOr<std::string> TuningFile::ReadText() const {
   std::error_code error;
@@ -135,8 +133,7 @@ absl::StatusOr<bool> TuningFile::Save(const std::vector<TuningEntry>& entries,
 
 absl::Status TuningFile::SetAside(const std::string& text) const {
   std::string name = Cat(target_, ".old");
-  std::error_code error;
-  for (int i = 2; fs::exists(name, error); ++i) name = Cat(target_, ".", i, ".old");
+  for (int i = 2; IsOnDisk(name); ++i) name = Cat(target_, ".", i, ".old");
   SHOAL_RETURN_IF_ERROR(ReplaceFile(name, text));
   warn_(Cat(path_, " starts anew; what it held is now in ", name));
   return absl::OkStatus();

@@ -1,8 +1,8 @@
 // The names, types and labels of the metrics.
 #include <prometheus/metric_family.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <fstream>
 #include <limits>
 #include <utility>
@@ -101,13 +101,6 @@ std::optional<double> ResidentBytes() {
   return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
-double ProcessCpuSeconds() {
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
-         static_cast<double>(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
-}
-
 void AddProcessSeries(const RunIdentity& identity, const RankReadings& rank, SeriesList& list) {
   list.Gauge(
       "shoal_build_info", "Always 1; the labels name the program and its device.", 1,
@@ -118,7 +111,8 @@ void AddProcessSeries(const RunIdentity& identity, const RankReadings& rank, Ser
              identity.device_bytes);
   list.Gauge("shoal_host_table_bytes", "Host memory that holds tables.", rank.host_table_bytes);
   list.Gauge("process_resident_memory_bytes", "Resident memory of the process.", ResidentBytes());
-  list.Counter("process_cpu_seconds_total", "User and system CPU time.", ProcessCpuSeconds());
+  list.Counter("process_cpu_seconds_total", "User and system CPU time.",
+               static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
 }
 
 void AddRunSeries(const RunIdentity& identity, const RunReadings& run, SeriesList& list) {
