@@ -26,6 +26,18 @@ DataSpec NamedSpec() {
           .skip_bad_rows = true};
 }
 
+// The same columns, read with each key that a column can have.
+DataSpec KeyedSpec() {
+  DataSpec spec = NamedSpec();
+  spec.numeric = {{.column = "scores", .width = 2, .missing = {"-1"}, .optional = true}};
+  spec.numeric.push_back(spec.numeric.front());
+  spec.numeric.back().element = 1;
+  spec.features = {{"items", kInlineWeights, "a", 50, IdMapping::kHash, ",", {"0"}, true},
+                   {"items", "scores", "b", 50, IdMapping::kModulo, "||", {"NULL"}, true}};
+  spec.escaped = true;
+  return spec;
+}
+
 DataSpec NumberedSpec(DataFormat format) {
   DataSpec spec = {.format = format, .label = "label", .skip_bad_rows = true};
   spec.features = {{"C1", "", "a", 97, IdMapping::kHash},
@@ -124,6 +136,11 @@ int64_t FuzzDataFile(std::string_view target, std::string_view input) {
                       target == "npy" ? "data_sparse.npy" : "data_sparse_multi_hot.npz", input);
   }
   if (target == "raw") return ReadFuzzed(NumberedSpec(DataFormat::kHugectrRaw), "data", input);
+  if (target != "shoal") {
+    DataSpec keyed = KeyedSpec();
+    if (input.find("::") != std::string_view::npos) keyed.delimiter = "::";
+    ReadFuzzed(keyed, Cat("data.", target).c_str(), input);
+  }
   DataSpec spec = NamedSpec();
   if (target == "shoal") return ReadFuzzed(spec, "data.shoal", ResealedData(std::string(input)));
   spec.kept = {"items"};

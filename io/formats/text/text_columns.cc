@@ -37,6 +37,12 @@ HeaderChoice LikeliestHeader(const std::vector<HeadReading>& readings) {
       *std::ranges::max_element(readings, {}, [&](const HeadReading& reading) {
         return (width(reading) - 1) * CountRowsOfWidth(reading, width(reading));
       });
+  // A file of one column has no delimiter, though its bags may have a separator.
+  const HeadReading& first = readings.front();
+  if (2 * CountRowsOfWidth(best, width(best)) <= best.rows.size() &&
+      CountRowsOfWidth(first, 1) == first.rows.size()) {
+    return {&first, first.rows.front().cells, 0};
+  }
   const auto top = std::ranges::find_if(
       best.rows, [&](const SampledRow& row) { return row.cells.size() >= width(best); });
   return {&best, top->cells, top - best.rows.begin()};

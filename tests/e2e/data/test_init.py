@@ -229,7 +229,7 @@ def test_sizes_amounts_and_a_label_named_as_its_value_are_not_mistaken(tmp_path)
     pd.DataFrame(log).to_csv(tmp_path / "log.csv")
     result = init(tmp_path, "--positive=y")
     assert result["rows"] == 300 and "cut" in result["parsed"]["tables"]
-    assert "missing" not in result["yaml"] and "separator" not in result["yaml"]
+    assert "missing:" not in result["yaml"] and "separator:" not in result["yaml"]
 
 
 def test_a_word_among_numbers_takes_no_id_from_another_column(tmp_path):

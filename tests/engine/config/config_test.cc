@@ -247,6 +247,8 @@ TEST_F(ConfigTest, RefusesBadValues) {
       {"data.weight=clicked", "the label"},
       {"data.numeric=[a, clicked]", "data.numeric[1]: the label"},
       {"data.numeric=[a, a]", "twice"},
+      {"data.numeric=[{column: a, width: 4097}]", "data.numeric[0].width"},
+      {"tables.user.features=[{column: a, separator: ':', weights: inline}]", "a colon"},
       {"data.numeric=a", "expected a list"},
       {"data.columns=[a, b, a]", "twice"},
       {"data.delimiter=a\"b", "without a quote"},

@@ -95,6 +95,11 @@ class ConfigGenerator {
     return name;
   }
 
+  void FillMissing(auto& column) {
+    if (Coin()) column.missing = {"0", "\\N"};
+    column.optional = Coin();
+  }
+
   void FillData(DataConfig& data) {
     DataSpec& spec = data.spec;
     spec.format = Pick(kFormatNames);
@@ -104,12 +109,20 @@ class ConfigGenerator {
       data.shuffle = 0;
       return;
     }
-    for (NumericColumn& numeric : spec.numeric) numeric.transform = Pick(kTransformNames);
+    for (NumericColumn& numeric : spec.numeric) {
+      numeric.transform = Pick(kTransformNames);
+      FillMissing(numeric);
+    }
     for (int i = Int(1, 3); i > 0; --i) data.train.push_back("/" + Name());
     for (int i = Int(0, 2); i > 0; --i) data.eval.push_back("/" + Name());
     if (data.eval.empty() && Coin()) data.holdout = Int(1, 999) / 1000.0;
     if (!spec.numeric.empty() && Coin()) {
-      spec.numeric.push_back({spec.numeric.back().column, NumericTransform::kIsMissing});
+      spec.numeric.push_back(spec.numeric.back());
+      spec.numeric.back().transform = NumericTransform::kIsMissing;
+    }
+    if (Coin()) {
+      NumericColumn vector = {.column = Name(), .width = Int(1, 3)};
+      for (; vector.element < vector.width; ++vector.element) spec.numeric.push_back(vector);
     }
     if (Coin()) {
       spec.label_rule.at_least = Int(0, 99) / 7.0 - 5;
@@ -132,6 +145,7 @@ class ConfigGenerator {
     if (spec.format != DataFormat::kAuto && spec.format != DataFormat::kCsv) return;
     for (int i = Int(0, 3); i > 0; --i) spec.columns.push_back(Name());
     spec.delimiter = std::array{"", ",", "\t", " ", "\\", "'", "#", "\x01", "::"}[Int(0, 8)];
+    spec.escaped = spec.delimiter != "\\" && Coin();
   }
 
   void AddTable(const TableSpec& table, Config& config) {
@@ -142,6 +156,8 @@ class ConfigGenerator {
       config.features.push_back({static_cast<int>(config.tables.size()), Pick(kPoolingNames)});
       spec.features.push_back(
           {Name(), !synthetic && Coin() ? Name() : "", table.name, table.rows, mapping});
+      if (!synthetic) FillMissing(spec.features.back());
+      if (!synthetic && Coin()) spec.features.back().separator = Coin() ? " " : Name();
       if (synthetic && Coin()) spec.synthetic.bags[spec.features.back().column] = Int(1, 99);
     }
     config.tables.push_back(table);
@@ -195,11 +211,16 @@ std::string Fields(const Config& config) {
   for (const std::string& path : data.train) put("train", path);
   for (const std::string& path : data.eval) put("eval", path);
   for (const std::string& name : spec.columns) put("column", name);
-  for (const NumericColumn& input : spec.numeric)
-    put("numeric", input.column, code(input.transform));
+  for (const NumericColumn& input : spec.numeric) {
+    put("numeric", input.column, code(input.transform), input.width, input.element, input.optional);
+    for (const std::string& token : input.missing) put(token);
+  }
+  put(spec.escaped);
   for (const auto& [column, length] : spec.synthetic.bags) put("bag", column, length);
-  for (const auto& [column, weights, table, rows, mapping] : spec.features) {
-    put("ids", column, weights, table, rows, code(mapping));
+  for (const auto& [column, weights, table, rows, mapping, separator, missing, optional] :
+       spec.features) {
+    put("ids", column, weights, table, rows, code(mapping), separator, optional);
+    for (const std::string& token : missing) put(token);
   }
   for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable, placement,
                     cached] : tables) {

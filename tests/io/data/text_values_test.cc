@@ -118,6 +118,24 @@ TEST(Numbers, ThatAreNotFiniteAreRefused) {
   }
 }
 
+// Counts are read 8 bytes at a time, in another way near the end of a row.
+TEST(Numbers, OfEveryLengthAreReadAnywhereInARow) {
+  const DataSpec spec{.label = "y", .numeric = {{"a", NumericTransform::kNone}, {"b"}}};
+  for (const std::string digits : {"9876543210", "0010000000", "9999999999"}) {
+    for (size_t length = 1; length <= digits.size(); ++length) {
+      const std::string cell = digits.substr(0, length);
+      const auto value = static_cast<float>(std::stod(cell));
+      const auto samples = Must(ReadText(spec, Cat("a,y,z,b\n", cell, ",1,12345678,", cell)));
+      EXPECT_THAT(samples.at(0).numeric,
+                  ElementsAre(value, static_cast<float>(std::log1p(double{value}))));
+      for (const char* no_digit : {"/", ":", "\u00b0"}) {
+        EXPECT_THAT(ReadText(spec, Cat("a,y,z,b\n", cell, no_digit, ",1,12345678,1")).status(),
+                    IsBadInput("is not a number"));
+      }
+    }
+  }
+}
+
 TEST(Numbers, ThatMayHaveThousandsSeparatorsAreRefused) {
   EXPECT_EQ(Must(ReadNumber("\"0,125\"")), 0.125);
   EXPECT_THAT(ReadNumber("\"1,125\"").status(), IsBadInput("line 2", "thousands"));
