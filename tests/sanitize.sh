@@ -18,7 +18,7 @@ cmake --preset cpu -B "$out" -DSHOAL_WERROR=OFF -DCMAKE_UNITY_BUILD=ON \
   -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DCMAKE_BUILD_TYPE=Debug "-DCMAKE_CXX_FLAGS_DEBUG=-Og -g1 $flags"
 
 export OMP_WAIT_POLICY=passive SHOAL_BIN_DIR=$PWD/$out/bin
-readers=(tests/e2e/data/test_{binary_layouts,convert,data_keys,parquet}.py)
+readers=(tests/e2e/data/test_{binary_layouts,convert,data_keys,json_lines,orc_and_arrow,parquet}.py)
 status=0
 if [[ $1 == address ]]; then
   cmake --build "$out" --target shoal dump_run {kernels,optim,io,sharding,engine,fuzz}_test

@@ -13,6 +13,7 @@
 #include "io/dataset/repeated_files.h"
 #include "io/formats/columnar/columnar_file.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/json/json_layout.h"
 #include "io/formats/limits.h"
 #include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_reader.h"
@@ -45,8 +46,8 @@ std::vector<std::string> PossibleDelimiters(std::string_view head) {
 }
 
 // Where the usual delimiters do not fit the rows and another does, `spec` gets that.
-absl::StatusOr<TextColumns> ListWithBestDelimiter(DataSpec& spec, const std::string& path) {
-  SHOAL_ASSIGN_OR_RETURN(const RowReader rows, RowReader::Open(path, spec.encoding));
+absl::StatusOr<TextColumns> ListWithBestDelimiter(DataSpec& spec, const std::string& path,
+                                                  const RowReader& rows) {
   const auto list = [&](const DataSpec& with) {
     return ListTextColumns(with, path, rows.head(), rows.head_ends_file());
   };
@@ -75,10 +76,15 @@ absl::StatusOr<std::vector<ColumnInfo>> ListColumnsOfFile(const std::string& pat
     SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(spec, path));
     return day.Columns();
   }
+  SHOAL_ASSIGN_OR_RETURN(const RowReader rows, RowReader::Open(path, spec.encoding));
+  if (IsJsonText(spec, path, rows.head())) {
+    if (source.delimiter.empty()) spec.columns.clear();
+    return ListJsonColumns(path, rows.head(), rows.head_ends_file());
+  }
   const bool is_first = source.delimiter.empty();
   DataSpec later = spec;
   SHOAL_ASSIGN_OR_RETURN(const TextColumns text,
-                         ListWithBestDelimiter(is_first ? spec : later, path));
+                         ListWithBestDelimiter(is_first ? spec : later, path, rows));
   if (is_first && !text.names.empty()) {
     source.delimiter = text.delimiter;
     if (text.has_header) spec.columns.clear();

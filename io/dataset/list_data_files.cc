@@ -45,7 +45,7 @@ bool IsLeftover(const fs::path& path) {
                              ".temp", ".inprogress", "._copying_"});
 }
 
-// Whether what is passed over deserves a warning. JSON may be rows that Shoal cannot read.
+// Whether what is passed over deserves a warning. A .json file may hold lines of data.
 bool MayHoldRows(FileTree& tree, const fs::path& path) {
   if (tree.IsEmpty(path)) return false;
   if (tree.IsFolder(path)) return true;
@@ -155,7 +155,16 @@ class FileLister {
     const size_t before = files_.size();
     const bool is_glob =
         pattern.find_first_of("*?[") != std::string::npos && !tree_.Exists(pattern);
-    SHOAL_RETURN_IF_ERROR(is_glob ? AddGlob(pattern) : AddNamed(pattern));
+    const size_t passed_over = notes_.passed_over.size();
+    const size_t side_files = notes_.side_files.size();
+    // Beside other data, a .json file is mostly a schema or a note.
+    for (const bool json_is_data : {false, true}) {
+      json_is_data_ = json_is_data;
+      notes_.passed_over.resize(passed_over);
+      notes_.side_files.resize(side_files);
+      SHOAL_RETURN_IF_ERROR(is_glob ? AddGlob(pattern) : AddNamed(pattern));
+      if (files_.size() > before) break;
+    }
     SHOAL_RETURN_IF_ERROR(tree_.failure());
     if (files_.size() == before) {
       return BadInput(pattern, is_glob ? ": no file matches" : ": the folder has no data files",
@@ -235,7 +244,9 @@ class FileLister {
                                  ".npz", ".shoal", ".bin"});
     });
     for (const fs::path& entry : entries) {
-      const bool is_note = IsReadme(entry) || HasEndingOfNote(entry) || IsLeftover(entry) ||
+      const bool is_json_data = json_is_data_ && HasExtension(entry, {".json"});
+      const bool is_note = IsReadme(entry) || (HasEndingOfNote(entry) && !is_json_data) ||
+                           IsLeftover(entry) ||
                            (binary && HasExtension(entry, {".txt", ".log", ".keyset"}));
       SHOAL_RETURN_IF_ERROR(
           AddFound(entry, IsSideFile(entry) || (is_note && !tree_.IsFolder(entry))));
@@ -262,6 +273,7 @@ class FileLister {
 
   ListingNotes& notes_;
   FileTree tree_;
+  bool json_is_data_ = false;
   std::vector<std::string> files_;
   std::map<fs::path, fs::path> open_folders_;  // By their path without links.
   std::map<fs::path, fs::path> table_at_;

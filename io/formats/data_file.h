@@ -33,7 +33,8 @@ std::string_view NameOfBinaryFile(DataFormat format);
 absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string& path);
 
 constexpr bool IsTextFormat(DataFormat format) {
-  return format == DataFormat::kAuto || format == DataFormat::kCsv || format == DataFormat::kCriteo;
+  return format == DataFormat::kAuto || format == DataFormat::kCsv ||
+         format == DataFormat::kCriteo || format == DataFormat::kJsonl;
 }
 
 constexpr bool IsColumnarFormat(DataFormat format) {

@@ -144,7 +144,9 @@ int64_t FuzzDataFile(std::string_view target, std::string_view input) {
   DataSpec spec = NamedSpec();
   if (target == "shoal") return ReadFuzzed(spec, "data.shoal", ResealedData(std::string(input)));
   spec.kept = {"items"};
-  if (target == "parquet") return ReadFuzzed(spec, "data.parquet", input);
+  if (target == "parquet" || target == "orc" || target == "arrow" || target == "jsonl") {
+    return ReadFuzzed(spec, Cat("data.", target).c_str(), input);
+  }
   SHOAL_CHECK(target == "text");
   spec.format = DataFormat::kCsv;
   if (input.find(';') != std::string_view::npos)

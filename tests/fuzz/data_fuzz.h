@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-// `target` is text, npy, npz, raw, shoal or parquet. Returns the number of good rows.
+// `target` is the name of a folder in tests/fuzz/data. Returns the number of good rows.
 int64_t FuzzDataFile(std::string_view target, std::string_view input);
 
 }  // namespace shoal

@@ -47,7 +47,8 @@ TEST(FuzzCorpus, AndSeededChangesToItPassTheTarget) {
 }
 
 TEST(FuzzCorpus, OfDataFilesHasRowsAndSurvivesSeededChanges) {
-  for (const char* target : {"text", "npy", "npz", "raw", "shoal", "parquet"}) {
+  for (const char* target :
+       {"text", "npy", "npz", "raw", "shoal", "parquet", "orc", "arrow", "jsonl"}) {
     for (const auto& entry : std::filesystem::directory_iterator(kCorpus / "../data" / target)) {
       const std::string seed = Contents(entry.path());
       EXPECT_GE(FuzzDataFile(target, seed), 5) << entry.path();

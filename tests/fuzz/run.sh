@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
 # Fuzzes each parser for so long, under ASan and UBSan. The targets are store (manifests and
-# headers) and the data formats text, npy, npz, raw, shoal and parquet. Needs clang and its runtime
+# headers) and the data formats, which are the folders in tests/fuzz/data. Needs clang and its runtime
 # (on Debian 12: clang, libclang-rt-14-dev). Add an input that fails to the seeds with its fix.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
 seconds=${1:-120}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(store text npy npz raw shoal parquet)
+((${#targets[@]} > 0)) || targets=(store text jsonl npy npz raw shoal parquet orc arrow)
 
 out=build-fuzz
 cmake -S tests/fuzz -B "$out" -G Ninja -DCMAKE_CXX_COMPILER=clang++

@@ -67,8 +67,8 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
 
 absl::Status RowDecoder::Append(std::string_view row, int64_t line, const TextLayout& layout) {
   column_ = nullptr;
-  absl::Status status = Split(row, layout);
-  if (status.ok()) status = AppendCells(row, layout);
+  absl::Status status = layout.json ? SplitJson(row, layout) : Split(row, layout);
+  if (status.ok()) status = AppendCells(layout.json ? "" : row, layout);
   if (status.ok()) return status;
   const std::string column = column_ == nullptr ? "" : Cat(", column '", *column_, "'");
   return WithContext(status, Cat(layout.path, ", line ", line, column));
@@ -103,6 +103,19 @@ absl::Status RowDecoder::Split(std::string_view row, const TextLayout& layout) {
     return status;
   }
   return BadInput(status.message(), "; ", kEscapeAdvice);
+}
+
+absl::Status RowDecoder::SplitJson(std::string_view row, const TextLayout& layout) {
+  const ColumnPlaces& places = layout.places;
+  absl::Status status = json_.Split(row, *layout.json);
+  for (const int place : places.kept) {
+    samples_.kept.emplace_back(places.IsConstant(place)
+                                   ? places.constants[place - places.first_constant]
+                                   : json_.cells()[place]);
+  }
+  row_.Adopt(json_.cells());
+  row_.Extend(places.first_constant, places.constants);
+  return status;
 }
 
 absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& layout) {

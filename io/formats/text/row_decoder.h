@@ -10,6 +10,7 @@
 #include "io/formats/cells/bag_decoder.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/cells/vector_decoder.h"
+#include "io/formats/json/json_line.h"
 #include "io/formats/limits.h"
 #include "io/formats/row_modulus.h"
 #include "io/formats/samples.h"
@@ -51,6 +52,7 @@ class RowDecoder {
   };
 
   absl::Status Split(std::string_view row, const TextLayout& layout);
+  absl::Status SplitJson(std::string_view row, const TextLayout& layout);
   // `row` is the text that the cells were split from, if there is one.
   absl::Status AppendCells(std::string_view row, const TextLayout& layout);
   void AppendKept(std::string_view row, const TextLayout& layout);
@@ -67,6 +69,7 @@ class RowDecoder {
   std::vector<Number> numbers_;
   std::vector<Ids> features_;
   RowSyntax syntax_;
+  JsonSplitter json_;
   CellSplitter row_;
   CellSplitter written_ = CellSplitter::Verbatim();
   std::vector<std::string_view> values_;  // The items of a vector.

@@ -23,7 +23,6 @@ struct Signature {
 };
 
 constexpr Signature kUnsupportedFiles[] = {
-    {"{\"", "JSON"},
     {"\x89HDF", "an HDF5 file"},
     {"SQLite format 3", "an SQLite database"},
     {kZstdMagic, "compressed twice"},

@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "io/characters.h"
+#include "io/formats/json/json_layout.h"
 #include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_splitter.h"
 
@@ -140,6 +141,7 @@ bool HeaderSwallowsRows(const CellTexts& names, std::string_view delimiter) {
 
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,
                                         std::string_view head, bool head_ends_file) {
+  if (IsJsonText(spec, path, head)) return DetectJsonLayout(spec, path, head, head_ends_file);
   TextLayout layout = {.path = path, .quoted = spec.quoted, .escaped = spec.escaped};
   SHOAL_ASSIGN_OR_RETURN(const std::vector<HeadReading> readings,
                          ReadHead(spec, path, head, head_ends_file, layout.first_row_offset));

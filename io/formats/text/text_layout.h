@@ -1,6 +1,7 @@
 // Works out from the start of a file how it is written: its delimiter, header and columns.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,8 @@
 #include "io/formats/data_spec.h"
 
 namespace shoal {
+
+struct JsonPlaces;
 
 struct TextLayout {
   RowSyntax syntax() const { return {delimiter, quoted, empty_cells_are_a_row, escaped}; }
@@ -31,6 +34,9 @@ struct TextLayout {
   size_t max_cells = 0;
   // A row of empty cells is a sample whose values are all missing, if the file has no labels.
   bool empty_cells_are_a_row = false;
+
+  // Set for JSON Lines, whose `names` are only those in use.
+  std::shared_ptr<const JsonPlaces> json;
 };
 
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,

@@ -258,10 +258,10 @@ def test_what_is_not_read_is_named(tmp_path):
     frame = pd.DataFrame(small_log())
     frame.to_parquet(tmp_path / "hive", partition_cols=["shop"])
     (tmp_path / "hive/_delta_log").mkdir()
-    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_json(tmp_path / "a.json", orient="records")
     shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "hive")
     frame.assign(y=frame.y.where(frame.y == 1)).to_csv(tmp_path / "a.csv")
-    causes = {"hive": "Delta", "a.jsonl": "JSON", "a.tar.gz": "tar arch", "a.csv": "--positive"}
+    causes = {"hive": "Delta", "a.json": "array", "a.tar.gz": "tar arch", "a.csv": "--positive"}
     for name, cause in causes.items():
         assert cause in init(tmp_path, data=name, status=2)["error"]
 

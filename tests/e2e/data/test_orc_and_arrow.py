@@ -171,7 +171,7 @@ def test_text_may_start_with_the_letters_orc(tmp_path):
     assert digest(tmp_path, config, "a") == digest(tmp_path, config, "b")
 
 
-@pytest.mark.parametrize("name", ["a.orc", "a.feather", "a.arrows"])
+@pytest.mark.parametrize("name", ["a.orc", "a.feather", "a.arrows", "a.jsonl", "a.json"])
 def test_every_command_reads_a_folder_as_it_reads_parquet(tmp_path, name):
     draw = random.Random(1)
     rows = [

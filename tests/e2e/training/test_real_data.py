@@ -3,8 +3,10 @@
 import json
 import math
 
+import pyarrow.parquet as pq
 import pytest
 from programs import ROOT, run, train
+from typed_files import write_arrow, write_orc
 
 CROSS = {"model.interaction": "cross", "model.cross": {"layers": 2, "rank": 32}}
 
@@ -20,13 +22,20 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
-def test_movietweetings_gives_one_model_as_text_as_parquet_and_converted(tmp_path, movies):
+def test_movietweetings_gives_one_model_in_every_format(tmp_path, movies):
     text = train(tmp_path, movies)
     run("convert", tmp_path / "model.yaml", "--out", tmp_path / "fast")
     converted = json.loads(run("train", "fast/config.yaml", "--json", cwd=tmp_path).stdout)
     for key in ("train", "eval"):
         movies["data"][key] = movies["data"][key].replace(".csv.gz", ".parquet")
-    for other in (converted, train(tmp_path, movies)):
+    others = [converted, train(tmp_path, movies)]
+    table = pq.read_table(movies["data"]["train"])
+    write_orc(table, tmp_path / "a.orc", "zlib", 20000)
+    write_arrow(table, tmp_path / "a.arrow", "lz4", 20000)
+    table.to_pandas().to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    for name in ("a.orc", "a.arrow", "a.jsonl"):
+        others.append(train(tmp_path, movies, {"data.train": name}))
+    for other in others:
         assert (other["state_digest"], other["eval"]) == (text["state_digest"], text["eval"])
 
 
