@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/formats/arrow/offset_file.h"
 #include "io/formats/arrow/record_batch_reader.h"
 
 namespace shoal {
@@ -70,22 +71,14 @@ IpcMessage DescribeIpcMessage(int64_t offset, const arrow::ipc::Message& message
 }
 
 // Notes what is asked of a body, and gives nothing.
-struct RangeRecorder : RandomAccessFile {
-  using RandomAccessFile::ReadAt;
+struct RangeRecorder : OffsetFile {
+  using OffsetFile::ReadAt;
   arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t offset, int64_t bytes,
                                                        bool /*allow_short_read*/) override {
     ranges.push_back({offset, bytes});
     return nullptr;
   }
-
-  static arrow::Status Unused() { return arrow::Status::NotImplemented("reading in sequence"); }
-  arrow::Result<int64_t> Read(int64_t, void*) override { return Unused(); }
-  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t) override { return Unused(); }
-  arrow::Result<int64_t> Tell() const override { return Unused(); }
-  arrow::Status Seek(int64_t) override { return Unused(); }
   arrow::Result<int64_t> GetSize() override { return INT64_MAX; }
-  arrow::Status Close() override { return arrow::Status::OK(); }
-  bool closed() const override { return false; }
 
   std::vector<ReadRange> ranges;
 };

@@ -1,15 +1,21 @@
 #include "io/formats/arrow/orc_reader.h"
 
 #include <arrow/adapters/orc/adapter.h>
+#include <arrow/buffer.h>
 #include <arrow/type_traits.h>
 #include <arrow/util/byte_size.h>
 
 #include <algorithm>
+#include <string>
+#include <utility>
 
+#include "io/formats/arrow/offset_file.h"
 #include "io/formats/arrow/record_batch_reader.h"
 
 namespace shoal {
 namespace {
+
+using arrow::adapters::orc::ORCFileReader;
 
 constexpr int64_t kOrcBatchBytes = 4 << 20;
 constexpr int64_t kMostOrcBatchRows = 1024;
@@ -21,11 +27,62 @@ int64_t CountOrcColumns(const arrow::DataType& type) {
   return count;
 }
 
+// An ORC file whose footer says that it has no row indexes. The library looks into them even to
+// find a stripe's first row, and crashes if they are damaged. Footer and postscript are protocol
+// buffers, in which the last value of a field counts, so each gets a field appended.
+class UnindexedOrcFile : public OffsetFile {
+ public:
+  UnindexedOrcFile(std::shared_ptr<arrow::io::RandomAccessFile> file, ORCFileReader& reader)
+      : file_(std::move(file)),
+        footer_end_(reader.GetFileLength() - 1 - reader.GetFilePostscriptLength()) {
+    using std::string_literals::operator""s;
+    const bool is_plain = reader.GetCompression().ValueOr(arrow::Compression::LZO) ==
+                          arrow::Compression::UNCOMPRESSED;
+    // rowIndexStride is 0. In a compressed file, it needs the header of a chunk of 2 plain bytes.
+    tail_ = is_plain ? "\x40\0"s : "\x05\0\0\x40\0"s;
+    std::string postscript =
+        OrThrow(file_->ReadAt(footer_end_, reader.GetFilePostscriptLength()))->ToString();
+    postscript += '\x08';  // footerLength, 7 bits at a time.
+    uint64_t length = reader.GetFileFooterLength() + tail_.size();
+    for (; length >= 0x80; length >>= 7) postscript += static_cast<char>(length | 0x80);
+    postscript += static_cast<char>(length);
+    tail_ += postscript + static_cast<char>(postscript.size());
+  }
+
+  arrow::Result<int64_t> GetSize() override { return footer_end_ + std::ssize(tail_); }
+
+  using OffsetFile::ReadAt;
+  arrow::Result<int64_t> ReadAt(int64_t offset, int64_t bytes, bool /*allow_short_read*/,
+                                void* out) override {
+    if (offset < 0 || bytes < 0 || bytes > *GetSize() - offset) {
+      return arrow::Status::IOError("it points to bytes beyond its end");
+    }
+    const int64_t own = std::clamp<int64_t>(footer_end_ - offset, 0, bytes);
+    if (own > 0) ARROW_RETURN_NOT_OK(file_->ReadAt(offset, own, out));
+    if (own < bytes)
+      tail_.copy(static_cast<char*>(out) + own, bytes - own, offset + own - footer_end_);
+    return bytes;
+  }
+
+ private:
+  const std::shared_ptr<arrow::io::RandomAccessFile> file_;
+  const int64_t footer_end_;
+  std::string tail_;  // What follows the file's own footer.
+};
+
+std::unique_ptr<ORCFileReader> OpenUnindexed(
+    const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
+  arrow::MemoryPool* pool = arrow::default_memory_pool();
+  const std::unique_ptr<ORCFileReader> as_written = OrThrow(ORCFileReader::Open(file, pool));
+  auto reader =
+      OrThrow(ORCFileReader::Open(std::make_shared<UnindexedOrcFile>(file, *as_written), pool));
+  if (reader->GetRowIndexStride() != 0) throw std::runtime_error("the footer ends too soon");
+  return reader;
+}
+
 class OrcReader : public RecordBatchReader {
  public:
-  explicit OrcReader(const ColumnarInput& input)
-      : reader_(OrThrow(
-            arrow::adapters::orc::ORCFileReader::Open(input.file, arrow::default_memory_pool()))) {
+  explicit OrcReader(const ColumnarInput& input) : reader_(OpenUnindexed(input.file)) {
     SetSchema(OrThrow(reader_->ReadSchema()));
     for (int64_t i = 0; i < reader_->NumberOfStripes(); ++i) {
       group_rows.push_back(reader_->GetStripeInformation(i).num_rows);
@@ -65,7 +122,7 @@ class OrcReader : public RecordBatchReader {
     return stripe_ == nullptr ? nullptr : OrThrow(stripe_->Next());
   }
 
-  const std::unique_ptr<arrow::adapters::orc::ORCFileReader> reader_;
+  const std::unique_ptr<ORCFileReader> reader_;
   std::shared_ptr<arrow::RecordBatchReader> stripe_;
 };
 

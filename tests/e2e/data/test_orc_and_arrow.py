@@ -164,6 +164,16 @@ def test_bad_values_and_damage_are_named(tmp_path, layout):
     assert "set data.format to auto" in refusal(tmp_path, config, {"data.format": "csv"})
 
 
+def test_orc_is_read_without_its_row_indexes(tmp_path):
+    """ORC's library crashes on an index without entries."""
+    write_orc(pa.table({"id": [1, 2], "label": [0, 1]}), tmp_path / "a.orc")
+    whole = (tmp_path / "a.orc").read_bytes()
+    assert whole[:4] == b"ORC\x0a"  # The tag of the first index's first entry.
+    (tmp_path / "b.orc").write_bytes(b"ORC\x2a" + whole[4:])
+    config = tiny_model({}, ["id"])
+    assert digest(tmp_path, config, "b.orc") == digest(tmp_path, config, "a.orc")
+
+
 def test_text_may_start_with_the_letters_orc(tmp_path):
     (tmp_path / "a").write_text("ORC\tlabel\n1\t0\n2\t1\n")
     write_orc(pa.table({"ORC": [1, 2], "label": [0, 1]}), tmp_path / "b")

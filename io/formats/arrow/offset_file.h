@@ -1,0 +1,34 @@
+// What stands in for a file with those of Arrow's readers that read only at offsets.
+#pragma once
+
+#include <arrow/io/interfaces.h>
+#include <arrow/result.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace shoal {
+
+// A subclass supplies GetSize, and the ReadAt with `allow_short_read` that its reader needs.
+class OffsetFile : public arrow::io::RandomAccessFile {
+ public:
+  using RandomAccessFile::ReadAt;
+  arrow::Result<int64_t> ReadAt(int64_t offset, int64_t bytes, void* out) final {
+    return ReadAt(offset, bytes, /*allow_short_read=*/true, out);
+  }
+  arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t offset, int64_t bytes) final {
+    return ReadAt(offset, bytes, /*allow_short_read=*/true);
+  }
+
+  arrow::Result<int64_t> Read(int64_t /*bytes*/, void* /*out*/) final { return Unused(); }
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t /*bytes*/) final { return Unused(); }
+  arrow::Result<int64_t> Tell() const final { return Unused(); }
+  arrow::Status Seek(int64_t /*position*/) final { return Unused(); }
+  arrow::Status Close() final { return arrow::Status::OK(); }
+  bool closed() const final { return false; }
+
+ private:
+  static arrow::Status Unused() { return arrow::Status::NotImplemented("reading in sequence"); }
+};
+
+}  // namespace shoal
