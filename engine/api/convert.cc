@@ -68,21 +68,19 @@ struct Converter {
   absl::StatusOr<ConvertedPart> Write(bool for_training, const fs::path& path) {
     const DataConfig& data = config.data;
     const std::unique_ptr<Device> host = OpenCpuDevice(0);
-    SHOAL_ASSIGN_OR_RETURN(
-        const auto reader,
-        OpenBatchReader(*host, data.spec,
-                        {.files = for_training || data.holdout > 0 ? data.train : data.eval,
-                         .batch = kUsualBlockRecords,
-                         .seed = config.seed,
-                         .threads = threads,
-                         .holdout = {data.holdout, !for_training}}));
-    SHOAL_ASSIGN_OR_RETURN(ConvertedWriter writer, ConvertedWriter::Create(stored, path));
+    ReadOptions options = for_training ? TrainingData(data) : EvaluationData(data);
+    options.batch = kUsualBlockRecords;
+    options.shuffle = 0;
+    options.seed = config.seed;
+    options.threads = threads;
+    SHOAL_ASSIGN_OR_RETURN(const auto reader, OpenBatchReader(*host, data.spec, options));
+    SHOAL_ASSIGN_OR_RETURN(ConvertedWriter writer, ConvertedWriter::Create(stored, path, threads));
     SkippedRows skipped;
     while (true) {
       SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, reader->Next());
       if (batch == nullptr) break;
-      SHOAL_RETURN_IF_ERROR(writer.Append(*batch, reader->bad_rows()));
-      skipped.Add(reader->bad_rows());
+      SHOAL_RETURN_IF_ERROR(writer.Append(batch, reader->notes().bad_rows));
+      skipped.Add(reader->notes().bad_rows);
       on_progress();
       if (Clock::now() - told < std::chrono::seconds(10)) continue;
       told = Clock::now();

@@ -127,7 +127,7 @@ absl::StatusOr<std::unique_ptr<PredictionWriter>> WriterFor(std::unique_ptr<Outp
 absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
                                    std::span<const std::string> data,
                                    const PredictOptions& options) {
-  SHOAL_RETURN_IF_ERROR(session.PinFiles({.scoring = true}));
+  SHOAL_RETURN_IF_ERROR(session.PinFiles({.scoring = true, .in_order = true}));
   const World& world = session.world();
   SHOAL_ASSIGN_OR_RETURN(auto output, world.Agree(OpenPredictions(session, saved, data, options)));
   const Json out = output && output->is_standard_output() ? Json() : Json(options.out);

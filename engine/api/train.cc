@@ -56,8 +56,8 @@ std::optional<std::string> InputAdvice(const TimeSpent& time, const Config& conf
     text += "Run `shoal convert CONFIG --out DIR` once, and train DIR/config.yaml. ";
   }
   const auto is_gzip = [](const std::string& path) { return path.ends_with(".gz"); };
-  if (std::ranges::any_of(config.data.train, is_gzip)) {
-    text += "Unpack the gzip files, which only one core can read at a time. ";
+  if (std::ranges::any_of(config.data.train, is_gzip) && config.data.train_lanes->lanes < cores) {
+    text += "Unpack the gzip files, or split them: only one core can unpack each. ";
   }
   return Cat(text, "Give each rank more cores than its ", cores, ".");
 }
@@ -72,6 +72,7 @@ Json SummarizeRun(Session& session, const TrainResult& result, Telemetry& teleme
   json.update({{"result_version", kResultVersion},
                {"steps", state.steps},
                {"samples", state.samples},
+               {"lanes", state.lanes.lanes},
                {"stopped_by", StopReasonName(result.reason)},
                {"skipped_rows", state.skipped_rows},
                {"skipped_steps", state.skipped_steps},

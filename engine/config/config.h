@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,12 +23,17 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Interaction { kDot, kCross, kConcat };
 enum class Precision { kAuto, kFp32, kBf16, kFp8, kInt4 };
 
+struct LanePlan;
+
 struct DataConfig {
   DataSpec spec;
   std::vector<std::string> train;  // Files, folders or globs, as absolute paths.
   std::vector<std::string> eval;
   std::vector<std::string> train_as_written;  // What `train` was before its files were pinned.
-  int64_t shuffle = 100000;
+  std::optional<int64_t> shuffle;             // Both are empty for `auto`.
+  std::optional<int64_t> lanes;
+  std::shared_ptr<const LanePlan> train_lanes;  // Both are set when the files are pinned.
+  std::shared_ptr<const LanePlan> eval_lanes;
   double holdout = 0;  // The share of `train` that is evaluated on instead of `eval`.
   std::optional<NumericTransform> numeric_transform;  // Already applied to spec.numeric.
   // Entries of spec.numeric that name no transform, which the files' format may still change.

@@ -9,6 +9,7 @@
 #include "engine/config/fields.h"
 #include "engine/config/limits.h"
 #include "engine/config/sections.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/formats/cells/row_syntax.h"
 #include "io/formats/cells/vector_decoder.h"
@@ -257,8 +258,10 @@ Field DataSection(DataConfig& data) {
        kFreeWhenScoring, files},
       {"bad_rows", OneOf(spec.skip_bad_rows, kSkipBadRowsNames),
        "whether a row that cannot be read ends the run", kFreeOnResume | kFreeWhenScoring, files},
-      {"shuffle", Count(data.shuffle, 0, kMaxShuffle), "the records in the shuffling window", 0,
-       files},
+      {"shuffle", OrAuto(Count(data.shuffle, 0, kMaxShuffle)),
+       "the records in the shuffling windows", 0, files},
+      {"lanes", OrAuto(Count(data.lanes, 1, kMaxLanes)), "the sequences that are read side by side",
+       kFreeWhenScoring, files},
       {"raw", RawSection(spec.raw), "the layout of HugeCTR's records", kFreeWhenScoring,
        only_in(DataFormat::kHugectrRaw)},
       {"synthetic", SyntheticSection(spec.synthetic), "the records to generate", 0,

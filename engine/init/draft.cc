@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/init/scan.h"
 #include "io/batches/batch_reader.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/formats/text/row_reader.h"
 #include "kernels/runtime/units.h"
@@ -119,12 +120,12 @@ absl::Status CheckFilesAndHoldout(Draft& draft) {
       spec.features.push_back({.column = column.name, .rows = 1, .optional = optional});
     }
   }
-  SHOAL_RETURN_IF_ERROR(CheckDataFiles(spec, draft.files));
+  SHOAL_ASSIGN_OR_RETURN(const LanePlan plan, PlanLanes(spec, draft.files, {}));
   constexpr int64_t kSurelyEnoughRows = 1000;
   if (draft.rows >= kSurelyEnoughRows) return absl::OkStatus();
   for (const double share : {draft.recipe.holdout, 0.3, 0.5}) {
     draft.recipe.holdout = share;
-    if (CheckDataFiles(spec, draft.files, share).ok()) return absl::OkStatus();
+    if (CheckHoldout(spec, draft.files, plan, share).ok()) return absl::OkStatus();
   }
   return BadInput(draft.files.front(), ": ", Counted(draft.rows, "row"),
                   " are too few to train on some and evaluate on others");

@@ -14,7 +14,6 @@ namespace shoal {
 // The sizes and rates of a DCN-v2 model.
 struct Recipe {
   double holdout = 0;
-  int64_t shuffle = 0;
   int dim = 0;
   std::vector<int> bottom;
   int cross_rank = 0;

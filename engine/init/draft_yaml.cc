@@ -61,7 +61,6 @@ YamlOutput DraftData(const Draft& draft, const fs::path& folder) {
   data.Add("train", paths.size() == 1 ? ToYaml(paths.front()) : ToYaml(paths));
   data.Add("holdout", draft.recipe.holdout,
            "Evaluates on this share. With a test file, write `eval: FILE` instead.");
-  data.Add("shuffle", draft.recipe.shuffle, "Rows that are mixed at a time.");
   AddReadingKeys(draft.spec, data);
   YamlOutput numeric = YamlOutput::List();
   for (const ColumnUse& column : draft.columns) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/init/draft.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
@@ -61,20 +62,18 @@ double ChooseHoldout(double rows, double positive_share) {
   return 0.1;
 }
 
-// The reader holds up to three windows.
-void ChooseShuffle(double row_bytes, Draft& draft) {
-  constexpr double kBytesBesideText = 40;
-  const double window_bytes = draft.label.sorted ? 1e9 : 1e8;
-  const double affordable = window_bytes / (row_bytes + kBytesBesideText);
-  const double all = static_cast<double>(draft.rows) * (draft.sampled ? 1.2 : 1);
-  draft.recipe.shuffle = RoundUpForPeople(std::min(affordable, std::max(all, 100'000.0)));
+void WarnOfSortedLabels(double row_bytes, Draft& draft) {
   if (!draft.label.sorted) return;
+  // A window holds a row in about the bytes of its text, and a few more.
+  constexpr double kBytesBesideText = 48;
+  const double bytes = static_cast<double>(draft.rows) * (row_bytes + kBytesBesideText);
   const bool one_class = draft.label.positive_share == 0 || draft.label.positive_share == 1;
   draft.warnings.push_back(
       Cat(one_class ? "the sample has one class only, so the rows may be sorted by label"
                     : "the rows are sorted by label",
-          all <= affordable ? "; data.shuffle therefore spans them all"
-                            : ", and too many for data.shuffle to mix; shuffle the data first"));
+          bytes <= kAutoWindowBytes ? "; training shuffles them all"
+                                    : ", and may be too many for data.shuffle to mix; train on the "
+                                      "output of `shoal convert --shuffle`"));
 }
 
 }  // namespace
@@ -112,7 +111,7 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
   recipe.dense_lr = large ? 0.001 : 0.002;
 
   SizeTables(draft);
-  ChooseShuffle(row_bytes, draft);
+  WarnOfSortedLabels(row_bytes, draft);
 }
 
 }  // namespace shoal

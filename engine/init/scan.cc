@@ -60,7 +60,7 @@ class Scanner {
         scan_.whole = false;
         return progress;
       }
-      AddRows(reader->TakeKept(), reader->bad_rows());
+      AddRows(reader->notes().kept, reader->notes().bad_rows);
       if (scan_.bad_rows > 0 && !may_skip_) {
         return BadInput(scan_.first_bad_row.message(), "; correct it, or add --skip-bad-rows");
       }

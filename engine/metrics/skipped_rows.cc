@@ -5,7 +5,7 @@ namespace shoal {
 void SkippedRows::Add(std::span<const BadRow> bad_rows) {
   count += std::ssize(bad_rows);
   for (const BadRow& bad : bad_rows) {
-    if (causes.size() < kMostCauses) causes.emplace_back(bad.cause.message());
+    if (causes.size() < kMostCausesShown) causes.emplace_back(bad.cause.message());
   }
 }
 

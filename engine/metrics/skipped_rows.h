@@ -7,13 +7,11 @@
 #include <vector>
 
 #include "engine/cluster/reporter.h"
-#include "io/formats/samples.h"
+#include "io/batches/batch_reader.h"
 
 namespace shoal {
 
 struct SkippedRows {
-  static constexpr size_t kMostCauses = 5;
-
   void Add(std::span<const BadRow> bad_rows);
   // Fails if a whole pass has left no row. The config is then more likely at fault than the data.
   absl::Status CheckSomeAreLeft(int64_t records) const;

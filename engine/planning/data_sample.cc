@@ -14,6 +14,7 @@ constexpr int64_t kRecordsAtOnce = 32;
 // The records are drawn from a window, which has to be read whole.
 constexpr int64_t kMostWindowRecords = 1 << 15;
 constexpr int64_t kMostWindowCells = 1 << 20;
+constexpr int64_t kMostWindowBytes = 64'000'000;
 
 class Collector {
  public:
@@ -64,9 +65,10 @@ absl::Status Collect(const Config& config, const std::vector<std::string>& files
       OpenBatchReader(*host, spec,
                       {.files = files,
                        .batch = std::min(kRecordsAtOnce, config.train.batch),
-                       .shuffle = std::min(
-                           {config.data.shuffle, kMostWindowRecords, kMostWindowCells / columns}),
-                       .seed = config.seed}));
+                       .shuffle = std::min({config.data.shuffle.value_or(INT64_MAX),
+                                            kMostWindowRecords, kMostWindowCells / columns}),
+                       .seed = config.seed,
+                       .window_bytes = kMostWindowBytes}));
   while (!collector.full()) {
     SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, reader->Next());
     if (batch == nullptr) break;

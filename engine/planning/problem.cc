@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "engine/planning/dense_cost.h"
+#include "engine/train/data_files.h"
 #include "engine/train/model.h"
+#include "io/batches/lanes/lane_slots.h"
 #include "kernels/runtime/host_device.h"
 #include "kernels/runtime/units.h"
 
@@ -35,6 +37,16 @@ Budget GpuBudget(std::optional<int64_t> asked, Budget card, int64_t nccl) {
   return {
       std::max<int64_t>(0, card.bytes - reserved),
       Cat(card.source, ", less ", FormatBytes(reserved), " for CUDA", nccl > 0 ? " and NCCL" : "")};
+}
+
+// An evaluation in the middle of an epoch has its reader beside that of training.
+int64_t BytesOfReaders(const Config& config, int ranks) {
+  int64_t bytes = 0;
+  for (const ReadOptions& pass : {TrainingData(config.data), EvaluationData(config.data)}) {
+    if (pass.plan == nullptr) continue;
+    bytes += ReaderBytes(*pass.plan, pass.shuffle, pass.window_bytes, config.train.batch, ranks);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -109,7 +121,8 @@ Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSa
                        int64_t slice) { return PriceDenseLayers(config, hardware, type, slice); },
           .batches_in_flight = Model::kBatchesInFlight,
           .resident_batches = kBenchBatches,
-          .staged_batches = kStagedBatches};
+          .staged_batches = kStagedBatches,
+          .reader_bytes = [&config](int ranks) { return BytesOfReaders(config, ranks); }};
 }
 
 }  // namespace shoal

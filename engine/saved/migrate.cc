@@ -17,6 +17,7 @@ data:
   quote: '"'
   missing: []
   bad_rows: error
+  lanes: 1
 )";
 
 void FillInMissing(const YamlNode& values, YamlNode& stored) {

@@ -3,15 +3,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string_view>
-#include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "engine/saved/data_state.h"
 #include "io/files/checksum.h"
-#include "io/store/json_reader.h"
-#include "io/store/limits.h"
-#include "io/store/stored_text.h"
 
 namespace shoal {
 namespace {
@@ -65,62 +59,6 @@ void ReadRunField(const JsonReader& value, std::optional<double>& field) {
   if (!value.json().is_null()) ReadRunField(value, field.emplace());
 }
 
-nlohmann::json DataFilesJson(const std::vector<DataFile>& files) {
-  nlohmann::json list = nlohmann::json::array();
-  for (const DataFile& file : files) {
-    list.push_back({{"path", EscapeBytes(file.path)},
-                    {"bytes", file.bytes},
-                    {"ends_hash", FormatChecksum(file.ends_hash)},
-                    {"modified_us", file.modified_us},
-                    {"hashed_bytes", file.hashed_bytes},
-                    {"hash", FormatChecksum(file.hash)}});
-    const RowPlaces& rows = file.rows;
-    if (rows.read == 0 && !rows.total) continue;
-    list.back()["rows_read"] = rows.read;
-    if (rows.total) list.back()["rows"] = *rows.total;
-    // The marks are one string, so that a long list of files stays within the limits on JSON.
-    list.back()["row_marks"] =
-        absl::StrJoin(rows.marks, " ", [](std::string* text, const RowMark& mark) {
-          *text += Cat(mark.row, ":", FormatChecksum(mark.hash));
-        });
-  }
-  return list;
-}
-
-RowPlaces ReadRowPlaces(const JsonReader& file) {
-  RowPlaces rows = {.read = file["rows_read"].Integer()};
-  if (file.Has("rows")) rows.total = file["rows"].Integer();
-  const JsonReader marks = file["row_marks"];
-  for (const auto text : absl::StrSplit(ToAbsl(marks.String()), ' ', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> parts = absl::StrSplit(text, ':');
-    const int64_t least = rows.marks.empty() ? 0 : rows.marks.back().row + 1;
-    const std::optional<uint64_t> hash = ParseChecksum(parts.second);
-    int64_t row = 0;
-    if (!absl::SimpleAtoi(parts.first, &row) || !hash || row < least || row >= rows.read) {
-      marks.Fail("must list ROW:HASH for rows that were read, in order");
-      break;
-    }
-    rows.marks.push_back({row, *hash});
-  }
-  return rows;
-}
-
-std::vector<DataFile> ReadDataFiles(const JsonReader& list) {
-  std::vector<DataFile> files;
-  list.ForEachItem([&](const JsonReader& value) {
-    DataFile& file = files.emplace_back(DataFile{.path = UnescapeBytes(value["path"].String()),
-                                                 .bytes = value["bytes"].Integer(),
-                                                 .ends_hash = value["ends_hash"].Checksum()});
-    if (value.Has("hash")) {
-      file.modified_us = value["modified_us"].Integer(-kMaxJsonInteger);
-      file.hashed_bytes = value["hashed_bytes"].Integer();
-      file.hash = value["hash"].Checksum();
-    }
-    if (value.Has("rows_read")) file.rows = ReadRowPlaces(value);
-  });
-  return files;
-}
-
 }  // namespace
 
 std::string FormatRunState(const RunState& run) {
@@ -128,6 +66,7 @@ std::string FormatRunState(const RunState& run) {
                          {"eval_files", DataFilesJson(run.eval_files)}};
   VisitRunFields(
       run, [&](const char* key, const auto& field, auto...) { json[key] = RunFieldJson(field); });
+  if (!run.train_files.empty()) json["lanes"] = LanesJson(run.lanes, run.position);
   if (run.skipped_rows > 0) json["skipped_rows"] = run.skipped_rows;
   for (const uint64_t print : run.fingerprints)
     json["fingerprints"].push_back(FormatChecksum(print));
@@ -146,6 +85,7 @@ absl::StatusOr<RunState> ReadRunState(const Manifest& manifest,
   if (value.Has("skipped_rows")) run.skipped_rows = value["skipped_rows"].Integer();
   run.train_files = ReadDataFiles(value["train_files"]);
   run.eval_files = ReadDataFiles(value["eval_files"]);
+  if (value.Has("lanes")) ReadLanes(value["lanes"], run.lanes, run.position);
   if (value.Has("fingerprints")) {
     value["fingerprints"].ForEachItem(
         [&](const JsonReader& print) { run.fingerprints.push_back(print.Checksum()); });

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "io/batches/lanes/lane_plan.h"
+#include "io/batches/lanes/position.h"
 #include "io/dataset/known_file.h"
 #include "io/store/manifest.h"
 
@@ -16,7 +18,7 @@ struct RunState {
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t epoch = 0;         // The epoch of the next batch, from 0.
-  int64_t record = 0;        // The record of that epoch at which the next batch starts.
+  int64_t record = 0;        // The records of that epoch that batches have had.
   int64_t skipped_rows = 0;  // Bad rows of the training data, which `samples` leaves out.
   int64_t skipped_steps = 0;
   int64_t skipped_in_a_row = 0;
@@ -31,6 +33,8 @@ struct RunState {
   int64_t best_step = -1;
   std::optional<double> auc_to_beat;  // The best AUC of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
+  LanePlan lanes;
+  PassPosition position;  // Where the next batch starts in the lanes.
   std::vector<DataFile> train_files;
   std::vector<DataFile> eval_files;    // A run with a holdout has none.
   std::vector<uint64_t> fingerprints;  // Rows that the model was trained on; see trained_files.h.

@@ -16,15 +16,22 @@ namespace {
 void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
                        std::set<std::string>& seen, KeepReading keep_reading) {
   if (data.holdout > source.config.data.holdout) return;
+  const LanePlan& lanes = *data.train_lanes;
+  if (lanes.lanes != source.run.lanes.lanes) return;
+  const std::vector<std::string> names = NameEachDayOnce(data.train);
+  const auto dealt_anew = std::ranges::mismatch(lanes.splits, source.run.lanes.splits).in1;
+  const bool all_alike = lanes.lanes == 1 || dealt_anew == lanes.splits.end();
   const std::vector<DataFile>& former = source.run.train_files;
   for (size_t i = 0; i < std::min(former.size(), data.train.size()) && !seen.empty(); ++i) {
+    if (!all_alike && data.train[i] == names[dealt_anew->file]) return;
     absl::StatusOr<DataFile> file = IdentifyFile(data.train[i]);
     if (!file.ok()) return;
     const bool same = FingerprintOfBytes(*file) == FingerprintOfBytes(former[i]);
+    if (!same && former[i].rows.size() > 1) return;  // Its cuts may have moved.
     if (!same && !KeepsRowsInPlace(source.config.data.spec, former[i], *file, keep_reading)) return;
     seen.erase(file->path);
     // A file that has grown moves the rows of the next.
-    if (!same && file->rows.total != former[i].rows.total) return;
+    if (!same && file->RowsAt(0).total != former[i].RowsAt(0).total) return;
   }
 }
 
@@ -66,6 +73,27 @@ std::vector<std::string> FilesTrainedOn(const RunState& run, const DataSpec& spe
     }
   }
   return found;
+}
+
+void InheritLanes(const std::string& path, DataConfig& data) {
+  if (path.empty() || data.holdout == 0) return;
+  const absl::StatusOr<SavedModel> source =
+      OpenSavedModel(path);  // The warm start reports a failure.
+  if (!source.ok() || source->config.data.holdout == 0) return;
+  const RunState& run = source->run;
+  if (data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes) != run.lanes.lanes) return;
+  const auto is_former = [](const std::string& name, const DataFile& former) {
+    const absl::StatusOr<DataFile> file = IdentifyFile(name);
+    return name == former.path ||
+           (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(former));
+  };
+  const std::vector<std::string> shared(
+      data.train.begin(), std::ranges::mismatch(data.train, run.train_files, is_former).in1);
+  if (shared.empty()) return;
+  LanePlan base = run.lanes;
+  const int64_t files = std::ssize(NameEachDayOnce(shared));
+  std::erase_if(base.splits, [&](const Split& split) { return split.file >= files; });
+  data.train_lanes = std::make_shared<LanePlan>(std::move(base));
 }
 
 absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig& data,

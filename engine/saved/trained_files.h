@@ -23,6 +23,10 @@ std::vector<std::string> FilesTrainedOn(
     const RunState& run, const DataSpec& spec, const std::vector<std::string>& files,
     KeepReading keep_reading = [] { return true; });
 
+// A holdout goes by lane, so a run that starts from the model at `path` on files which begin with
+// that model's takes its lanes for those, as the base in data.train_lanes. data.train is listed.
+void InheritLanes(const std::string& path, DataConfig& data);
+
 // Refuses to start from a model that has seen the rows that `data` evaluates on. Its files must be
 // pinned.
 absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig& data,

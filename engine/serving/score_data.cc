@@ -5,21 +5,17 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "engine/cluster/in_step.h"
 #include "engine/serving/probability.h"
 #include "engine/train/input.h"
+#include "io/batches/lanes/lane_sorter.h"
 #include "sharding/collectives/gather.h"
 
 namespace shoal {
 namespace {
 
-// What is known of a slice's rows beside their values.
-struct RowNotes {
-  std::vector<std::string> kept;
-  std::vector<BadRow> bad_rows;
-};
-
 using OnBatch =
-    absl::FunctionRef<absl::Status(const Batch&, std::span<const float> logits, const RowNotes&)>;
+    absl::FunctionRef<absl::Status(const Batch&, std::span<const float> logits, const SliceNotes&)>;
 
 absl::StatusOr<SkippedRows> ScoreAll(const Config& config, Cluster& cluster, Scorer& scorer,
                                      OnBatch on_batch) {
@@ -28,8 +24,8 @@ absl::StatusOr<SkippedRows> ScoreAll(const Config& config, Cluster& cluster, Sco
   while (true) {
     SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<const Batch> next, input.Next());
     if (next == nullptr) break;
-    auto on_scored = [on_batch, notes = RowNotes{input.TakeKept(), input.bad_rows()}](
-                         const Batch& batch, std::span<const float> logits) {
+    auto on_scored = [on_batch, notes = std::move(input.notes())](const Batch& batch,
+                                                                  std::span<const float> logits) {
       return on_batch(batch, logits, notes);
     };
     SHOAL_RETURN_IF_ERROR(scorer.Submit(std::move(next), std::move(on_scored)));
@@ -38,62 +34,72 @@ absl::StatusOr<SkippedRows> ScoreAll(const Config& config, Cluster& cluster, Sco
   return input.skipped();
 }
 
-// `rows_before` counts the earlier rows of all ranks.
-absl::StatusOr<PredictedRows> RowsOfSlice(std::span<const float> logits, const RowNotes& notes,
-                                          int64_t rows_before) {
-  PredictedRows rows = {.kept = notes.kept};
-  auto bad = notes.bad_rows.begin();
-  for (size_t i = 0; i < logits.size(); ++i) {
-    if (bad != notes.bad_rows.end() && std::cmp_equal(bad->sample, i)) {
-      ++bad;
-      rows.probabilities.push_back(NAN);
-      continue;
-    }
-    const absl::StatusOr<double> probability = Probability(logits[i]);
-    if (!probability.ok()) {
-      return WithContext(probability.status(), Cat("row ", rows_before + i + 1, " of the data"));
-    }
-    rows.probabilities.push_back(*probability);
-  }
-  return rows;
+template <typename T>
+void PutBytes(const T& value, std::string& bytes) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
-// The first rank gets the rows of all, in their order. Each row has `columns` kept cells.
-PredictedRows GatherRows(const World& world, const PredictedRows& mine, size_t columns) {
+template <typename T>
+T TakeBytes(std::string_view& bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(value));
+  bytes.remove_prefix(sizeof(value));
+  return value;
+}
+
+void PutText(std::string_view text, std::string& bytes) {
+  PutBytes(text.size(), bytes);
+  bytes += text;
+}
+
+std::string_view TakeText(std::string_view& bytes) {
+  const auto size = TakeBytes<size_t>(bytes);
+  return std::exchange(bytes, bytes.substr(size)).substr(0, size);
+}
+
+// For each lane of a slice, its number and a text of its rows. A row is whether it was skipped, its
+// logit and its kept cells.
+std::string PackSlice(std::span<const float> logits, const SliceNotes& notes, size_t columns) {
   std::string packed;
-  const auto put = [&](auto number) {
-    packed.append(reinterpret_cast<const char*>(&number), sizeof(number));
-  };
-  for (size_t row = 0; row < mine.probabilities.size(); ++row) {
-    put(mine.probabilities[row]);
-    for (const std::string& cell : std::span(mine.kept).subspan(row * columns, columns)) {
-      put(cell.size());
-      packed += cell;
+  auto bad = notes.bad_rows.begin();
+  int64_t row = 0;
+  for (const auto [lane, samples] : notes.lanes) {
+    std::string rows;
+    for (const int64_t end = row + samples; row < end; ++row) {
+      const bool skipped = bad != notes.bad_rows.end() && bad->sample == row;
+      if (skipped) ++bad;
+      PutBytes(skipped, rows);
+      PutBytes(logits[row], rows);
+      for (size_t i = 0; i < columns; ++i) PutText(notes.kept[row * columns + i], rows);
     }
+    PutBytes(lane, packed);
+    PutText(rows, packed);
   }
-  PredictedRows all;
-  for (const std::string& of_rank : GatherOnFirstRank(world, std::move(packed))) {
-    size_t at = 0;
-    const auto take = [&](auto number) {
-      std::memcpy(&number, &of_rank[std::exchange(at, at + sizeof(number))], sizeof(number));
-      return number;
-    };
-    while (at < of_rank.size()) {
-      all.probabilities.push_back(take(double{}));
-      for (size_t i = 0; i < columns; ++i) {
-        const size_t size = take(size_t{});
-        all.kept.push_back(of_rank.substr(std::exchange(at, at + size), size));
-      }
+  return packed;
+}
+
+// Unpacks the rows that follow the first `rows_before` of the data.
+absl::StatusOr<PredictedRows> UnpackRows(std::string_view packed, size_t columns,
+                                         int64_t rows_before) {
+  PredictedRows rows;
+  while (!packed.empty()) {
+    const auto skipped = TakeBytes<bool>(packed);
+    const absl::StatusOr<double> probability = Probability(TakeBytes<float>(packed));
+    if (!skipped && !probability.ok()) {
+      const int64_t row = rows_before + std::ssize(rows.probabilities) + 1;
+      return WithContext(probability.status(), Cat("row ", row, " of the data"));
     }
+    rows.probabilities.push_back(skipped ? NAN : *probability);
+    for (size_t i = 0; i < columns; ++i) rows.kept.emplace_back(TakeText(packed));
   }
-  return all;
+  return rows;
 }
 
 }  // namespace
 
 absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer) {
   MetricsAccumulator accumulator;
-  const auto add = [&](const Batch& batch, std::span<const float> logits, const RowNotes&) {
+  const auto add = [&](const Batch& batch, std::span<const float> logits, const SliceNotes&) {
     accumulator.Add(batch, logits);
     return absl::OkStatus();
   };
@@ -108,18 +114,35 @@ absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Sco
 absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
                                       PredictionWriter* writer) {
   const World& world = cluster.world;
-  const int64_t first_of_slice = SliceBegin(config.train.batch, world.rank(), world.size());
+  const size_t columns = config.data.spec.kept.size();
+  int64_t written = 0;
+  LaneSorter sorter([&](std::string_view packed) -> absl::Status {
+    SHOAL_ASSIGN_OR_RETURN(const PredictedRows next, UnpackRows(packed, columns, written));
+    written += std::ssize(next.probabilities);
+    return writer->Write(next);
+  });
+  const auto sort = [&](const std::vector<std::string>& slices) {
+    for (std::string_view slice : slices) {
+      while (!slice.empty()) {
+        const auto lane = TakeBytes<int64_t>(slice);
+        SHOAL_RETURN_IF_ERROR(sorter.Add(lane, TakeText(slice)));
+      }
+    }
+    return absl::OkStatus();
+  };
   int64_t rows = 0;
-  const auto write = [&](const Batch& batch, std::span<const float> logits, const RowNotes& notes) {
-    SHOAL_ASSIGN_OR_RETURN(const PredictedRows mine,
-                           world.Agree(RowsOfSlice(logits, notes, rows + first_of_slice)));
+  const auto write = [&](const Batch& batch, std::span<const float> logits,
+                         const SliceNotes& notes) {
     rows += batch.global_real_samples;
-    if (world.size() == 1) return writer->Write(mine);  // A pager may take its time.
-    const PredictedRows all = GatherRows(world, mine, config.data.spec.kept.size());
+    const auto slices = GatherOnFirstRank(world, PackSlice(logits, notes, columns));
+    if (world.size() == 1) return sort(slices);  // A pager may take its time.
     const Wait wait(world, "the predictions to be written");
-    return world.Agree(world.rank() == 0 ? writer->Write(all) : absl::OkStatus());
+    return world.Agree(sort(slices));
   };
   SHOAL_ASSIGN_OR_RETURN(SkippedRows skipped, ScoreAll(config, cluster, scorer, write));
+  const auto finish = [&](const OnProgress& on_progress) { return sorter.Finish(on_progress); };
+  SHOAL_RETURN_IF_ERROR(world.size() == 1 ? finish([] {})
+                                          : WorkInStep(world, config.cluster.timeout_s, finish));
   return Predicted{rows - skipped.count, std::move(skipped)};
 }
 

@@ -14,7 +14,8 @@ struct Predicted {
   SkippedRows skipped;
 };
 
-// Gives `writer`, which only rank 0 has, every row in the order of the files.
+// Gives `writer`, which only rank 0 has, every row in the order of the files. They are pinned with
+// PinOptions::in_order.
 absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
                                       PredictionWriter* writer);
 

@@ -42,6 +42,7 @@ void ForgetTraining(const Manifest& manifest, Config& config) {
   config.cluster = {.wire_dtype = config.cluster.wire_dtype};  // That type decides some rounding.
   config.train = {.batch = std::min(config.train.batch, kLargestDefaultBatch)};
   config.data.shuffle = 0;
+  config.data.lanes.reset();
   config.data.train.resize(1);  // The key is required, and a long list is slow to read.
   config.data.eval.clear();
   config.data.holdout = 0;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/difference.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
 #include "io/formats/data_file.h"
@@ -18,6 +19,33 @@ void BroadcastPaths(std::vector<std::string>& paths, const World& world) {
   std::string joined = absl::StrJoin(paths, separator);
   world.Broadcast(joined, 0);
   paths = absl::StrSplit(joined, separator, absl::SkipEmpty());
+}
+
+void BroadcastLanes(std::shared_ptr<const LanePlan>& shared, const World& world) {
+  LanePlan plan = shared != nullptr ? *shared : LanePlan();
+  std::vector figures = {plan.lanes, plan.window_bytes, plan.working_bytes, plan.row_bytes};
+  world.Broadcast(figures, 0);
+  world.Broadcast(plan.splits, 0);
+  world.Broadcast(plan.file_bytes, 0);
+  if (plan.splits.empty()) return;  // There are no such files.
+  shared = std::make_shared<LanePlan>(LanePlan{figures[0], figures[1], std::move(plan.splits),
+                                               std::move(plan.file_bytes), figures[2], figures[3]});
+}
+
+absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfig& data,
+                         const OnProgress& on_progress) {
+  constexpr int kFilesAtOnce = 16;  // A survey mostly waits for a disk or a store.
+  const std::vector<std::string>& files = for_training ? data.train : data.eval;
+  std::shared_ptr<const LanePlan>& plan = for_training ? data.train_lanes : data.eval_lanes;
+  const bool keeps_order = for_training && data.shuffle == 0 && !data.lanes;
+  SHOAL_ASSIGN_OR_RETURN(LanePlan dealt, PlanLanes(data.spec, files,
+                                                   {.lanes = keeps_order ? 1 : data.lanes,
+                                                    .contiguous = options.in_order,
+                                                    .base = plan.get(),
+                                                    .threads = kFilesAtOnce},
+                                                   on_progress));
+  plan = std::make_shared<LanePlan>(std::move(dealt));
+  return data.holdout > 0 ? CheckHoldout(data.spec, files, *plan, data.holdout) : absl::OkStatus();
 }
 
 void ReportListing(const ListingNotes& notes, Reporter& reporter) {
@@ -64,8 +92,7 @@ absl::Status PinOnFirstRank(DataConfig& data, const PinOptions& options, Reporte
     if (side->files.empty()) continue;
     SHOAL_RETURN_IF_ERROR(notes->refusal);
     ReportListing(*notes, reporter);
-    SHOAL_RETURN_IF_ERROR(CheckDataFiles(data.spec, side->files, data.holdout));
-    on_progress();
+    SHOAL_RETURN_IF_ERROR(DealToLanes(side == &train, options, data, on_progress));
   }
   const auto warnings = CheckRepeatedFiles(data.spec, train, eval, data.holdout > 0, on_progress);
   // A refusal would strand a run that an earlier release began on such files.
@@ -76,7 +103,10 @@ absl::Status PinOnFirstRank(DataConfig& data, const PinOptions& options, Reporte
   }
   SHOAL_RETURN_IF_ERROR(CheckLabels(data.spec, train.files, true, reporter, on_progress));
   SHOAL_RETURN_IF_ERROR(CheckLabels(data.spec, eval.files, false, reporter, on_progress));
-  if (options.scoring) data.train = data.eval;
+  if (options.scoring) {
+    data.train = data.eval;
+    data.train_lanes = data.eval_lanes;
+  }
   return absl::OkStatus();
 }
 
@@ -94,8 +124,31 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   SHOAL_RETURN_IF_ERROR(WorkInStep(world, config.cluster.timeout_s, pin));
   BroadcastPaths(data.train, world);
   BroadcastPaths(data.eval, world);
+  BroadcastLanes(data.train_lanes, world);
+  BroadcastLanes(data.eval_lanes, world);
+  // A resume may have replaced `auto` by a checkpoint's values.
+  std::vector order = {data.shuffle, data.lanes};
+  world.Broadcast(order, 0);
+  data.shuffle = order[0];
+  data.lanes = order[1];
   SettleFormatDefaults(data);
   return absl::OkStatus();
+}
+
+ReadOptions TrainingData(const DataConfig& data) {
+  const int64_t auto_bytes = data.train_lanes ? data.train_lanes->window_bytes : kAutoWindowBytes;
+  return {.files = data.train,
+          .shuffle = data.shuffle.value_or(INT64_MAX),
+          .holdout = {data.holdout},
+          .plan = data.train_lanes,
+          .window_bytes = data.shuffle ? INT64_MAX : auto_bytes};
+}
+
+ReadOptions EvaluationData(const DataConfig& data) {
+  if (data.holdout == 0) return {.files = data.eval, .plan = data.eval_lanes};
+  return {.files = data.train,
+          .holdout = {data.holdout, /*reads_held_out=*/true},
+          .plan = data.train_lanes};
 }
 
 void SettleFormatDefaults(DataConfig& data) {

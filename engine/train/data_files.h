@@ -12,16 +12,23 @@
 namespace shoal {
 
 struct PinOptions {
-  bool scoring = false;  // The command reads data.eval, which data.train only repeats.
+  bool scoring = false;   // The command reads data.eval, which data.train only repeats.
+  bool in_order = false;  // Each lane is one stretch of the data, so that results can be joined.
   // Called on rank 0 when the files are listed and before they are checked. It may put a
-  // checkpoint's files in data.train, and returns whether a run goes on with the files that it had.
+  // checkpoint's files in data.train and a LaneRequest::base in data.train_lanes. It returns
+  // whether a run goes on with the files that it had.
   std::function<absl::StatusOr<bool>(ListingNotes& train_notes, KeepReading)> resume;
 };
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now.
-// Checks their columns and labels, and that no rows come twice. All ranks call it together.
+// Checks their columns and labels, and that no rows come twice, and deals them to lanes. All ranks
+// call it together.
 absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter,
                           const PinOptions& options = {});
+
+// What to read of pinned data and in which order. The rest of the options is left to the caller.
+ReadOptions TrainingData(const DataConfig& data);
+ReadOptions EvaluationData(const DataConfig& data);
 
 // Settles the defaults that depend on the format of the pinned files.
 void SettleFormatDefaults(DataConfig& data);

@@ -1,165 +1,181 @@
 #include "engine/train/input.h"
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
-#include "absl/strings/cord.h"
-#include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
-#include "io/dataset/file_watch.h"
-#include "io/dataset/row_places.h"
+#include "engine/train/data_files.h"
+#include "engine/train/file_guard.h"
 
 namespace shoal {
 namespace {
 
-constexpr char kChangedData[] = "shoal/changed-data";
-
 int ReaderThreads(const Cluster& cluster) {
-  constexpr int kMost = 16;
+  constexpr int kMost = 32;
   // On the CPU the cores are for the model; on a GPU only one is, to drive it.
   const bool cpu = cluster.device->kind() == DeviceKind::kCpu;
-  return std::clamp(cpu ? cluster.threads / 4 : cluster.threads - 1, 1, kMost);
+  return std::clamp(cpu ? cluster.threads / 4 + 1 : cluster.threads - 1, 2, kMost);
 }
+
+// What a rank tells the others of its slice.
+struct SliceReport {
+  bool failed = false;
+  bool ended = false;
+  bool alarm = false;
+  int signal = 0;
+  int64_t samples = 0;
+  int64_t samples_of_lanes = 0;
+  int64_t bad_rows = 0;
+  int64_t positives = 0;
+};
 
 }  // namespace
 
-bool IsChangedData(const absl::Status& status) {
-  return status.GetPayload(kChangedData).has_value();
-}
-
-InputPass::InputPass(const Config& config, Cluster& cluster, std::vector<DataFile>* files)
-    : cluster_(&cluster), timeout_s_(config.cluster.timeout_s), files_(files) {}
+InputPass::InputPass(Cluster& cluster, const ReadOptions& options, RunState* run)
+    : cluster_(&cluster),
+      run_(run),
+      has_one_lane_(options.plan == nullptr || options.plan->lanes == 1),
+      next_batch_(options.start.batch),
+      batch_before_(next_batch_),
+      records_(options.first_record) {}
 
 InputPass::InputPass(InputPass&&) noexcept = default;
 InputPass& InputPass::operator=(InputPass&&) noexcept = default;
 
 absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows,
-                                                 int64_t epoch, int64_t first_record,
-                                                 std::shared_ptr<BatchShelf> shelf, RunState* run) {
-  return Open(config, cluster,
-              {.files = config.data.train,
-               .shuffle = config.data.shuffle,
-               .epoch = epoch,
-               .first_record = first_record,
-               .bucket_rows = bucket_rows,
-               .holdout = {config.data.holdout},
-               .shelf = std::move(shelf)},
-              run != nullptr ? &run->train_files : nullptr);
+                                                 int64_t epoch, std::shared_ptr<BatchShelf> shelf,
+                                                 RunState* run) {
+  ReadOptions options = TrainingData(config.data);
+  options.epoch = epoch;
+  options.bucket_rows = bucket_rows;
+  options.shelf = std::move(shelf);
+  if (run != nullptr) {
+    options.first_record = run->record;
+    options.start = run->position;
+  }
+  return Open(config, cluster, std::move(options), run, &RunState::train_files);
 }
 
 absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster,
                                                    const std::vector<int64_t>& bucket_rows,
                                                    std::shared_ptr<BatchShelf> shelf,
                                                    RunState* run) {
-  const DataConfig& data = config.data;
-  std::vector<DataFile>* files = nullptr;
-  if (run != nullptr) files = data.holdout > 0 ? &run->train_files : &run->eval_files;
-  return Open(config, cluster,
-              {.files = data.holdout > 0 ? data.train : data.eval,
-               .bucket_rows = bucket_rows,
-               .holdout = {data.holdout, /*reads_held_out=*/true},
-               .shelf = std::move(shelf)},
-              files);
+  ReadOptions options = EvaluationData(config.data);
+  options.bucket_rows = bucket_rows;
+  options.shelf = std::move(shelf);
+  return Open(config, cluster, std::move(options), run,
+              config.data.holdout > 0 ? &RunState::train_files : &RunState::eval_files);
 }
 
 absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,
-                                          ReadOptions options, std::vector<DataFile>* files) {
+                                          ReadOptions options, RunState* run,
+                                          std::vector<DataFile> RunState::*files) {
+  const World& world = cluster.world;
   options.batch = config.train.batch;
-  options.rank = cluster.world.rank();
-  options.ranks = cluster.world.size();
+  options.rank = world.rank();
+  options.ranks = world.size();
   options.seed = config.seed;
   options.threads = ReaderThreads(cluster);
-  InputPass pass(config, cluster, files);
-  SHOAL_RETURN_IF_ERROR(pass.CheckFiles());
-  SHOAL_RETURN_IF_ERROR(
-      cluster.world.Agree(pass.StartReading(config.data.spec, std::move(options))));
-  return pass;
-}
-
-absl::Status InputPass::StartReading(const DataSpec& spec, ReadOptions options) {
-  if (files_ != nullptr && !files_->empty()) {
-    if (options.holdout.share > 0) options.ledger = ledger_ = std::make_shared<RowLedger>(*files_);
-    options.share_read = std::make_shared<std::atomic<double>>(0);
-    SHOAL_ASSIGN_OR_RETURN(watch_, FileWatch::Start(*files_, options.share_read));
+  InputPass pass(cluster, options, run);
+  if (run != nullptr) {
+    pass.guard_ = std::make_unique<FileGuard>(world, config.cluster.timeout_s, run->*files);
+    SHOAL_RETURN_IF_ERROR(pass.guard_->Start(options));
   }
-  records_ = options.first_record;
-  SHOAL_ASSIGN_OR_RETURN(reader_, OpenBatchReader(*cluster_->device, spec, options));
-  return absl::OkStatus();
-}
-
-absl::Status InputPass::CollectNews() {
-  if (ledger_ != nullptr) ledger_->Update(*files_);
-  return watch_ != nullptr ? watch_->Update(*files_) : absl::OkStatus();
-}
-
-absl::Status InputPass::CheckFiles() {
-  if (files_ == nullptr) return absl::OkStatus();
-  const auto check = [&](const OnProgress& on_progress) {
-    const auto keep_reading = KeepReadingWith(on_progress);
-    for (DataFile& file : *files_) {
-      SHOAL_RETURN_IF_ERROR(CheckUnchanged(file, keep_reading));
-      on_progress();
-    }
-    return absl::OkStatus();
-  };
-  absl::Status status = WorkInStep(cluster_->world, timeout_s_, check);
-  status.SetPayload(kChangedData, absl::Cord());  // No effect on success.
-  return status;
+  SHOAL_ASSIGN_OR_RETURN(pass.reader_,
+                         world.Agree(OpenBatchReader(*cluster.device, config.data.spec, options)));
+  pass.lanes_before_ = pass.reader_->positions();
+  return pass;
 }
 
 InputPass::~InputPass() {
   const Wait wait(cluster_->world, "its readers to stop");
-  watch_.reset();
+  guard_.reset();
   reader_.reset();
 }
 
 absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next(int request) {
   const TraceRange range(*cluster_->device, "wait for input");
+  batch_before_ = next_batch_;
+  lanes_before_ = reader_->positions();
+  while (true) {
+    SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<Batch> batch, NextEvenIfEmpty(request));
+    if (batch == nullptr || batch->global_real_samples > 0) return batch;
+  }
+}
+
+absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   const World& world = cluster_->world;
   auto batch = [&] {
     const Wait wait(world, "its next batch of data");
     return reader_->Next();
   }();
-  if (absl::Status changed = CollectNews(); !changed.ok()) batch = std::move(changed);
-  // A rank that went on alone would wait for ever.
-  constexpr int64_t kFailed = -1;
-  const int64_t rows = !batch.ok() ? kFailed : *batch ? (*batch)->global_real_samples : 0;
-  int64_t fewest = rows;
-  int64_t most = rows;
+  const bool own_ended = batch.ok() && *batch == nullptr;
+  if (own_ended && world.size() > 1 && !has_one_lane_) batch = reader_->Padding();
+  const Batch* own = batch.ok() ? batch->get() : nullptr;
   const int own_signal = StopSignal();
-  const auto all = world.AllGatherOne(
-      std::array<int64_t, 3>{rows, own_signal != 0 ? own_signal : request, std::ssize(bad_rows())});
-  for (const auto [their_rows, signal, bad] : all) {
-    fewest = std::min(fewest, their_rows);
-    most = std::max(most, their_rows);
-    if (signal != 0) stop_signal_ = static_cast<int>(signal);
+  // A rank that went on alone would wait for ever.
+  const std::vector<SliceReport> reports = world.AllGatherOne(
+      SliceReport{.failed = !batch.ok(),
+                  .ended = own_ended,
+                  .alarm = guard_ != nullptr && guard_->TakeAlarm(),
+                  .signal = own_signal != 0 ? own_signal : request,
+                  .samples = own != nullptr ? own->real_samples : 0,
+                  .samples_of_lanes = own != nullptr ? own->global_real_samples : 0,
+                  .bad_rows = std::ssize(notes().bad_rows),
+                  .positives = notes().positives});
+  SliceReport all = {.ended = true};
+  bool disagree = false;
+  for (const SliceReport& report : reports) {
+    all.failed |= report.failed;
+    all.ended &= report.ended;
+    all.alarm |= report.alarm;
+    all.samples += report.samples;
+    all.positives += report.positives;
+    disagree |= has_one_lane_ && report.samples_of_lanes != reports[0].samples_of_lanes;
+    if (report.signal != 0) stop_signal_ = report.signal;
   }
   // A file that has changed is the likely cause of a failure, and spoils a pass that seems whole.
-  if (fewest <= 0 || fewest != most) SHOAL_RETURN_IF_ERROR(CheckFiles());
-  if (fewest == kFailed) return world.Agree(batch.status());
-  if (fewest != most) {
+  if (guard_ != nullptr && (all.failed || all.ended || all.alarm || disagree)) {
+    SHOAL_RETURN_IF_ERROR(guard_->Check());
+  }
+  if (all.failed) return world.Agree(batch.status());
+  if (disagree) {
     return World::OnAllRanks(
         BadInput("the ranks read different numbers of rows; every host must "
                  "see the same data files, and they must not change"));
   }
-  records_ += rows;
+  ++next_batch_;
+  records_ += all.samples;
+  global_positives_ = all.positives;
   global_bad_rows_ = 0;
-  for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, all[rank][2]);
-  if (rows == 0) {
-    const absl::Status left = skipped_.CheckSomeAreLeft(records_);
-    if (!left.ok()) return World::OnAllRanks(left);
+  for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, reports[rank].bad_rows);
+  if (!all.ended) {
+    (*batch)->global_real_samples = all.samples;
+    return batch;
   }
-  return batch;
+  const absl::Status left = skipped_.CheckSomeAreLeft(records_);
+  if (!left.ok()) return World::OnAllRanks(left);
+  return nullptr;
+}
+
+void InputPass::UpdateRun() {
+  guard_->Collect();
+  const size_t lanes = lanes_before_.size();
+  const auto all = cluster_->world.AllGather<std::optional<LanePosition>>(lanes_before_);
+  run_->position = {batch_before_, std::vector<LanePosition>(lanes)};
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i]) run_->position.lanes[i % lanes] = *all[i];
+  }
 }
 
 void InputPass::NoteBadRows(int rank, int64_t count) {
   const World& world = cluster_->world;
   global_bad_rows_ += count;
   skipped_.count += count;
-  for (int64_t i = 0; i < count && skipped_.causes.size() < SkippedRows::kMostCauses; ++i) {
+  for (int64_t i = 0; i < count && skipped_.causes.size() < kMostCausesShown; ++i) {
     std::string& cause = skipped_.causes.emplace_back();
-    if (rank == world.rank()) cause = std::string(bad_rows()[i].cause.message());
+    if (rank == world.rank()) cause = std::string(notes().bad_rows[i].cause.message());
     world.Broadcast(cause, rank);
   }
 }

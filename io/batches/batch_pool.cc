@@ -31,8 +31,8 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
   }
 }
 
-absl::StatusOr<std::shared_ptr<const Batch>> BatchPool::Pack(const Samples& samples,
-                                                             int64_t global_real_samples) {
+absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
+                                                       int64_t global_real_samples) {
   SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<Batch> batch, TakeOrAllocate());
   batch->samples = slice_size_;
   batch->real_samples = std::ssize(samples.labels);
@@ -50,7 +50,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> BatchPool::Pack(const Samples& samp
       shelf->batches.push_back(std::move(owned));
     }
   };
-  return std::shared_ptr<const Batch>(batch.release(), std::move(give_back));
+  return std::shared_ptr<Batch>(batch.release(), std::move(give_back));
 }
 
 absl::StatusOr<std::unique_ptr<Batch>> BatchPool::TakeOrAllocate() {

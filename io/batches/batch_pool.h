@@ -17,8 +17,7 @@ class BatchPool {
 
   // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
   // consumer may hold any number. Thread-safe; a batch may outlive the pool.
-  absl::StatusOr<std::shared_ptr<const Batch>> Pack(const Samples& samples,
-                                                    int64_t global_real_samples);
+  absl::StatusOr<std::shared_ptr<Batch>> Pack(const Samples& samples, int64_t global_real_samples);
 
  private:
   // A feature whose ids are counted by row shard.

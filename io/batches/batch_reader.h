@@ -1,20 +1,23 @@
 // Streams one pass over a data set as batches, read ahead on threads.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "io/batches/lanes/position.h"
 #include "io/formats/samples.h"
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
 
+class ReadLog;
 class RowLedger;
+struct LanePlan;
 
 // Batches that wait to be filled again, since a GPU's staging memory is slow to allocate. Readers
 // may share one if they have the same device, columns and slice.
@@ -33,39 +36,60 @@ struct ReadOptions {
   int64_t batch = 0;               // Global.
   int rank = 0;
   int ranks = 1;
-  int64_t shuffle = 0;  // Records in the window; 0 keeps the order of the files.
+  // The windows of all lanes together hold this many records, or `window_bytes` if that comes
+  // first. 0 keeps each lane's order.
+  int64_t shuffle = 0;
   uint64_t seed = 0;
   int64_t epoch = 0;
-  int64_t first_record = 0;  // Records before this place in the shuffled order are passed over.
+  int64_t first_record = 0;  // So many records are passed over, unless `start` has positions.
   int threads = 1;
   // The rows in a shard of each feature's table, or 0 if it is not cut. Batch::buckets needs them.
   std::vector<int64_t> bucket_rows;
   Holdout holdout;
-  std::shared_ptr<BatchShelf> shelf;  // Without a shelf, the reader has its own.
+  std::shared_ptr<BatchShelf> shelf;     // Without a shelf, the reader has its own.
+  std::shared_ptr<const LanePlan> plan;  // Without a plan, the files are one lane.
+  int64_t window_bytes = INT64_MAX;
+  PassPosition start;
   std::shared_ptr<RowLedger> ledger;  // May be null.
-  // Gets the share of the files that has been read, a window or more ahead of progress(). May be
-  // null.
-  std::shared_ptr<std::atomic<double>> share_read;
+  std::shared_ptr<ReadLog> log;       // May be null.
 };
+
+// What is known of a slice's real samples beside their values.
+struct SliceNotes {
+  struct FromLane {
+    int64_t lane = 0;
+    int64_t samples = 0;
+  };
+
+  std::vector<std::string> kept;  // The cells of DataSpec::kept: [sample][column].
+  std::vector<BadRow> bad_rows;   // Those that were skipped.
+  std::vector<FromLane> lanes;    // In the order of the samples.
+  int64_t positives = 0;
+};
+
+// Only so many bad rows of a pass are sure to name their line in the whole file.
+inline constexpr size_t kMostCausesShown = 5;
 
 class BatchReader {
  public:
   virtual ~BatchReader() = default;
 
-  // The next batch, in `Memory::kStaging`, or null after the last; every rank gets as many. Its
-  // buffers are reused once the caller lets go of it, which may be after the reader is gone.
-  virtual absl::StatusOr<std::shared_ptr<const Batch>> Next() = 0;
+  // The next batch, in `Memory::kStaging`, or null once this rank's lanes have ended. Its buffers
+  // are reused once the caller lets go of it, which may be after the reader is gone. The slots of
+  // a lane that has ended are padding, and come last in the slice. `global_real_samples` counts
+  // only this rank's lanes, and may be 0.
+  virtual absl::StatusOr<std::shared_ptr<Batch>> Next() = 0;
+  // A batch without samples, for a rank whose lanes have ended before the others'.
+  virtual absl::StatusOr<std::shared_ptr<Batch>> Padding() = 0;
 
-  // The cells of DataSpec::kept in the batch that Next returned last: [real sample][column].
-  virtual std::vector<std::string> TakeKept() = 0;
-
-  // Those that were skipped in the slice that Next returned last.
-  virtual const std::vector<BadRow>& bad_rows() const = 0;
-
-  // The share of the pass that Next has returned, from 0 to 1. An estimate.
+  // These three describe the batch that Next returned last.
+  virtual SliceNotes& notes() = 0;
+  // The share of the pass that is done, from 0 to 1. An estimate.
   virtual double progress() const = 0;
+  // By lane; nothing for a lane that this rank does not read.
+  virtual std::vector<std::optional<LanePosition>> positions() const = 0;
 
-  // How far the reader still is from ReadOptions::first_record; 0 once Next has something to say.
+  // About how far the reader still is from its start; 0 once Next has something to say.
   virtual int64_t records_to_skip() const = 0;
 };
 
@@ -88,9 +112,8 @@ struct ListingNotes {
 absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns,
                                                        ListingNotes* notes = nullptr);
 
-// Checks that each file opens and has the columns of `spec`, reading only its start, and that both
-// sides of a holdout have records.
-absl::Status CheckDataFiles(const DataSpec& spec, const std::vector<std::string>& files,
-                            double holdout = 0);
+// Checks that both sides of a holdout of this share have records.
+absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& files,
+                          const LanePlan& plan, double share);
 
 }  // namespace shoal

@@ -1,7 +1,8 @@
+#include "io/batches/synthetic_source.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "io/batches/sources.h"
 #include "io/formats/id_hash.h"
 #include "io/formats/limits.h"
 #include "kernels/runtime/random.h"
@@ -23,19 +24,12 @@ int BagLength(const SyntheticSpec& spec, const IdColumn& feature) {
   return found == spec.bags.end() ? 1 : found->second;
 }
 
-class SyntheticSource : public RecordSource {
+class SyntheticDecoder : public RecordDecoder {
  public:
-  SyntheticSource(const DataSpec& spec, uint64_t seed) : spec_(spec), seed_(seed) {}
+  SyntheticDecoder(const DataSpec& spec, uint64_t seed) : spec_(spec), seed_(seed) {}
 
-  absl::Status Read(int64_t count, RecordChunk& chunk) override {
-    const int64_t end = next_ + std::min(count, spec_.synthetic.records - next_);
-    for (; next_ < end; ++next_) chunk.records.push_back({.position = next_});
-    return absl::OkStatus();
-  }
-
-  double progress() const override { return static_cast<double>(next_) / spec_.synthetic.records; }
-
-  absl::Status Decode(std::span<const Record> records, Samples& samples) const override {
+  absl::Status Decode(std::span<const Record> records, bool /*is_last*/,
+                      Samples& samples) const override {
     const uint64_t label_key = ColumnKey(spec_.label);
     std::vector<uint64_t> numeric_keys;
     for (const NumericColumn& numeric : spec_.numeric) {
@@ -48,7 +42,7 @@ class SyntheticSource : public RecordSource {
         samples.numeric.push_back(UnitFloat(RandomBits(key, record.position)));
       }
     }
-    samples.weights.assign(records.size(), 1);
+    samples.weights.insert(samples.weights.end(), records.size(), 1);
     for (size_t i = 0; i < spec_.features.size(); ++i) {
       DrawBags(spec_.features[i], records, samples.features[i]);
     }
@@ -65,8 +59,8 @@ class SyntheticSource : public RecordSource {
     const auto rows = static_cast<double>(feature.rows);
     const double log_rows = std::log2(rows + 1);
 
-    bags.lengths.assign(records.size(), length);
-    bags.ids.reserve(records.size() * length);
+    bags.lengths.insert(bags.lengths.end(), records.size(), length);
+    bags.ids.reserve(bags.ids.size() + records.size() * length);
     for (const Record& record : records) {
       const uint64_t bag_key = RandomBits(key, record.position);
       for (int position = 0; position < length; ++position) {
@@ -77,15 +71,37 @@ class SyntheticSource : public RecordSource {
     }
   }
 
-  const DataSpec spec_;
+  const DataSpec& spec_;
   const uint64_t seed_;
-  int64_t next_ = 0;
+};
+
+class SyntheticSource : public RecordSource {
+ public:
+  SyntheticSource(const DataSpec& spec, uint64_t seed, int64_t first)
+      : decoder_(std::make_shared<SyntheticDecoder>(spec, seed)),
+        records_(spec.synthetic.records),
+        next_(std::min(first, records_)) {}
+
+  absl::Status Read(int64_t most, RecordChunk& chunk) override {
+    chunk.decoder = decoder_;
+    chunk.records.resize(std::min(most, records_ - next_));
+    for (Record& record : chunk.records) record.position = next_++;
+    return absl::OkStatus();
+  }
+
+  bool ended() const override { return next_ == records_; }
+  int64_t next_record() const override { return next_; }
+  double share_read() const override { return static_cast<double>(next_) / records_; }
+
+ private:
+  const std::shared_ptr<const RecordDecoder> decoder_;
+  const int64_t records_;
+  int64_t next_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RecordSource>> OpenSyntheticSource(const DataSpec& spec,
-                                                                  const ReadOptions& options) {
+absl::Status CheckSyntheticSpec(const DataSpec& spec, int64_t largest_slice) {
   if (spec.synthetic.records < 1) return BadInput("the synthetic data has no rows");
   int64_t ids_per_sample = 0;
   for (const IdColumn& feature : spec.features) {
@@ -96,12 +112,16 @@ absl::StatusOr<std::unique_ptr<RecordSource>> OpenSyntheticSource(const DataSpec
     }
     ids_per_sample += length;
   }
-  const int64_t largest_slice = CeilDiv(options.batch, options.ranks);
   if (ids_per_sample > kMaxIdsPerBatch / largest_slice) {
     return BadInput(largest_slice, " samples of ", ids_per_sample, " ids are more than the ",
                     kMaxIdsPerBatch, " ids that a rank takes in a batch; lower train.batch");
   }
-  return std::make_unique<SyntheticSource>(spec, options.seed);
+  return absl::OkStatus();
+}
+
+std::unique_ptr<RecordSource> OpenSyntheticSource(const DataSpec& spec, uint64_t seed,
+                                                  int64_t first) {
+  return std::make_unique<SyntheticSource>(spec, seed, first);
 }
 
 }  // namespace shoal

@@ -1,14 +1,14 @@
 #include "io/dataset/file_identity.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+#include <tuple>
 #include <utility>
 
+#include "io/dataset/read_ranges.h"
 #include "io/files/checksum.h"
-#include "io/files/disk_file.h"
+#include "io/files/input_file.h"
 #include "io/store/limits.h"
 
 namespace shoal {
@@ -22,27 +22,46 @@ using FileStamp = std::pair<int64_t, int64_t>;
 
 FileStamp StampOf(const DataFile& file) { return {file.bytes, file.modified_us}; }
 
+FileStamp StampOf(const InputStat& stat) {
+  return {stat.bytes, std::clamp(stat.modified_us, -kMaxJsonInteger, kMaxJsonInteger)};
+}
+
 std::optional<FileStamp> StampOnDisk(const std::string& path) {
-  struct stat info = {};
-  if (stat(path.c_str(), &info) != 0) return std::nullopt;
-  constexpr int64_t kMostSeconds = kMaxJsonInteger / 1'000'000 - 1;
-  const int64_t seconds = std::clamp<int64_t>(info.st_mtim.tv_sec, -kMostSeconds, kMostSeconds);
-  return FileStamp(info.st_size, seconds * 1'000'000 + info.st_mtim.tv_nsec / 1000);
+  const absl::StatusOr<InputStat> stat = StatInputFile(path);
+  return stat.ok() ? std::optional(StampOf(*stat)) : std::nullopt;
 }
 
 absl::Status ReadAbandoned() { return absl::CancelledError("the read was abandoned"); }
 
+absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const ReadRange> ranges,
+                               KeepReading keep_reading) {
+  if (ranges.empty()) return true;
+  SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
+  std::string piece;
+  for (const ReadRange& range : ranges) {
+    if (range.end > input->bytes()) return false;
+    uint32_t crc = 0;
+    for (int64_t at = range.begin; at < range.end; at += std::ssize(piece)) {
+      piece.resize(std::min(input->good_read_bytes(), range.end - at));
+      SHOAL_RETURN_IF_ERROR(input->Read(at, piece));
+      crc = ExtendCrc(crc, piece);
+      if (!keep_reading()) return ReadAbandoned();
+    }
+    if (crc != range.crc) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 absl::StatusOr<DataFile> IdentifyFile(const std::string& path) {
-  // The stamp comes first, so that a change from here on shows in it.
-  const FileStamp stamp = StampOnDisk(path).value_or(FileStamp());
-  SHOAL_ASSIGN_OR_RETURN(const auto file, DiskFile::Open(path));
+  // The file gets its time before it is read, so that a change from here on shows in that.
+  SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  const FileStamp stamp = StampOf(InputStat{file->bytes(), file->modified_us()});
   const int64_t size = std::min(file->bytes(), kEndBytes);
   std::string ends(2 * size, '\0');
-  SHOAL_RETURN_IF_ERROR(file->Read(0, std::span(ends).first(size), /*direct=*/false));
-  SHOAL_RETURN_IF_ERROR(
-      file->Read(file->bytes() - size, std::span(ends).last(size), /*direct=*/false));
+  SHOAL_RETURN_IF_ERROR(file->Read(0, std::span(ends).first(size)));
+  SHOAL_RETURN_IF_ERROR(file->Read(file->bytes() - size, std::span(ends).last(size)));
   return DataFile{.path = path,
                   .bytes = file->bytes(),
                   .ends_hash = Checksum(ends),
@@ -62,13 +81,12 @@ absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::strin
 absl::Status HashUpTo(int64_t bytes, DataFile& file, KeepReading keep_reading) {
   bytes = std::min(bytes, file.bytes);
   if (file.hashed_bytes >= bytes) return absl::OkStatus();
-  SHOAL_ASSIGN_OR_RETURN(const auto disk, DiskFile::Open(file.path));
+  SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
   int64_t hashed = file.hashed_bytes;
   uint64_t hash = file.hash;
   for (std::string piece; hashed < bytes; hashed += std::ssize(piece)) {
     piece.resize(std::min(kHashedPieceBytes, file.bytes - hashed));
-    // Through the page cache, which the reader shares.
-    SHOAL_RETURN_IF_ERROR(disk->Read(hashed, piece, /*direct=*/false));
+    SHOAL_RETURN_IF_ERROR(input->Read(hashed, piece));
     hash = Checksum(piece, /*seed=*/hash);
     if (!keep_reading()) return ReadAbandoned();
   }
@@ -90,9 +108,12 @@ absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepRead
     }
     SHOAL_RETURN_IF_ERROR(HashUpTo(known.hashed_bytes, now, keep_reading));
     if (now.hashed_bytes != known.hashed_bytes || now.hash != known.hash) return false;
+    SHOAL_ASSIGN_OR_RETURN(const bool has_ranges, HasRanges(now, known.ranges, keep_reading));
+    if (!has_ranges) return false;
   }
   now.hashed_bytes = known.hashed_bytes;
   now.hash = known.hash;
+  now.ranges = known.ranges;
   now.rows = known.rows;
   return true;
 }
@@ -110,6 +131,12 @@ absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<Da
 std::string DescribeChange(const DataFile& known, const DataFile& now) {
   if (now.bytes == known.bytes) return Cat(now.path, " has changed (at the same size)");
   return Cat(now.path, " has changed (", now.bytes, " bytes, and had ", known.bytes, ")");
+}
+
+bool UpdateStamp(DataFile& file) {
+  const FileStamp before = StampOf(file);
+  std::tie(file.bytes, file.modified_us) = StampOnDisk(file.path).value_or(before);
+  return StampOf(file) != before;
 }
 
 absl::Status CheckUnchanged(DataFile& file, KeepReading keep_reading) {

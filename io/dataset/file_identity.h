@@ -1,6 +1,6 @@
 // Tells whether a data file still has the bytes that a run has read. Its size, its ends and its
-// modification time are quick to get. Its hash is taken as the run reads it, and is checked only
-// once that time has changed.
+// modification time are quick to get. Its checksums are taken as the run reads it, and are checked
+// only once that time has changed.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,8 @@ absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::strin
 // file has been modified since it was identified.
 absl::Status HashUpTo(int64_t bytes, DataFile& file, KeepReading keep_reading);
 
-// Compares the files as far as `known` was hashed. If they match, `now` takes over what is known.
+// Compares the files as far as `known` has checksums. If they match, `now` takes over what is
+// known.
 absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepReading keep_reading);
 // Applies HasSameBytes to each pair of files.
 absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<DataFile> now,
@@ -34,6 +35,9 @@ absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<Da
 
 // "PATH has changed (…)".
 std::string DescribeChange(const DataFile& known, const DataFile& now);
+
+// Gives the file its present size and time, and returns whether they are new.
+bool UpdateStamp(DataFile& file);
 
 // Bad input if the file has other bytes. One that was only touched gets its new time. One that is
 // gone passes: its rows have been read, or else the reader will miss it.

@@ -7,9 +7,9 @@
 #include <bit>
 #include <optional>
 
-#include "io/batches/sources.h"
 #include "io/dataset/row_places.h"
 #include "io/files/checksum.h"
+#include "io/formats/file_cursor.h"
 #include "kernels/runtime/random.h"
 
 namespace shoal {

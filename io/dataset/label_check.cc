@@ -7,10 +7,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "io/batches/sources.h"
 #include "io/characters.h"
 #include "io/formats/cells/value_rules.h"
 #include "io/formats/data_file.h"
+#include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "kernels/runtime/units.h"
 

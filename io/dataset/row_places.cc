@@ -6,17 +6,18 @@
 #include <unordered_set>
 #include <utility>
 
-#include "io/batches/sources.h"
 #include "io/files/checksum.h"
+#include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/text/text_cuts.h"
 #include "kernels/runtime/host_device.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
 
-constexpr int64_t kMostMarksInFile = 32;
+constexpr int64_t kMostMarksInSplit = 32;
 constexpr int64_t kMostMarksInAll = 1 << 16;
-// Until a file's end is known, the last rows that were read show a shift anywhere before them.
+// Until a split's end is known, the last rows that were read show a shift anywhere before them.
 constexpr int64_t kLastRowsMarked = 8;
 
 template <typename T>
@@ -24,11 +25,12 @@ uint64_t HashValues(std::span<const T> values, uint64_t seed) {
   return Checksum({reinterpret_cast<const char*>(values.data()), values.size_bytes()}, seed);
 }
 
-// Extends `rows`, of one of so many files, to the row before `end`. Marks are evenly spaced, and
-// are thinned out as the file goes on.
-void MarkRowsUpTo(int64_t end, int64_t files, RowPlaces& rows,
+// Extends `rows`, of one of so many splits, to the row before `end`. Marks are evenly spaced, and
+// are thinned out as the split goes on.
+void MarkRowsUpTo(int64_t end, int64_t splits, RowPlaces& rows,
                   absl::FunctionRef<std::optional<uint64_t>(int64_t row)> hash_of) {
-  const int64_t most = std::clamp<int64_t>(kMostMarksInAll / files, 2, kMostMarksInFile);
+  if (end == 0) return;
+  const int64_t most = std::clamp<int64_t>(kMostMarksInAll / splits, 2, kMostMarksInSplit);
   const auto stride = static_cast<int64_t>(std::bit_ceil<uint64_t>(CeilDiv(end, most)));
   const int64_t last = rows.total ? end : end - kLastRowsMarked;
   const auto from = [&](int64_t row) {
@@ -41,20 +43,85 @@ void MarkRowsUpTo(int64_t end, int64_t files, RowPlaces& rows,
   rows.read = end;
 }
 
-// Compares changed files with their marks. A marked row has moved if another stands in its place
+void MergeInto(const RowPlaces& news, int64_t splits, RowPlaces& rows) {
+  if (!rows.cut_hash) rows.cut_hash = news.cut_hash;
+  if (rows.total == rows.read) return;  // It has been read to its end.
+  rows.marks.insert(rows.marks.end(), news.marks.begin(), news.marks.end());
+  std::ranges::stable_sort(rows.marks, {}, &RowMark::row);
+  rows.marks.erase(std::ranges::unique(rows.marks, {}, &RowMark::row).begin(), rows.marks.end());
+  rows.read = std::max(rows.read, news.read);
+  if (!rows.total) rows.total = news.total;
+  MarkRowsUpTo(rows.read, splits, rows, [](int64_t) { return std::nullopt; });
+}
+
+// A split of a file that has changed.
+struct ChangedSplit {
+  std::string Name() const {
+    return part.begin == 0 && part.later_cuts.empty() ? now->path : Cat("a part of ", now->path);
+  }
+
+  RowPlaces known;
+  DataFile* now;
+  FilePart part;
+};
+
+// The byte nearest to `guess`, and within `reach` of it, whose text has this hash; or else `guess`.
+absl::StatusOr<int64_t> FindCutAgain(const InputFile& file, uint64_t hash, int64_t guess,
+                                     int64_t reach) {
+  const int64_t begin = std::clamp<int64_t>(guess - reach, 0, file.bytes());
+  std::string text(std::clamp(guess + reach + kCutOpeningBytes, begin, file.bytes()) - begin, '\0');
+  SHOAL_RETURN_IF_ERROR(file.Read(begin, text));
+  for (int64_t distance = 0; distance <= reach; ++distance) {
+    for (const int64_t at : {guess - begin + distance, guess - begin - distance}) {
+      if (at < 0 || at + kCutOpeningBytes > std::ssize(text)) continue;
+      if (Checksum(std::string_view(text).substr(at, kCutOpeningBytes)) == hash) return begin + at;
+    }
+  }
+  return guess;
+}
+
+// Appends the splits of the plan's file of that number. A mended row of another length has shifted
+// the text after it, and so its cuts.
+absl::Status FollowCuts(const DataFile& known, DataFile& now, int32_t number, LanePlan& plan,
+                        std::vector<ChangedSplit>& splits) {
+  const auto own = std::ranges::equal_range(plan.splits, number, {}, &Split::file);
+  const size_t first = splits.size();
+  splits.push_back({known.RowsAt(0), &now});
+  if (own.size() <= 1) return absl::OkStatus();
+  SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(now.path));
+  const int64_t reach = std::min<int64_t>(std::abs(now.bytes - known.bytes) + (1 << 16), 1 << 22);
+  int64_t shift = 0;
+  for (auto split = own.begin() + 1; split != own.end(); ++split) {
+    splits.push_back({known.RowsAt(split->begin), &now});
+    int64_t cut = split->begin + shift;
+    if (const std::optional<uint64_t>& hash = splits.back().known.cut_hash) {
+      SHOAL_ASSIGN_OR_RETURN(cut, FindCutAgain(*file, *hash, cut, reach));
+    }
+    shift = cut - split->begin;
+    split->begin = std::max(cut, split[-1].begin + 1);
+  }
+  for (size_t i = 0; i < own.size(); ++i) {
+    splits[first + i].part = plan.PartOf(own.begin() - plan.splits.begin() + i);
+  }
+  return absl::OkStatus();
+}
+
+// Compares changed splits with their marks. A marked row has moved if another stands in its place
 // and it stands in another's.
 class MarkSearch {
  public:
-  MarkSearch(const DataSpec& spec, std::span<const DataFile> known, std::span<const size_t> changed)
-      : spec_(spec), known_(known) {
-    for (const size_t file : changed) {
-      for (const RowMark& mark : known[file].rows.marks) is_met_[mark.hash] = false;
+  // The data has `all_splits`, changed or not.
+  MarkSearch(const DataSpec& spec, std::span<const ChangedSplit> changed, int64_t all_splits)
+      : spec_(spec), all_splits_(all_splits) {
+    for (const ChangedSplit& split : changed) {
+      for (const RowMark& mark : split.known.marks) is_met_[mark.hash] = false;
     }
   }
 
-  absl::Status Read(size_t index, DataFile& file, KeepReading keep_reading) {
-    std::span<const RowMark> marks = known_[index].rows.marks;
-    RowPlaces& rows = file.rows = {};
+  // Returns the number of its rows.
+  absl::StatusOr<int64_t> Read(const ChangedSplit& split, KeepReading keep_reading) {
+    std::span<const RowMark> marks = split.known.marks;
+    RowPlaces& rows = split.now->rows[split.part.begin] = {.cut_hash = split.known.cut_hash};
     const auto visit = [&](const Samples& samples) {
       const std::vector<std::optional<uint64_t>> hashes = HashSamples(spec_, samples);
       const int64_t first = rows.read;
@@ -68,21 +135,21 @@ class MarkSearch {
         const RowMark& mark = marks.front();
         if (hashes[mark.row - first] == mark.hash) in_place_.insert(&mark);
       }
-      MarkRowsUpTo(end, std::ssize(known_), rows, [&](int64_t row) { return hashes[row - first]; });
+      MarkRowsUpTo(end, all_splits_, rows, [&](int64_t row) { return hashes[row - first]; });
       return keep_reading();
     };
-    SHOAL_RETURN_IF_ERROR(VisitSamples(spec_, file.path, visit));
+    SHOAL_RETURN_IF_ERROR(VisitSamples(spec_, split.now->path, visit, split.part));
     rows.total = rows.read;
-    return absl::OkStatus();
+    return rows.read;
   }
 
-  // After all files are read. One mark alone may be a mended row that has a twin.
-  bool HasMovedRows(size_t index) const {
+  // After all splits are read. One mark alone may be a mended row that has a twin.
+  bool HasMovedRows(const ChangedSplit& split) const {
     const auto moved = [&](const RowMark& mark) {
       return !in_place_.contains(&mark) && is_met_.at(mark.hash);
     };
     const auto both = [&](const RowMark& a, const RowMark& b) { return moved(a) && moved(b); };
-    const std::vector<RowMark>& marks = known_[index].rows.marks;
+    const std::vector<RowMark>& marks = split.known.marks;
     return std::ranges::adjacent_find(marks, both) != marks.end();
   }
 
@@ -90,7 +157,7 @@ class MarkSearch {
 
  private:
   const DataSpec& spec_;
-  const std::span<const DataFile> known_;
+  const int64_t all_splits_;
   std::unordered_map<uint64_t, bool> is_met_;  // By the hash of a mark.
   std::unordered_set<const RowMark*> in_place_;
 };
@@ -121,68 +188,69 @@ std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Sam
   return hashes;
 }
 
-RowLedger::RowLedger(const std::vector<DataFile>& files) {
-  for (const DataFile& file : files) {
-    index_of_.emplace(file.path, rows_.size());
-    rows_.push_back(file.rows);
-  }
-}
-
-void RowLedger::Note(const std::string& path, int64_t first, std::span<const Record> records,
-                     std::optional<int64_t> total, const DataSpec& spec,
-                     const RecordSource& source) {
-  const size_t index = index_of_.at(path);
-  RowPlaces& rows = rows_[index];
-  const int64_t end = first + std::ssize(records);
-  if (end < rows.read || (end == rows.read && (rows.total || !total))) return;
-  if (!rows.total) rows.total = total;
+void RowLedger::Note(const DataSpec& spec, const std::string& path, int64_t cut, int64_t first,
+                     const RecordChunk& rows, std::optional<int64_t> total) {
+  RowPlaces news = {.read = first, .total = total};
   Samples samples;
-  MarkRowsUpTo(end, std::ssize(rows_), rows, [&](int64_t row) {
+  MarkRowsUpTo(first + rows.size(), splits_, news, [&](int64_t row) {
     samples.Reset(spec);
-    const bool decoded = source.Decode(records.subspan(row - first, 1), samples).ok();
+    const bool decoded = rows.decoder->Decode({&rows.records[row - first], 1}, false, samples).ok();
     return decoded ? HashSamples(spec, samples).front() : std::nullopt;
   });
   const std::lock_guard lock(mutex_);
-  news_[index] = rows;
-  has_news_ = true;
+  MergeInto(news, splits_, news_[{path, cut}]);
 }
 
-void RowLedger::Update(std::vector<DataFile>& files) {
-  if (!has_news_) return;
+void RowLedger::NoteCut(const std::string& path, int64_t cut, std::string_view bytes) {
   const std::lock_guard lock(mutex_);
-  has_news_ = false;
-  for (auto& [index, news] : std::exchange(news_, {})) {
-    // Another pass over these files may have come further.
-    RowPlaces& rows = files[index].rows;
-    if (std::pair(news.read, news.total) > std::pair(rows.read, rows.total)) rows = std::move(news);
+  news_[{path, cut}].cut_hash = Checksum(bytes);
+}
+
+void RowLedger::TakeNews(std::map<std::string, DataFile>& news) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [split, rows] : std::exchange(news_, {})) {
+    news[split.first].rows[split.second] = std::move(rows);
   }
+}
+
+void MergeRowPlaces(const DataFile& news, int64_t splits, DataFile& file) {
+  for (const auto& [cut, rows] : news.rows) MergeInto(rows, splits, file.rows[cut]);
 }
 
 absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<const DataFile> known,
                                           std::span<DataFile> now, std::span<const size_t> changed,
-                                          KeepReading keep_reading) {
-  MarkSearch search(spec, known, changed);
+                                          LanePlan& plan, KeepReading keep_reading) {
+  std::vector<std::string> paths;
+  for (const DataFile& file : now) paths.push_back(file.path);
+  const std::vector<std::string> names = NameEachDayOnce(paths);
+  std::vector<ChangedSplit> splits;
   for (const size_t i : changed) {
-    SHOAL_RETURN_IF_ERROR(search.Read(i, now[i], keep_reading));
-    const RowPlaces& before = known[i].rows;
-    const int64_t rows = now[i].rows.read;
+    const auto name = std::ranges::find(names, paths[i]);
+    if (name == names.end()) continue;  // The rows of a day's arrays are known by its ids.
+    now[i].rows.clear();
+    SHOAL_RETURN_IF_ERROR(FollowCuts(known[i], now[i], name - names.begin(), plan, splits));
+  }
+  MarkSearch search(spec, splits, std::max(std::ssize(plan.splits), std::ssize(names)));
+  for (const ChangedSplit& split : splits) {
+    SHOAL_ASSIGN_OR_RETURN(const int64_t rows, search.Read(split, keep_reading));
+    const RowPlaces& before = split.known;
     if (rows < before.read || rows != before.total.value_or(rows)) {
-      return Cat(now[i].path, " has ", Counted(rows, "row"), ", and had ",
+      return Cat(split.Name(), " has ", Counted(rows, "row"), ", and had ",
                  before.total ? "" : "at least ", before.total.value_or(before.read));
     }
   }
-  for (const size_t i : changed) {
-    if (search.HasMovedRows(i)) return Cat("rows of ", now[i].path, " stand in other places");
+  for (const ChangedSplit& split : splits) {
+    if (search.HasMovedRows(split)) return Cat("rows of ", split.Name(), " stand in other places");
   }
   return "";
 }
 
 bool KeepsRowsInPlace(const DataSpec& spec, const DataFile& known, DataFile& now,
                       KeepReading keep_reading) {
-  const size_t only_file[] = {0};
-  MarkSearch search(spec, {&known, 1}, only_file);
-  return search.Read(0, now, keep_reading).ok() && now.rows.read >= known.rows.read &&
-         2 * search.marks_in_place() > known.rows.marks.size() && !search.HasMovedRows(0);
+  const ChangedSplit whole = {known.RowsAt(0), &now};
+  MarkSearch search(spec, {&whole, 1}, 1);
+  return search.Read(whole, keep_reading).value_or(-1) >= whole.known.read &&
+         2 * search.marks_in_place() > whole.known.marks.size() && !search.HasMovedRows(whole);
 }
 
 }  // namespace shoal

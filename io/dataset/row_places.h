@@ -1,15 +1,16 @@
-// A holdout goes by the place of each row, so a run notes how many rows a file has, and where some
+// A holdout goes by the place of each row, so a run notes how many rows a split has, and where some
 // of them stand. That tells rows that were mended from rows that were added, removed or reordered.
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "io/batches/lanes/lane_plan.h"
 #include "io/dataset/file_identity.h"
 #include "io/formats/record_source.h"
 
@@ -19,36 +20,39 @@ namespace shoal {
 // an input changes it. A bad row has none.
 std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Samples& samples);
 
-// Takes notes on a reader's thread, for another thread to collect.
+// Takes notes on the threads of a rank's reader. A split is known by its path and its cut.
 class RowLedger {
  public:
-  // Goes on from what is known of the files.
-  explicit RowLedger(const std::vector<DataFile>& files);
+  // The more splits the data has, the fewer marks each gets.
+  explicit RowLedger(int64_t splits) : splits_(splits) {}
 
-  // `records` are those of the file from `first` on, and `total` counts all, if that is known.
-  void Note(const std::string& path, int64_t first, std::span<const Record> records,
-            std::optional<int64_t> total, const DataSpec& spec, const RecordSource& source);
+  // `rows` are the split's from `first` on, and `total` counts all, if that is known.
+  void Note(const DataSpec& spec, const std::string& path, int64_t cut, int64_t first,
+            const RecordChunk& rows, std::optional<int64_t> total);
+  // As CursorOptions::on_cut.
+  void NoteCut(const std::string& path, int64_t cut, std::string_view bytes);
 
-  // Brings `files`, the list that it was made from, up to date.
-  void Update(std::vector<DataFile>& files);
+  // Moves what was noted since the last call into `news`, by path.
+  void TakeNews(std::map<std::string, DataFile>& news);
 
  private:
-  std::map<std::string, size_t> index_of_;
-  std::vector<RowPlaces> rows_;  // By file; the reader's own.
-
-  std::atomic<bool> has_news_ = false;
+  const int64_t splits_;
   std::mutex mutex_;
-  std::map<size_t, RowPlaces> news_;
+  std::map<std::pair<std::string, int64_t>, RowPlaces> news_;
 };
+
+// Adds what a ledger of so many splits has noted to what is known of a file.
+void MergeRowPlaces(const DataFile& news, int64_t splits, DataFile& file);
 
 // Reads the files of `now` at the indices `changed`, and fills in their `rows`. Returns how their
 // rows stand elsewhere than in the files of `known` at the same indices, or "" if they do not.
+// `plan` is that of `known`, and its cuts move with the text that they were at.
 absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<const DataFile> known,
                                           std::span<DataFile> now, std::span<const size_t> changed,
-                                          KeepReading keep_reading);
+                                          LanePlan& plan, KeepReading keep_reading);
 
-// Whether `now` starts with the rows of `known` in their places, mended or not. Reads all of it,
-// and fills in its `rows`.
+// Whether `now` starts with the rows of `known`, which is one split, in their places, mended or
+// not. Reads all of it, and fills in its `rows`.
 bool KeepsRowsInPlace(const DataSpec& spec, const DataFile& known, DataFile& now,
                       KeepReading keep_reading);
 

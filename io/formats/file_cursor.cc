@@ -3,60 +3,55 @@
 #include <algorithm>
 #include <utility>
 
-#include "io/files/disk_file.h"
+#include "io/formats/blocks/gather.h"
 #include "io/formats/data_file.h"
-#include "io/formats/text/row_reader.h"
+#include "io/formats/text/text_cursor.h"
 
 namespace shoal {
 namespace {
 
-class TextCursor : public FileCursor {
+class BlockCursor : public RecordSource {
  public:
-  TextCursor(RowReader rows, int64_t file_number, double bytes)
-      : rows_(std::move(rows)), file_number_(file_number), bytes_(bytes) {}
+  BlockCursor(const DataSpec& spec, std::unique_ptr<BlockFile> file, const CursorOptions& options)
+      : file_(std::move(file)),
+        shelf_(options.shelf),
+        decoder_(std::make_shared<BlockGatherer>(spec)),
+        end_(options.part.later_cuts.empty()
+                 ? file_->records()
+                 : std::min(file_->records(), options.part.later_cuts.front())),
+        begin_(std::min(end_, options.part.begin)) {}
 
-  absl::Status Read(int64_t count, RecordChunk& chunk) override {
-    return rows_.Read(count, file_number_, chunk);
+  absl::Status Seek(int64_t record) {
+    next_ = begin_ + std::min(record, end_ - begin_);
+    if (next_ == 0 || ended()) return absl::OkStatus();
+    SHOAL_ASSIGN_OR_RETURN(next_, file_->SkipTowards(next_));
+    return absl::OkStatus();
   }
-  double share_read() const override { return rows_.offset() / std::max(1.0, bytes_); }
 
-  absl::StatusOr<bool> HasRecords() override {
-    RecordChunk first;
-    SHOAL_RETURN_IF_ERROR(Read(1, first));
-    return !first.records.empty();
-  }
-
- private:
-  RowReader rows_;
-  const int64_t file_number_;
-  const double bytes_;
-};
-
-class BlockCursor : public FileCursor {
- public:
-  BlockCursor(std::unique_ptr<BlockFile> file, std::shared_ptr<BlockShelf> shelf)
-      : file_(std::move(file)), shelf_(std::move(shelf)) {}
-
-  absl::Status Read(int64_t count, RecordChunk& chunk) override {
-    count = std::min(count, file_->records() - read_);
-    while (count > 0) {
-      if (next_in_block_ == block_records_) SHOAL_RETURN_IF_ERROR(StartBlock());
-      if (chunk.storage.empty() || chunk.storage.back() != block_) chunk.storage.push_back(block_);
-      const int64_t taken = std::min(count, block_records_ - next_in_block_);
-      for (int64_t i = 0; i < taken; ++i) {
-        chunk.records.push_back({.position = next_in_block_++, .block = block_.get()});
-      }
-      read_ += taken;
-      count -= taken;
+  absl::Status Read(int64_t most, RecordChunk& chunk) override {
+    if (ended()) return absl::OkStatus();
+    if (next_in_block_ == block_records_) SHOAL_RETURN_IF_ERROR(StartBlock());
+    const bool before_part = next_ < begin_;
+    const int64_t count = std::min(block_records_ - next_in_block_,
+                                   before_part ? begin_ - next_ : std::min(most, end_ - next_));
+    const int64_t first = std::exchange(next_in_block_, next_in_block_ + count);
+    next_ += count;
+    if (before_part) return absl::OkStatus();
+    chunk.storage = {block_};
+    chunk.decoder = decoder_;
+    chunk.records.reserve(count);
+    for (int64_t i = first; i < first + count; ++i) {
+      chunk.records.push_back({.position = i, .block = block_.get()});
     }
     return absl::OkStatus();
   }
 
+  bool ended() const override { return next_ >= end_; }
+  int64_t next_record() const override { return next_ - begin_; }
   double share_read() const override {
-    return static_cast<double>(read_) / static_cast<double>(std::max<int64_t>(1, file_->records()));
+    return ended() ? 1 : std::max(0.0, static_cast<double>(next_ - begin_) / (end_ - begin_));
   }
-  std::optional<int64_t> records() const override { return file_->records(); }
-  absl::StatusOr<bool> HasRecords() override { return file_->records() > 0; }
+  std::optional<int64_t> records() const override { return end_ - begin_; }
 
  private:
   absl::Status StartBlock() {
@@ -70,27 +65,70 @@ class BlockCursor : public FileCursor {
 
   const std::unique_ptr<BlockFile> file_;
   const std::shared_ptr<BlockShelf> shelf_;
+  const std::shared_ptr<const RecordDecoder> decoder_;
+  // These three count the file's records.
+  const int64_t end_;
+  const int64_t begin_;
+  int64_t next_ = 0;
   std::shared_ptr<LazyBlock> block_;
   int64_t block_records_ = 0;
   int64_t next_in_block_ = 0;
-  int64_t read_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<FileCursor>> OpenFileCursor(const DataSpec& spec,
-                                                           const std::string& path,
-                                                           const FileCursor::Options& options,
-                                                           TextLayout& layout) {
-  SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
-  if (!IsTextFormat(format)) {
-    SHOAL_ASSIGN_OR_RETURN(auto file, OpenBlockFile(spec, format, path, {options.threads}));
-    return std::make_unique<BlockCursor>(std::move(file), options.shelf);
+absl::StatusOr<std::unique_ptr<RecordSource>> OpenFileCursor(const DataSpec& spec,
+                                                             const std::string& path,
+                                                             const CursorOptions& options) {
+  if (options.file_bytes) {
+    SHOAL_ASSIGN_OR_RETURN(const InputStat stat, StatInputFile(path));
+    if (stat.bytes != *options.file_bytes) {
+      return BadInput(path, " has ", stat.bytes, " bytes, and had ", *options.file_bytes,
+                      " on the first rank; every host must see the same data files, and they ",
+                      "must not change");
+    }
   }
-  SHOAL_ASSIGN_OR_RETURN(RowReader rows, RowReader::Open(path, spec.encoding));
-  SHOAL_ASSIGN_OR_RETURN(layout, DetectLayout(spec, path, rows.head(), rows.head_ends_file()));
-  rows.Start(layout);
-  return std::make_unique<TextCursor>(std::move(rows), options.file_number, BytesOnDisk(path));
+  SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
+  if (IsTextFormat(format)) return OpenTextCursor(spec, path, options);
+  SHOAL_ASSIGN_OR_RETURN(auto file,
+                         OpenBlockFile(spec, format, path, {options.threads, options.log}));
+  auto cursor = std::make_unique<BlockCursor>(spec, std::move(file), options);
+  SHOAL_RETURN_IF_ERROR(cursor->Seek(options.record));
+  return cursor;
+}
+
+absl::StatusOr<FileSurvey> SurveyFile(const DataSpec& spec, const std::string& path,
+                                      int64_t sample_bytes) {
+  SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
+  if (IsTextFormat(format)) return SurveyText(spec, path, sample_bytes);
+  SHOAL_ASSIGN_OR_RETURN(const auto file, OpenBlockFile(spec, format, path, {}));
+  SHOAL_ASSIGN_OR_RETURN(const InputStat stat, StatInputFile(path));
+  return FileSurvey{.bytes = stat.bytes,
+                    .records = file->records(),
+                    .extent = file->records(),
+                    .cuts = file->Cuts(),
+                    .working_bytes = file->working_bytes()};
+}
+
+absl::Status VisitSamples(DataSpec spec, const std::string& path,
+                          absl::FunctionRef<bool(const Samples&)> visit, FilePart part) {
+  constexpr int64_t kRowsAtOnce = 256;
+  spec.skip_bad_rows = true;
+  SHOAL_ASSIGN_OR_RETURN(const auto cursor, OpenFileCursor(spec, path, {.part = std::move(part)}));
+  Samples samples;
+  while (!cursor->ended()) {
+    samples.Reset(spec);
+    absl::Status failure;
+    while (failure.ok() && !cursor->ended() && std::ssize(samples.labels) < kRowsAtOnce) {
+      RecordChunk chunk;
+      failure = cursor->Read(kRowsAtOnce - std::ssize(samples.labels), chunk);
+      if (chunk.records.empty()) continue;
+      SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, samples));
+    }
+    if (!samples.labels.empty() && !visit(samples)) break;
+    SHOAL_RETURN_IF_ERROR(failure);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace shoal

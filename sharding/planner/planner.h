@@ -27,7 +27,7 @@ struct Forecast {
 
   std::vector<Table> tables;
   std::vector<Rank> ranks;
-  double host_bytes = 0;  // The host memory that each rank needs for its batches.
+  double host_bytes = 0;  // The host memory that each rank needs for its batches and readers.
   StepTime step;
 };
 

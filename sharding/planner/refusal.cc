@@ -182,8 +182,9 @@ absl::Status CheckHostMemory(const CostModel& model) {
     const auto available = static_cast<double>(rank.host.bytes);
     if (model.host_bytes() <= available) continue;
     return BadInput("the model does not fit: a rank needs ", ExactSize(model.host_bytes()),
-                    " of host memory for its batches alone, and has ", ExactSize(available),
-                    " available, from ", rank.host.source, "; lower train.batch or use more ranks");
+                    " of host memory for its input alone, and has ", ExactSize(available),
+                    " available, from ", rank.host.source,
+                    "; lower train.batch, data.shuffle or data.lanes, or use more ranks");
   }
   return absl::OkStatus();
 }

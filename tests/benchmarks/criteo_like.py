@@ -28,7 +28,7 @@ def tokens(ids):
     return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(digits))
 
 
-def write_part(path, seed, rows):
+def draw_part(seed, rows):
     rng = np.random.default_rng(seed)
     counts = [np.exp(rng.uniform(0, 6, rows)).astype(np.int32) for _ in range(NUMERIC_COLUMNS)]
     ids = [((t["rows"] + 1) ** rng.random(rows) - 1).astype(np.uint64) for t in TABLES.values()]
@@ -37,7 +37,11 @@ def write_part(path, seed, rows):
     columns = {"label": (rng.random(rows) < 1 / (1 + np.exp(-logit))).astype(np.int8)}
     columns |= {f"I{i}": values for i, values in enumerate(counts, 1)}
     columns |= {name: tokens(values) for name, values in zip(TABLES, ids, strict=True)}
-    pyarrow.parquet.write_table(pa.table(columns), path)
+    return pa.table(columns)
+
+
+def write_part(path, seed, rows):
+    pyarrow.parquet.write_table(draw_part(seed, rows), path)
 
 
 def write_log(folder, files=16, rows=1_000_000):

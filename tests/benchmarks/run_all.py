@@ -127,6 +127,12 @@ def train_from_files():
     script("train_vs_bench.py")
 
 
+@section("gpu", "yaml", "pyarrow")
+def raw_files():
+    """Training from raw files"""
+    script("raw_files.py")
+
+
 @section("gpu", "torch")
 def w4a16():
     """4-bit products"""

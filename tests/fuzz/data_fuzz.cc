@@ -6,9 +6,10 @@
 #include <filesystem>
 #include <numeric>
 
-#include "io/batches/sources.h"
+#include "io/batches/lanes/packed_rows.h"
 #include "io/files/checksum.h"
 #include "io/formats/converted/format.h"
+#include "io/formats/file_cursor.h"
 #include "tests/support/temp_dir.h"
 
 namespace shoal {
@@ -112,20 +113,30 @@ int64_t ReadFuzzed(const DataSpec& spec, const char* name, std::string_view byte
   constexpr int64_t kMostRecords = 300;  // A few bytes of zstd can hold millions.
   static const TempDir dir;
   const std::string path = dir.Write(name, bytes);
-  const std::unique_ptr<RecordSource> source = OpenFileSource(spec, {path}, 1);
-  RecordChunk chunk;
-  absl::Status status = source->Read(kMostRecords, chunk);
-  if (bytes.size() % 2 == 0) status.Update(source->Detach(chunk));
+  // Inputs of some sizes are read from a cut in their middle, or through packed rows.
+  const int64_t cut = bytes.size() % 3 == 0 ? static_cast<int64_t>(bytes.size() % 50) : 0;
+  const auto packer = std::make_shared<PackedRows>(spec);
+  const auto source = OpenFileCursor(spec, path, {.part = {cut}});
+  absl::Status status = source.status();
   Samples samples;
+  Samples scratch;
   samples.Reset(spec);
-  if (status.ok()) status = source->Decode(chunk.records, samples);
+  int64_t records = 0;
+  while (status.ok() && !(*source)->ended() && records < kMostRecords) {
+    RecordChunk chunk;
+    status = (*source)->Read(kMostRecords - records, chunk);
+    if (!status.ok() || chunk.records.empty()) continue;
+    records += chunk.size();
+    if (bytes.size() % 2 == 0) status = packer->Pack(chunk, scratch);
+    if (status.ok()) status = chunk.decoder->Decode(chunk.records, /*is_last=*/false, samples);
+  }
   std::filesystem::remove(path);
   if (!status.ok()) {
     SHOAL_CHECK(absl::IsInvalidArgument(status) && status.message().find(dir.Path("data")) == 0);
     return 0;
   }
-  CheckSamples(spec, samples, chunk.records.size());
-  return std::ssize(chunk.records) - std::ssize(samples.bad_rows);
+  CheckSamples(spec, samples, records);
+  return records - std::ssize(samples.bad_rows);
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"
 #include "io/dataset/row_places.h"
-#include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
 namespace {
@@ -54,7 +53,7 @@ absl::Status HoldoutWouldShift(const std::string& what) {
 
 // `changed` lists the places at which two lists of one length differ.
 absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vector<DataFile>& now,
-                           std::vector<size_t> changed, Reporter& reporter,
+                           const std::vector<size_t>& changed, LanePlan& lanes, Reporter& reporter,
                            KeepReading keep_reading) {
   const std::vector<DataFile>& stored = run.train_files;
   const std::set<std::string> stored_paths = PathsOf(stored);
@@ -63,18 +62,15 @@ absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vec
       return HoldoutWouldShift(Cat(now[i].path, " has another place among the files"));
     }
   }
-  // The rows of a day's arrays are known by its ids.
-  const std::vector<std::string> names = NameEachDayOnce(data.train);
-  const std::set<std::string> with_rows(names.begin(), names.end());
-  std::erase_if(changed, [&](size_t i) { return !with_rows.contains(now[i].path); });
   SHOAL_ASSIGN_OR_RETURN(const std::string moved,
-                         FindMovedRows(data.spec, stored, now, changed, keep_reading));
+                         FindMovedRows(data.spec, stored, now, changed, lanes, keep_reading));
   if (!moved.empty()) return HoldoutWouldShift(moved);
 
   const bool has_notes =
-      std::ranges::any_of(stored, [](const DataFile& file) { return file.rows.read > 0; });
+      std::ranges::any_of(stored, [](const DataFile& file) { return !file.rows.empty(); });
   for (const size_t i : changed) {
-    if (stored[i].rows.total || (has_notes && run.epoch == 0) || run.steps == 0) continue;
+    if (now[i].rows.empty()) continue;  // One of a day's arrays, whose rows are known by another.
+    if (stored[i].RowsAt(0).total || (has_notes && run.epoch == 0) || run.steps == 0) continue;
     reporter.Warn(Cat("the checkpoint does not say how many rows ", stored[i].path,
                       " had; if any were added or removed, the holdout's AUC is too high"));
   }
@@ -139,10 +135,11 @@ void KeepStartingFiles(const RunState& run, DataConfig& data, ListingNotes& note
 }
 
 // Refuses training files that differ, unless `accept_changes`. Even then it refuses a change that
-// would have the model judged on rows that it was trained on.
+// would have the model judged on rows that it was trained on. `lanes` starts as the run's, and
+// keeps what fits the files.
 absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataConfig& data,
-                                               bool accept_changes, Reporter& reporter,
-                                               KeepReading keep_reading) {
+                                               bool accept_changes, LanePlan& lanes,
+                                               Reporter& reporter, KeepReading keep_reading) {
   const std::vector<DataFile>& stored = run.train_files;
   SHOAL_ASSIGN_OR_RETURN(std::vector<DataFile> now, IdentifyFiles(data.train, keep_reading));
   std::vector<size_t> changed;
@@ -169,10 +166,18 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
                     "; undo that, or add --accept-changed-data to go on at the same record number");
   }
   if (data.holdout > 0) {
-    SHOAL_RETURN_IF_ERROR(CheckRowsStay(run, data, now, changed, reporter, keep_reading));
+    SHOAL_RETURN_IF_ERROR(CheckRowsStay(run, data, now, changed, lanes, reporter, keep_reading));
   }
   reporter.Warn(Cat("going on with other data: ", what));
-  return ResumedFiles{std::move(now)};
+  const auto is_mended = [&](size_t i) {
+    constexpr int64_t kMostChange = 50;  // Beyond 2%, the lanes would no longer end together.
+    return now[i].path == stored[i].path &&
+           std::abs(now[i].bytes - stored[i].bytes) <= stored[i].bytes / kMostChange;
+  };
+  const bool keeps_lanes = data.holdout > 0 || (as_many && std::ranges::all_of(changed, is_mended));
+  if (!keeps_lanes) lanes.splits.clear();
+  return ResumedFiles{.train = std::move(now),
+                      .places = keeps_lanes ? KeptPlaces::kRecords : KeptPlaces::kOnlyTheCount};
 }
 
 absl::Status CheckConfig(const Config& now, const Config& stored, Reporter& reporter) {
@@ -216,11 +221,16 @@ absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::p
     if (!saved.ok()) continue;
     const RunState& state = saved->run;
     if (!accept_changed_data) KeepStartingFiles(state, config.data, notes, reporter);
-    SettleFormatDefaults(config.data);
+    DataConfig& data = config.data;
+    SettleFormatDefaults(data);
+    if (!data.shuffle) data.shuffle = saved->config.data.shuffle;
+    if (!data.lanes || data.lanes == state.lanes.lanes) data.lanes = saved->config.data.lanes;
     const std::string context = Cat("cannot resume ", run.string());
     SHOAL_RETURN_IF_ERROR(WithContext(CheckConfig(config, saved->config, reporter), context));
-    auto files = CheckResumedFiles(state, config.data, accept_changed_data, reporter, keep_reading);
+    LanePlan lanes = state.lanes;
+    auto files = CheckResumedFiles(state, data, accept_changed_data, lanes, reporter, keep_reading);
     if (!files.ok()) return WithContext(files.status(), context);
+    data.train_lanes = std::make_shared<LanePlan>(std::move(lanes));
     return *std::move(files);
   }
   SHOAL_RETURN_IF_ERROR(first_damage);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "engine/checkpoint/retention.h"
-#include "engine/checkpoint/start/resume.h"
 #include "engine/cluster/in_step.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/trained_files.h"
@@ -15,9 +14,11 @@
 namespace shoal {
 namespace {
 
-// The rest is hashed beside training. This much takes no time, and is all of a small data set.
-absl::Status HashFirstBytes(std::vector<DataFile>& files, KeepReading keep_reading) {
-  int64_t left = 64 << 20;
+// The readers note the rest. This much takes no time, and is all of a small data set. Several lanes
+// do without, since the first rank would read more than its share.
+absl::Status HashFirstBytes(const LanePlan* plan, std::vector<DataFile>& files,
+                            KeepReading keep_reading) {
+  int64_t left = plan != nullptr && plan->lanes == 1 ? 64 << 20 : 0;
   for (size_t i = 0; i < files.size() && left > 0; left -= files[i++].bytes) {
     SHOAL_RETURN_IF_ERROR(HashUpTo(left, files[i], keep_reading));
   }
@@ -71,17 +72,18 @@ absl::StatusOr<RunStart> RunStart::Claim(Config& config, const Options& options,
     return OnFirstRank(world, [&] { return start.ClaimFolder(config, options, reporter); });
   };
   const auto resume = [&](ListingNotes& notes, KeepReading keep_reading) -> absl::StatusOr<bool> {
-    SHOAL_ASSIGN_OR_RETURN(std::optional<ResumedFiles> files,
-                           CheckResume(start.path_, options.accept_changed_data, config, notes,
-                                       reporter, keep_reading));
-    if (files) start.resumed_train_files_ = std::move(files->train);
-    return files && files->as_before;
+    if (options.resume) {
+      SHOAL_ASSIGN_OR_RETURN(start.resumed_, CheckResume(start.path_, options.accept_changed_data,
+                                                         config, notes, reporter, keep_reading));
+    }
+    if (!start.resumed_) InheritLanes(config.checkpoint.init_from, config.data);
+    return start.resumed_ && start.resumed_->as_before;
   };
   if (options.resume) {
     SHOAL_RETURN_IF_ERROR(claim());
     SHOAL_RETURN_IF_ERROR(PinDataFiles(config, world, reporter, {.resume = resume}));
   } else {  // Bad data leaves no folder behind.
-    SHOAL_RETURN_IF_ERROR(PinDataFiles(config, world, reporter));
+    SHOAL_RETURN_IF_ERROR(PinDataFiles(config, world, reporter, {.resume = resume}));
     SHOAL_RETURN_IF_ERROR(claim());
   }
   world.Broadcast(start.path_, 0);
@@ -105,6 +107,7 @@ absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluste
     SHOAL_RETURN_IF_ERROR(WarmStart(config, cluster, model, state, reporter));
   }
   if (config.checkpoint.enabled) SHOAL_RETURN_IF_ERROR(checkpoints.CheckRoom());
+  TakeLanes(config, cluster.world, state);
   SHOAL_ASSIGN_OR_RETURN(const bool same_data, TakeFiles(config, cluster.world, state));
   SHOAL_RETURN_IF_ERROR(CheckScores(config, cluster.world, same_data, state, reporter));
   SHOAL_RETURN_IF_ERROR(OnFirstRank(cluster.world, [&] {
@@ -112,6 +115,22 @@ absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluste
     return folder_->SaveConfig(config);
   }));
   return state;
+}
+
+void RunStart::TakeLanes(const Config& config, const World& world, RunState& state) const {
+  const LanePlan now = config.data.train_lanes != nullptr ? *config.data.train_lanes : LanePlan();
+  KeptPlaces kept = resumed_ ? resumed_->places : KeptPlaces::kOnlyTheCount;
+  // The checkpoint that was loaded may be older than the one that the files were compared with.
+  if (kept == KeptPlaces::kBytes && !std::ranges::equal(state.train_files, resumed_->train, {},
+                                                        &DataFile::bytes, &DataFile::bytes)) {
+    kept = KeptPlaces::kRecords;
+  }
+  kept = world.AllGatherOne(kept).front();
+  if (kept == KeptPlaces::kOnlyTheCount || !now.HasShapeOf(state.lanes)) state.position = {};
+  for (LanePosition& lane : state.position.lanes) {
+    if (kept != KeptPlaces::kBytes) lane.place.byte = 0;
+  }
+  state.lanes = now;
 }
 
 absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& world,
@@ -123,16 +142,17 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
   const auto take = [&](const OnProgress& on_progress) -> absl::Status {
     if (world.rank() != 0) return absl::OkStatus();
     const auto keep_reading = KeepReadingWith(on_progress);
-    SHOAL_ASSIGN_OR_RETURN(state.train_files, resumed_train_files_
-                                                  ? *resumed_train_files_
+    SHOAL_ASSIGN_OR_RETURN(state.train_files, resumed_
+                                                  ? resumed_->train
                                                   : IdentifyFiles(config.data.train, keep_reading));
     SHOAL_ASSIGN_OR_RETURN(state.eval_files, IdentifyFiles(config.data.eval, keep_reading));
     SHOAL_ASSIGN_OR_RETURN(same, config.data.holdout > 0
                                      ? HaveSameBytes(former_train, state.train_files, keep_reading)
                                      : HaveSameBytes(former_eval, state.eval_files, keep_reading));
     if (config.train.max_steps != 0) NoteTrainingFiles(config.data, state, keep_reading);
-    SHOAL_RETURN_IF_ERROR(HashFirstBytes(state.train_files, keep_reading));
-    return HashFirstBytes(state.eval_files, keep_reading);
+    SHOAL_RETURN_IF_ERROR(
+        HashFirstBytes(config.data.train_lanes.get(), state.train_files, keep_reading));
+    return HashFirstBytes(config.data.eval_lanes.get(), state.eval_files, keep_reading);
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(world, config.cluster.timeout_s, take));
   return world.AllGatherOne(int{same}).front() != 0;

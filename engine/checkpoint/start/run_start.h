@@ -9,6 +9,7 @@
 
 #include "engine/checkpoint/checkpoints.h"
 #include "engine/checkpoint/run_folder.h"
+#include "engine/checkpoint/start/resume.h"
 
 namespace shoal {
 
@@ -39,13 +40,15 @@ class RunStart {
   // Completes `state` with the files that the run reads from here on. Returns whether they give the
   // evaluations that its former files gave.
   absl::StatusOr<bool> TakeFiles(const Config& config, const World& world, RunState& state) const;
+  // Gives `state` the config's lanes, and keeps as much of its position as holds in them.
+  void TakeLanes(const Config& config, const World& world, RunState& state) const;
   absl::Status CheckScores(const Config& config, const World& world, bool same_data,
                            RunState& state, Reporter& reporter) const;
 
   std::string path_;
   // Only the first rank has these.
   std::unique_ptr<RunFolder> folder_;
-  std::optional<std::vector<DataFile>> resumed_train_files_;
+  std::optional<ResumedFiles> resumed_;
 };
 
 // Gives a new model the tensors of the same names in config.checkpoint.init_from, and notes which

@@ -7,6 +7,7 @@
 #include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
 #include "engine/metrics/metrics.h"
+#include "engine/train/file_guard.h"
 #include "engine/train/loop/evaluation.h"
 
 namespace shoal {
@@ -89,7 +90,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
   if (!input_) {
     SHOAL_ASSIGN_OR_RETURN(input_,
                            InputPass::ForTraining(config_, cluster_, model_.tables().bucket_rows(),
-                                                  state_.epoch, state_.record, shelf_, &state_));
+                                                  state_.epoch, shelf_, &state_));
     if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
   const Clock::time_point asked = Clock::now();
@@ -105,6 +106,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
     input_.reset();
     ++state_.epoch;
     state_.record = 0;
+    state_.position = {};
   }
   return batch;
 }
@@ -153,6 +155,7 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
     return Rescue(status, "--resume");
   }
   divergence_.Submitted(std::move(batch));
+  label_runs_.Add(samples - input_->global_bad_rows(), input_->global_positives());
   ++submitted_;
   state_.record += samples;
   return status;
@@ -219,6 +222,7 @@ absl::Status Trainer::Drain() {
   SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
   telemetry_.Drained();
   state_.train_seconds += std::chrono::duration<double>(Clock::now() - timed_until_).count();
+  if (input_) input_->UpdateRun();
   SHOAL_ASSIGN_OR_RETURN(int64_t dropped, model_.DroppedUpdates());
   dropped += dropped_before_;
   if (const int64_t before = std::exchange(state_.dropped_updates, dropped); dropped > before) {
@@ -291,6 +295,7 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
 
 // Early evaluations are often poor, so only the last and the best are looked at.
 void Trainer::WarnOfDoubts() {
+  if (const std::optional<std::string> doubt = label_runs_.Doubt()) reporter_.Warn(*doubt);
   const auto warn = [&](const std::optional<Metrics>& metrics, int64_t step) {
     const std::vector<std::string> doubts = DoubtsAbout(metrics.value_or(Metrics()));
     for (const std::string& doubt : doubts) reporter_.Warn(Cat("step ", step, ": ", doubt));

@@ -13,6 +13,7 @@
 #include "engine/telemetry/telemetry.h"
 #include "engine/train/input.h"
 #include "engine/train/loop/divergence.h"
+#include "engine/train/loop/label_runs.h"
 #include "engine/train/loop/saver.h"
 #include "engine/train/pipeline.h"
 
@@ -89,6 +90,7 @@ class Trainer {
   Saver saver_{config_, cluster_.world, checkpoints_, reporter_, telemetry_};
   bool save_requested_ = false;
   DivergenceCheck divergence_;
+  LabelRuns label_runs_;
   std::optional<int64_t> recover_by_;  // A step, while the model has diverged.
   std::optional<Metrics> best_eval_;   // If this trainer made it.
 };

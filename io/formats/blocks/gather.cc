@@ -188,8 +188,8 @@ T* Extend(std::vector<T>& values, size_t count) {
 
 }  // namespace
 
-absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records, bool may_borrow,
-                           Samples& samples) {
+absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last,
+                                   Samples& samples) const {
   SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
   using Floats = const std::vector<float>&;
@@ -199,21 +199,21 @@ absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records
   GatherFloats(
       selection, [](const SampleBlock& block) -> Floats { return block.weights; }, 1,
       Extend(samples.weights, count), 1);
-  float* numeric = Extend(samples.numeric, count * spec.numeric.size());
-  for (size_t i = 0; i < spec.numeric.size(); ++i) {
+  float* numeric = Extend(samples.numeric, count * spec_.numeric.size());
+  for (size_t i = 0; i < spec_.numeric.size(); ++i) {
     GatherFloats(
         selection, [i](const SampleBlock& block) -> Floats { return block.numeric[i]; }, 0,
-        numeric + i, spec.numeric.size());
+        numeric + i, spec_.numeric.size());
   }
 
   int64_t ids = 0;
   BagGatherer gatherer(selection);
-  for (size_t i = 0; i < spec.features.size(); ++i) {
+  for (size_t i = 0; i < spec_.features.size(); ++i) {
     FeatureBags& bags = samples.features[i];
     const int64_t added = gatherer.GatherLengths(i, Extend(bags.lengths, count));
     ids += std::ssize(bags.ids) + added;
     if (ids > kMaxIdsPerBatch) return TooManyIds();
-    gatherer.GatherIds(added, may_borrow, bags);
+    gatherer.GatherIds(added, /*may_borrow=*/is_last, bags);
   }
   return absl::OkStatus();
 }

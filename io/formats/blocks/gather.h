@@ -6,9 +6,16 @@
 
 namespace shoal {
 
-// Appends records that lie in blocks, bad ones included. After a call that may borrow ids from the
-// blocks, nothing more can be appended.
-absl::Status GatherRecords(const DataSpec& spec, std::span<const Record> records, bool may_borrow,
-                           Samples& samples);
+// Decodes records that lie in blocks, whichever file they are from. `spec` outlives it.
+class BlockGatherer : public RecordDecoder {
+ public:
+  explicit BlockGatherer(const DataSpec& spec) : spec_(spec) {}
+
+  absl::Status Decode(std::span<const Record> records, bool is_last,
+                      Samples& samples) const override;
+
+ private:
+  const DataSpec& spec_;
+};
 
 }  // namespace shoal

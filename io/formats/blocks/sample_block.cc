@@ -31,23 +31,6 @@ void SampleBlock::Shape(const DataSpec& spec) {
   bad_rows.clear();
 }
 
-void SampleBlock::Assign(const DataSpec& spec, const Samples& samples) {
-  const auto transpose = [](const auto& cells, auto& columns) {
-    for (auto& column : columns) column.clear();
-    for (size_t i = 0; i < cells.size(); ++i) columns[i % columns.size()].push_back(cells[i]);
-  };
-  Shape(spec);
-  labels = samples.labels;
-  weights = samples.weights;
-  transpose(samples.numeric, numeric);
-  transpose(samples.kept, kept);
-  for (size_t i = 0; i < features.size(); ++i) {
-    features[i].Clear();
-    features[i].Append(samples.features[i], spec.features[i].rows);
-  }
-  bad_rows = samples.bad_rows;
-}
-
 LazyBlock::~LazyBlock() {
   if (shelf_ == nullptr || block_ == nullptr) return;
   const std::lock_guard lock(shelf_->mutex);

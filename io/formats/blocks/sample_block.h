@@ -32,7 +32,6 @@ struct BlockBags {
 // The values of a bad row mean nothing, apart from its kept cells.
 struct SampleBlock {
   void Shape(const DataSpec& spec);
-  void Assign(const DataSpec& spec, const Samples& samples);
 
   std::vector<float> labels;                // Without labels, all are 0.
   std::vector<float> weights;               // Without weights, all are 1.

@@ -10,39 +10,44 @@
 namespace shoal {
 namespace {
 
-// Writes arrays one after another, and lists them.
+// Writes arrays one after another, and lists them. Without a file it only measures them.
 class BlockWriter {
  public:
-  BlockWriter(const DiskFile& file, int64_t offset, size_t arrays, int64_t first, int64_t records)
+  BlockWriter(const DiskFile* file, int64_t offset, size_t arrays, int64_t first, int64_t records)
       : file_(file),
         offset_(offset),
         end_(offset + static_cast<int64_t>(DirectoryWords(arrays) * sizeof(uint64_t))),
         directory_({static_cast<uint64_t>(first), static_cast<uint64_t>(records)}) {}
 
   void Add(std::string_view bytes) {
+    const int64_t at = std::exchange(end_, end_ + std::ssize(bytes));
+    if (file_ == nullptr) return;
     directory_.insert(directory_.end(), {bytes.size(), Checksum(bytes)});
-    if (status_.ok() && !bytes.empty()) status_ = file_.Write(end_, bytes);
-    end_ += std::ssize(bytes);
+    if (status_.ok() && !bytes.empty()) status_ = file_->Write(at, bytes);
   }
 
   template <typename T>
   void AddEach(int64_t count, const auto& value_of) {
+    if (file_ == nullptr) {
+      end_ += count * static_cast<int64_t>(sizeof(T));
+      return;
+    }
     static thread_local std::vector<T> values;
     values.resize(count);
     for (int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(value_of(i));
     Add(BytesOf(values.data(), count));
   }
 
-  // Returns where the block ends.
-  absl::StatusOr<int64_t> Finish() {
+  int64_t end() const { return end_; }
+
+  absl::Status Finish() {
     SHOAL_RETURN_IF_ERROR(status_);
     directory_.push_back(Checksum(BytesOf(directory_.data(), directory_.size())));
-    SHOAL_RETURN_IF_ERROR(file_.Write(offset_, BytesOf(directory_.data(), directory_.size())));
-    return end_;
+    return file_->Write(offset_, BytesOf(directory_.data(), directory_.size()));
   }
 
  private:
-  const DiskFile& file_;
+  const DiskFile* file_;
   const int64_t offset_;
   int64_t end_;
   std::vector<uint64_t> directory_;
@@ -67,10 +72,27 @@ void AddBags(const Batch& batch, const IdColumn& feature, size_t index, int64_t 
                                            : BytesOf(batch.id_weights.data() + first_id, count));
 }
 
+void AddArrays(const DataSpec& spec, const Batch& batch, std::span<const BadRow> bad_rows,
+               BlockWriter& block) {
+  const int64_t records = batch.real_samples;
+  block.AddEach<uint32_t>(std::ssize(bad_rows), [&](int64_t i) { return bad_rows[i].sample; });
+  block.Add(BytesOf(batch.labels.data(), records));
+  if (!spec.weight.empty()) block.Add(BytesOf(batch.sample_weights.data(), records));
+  const size_t columns = spec.numeric.size();
+  for (size_t column = 0; column < columns; ++column) {
+    block.AddEach<float>(records,
+                         [&](int64_t i) { return batch.numeric.data()[i * columns + column]; });
+  }
+  int64_t first_id = 0;
+  for (size_t i = 0; i < spec.features.size(); first_id += batch.ids_per_feature[i++]) {
+    AddBags(batch, spec.features[i], i, first_id, block);
+  }
+}
+
 }  // namespace
 
-ConvertedWriter::ConvertedWriter(const DataSpec& spec, std::unique_ptr<DiskFile> file)
-    : spec_(&spec), file_(std::move(file)) {
+ConvertedWriter::ConvertedWriter(const DataSpec& spec, std::unique_ptr<DiskFile> file, int threads)
+    : spec_(&spec), file_(std::move(file)), threads_(threads) {
   const std::vector<ConvertedInput> inputs = InputsOfSpec(spec);
   for (const ConvertedInput& input : inputs) arrays_ += input.arrays();
   inputs_ = FormatInputs(inputs);
@@ -78,34 +100,40 @@ ConvertedWriter::ConvertedWriter(const DataSpec& spec, std::unique_ptr<DiskFile>
 }
 
 absl::StatusOr<ConvertedWriter> ConvertedWriter::Create(const DataSpec& spec,
-                                                        const std::string& path) {
+                                                        const std::string& path, int threads) {
   SHOAL_CHECK(spec.labelled);
   SHOAL_ASSIGN_OR_RETURN(auto file, DiskFile::Create(path, sizeof(ConvertedPreamble)));
-  return ConvertedWriter(spec, std::move(file));
+  return ConvertedWriter(spec, std::move(file), threads);
 }
 
-absl::Status ConvertedWriter::Append(const Batch& batch, std::span<const BadRow> bad_rows) {
-  const int64_t records = batch.real_samples;
-  SHOAL_CHECK(records > 0 && records <= kMostBlockRecords);
-  BlockWriter block(*file_, bytes_, arrays_, records_, records);
-  block.AddEach<uint32_t>(std::ssize(bad_rows), [&](int64_t i) { return bad_rows[i].sample; });
-  block.Add(BytesOf(batch.labels.data(), records));
-  if (!spec_->weight.empty()) block.Add(BytesOf(batch.sample_weights.data(), records));
-  const size_t columns = spec_->numeric.size();
-  for (size_t column = 0; column < columns; ++column) {
-    block.AddEach<float>(records,
-                         [&](int64_t i) { return batch.numeric.data()[i * columns + column]; });
-  }
-  int64_t first_id = 0;
-  for (size_t i = 0; i < spec_->features.size(); first_id += batch.ids_per_feature[i++]) {
-    AddBags(batch, spec_->features[i], i, first_id, block);
-  }
-  SHOAL_ASSIGN_OR_RETURN(bytes_, block.Finish());
+absl::Status ConvertedWriter::Append(std::shared_ptr<const Batch> batch,
+                                     std::span<const BadRow> bad_rows) {
+  const int64_t records = batch->real_samples;
+  SHOAL_CHECK(records <= kMostBlockRecords);
+  if (records == 0) return absl::OkStatus();
+  BlockWriter measure(nullptr, bytes_, arrays_, records_, records);
+  AddArrays(*spec_, *batch, bad_rows, measure);
+  auto write = [spec = spec_, batch = std::move(batch),
+                bad = std::vector(bad_rows.begin(), bad_rows.end()),
+                block = BlockWriter(file_.get(), bytes_, arrays_, records_, records)]() mutable {
+    AddArrays(*spec, *batch, bad, block);
+    return block.Finish();
+  };
+  writing_.push_back(std::async(
+      threads_ > 1 ? std::launch::async | std::launch::deferred : std::launch::deferred, write));
+  bytes_ = measure.end();
   records_ += records;
-  return absl::OkStatus();
+  return AwaitBlocks(threads_ - 1);
+}
+
+absl::Status ConvertedWriter::AwaitBlocks(size_t most_left) {
+  absl::Status status;
+  for (; writing_.size() > most_left; writing_.pop_front()) status.Update(writing_.front().get());
+  return status;
 }
 
 absl::Status ConvertedWriter::Finish() {
+  SHOAL_RETURN_IF_ERROR(AwaitBlocks(0));
   ConvertedPreamble preamble = {.version = kConvertedVersion,
                                 .inputs_bytes = static_cast<uint32_t>(inputs_.size()),
                                 .records = records_,

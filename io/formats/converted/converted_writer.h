@@ -1,6 +1,8 @@
 // Writes a file of the `shoal` data format, a block for each batch.
 #pragma once
 
+#include <deque>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,11 +16,13 @@ namespace shoal {
 
 class ConvertedWriter {
  public:
-  // The file must not exist. `spec` outlives the writer.
-  static absl::StatusOr<ConvertedWriter> Create(const DataSpec& spec, const std::string& path);
+  // The file must not exist. `spec` outlives the writer. So many blocks are written at once.
+  static absl::StatusOr<ConvertedWriter> Create(const DataSpec& spec, const std::string& path,
+                                                int threads = 1);
 
-  // A whole batch, read with the same spec, of at most kMostBlockRecords.
-  absl::Status Append(const Batch& batch, std::span<const BadRow> bad_rows);
+  // A whole batch, read with the same spec, of at most kMostBlockRecords. A failure to write it may
+  // come from a later call.
+  absl::Status Append(std::shared_ptr<const Batch> batch, std::span<const BadRow> bad_rows);
   // Until then no reader takes the file.
   absl::Status Finish();
 
@@ -26,7 +30,8 @@ class ConvertedWriter {
   int64_t bytes() const { return bytes_; }
 
  private:
-  ConvertedWriter(const DataSpec& spec, std::unique_ptr<DiskFile> file);
+  ConvertedWriter(const DataSpec& spec, std::unique_ptr<DiskFile> file, int threads);
+  absl::Status AwaitBlocks(size_t most_left);
 
   const DataSpec* spec_;
   std::unique_ptr<DiskFile> file_;
@@ -34,6 +39,8 @@ class ConvertedWriter {
   size_t arrays_ = 1;
   int64_t records_ = 0;
   int64_t bytes_;
+  size_t threads_;
+  std::deque<std::future<absl::Status>> writing_;  // Last, so that they end before the file goes.
 };
 
 }  // namespace shoal

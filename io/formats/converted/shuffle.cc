@@ -20,8 +20,8 @@ constexpr int64_t kMostPiles = 128;  // Each is an open file.
 
 class Shuffler {
  public:
-  Shuffler(const DataSpec& spec, const ShuffleOptions& options, ConvertedWriter& out)
-      : spec_(spec), options_(options), out_(out) {}
+  Shuffler(const DataSpec& spec, const ShuffleOptions& options, Device& host, ConvertedWriter& out)
+      : spec_(spec), options_(options), host_(host), out_(out) {}
 
   // Appends the file's records to the output, and removes it.
   absl::Status Consume(const std::string& path, int64_t records, int64_t bytes) {
@@ -52,7 +52,7 @@ class Shuffler {
                     std::span<ConvertedWriter> piles) {
     if (window > 0) {
       SHOAL_ASSIGN_OR_RETURN(const auto reader,
-                             OpenBatchReader(*host_, spec_,
+                             OpenBatchReader(host_, spec_,
                                              {.files = {path},
                                               .batch = piece,
                                               .shuffle = window,
@@ -61,7 +61,7 @@ class Shuffler {
       for (size_t number = 0;; ++number) {
         SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, reader->Next());
         if (batch == nullptr) break;
-        SHOAL_RETURN_IF_ERROR(piles[number % piles.size()].Append(*batch, reader->bad_rows()));
+        SHOAL_RETURN_IF_ERROR(piles[number % piles.size()].Append(batch, reader->notes().bad_rows));
         options_.on_progress();
       }
     }
@@ -72,8 +72,8 @@ class Shuffler {
 
   const DataSpec& spec_;
   const ShuffleOptions& options_;
+  Device& host_;
   ConvertedWriter& out_;
-  const std::unique_ptr<Device> host_ = OpenCpuDevice(0);
   int64_t passes_ = 0;
 };
 
@@ -87,9 +87,12 @@ absl::Status ShuffleConvertedFile(DataSpec spec, const std::string& path,
   const int64_t records = file->records();
   file.reset();  // Or its space would stay in use.
 
+  const std::unique_ptr<Device> host = OpenCpuDevice(0);  // It outlives the batches being written.
   const std::string shuffled = Cat(path, ".shuffled");
-  SHOAL_ASSIGN_OR_RETURN(ConvertedWriter out, ConvertedWriter::Create(spec, shuffled));
-  SHOAL_RETURN_IF_ERROR(Shuffler(spec, options, out).Consume(path, records, BytesOnDisk(path)));
+  SHOAL_ASSIGN_OR_RETURN(ConvertedWriter out,
+                         ConvertedWriter::Create(spec, shuffled, options.threads));
+  SHOAL_RETURN_IF_ERROR(
+      Shuffler(spec, options, *host, out).Consume(path, records, BytesOnDisk(path)));
   SHOAL_RETURN_IF_ERROR(out.Finish());
   return Publish(shuffled, path);
 }

@@ -5,6 +5,7 @@
 
 #include "io/characters.h"
 #include "io/formats/limits.h"
+#include "io/formats/text/streams/line_numbers.h"
 #include "io/formats/text/swallowed_rows.h"
 #include "kernels/runtime/units.h"
 
@@ -23,13 +24,16 @@ absl::Status LineTooLong() {
 
 }  // namespace
 
-RowReader::RowReader(std::string path, std::unique_ptr<TextFile> file)
-    : path_(std::move(path)), file_(std::move(file)) {}
+RowReader::RowReader(std::shared_ptr<InputFile> input, std::unique_ptr<TextFile> file)
+    : input_(std::move(input)), file_(std::move(file)), text_end_(file_->first_byte()) {}
 
-absl::StatusOr<RowReader> RowReader::Open(const std::string& path, const std::string& encoding) {
-  absl::StatusOr<std::unique_ptr<TextFile>> file = TextFile::Open(path, encoding);
+absl::StatusOr<RowReader> RowReader::Open(const std::string& path, const std::string& encoding,
+                                          std::shared_ptr<ReadLog> log) {
+  SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<InputFile> input, InputFile::Open(path, std::move(log)));
+  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> stream, ByteStream::Open(input));
+  absl::StatusOr<std::unique_ptr<TextFile>> file = TextFile::Open(std::move(stream), encoding);
   if (!file.ok()) return WithContext(file.status(), path);
-  RowReader reader(path, *std::move(file));
+  RowReader reader(std::move(input), *std::move(file));
   int breaks = 0;
   while (breaks < kHeadLines && !reader.ended_ && reader.text_.size() < kMaxBlockBytes) {
     reader.ReadBlock(reader.text_);
@@ -48,8 +52,22 @@ void RowReader::Start(const TextLayout& layout) {
   rows_ = RowSplitter(text_.substr(opening.size()), ended_, syntax(), 1 + CountLineBreaks(opening));
 }
 
-absl::Status RowReader::Read(int64_t count, int64_t file_number, RecordChunk& chunk) {
-  while (count > 0) {
+void RowReader::Narrow(int64_t begin, int64_t end) {
+  const bool keeps_lines = begin == next_byte();
+  line_origin_ = keeps_lines ? 0 : begin;
+  file_->Switch(ByteStream::OpenPart(input_, begin, end));
+  block_.reset();
+  text_ = {};
+  text_end_ = offset_after_block_ = begin;
+  ended_ = false;
+  failure_ = absl::OkStatus();
+  rows_ = RowSplitter(text_, ended_, syntax(), keeps_lines ? rows_.line() : 1);
+}
+
+absl::Status RowReader::Read(int64_t most, RecordChunk& chunk) {
+  constexpr int64_t kUsualRows = 1024;
+  chunk.records.reserve(std::min(most, kUsualRows));
+  while (chunk.size() < most) {
     if (const std::optional<TextRow> row = rows_.Next()) {
       const bool ordinary = rows_.line() == row->line + 1 && row->text.size() < kSectorBytes &&
                             !joints_.MayBeJoint(row->text);
@@ -58,12 +76,9 @@ absl::Status RowReader::Read(int64_t count, int64_t file_number, RecordChunk& ch
         if (!is_record.ok()) return AtLine(row->line, is_record.status());
         if (!*is_record) continue;
       }
-      if (chunk.storage.empty() || chunk.storage.back().get() != block_.get()) {
-        chunk.storage.push_back(block_);
-      }
-      chunk.records.push_back({row->text, file_number, row->line});
-      --count;
-    } else if (ended_ && rows_.rest().empty()) {
+      if (chunk.storage.empty()) chunk.storage.push_back(block_);
+      chunk.records.push_back({row->text, row->line});
+    } else if (ended() || !chunk.records.empty()) {
       break;
     } else {
       SHOAL_RETURN_IF_ERROR(AtLine(rows_.line(), Advance()));
@@ -79,7 +94,9 @@ absl::StatusOr<bool> RowReader::IsRecord(const TextRow& row) {
   }
   const int64_t last_line = rows_.line() - 1;
   if (last_line > row.line && SwallowsRows(row.text, layout_, cells_)) {
-    return BadInput("a quote opens a cell that runs to line ", last_line,
+    return BadInput("a quote opens a cell that runs to ",
+                    line_origin_ == 0 ? Cat("line ", last_line)
+                                      : Cat(Counted(last_line - row.line, "line"), " below"),
                     ", over lines that look like rows, so a closing quote is missing; ",
                     kQuoteAdvice);
   }
@@ -95,6 +112,11 @@ double RowReader::offset() const {
 
 absl::Status RowReader::Advance() {
   SHOAL_RETURN_IF_ERROR(failure_);
+  if (ended_ && file_->offset() < input_->bytes() && is_plain()) {
+    return BadInput("a quote opens a cell that runs over lines that look like rows, so a closing ",
+                    "quote is missing; if they do belong to the cell, set data.lanes to 1; ",
+                    kQuoteAdvice);
+  }
   if (ended_) return BadInput("a quote opens a cell and is never closed; ", kQuoteAdvice);
   if (rows_.rest().size() >= kMaxBlockBytes) {
     if (!rows_.in_quotes()) return LineTooLong();
@@ -117,18 +139,21 @@ void RowReader::ReadBlock(std::string_view unfinished) {
     ended_ = added.ok() && *added == 0;
     size += added.value_or(0);
   }
-  if (size < capacity / 2) {  // One window may span thousands of small files.
+  if (size < capacity / 2) {  // One batch may span thousands of small files.
     std::shared_ptr<char[]> fitted(new char[size]);
     std::copy_n(block.get(), size, fitted.get());
     block = std::move(fitted);
   }
+  text_end_ += static_cast<int64_t>(size - unfinished.size());
   block_ = std::move(block);
   text_ = {block_.get(), size};
   offset_before_block_ = std::exchange(offset_after_block_, file_->offset());
 }
 
 absl::Status RowReader::AtLine(int64_t line, const absl::Status& status) const {
-  return status.ok() ? status : WithContext(status, Cat(path_, ", line ", line));
+  if (status.ok()) return status;
+  const std::string& path = input_->path();
+  return CountedFrom(line_origin_, path, line, WithContext(status, Cat(path, ", line ", line)));
 }
 
 }  // namespace shoal

@@ -10,7 +10,7 @@
 #include "io/formats/record_source.h"
 #include "io/formats/text/file_joints.h"
 #include "io/formats/text/row_splitter.h"
-#include "io/formats/text/text_file.h"
+#include "io/formats/text/streams/text_file.h"
 #include "io/formats/text/text_layout.h"
 
 namespace shoal {
@@ -19,7 +19,8 @@ class RowReader {
  public:
   static constexpr int kHeadLines = 64;
 
-  static absl::StatusOr<RowReader> Open(const std::string& path, const std::string& encoding);
+  static absl::StatusOr<RowReader> Open(const std::string& path, const std::string& encoding,
+                                        std::shared_ptr<ReadLog> log = nullptr);
 
   // Before Start: the first kHeadLines lines or more, and whether that is the whole file.
   std::string_view head() const { return text_; }
@@ -28,14 +29,27 @@ class RowReader {
   // With the layout that the head has shown.
   void Start(const TextLayout& layout);
 
-  // Appends up to `count` records, fewer only at the end of the file.
-  absl::Status Read(int64_t count, int64_t file_number, RecordChunk& chunk);
+  const TextLayout& layout() const { return layout_; }
+  const InputFile& file() const { return *input_; }
+
+  // Whether the text is the file's own bytes. Only then does next_byte() mean anything.
+  bool is_plain() const { return file_->is_plain(); }
+  int64_t next_byte() const { return text_end_ - std::ssize(rows_.rest()); }
+  // After Start: reads only the rows from byte `begin` to `end`. Both lie between rows of a plain
+  // file, unless they are equal.
+  void Narrow(int64_t begin, int64_t end);
+  // The byte at which line 1 starts; see line_numbers.h.
+  int64_t line_origin() const { return line_origin_; }
+
+  // Fills the empty `chunk` with at most `most` records of one block, and none only at the end.
+  absl::Status Read(int64_t most, RecordChunk& chunk);
+  bool ended() const { return ended_ && rows_.rest().empty(); }
 
   // About how much of the file on disk the rows so far came from.
   double offset() const;
 
  private:
-  RowReader(std::string path, std::unique_ptr<TextFile> file);
+  RowReader(std::shared_ptr<InputFile> input, std::unique_ptr<TextFile> file);
 
   // Starts a block with `unfinished`, the end of the last one, and fills it.
   void ReadBlock(std::string_view unfinished);
@@ -45,10 +59,12 @@ class RowReader {
   RowSyntax syntax() const { return layout_.syntax(); }
   absl::Status AtLine(int64_t line, const absl::Status& status) const;
 
-  std::string path_;
+  std::shared_ptr<InputFile> input_;
   std::unique_ptr<TextFile> file_;
   std::shared_ptr<char[]> block_;
   std::string_view text_;  // The filled part of the block.
+  int64_t text_end_ = 0;   // The byte of a plain file at which that ends.
+  int64_t line_origin_ = 0;
   bool ended_ = false;
   absl::Status failure_;  // Reported after the rows that came before it.
   int64_t offset_before_block_ = 0;

@@ -116,7 +116,7 @@ std::string PlanText(const PlanResult& report) {
              report.batch, "; ids from a sample of ", Counted(report.sampled_records, "record"),
              "\n\n", TablesText(report), "\n", RanksText(report.forecast),
              "Each rank also keeps about ", Size(report.forecast.host_bytes),
-             " of batches in host memory.\n\n", StepText(report));
+             " of batches and shuffled rows in host memory.\n\n", StepText(report));
 }
 
 }  // namespace

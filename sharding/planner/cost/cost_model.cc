@@ -92,6 +92,7 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
   const double uploaded = BagBytes(bags, ids, sizeof(int64_t) + weight_bytes_);
   const double as_read = numbers + uploaded - bags * sizeof(int32_t);
   host_bytes_ = workload.staged_batches * as_read;
+  if (workload.reader_bytes) host_bytes_ += workload.reader_bytes(machine.size());
   input_bytes_ = workload.resident_batches * as_read + workload.batches_in_flight * numbers +
                  (ranks_ > 1 ? 1 : workload.batches_in_flight) * uploaded;
 

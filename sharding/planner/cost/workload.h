@@ -76,6 +76,8 @@ struct Workload {
   int batches_in_flight = 0;  // Batches on their way through a step.
   int resident_batches = 0;   // Batches kept on the device, as they were read.
   int staged_batches = 0;     // Batches kept in host memory, as they were read.
+  // The most that a rank's readers hold besides those. May be null.
+  std::function<int64_t(int ranks)> reader_bytes;
 };
 
 }  // namespace shoal

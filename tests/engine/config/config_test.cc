@@ -94,7 +94,7 @@ TEST_F(ConfigTest, FillsInDefaults) {
   const Config config = Must(Load());
   EXPECT_EQ(config.output, "");
   EXPECT_EQ(config.device, DeviceChoice::kAuto);
-  EXPECT_EQ(config.data.shuffle, 100000);
+  EXPECT_EQ(config.data.shuffle, std::nullopt);
   EXPECT_THAT(config.data.spec.numeric[1], IsNumeric("price", NumericTransform::kSignedLog1p));
   EXPECT_THAT(config.tables, ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32,
                                                    1, true, Placement::kAuto, 0),

@@ -136,7 +136,8 @@ class ConfigGenerator {
       if (Coin()) spec.raw.numeric_columns = Int(0, 20);
       if (Coin()) spec.raw.id_columns = Int(3, 20);
     }
-    data.shuffle = Int(0, 999);
+    if (Int(0, 1) == 0) data.shuffle = Int(0, 999);
+    if (Int(0, 1) == 0) data.lanes = Int(1, 99);
     spec.label = Name();
     if (Coin()) spec.weight = Name();
     spec.list_separator = Name();
@@ -200,7 +201,8 @@ std::string Fields(const Config& config) {
   const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
                train, checkpoint, cluster, tuning, metrics] = config;
   const DataSpec& spec = data.spec;
-  put(seed, output, code(device), data.shuffle, code(spec.format), spec.label, spec.weight);
+  put(seed, output, code(device), data.shuffle.value_or(-1), data.lanes.value_or(-1),
+      code(spec.format), spec.label, spec.weight);
   put(spec.delimiter, spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
   put(data.holdout, spec.quoted, spec.skip_bad_rows, spec.label_rule.at_least.value_or(-99));
   put(spec.encoding, spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),

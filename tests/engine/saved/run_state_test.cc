@@ -13,9 +13,14 @@ namespace shoal {
 namespace {
 
 RunState SampleRunState() {
-  const DataFile file = {"\xff.csv", 14, 15, -19, 13, 20, {22, 23, {{0, 24}, {21, ~uint64_t{0}}}}};
-  return {1,    2,    3,  4,  18,   5,  6,   7,  8.5,    9,
-          10.5, 11.5, {}, -1, 0.75, 12, 0.5, 13, {file}, {{"test.csv", 16, 17}}};
+  const RowPlaces rows = {22, 23, {{0, 24}, {21, ~uint64_t{0}}}, 25};
+  const DataFile file = {"\xff.csv", 14, 15, -19, 13, 20, {{26, 27, 28}}, {{0, {}}, {29, rows}}};
+  RunState run = {1, 2, 3, 4, 18, 5, 6, 7, 8.5, 9, 10.5, 11.5, {}, -1, 0.75, 12, 0.5, 13};
+  run.lanes = {2, 30, {{0, 1, 0, 31}, {0, 0, 29, 32}}};
+  run.position = {33, {{{34, 35, 36, 37}, 38, 39, 40, 41}, {}}};
+  run.train_files = {file};
+  run.eval_files = {{"test.csv", 16, 17}};
+  return run;
 }
 
 RunState ThroughManifest(const RunState& run) {
@@ -28,13 +33,16 @@ TEST(RunStateTest, ComesBackWhole) {
   const RunState back = ThroughManifest(sample);
   const auto fields = [](const RunState& r) {
     const DataFile& file = r.train_files.at(0);
+    const RowPlaces& rows = file.rows.at(29);
     return std::tie(r.steps, r.samples, r.epoch, r.record, r.skipped_rows, r.skipped_steps,
                     r.skipped_in_a_row, r.dropped_updates, r.epoch_loss, r.epoch_samples,
                     r.train_seconds, r.train_loss, r.auc, r.evaluated_step, r.best_auc, r.best_step,
                     r.auc_to_beat, r.evaluations_without_gain, file.path, file.bytes,
-                    file.ends_hash, file.modified_us, file.hashed_bytes, file.hash, file.rows.read,
-                    file.rows.total, file.rows.marks.at(1).row, file.rows.marks.at(1).hash,
-                    r.eval_files.at(0).ends_hash, r.eval_files.at(0).rows.total);
+                    file.ends_hash, file.modified_us, file.hashed_bytes, file.hash, rows.read,
+                    rows.total, rows.marks.at(1).row, rows.marks.at(1).hash, rows.cut_hash,
+                    file.ranges.at(0).begin, file.ranges.at(0).end, file.ranges.at(0).crc,
+                    r.eval_files.at(0).ends_hash, r.lanes.lanes, r.lanes.window_bytes,
+                    r.lanes.splits, r.position.batch, r.position.lanes);
   };
   EXPECT_TRUE(fields(back) == fields(sample));
 }
@@ -56,6 +64,10 @@ TEST(RunStateTest, RefusesAbsurdValues) {
   const std::array<const char*, 3> cases[] = {
       {R"("steps")", R"("step")", "run lacks the key 'steps'"},
       {R"("steps": 1)", R"("steps": -1)", "run.steps must be a whole number from 0"},
+      {R"("0 0 29 32")", R"("0 2 29 32")", "must be the next split of the files"},
+      {R"("0 0 29 32")", R"("2 0 0 32")", "must be the next split of the files"},
+      {R"("0 0 29 32")", R"("0 0 -29 32")", "must be 4 whole numbers"},
+      {R"("count": 2)", R"("count": 3)", "must have one entry for each lane"},
       {R"("steps": 1)", R"("steps": 1.5)", "run.steps must be a whole number"},
       {R"("steps": 1)", R"("steps": "1")", "run.steps must be a number"},
       {R"("steps": 1)", R"("steps": 9223372036854775808)", "run.steps must be a whole number"},

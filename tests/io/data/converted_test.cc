@@ -45,7 +45,8 @@ std::string ConvertLog(const TempDir& dir, const DataSpec& spec, const std::stri
   const auto reader = Must(
       OpenBatchReader(TestDevice(), spec, {.files = {dir.Write("log.csv", text)}, .batch = block}));
   ConvertedWriter writer = Must(ConvertedWriter::Create(spec, path));
-  while (const auto batch = Must(reader->Next())) Must(writer.Append(*batch, reader->bad_rows()));
+  while (const auto batch = Must(reader->Next()))
+    Must(writer.Append(batch, reader->notes().bad_rows));
   Must(writer.Finish());
   return path;
 }

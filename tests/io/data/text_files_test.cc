@@ -1,6 +1,7 @@
 // Files as different programs save them, and files that are damaged.
 #include <random>
 
+#include "io/batches/lanes/lane_plan.h"
 #include "io/formats/id_hash.h"
 #include "io/formats/limits.h"
 #include "tests/io/data/read_helpers.h"
@@ -22,6 +23,10 @@ DataSpec Spec() {
 }
 
 std::vector<Sample> CleanSamples() { return {{1, {1.5}, {{124041}}}, {0, {-2}, {{829917}}}}; }
+
+absl::Status CheckFiles(const std::vector<std::string>& files) {
+  return PlanLanes(Spec(), files, {}).status();
+}
 
 TEST(TextFiles, ReadTheSameHoweverTheyWereSaved) {
   const std::u16string wide = u"label\tunit_price\tcity\r\n1\t1.5\tZürich\r\n0\t-2\t42\r\n";
@@ -88,7 +93,7 @@ TEST(TextFiles, EachHaveTheirOwnLayout) {
       dir.Write("a", "label,unit_price,city\n1,1.5,Zürich"), dir.Write("empty", ""),
       dir.Write("header", "label,unit_price,city\n"),
       dir.Write("b", Gzip("city\tlabel\tunit_price\n42\t0\t-2\n"))};
-  Must(CheckDataFiles(Spec(), files));
+  Must(CheckFiles(files));
   EXPECT_EQ(Must(ReadAll(Spec(), {.files = files, .batch = 2})), CleanSamples());
 }
 
@@ -195,14 +200,13 @@ TEST(TextFiles, PastTheLimitsAreRefused) {
               IsBadInput("line 1:", "100000 columns"));
 }
 
-TEST(CheckDataFiles, FindsTheFileAtFault) {
+TEST(Survey, FindsTheFileAtFault) {
   const TempDir dir;
   const std::string good = dir.Write("good.csv", kClean);
-  EXPECT_THAT(CheckDataFiles(Spec(), {good, dir.Write("b.csv", "label,city\n1,a\n")}),
+  EXPECT_THAT(CheckFiles({good, dir.Write("b.csv", "label,city\n1,a\n")}),
               IsBadInput("b.csv", "'unit_price'"));
-  EXPECT_THAT(CheckDataFiles(Spec(), {good, dir.Path("gone")}), IsBadInput("gone", "No such file"));
-  EXPECT_THAT(CheckDataFiles(Spec(), {dir.Write("c", ""), dir.Write("d", "\n")}),
-              IsBadInput("no rows"));
+  EXPECT_THAT(CheckFiles({good, dir.Path("gone")}), IsBadInput("gone", "is missing"));
+  EXPECT_THAT(CheckFiles({dir.Write("c", ""), dir.Write("d", "\n")}), IsBadInput("no rows"));
 }
 
 TEST(ListDataFiles, ExpandsFoldersAndGlobs) {

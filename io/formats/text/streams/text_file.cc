@@ -1,4 +1,4 @@
-#include "io/formats/text/text_file.h"
+#include "io/formats/text/streams/text_file.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -84,9 +84,8 @@ absl::Status CheckNotAnotherFormat(std::string_view start) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(const std::string& path,
+absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(std::unique_ptr<ByteStream> stream,
                                                          const std::string& encoding) {
-  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<ByteStream> stream, ByteStream::Open(path));
   std::unique_ptr<TextFile> file(new TextFile(std::move(stream)));
   SHOAL_RETURN_IF_ERROR(file->UseEncoding(encoding.empty() ? "UTF-8" : encoding));
   file->ReadBytes().IgnoreError();  // It comes up again in Read, whose caller can name the line.
@@ -95,6 +94,7 @@ absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(const std::string& path
   for (const Signature& mark : kByteOrderMarks) {
     if (!start.starts_with(mark.magic)) continue;
     SHOAL_RETURN_IF_ERROR(file->UseEncoding(mark.name));
+    file->mark_bytes_ = std::ssize(mark.magic);
     file->bytes_ = file->bytes_.subspan(mark.magic.size());
     break;
   }
@@ -105,6 +105,13 @@ absl::StatusOr<std::unique_ptr<TextFile>> TextFile::Open(const std::string& path
         "in shoal init) to utf-16le or utf-16be");
   }
   return file;
+}
+
+void TextFile::Switch(std::unique_ptr<ByteStream> stream) {
+  stream_ = std::move(stream);
+  ended_ = false;
+  bytes_ = {};
+  text_ = {};
 }
 
 absl::Status TextFile::UseEncoding(const std::string& name) {
@@ -123,8 +130,8 @@ absl::Status TextFile::UseEncoding(const std::string& name) {
 
 absl::StatusOr<size_t> TextFile::Read(char* to, size_t capacity) {
   if (is_utf8_ && text_.empty() && bytes_.empty()) {
-    // ASCII, the usual case, is read in place. A copy and a full check cost the one thread that
-    // finds the rows 30% of its speed.
+    // ASCII, the usual case, is read in place. A copy and a full check make finding the rows
+    // 30% slower.
     SHOAL_ASSIGN_OR_RETURN(const size_t count, stream_->Read(to, std::min(capacity, kBufferBytes)));
     if (count > 0 && IsAsciiText(to, count)) {
       last_ = to[count - 1];

@@ -1,56 +1,72 @@
-#include "io/formats/text/byte_stream.h"
+#include "io/formats/text/streams/byte_stream.h"
 
 #include <arrow/util/compression.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <filesystem>
 #include <new>
 #include <span>
-#include <system_error>
 #include <utility>
 #include <vector>
+
+#include "io/formats/text/streams/gzip.h"
 
 namespace shoal {
 namespace {
 
-using OwnedFile = std::unique_ptr<FILE, int (*)(FILE*)>;
-
-absl::Status CannotRead() {
-  return absl::DataLossError(Cat("cannot read: ", std::generic_category().message(errno)));
-}
-
 class PlainStream : public ByteStream {
  public:
-  explicit PlainStream(OwnedFile file) : file_(std::move(file)) {}
+  PlainStream(std::shared_ptr<InputFile> file, int64_t begin, int64_t end)
+      : file_(std::move(file)), offset_(begin), end_(end) {}
+
+  // The first bytes, which Read still gives. There may be no more reads, so this one is short.
+  absl::StatusOr<std::string_view> Peek() {
+    SHOAL_RETURN_IF_ERROR(Refill(kSmallReadBytes));
+    return unread_;
+  }
 
   absl::StatusOr<size_t> Read(char* to, size_t capacity) override {
     SHOAL_RETURN_IF_ERROR(failure_);
-    const size_t count = std::fread(to, 1, capacity, file_.get());
-    if (std::ferror(file_.get()) != 0) failure_ = CannotRead();
-    if (count == 0) SHOAL_RETURN_IF_ERROR(failure_);
+    size_t count = std::min<int64_t>(capacity, end_ - offset_);
+    if (unread_.empty() && file_->good_read_bytes() <= kSmallReadBytes) {
+      SHOAL_RETURN_IF_ERROR(failure_ = file_->Read(offset_, {to, count}));
+    } else {
+      if (unread_.empty()) SHOAL_RETURN_IF_ERROR(failure_ = Refill(file_->good_read_bytes()));
+      count = unread_.copy(to, count);
+      unread_.remove_prefix(count);
+    }
     offset_ += static_cast<int64_t>(count);
     return count;
   }
 
   int64_t offset() const override { return offset_; }
+  bool is_packed() const override { return false; }
 
  private:
-  const OwnedFile file_;
-  int64_t offset_ = 0;
+  static constexpr int64_t kSmallReadBytes = 1 << 18;
+
+  absl::Status Refill(int64_t bytes) {
+    buffer_.resize(std::min(bytes, end_ - offset_));
+    unread_ = buffer_;
+    return file_->Read(offset_, buffer_);
+  }
+
+  const std::shared_ptr<InputFile> file_;
+  int64_t offset_;
+  const int64_t end_;
+  std::string buffer_;
+  std::string_view unread_;  // The end of the buffer.
   absl::Status failure_;
 };
 
 // A sequence of members, which zstd calls frames. Zeros may pad the end of the file, but zeros
 // before more data may be where a member was.
 //
-// Arrow unpacks each member, but no ready-made stream can join them. Its CompressedInputStream
+// A library unpacks each member, but no ready-made stream can join them. CompressedInputStream
 // refuses the padding, and on an error drops the text before it, so that the line named is wrong.
 // zlib's gzread takes anything after a member that is no member for the end of the file.
 class PackedStream : public ByteStream {
  public:
-  PackedStream(OwnedFile file, const char* format,
+  PackedStream(std::unique_ptr<ByteStream> file, const char* format,
                std::shared_ptr<arrow::util::Decompressor> unpacker)
       : file_(std::move(file)), format_(format), unpacker_(std::move(unpacker)) {}
 
@@ -61,7 +77,8 @@ class PackedStream : public ByteStream {
     return capacity - room.size();
   }
 
-  int64_t offset() const override { return bytes_read_ - std::ssize(unread_); }
+  int64_t offset() const override { return file_->offset() - std::ssize(unread_); }
+  bool is_packed() const override { return true; }
 
  private:
   absl::Status Advance(std::span<char>& room) {
@@ -91,9 +108,9 @@ class PackedStream : public ByteStream {
   }
 
   absl::Status Refill() {
-    unread_ = {buffer_.data(), std::fread(buffer_.data(), 1, buffer_.size(), file_.get())};
-    bytes_read_ += std::ssize(unread_);
-    return std::ferror(file_.get()) != 0 ? CannotRead() : absl::OkStatus();
+    SHOAL_ASSIGN_OR_RETURN(const size_t count, file_->Read(buffer_.data(), buffer_.size()));
+    unread_ = {buffer_.data(), count};
+    return absl::OkStatus();
   }
 
   absl::Status PassFinalZeros() {
@@ -110,55 +127,44 @@ class PackedStream : public ByteStream {
                     " data; the file is damaged, or something was appended to it");
   }
 
-  const OwnedFile file_;
+  const std::unique_ptr<ByteStream> file_;
   const char* const format_;
   const std::shared_ptr<arrow::util::Decompressor> unpacker_;
   std::vector<char> buffer_ = std::vector<char>(1 << 17);
   std::span<char> unread_;  // The end of the buffer.
-  int64_t bytes_read_ = 0;
   int64_t member_start_ = 0;
   bool member_has_bytes_ = false;
   bool ended_ = false;
   absl::Status failure_;
 };
 
-absl::StatusOr<std::unique_ptr<ByteStream>> OpenPacked(OwnedFile file, const char* format,
-                                                       arrow::Compression::type type,
-                                                       const arrow::util::CodecOptions& options) {
-  const auto codec = arrow::util::Codec::Create(type, options);
-  const auto unpacker = codec.ok() ? (*codec)->MakeDecompressor() : codec.status();
-  if (!unpacker.ok()) return absl::InternalError(unpacker.status().message());
-  return std::make_unique<PackedStream>(std::move(file), format, *unpacker);
+bool IsZstd(std::string_view start) {
+  // pzstd starts with a skippable frame, whose magic number has a free last digit.
+  return start.starts_with(kZstdMagic) ||
+         (start.size() >= 4 && (start[0] & 0xf0) == 0x50 && start.substr(1, 3) == "\x2a\x4d\x18");
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) {
-    return BadInput(error ? error.message()
-                          : "not a regular file; every rank reads the data anew in every epoch");
-  }
-  OwnedFile file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (file == nullptr) return BadInput(std::generic_category().message(errno));
-  std::setvbuf(file.get(), nullptr, _IONBF, 0);  // The streams read large pieces.
-  uint32_t magic = 0;
-  const std::string_view start(reinterpret_cast<char*>(&magic),
-                               std::fread(&magic, 1, sizeof(magic), file.get()));
-  std::rewind(file.get());
+absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(std::shared_ptr<InputFile> file) {
+  auto plain = std::make_unique<PlainStream>(file, 0, file->bytes());
+  SHOAL_ASSIGN_OR_RETURN(const std::string_view start, plain->Peek());
   if (start.starts_with(kGzipMagic)) {
-    return OpenPacked(std::move(file), "gzip", arrow::Compression::GZIP,
-                      arrow::util::GZipCodecOptions());
+    return std::make_unique<PackedStream>(std::move(plain), "gzip", NewGzipUnpacker());
   }
-  constexpr uint32_t kSkippableFrame =
-      0x184d2a50;  // pzstd starts with one. Its last digit is free.
-  if (start == kZstdMagic || (magic & ~0xfU) == kSkippableFrame) {
-    constexpr int kWindowLogMax = 100;  // ZSTD_d_windowLogMax, for files from `zstd --long=31`.
-    arrow::util::ZstdCodecOptions options;
-    options.decompression_context_params = {{kWindowLogMax, 31}};
-    return OpenPacked(std::move(file), "zstd", arrow::Compression::ZSTD, options);
-  }
-  return std::make_unique<PlainStream>(std::move(file));
+  if (!IsZstd(start)) return plain;
+  constexpr int kWindowLogMax = 100;  // ZSTD_d_windowLogMax, for files from `zstd --long=31`.
+  arrow::util::ZstdCodecOptions options;
+  options.decompression_context_params = {{kWindowLogMax, 31}};
+  const auto codec = arrow::util::Codec::Create(arrow::Compression::ZSTD, options);
+  const auto unpacker = codec.ok() ? (*codec)->MakeDecompressor() : codec.status();
+  if (!unpacker.ok()) return absl::InternalError(unpacker.status().message());
+  return std::make_unique<PackedStream>(std::move(plain), "zstd", *unpacker);
+}
+
+std::unique_ptr<ByteStream> ByteStream::OpenPart(std::shared_ptr<InputFile> file, int64_t begin,
+                                                 int64_t end) {
+  return std::make_unique<PlainStream>(std::move(file), begin, end);
 }
 
 }  // namespace shoal

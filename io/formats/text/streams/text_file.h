@@ -10,15 +10,15 @@
 #include <string_view>
 #include <utility>
 
-#include "io/formats/text/byte_stream.h"
+#include "io/formats/text/streams/byte_stream.h"
 
 namespace shoal {
 
 class TextFile {
  public:
-  // `encoding` is DataSpec's. A file that is not text is refused, with what it is. No message here
-  // includes the path.
-  static absl::StatusOr<std::unique_ptr<TextFile>> Open(const std::string& path,
+  // `encoding` is DataSpec's. A file that is not text is refused, with what it is. Only a failure
+  // to read the file names its path.
+  static absl::StatusOr<std::unique_ptr<TextFile>> Open(std::unique_ptr<ByteStream> stream,
                                                         const std::string& encoding);
 
   // Returns the number of bytes written, which is 0 only at the end. All text before a fault comes
@@ -27,6 +27,12 @@ class TextFile {
 
   // How much of the file on disk has been read.
   int64_t offset() const { return stream_->offset(); }
+
+  // Whether the text is the file's own bytes, from first_byte() on.
+  bool is_plain() const { return is_utf8_ && !stream_->is_packed(); }
+  int64_t first_byte() const { return mark_bytes_; }
+  // Goes on with another stream of the file, which starts between two characters.
+  void Switch(std::unique_ptr<ByteStream> stream);
 
  private:
   static constexpr size_t kBufferBytes = 1 << 18;
@@ -42,6 +48,7 @@ class TextFile {
   std::unique_ptr<ByteStream> stream_;
   std::string encoding_;
   bool is_utf8_ = false;
+  int64_t mark_bytes_ = 0;
   std::unique_ptr<void, int (*)(iconv_t)> converter_ = {nullptr, iconv_close};
   bool ended_ = false;
   char last_ = '\n';       // The last byte that Read gave out.

@@ -1,0 +1,43 @@
+// Puts results that come from contiguous lanes side by side back in the order of the data. Those of
+// the first lane pass at once. The others wait, past a megabyte each in a temporary file.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/runtime/status.h"
+
+namespace shoal {
+
+class LaneSorter {
+ public:
+  // The sink gets one or more whole results at a time.
+  explicit LaneSorter(std::function<absl::Status(std::string_view)> sink)
+      : sink_(std::move(sink)) {}
+
+  absl::Status Add(int64_t lane, std::string_view result);
+  absl::Status Finish(absl::FunctionRef<void()> on_progress);
+
+ private:
+  struct Waiting {
+    std::vector<std::pair<int64_t, size_t>> spilled;  // Offsets and sizes in the file.
+    std::string latest;
+  };
+
+  absl::Status Spill(Waiting& lane);
+
+  const std::function<absl::Status(std::string_view)> sink_;
+  std::map<int64_t, Waiting> lanes_;
+  std::unique_ptr<FILE, int (*)(FILE*)> file_ = {nullptr, std::fclose};
+  int64_t file_bytes_ = 0;
+};
+
+}  // namespace shoal

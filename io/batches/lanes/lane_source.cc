@@ -1,0 +1,160 @@
+#include "io/batches/lanes/lane_source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/batches/synthetic_source.h"
+#include "io/dataset/row_places.h"
+#include "io/files/disk_file.h"
+#include "io/formats/fixed/torchrec_day.h"
+#include "kernels/runtime/random.h"
+#include "kernels/runtime/units.h"
+
+namespace shoal {
+namespace {
+
+// This key replaces the seed, so that runs with different seeds are judged on the same records.
+constexpr uint64_t kHoldoutKey = 0x686f6c646f7574;
+
+std::shared_ptr<const LanePlan> PlanOneLane(const std::vector<std::string>& names) {
+  auto plan = std::make_shared<LanePlan>();
+  for (int32_t file = 0; file < std::ssize(names); ++file) {
+    // With one lane, the estimates only weigh the files for the progress.
+    plan->splits.push_back({.file = file, .records = 1 + BytesOnDisk(names[file])});
+  }
+  return plan;
+}
+
+}  // namespace
+
+LaneSetting::LaneSetting(DataSpec data, ReadOptions given)
+    : spec(std::move(data)),
+      options(std::move(given)),
+      names(spec.format == DataFormat::kSynthetic ? std::vector<std::string>(1)
+                                                  : NameEachDayOnce(options.files)),
+      plan(options.plan != nullptr ? options.plan : PlanOneLane(names)) {}
+
+LaneSource::LaneSource(const LaneSetting& setting, int64_t lane, const LanePlace& start,
+                       int threads)
+    : setting_(setting), lane_(lane), threads_(threads), place_(start) {
+  const std::vector<Split>& splits = setting.plan->splits;
+  for (size_t i = 0; i < splits.size(); ++i) {
+    if (splits[i].lane != lane) continue;
+    splits_.push_back(i);
+    weight_before_.push_back(weight_before_.back() + static_cast<double>(splits[i].records));
+  }
+  place_.split = std::min(place_.split, std::ssize(splits_));
+}
+
+LaneChunk LaneSource::Next(int64_t most) {
+  LaneChunk chunk = {.start = {place_}, .progress_before = Progress()};
+  if (place_.split < std::ssize(splits_)) chunk.failure = Find(most, chunk.rows);
+  chunk.is_last = !chunk.failure.ok() || place_.split == std::ssize(splits_);
+  chunk.progress_after = Progress();
+  if (chunk.is_last && chunk.failure.ok() && place_.number == 0 && setting_.plan->lanes == 1) {
+    chunk.failure = NoRows(setting_.options.files);
+  }
+  return chunk;
+}
+
+int64_t LaneSource::records_to_skip() const {
+  return cursor_ == nullptr ? 0 : place_.record - cursor_->next_record();
+}
+
+absl::Status LaneSource::OpenSplit() {
+  const ReadOptions& options = setting_.options;
+  if (setting_.spec.format == DataFormat::kSynthetic) {
+    cursor_ = OpenSyntheticSource(setting_.spec, options.seed, place_.record);
+    return absl::OkStatus();
+  }
+  const LanePlan& plan = *setting_.plan;
+  const int32_t file = plan.splits[splits_[place_.split]].file;
+  const std::string& path = setting_.names[file];
+  CursorOptions opening = {.part = plan.PartOf(splits_[place_.split]),
+                           .record = place_.record,
+                           .byte = place_.byte,
+                           .threads = threads_,
+                           .shelf = setting_.shelf,
+                           .log = options.log};
+  // The ranks of one lane compare their counts of rows instead.
+  if (plan.lanes > 1) opening.file_bytes = plan.file_bytes[file];
+  if (options.ledger != nullptr) {
+    opening.on_cut = [&](int64_t cut, std::string_view bytes) {
+      options.ledger->NoteCut(path, cut, bytes);
+    };
+  }
+  SHOAL_ASSIGN_OR_RETURN(cursor_, OpenFileCursor(setting_.spec, path, opening));
+  return absl::OkStatus();
+}
+
+absl::Status LaneSource::Find(int64_t most, RecordChunk& rows) {
+  if (cursor_ == nullptr) SHOAL_RETURN_IF_ERROR(OpenSplit());
+  const int64_t first = cursor_->next_record();
+  const bool skips = first < place_.record;
+  absl::Status status = cursor_->Read(skips ? std::min(most, place_.record - first) : most, rows);
+  const bool ended = status.ok() && cursor_->ended();
+  if (RowLedger* ledger = setting_.options.ledger.get(); ledger != nullptr && first >= 0) {
+    const Split& split = setting_.plan->splits[splits_[place_.split]];
+    ledger->Note(setting_.spec, setting_.names[split.file], split.begin, first, rows,
+                 ended ? cursor_->next_record() : cursor_->records());
+  }
+  if (skips) {
+    rows = {};
+  } else {
+    place_.record = cursor_->next_record();
+    place_.byte = cursor_->next_byte();
+    const int64_t found = rows.size();
+    KeepOwnSide(rows);
+    place_.number += found;
+  }
+  if (ended) {
+    cursor_.reset();
+    place_ = {.split = place_.split + 1, .number = place_.number};
+  }
+  return status;
+}
+
+void LaneSource::KeepOwnSide(RecordChunk& rows) const {
+  const Holdout& holdout = setting_.options.holdout;
+  if (holdout.share == 0) return;
+  uint64_t number = place_.number + (static_cast<uint64_t>(lane_) << 48);
+  size_t size = 0;
+  for (const Record& record : rows.records) {
+    const bool held_out = UnitDouble(RandomBits(kHoldoutKey, number++)) < holdout.share;
+    if (held_out == holdout.reads_held_out) rows.records[size++] = record;
+  }
+  rows.records.resize(size);
+}
+
+double LaneSource::Progress() const {
+  double done = weight_before_[place_.split];
+  if (cursor_ != nullptr) done += cursor_->share_read() * (weight_before_[place_.split + 1] - done);
+  return done >= weight_before_.back() ? 1 : done / weight_before_.back();
+}
+
+absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& files,
+                          const LanePlan& plan, double share) {
+  constexpr int64_t kRecordsAtOnce = 4096;
+  for (const bool held_out : {false, true}) {
+    const LaneSetting setting(
+        spec,
+        {.files = files, .holdout = {share, held_out}, .plan = std::make_shared<LanePlan>(plan)});
+    int64_t records = 0;
+    LaneChunk chunk;
+    for (int64_t lane = 0; lane < plan.lanes && chunk.rows.records.empty(); ++lane) {
+      LaneSource source(setting, lane, {}, /*threads=*/1);
+      do {
+        chunk = source.Next(kRecordsAtOnce);
+      } while (chunk.rows.records.empty() && !chunk.is_last);
+      if (chunk.rows.records.empty()) SHOAL_RETURN_IF_ERROR(chunk.failure);
+      records += source.records();
+    }
+    if (!chunk.rows.records.empty()) continue;
+    return BadInput("data.holdout leaves none of the ", Counted(records, "record"), " for ",
+                    held_out ? "evaluation; raise" : "training; lower",
+                    " it, or give data.eval instead");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shoal

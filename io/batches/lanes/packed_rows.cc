@@ -1,0 +1,244 @@
+// A row is 32-bit words: the label, the weight, the numeric values, a word for each feature, and a
+// tail. A feature's word is its one id, or else kBag plus the bag's length, with the ids in the
+// tail. The kept cells follow those, and in a bad row the address of its cause comes last.
+#include "io/batches/lanes/packed_rows.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "io/formats/limits.h"
+#include "kernels/runtime/host_device.h"
+
+namespace shoal {
+namespace {
+
+constexpr uint32_t kBag = 1U << 31;
+constexpr int64_t kWord = sizeof(uint32_t);
+constexpr int64_t kCauseWords = 2;
+// Each feature takes a turn over the rows, so these must stay in the first cache.
+constexpr size_t kRowsAtOnce = 128;
+
+int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
+
+template <typename T>
+T* Lengthen(std::vector<T>& values, size_t count) {
+  values.resize(values.size() + count);
+  return values.data() + values.size() - count;
+}
+
+// Unless it is inlined, GCC drops the call as having no effect.
+[[gnu::always_inline]] inline void PrefetchRow(std::string_view row) {
+  constexpr size_t kCacheLine = 64;
+  for (size_t i = 0; i < std::min(row.size(), 16 * kCacheLine); i += kCacheLine) {
+    __builtin_prefetch(row.data() + i);
+  }
+  __builtin_prefetch(&row.back());
+}
+
+}  // namespace
+
+PackedRows::PackedRows(const DataSpec& spec)
+    : spec_(spec),
+      first_bag_(2 + spec.numeric.size()),
+      fixed_words_(first_bag_ + spec.features.size()) {
+  for (const IdColumn& feature : spec.features) {
+    forms_.push_back({.wide = feature.rows > kBag, .weighted = !feature.weights_column.empty()});
+  }
+}
+
+int64_t PackedRows::MeanBytes(const DataSpec& spec, const Samples& samples) {
+  return kRecordBytes + kWord * PackedRows(spec).RowStarts(samples).back() /
+                            std::max<int64_t>(1, std::ssize(samples.labels));
+}
+
+std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
+  const size_t rows = samples.labels.size();
+  std::vector<int32_t> tail_words(rows);  // The limits on a row and on a bag keep these small.
+  for (size_t feature = 0; feature < forms_.size(); ++feature) {
+    const int32_t* lengths = samples.features[feature].lengths.data();
+    const int32_t most_in_place = forms_[feature].is_plain() ? 1 : 0;
+    const int32_t words = forms_[feature].words_per_id();
+#pragma omp simd
+    for (size_t i = 0; i < rows; ++i) {
+      tail_words[i] += lengths[i] > most_in_place ? lengths[i] * words : 0;
+    }
+  }
+  std::vector<int64_t> starts(rows + 1);
+  for (size_t i = 0; i < rows; ++i) starts[i + 1] = tail_words[i] + fixed_words_;
+  for (size_t i = 0; i < samples.kept.size(); ++i) {
+    starts[i / spec_.kept.size() + 1] += WordsOfCell(samples.kept[i].size());
+  }
+  for (const BadRow& bad : samples.bad_rows) starts[bad.sample + 1] += kCauseWords;
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  return starts;
+}
+
+std::shared_ptr<PackedRows::Storage> PackedRows::TakeStorage(size_t words) {
+  // Sizes are rounded up to few enough that they recur.
+  words = RoundUp(words, std::max<size_t>(1, std::bit_floor(words) / 16));
+  std::unique_ptr<Storage> storage;
+  if (const std::lock_guard lock(mutex_); !shelf_.empty()) {
+    // Without a fit, another size makes way, so that the shelf cannot grow.
+    const auto found = shelf_.lower_bound(words);
+    storage = std::move(shelf_.extract(found != shelf_.end() ? found : shelf_.begin()).mapped());
+  }
+  if (!storage || storage->words.size() < words || storage->words.size() > words + words / 8) {
+    storage = std::make_unique<Storage>(Storage{std::vector<uint32_t>(words)});
+  }
+  const auto give_back = [self = shared_from_this()](Storage* released) {
+    std::unique_ptr<Storage> owned(released);
+    owned->causes = {};
+    const std::lock_guard lock(self->mutex_);
+    try {
+      self->shelf_.emplace(owned->words.size(), std::move(owned));
+    } catch (const std::bad_alloc&) {  // Then the storage is freed.
+    }
+  };
+  return {storage.release(), give_back};
+}
+
+absl::Status PackedRows::Pack(RecordChunk& chunk, Samples& scratch) {
+  scratch.Reset(spec_);
+  SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, scratch));
+  const std::vector<int64_t> starts = RowStarts(scratch);
+  const std::shared_ptr<Storage> storage = TakeStorage(starts.back());
+  uint32_t* const words = storage->words.data();
+  const size_t numeric = spec_.numeric.size();
+  std::vector<uint32_t*> tails(chunk.records.size());
+  for (size_t i = 0; i < tails.size(); ++i) {
+    uint32_t* row = words + starts[i];
+    row[0] = std::bit_cast<uint32_t>(scratch.labels[i]);
+    row[1] = std::bit_cast<uint32_t>(scratch.weights[i]);
+    if (numeric > 0) std::memcpy(row + 2, &scratch.numeric[i * numeric], numeric * kWord);
+    tails[i] = row + fixed_words_;
+    chunk.records[i] = {{reinterpret_cast<const char*>(row),
+                         static_cast<size_t>((starts[i + 1] - starts[i]) * kWord)}};
+  }
+  PackBags(scratch, starts, tails, words);
+  for (size_t i = 0; i < scratch.kept.size(); ++i) {
+    const std::string& cell = scratch.kept[i];
+    uint32_t*& tail = tails[i / spec_.kept.size()];
+    *tail = cell.size();
+    cell.copy(reinterpret_cast<char*>(tail + 1), cell.size());
+    tail += WordsOfCell(cell.size());
+  }
+  storage->causes.reserve(scratch.bad_rows.size());
+  for (BadRow& bad : scratch.bad_rows) {
+    const void* cause = &storage->causes.emplace_back(std::move(bad.cause));
+    std::memcpy(tails[bad.sample], &cause, sizeof(cause));
+    chunk.records[bad.sample].position = kBad;
+  }
+  chunk.storage = {storage};
+  chunk.decoder = shared_from_this();
+  return absl::OkStatus();
+}
+
+void PackedRows::PackBags(Samples& samples, std::span<const int64_t> starts,
+                          std::span<uint32_t*> tails, uint32_t* words) const {
+  std::vector<size_t> next_ids(forms_.size());
+  for (FeatureBags& bags : samples.features) bags.ids.push_back(0);  // An empty bag reads one too.
+  for (size_t first = 0; first < tails.size(); first += kRowsAtOnce) {
+    const size_t end = std::min(tails.size(), first + kRowsAtOnce);
+    for (size_t feature = 0; feature < forms_.size(); ++feature) {
+      const FeatureBags& bags = samples.features[feature];
+      const Form form = forms_[feature];
+      const int32_t most_in_place = form.is_plain() ? 1 : 0;
+      const int32_t* lengths = bags.lengths.data();
+      const int64_t* id = bags.ids.data() + next_ids[feature];
+      uint32_t* column = words + first_bag_ + feature;
+      for (size_t i = first; i < end; ++i) {
+        const int32_t length = lengths[i];
+        if (length <= most_in_place) {
+          const uint32_t has_id = -length;  // A mask, since a branch would often be mispredicted.
+          column[starts[i]] = (*id & has_id) | (kBag & ~has_id);
+        } else {
+          column[starts[i]] = kBag + length;
+          uint32_t* tail = std::copy_n(id, length, tails[i]);
+          for (int32_t k = 0; form.wide && k < length; ++k) *tail++ = id[k] >> 32;
+          if (form.weighted) std::memcpy(tail, &bags.weights[id - bags.ids.data()], length * kWord);
+          tails[i] += static_cast<int64_t>(length) * form.words_per_id();
+        }
+        id += length;
+      }
+      next_ids[feature] = id - bags.ids.data();
+    }
+  }
+}
+
+absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*/,
+                                Samples& samples) const {
+  constexpr size_t kPrefetchDistance = 12;
+  const size_t before = samples.labels.size();
+  const size_t width = spec_.numeric.size();
+  float* labels = Lengthen(samples.labels, records.size());
+  float* weights = Lengthen(samples.weights, records.size());
+  float* numeric = Lengthen(samples.numeric, records.size() * width);
+  const uint32_t* rows[kRowsAtOnce];
+  const uint32_t* tails[kRowsAtOnce];
+  for (size_t first = 0; first < records.size(); first += kRowsAtOnce) {
+    const size_t count = std::min(kRowsAtOnce, records.size() - first);
+    for (size_t i = first; i < first + count; ++i) {
+      PrefetchRow(records[std::min(i + kPrefetchDistance, records.size() - 1)].bytes);
+      const std::string_view bytes = records[i].bytes;
+      const auto* row = rows[i - first] = reinterpret_cast<const uint32_t*>(bytes.data());
+      tails[i - first] = row + fixed_words_;
+      labels[i] = std::bit_cast<float>(row[0]);
+      weights[i] = std::bit_cast<float>(row[1]);
+      if (width > 0) std::memcpy(numeric + i * width, row + 2, width * kWord);
+      if (records[i].position != kBad) continue;
+      const void* cause = nullptr;
+      std::memcpy(&cause, bytes.end() - kCauseWords * kWord, sizeof(cause));
+      samples.bad_rows.push_back(
+          {static_cast<int64_t>(before + i), *static_cast<const absl::Status*>(cause)});
+    }
+    int64_t ids = 0;
+    for (size_t feature = 0; feature < forms_.size(); ++feature) {
+      UnpackBags(feature, {rows, count}, {tails, count}, samples.features[feature]);
+      ids += std::ssize(samples.features[feature].ids);
+      if (ids > kMaxIdsPerBatch) return TooManyIds();
+    }
+    for (size_t i = 0; i < count * spec_.kept.size(); ++i) {
+      const uint32_t*& tail = tails[i / spec_.kept.size()];
+      samples.kept.emplace_back(reinterpret_cast<const char*>(tail + 1), *tail);
+      tail += WordsOfCell(*tail);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void PackedRows::UnpackBags(size_t feature, std::span<const uint32_t* const> rows,
+                            std::span<const uint32_t*> tails, FeatureBags& bags) const {
+  uint32_t heads[kRowsAtOnce];
+  for (size_t i = 0; i < rows.size(); ++i) heads[i] = rows[i][first_bag_ + feature];
+  int32_t* lengths = Lengthen(bags.lengths, rows.size());
+  uint32_t ids = 0;
+#pragma omp simd reduction(+ : ids)
+  for (size_t i = 0; i < rows.size(); ++i) {
+    lengths[i] = static_cast<int32_t>(heads[i] < kBag ? 1 : heads[i] - kBag);
+    ids += lengths[i];
+  }
+  const Form form = forms_[feature];
+  float* weight = form.weighted ? Lengthen(bags.weights, ids) : nullptr;
+  int64_t* id = Lengthen(bags.ids, ids + 1);  // An empty bag writes an id, which the next replaces.
+  for (size_t i = 0; i < rows.size(); id += lengths[i++]) {
+    if (heads[i] <= kBag) {
+      *id = heads[i];
+      continue;
+    }
+    const int64_t length = lengths[i];
+    const uint32_t* tail = std::exchange(tails[i], tails[i] + length * form.words_per_id());
+#pragma omp simd
+    for (int64_t k = 0; k < length; ++k) id[k] = tail[k];
+    for (int64_t k = 0; form.wide && k < length; ++k) id[k] |= int64_t{tail[length + k]} << 32;
+    if (weight == nullptr) continue;
+    std::memcpy(weight, tails[i] - length, length * kWord);
+    weight += length;
+  }
+  bags.ids.pop_back();
+}
+
+}  // namespace shoal

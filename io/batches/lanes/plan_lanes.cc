@@ -1,0 +1,67 @@
+// Surveys the files, many at a time, for their plan.
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "io/batches/lanes/lane_plan.h"
+#include "io/batches/lanes/packed_rows.h"
+#include "io/files/disk_file.h"
+#include "io/formats/fixed/torchrec_day.h"
+
+namespace shoal {
+namespace {
+
+// A survey may read this share of a file of text, within these bounds.
+int64_t SampleBytes(const std::string& path) {
+  constexpr int64_t kShare = 128;
+  constexpr int64_t kLeast = 1 << 18;
+  constexpr int64_t kMost = 1 << 21;
+  return std::clamp(StatInputFile(path).value_or(InputStat()).bytes / kShare, kLeast, kMost);
+}
+
+// Damage comes up in the pass that reaches it.
+int64_t SampleRowBytes(const DataSpec& spec, const std::string& path) {
+  int64_t bytes = 0;
+  VisitSamples(spec, path, [&](const Samples& samples) {
+    bytes = PackedRows::MeanBytes(spec, samples);
+    return false;
+  }).IgnoreError();
+  return bytes;
+}
+
+}  // namespace
+
+absl::Status NoRows(const std::vector<std::string>& files) {
+  if (files.empty()) return BadInput("there are no data files");
+  if (files.size() == 1) return BadInput(files.front(), ": the file has no rows");
+  return BadInput(files.front(), " to ", files.back(), ": the ", files.size(),
+                  " files have no rows");
+}
+
+absl::StatusOr<LanePlan> PlanLanes(const DataSpec& spec, const std::vector<std::string>& files,
+                                   const LaneRequest& request,
+                                   absl::FunctionRef<void()> on_progress) {
+  const std::vector<std::string> names = NameEachDayOnce(files);
+  const auto survey = [&](size_t i) { return SurveyFile(spec, names[i], SampleBytes(names[i])); };
+  // A survey that gets no thread runs when its result is asked for.
+  const auto launch = request.threads > 1 && names.size() > 1
+                          ? std::launch::async | std::launch::deferred
+                          : std::launch::deferred;
+  std::vector<FileSurvey> surveys;
+  std::vector<std::future<absl::StatusOr<FileSurvey>>> running;
+  while (surveys.size() < names.size()) {
+    while (running.size() < std::min(names.size(), surveys.size() + request.threads)) {
+      running.push_back(std::async(launch, survey, running.size()));
+    }
+    SHOAL_ASSIGN_OR_RETURN(FileSurvey next, running[surveys.size()].get());
+    surveys.push_back(std::move(next));
+    on_progress();
+  }
+  const auto largest = std::ranges::max_element(surveys, {}, &FileSurvey::records);
+  if (largest == surveys.end() || largest->records == 0) return NoRows(files);
+  LanePlan plan = DealSplits(surveys, request);
+  plan.row_bytes = SampleRowBytes(spec, names[largest - surveys.begin()]);
+  return plan;
+}
+
+}  // namespace shoal

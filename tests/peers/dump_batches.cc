@@ -1,0 +1,54 @@
+// Writes what each rank reads of a config's data, as the first numeric value of each sample:
+//   dump_batches CONFIG FOLDER
+// FOLDER/RANK.json has the slices of two training epochs and of the evaluation.
+#include <fstream>
+
+#include "engine/train/data_files.h"
+#include "engine/train/input.h"
+#include "launch/cli/outcome.h"
+
+namespace shoal {
+namespace {
+
+absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, int64_t columns) {
+  SHOAL_RETURN_IF_ERROR(input.status());
+  Json slices = Json::array();
+  while (true) {
+    SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, input->Next());
+    if (batch == nullptr) return slices;
+    Json values = Json::array();
+    for (int64_t i = 0; i < batch->real_samples; ++i) {
+      values.push_back(static_cast<int64_t>(batch->numeric.data()[i * columns]));
+    }
+    slices.push_back({{"values", std::move(values)}, {"global", batch->global_real_samples}});
+  }
+}
+
+absl::StatusOr<Report> DumpBatches(const World& world, const char* path, const char* folder) {
+  Reporter silent;
+  SHOAL_ASSIGN_OR_RETURN(Config config, LoadConfig(path, {}));
+  SHOAL_RETURN_IF_ERROR(PinDataFiles(config, world, silent));
+  SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(world, DeviceChoice::kCpu, silent));
+  const int64_t columns = std::ssize(config.data.spec.numeric);
+  Json passes = Json::array();
+  for (const int64_t epoch : {0, 1}) {
+    SHOAL_ASSIGN_OR_RETURN(passes.emplace_back(),
+                           ReadSlices(InputPass::ForTraining(config, cluster, {}, epoch), columns));
+  }
+  if (config.data.has_eval()) {
+    SHOAL_ASSIGN_OR_RETURN(passes.emplace_back(),
+                           ReadSlices(InputPass::ForEvaluation(config, cluster, {}), columns));
+  }
+  std::ofstream(Cat(folder, "/", world.rank(), ".json")) << passes;
+  return Report{.json = {{"lanes", config.data.train_lanes->lanes}}};
+}
+
+}  // namespace
+}  // namespace shoal
+
+int main(int argc, char** argv) {
+  SHOAL_CHECK(argc == 3);
+  return shoal::RunOnAllRanks(/*json=*/true, [&](shoal::Engine& engine) {
+    return shoal::DumpBatches(engine.world(), argv[1], argv[2]);
+  });
+}
