@@ -1,12 +1,13 @@
 #include "engine/init/scan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
-#include "io/batches/batch_reader.h"
 #include "io/characters.h"
 #include "io/files/input_file.h"
 #include "io/formats/cells/cell_splitter.h"
+#include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
@@ -44,27 +45,37 @@ class Scanner {
     most_bytes_ = most_rows ? INT64_MAX : kMostScannedBytes;
   }
 
-  // Reads on until `share` of the budget is spent. Returns the share of `files` that it has read.
-  absl::StatusOr<double> Read(std::vector<std::string> files, double share) {
-    const int64_t batch =
+  // Reads on until `share` of the budget is spent, one of the file's blocks at most at a time,
+  // since those are bounded in bytes. Returns the share of the file that it has read, or nothing
+  // if it has read all.
+  absl::StatusOr<std::optional<double>> Read(const std::string& path, double share) {
+    const int64_t at_once =
         std::clamp<int64_t>(kCellsAtOnce / std::ssize(spec_.kept), 1, kMostRowsAtOnce);
-    SHOAL_ASSIGN_OR_RETURN(
-        const std::unique_ptr<BatchReader> reader,
-        OpenBatchReader(*host_, spec_, {.files = std::move(files), .batch = batch}));
-    for (bool spent = false;; spent = scan_.rows >= share * static_cast<double>(most_rows_) ||
-                                      scan_.bytes >= share * static_cast<double>(most_bytes_)) {
-      const double progress = reader->progress();
-      SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> next, reader->Next());
-      if (next == nullptr) return 1;
-      if (spent) {
-        scan_.whole = false;
-        return progress;
+    SHOAL_ASSIGN_OR_RETURN(const auto cursor, OpenFileCursor(spec_, path));
+    Samples samples;
+    while (!cursor->ended()) {
+      const double progress = cursor->share_read();
+      RecordChunk chunk;
+      const absl::Status failure = cursor->Read(at_once, chunk);
+      if (!chunk.records.empty()) {
+        if (spent_share_ >= share) {
+          scan_.whole = false;
+          return progress;
+        }
+        samples.Reset(spec_);
+        SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/true, samples));
+        AddRows(samples.kept, samples.bad_rows);
+        if (scan_.rows >= share * static_cast<double>(most_rows_) ||
+            scan_.bytes >= share * static_cast<double>(most_bytes_)) {
+          spent_share_ = share;
+        }
       }
-      AddRows(reader->notes().kept, reader->notes().bad_rows);
       if (scan_.bad_rows > 0 && !may_skip_) {
         return BadInput(scan_.first_bad_row.message(), "; correct it, or add --skip-bad-rows");
       }
+      SHOAL_RETURN_IF_ERROR(failure);
     }
+    return std::nullopt;
   }
 
   DataScan Finish(double share_read) && {
@@ -115,8 +126,9 @@ class Scanner {
   std::vector<bool> is_list_;  // By profile.
   int64_t most_rows_ = 0;
   int64_t most_bytes_ = 0;
+  double spent_share_ =
+      -1;  // The last that Read has used up. A larger one gets some rows at least.
   CellSplitter row_;
-  std::unique_ptr<Device> host_ = OpenCpuDevice(0);
 };
 
 // Whoever opens the file reports an error.
@@ -124,7 +136,7 @@ int64_t BytesOfData(const std::string& path) {
   return StatInputFile(path).value_or(InputStat()).bytes;
 }
 
-// Runs of files of about equal size. Each has bytes enough for rows, as a reader needs some.
+// Runs of files of about equal size, each of which is sampled from its start.
 std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>& files,
                                                  double total_bytes) {
   constexpr double kLeastGroupBytes = 1 << 16;
@@ -154,15 +166,20 @@ absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_
   Scanner scanner(source, most_rows);
   double bytes_passed = 0;
   double bytes_read = 0;
-  for (std::vector<std::string>& group : GroupFiles(files, total_bytes)) {
-    double bytes = 0;
-    for (const std::string& file : group) bytes += BytesOfData(file);
-    bytes_passed += bytes;
-    SHOAL_ASSIGN_OR_RETURN(const double share,
-                           scanner.Read(std::move(group), bytes_passed / total_bytes));
-    bytes_read += share * bytes;
+  for (const std::vector<std::string>& group : GroupFiles(files, total_bytes)) {
+    for (const std::string& file : group) bytes_passed += BytesOfData(file);
+    for (const std::string& file : group) {
+      SHOAL_ASSIGN_OR_RETURN(const std::optional<double> part,
+                             scanner.Read(file, bytes_passed / total_bytes));
+      bytes_read += part.value_or(1) * BytesOfData(file);
+      if (part) break;
+    }
   }
-  return std::move(scanner).Finish(bytes_read / total_bytes);
+  DataScan scan = std::move(scanner).Finish(bytes_read / total_bytes);
+  if (scan.rows > 0) return scan;
+  return BadInput(files.front(), files.size() == 1
+                                     ? ": the file has no rows"
+                                     : Cat(" to ", files.back(), ": the files have no rows"));
 }
 
 }  // namespace shoal

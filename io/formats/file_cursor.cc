@@ -113,17 +113,22 @@ absl::StatusOr<FileSurvey> SurveyFile(const DataSpec& spec, const std::string& p
 absl::Status VisitSamples(DataSpec spec, const std::string& path,
                           absl::FunctionRef<bool(const Samples&)> visit, FilePart part) {
   constexpr int64_t kRowsAtOnce = 256;
+  constexpr size_t kKeptBytesAtOnce = 4 << 20;
   spec.skip_bad_rows = true;
   SHOAL_ASSIGN_OR_RETURN(const auto cursor, OpenFileCursor(spec, path, {.part = std::move(part)}));
   Samples samples;
   while (!cursor->ended()) {
     samples.Reset(spec);
     absl::Status failure;
+    size_t cells = 0;
+    size_t kept_bytes = 0;
     while (failure.ok() && !cursor->ended() && std::ssize(samples.labels) < kRowsAtOnce) {
       RecordChunk chunk;
       failure = cursor->Read(kRowsAtOnce - std::ssize(samples.labels), chunk);
       if (chunk.records.empty()) continue;
       SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, samples));
+      for (; cells < samples.kept.size(); ++cells) kept_bytes += samples.kept[cells].size();
+      if (kept_bytes >= kKeptBytesAtOnce) break;
     }
     if (!samples.labels.empty() && !visit(samples)) break;
     SHOAL_RETURN_IF_ERROR(failure);

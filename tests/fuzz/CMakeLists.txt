@@ -5,7 +5,7 @@ cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 
 find_package(absl REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libxxhash libarchive zlib)
+pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libxxhash libarchive libisal zlib)
 include(${root}/cmake/Arrow.cmake)
 
 set(CMAKE_CXX_STANDARD 20)

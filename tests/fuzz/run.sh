@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
 # Fuzzes each parser for so long, under ASan and UBSan. The targets are store (manifests and
-# headers) and the data formats, which are the folders in tests/fuzz/data. Needs clang and its runtime
-# (on Debian 12: clang, libclang-rt-14-dev). Add an input that fails to the seeds with its fix.
+# headers) and the data formats, which are the folders in tests/fuzz/data. Needs clang and its
+# runtime (on Debian 12: clang, libclang-rt-14-dev). Add a failing input to the seeds with its fix.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 

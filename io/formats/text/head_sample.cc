@@ -17,6 +17,9 @@ namespace {
 
 constexpr std::string_view kDelimiters = ",\t;|";
 constexpr size_t kSampledRows = 32;
+// Long rows are copied for each delimiter, so past these bytes a few must do.
+constexpr size_t kSampledBytes = 4 << 20;
+constexpr size_t kLeastSampledRows = 4;
 constexpr int kCriteoNumeric = 13;
 constexpr int kCriteoIds = 26;
 
@@ -25,6 +28,8 @@ HeadReading Sample(std::string_view head, bool ends_file, size_t offset, const R
   RowSplitter rows(head.substr(offset), ends_file, syntax, offset == 0 ? 1 : 2);
   CellSplitter splitter;
   while (reading.rows.size() < kSampledRows) {
+    if (reading.rows.size() >= kLeastSampledRows && reading.rows.back().end_offset > kSampledBytes)
+      break;
     const std::optional<TextRow> row = rows.Next();
     if (!row) break;
     const absl::Status status = splitter.Split(row->text, syntax);
