@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 from programs import run, set_flags, train, write_config
+from pyarrow import feather, orc
 from scoring import read_rows
 
 
@@ -56,7 +57,12 @@ def write(path, rows):
     if path.suffix == ".csv":
         return write_text(path, rows)
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=100)
+    table = pa.Table.from_pylist(rows)
+    if path.suffix == ".orc":
+        return orc.write_table(table, path)
+    if path.suffix == ".arrow":
+        return feather.write_feather(table, path)
+    pq.write_table(table, path, row_group_size=100)
 
 
 def only(rows, *columns):
@@ -208,6 +214,7 @@ def sparse(vector):
         ("log.parquet", lambda vector: "{" + join(vector, ",") + "}" if vector else None),
         ("log.parquet", lambda vector: vector or None),
         ("log.parquet", sparse),
+        ("log.arrow", sparse),
     ],
 )
 def test_a_vector_is_its_elements(tmp_path, data, spell):
@@ -230,7 +237,7 @@ def test_vectors_alone_train(tmp_path):
     assert drafted_digest(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow"])
 def test_a_file_may_lack_an_optional_column(tmp_path, suffix):
     blank = [{**row, "price": "", "tags": [], "dwell": []} for row in ROWS[:100]]
     expected = plain_digest(tmp_path, blank + ROWS[100:], tags={"weights": "dwell"})
@@ -247,7 +254,7 @@ def test_a_file_may_lack_an_optional_column(tmp_path, suffix):
     assert drafted_digest(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "orc"])
 def test_partition_folders_are_columns(tmp_path, suffix):
     users = ["Zürich", "", "a/b=c 5%"]  # In the order of their folders.
     groups = [
