@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 
 #include "io/characters.h"
-#include "io/files/input_file.h"
+#include "io/dataset/each_file.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -131,13 +132,9 @@ class Scanner {
   CellSplitter row_;
 };
 
-// Whoever opens the file reports an error.
-int64_t BytesOfData(const std::string& path) {
-  return StatInputFile(path).value_or(InputStat()).bytes;
-}
-
 // Runs of files of about equal size, each of which is sampled from its start.
 std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>& files,
+                                                 const std::map<std::string, int64_t>& sizes,
                                                  double total_bytes) {
   constexpr double kLeastGroupBytes = 1 << 16;
   const double wanted = std::max(kLeastGroupBytes, total_bytes / kMostSampledFiles / 1.5);
@@ -150,7 +147,7 @@ std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>&
       bytes = 0;
     }
     groups.back().push_back(file);
-    const int64_t size = BytesOfData(file);
+    const int64_t size = sizes.at(file);
     bytes += size;
     left -= size;
   }
@@ -162,16 +159,18 @@ std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>&
 absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows) {
   const std::vector<std::string> files = NameEachDayOnce(source.files);
   double total_bytes = 0;
-  for (const std::string& file : files) total_bytes += BytesOfData(file);
+  std::map<std::string, int64_t> sizes;
+  for (size_t i = 0; const int64_t bytes : BytesOfEachFile(files))
+    total_bytes += sizes[files[i++]] = bytes;
   Scanner scanner(source, most_rows);
   double bytes_passed = 0;
   double bytes_read = 0;
-  for (const std::vector<std::string>& group : GroupFiles(files, total_bytes)) {
-    for (const std::string& file : group) bytes_passed += BytesOfData(file);
+  for (const std::vector<std::string>& group : GroupFiles(files, sizes, total_bytes)) {
+    for (const std::string& file : group) bytes_passed += sizes.at(file);
     for (const std::string& file : group) {
       SHOAL_ASSIGN_OR_RETURN(const std::optional<double> part,
                              scanner.Read(file, bytes_passed / total_bytes));
-      bytes_read += part.value_or(1) * BytesOfData(file);
+      bytes_read += part.value_or(1) * sizes.at(file);
       if (part) break;
     }
   }

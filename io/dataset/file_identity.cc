@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "io/dataset/each_file.h"
 #include "io/dataset/read_ranges.h"
 #include "io/files/checksum.h"
 #include "io/files/input_file.h"
@@ -71,10 +72,11 @@ absl::StatusOr<DataFile> IdentifyFile(const std::string& path) {
 absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::string>& paths,
                                                     KeepReading keep_reading) {
   std::vector<DataFile> files;
-  for (const std::string& path : paths) {
-    SHOAL_ASSIGN_OR_RETURN(files.emplace_back(), IdentifyFile(path));
-    if (!keep_reading()) return ReadAbandoned();
-  }
+  const auto add = [&](size_t /*place*/, absl::StatusOr<DataFile> file) {
+    SHOAL_ASSIGN_OR_RETURN(files.emplace_back(), std::move(file));
+    return keep_reading() ? absl::OkStatus() : ReadAbandoned();
+  };
+  SHOAL_RETURN_IF_ERROR(LookAtEachFile(paths, IdentifyFile, add));
   return files;
 }
 

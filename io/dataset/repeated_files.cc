@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "io/dataset/each_file.h"
 #include "io/dataset/fingerprints.h"
 #include "io/files/input_file.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -56,8 +57,14 @@ void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
   FirstWith all;
   FirstWith chosen;
   std::map<uint64_t, size_t> first_copy;
-  for (const size_t i : candidates) {
-    const Fingerprints prints = TakeFingerprints(spec, files[i], candidates.size());
+  std::vector<std::string> paths;
+  paths.reserve(candidates.size());
+  for (const size_t i : candidates) paths.push_back(files[i]);
+  const auto take = [&](const std::string& path) {
+    return TakeFingerprints(spec, path, paths.size());
+  };
+  const auto compare = [&](size_t candidate, const Fingerprints& prints) {
+    const size_t i = candidates[candidate];
     on_progress();
     const size_t original = first_copy.emplace(prints.whole, i).first->second;
     size_t first = i;
@@ -71,9 +78,11 @@ void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
     };
     meet(prints.all, chosen, all);
     meet(prints.chosen, all, chosen);
-    if (first == i) continue;
-    twins.emplace(i, Twins{first, i, first == original ? Likeness::kCopy : Likeness::kSharedRows});
-  }
+    const Likeness likeness = first == original ? Likeness::kCopy : Likeness::kSharedRows;
+    if (first != i) twins.emplace(i, Twins{first, i, likeness});
+    return absl::OkStatus();
+  };
+  LookAtEachFile(paths, take, compare).IgnoreError();
 }
 
 // The key is the place of the later twin.

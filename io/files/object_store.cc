@@ -165,22 +165,65 @@ arrow::Result<ObjectVersion> OpenVersion(const Bucket& bucket, const std::string
   return version;
 }
 
-absl::Status ReadVersion(const Bucket& bucket, const std::string& address,
-                         const ObjectVersion& version, int64_t offset, std::span<char> into) {
-  if (into.empty()) return absl::OkStatus();
-  const arrow::Result<int64_t> count = version.file->ReadAt(offset, std::ssize(into), into.data());
-  const bool is_whole = count.ok() && *count == std::ssize(into);
-  // From GCS, Arrow asks for the version that it has opened. From S3 it takes any, so the version
-  // is looked up again after the read.
-  if (is_whole && address.starts_with("gs")) return absl::OkStatus();
-  const arrow::Result<ObjectVersion> now = OpenVersion(bucket, address);
-  if (!now.ok()) return StoreFailure(address, now.status(), bucket.is_anonymous);
-  if (now->tag != version.tag || now->stat.bytes != version.stat.bytes) {
-    return BadInput(address, ": it was replaced while it was read");
+class ObjectReader {
+ public:
+  ObjectReader(Bucket bucket, std::string address, ObjectVersion version)
+      : bucket_(std::move(bucket)), address_(std::move(address)), version_(std::move(version)) {}
+
+  absl::Status Read(int64_t offset, std::span<char> into) {
+    if (into.empty()) return absl::OkStatus();
+    const int64_t bytes = version_.stat.bytes;
+    if (offset > bytes - std::ssize(into)) return CutShort();
+    std::unique_lock lock(mutex_);
+    // A GCS file sets itself up at its first use, which two threads must not do at once.
+    if (const auto used = version_.file->Tell(); !used.ok()) return Judge(used, 0);
+    if (whole_.empty() && ++reads_ > kReadsBeforeWhole && bytes <= kMostWholeBytes) {
+      std::string whole(bytes, '\0');
+      SHOAL_RETURN_IF_ERROR(Fetch(0, whole));
+      whole_ = std::move(whole);
+    }
+    if (whole_.empty()) {
+      lock.unlock();
+      return Fetch(offset, into);
+    }
+    whole_.copy(into.data(), into.size(), offset);
+    return absl::OkStatus();
   }
-  if (!count.ok()) return StoreFailure(address, count.status(), bucket.is_anonymous);
-  return is_whole ? absl::OkStatus() : BadInput(address, ": it was cut short while it was read");
-}
+
+ private:
+  // A small object is fetched whole once more than its ends are read, as with each column's chunk.
+  static constexpr int64_t kReadsBeforeWhole = 2;
+  static constexpr int64_t kMostWholeBytes = 4 << 20;
+
+  absl::Status CutShort() const {
+    return BadInput(address_, ": it was cut short while it was read");
+  }
+
+  absl::Status Fetch(int64_t offset, std::span<char> into) const {
+    return Judge(version_.file->ReadAt(offset, std::ssize(into), into.data()), std::ssize(into));
+  }
+
+  // From GCS, Arrow asks for the version that it has opened. From S3 it takes any, so the version
+  // is looked up again after each read.
+  absl::Status Judge(const arrow::Result<int64_t>& count, int64_t wanted) const {
+    const bool is_whole = count.ok() && *count == wanted;
+    if (is_whole && address_.starts_with("gs")) return absl::OkStatus();
+    const arrow::Result<ObjectVersion> now = OpenVersion(bucket_, address_);
+    if (!now.ok()) return StoreFailure(address_, now.status(), bucket_.is_anonymous);
+    if (now->tag != version_.tag || now->stat.bytes != version_.stat.bytes) {
+      return BadInput(address_, ": it was replaced while it was read");
+    }
+    if (!count.ok()) return StoreFailure(address_, count.status(), bucket_.is_anonymous);
+    return is_whole ? absl::OkStatus() : CutShort();
+  }
+
+  const Bucket bucket_;
+  const std::string address_;
+  const ObjectVersion version_;
+  std::mutex mutex_;
+  int64_t reads_ = 0;
+  std::string whole_;
+};
 
 ObjectEntry ToObjectEntry(const std::string& asked, const arrow::fs::FileInfo& info) {
   ObjectEntry entry = {asked.substr(0, kSchemeBytes) + info.path(), info.IsDirectory(),
@@ -195,10 +238,8 @@ absl::StatusOr<OpenedObject> OpenObject(const std::string& address) {
   SHOAL_ASSIGN_OR_RETURN(const Bucket bucket, ConnectTo(address));
   const arrow::Result<ObjectVersion> version = OpenVersion(bucket, address);
   if (!version.ok()) return StoreFailure(address, version.status(), bucket.is_anonymous);
-  return OpenedObject{version->stat,
-                      [bucket, address, version = *version](int64_t offset, std::span<char> into) {
-                        return ReadVersion(bucket, address, version, offset, into);
-                      }};
+  const auto reader = std::make_shared<ObjectReader>(bucket, address, *version);
+  return OpenedObject{version->stat, std::bind_front(&ObjectReader::Read, reader)};
 }
 
 absl::StatusOr<std::optional<ObjectEntry>> FindObject(const std::string& address) {

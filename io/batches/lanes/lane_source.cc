@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "io/batches/synthetic_source.h"
+#include "io/dataset/each_file.h"
 #include "io/dataset/row_places.h"
-#include "io/files/disk_file.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "kernels/runtime/random.h"
 #include "kernels/runtime/units.h"
@@ -18,9 +18,10 @@ constexpr uint64_t kHoldoutKey = 0x686f6c646f7574;
 
 std::shared_ptr<const LanePlan> PlanOneLane(const std::vector<std::string>& names) {
   auto plan = std::make_shared<LanePlan>();
+  const std::vector<int64_t> bytes = BytesOfEachFile(names);
   for (int32_t file = 0; file < std::ssize(names); ++file) {
     // With one lane, the estimates only weigh the files for the progress.
-    plan->splits.push_back({.file = file, .records = 1 + BytesOnDisk(names[file])});
+    plan->splits.push_back({.file = file, .records = 1 + bytes[file]});
   }
   return plan;
 }
