@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from object_stores import s3_store
 from programs import run, set_flags, train, write_config
 from pyarrow import feather, orc
 from scoring import read_rows
@@ -277,6 +278,16 @@ def test_partition_folders_are_columns(tmp_path, suffix):
     result = init(tmp_path, "log")
     assert {"user", "tags"} <= set(result["tables"]) and "price" in result["numeric"]
     assert result["positive_share"] == 0.5
+
+
+def test_an_address_has_partitions_too(tmp_path, monkeypatch):
+    users = ["a/b", "c d"]
+    rows = [{**row, "user": users[i // 120]} for i, row in enumerate(ROWS)]
+    for i, suffix in enumerate(["csv", "parquet"]):
+        own = only(map(plain, ROWS[120 * i : 120 * i + 120]), "y", "price", "tags")
+        write(tmp_path / f"log/user={quote(users[i], safe='')}/part.{suffix}", own)
+    with s3_store(monkeypatch) as store:
+        assert digest(tmp_path, store.upload(tmp_path / "log")) == plain_digest(tmp_path, rows)
 
 
 def lines(delimiter, separator="|", null="", header=True):
