@@ -109,12 +109,10 @@ void CheckSamples(const DataSpec& spec, const Samples& samples, size_t count) {
   }
 }
 
-int64_t ReadFuzzed(const DataSpec& spec, const char* name, std::string_view bytes) {
+// Reads from `cut` on, and if `packs`, through packed rows. Returns the number of good rows.
+absl::StatusOr<int64_t> ReadPart(const DataSpec& spec, const std::string& path, int64_t cut,
+                                 bool packs) {
   constexpr int64_t kMostRecords = 300;  // A few bytes of zstd can hold millions.
-  static const TempDir dir;
-  const std::string path = dir.Write(name, bytes);
-  // Inputs of some sizes are read from a cut in their middle, or through packed rows.
-  const int64_t cut = bytes.size() % 3 == 0 ? static_cast<int64_t>(bytes.size() % 50) : 0;
   const auto packer = std::make_shared<PackedRows>(spec);
   const auto source = OpenFileCursor(spec, path, {.part = {cut}});
   absl::Status status = source.status();
@@ -127,16 +125,27 @@ int64_t ReadFuzzed(const DataSpec& spec, const char* name, std::string_view byte
     status = (*source)->Read(kMostRecords - records, chunk);
     if (!status.ok() || chunk.records.empty()) continue;
     records += chunk.size();
-    if (bytes.size() % 2 == 0) status = packer->Pack(chunk, scratch);
+    if (packs) status = packer->Pack(chunk, scratch);
     if (status.ok()) status = chunk.decoder->Decode(chunk.records, /*is_last=*/false, samples);
   }
-  std::filesystem::remove(path);
-  if (!status.ok()) {
-    SHOAL_CHECK(absl::IsInvalidArgument(status) && status.message().find(dir.Path("data")) == 0);
-    return 0;
-  }
+  SHOAL_RETURN_IF_ERROR(status);
   CheckSamples(spec, samples, records);
   return records - std::ssize(samples.bad_rows);
+}
+
+int64_t ReadFuzzed(const DataSpec& spec, const char* name, std::string_view bytes) {
+  static const TempDir dir;
+  const std::string path = dir.Write(name, bytes);
+  const auto read = [&](int64_t cut) {
+    const absl::StatusOr<int64_t> rows = ReadPart(spec, path, cut, /*packs=*/bytes.size() % 2 == 0);
+    SHOAL_CHECK(rows.ok() || (absl::IsInvalidArgument(rows.status()) &&
+                              rows.status().message().find(dir.Path("data")) == 0));
+    return rows.value_or(0);
+  };
+  const int64_t rows = read(0);
+  if (bytes.size() % 3 == 0) read(std::ssize(bytes) % 50);
+  std::filesystem::remove(path);
+  return rows;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <arrow/util/byte_size.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -58,31 +59,48 @@ class UnindexedOrcFile : public OffsetFile {
       return arrow::Status::IOError("it points to bytes beyond its end");
     }
     const int64_t own = std::clamp<int64_t>(footer_end_ - offset, 0, bytes);
-    if (own > 0) ARROW_RETURN_NOT_OK(file_->ReadAt(offset, own, out));
+    if (own > 0) ARROW_RETURN_NOT_OK(ReadOwn(offset, own, static_cast<char*>(out)));
     if (own < bytes)
       tail_.copy(static_cast<char*>(out) + own, bytes - own, offset + own - footer_end_);
     return bytes;
   }
 
+  // What is read between these two calls can be read once more from memory.
+  void StartKeeping() {
+    kept_.clear();
+    keeps_ = true;
+  }
+  void StopKeeping() { keeps_ = false; }
+
  private:
+  arrow::Status ReadOwn(int64_t offset, int64_t bytes, char* out) {
+    auto kept = kept_.extract({offset, bytes});
+    if (kept) {
+      kept.mapped().copy(out, bytes);
+    } else {
+      ARROW_RETURN_NOT_OK(file_->ReadAt(offset, bytes, out));
+    }
+    if (keeps_) kept_[{offset, bytes}].assign(out, bytes);
+    return arrow::Status::OK();
+  }
+
   const std::shared_ptr<arrow::io::RandomAccessFile> file_;
   const int64_t footer_end_;
   std::string tail_;  // What follows the file's own footer.
+  bool keeps_ = false;
+  std::map<std::pair<int64_t, int64_t>, std::string> kept_;  // By offset and size.
 };
 
-std::unique_ptr<ORCFileReader> OpenUnindexed(
-    const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
-  arrow::MemoryPool* pool = arrow::default_memory_pool();
-  const std::unique_ptr<ORCFileReader> as_written = OrThrow(ORCFileReader::Open(file, pool));
-  auto reader =
-      OrThrow(ORCFileReader::Open(std::make_shared<UnindexedOrcFile>(file, *as_written), pool));
-  if (reader->GetRowIndexStride() != 0) throw std::runtime_error("the footer ends too soon");
-  return reader;
+std::unique_ptr<ORCFileReader> OpenOrc(const std::shared_ptr<arrow::io::RandomAccessFile>& file) {
+  return OrThrow(ORCFileReader::Open(file, arrow::default_memory_pool()));
 }
 
 class OrcReader : public RecordBatchReader {
  public:
-  explicit OrcReader(const ColumnarInput& input) : reader_(OpenUnindexed(input.file)) {
+  explicit OrcReader(const ColumnarInput& input)
+      : file_(std::make_shared<UnindexedOrcFile>(input.file, *OpenOrc(input.file))),
+        reader_(OpenOrc(file_)) {
+    if (reader_->GetRowIndexStride() != 0) throw std::runtime_error("the footer ends too soon");
     SetSchema(OrThrow(reader_->ReadSchema()));
     for (int64_t i = 0; i < reader_->NumberOfStripes(); ++i) {
       group_rows.push_back(reader_->GetStripeInformation(i).num_rows);
@@ -110,18 +128,22 @@ class OrcReader : public RecordBatchReader {
           reader_->Seek(reader_->GetStripeInformation(static_cast<int64_t>(group)).first_row_id));
       stripe_ = OrThrow(reader_->NextStripeReader(batch_rows, fields));
     };
+    if (!rows_vary) return open(kMostOrcBatchRows);
     // Nothing tells how large rows are once unpacked, so the first few are tried.
-    open(rows_vary ? kOrcSampleRows : kMostOrcBatchRows);
-    if (const auto sample = rows_vary ? NextBatch() : nullptr) {
-      const int64_t bytes = 1 + arrow::util::TotalBufferSize(*sample);
-      open(std::clamp<int64_t>(kOrcBatchBytes * sample->num_rows() / bytes, 1, kMostOrcBatchRows));
-    }
+    file_->StartKeeping();
+    open(kOrcSampleRows);
+    const std::shared_ptr<arrow::RecordBatch> sample = NextBatch();
+    file_->StopKeeping();
+    if (sample == nullptr) return;
+    const int64_t bytes = 1 + arrow::util::TotalBufferSize(*sample);
+    open(std::clamp<int64_t>(kOrcBatchBytes * sample->num_rows() / bytes, 1, kMostOrcBatchRows));
   }
 
   std::shared_ptr<arrow::RecordBatch> NextBatch() override {
     return stripe_ == nullptr ? nullptr : OrThrow(stripe_->Next());
   }
 
+  const std::shared_ptr<UnindexedOrcFile> file_;
   const std::unique_ptr<ORCFileReader> reader_;
   std::shared_ptr<arrow::RecordBatchReader> stripe_;
 };
