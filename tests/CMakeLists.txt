@@ -25,7 +25,7 @@ add_test(NAME fuzz COMMAND fuzz_test)
 add_executable(dump_run peers/dump_run.cc)
 target_link_libraries(dump_run PRIVATE shoal_launch)
 
-add_executable(dump_batches peers/dump_batches.cc)
+add_executable(dump_batches e2e/data/dump_batches.cc)
 target_link_libraries(dump_batches PRIVATE shoal_launch)
 
 add_executable(export_external peers/export_external.cc)

@@ -10,6 +10,7 @@
 #include "engine/metrics/skipped_rows.h"
 #include "engine/saved/run_layout.h"
 #include "io/batches/batch_reader.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/files/output_file.h"
 #include "io/files/publish.h"
 #include "io/files/staging_folder.h"
@@ -69,7 +70,7 @@ struct Converter {
     const DataConfig& data = config.data;
     const std::unique_ptr<Device> host = OpenCpuDevice(0);
     ReadOptions options = for_training ? TrainingData(data) : EvaluationData(data);
-    options.batch = kUsualBlockRecords;
+    options.batch = BlockRecordsFor(options.plan != nullptr ? options.plan->row_bytes : 0);
     options.shuffle = 0;
     options.seed = config.seed;
     options.threads = threads;

@@ -23,6 +23,7 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Interaction { kDot, kCross, kConcat };
 enum class Precision { kAuto, kFp32, kBf16, kFp8, kInt4 };
 
+struct FingerprintBook;
 struct LanePlan;
 
 struct DataConfig {
@@ -34,6 +35,7 @@ struct DataConfig {
   std::optional<int64_t> lanes;
   std::shared_ptr<const LanePlan> train_lanes;  // Both are set when the files are pinned.
   std::shared_ptr<const LanePlan> eval_lanes;
+  std::shared_ptr<const FingerprintBook> fingerprints;  // On the first rank, and may be null.
   double holdout = 0;  // The share of `train` that is evaluated on instead of `eval`.
   std::optional<NumericTransform> numeric_transform;  // Already applied to spec.numeric.
   // Entries of spec.numeric that name no transform, which the files' format may still change.

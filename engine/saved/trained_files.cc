@@ -27,7 +27,7 @@ void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
     absl::StatusOr<DataFile> file = IdentifyFile(data.train[i]);
     if (!file.ok()) return;
     const bool same = FingerprintOfBytes(*file) == FingerprintOfBytes(former[i]);
-    if (!same && former[i].rows.size() > 1) return;  // Its cuts may have moved.
+    if (!same && lanes.lanes > 1) return;  // Its cuts may have moved.
     if (!same && !KeepsRowsInPlace(source.config.data.spec, former[i], *file, keep_reading)) return;
     seen.erase(file->path);
     // A file that has grown moves the rows of the next.
@@ -50,7 +50,8 @@ void NoteTrainingFiles(const DataConfig& data, RunState& run, KeepReading keep_r
   std::set<uint64_t> added;
   const std::vector<std::string> files = NameEachDayOnce(data.train);
   for (size_t i = 0; i < files.size() && keep_reading(); ++i) {
-    const Fingerprints prints = TakeFingerprints(data.spec, files[i], files.size());
+    const Fingerprints prints =
+        FingerprintsFrom(data.fingerprints.get(), data.spec, files[i], files.size());
     added.insert(prints.chosen.begin(), prints.chosen.end());
   }
   std::vector<uint64_t>& all = run.fingerprints;
@@ -77,15 +78,16 @@ std::vector<std::string> FilesTrainedOn(const RunState& run, const DataSpec& spe
 
 void InheritLanes(const std::string& path, DataConfig& data) {
   if (path.empty() || data.holdout == 0) return;
-  const absl::StatusOr<SavedModel> source =
-      OpenSavedModel(path);  // The warm start reports a failure.
+  // The warm start reports a source that does not open.
+  const absl::StatusOr<SavedModel> source = OpenSavedModel(path);
   if (!source.ok() || source->config.data.holdout == 0) return;
   const RunState& run = source->run;
-  if (data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes) != run.lanes.lanes) return;
-  const auto is_former = [](const std::string& name, const DataFile& former) {
+  const int64_t wanted = data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes);
+  if (wanted != run.lanes.lanes && wanted != source->config.data.lanes) return;
+  const auto is_former = [&](const std::string& name, const DataFile& former) {
     const absl::StatusOr<DataFile> file = IdentifyFile(name);
-    return name == former.path ||
-           (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(former));
+    if (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(former)) return true;
+    return run.lanes.lanes == 1 && !FilesTrainedOn(run, source->config.data.spec, {name}).empty();
   };
   const std::vector<std::string> shared(
       data.train.begin(), std::ranges::mismatch(data.train, run.train_files, is_former).in1);

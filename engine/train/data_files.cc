@@ -1,15 +1,19 @@
 #include "engine/train/data_files.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/difference.h"
+#include "engine/train/shared_fingerprints.h"
 #include "io/batches/lanes/lane_plan.h"
+#include "io/characters.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
 #include "io/formats/data_file.h"
+#include "io/formats/file_cursor.h"
 
 namespace shoal {
 namespace {
@@ -71,44 +75,84 @@ absl::Status CheckLabels(const DataSpec& spec, const std::vector<std::string>& f
   return absl::OkStatus();
 }
 
-absl::Status PinOnFirstRank(DataConfig& data, const PinOptions& options, Reporter& reporter,
-                            const OnProgress& on_progress) {
-  ChosenFiles train = {.as_written = data.train};
-  ChosenFiles eval = {.as_written = data.eval};
-  if (options.scoring) data.train.clear();
-  ListingNotes train_notes;
-  ListingNotes eval_notes;
-  SHOAL_ASSIGN_OR_RETURN(data.train, ListDataFiles(data.train, &train_notes));
-  SHOAL_ASSIGN_OR_RETURN(data.eval, ListDataFiles(data.eval, &eval_notes));
-  bool goes_on = false;
-  if (options.resume) {
-    SHOAL_ASSIGN_OR_RETURN(goes_on, options.resume(train_notes, KeepReadingWith(on_progress)));
+// Nothing else would show that the name of an optional column is misspelt.
+void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
+                         const OnProgress& on_progress) {
+  const auto check = [&](const DataSpec& alone, const std::string& column) {
+    const auto has_it = [&](const std::string& path) {
+      on_progress();
+      return OpenFileCursor(alone, path).ok();
+    };
+    // A column that was added is in the last file, and one that was dropped in the first.
+    if (has_it(data.train.back()) || std::ranges::any_of(data.train, has_it)) return;
+    reporter.Warn(Cat("the optional column ", Excerpt(column), " is at the start of no training ",
+                      "file, so the model may learn nothing of it; check its spelling"));
+  };
+  DataSpec alone = data.spec;
+  for (size_t i = 0; i < alone.numeric.size(); ++i) {
+    NumericColumn& input = alone.numeric[i];
+    if (!input.optional || (i > 0 && alone.numeric[i - 1].column == input.column)) continue;
+    input.optional = false;
+    check(alone, input.column);
+    input.optional = true;
   }
-  train.files = data.train;
-  eval.files = data.eval;
-  for (const std::string& path : eval.files) std::erase(train_notes.passed_over, path);
-
-  for (const auto& [side, notes] : {std::pair(&train, &train_notes), {&eval, &eval_notes}}) {
-    if (side->files.empty()) continue;
-    SHOAL_RETURN_IF_ERROR(notes->refusal);
-    ReportListing(*notes, reporter);
-    SHOAL_RETURN_IF_ERROR(DealToLanes(side == &train, options, data, on_progress));
+  for (IdColumn& feature : alone.features) {
+    if (!std::exchange(feature.optional, false)) continue;
+    check(alone, feature.column);
+    feature.optional = true;
   }
-  const auto warnings = CheckRepeatedFiles(data.spec, train, eval, data.holdout > 0, on_progress);
-  // A refusal would strand a run that an earlier release began on such files.
-  if (!warnings.ok() && !goes_on) return warnings.status();
-  for (const std::string& warning :
-       warnings.value_or(std::vector{std::string(warnings.status().message())})) {
-    reporter.Warn(warning);
-  }
-  SHOAL_RETURN_IF_ERROR(CheckLabels(data.spec, train.files, true, reporter, on_progress));
-  SHOAL_RETURN_IF_ERROR(CheckLabels(data.spec, eval.files, false, reporter, on_progress));
-  if (options.scoring) {
-    data.train = data.eval;
-    data.train_lanes = data.eval_lanes;
-  }
-  return absl::OkStatus();
 }
+
+// The first rank's two turns. Between them, all ranks take the files' fingerprints.
+class FilePinner {
+ public:
+  FilePinner(DataConfig& data, const PinOptions& options, Reporter& reporter)
+      : data_(data), options_(options), reporter_(reporter) {}
+
+  absl::Status List(const OnProgress& on_progress) {
+    if (options_.scoring) data_.train.clear();
+    ListingNotes train_notes;
+    ListingNotes eval_notes;
+    SHOAL_ASSIGN_OR_RETURN(data_.train, ListDataFiles(data_.train, &train_notes));
+    SHOAL_ASSIGN_OR_RETURN(data_.eval, ListDataFiles(data_.eval, &eval_notes));
+    if (options_.resume) {
+      SHOAL_ASSIGN_OR_RETURN(goes_on_, options_.resume(train_notes, KeepReadingWith(on_progress)));
+    }
+    train_.files = data_.train;
+    eval_.files = data_.eval;
+    for (const std::string& path : eval_.files) std::erase(train_notes.passed_over, path);
+
+    for (const auto& [side, notes] : {std::pair(&train_, &train_notes), {&eval_, &eval_notes}}) {
+      if (side->files.empty()) continue;
+      SHOAL_RETURN_IF_ERROR(notes->refusal);
+      ReportListing(*notes, reporter_);
+      SHOAL_RETURN_IF_ERROR(DealToLanes(side == &train_, options_, data_, on_progress));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Check(const OnProgress& on_progress) {
+    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout > 0,
+                                             on_progress, data_.fingerprints.get());
+    // A refusal would strand a run that an earlier release began on such files.
+    if (!warnings.ok() && !goes_on_) return warnings.status();
+    for (const std::string& warning :
+         warnings.value_or(std::vector{std::string(warnings.status().message())})) {
+      reporter_.Warn(warning);
+    }
+    if (!train_.files.empty()) WarnOfAbsentColumns(data_, reporter_, on_progress);
+    SHOAL_RETURN_IF_ERROR(CheckLabels(data_.spec, train_.files, true, reporter_, on_progress));
+    return CheckLabels(data_.spec, eval_.files, false, reporter_, on_progress);
+  }
+
+ private:
+  DataConfig& data_;
+  const PinOptions& options_;
+  Reporter& reporter_;
+  ChosenFiles train_ = {.as_written = data_.train};
+  ChosenFiles eval_ = {.as_written = data_.eval};
+  bool goes_on_ = false;
+};
 
 }  // namespace
 
@@ -116,12 +160,14 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
                           const PinOptions& options) {
   DataConfig& data = config.data;
   data.train_as_written = data.train;
-  const auto pin = [&](const OnProgress& on_progress) {
-    const Wait wait(world, "the data files to open");
-    return world.rank() == 0 ? PinOnFirstRank(data, options, reporter, on_progress)
-                             : absl::OkStatus();
+  FilePinner pinner(data, options, reporter);
+  const auto on_first_rank = [&](absl::Status (FilePinner::*turn)(const OnProgress&)) {
+    return WorkInStep(world, config.cluster.timeout_s, [&](const OnProgress& on_progress) {
+      const Wait wait(world, "the data files to open");
+      return world.rank() == 0 ? (pinner.*turn)(on_progress) : absl::OkStatus();
+    });
   };
-  SHOAL_RETURN_IF_ERROR(WorkInStep(world, config.cluster.timeout_s, pin));
+  SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::List));
   BroadcastPaths(data.train, world);
   BroadcastPaths(data.eval, world);
   BroadcastLanes(data.train_lanes, world);
@@ -132,6 +178,12 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   data.shuffle = order[0];
   data.lanes = order[1];
   SettleFormatDefaults(data);
+  data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
+  SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
+  if (options.scoring) {
+    data.train = data.eval;
+    data.train_lanes = data.eval_lanes;
+  }
   return absl::OkStatus();
 }
 

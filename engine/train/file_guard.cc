@@ -44,7 +44,9 @@ absl::Status FileGuard::Start(ReadOptions& options) {
                                    options.holdout.share > 0 && CountReadSplits(files_) < splits_})
           .front();
   if (notes_bytes) options.log = log_ = std::make_shared<RangeLog>();
-  if (notes_rows) options.ledger = ledger_ = std::make_shared<RowLedger>(splits_);
+  if (notes_rows || (options.plan != nullptr && options.plan->lanes > 1)) {
+    options.ledger = ledger_ = std::make_shared<RowLedger>(splits_, notes_rows);
+  }
   absl::StatusOr<std::unique_ptr<FileWatch>> watch = nullptr;
   if (!files_.empty()) watch = FileWatch::Start(files_);
   SHOAL_ASSIGN_OR_RETURN(watch_, world_.Agree(std::move(watch)));

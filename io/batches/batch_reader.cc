@@ -27,7 +27,6 @@
 namespace shoal {
 namespace {
 
-// Few enough that a chunk's samples stay in the cache until they are packed.
 constexpr int64_t kRecordsPackedAtOnce = 1024;
 constexpr int64_t kRecordsFoundAtOnce = 8192;
 constexpr int kMostBatchesAhead = 18;
@@ -37,20 +36,35 @@ constexpr int64_t kMostWaitingThreads = 32;
 struct Lane {
   Lane(const LaneSetting& setting, int64_t lane, double share, const LanePosition& start,
        int threads)
-      : number(lane), share(share), source(setting, lane, start.place, threads), queue(start) {
+      : number(lane),
+        share(share),
+        source(setting, lane, start.place, threads),
+        packer(std::make_shared<PackedRows>(setting.spec)),
+        queue(start) {
     const ReadOptions& options = setting.options;
     const auto part = [&](int64_t all) {
       const double own = std::ceil(share * static_cast<double>(all));
       return own < static_cast<double>(all) ? static_cast<int64_t>(own) : all;
     };
     if (part(options.shuffle) <= 1) return;
-    windows.emplace(options, lane,
-                    WindowMaker::Limits{part(options.shuffle), part(options.window_bytes)}, start);
+    chunk_records = kRecordsPackedAtOnce;
+    const WindowMaker::Limits limits = {part(options.shuffle), part(options.window_bytes)};
+    int64_t records = 0;
+    for (const Split& split : setting.plan->splits)
+      records += split.lane == lane ? split.records : 0;
+    const int64_t row_bytes = setting.plan->row_bytes;
+    windows.emplace(
+        options, lane, limits, start,
+        row_bytes > 0 ? std::min({limits.records, limits.bytes / row_bytes, records}) : 0);
+    if (row_bytes == 0) return;
+    chunk_records = std::clamp<int64_t>(PackedRows::kGoodChunkBytes / row_bytes, 1, chunk_records);
   }
 
   const int64_t number;
   const double share;
   LaneSource source;  // It belongs to the thread that has set `is_finding`.
+  const std::shared_ptr<PackedRows> packer;
+  int64_t chunk_records = kRecordsFoundAtOnce;
 
   std::mutex ordering;  // Guards the next three, and is taken before the reader's mutex.
   std::map<int64_t, LaneChunk> early;
@@ -315,7 +329,7 @@ class LaneReader : public BatchReader {
     const int64_t number = lane.chunks_found++;
     lock.unlock();
     has_work_.notify_one();
-    LaneChunk chunk = lane.source.Next(lane.windows ? kRecordsPackedAtOnce : kRecordsFoundAtOnce);
+    LaneChunk chunk = lane.source.Next(lane.chunk_records);
     lock.lock();
     lane.is_finding = false;
     lane.found_all |= chunk.is_last;
@@ -325,7 +339,7 @@ class LaneReader : public BatchReader {
 
     if (!chunk.rows.records.empty() && (lane.windows || HoldsMuchElse(chunk.rows))) {
       has_work_.notify_one();
-      if (absl::Status failure = packer_->Pack(chunk.rows, samples); !failure.ok()) {
+      if (absl::Status failure = lane.packer->Pack(chunk.rows, samples); !failure.ok()) {
         chunk = {.is_last = true, .failure = std::move(failure)};
       }
     }
@@ -363,7 +377,6 @@ class LaneReader : public BatchReader {
   const LaneSetting setting_;
   const ReadOptions& options_ = setting_.options;
   const LaneSlots slots_;
-  const std::shared_ptr<PackedRows> packer_ = std::make_shared<PackedRows>(setting_.spec);
   BatchPool pool_;
   int64_t thread_count_;
 

@@ -100,4 +100,10 @@ Fingerprints TakeFingerprints(const DataSpec& spec, const std::string& path, siz
   return prints;
 }
 
+Fingerprints FingerprintsFrom(const FingerprintBook* book, const DataSpec& spec,
+                              const std::string& path, size_t files) {
+  return book != nullptr && book->contains(path) ? book->at(path)
+                                                 : TakeFingerprints(spec, path, files);
+}
+
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,13 @@ struct Fingerprints {
 // Reads the start of one of `files` files, which share a fixed budget of rows. It stops at a
 // failure, which whoever reads the data reports.
 Fingerprints TakeFingerprints(const DataSpec& spec, const std::string& path, size_t files);
+
+// Fingerprints that are already taken, by path.
+struct FingerprintBook : std::map<std::string, Fingerprints> {};
+
+// Takes them only if `book`, which may be null, lacks them.
+Fingerprints FingerprintsFrom(const FingerprintBook* book, const DataSpec& spec,
+                              const std::string& path, size_t files);
 
 // The one fingerprint that needs no rows, and so holds for a model with other inputs too.
 uint64_t FingerprintOfBytes(const DataFile& file);

@@ -52,7 +52,7 @@ std::optional<std::string> InodeOf(const std::string& path) {
 
 void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
                     const std::vector<size_t>& candidates, std::map<size_t, Twins>& twins,
-                    absl::FunctionRef<void()> on_progress) {
+                    absl::FunctionRef<void()> on_progress, const FingerprintBook* book) {
   using FirstWith = std::unordered_map<uint64_t, size_t>;
   FirstWith all;
   FirstWith chosen;
@@ -61,7 +61,7 @@ void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
   paths.reserve(candidates.size());
   for (const size_t i : candidates) paths.push_back(files[i]);
   const auto take = [&](const std::string& path) {
-    return TakeFingerprints(spec, path, paths.size());
+    return FingerprintsFrom(book, spec, path, paths.size());
   };
   const auto compare = [&](size_t candidate, const Fingerprints& prints) {
     const size_t i = candidates[candidate];
@@ -87,7 +87,8 @@ void FindSharedRows(const DataSpec& spec, const std::vector<std::string>& files,
 
 // The key is the place of the later twin.
 std::map<size_t, Twins> FindTwins(const DataSpec& spec, const std::vector<std::string>& files,
-                                  absl::FunctionRef<void()> on_progress) {
+                                  absl::FunctionRef<void()> on_progress,
+                                  const FingerprintBook* book) {
   std::map<size_t, Twins> twins;
   std::map<std::string, size_t> by_inode;
   std::map<fs::path, size_t> by_stem;
@@ -108,7 +109,7 @@ std::map<size_t, Twins> FindTwins(const DataSpec& spec, const std::vector<std::s
     }
     if (with_ids.contains(files[i])) others.push_back(i);
   }
-  if (others.size() > 1) FindSharedRows(spec, files, others, twins, on_progress);
+  if (others.size() > 1) FindSharedRows(spec, files, others, twins, on_progress, book);
   return twins;
 }
 
@@ -124,10 +125,10 @@ std::string DescribeTwins(const std::string& earlier, const std::string& later, 
 class RepeatJudge {
  public:
   RepeatJudge(const DataSpec& spec, const ChosenFiles& train, const ChosenFiles& eval,
-              absl::FunctionRef<void()> on_progress)
+              absl::FunctionRef<void()> on_progress, const FingerprintBook* book)
       : predicts_(!spec.labelled), train_(train), eval_(eval), files_(train.files) {
     files_.insert(files_.end(), eval.files.begin(), eval.files.end());
-    twins_ = FindTwins(spec, files_, on_progress);
+    twins_ = FindTwins(spec, files_, on_progress, book);
   }
 
   // Judges the twins that lie on one side.
@@ -217,12 +218,10 @@ class RepeatJudge {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> CheckRepeatedFiles(const DataSpec& spec,
-                                                            const ChosenFiles& train,
-                                                            const ChosenFiles& eval,
-                                                            bool has_holdout,
-                                                            absl::FunctionRef<void()> on_progress) {
-  const RepeatJudge judge(spec, train, eval, on_progress);
+absl::StatusOr<std::vector<std::string>> CheckRepeatedFiles(
+    const DataSpec& spec, const ChosenFiles& train, const ChosenFiles& eval, bool has_holdout,
+    absl::FunctionRef<void()> on_progress, const FingerprintBook* book) {
+  const RepeatJudge judge(spec, train, eval, on_progress, book);
   std::vector<std::string> warnings;
   SHOAL_RETURN_IF_ERROR(judge.JudgeOverlap(warnings));
   SHOAL_RETURN_IF_ERROR(judge.JudgeRepeats(has_holdout, warnings));

@@ -10,6 +10,8 @@
 
 namespace shoal {
 
+struct FingerprintBook;
+
 struct ChosenFiles {
   std::vector<std::string> files;       // From ListDataFiles.
   std::vector<std::string> as_written;  // The patterns that it was given.
@@ -21,6 +23,6 @@ struct ChosenFiles {
 // the very same files on both sides. Reads only the start of each file. Either side may be empty.
 absl::StatusOr<std::vector<std::string>> CheckRepeatedFiles(
     const DataSpec& spec, const ChosenFiles& train, const ChosenFiles& eval, bool has_holdout,
-    absl::FunctionRef<void()> on_progress = [] {});
+    absl::FunctionRef<void()> on_progress = [] {}, const FingerprintBook* book = nullptr);
 
 }  // namespace shoal

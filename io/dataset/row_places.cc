@@ -65,9 +65,9 @@ struct ChangedSplit {
   FilePart part;
 };
 
-// The byte nearest to `guess`, and within `reach` of it, whose text has this hash; or else `guess`.
-absl::StatusOr<int64_t> FindCutAgain(const InputFile& file, uint64_t hash, int64_t guess,
-                                     int64_t reach) {
+// The byte nearest to `guess`, and within `reach` of it, whose text has this hash.
+absl::StatusOr<std::optional<int64_t>> FindCutAgain(const InputFile& file, uint64_t hash,
+                                                    int64_t guess, int64_t reach) {
   const int64_t begin = std::clamp<int64_t>(guess - reach, 0, file.bytes());
   std::string text(std::clamp(guess + reach + kCutOpeningBytes, begin, file.bytes()) - begin, '\0');
   SHOAL_RETURN_IF_ERROR(file.Read(begin, text));
@@ -77,33 +77,48 @@ absl::StatusOr<int64_t> FindCutAgain(const InputFile& file, uint64_t hash, int64
       if (Checksum(std::string_view(text).substr(at, kCutOpeningBytes)) == hash) return begin + at;
     }
   }
-  return guess;
+  return std::nullopt;
 }
 
-// Appends the splits of the plan's file of that number. A mended row of another length has shifted
-// the text after it, and so its cuts.
-absl::Status FollowCuts(const DataFile& known, DataFile& now, int32_t number, LanePlan& plan,
-                        std::vector<ChangedSplit>& splits) {
-  const auto own = std::ranges::equal_range(plan.splits, number, {}, &Split::file);
-  const size_t first = splits.size();
-  splits.push_back({known.RowsAt(0), &now});
-  if (own.size() <= 1) return absl::OkStatus();
+// The numbers of the files at the indices `changed`, as in Split::file. A day's arrays have but
+// one.
+std::map<size_t, int32_t> NumbersOfFiles(std::span<const DataFile> files,
+                                         std::span<const size_t> changed) {
+  std::vector<std::string> paths;
+  for (const DataFile& file : files) paths.push_back(file.path);
+  const std::vector<std::string> names = NameEachDayOnce(paths);
+  std::map<size_t, int32_t> numbers;
+  for (const size_t i : changed) {
+    const auto name = std::ranges::find(names, paths[i]);
+    if (name != names.end()) numbers[i] = name - names.begin();
+  }
+  return numbers;
+}
+
+// Returns whether it has found all cuts that `known` describes.
+absl::StatusOr<bool> FollowCutsOfFile(const DataFile& known, DataFile& now,
+                                      std::span<Split> splits) {
+  now.rows = {{0, known.RowsAt(0)}};
+  if (splits.size() <= 1) return true;
   SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(now.path));
   const int64_t reach = std::min<int64_t>(std::abs(now.bytes - known.bytes) + (1 << 16), 1 << 22);
+  bool found_all = true;
   int64_t shift = 0;
-  for (auto split = own.begin() + 1; split != own.end(); ++split) {
-    splits.push_back({known.RowsAt(split->begin), &now});
-    int64_t cut = split->begin + shift;
-    if (const std::optional<uint64_t>& hash = splits.back().known.cut_hash) {
-      SHOAL_ASSIGN_OR_RETURN(cut, FindCutAgain(*file, *hash, cut, reach));
+  for (size_t i = 1; i < splits.size(); ++i) {
+    int64_t& cut = splits[i].begin;
+    RowPlaces rows = known.RowsAt(cut);
+    if (rows.cut_hash) {
+      SHOAL_ASSIGN_OR_RETURN(const auto found,
+                             FindCutAgain(*file, *rows.cut_hash, cut + shift, reach));
+      // Labels may have changed in place, which the rows' marks then show.
+      found_all &= found.has_value() || now.bytes == known.bytes;
+      if (found) shift = *found - cut;
+      if (!found) rows.cut_hash.reset();
     }
-    shift = cut - split->begin;
-    split->begin = std::max(cut, split[-1].begin + 1);
+    cut = std::max(cut + shift, splits[i - 1].begin + 1);
+    now.rows[cut] = std::move(rows);
   }
-  for (size_t i = 0; i < own.size(); ++i) {
-    splits[first + i].part = plan.PartOf(own.begin() - plan.splits.begin() + i);
-  }
-  return absl::OkStatus();
+  return found_all;
 }
 
 // Compares changed splits with their marks. A marked row has moved if another stands in its place
@@ -190,6 +205,7 @@ std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Sam
 
 void RowLedger::Note(const DataSpec& spec, const std::string& path, int64_t cut, int64_t first,
                      const RecordChunk& rows, std::optional<int64_t> total) {
+  if (!marks_rows_) return;
   RowPlaces news = {.read = first, .total = total};
   Samples samples;
   MarkRowsUpTo(first + rows.size(), splits_, news, [&](int64_t row) {
@@ -217,20 +233,32 @@ void MergeRowPlaces(const DataFile& news, int64_t splits, DataFile& file) {
   for (const auto& [cut, rows] : news.rows) MergeInto(rows, splits, file.rows[cut]);
 }
 
-absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<const DataFile> known,
-                                          std::span<DataFile> now, std::span<const size_t> changed,
-                                          LanePlan& plan, KeepReading keep_reading) {
-  std::vector<std::string> paths;
-  for (const DataFile& file : now) paths.push_back(file.path);
-  const std::vector<std::string> names = NameEachDayOnce(paths);
-  std::vector<ChangedSplit> splits;
-  for (const size_t i : changed) {
-    const auto name = std::ranges::find(names, paths[i]);
-    if (name == names.end()) continue;  // The rows of a day's arrays are known by its ids.
-    now[i].rows.clear();
-    SHOAL_RETURN_IF_ERROR(FollowCuts(known[i], now[i], name - names.begin(), plan, splits));
+absl::StatusOr<std::string> FollowCuts(std::span<const DataFile> known, std::span<DataFile> now,
+                                       std::span<const size_t> changed, LanePlan& plan) {
+  std::string lost;
+  for (const auto& [i, number] : NumbersOfFiles(now, changed)) {
+    SHOAL_ASSIGN_OR_RETURN(
+        const bool found,
+        FollowCutsOfFile(known[i], now[i],
+                         std::ranges::equal_range(plan.splits, number, {}, &Split::file)));
+    if (!found) lost = now[i].path;
   }
-  MarkSearch search(spec, splits, std::max(std::ssize(plan.splits), std::ssize(names)));
+  return lost;
+}
+
+absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFile> files,
+                                          std::span<const size_t> changed, const LanePlan& plan,
+                                          KeepReading keep_reading) {
+  std::vector<ChangedSplit> splits;
+  for (const auto& [i, number] : NumbersOfFiles(files, changed)) {
+    const auto own = std::ranges::equal_range(plan.splits, number, {}, &Split::file);
+    if (own.empty()) splits.push_back({files[i].RowsAt(0), &files[i]});  // There is one lane.
+    for (const Split& split : own) {
+      splits.push_back(
+          {files[i].RowsAt(split.begin), &files[i], plan.PartOf(&split - plan.splits.data())});
+    }
+  }
+  MarkSearch search(spec, splits, std::max(std::ssize(plan.splits), std::ssize(files)));
   for (const ChangedSplit& split : splits) {
     SHOAL_ASSIGN_OR_RETURN(const int64_t rows, search.Read(split, keep_reading));
     const RowPlaces& before = split.known;

@@ -23,8 +23,9 @@ std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Sam
 // Takes notes on the threads of a rank's reader. A split is known by its path and its cut.
 class RowLedger {
  public:
-  // The more splits the data has, the fewer marks each gets.
-  explicit RowLedger(int64_t splits) : splits_(splits) {}
+  // The more splits the data has, the fewer marks each gets. Unless it `marks_rows`, it notes only
+  // the cuts.
+  RowLedger(int64_t splits, bool marks_rows) : splits_(splits), marks_rows_(marks_rows) {}
 
   // `rows` are the split's from `first` on, and `total` counts all, if that is known.
   void Note(const DataSpec& spec, const std::string& path, int64_t cut, int64_t first,
@@ -37,6 +38,7 @@ class RowLedger {
 
  private:
   const int64_t splits_;
+  const bool marks_rows_;
   std::mutex mutex_;
   std::map<std::pair<std::string, int64_t>, RowPlaces> news_;
 };
@@ -44,12 +46,17 @@ class RowLedger {
 // Adds what a ledger of so many splits has noted to what is known of a file.
 void MergeRowPlaces(const DataFile& news, int64_t splits, DataFile& file);
 
-// Reads the files of `now` at the indices `changed`, and fills in their `rows`. Returns how their
-// rows stand elsewhere than in the files of `known` at the same indices, or "" if they do not.
-// `plan` is that of `known`, and its cuts move with the text that they were at.
-absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<const DataFile> known,
-                                          std::span<DataFile> now, std::span<const size_t> changed,
-                                          LanePlan& plan, KeepReading keep_reading);
+// A mended row of another length shifts the text after it. This moves the cuts of `plan` along, in
+// the files at the indices `changed`, and gives those of `now` the `rows` of `known` under their
+// new cuts. Returns the path of a file in which a cut's text is not found again, or "".
+absl::StatusOr<std::string> FollowCuts(std::span<const DataFile> known, std::span<DataFile> now,
+                                       std::span<const size_t> changed, LanePlan& plan);
+
+// After FollowCuts: reads the changed files, and replaces their `rows`. Returns how their rows
+// stand elsewhere than before, or "" if they do not.
+absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFile> files,
+                                          std::span<const size_t> changed, const LanePlan& plan,
+                                          KeepReading keep_reading);
 
 // Whether `now` starts with the rows of `known`, which is one split, in their places, mended or
 // not. Reads all of it, and fills in its `rows`.

@@ -58,7 +58,9 @@ def write_config(folder, kind, tiny):
 def print_speeds(folder, repeats):
     bench = shoal("bench", MODEL, cwd=folder)
     print(f"{bench['hardware']}, {len(os.sched_getaffinity(0))} cores")
-    print(f"`shoal bench`: {bench['samples_per_s'] / 1e6:.1f}M samples/s; the median of {repeats}\n")
+    print(
+        f"`shoal bench`: {bench['samples_per_s'] / 1e6:.1f}M samples/s; the median of {repeats}\n"
+    )
     print_header("Files", "Lanes", "M samples/s", "Share of `bench`", "Padding")
     for name, kind in FORMATS.items():
         config = write_config(folder, kind, tiny=False)
@@ -76,7 +78,9 @@ def print_bytes(folder):
     print_header("Files", "MB", "Share that each rank reads")
     for name, kind in FORMATS.items():
         command = [*launcher, *counted, "train", write_config(folder, kind, tiny=True)]
-        counts = re.findall(r"rchar: (\d+)", subprocess.check_output(command, cwd=folder, text=True))
+        counts = re.findall(
+            r"rchar: (\d+)", subprocess.check_output(command, cwd=folder, text=True)
+        )
         size = sum(path.stat().st_size for path in (folder / kind).iterdir())
         shares = sorted(int(count) / size for count in counts)
         print_row(name, size // 10**6, ", ".join(f"{share:.1%}" for share in shares))

@@ -22,7 +22,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/io/characters.cc ${root}/io/
      ${root}/io/files/*.cc ${root}/io/store/*.cc)
 # These need a device.
 list(FILTER sources EXCLUDE REGEX
-     "/(batch_[a-z]*|record_order|shuffle|store|chunk_reader|[a-z]*_writer)\\.cc$")
+     "/(batch_[a-z]*|shuffle|store|chunk_reader|[a-z]*_writer)\\.cc$")
 add_library(parsers STATIC ${sources} ${root}/tests/support/temp_dir.cc)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/start/resume.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"
 #include "io/dataset/row_places.h"
+#include "io/formats/cells/column_names.h"
 
 namespace shoal {
 namespace {
@@ -19,6 +21,20 @@ std::set<std::string> PathsOf(const std::vector<DataFile>& files) {
   std::set<std::string> paths;
   for (const DataFile& file : files) paths.insert(file.path);
   return paths;
+}
+
+// Whether the folders of two paths give the model the same columns.
+bool HaveSamePartitions(const DataSpec& spec, const std::string& one, const std::string& other) {
+  if (one == other) return true;
+  const WantedColumns wanted(spec);
+  const auto in_use = [&](const std::string& path) {
+    std::map<std::string, std::string> values;
+    for (const Partition& partition : PartitionsOf(path)) {
+      if (wanted.CountIn({&partition.column, 1}) > 0) values[partition.column] = partition.value;
+    }
+    return values;
+  };
+  return in_use(one) == in_use(other);
 }
 
 // Enough to know a file again under another path.
@@ -51,10 +67,11 @@ absl::Status HoldoutWouldShift(const std::string& what) {
                   "for other rows, start a new run");
 }
 
-// `changed` lists the places at which two lists of one length differ.
+// `changed` lists the places at which two lists of one length differ. `lost_cuts` is from
+// FollowCuts.
 absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vector<DataFile>& now,
-                           const std::vector<size_t>& changed, LanePlan& lanes, Reporter& reporter,
-                           KeepReading keep_reading) {
+                           const std::vector<size_t>& changed, const std::string& lost_cuts,
+                           const LanePlan& lanes, Reporter& reporter, KeepReading keep_reading) {
   const std::vector<DataFile>& stored = run.train_files;
   const std::set<std::string> stored_paths = PathsOf(stored);
   for (const size_t i : changed) {
@@ -62,8 +79,11 @@ absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vec
       return HoldoutWouldShift(Cat(now[i].path, " has another place among the files"));
     }
   }
+  if (!lost_cuts.empty()) {
+    return HoldoutWouldShift(Cat(lost_cuts, " has changed too much to find its lanes' rows again"));
+  }
   SHOAL_ASSIGN_OR_RETURN(const std::string moved,
-                         FindMovedRows(data.spec, stored, now, changed, lanes, keep_reading));
+                         FindMovedRows(data.spec, now, changed, lanes, keep_reading));
   if (!moved.empty()) return HoldoutWouldShift(moved);
 
   const bool has_notes =
@@ -146,7 +166,8 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   std::vector<std::string> changes;
   for (size_t i = 0; i < std::min(now.size(), stored.size()); ++i) {
     SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(stored[i], now[i], keep_reading));
-    if (same) continue;
+    const bool same_values = HaveSamePartitions(data.spec, stored[i].path, now[i].path);
+    if (same && same_values) continue;
     changed.push_back(i);
     changes.push_back(DescribeChange(stored[i], now[i]));
   }
@@ -163,19 +184,31 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   if (data.holdout > 0 && !as_many) return HoldoutWouldShift(Cat("data.train differs: ", what));
   if (!accept_changes) {
     return BadInput("data.train differs: ", what,
-                    "; undo that, or add --accept-changed-data to go on at the same record number");
+                    "; undo that, or add --accept-changed-data to go on from the same place");
   }
-  if (data.holdout > 0) {
-    SHOAL_RETURN_IF_ERROR(CheckRowsStay(run, data, now, changed, lanes, reporter, keep_reading));
-  }
-  reporter.Warn(Cat("going on with other data: ", what));
   const auto is_mended = [&](size_t i) {
     constexpr int64_t kMostChange = 50;  // Beyond 2%, the lanes would no longer end together.
     return now[i].path == stored[i].path &&
            std::abs(now[i].bytes - stored[i].bytes) <= stored[i].bytes / kMostChange;
   };
-  const bool keeps_lanes = data.holdout > 0 || (as_many && std::ranges::all_of(changed, is_mended));
-  if (!keeps_lanes) lanes.splits.clear();
+  // Files that are added at the end are dealt to the lanes as they are.
+  const bool keeps_lanes =
+      data.holdout > 0 || (now.size() >= stored.size() && std::ranges::all_of(changed, is_mended));
+  std::string lost_cuts;
+  if (keeps_lanes) {
+    SHOAL_ASSIGN_OR_RETURN(lost_cuts, FollowCuts(stored, now, changed, lanes));
+  } else {
+    lanes.splits.clear();
+  }
+  if (data.holdout > 0) {
+    SHOAL_RETURN_IF_ERROR(
+        CheckRowsStay(run, data, now, changed, lost_cuts, lanes, reporter, keep_reading));
+  }
+  const bool loses_place =
+      lanes.lanes > 1 && run.record > 0 && (!keeps_lanes || !lost_cuts.empty());
+  reporter.Warn(
+      Cat("going on with other data: ", what,
+          loses_place ? "; this epoch will use some rows twice and others not at all" : ""));
   return ResumedFiles{.train = std::move(now),
                       .places = keeps_lanes ? KeptPlaces::kRecords : KeptPlaces::kOnlyTheCount};
 }

@@ -126,7 +126,7 @@ void RunStart::TakeLanes(const Config& config, const World& world, RunState& sta
     kept = KeptPlaces::kRecords;
   }
   kept = world.AllGatherOne(kept).front();
-  if (kept == KeptPlaces::kOnlyTheCount || !now.HasShapeOf(state.lanes)) state.position = {};
+  if (kept == KeptPlaces::kOnlyTheCount || !now.Continues(state.lanes)) state.position = {};
   for (LanePosition& lane : state.position.lanes) {
     if (kept != KeptPlaces::kBytes) lane.place.byte = 0;
   }

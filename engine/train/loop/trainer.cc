@@ -103,12 +103,26 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
   input_->skipped().ReportCauses(reporter_, causes_reported_);
   causes_reported_ = std::max(causes_reported_, input_->skipped().causes.size());
   if (batch.ok() && *batch == nullptr) {
+    WarnOfPadding();
     input_.reset();
     ++state_.epoch;
     state_.record = 0;
     state_.position = {};
   }
   return batch;
+}
+
+// Lanes end apart if their files are unlike the samples from which their records were estimated.
+void Trainer::WarnOfPadding() {
+  constexpr double kUsualShare = 0.05;
+  const int64_t spare_steps = pass_steps_ - CeilDiv(pass_samples_, config_.train.batch);
+  if (spare_steps > 2 + kUsualShare * static_cast<double>(pass_steps_) &&
+      !std::exchange(warned_of_padding_, true)) {
+    reporter_.Warn(
+        Cat("the lanes ended apart, so the last batches were mostly empty, and the epoch ", "took ",
+            spare_steps, " steps more; unpack or convert the files, or set ", "data.lanes to 1"));
+  }
+  pass_steps_ = pass_samples_ = 0;
 }
 
 // Late in an epoch this may outlast the deadline, which here bounds only a stall.
@@ -157,6 +171,8 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   divergence_.Submitted(std::move(batch));
   label_runs_.Add(samples - input_->global_bad_rows(), input_->global_positives());
   ++submitted_;
+  ++pass_steps_;
+  pass_samples_ += samples;
   state_.record += samples;
   return status;
 }

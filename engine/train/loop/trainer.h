@@ -54,6 +54,7 @@ class Trainer {
   absl::Status EvaluateFormerBest();
   // Returns null at the end of an epoch, after which the position is the start of the next.
   absl::StatusOr<std::shared_ptr<const Batch>> NextBatch();
+  void WarnOfPadding();
   absl::Status AwaitPosition();
   absl::Status Submit(std::shared_ptr<const Batch> batch);
   absl::Status RecordStep(const StepResult& step, int64_t bad_rows);
@@ -84,6 +85,9 @@ class Trainer {
   const std::shared_ptr<BatchShelf> shelf_ = std::make_shared<BatchShelf>();  // All passes use it.
   std::optional<InputPass> input_;
   int64_t submitted_ = 0;
+  int64_t pass_steps_ = 0;  // Both count what `input_` has given.
+  int64_t pass_samples_ = 0;
+  bool warned_of_padding_ = false;
   size_t causes_reported_ = 0;  // The bad rows that have had their warning.
   int64_t dropped_before_ = 0;  // The model counts only those since it was made.
   Clock::time_point timed_until_;

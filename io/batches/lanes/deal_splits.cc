@@ -110,11 +110,13 @@ FilePart LanePlan::PartOf(size_t split) const {
   return part;
 }
 
-bool LanePlan::HasShapeOf(const LanePlan& other) const {
+bool LanePlan::Continues(const LanePlan& other) const {
   const auto alike = [](const Split& a, const Split& b) {
     return a.file == b.file && a.lane == b.lane;
   };
-  return lanes == other.lanes && (lanes == 1 || std::ranges::equal(splits, other.splits, alike));
+  const bool starts_alike =
+      std::ranges::mismatch(splits, other.splits, alike).in2 == other.splits.end();
+  return lanes == other.lanes && (lanes == 1 || starts_alike);
 }
 
 LanePlan DealSplits(std::span<const FileSurvey> files, const LaneRequest& request) {

@@ -29,8 +29,8 @@ struct Split {
 
 struct LanePlan {
   FilePart PartOf(size_t split) const;
-  // Whether the splits are the same stretches of the same lanes, wherever their cuts lie.
-  bool HasShapeOf(const LanePlan& other) const;
+  // Whether it starts with the splits of `other` in their lanes, wherever their cuts lie.
+  bool Continues(const LanePlan& other) const;
 
   // A checkpoint stores these three.
   int64_t lanes = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "io/batches/lanes/packed_rows.h"
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
@@ -54,7 +55,9 @@ int64_t ReaderBytes(const LanePlan& plan, int64_t shuffle, int64_t window_bytes,
   for (int rank = 0; rank < ranks; ++rank) {
     double bytes = std::min(kBytesOnTheWay, 2 * data);
     for (auto [lane, end] = slots.LanesOf(rank, ranks); lane < end; ++lane) {
-      bytes += plan.working_bytes + slots.Share(lane) * std::min(kWindowsHeld * window, 1.5 * data);
+      const double share = slots.Share(lane);
+      bytes += plan.working_bytes + share * std::min(kWindowsHeld * window, 1.5 * data) +
+               std::min(2.0 * PackedRows::kSlabBytes, share * data);
     }
     most = std::max(most, bytes);
   }

@@ -77,36 +77,41 @@ std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
   return starts;
 }
 
-std::shared_ptr<PackedRows::Storage> PackedRows::TakeStorage(size_t words) {
-  // Sizes are rounded up to few enough that they recur.
-  words = RoundUp(words, std::max<size_t>(1, std::bit_floor(words) / 16));
-  std::unique_ptr<Storage> storage;
-  if (const std::lock_guard lock(mutex_); !shelf_.empty()) {
-    // Without a fit, another size makes way, so that the shelf cannot grow.
-    const auto found = shelf_.lower_bound(words);
-    storage = std::move(shelf_.extract(found != shelf_.end() ? found : shelf_.begin()).mapped());
+std::shared_ptr<uint32_t> PackedRows::TakeWords(int64_t count) {
+  const int64_t bytes = count * kWord;
+  const std::lock_guard lock(mutex_);
+  // Little data takes no slab, and long rows would waste too much of one.
+  bytes_taken_ += bytes;
+  if (bytes_taken_ < kSlabBytes || bytes > kSlabBytes / 4) {
+    const auto words = std::make_shared<std::vector<uint32_t>>(count);
+    return {words, words->data()};
   }
-  if (!storage || storage->words.size() < words || storage->words.size() > words + words / 8) {
-    storage = std::make_unique<Storage>(Storage{std::vector<uint32_t>(words)});
-  }
-  const auto give_back = [self = shared_from_this()](Storage* released) {
-    std::unique_ptr<Storage> owned(released);
-    owned->causes = {};
-    const std::lock_guard lock(self->mutex_);
-    try {
-      self->shelf_.emplace(owned->words.size(), std::move(owned));
-    } catch (const std::bad_alloc&) {  // Then the storage is freed.
+  if (slab_ == nullptr || slab_bytes_used_ + bytes > kSlabBytes) {
+    auto slab = std::make_unique<DiskBuffer>();
+    if (const std::lock_guard shelf_lock(shelf_->mutex); !shelf_->slabs.empty()) {
+      *slab = std::move(shelf_->slabs.back());
+      shelf_->slabs.pop_back();
+    } else {
+      shelf_->slabs.reserve(shelf_->slabs.capacity() + 1);  // Giving it back then cannot fail.
     }
-  };
-  return {storage.release(), give_back};
+    slab->Reserve(kSlabBytes);
+    slab_.reset(slab.release(), [shelf = shelf_](DiskBuffer* released) {
+      const std::unique_ptr<DiskBuffer> owned(released);
+      const std::lock_guard shelf_lock(shelf->mutex);
+      shelf->slabs.push_back(std::move(*owned));
+    });
+    slab_bytes_used_ = 0;
+  }
+  char* first = slab_->data() + std::exchange(slab_bytes_used_, slab_bytes_used_ + bytes);
+  return {slab_, reinterpret_cast<uint32_t*>(first)};
 }
 
 absl::Status PackedRows::Pack(RecordChunk& chunk, Samples& scratch) {
   scratch.Reset(spec_);
   SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, scratch));
   const std::vector<int64_t> starts = RowStarts(scratch);
-  const std::shared_ptr<Storage> storage = TakeStorage(starts.back());
-  uint32_t* const words = storage->words.data();
+  const std::shared_ptr<uint32_t> storage = TakeWords(starts.back());
+  uint32_t* const words = storage.get();
   const size_t numeric = spec_.numeric.size();
   std::vector<uint32_t*> tails(chunk.records.size());
   for (size_t i = 0; i < tails.size(); ++i) {
@@ -126,13 +131,16 @@ absl::Status PackedRows::Pack(RecordChunk& chunk, Samples& scratch) {
     cell.copy(reinterpret_cast<char*>(tail + 1), cell.size());
     tail += WordsOfCell(cell.size());
   }
-  storage->causes.reserve(scratch.bad_rows.size());
-  for (BadRow& bad : scratch.bad_rows) {
-    const void* cause = &storage->causes.emplace_back(std::move(bad.cause));
-    std::memcpy(tails[bad.sample], &cause, sizeof(cause));
-    chunk.records[bad.sample].position = kBad;
-  }
   chunk.storage = {storage};
+  if (!scratch.bad_rows.empty()) {
+    const auto bad_rows = std::make_shared<std::vector<BadRow>>(std::move(scratch.bad_rows));
+    for (const BadRow& bad : *bad_rows) {
+      const void* cause = &bad.cause;
+      std::memcpy(tails[bad.sample], &cause, sizeof(cause));
+      chunk.records[bad.sample].position = kBad;
+    }
+    chunk.storage.push_back(bad_rows);
+  }
   chunk.decoder = shared_from_this();
   return absl::OkStatus();
 }

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "io/files/disk_file.h"
 #include "io/formats/record_source.h"
 
 namespace shoal {
@@ -17,7 +17,9 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   // `spec` outlives it.
   explicit PackedRows(const DataSpec& spec);
 
-  // Replaces the chunk's records by packed ones. `scratch` only lends its memory. Thread-safe.
+  // Replaces the chunk's records by packed ones, which lie beside those of the last call. So each
+  // lane needs its own PackedRows, to free its memory in the order that it took it. `scratch` only
+  // lends its memory. Thread-safe.
   absl::Status Pack(RecordChunk& chunk, Samples& scratch);
   absl::Status Decode(std::span<const Record> records, bool is_last,
                       Samples& samples) const override;
@@ -27,6 +29,10 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   static int64_t Bytes(const Record& record) {
     return std::ssize(record.bytes) + kRecordBytes + (record.position == kBad ? kCauseBytes : 0);
   }
+  // A chunk should be no larger: it then stays in the cache, and wastes little of a slab.
+  static constexpr int64_t kGoodChunkBytes = 200'000;
+  static constexpr int64_t kSlabBytes = 2 << 20;  // A huge page.
+
   // About the mean of Bytes over these samples.
   static int64_t MeanBytes(const DataSpec& spec, const Samples& samples);
 
@@ -34,11 +40,6 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   static constexpr int64_t kRecordBytes = 32;
   static constexpr int64_t kCauseBytes = 256;
   static constexpr int64_t kBad = 1;  // As Record::position.
-
-  struct Storage {
-    std::vector<uint32_t> words;
-    std::vector<absl::Status> causes;
-  };
 
   // How a feature's bags are stored.
   struct Form {
@@ -49,7 +50,7 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
     bool weighted;
   };
 
-  std::shared_ptr<Storage> TakeStorage(size_t words);
+  std::shared_ptr<uint32_t> TakeWords(int64_t count);
   std::vector<int64_t> RowStarts(const Samples& samples) const;
   void PackBags(Samples& samples, std::span<const int64_t> starts, std::span<uint32_t*> tails,
                 uint32_t* words) const;
@@ -61,9 +62,16 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   const size_t fixed_words_;
   std::vector<Form> forms_;
 
-  // Storage that is free again, by size. Fresh memory costs more in page faults than filling it.
+  // Slabs are used again, since fresh memory costs more in page faults than filling it.
+  struct Shelf {
+    std::mutex mutex;
+    std::vector<DiskBuffer> slabs;
+  };
+  const std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
   std::mutex mutex_;
-  std::multimap<size_t, std::unique_ptr<Storage>> shelf_;
+  std::shared_ptr<DiskBuffer> slab_;
+  int64_t slab_bytes_used_ = 0;
+  int64_t bytes_taken_ = 0;
 };
 
 }  // namespace shoal

@@ -32,13 +32,14 @@ void Permute(std::span<Record> window, uint64_t key) {
 }  // namespace
 
 WindowMaker::WindowMaker(const ReadOptions& options, int64_t lane, Limits limits,
-                         const LanePosition& start)
+                         const LanePosition& start, int64_t likely_size)
     : options_(options),
       lane_(lane),
       limits_(limits),
       to_pass_(start.before),
       known_size_(start.size),
-      number_(start.window) {}
+      number_(start.window),
+      likely_size_(likely_size) {}
 
 bool WindowMaker::IsFull(int64_t records) const {
   if (known_size_ > 0) return records == known_size_;
@@ -60,7 +61,7 @@ void WindowMaker::Add(const LaneChunk& chunk, std::vector<LaneChunk>& windows) {
       open_.start = {.place = chunk.start.place, .before = first, .window = number_};
       open_.progress_before = progress_at(first);
       rows.decoder = chunk.rows.decoder;
-      rows.records.reserve(last_size_ + last_size_ / 64);
+      rows.records.reserve(likely_size_ + likely_size_ / 16);
     }
     do {
       bytes_ += PackedRows::Bytes(found[end++]);
@@ -80,7 +81,7 @@ void WindowMaker::Add(const LaneChunk& chunk, std::vector<LaneChunk>& windows) {
 LaneChunk WindowMaker::Close() {
   const uint64_t number = number_++ + (static_cast<uint64_t>(lane_) << 48);
   Permute(open_.rows.records, RandomBits(options_.seed, kShuffleStream, options_.epoch, number));
-  open_.start.size = last_size_ = open_.rows.size();
+  open_.start.size = likely_size_ = open_.rows.size();
   known_size_ = bytes_ = 0;
   return std::exchange(open_, {});
 }

@@ -16,8 +16,9 @@ class WindowMaker {
     int64_t bytes = 0;
   };
 
-  // The first chunk begins at `start.place`.
-  WindowMaker(const ReadOptions& options, int64_t lane, Limits limits, const LanePosition& start);
+  // The first chunk begins at `start.place`. A window will have about `likely_size` records.
+  WindowMaker(const ReadOptions& options, int64_t lane, Limits limits, const LanePosition& start,
+              int64_t likely_size);
 
   // Takes the lane's chunks in order, and appends the windows that they complete. A window that a
   // failure cuts short is dropped: once the file is mended, it would have another order.
@@ -35,7 +36,7 @@ class WindowMaker {
   int64_t number_;
   LaneChunk open_;
   int64_t bytes_ = 0;
-  int64_t last_size_ = 0;
+  int64_t likely_size_;
 };
 
 }  // namespace shoal

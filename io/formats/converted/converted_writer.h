@@ -1,6 +1,7 @@
 // Writes a file of the `shoal` data format, a block for each batch.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <future>
 #include <memory>
@@ -13,6 +14,12 @@
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
+
+// The records of a block, if each takes about so many bytes. Several blocks are in memory at once.
+inline int64_t BlockRecordsFor(int64_t row_bytes) {
+  constexpr int64_t kMostBytes = 8 << 20;
+  return std::clamp<int64_t>(kMostBytes / std::max<int64_t>(1, row_bytes), 1, kUsualBlockRecords);
+}
 
 class ConvertedWriter {
  public:

@@ -26,12 +26,13 @@ class Shuffler {
   // Appends the file's records to the output, and removes it.
   absl::Status Consume(const std::string& path, int64_t records, int64_t bytes) {
     const int64_t windows = std::min(records, CeilDiv(bytes, options_.most_bytes));
-    if (windows <= 1 || records < 4) return Deal(path, records, kUsualBlockRecords, {&out_, 1});
+    const int64_t block = BlockRecordsFor(bytes / std::max<int64_t>(1, records));
+    if (windows <= 1 || records < 4) return Deal(path, records, block, {&out_, 1});
 
     // Windows of equal size, or the last one's records would all go to the first piles.
     const int64_t pile_count = std::min(windows, kMostPiles);
     const int64_t share = CeilDiv(records, windows * pile_count);
-    const int64_t pieces = CeilDiv(share, kUsualBlockRecords);
+    const int64_t pieces = CeilDiv(share, block);
     const int64_t piece = CeilDiv(share, pieces);
     std::vector<ConvertedWriter> piles;
     for (int64_t i = 0; i < pile_count; ++i) {

@@ -17,6 +17,7 @@ namespace {
 
 // Each column in use has a buffer of its own.
 constexpr int64_t kMostParquetBufferBytes = 1 << 20;
+constexpr int64_t kParquetBuffersPerRead = 4;  // A look at the first rows fills them all.
 // Writers aim at pages of this size.
 constexpr double kUsualPageBytes = 1 << 20;
 // Texts up to this mean length need no bound beside that on a block's rows.
@@ -100,7 +101,8 @@ class ParquetReader : public ColumnarReader {
   explicit ParquetReader(const ColumnarInput& input) {
     parquet::ReaderProperties properties;
     properties.enable_buffered_stream();  // Or a whole column chunk is read at once.
-    properties.set_buffer_size(std::min(input.good_read_bytes, kMostParquetBufferBytes));
+    properties.set_buffer_size(
+        std::min(input.good_read_bytes / kParquetBuffersPerRead, kMostParquetBufferBytes));
     properties.set_page_checksum_verification(true);
     reader_ = parquet::ParquetFileReader::Open(input.file, properties);
     const parquet::FileMetaData& metadata = *reader_->metadata();

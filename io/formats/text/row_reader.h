@@ -31,8 +31,9 @@ class RowReader {
 
   const TextLayout& layout() const { return layout_; }
   const InputFile& file() const { return *input_; }
+  int64_t history_bytes() const { return file_->history_bytes(); }
 
-  // Whether the text is the file's own bytes. Only then does next_byte() mean anything.
+  // Whether the text is the file's own bytes. Only then is next_byte() a place in the file.
   bool is_plain() const { return file_->is_plain(); }
   int64_t next_byte() const { return text_end_ - std::ssize(rows_.rest()); }
   // After Start: reads only the rows from byte `begin` to `end`. Both lie between rows of a plain

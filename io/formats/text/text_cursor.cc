@@ -81,17 +81,19 @@ absl::StatusOr<RowReader> OpenRows(const DataSpec& spec, const std::string& path
   return rows;
 }
 
-// Counts rows until about `bytes` of the file are read. Only a failure at the first row is
-// reported here; a later one comes up in the pass that reaches it.
+// Counts rows until about `bytes` of the file are read, or many times as much text. Only a failure
+// at the first row is reported here; a later one comes up in the pass that reaches it.
 absl::StatusOr<int64_t> CountRowsUpTo(double bytes, RowReader& rows) {
+  const int64_t most_text = rows.next_byte() + (16 << 20);
   int64_t count = 0;
-  for (absl::Status status;
-       status.ok() && !rows.ended() && (count == 0 || rows.offset() < bytes);) {
+  absl::Status status;
+  while (status.ok() && !rows.ended() &&
+         (count == 0 || (rows.offset() < bytes && rows.next_byte() < most_text))) {
     RecordChunk chunk;
     status = rows.Read(INT64_MAX, chunk);
     count += chunk.size();
-    if (count == 0) SHOAL_RETURN_IF_ERROR(status);
   }
+  if (count == 0) SHOAL_RETURN_IF_ERROR(status);
   return count;
 }
 
@@ -154,7 +156,9 @@ absl::StatusOr<FileSurvey> SurveyText(const DataSpec& spec, const std::string& p
   SHOAL_ASSIGN_OR_RETURN(RowReader rows, OpenRows(spec, path, nullptr));
   const InputFile& file = rows.file();
   const auto bytes = static_cast<double>(file.bytes());
-  const int64_t buffers = kOpenTextBytes + std::min(file.bytes(), file.good_read_bytes());
+  // The head has grown by doubling, and a long row has the block before it beside its own.
+  const int64_t buffers = kOpenTextBytes + 2 * std::ssize(rows.head()) + rows.history_bytes() +
+                          std::min(file.bytes(), file.good_read_bytes());
   FileSurvey survey = {.bytes = file.bytes(),
                        .extent = file.bytes(),
                        .cuts = std::vector<int64_t>(),
@@ -173,7 +177,8 @@ absl::StatusOr<FileSurvey> SurveyText(const DataSpec& spec, const std::string& p
     const double start = rows.offset();
     const int64_t more = CountRowsUpTo(start + sample_bytes, rows).value_or(0);
     survey.records += more;
-    if (density == 0 && rows.offset() > start) density = more / (rows.offset() - start);
+    const double read = rows.offset() - start;
+    if (density == 0) density = read >= 1 ? more / read : survey.records / std::max(start, 1.0);
   }
   if (!rows.ended()) survey.records += std::llround(density * (bytes - rows.offset()));
   return survey;

@@ -258,3 +258,15 @@ def test_a_resume_keeps_its_files_whatever_their_folder_gains(config, records, p
     days.rename(config.parent / "moved")
     moved = resume(config, {"data.train": "moved/*"}, ranks=ranks)
     assert moved["state_digest"] == unbroken["state_digest"]
+
+
+def test_a_file_that_moves_to_another_partition_has_changed(tmp_path, config, records):
+    def move(source, target):
+        (tmp_path / target).mkdir(parents=True)
+        (tmp_path / source / "train.csv").rename(tmp_path / target / "train.csv")
+        return {"data.train": target, "tables.day": {"rows": 9}, "train.max_steps": 2}
+
+    resume(config, move(".", "try=1/day=3"))
+    resume(config, move("try=1/day=3", "try=2/day=3"))
+    error = resume(config, move("try=2/day=3", "try=2/day=4"), status=2)["error"]
+    assert "day=4/train.csv is new" in str(error)

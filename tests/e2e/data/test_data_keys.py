@@ -179,3 +179,11 @@ def test_a_run_can_go_on_past_a_bad_row_and_keeps_its_count(tmp_path, records):
 def test_skipping_every_row_is_an_error(tmp_path, records):
     wrong = {"data.label": "user", "tables.user": None, "data.bad_rows": "skip"}
     assert "every row is bad" in refusal(tmp_path, click_config("cpu"), wrong)
+
+
+def test_an_optional_column_that_no_file_has_is_warned_of(tmp_path):
+    write_clicks(tmp_path / "train.csv", 200)
+    write_clicks(tmp_path / "test.csv", 50, seed=1)
+    numeric = [{"column": name, "optional": True} for name in ("price", "aeg")]
+    result = train(tmp_path, click_config("cpu"), {"data.numeric": numeric})
+    assert [text.split()[3] for text in result["warnings"] if "optional" in text] == ["'aeg'"]

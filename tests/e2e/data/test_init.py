@@ -271,7 +271,7 @@ def test_a_file_sorted_by_label_is_shuffled_whole(tmp_path):
     frame.to_csv(tmp_path / "log.csv", index=False)
     result = init(tmp_path)
     assert "sorted by label" in result["warnings"][0]
-    assert result["parsed"]["data"]["shuffle"] >= 130000
+    assert train(tmp_path)["eval"]["normalized_entropy"] < 1.1
     assert "one class only" in init(tmp_path, "--scan-rows=5000")["warnings"][0]
 
 

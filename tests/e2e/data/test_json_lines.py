@@ -43,7 +43,7 @@ def random_rows(seed, count):
     "seed, name, codec", [(0, "a.jsonl", None), (1, "a.ndjson.gz", "gzip"), (2, "a", "zstd")]
 )
 def test_random_lines_give_the_model_of_their_cells(tmp_path, seed, name, codec):
-    lines, cells = zip(*random_rows(seed, 3000))
+    lines, cells = zip(*random_rows(seed, 3000), strict=True)
     with pa.output_stream(tmp_path / name, compression=codec) as file:
         file.write(("\ufeff" * (seed % 2) + ["\n", "\r\n", "\n\n "][seed].join(lines)).encode())
     with open(tmp_path / "a.csv", "w", newline="") as file:
@@ -79,7 +79,9 @@ def test_a_bad_line_is_named_and_is_alone_bad(tmp_path):
 
     good = [json.dumps({"label": i % 2, "id": i, "n": i}) for i in range(len(BAD_LINES))]
     (tmp_path / "good.jsonl").write_text("\n".join(good))
-    (tmp_path / "a.jsonl").write_text("".join(f"{a}\n{b}\n" for a, b in zip(BAD_LINES, good)))
+    (tmp_path / "a.jsonl").write_text(
+        "".join(f"{a}\n{b}\n" for a, b in zip(BAD_LINES, good, strict=True))
+    )
     extra = {"data.bad_rows": "skip", "checkpoint.enabled": True, "output": "run"}
     assert train(tmp_path, config, extra)["skipped_rows"] == len(BAD_LINES)
     mixed, alone = (

@@ -18,6 +18,7 @@ import pytest
 from programs import BIN, MPI_ENV, mpirun, run, set_flags, train, write_config
 
 FORMATS = ["csv", "csv.gz", "csv.zst", "jsonl", "parquet", "orc", "arrow", "arrows"]
+ACCEPT = "--accept-changed-data"
 ADAGRAD = {"name": "adagrad", "lr": 0.05, "eps": 1e-3}
 SAMPLES = Path(__file__).parents[1]
 
@@ -26,7 +27,9 @@ def numbered(first, count):
     """Row n holds n, and its label follows from its id."""
     n = np.arange(first, first + count)
     ids = n * 2654435761 % 1009
-    return pa.table({"y": (ids % 3 == 0).astype(np.int8), "n": n, "id": ids, "note": ids * n % 9973})
+    return pa.table(
+        {"y": (ids % 3 == 0).astype(np.int8), "n": n, "id": ids, "note": ids * n % 9973}
+    )
 
 
 def write_table(path, table, group=150):
@@ -184,20 +187,61 @@ def test_mended_rows_keep_the_holdout_and_a_removed_one_is_refused(tmp_path):
     files = write_parts(tmp_path, [6000], ["csv"])
     config = trainable(files, lanes=4, shuffle=400, holdout=0.2)
     stopped = train(tmp_path, config, {"train.max_steps": 30})
-    whole = resume(tmp_path, config, {"output": shutil.copytree(tmp_path / "run", tmp_path / "b").name})
+    whole = resume(
+        tmp_path, config, {"output": shutil.copytree(tmp_path / "run", tmp_path / "b").name}
+    )
     path = tmp_path / files[0]
     lines = path.read_text().splitlines(keepends=True)
 
     path.write_text("".join(lines[:1000] + lines[1001:]))
-    refused = resume(tmp_path, config, {}, "--accept-changed-data", status=2)
+    refused = resume(tmp_path, config, {}, ACCEPT, status=2)
     assert "rows that were trained on would be held out" in refused["stderr"]
 
     for line in (200, 2000, 4000):  # Longer cells in a column that the model does not read.
         lines[line] = lines[line].rstrip() + "0" * 50 + "\n"
     path.write_text("".join(lines))
-    mended = resume(tmp_path, config, {}, "--accept-changed-data")
+    mended = resume(tmp_path, config, {}, ACCEPT)
     assert mended["eval"]["samples"] == stopped["eval"]["samples"]
     assert mended["state_digest"] == whole["state_digest"]
+
+
+def test_a_rewritten_column_is_refused_before_any_split_has_ended(tmp_path):
+    (name,) = write_parts(tmp_path, [200_000], ["csv"])
+    config = trainable(name, lanes=2, shuffle=400, holdout=0.2)
+    path = tmp_path / name
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:3000] + ["2" + lines[3000][1:]] + lines[3001:]))
+    config["checkpoint"] = {"every_steps": 10}
+    assert "line 3001" in train(tmp_path, config, status=2)["stderr"]
+    path.write_text(lines[0] + "".join(line.replace(",", ",0", 1) for line in lines[1:]))
+    refused = resume(tmp_path, config, {}, ACCEPT, status=2)
+    assert "changed too much" in refused["stderr"]
+
+
+def test_a_mended_row_and_an_added_file_cost_no_row_without_a_holdout(tmp_path):
+    files = write_parts(tmp_path, [6000, 1000], ["csv", "csv"])
+    config = trainable(files[:1], lanes=4, shuffle=400)
+    train(tmp_path, config, {"train.max_steps": 30})
+    for copy in ("mended", "added"):
+        shutil.copytree(tmp_path / "run", tmp_path / copy, symlinks=True)
+    whole = resume(tmp_path, config)
+    added = resume(tmp_path, trainable(files, shuffle=400), {"output": "added"}, ACCEPT)
+    assert added["samples"] == 7000 and "twice" not in added["stderr"]
+    path = tmp_path / files[0]
+    lines = path.read_text().splitlines(keepends=True)
+    lines[200] = lines[200].rstrip() + "0" * 50 + "\n"
+    path.write_text("".join(lines))
+    mended = resume(tmp_path, config, {"output": "mended"}, ACCEPT)
+    assert mended["state_digest"] == whole["state_digest"]
+
+
+def test_lanes_that_end_apart_are_warned_of(tmp_path):
+    files = write_parts(tmp_path, [30_000], ["csv.gz"])
+    draw = random.Random(0)
+    notes = [draw.randbytes(200).hex() if n < 4000 else "" for n in range(30_000)]
+    table = numbered(30_000, 30_000).drop_columns("note").append_column("note", pa.array(notes))
+    files.append(write_table(tmp_path / "unlike.csv.gz", table))
+    assert "lanes ended apart" in train(tmp_path, trainable(files, batch=512, lanes=2))["stderr"]
 
 
 def test_a_change_in_the_part_of_another_rank_is_found(tmp_path):
@@ -221,6 +265,11 @@ def test_a_warm_start_on_more_days_keeps_the_holdout_of_the_first(tmp_path):
     refused = train(tmp_path, config, {"output": "other", "data.lanes": 2}, status=2)
     assert "that data.holdout would now evaluate on" in refused["stderr"]
 
+    # Other rows under the same name are dealt anew.
+    write_table(tmp_path / files[0], numbered(10_000, 9000))
+    anew = train(tmp_path, config, {"output": "anew", "data.train": files[:1], "data.lanes": 3})
+    assert anew["samples"] > 0.9 * 64 * anew["steps"]
+
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_predictions_keep_the_order_of_the_input(tmp_path, ranks):
@@ -236,7 +285,9 @@ def test_predictions_keep_the_order_of_the_input(tmp_path, ranks):
 
 
 def test_converting_in_lanes_keeps_the_rows_and_the_holdout(tmp_path):
-    config = config_for(write_parts(tmp_path, [9000, 3000], ["csv", "csv.gz"]), lanes=4, holdout=0.1)
+    config = config_for(
+        write_parts(tmp_path, [9000, 3000], ["csv", "csv.gz"]), lanes=4, holdout=0.1
+    )
     _, (trained, _, held_out) = read_passes(tmp_path, config)
     env = {"OMP_NUM_THREADS": "3"}
     run("convert", write_config(tmp_path, config), "--out", tmp_path / "fast", env=env)

@@ -129,7 +129,9 @@ def test_arrow_has_further_kinds_of_lists_and_dictionaries(tmp_path):
     ]
     write_arrow(pa.concat_tables(map(pa.table, parts)), tmp_path / "a.arrows", stream=True)
     cells = [f"0,1|2,b|c,{ids[0]}", f"1,,,{ids[1]}", f"1,3,a|b|c,{ids[2]}"] * 2
-    lines = [f"{row},{word}\n" for row, word in zip(cells, ["x", "y", "x", "z", "", "x"])]
+    lines = [
+        f"{row},{word}\n" for row, word in zip(cells, ["x", "y", "x", "z", "", "x"], strict=True)
+    ]
     (tmp_path / "a.csv").write_text("label,pair,view,key,word\n" + "".join(lines))
     config = tiny_model({}, ["pair", "view", "key", "word"])
     assert digest(tmp_path, config, "a.arrows") == digest(tmp_path, config, "a.csv")

@@ -1,5 +1,6 @@
-"""A file ten times as large takes no more memory, in any format."""
+"""Ten times the rows, files or row width stay within the memory that `shoal plan` counts."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,13 @@ MEASURE = """import os, sys
 _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
 print(usage.ru_maxrss)
 sys.exit(status != 0)"""
+
+
+def peak_mb(folder, *args):
+    command = [sys.executable, "-c", MEASURE, BIN / "shoal", *args]
+    done = subprocess.run(command, cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout.split()[-1]) / 1000
 
 
 def write_data(folder, layout, rows):
@@ -51,10 +59,42 @@ def test_peak_memory_does_not_follow_the_file(tmp_path, layout):
     peaks = []
     for rows in (150_000, 1_500_000):  # Which differ by 140 MB.
         with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
-            command = [BIN / "shoal", "train", write_data(Path(folder), layout, rows)]
-            done = subprocess.run(
-                [sys.executable, "-c", MEASURE, *command], cwd=folder, capture_output=True
-            )
-        assert done.returncode == 0, done.stderr
-        peaks.append(int(done.stdout.split()[-1]) / 1000)
+            peaks.append(peak_mb(folder, "train", write_data(Path(folder), layout, rows)))
     assert peaks[1] < peaks[0] + 25
+
+
+def write_packed_log(folder, rows, files=1, note_bytes=1, bag=1):
+    folder.mkdir()
+    line = f"1,2,{'|'.join(['3'] * bag)},{'x' * note_bytes}\n".encode()
+    member = pa.compress(line * (rows // 100), "zstd", asbytes=True)
+    for number in range(files):
+        start = pa.compress(f"label,I1,C1,note\n0,{number},3,\n".encode(), "zstd", asbytes=True)
+        (folder / f"{number}.csv.zst").write_bytes(start + member * 100)
+    config = criteo_model({"train": "*.zst"}, 1, 1, dim=1, ids="modulo")
+    config["data"].pop("shuffle", None)
+    return write_config(folder, config | {"train": {"batch": 1024, "max_steps": 100}})
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        {"rows": 10_000_000, "bag": 200},  # 8 GB of ids.
+        {"rows": 100, "files": 1000},
+        {"rows": 50_000, "note_bytes": 10_000},
+        {"rows": 500, "note_bytes": 1_000_000},
+    ],
+    ids=["rows", "files", "width", "megabyte_rows"],
+)
+def test_peak_memory_stays_within_the_plan(tmp_path, log):
+    empty = peak_mb(tmp_path, "train", write_packed_log(tmp_path / "small", 100))
+    config = write_packed_log(tmp_path / "large", **log)
+    planned = json.loads(run("plan", config, "--json").stdout)["ranks"][0]["host_bytes"] / 1e6
+    assert planned < (750 if "bag" in log else 150)
+    assert peak_mb(tmp_path, "train", config) < empty + planned + 10
+
+
+def test_a_budget_too_small_for_the_window_is_refused(tmp_path):
+    config = write_packed_log(tmp_path / "log", 1_000_000, bag=100)
+    flags = ["--set=cluster.host_memory=300MB"]
+    assert "data.shuffle" in run("train", config, *flags, cwd=tmp_path, status=2).stderr
+    run("plan", config, *flags, "--set=data.shuffle=100000")

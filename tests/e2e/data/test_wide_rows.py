@@ -23,7 +23,7 @@ def write_notes(path, layout, note):
         return TABLE_WRITERS[layout](table, path, "zstd", ROWS)
     with pa.output_stream(path, compression="zstd") as file:
         file.write(b"label,id,note\n")
-        for label, number in zip(labels, ids):
+        for label, number in zip(labels, ids, strict=True):
             file.write(f"{label},{number},{note}\n".encode())
 
 

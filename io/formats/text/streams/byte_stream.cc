@@ -67,8 +67,11 @@ class PlainStream : public ByteStream {
 class PackedStream : public ByteStream {
  public:
   PackedStream(std::unique_ptr<ByteStream> file, const char* format,
-               std::shared_ptr<arrow::util::Decompressor> unpacker)
-      : file_(std::move(file)), format_(format), unpacker_(std::move(unpacker)) {}
+               std::shared_ptr<arrow::util::Decompressor> unpacker, int64_t history_bytes)
+      : file_(std::move(file)),
+        format_(format),
+        unpacker_(std::move(unpacker)),
+        history_bytes_(history_bytes) {}
 
   absl::StatusOr<size_t> Read(char* to, size_t capacity) override {
     std::span<char> room(to, capacity);
@@ -79,6 +82,7 @@ class PackedStream : public ByteStream {
 
   int64_t offset() const override { return file_->offset() - std::ssize(unread_); }
   bool is_packed() const override { return true; }
+  int64_t history_bytes() const override { return history_bytes_; }
 
  private:
   absl::Status Advance(std::span<char>& room) {
@@ -130,6 +134,7 @@ class PackedStream : public ByteStream {
   const std::unique_ptr<ByteStream> file_;
   const char* const format_;
   const std::shared_ptr<arrow::util::Decompressor> unpacker_;
+  const int64_t history_bytes_;
   std::vector<char> buffer_ = std::vector<char>(1 << 17);
   std::span<char> unread_;  // The end of the buffer.
   int64_t member_start_ = 0;
@@ -144,22 +149,38 @@ bool IsZstd(std::string_view start) {
          (start.size() >= 4 && (start[0] & 0xf0) == 0x50 && start.substr(1, 3) == "\x2a\x4d\x18");
 }
 
+// That of the first frame; see RFC 8878, 3.1.1.1.
+int64_t ZstdWindowBytes(std::string_view start) {
+  constexpr int64_t kUsual = 8 << 20;
+  constexpr int64_t kMost = int64_t{1} << 31;
+  if (!start.starts_with(kZstdMagic) || start.size() < 13) return kUsual;
+  const auto byte = [&](size_t at) -> uint64_t { return static_cast<uint8_t>(start[at]); };
+  constexpr uint64_t kSingleSegment = 0x20;
+  if ((byte(4) & kSingleSegment) == 0) {
+    return std::min<int64_t>((8 + byte(5) % 8) << (7 + byte(5) / 8), kMost);
+  }
+  uint64_t content = 0;  // Then the window is the whole frame.
+  for (size_t i = 0; i < size_t{1} << (byte(4) >> 6); ++i) content |= byte(5 + i) << 8 * i;
+  return std::min<uint64_t>(content, kMost);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ByteStream>> ByteStream::Open(std::shared_ptr<InputFile> file) {
   auto plain = std::make_unique<PlainStream>(file, 0, file->bytes());
   SHOAL_ASSIGN_OR_RETURN(const std::string_view start, plain->Peek());
   if (start.starts_with(kGzipMagic)) {
-    return std::make_unique<PackedStream>(std::move(plain), "gzip", NewGzipUnpacker());
+    return std::make_unique<PackedStream>(std::move(plain), "gzip", NewGzipUnpacker(), 1 << 15);
   }
   if (!IsZstd(start)) return plain;
+  const int64_t history = ZstdWindowBytes(start);
   constexpr int kWindowLogMax = 100;  // ZSTD_d_windowLogMax, for files from `zstd --long=31`.
   arrow::util::ZstdCodecOptions options;
   options.decompression_context_params = {{kWindowLogMax, 31}};
   const auto codec = arrow::util::Codec::Create(arrow::Compression::ZSTD, options);
   const auto unpacker = codec.ok() ? (*codec)->MakeDecompressor() : codec.status();
   if (!unpacker.ok()) return absl::InternalError(unpacker.status().message());
-  return std::make_unique<PackedStream>(std::move(plain), "zstd", *unpacker);
+  return std::make_unique<PackedStream>(std::move(plain), "zstd", *unpacker, history);
 }
 
 std::unique_ptr<ByteStream> ByteStream::OpenPart(std::shared_ptr<InputFile> file, int64_t begin,

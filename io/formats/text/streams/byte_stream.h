@@ -25,6 +25,8 @@ class ByteStream {
   // How much of the file on disk has been read.
   virtual int64_t offset() const = 0;
   virtual bool is_packed() const = 0;
+  // The most text that an unpacker keeps, to look back into.
+  virtual int64_t history_bytes() const { return 0; }
 };
 
 }  // namespace shoal

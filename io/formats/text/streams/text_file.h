@@ -28,6 +28,8 @@ class TextFile {
   // How much of the file on disk has been read.
   int64_t offset() const { return stream_->offset(); }
 
+  int64_t history_bytes() const { return stream_->history_bytes(); }
+
   // Whether the text is the file's own bytes, from first_byte() on.
   bool is_plain() const { return is_utf8_ && !stream_->is_packed(); }
   int64_t first_byte() const { return mark_bytes_; }
