@@ -27,7 +27,7 @@
 namespace shoal {
 namespace {
 
-constexpr int64_t kRecordsPackedAtOnce = 1024;
+// No less than a block of converted data, which one thread must load while any others wait.
 constexpr int64_t kRecordsFoundAtOnce = 8192;
 constexpr int kMostBatchesAhead = 18;
 // An object store keeps a thread waiting, so each lane gets one, up to this many.
@@ -35,11 +35,11 @@ constexpr int64_t kMostWaitingThreads = 32;
 
 struct Lane {
   Lane(const LaneSetting& setting, int64_t lane, double share, const LanePosition& start,
-       int threads)
+       int threads, std::shared_ptr<SlabShelf> slabs)
       : number(lane),
         share(share),
         source(setting, lane, start.place, threads),
-        packer(std::make_shared<PackedRows>(setting.spec)),
+        packer(std::make_shared<PackedRows>(setting.spec, std::move(slabs))),
         queue(start) {
     const ReadOptions& options = setting.options;
     const auto part = [&](int64_t all) {
@@ -47,24 +47,21 @@ struct Lane {
       return own < static_cast<double>(all) ? static_cast<int64_t>(own) : all;
     };
     if (part(options.shuffle) <= 1) return;
-    chunk_records = kRecordsPackedAtOnce;
     const WindowMaker::Limits limits = {part(options.shuffle), part(options.window_bytes)};
     int64_t records = 0;
-    for (const Split& split : setting.plan->splits)
-      records += split.lane == lane ? split.records : 0;
+    for (const Split& split : setting.plan->splits) {
+      if (split.lane == lane) records += split.records;
+    }
     const int64_t row_bytes = setting.plan->row_bytes;
     windows.emplace(
         options, lane, limits, start,
         row_bytes > 0 ? std::min({limits.records, limits.bytes / row_bytes, records}) : 0);
-    if (row_bytes == 0) return;
-    chunk_records = std::clamp<int64_t>(PackedRows::kGoodChunkBytes / row_bytes, 1, chunk_records);
   }
 
   const int64_t number;
   const double share;
   LaneSource source;  // It belongs to the thread that has set `is_finding`.
   const std::shared_ptr<PackedRows> packer;
-  int64_t chunk_records = kRecordsFoundAtOnce;
 
   std::mutex ordering;  // Guards the next three, and is taken before the reader's mutex.
   std::map<int64_t, LaneChunk> early;
@@ -92,6 +89,13 @@ struct Slice {
   absl::StatusOr<std::shared_ptr<Batch>> batch;
 };
 
+std::shared_ptr<SlabShelf> SlabsOn(BatchShelf* shelf) {
+  if (shelf == nullptr) return std::make_shared<SlabShelf>();
+  const std::lock_guard lock(shelf->mutex);
+  if (shelf->slabs == nullptr) shelf->slabs = std::make_shared<SlabShelf>();
+  return shelf->slabs;
+}
+
 class LaneReader : public BatchReader {
  public:
   LaneReader(Device& device, const DataSpec& spec, const ReadOptions& options)
@@ -101,6 +105,7 @@ class LaneReader : public BatchReader {
               options.bucket_rows, options.shelf),
         thread_count_(options.threads) {
     const auto [first, end] = slots_.LanesOf(options.rank, options.ranks);
+    const std::shared_ptr<SlabShelf> slabs = SlabsOn(options.shelf.get());
     const int threads_per_lane = std::max<int>(1, options.threads / (end - first));
     for (int64_t lane = first; lane < end; ++lane) {
       const double share = slots_.Share(lane);
@@ -108,7 +113,7 @@ class LaneReader : public BatchReader {
           options.start.lanes.empty()
               ? LanePosition{.taken = std::llround(share * options.first_record)}
               : options.start.lanes[lane];
-      lanes_.emplace_back(setting_, lane, share, start, threads_per_lane);
+      lanes_.emplace_back(setting_, lane, share, start, threads_per_lane, slabs);
       positions_.push_back(start);
     }
     if (std::ranges::any_of(options.files, IsRemote)) {
@@ -286,12 +291,14 @@ class LaneReader : public BatchReader {
   absl::StatusOr<std::shared_ptr<Batch>> Decode(const Slice& slice, Samples& samples) {
     samples.Reset(setting_.spec);
     // Neighbours with one decoder go together, which lets blocks lend their ids.
-    std::vector<Record> records;
+    std::vector<Record> joined;
     for (auto range = slice.ranges.begin(); range != slice.ranges.end();) {
       const RecordDecoder& decoder = *range->chunk->rows.decoder;
-      records.clear();
+      std::span<const Record> records = (range++)->own;
       for (; range != slice.ranges.end() && range->chunk->rows.decoder.get() == &decoder; ++range) {
-        records.insert(records.end(), range->own.begin(), range->own.end());
+        if (records.data() != joined.data()) joined.assign(records.begin(), records.end());
+        joined.insert(joined.end(), range->own.begin(), range->own.end());
+        records = joined;
       }
       if (records.empty()) continue;
       SHOAL_RETURN_IF_ERROR(decoder.Decode(records, range == slice.ranges.end(), samples));
@@ -329,7 +336,7 @@ class LaneReader : public BatchReader {
     const int64_t number = lane.chunks_found++;
     lock.unlock();
     has_work_.notify_one();
-    LaneChunk chunk = lane.source.Next(lane.chunk_records);
+    LaneChunk chunk = lane.source.Next(kRecordsFoundAtOnce);
     lock.lock();
     lane.is_finding = false;
     lane.found_all |= chunk.is_last;

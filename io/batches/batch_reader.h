@@ -18,12 +18,14 @@ namespace shoal {
 class ReadLog;
 class RowLedger;
 struct LanePlan;
+struct SlabShelf;
 
 // Batches that wait to be filled again, since a GPU's staging memory is slow to allocate. Readers
 // may share one if they have the same device, columns and slice.
 struct BatchShelf {
   std::mutex mutex;
   std::vector<std::unique_ptr<Batch>> batches;
+  std::shared_ptr<SlabShelf> slabs;  // The memory of their windows.
 };
 
 struct Holdout {

@@ -41,10 +41,11 @@ T* Lengthen(std::vector<T>& values, size_t count) {
 
 }  // namespace
 
-PackedRows::PackedRows(const DataSpec& spec)
+PackedRows::PackedRows(const DataSpec& spec, std::shared_ptr<SlabShelf> shelf)
     : spec_(spec),
       first_bag_(2 + spec.numeric.size()),
-      fixed_words_(first_bag_ + spec.features.size()) {
+      fixed_words_(first_bag_ + spec.features.size()),
+      shelf_(std::move(shelf)) {
   for (const IdColumn& feature : spec.features) {
     forms_.push_back({.wide = feature.rows > kBag, .weighted = !feature.weights_column.empty()});
   }
@@ -78,6 +79,7 @@ std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
 }
 
 std::shared_ptr<uint32_t> PackedRows::TakeWords(int64_t count) {
+  constexpr int64_t kSlabBytes = SlabShelf::kSlabBytes;
   const int64_t bytes = count * kWord;
   const std::lock_guard lock(mutex_);
   // Little data takes no slab, and long rows would waste too much of one.
@@ -107,23 +109,60 @@ std::shared_ptr<uint32_t> PackedRows::TakeWords(int64_t count) {
 }
 
 absl::Status PackedRows::Pack(RecordChunk& chunk, Samples& scratch) {
-  scratch.Reset(spec_);
-  SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, scratch));
-  const std::vector<int64_t> starts = RowStarts(scratch);
-  const std::shared_ptr<uint32_t> storage = TakeWords(starts.back());
-  uint32_t* const words = storage.get();
-  const size_t numeric = spec_.numeric.size();
-  std::vector<uint32_t*> tails(chunk.records.size());
-  for (size_t i = 0; i < tails.size(); ++i) {
-    uint32_t* row = words + starts[i];
-    row[0] = std::bit_cast<uint32_t>(scratch.labels[i]);
-    row[1] = std::bit_cast<uint32_t>(scratch.weights[i]);
-    if (numeric > 0) std::memcpy(row + 2, &scratch.numeric[i * numeric], numeric * kWord);
-    tails[i] = row + fixed_words_;
-    chunk.records[i] = {{reinterpret_cast<const char*>(row),
-                         static_cast<size_t>((starts[i + 1] - starts[i]) * kWord)}};
+  std::vector<std::shared_ptr<const void>> storage;
+  for (std::span<Record> rest = chunk.records; !rest.empty();) {
+    const std::span<Record> piece = rest.first(std::min<size_t>(rest.size(), rows_in_piece_));
+    SHOAL_RETURN_IF_ERROR(PackPiece(*chunk.decoder, piece, scratch, storage));
+    rest = rest.subspan(piece.size());
   }
-  PackBags(scratch, starts, tails, words);
+  chunk.storage = std::move(storage);
+  chunk.decoder = shared_from_this();
+  return absl::OkStatus();
+}
+
+absl::Status PackedRows::PackPiece(const RecordDecoder& decoder, std::span<Record> records,
+                                   Samples& scratch,
+                                   std::vector<std::shared_ptr<const void>>& storage) {
+  // Such a piece stays in the cache until it is packed, and wastes little of a slab.
+  constexpr int64_t kPieceWords = 50'000;
+  scratch.Reset(spec_);
+  SHOAL_RETURN_IF_ERROR(decoder.Decode(records, /*is_last=*/true, scratch));
+  const std::vector<int64_t> starts = RowStarts(scratch);
+  rows_in_piece_ = std::max<int64_t>(1, kPieceWords * std::ssize(records) / starts.back());
+  const std::shared_ptr<uint32_t> words = TakeWords(starts.back());
+  storage.push_back(words);
+  for (FeatureBags& bags : scratch.features) {
+    if (bags.borrowed.empty() || (bags.borrowed.size() == 1 && bags.ids.empty())) continue;
+    for (const auto run : std::exchange(bags.borrowed, {})) {
+      bags.ids.insert(bags.ids.end(), run.begin(), run.end());
+    }
+  }
+
+  const size_t numeric = spec_.numeric.size();
+  std::vector<uint32_t*> rows(records.size());
+  std::vector<uint32_t*> tails(records.size());
+  std::vector<int64_t> next_ids(forms_.size());
+  for (size_t first = 0; first < rows.size(); first += kRowsAtOnce) {
+    const size_t count = std::min(kRowsAtOnce, rows.size() - first);
+    for (size_t i = first; i < first + count; ++i) {
+      uint32_t* row = rows[i] = words.get() + starts[i];
+      row[0] = std::bit_cast<uint32_t>(scratch.labels[i]);
+      row[1] = std::bit_cast<uint32_t>(scratch.weights[i]);
+      if (numeric > 0) std::memcpy(row + 2, &scratch.numeric[i * numeric], numeric * kWord);
+      tails[i] = row + fixed_words_;
+      records[i] = {{reinterpret_cast<const char*>(row),
+                     static_cast<size_t>((starts[i + 1] - starts[i]) * kWord)}};
+    }
+    for (size_t feature = 0; feature < forms_.size(); ++feature) {
+      const FeatureBags& bags = scratch.features[feature];
+      const auto pack = [&](const auto* ids) {
+        return PackBags(feature, bags, ids, next_ids[feature], first, {&rows[first], count},
+                        {&tails[first], count});
+      };
+      next_ids[feature] =
+          bags.borrowed.empty() ? pack(bags.ids.data()) : pack(bags.borrowed.front().data());
+    }
+  }
   for (size_t i = 0; i < scratch.kept.size(); ++i) {
     const std::string& cell = scratch.kept[i];
     uint32_t*& tail = tails[i / spec_.kept.size()];
@@ -131,50 +170,44 @@ absl::Status PackedRows::Pack(RecordChunk& chunk, Samples& scratch) {
     cell.copy(reinterpret_cast<char*>(tail + 1), cell.size());
     tail += WordsOfCell(cell.size());
   }
-  chunk.storage = {storage};
-  if (!scratch.bad_rows.empty()) {
-    const auto bad_rows = std::make_shared<std::vector<BadRow>>(std::move(scratch.bad_rows));
-    for (const BadRow& bad : *bad_rows) {
-      const void* cause = &bad.cause;
-      std::memcpy(tails[bad.sample], &cause, sizeof(cause));
-      chunk.records[bad.sample].position = kBad;
-    }
-    chunk.storage.push_back(bad_rows);
+  if (scratch.bad_rows.empty()) return absl::OkStatus();
+  const auto bad_rows = std::make_shared<std::vector<BadRow>>(std::move(scratch.bad_rows));
+  for (const BadRow& bad : *bad_rows) {
+    const void* cause = &bad.cause;
+    std::memcpy(tails[bad.sample], &cause, sizeof(cause));
+    records[bad.sample].position = kBad;
   }
-  chunk.decoder = shared_from_this();
+  storage.push_back(bad_rows);
   return absl::OkStatus();
 }
 
-void PackedRows::PackBags(Samples& samples, std::span<const int64_t> starts,
-                          std::span<uint32_t*> tails, uint32_t* words) const {
-  std::vector<size_t> next_ids(forms_.size());
-  for (FeatureBags& bags : samples.features) bags.ids.push_back(0);  // An empty bag reads one too.
-  for (size_t first = 0; first < tails.size(); first += kRowsAtOnce) {
-    const size_t end = std::min(tails.size(), first + kRowsAtOnce);
-    for (size_t feature = 0; feature < forms_.size(); ++feature) {
-      const FeatureBags& bags = samples.features[feature];
-      const Form form = forms_[feature];
-      const int32_t most_in_place = form.is_plain() ? 1 : 0;
-      const int32_t* lengths = bags.lengths.data();
-      const int64_t* id = bags.ids.data() + next_ids[feature];
-      uint32_t* column = words + first_bag_ + feature;
-      for (size_t i = first; i < end; ++i) {
-        const int32_t length = lengths[i];
-        if (length <= most_in_place) {
-          const uint32_t has_id = -length;  // A mask, since a branch would often be mispredicted.
-          column[starts[i]] = (*id & has_id) | (kBag & ~has_id);
-        } else {
-          column[starts[i]] = kBag + length;
-          uint32_t* tail = std::copy_n(id, length, tails[i]);
-          for (int32_t k = 0; form.wide && k < length; ++k) *tail++ = id[k] >> 32;
-          if (form.weighted) std::memcpy(tail, &bags.weights[id - bags.ids.data()], length * kWord);
-          tails[i] += static_cast<int64_t>(length) * form.words_per_id();
-        }
-        id += length;
-      }
-      next_ids[feature] = id - bags.ids.data();
+// Returns the id after those of these rows.
+template <typename Id>
+int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* ids,
+                             int64_t next_id, size_t first_row, std::span<uint32_t* const> rows,
+                             std::span<uint32_t*> tails) const {
+  static constexpr Id kEmptyBag = kBag;
+  const Form form = forms_[feature];
+  const int32_t most_in_place = form.is_plain() ? 1 : 0;
+  const int32_t* lengths = bags.lengths.data() + first_row;
+  const size_t word = first_bag_ + feature;
+  const Id* id = ids + next_id;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const int64_t length = lengths[i];
+    if (length <= most_in_place) {
+      const Id* const choices[] = {&kEmptyBag, id};  // A branch would often be mispredicted.
+      rows[i][word] = *choices[length];
+    } else {
+      rows[i][word] = kBag + length;
+      uint32_t* tail = std::exchange(tails[i], tails[i] + length * form.words_per_id());
+#pragma omp simd
+      for (int64_t k = 0; k < length; ++k) tail[k] = id[k];
+      for (int64_t k = 0; form.wide && k < length; ++k) tail[length + k] = int64_t{id[k]} >> 32;
+      if (form.weighted) std::memcpy(tails[i] - length, &bags.weights[id - ids], length * kWord);
     }
+    id += length;
   }
+  return id - ids;
 }
 
 absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*/,

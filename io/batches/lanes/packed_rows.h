@@ -2,6 +2,7 @@
 // They hold only the columns in use, and a shuffled row costs one cache miss and not one a column.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -12,10 +13,19 @@
 
 namespace shoal {
 
+// Memory that waits for more rows, since fresh memory costs more in page faults than filling it.
+struct SlabShelf {
+  static constexpr int64_t kSlabBytes = 2 << 20;  // A huge page.
+
+  std::mutex mutex;
+  std::vector<DiskBuffer> slabs;
+};
+
 class PackedRows : public RecordDecoder, public std::enable_shared_from_this<PackedRows> {
  public:
   // `spec` outlives it.
-  explicit PackedRows(const DataSpec& spec);
+  explicit PackedRows(const DataSpec& spec,
+                      std::shared_ptr<SlabShelf> shelf = std::make_shared<SlabShelf>());
 
   // Replaces the chunk's records by packed ones, which lie beside those of the last call. So each
   // lane needs its own PackedRows, to free its memory in the order that it took it. `scratch` only
@@ -29,10 +39,6 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   static int64_t Bytes(const Record& record) {
     return std::ssize(record.bytes) + kRecordBytes + (record.position == kBad ? kCauseBytes : 0);
   }
-  // A chunk should be no larger: it then stays in the cache, and wastes little of a slab.
-  static constexpr int64_t kGoodChunkBytes = 200'000;
-  static constexpr int64_t kSlabBytes = 2 << 20;  // A huge page.
-
   // About the mean of Bytes over these samples.
   static int64_t MeanBytes(const DataSpec& spec, const Samples& samples);
 
@@ -52,8 +58,12 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
 
   std::shared_ptr<uint32_t> TakeWords(int64_t count);
   std::vector<int64_t> RowStarts(const Samples& samples) const;
-  void PackBags(Samples& samples, std::span<const int64_t> starts, std::span<uint32_t*> tails,
-                uint32_t* words) const;
+  absl::Status PackPiece(const RecordDecoder& decoder, std::span<Record> records, Samples& scratch,
+                         std::vector<std::shared_ptr<const void>>& storage);
+  template <typename Id>
+  int64_t PackBags(size_t feature, const FeatureBags& bags, const Id* ids, int64_t next_id,
+                   size_t first_row, std::span<uint32_t* const> rows,
+                   std::span<uint32_t*> tails) const;
   void UnpackBags(size_t feature, std::span<const uint32_t* const> rows,
                   std::span<const uint32_t*> tails, FeatureBags& bags) const;
 
@@ -62,12 +72,8 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   const size_t fixed_words_;
   std::vector<Form> forms_;
 
-  // Slabs are used again, since fresh memory costs more in page faults than filling it.
-  struct Shelf {
-    std::mutex mutex;
-    std::vector<DiskBuffer> slabs;
-  };
-  const std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::atomic<int64_t> rows_in_piece_ = 16;  // As many as suited the last piece.
+  const std::shared_ptr<SlabShelf> shelf_;
   std::mutex mutex_;
   std::shared_ptr<DiskBuffer> slab_;
   int64_t slab_bytes_used_ = 0;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <new>
 #include <numeric>
 #include <utility>
@@ -80,7 +81,13 @@ void AddTexts(std::span<const parquet::ByteArray> texts, TypedValues& to) {
   char* bytes = to.bytes.data();
   size_t* ends = to.ends.data() + to.ends.size() - texts.size();
   for (const parquet::ByteArray& text : texts) {
-    std::copy_n(reinterpret_cast<const char*>(text.ptr), text.len, bytes + end);
+    if (text.len >= 8 &&
+        text.len <= 16) {  // As most ids are. A call would cost more than the copy.
+      std::memcpy(bytes + end, text.ptr, 8);
+      std::memcpy(bytes + end + text.len - 8, text.ptr + text.len - 8, 8);
+    } else {
+      std::copy_n(reinterpret_cast<const char*>(text.ptr), text.len, bytes + end);
+    }
     *ends++ = end += text.len;
   }
 }
