@@ -38,15 +38,13 @@ void BroadcastLanes(std::shared_ptr<const LanePlan>& shared, const World& world)
 
 absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfig& data,
                          const OnProgress& on_progress) {
-  constexpr int kFilesAtOnce = 16;  // A survey mostly waits for a disk or a store.
   const std::vector<std::string>& files = for_training ? data.train : data.eval;
   std::shared_ptr<const LanePlan>& plan = for_training ? data.train_lanes : data.eval_lanes;
   const bool keeps_order = for_training && data.shuffle == 0 && !data.lanes;
   SHOAL_ASSIGN_OR_RETURN(LanePlan dealt, PlanLanes(data.spec, files,
                                                    {.lanes = keeps_order ? 1 : data.lanes,
                                                     .contiguous = options.in_order,
-                                                    .base = plan.get(),
-                                                    .threads = kFilesAtOnce},
+                                                    .base = plan.get()},
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
   return data.holdout > 0 ? CheckHoldout(data.spec, files, *plan, data.holdout) : absl::OkStatus();

@@ -47,7 +47,6 @@ struct LaneRequest {
   bool contiguous = false;       // Each lane is one stretch of the data, and they are in order.
   // An earlier plan, whose lanes and window stay. So do its splits, which cover the first files.
   const LanePlan* base = nullptr;
-  int threads = 1;
 };
 
 // Checks that each file opens and has the columns of `spec`, and that they have rows. Reads only a

@@ -4,6 +4,7 @@
 #include "io/batches/lanes/packed_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -21,6 +22,12 @@ constexpr int64_t kWord = sizeof(uint32_t);
 constexpr int64_t kCauseWords = 2;
 // Each feature takes a turn over the rows, so these must stay in the first cache.
 constexpr size_t kRowsAtOnce = 128;
+
+constexpr auto kOnes = [] {
+  std::array<int32_t, kRowsAtOnce> ones;
+  ones.fill(1);
+  return ones;
+}();
 
 int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
 
@@ -62,6 +69,10 @@ std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
   for (size_t feature = 0; feature < forms_.size(); ++feature) {
     const int32_t* lengths = samples.features[feature].lengths.data();
     const int32_t most_in_place = forms_[feature].is_plain() ? 1 : 0;
+    int32_t any = 0;
+#pragma omp simd reduction(| : any)
+    for (size_t i = 0; i < rows; ++i) any |= lengths[i];
+    if (any <= most_in_place) continue;
     const int32_t words = forms_[feature].words_per_id();
 #pragma omp simd
     for (size_t i = 0; i < rows; ++i) {
@@ -153,7 +164,16 @@ absl::Status PackedRows::PackPiece(const RecordDecoder& decoder, std::span<Recor
       records[i] = {{reinterpret_cast<const char*>(row),
                      static_cast<size_t>((starts[i + 1] - starts[i]) * kWord)}};
     }
-    for (size_t feature = 0; feature < forms_.size(); ++feature) {
+    // The next rows' memory is cold, and comes a little with each feature.
+    const int64_t cold = starts[first + count];
+    const int64_t cold_words = starts[std::min(rows.size(), first + 2 * kRowsAtOnce)] - cold;
+    const int64_t features = std::ssize(forms_);
+    for (int64_t feature = 0; feature < features; ++feature) {
+      constexpr int64_t kWordsInLine = 16;
+      for (int64_t at = cold_words * feature / features; at < cold_words * (feature + 1) / features;
+           at += kWordsInLine) {
+        __builtin_prefetch(words.get() + cold + at, /*rw=*/1);
+      }
       const FeatureBags& bags = scratch.features[feature];
       const auto pack = [&](const auto* ids) {
         return PackBags(feature, bags, ids, next_ids[feature], first, {&rows[first], count},
@@ -192,6 +212,11 @@ int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* 
   const int32_t* lengths = bags.lengths.data() + first_row;
   const size_t word = first_bag_ + feature;
   const Id* id = ids + next_id;
+  if (form.is_plain() && std::equal(lengths, lengths + rows.size(), kOnes.data())) {
+#pragma GCC unroll 4
+    for (uint32_t* row : rows) row[word] = *id++;
+    return id - ids;
+  }
   for (size_t i = 0; i < rows.size(); ++i) {
     const int64_t length = lengths[i];
     if (length <= most_in_place) {
@@ -212,7 +237,7 @@ int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* 
 
 absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*/,
                                 Samples& samples) const {
-  constexpr size_t kPrefetchDistance = 12;
+  constexpr size_t kPrefetchDistance = 16;
   const size_t before = samples.labels.size();
   const size_t width = spec_.numeric.size();
   float* labels = Lengthen(samples.labels, records.size());
@@ -254,7 +279,18 @@ absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*
 void PackedRows::UnpackBags(size_t feature, std::span<const uint32_t* const> rows,
                             std::span<const uint32_t*> tails, FeatureBags& bags) const {
   uint32_t heads[kRowsAtOnce];
-  for (size_t i = 0; i < rows.size(); ++i) heads[i] = rows[i][first_bag_ + feature];
+  const size_t word = first_bag_ + feature;
+  uint32_t any = 0;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < rows.size(); ++i) any |= heads[i] = rows[i][word];
+  if (any < kBag) {  // Each bag has one id.
+    int64_t wide[kRowsAtOnce];
+#pragma omp simd
+    for (size_t i = 0; i < rows.size(); ++i) wide[i] = heads[i];
+    bags.ids.insert(bags.ids.end(), wide, wide + rows.size());
+    bags.lengths.insert(bags.lengths.end(), kOnes.begin(), kOnes.begin() + rows.size());
+    return;
+  }
   int32_t* lengths = Lengthen(bags.lengths, rows.size());
   uint32_t ids = 0;
 #pragma omp simd reduction(+ : ids)

@@ -1,11 +1,10 @@
-// Surveys the files, many at a time, for their plan.
+// Surveys the files for their plan.
 #include <algorithm>
-#include <future>
 #include <utility>
 
 #include "io/batches/lanes/lane_plan.h"
 #include "io/batches/lanes/packed_rows.h"
-#include "io/files/disk_file.h"
+#include "io/dataset/each_file.h"
 #include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
@@ -42,21 +41,16 @@ absl::StatusOr<LanePlan> PlanLanes(const DataSpec& spec, const std::vector<std::
                                    const LaneRequest& request,
                                    absl::FunctionRef<void()> on_progress) {
   const std::vector<std::string> names = NameEachDayOnce(files);
-  const auto survey = [&](size_t i) { return SurveyFile(spec, names[i], SampleBytes(names[i])); };
-  // A survey that gets no thread runs when its result is asked for.
-  const auto launch = request.threads > 1 && names.size() > 1
-                          ? std::launch::async | std::launch::deferred
-                          : std::launch::deferred;
+  const auto survey = [&](const std::string& path) {
+    return SurveyFile(spec, path, SampleBytes(path));
+  };
   std::vector<FileSurvey> surveys;
-  std::vector<std::future<absl::StatusOr<FileSurvey>>> running;
-  while (surveys.size() < names.size()) {
-    while (running.size() < std::min(names.size(), surveys.size() + request.threads)) {
-      running.push_back(std::async(launch, survey, running.size()));
-    }
-    SHOAL_ASSIGN_OR_RETURN(FileSurvey next, running[surveys.size()].get());
-    surveys.push_back(std::move(next));
+  const auto add = [&](size_t /*place*/, absl::StatusOr<FileSurvey> file) {
+    SHOAL_ASSIGN_OR_RETURN(surveys.emplace_back(), std::move(file));
     on_progress();
-  }
+    return absl::OkStatus();
+  };
+  SHOAL_RETURN_IF_ERROR(LookAtEachFile(names, survey, add));
   const auto largest = std::ranges::max_element(surveys, {}, &FileSurvey::records);
   if (largest == surveys.end() || largest->records == 0) return NoRows(files);
   LanePlan plan = DealSplits(surveys, request);

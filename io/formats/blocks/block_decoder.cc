@@ -125,10 +125,7 @@ absl::Status BlockDecoder::Decode(int64_t first_row, int64_t rows, int threads,
   if (!has_labels_) block.labels.clear();
   if (!has_weights_) block.weights.clear();
   for (std::vector<float>& column : block.numeric) column.reserve(rows);
-  for (BlockBags& bags : block.features) {
-    bags.starts.reserve(rows + 1);
-    bags.low_words.reserve(rows);
-  }
+  for (BlockBags& bags : block.features) bags.low_words.reserve(rows);
 
   const int64_t columns = std::ssize(decoders_);
   std::vector<ColumnOutcome> outcomes(columns);

@@ -1,4 +1,4 @@
-// Goes column by column over runs of neighbouring records, which shuffling makes one record long.
+// Goes column by column over runs of neighbouring records, which a holdout may make short.
 #include "io/formats/blocks/gather.h"
 
 #include <algorithm>
@@ -11,7 +11,6 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kPrefetchDistance = 24;
 constexpr int64_t kLongSpan = 32;
 
 struct Stretch {
@@ -20,14 +19,7 @@ struct Stretch {
   int32_t count;
 };
 
-// Each access to a shuffled record misses the cache. The loops below keep many of them in flight,
-// by doing little else and by not branching on what they load.
 struct Selection {
-  // The stretch to prefetch while at stretch `i`.
-  const Stretch& Ahead(size_t i) const {
-    return stretches[std::min(i + kPrefetchDistance, stretches.size() - 1)];
-  }
-
   std::vector<const SampleBlock*> blocks;  // Null stands for the bad rows.
   std::vector<Stretch> stretches;
 };
@@ -74,13 +66,13 @@ void GatherFloats(const Selection& selection, const auto& column_of, float if_ab
   for (const SampleBlock* block : std::span(selection.blocks).subspan(1)) {
     columns.push_back(column_of(*block).empty() ? nullptr : column_of(*block).data());
   }
-  for (size_t at = 0; at < selection.stretches.size(); ++at) {
-    const Stretch& ahead = selection.Ahead(at);
-    if (columns[ahead.block] != nullptr) __builtin_prefetch(columns[ahead.block] + ahead.first);
-    const auto [block, first, count] = selection.stretches[at];
+  for (const auto [block, first, count] : selection.stretches) {
     const float* column = columns[block];
-    for (int i = 0; i < count; ++i, to += stride) {
-      *to = column == nullptr ? if_absent : column[first + i];
+    if (column == nullptr) {
+      for (int i = 0; i < count; ++i, to += stride) *to = if_absent;
+    } else {
+#pragma GCC unroll 4
+      for (int i = 0; i < count; ++i, to += stride) *to = column[first + i];
     }
   }
 }
@@ -99,18 +91,15 @@ class BagGatherer {
     }
     int64_t ids = 0;
     for (size_t at = 0; at < spans_.size(); ++at) {
-      const Stretch& ahead = selection_.Ahead(at);
-      const std::vector<uint32_t>& later = bags_[ahead.block]->starts;
-      if (!later.empty()) __builtin_prefetch(&later[ahead.first]);
       const int32_t first = selection_.stretches[at].first;
       const int32_t count = selection_.stretches[at].count;
       const BlockBags& bags = *bags_[selection_.stretches[at].block];
       const uint32_t begin = bags.Start(first);
       spans_[at] = {bags.low_words.data() + begin, bags.Start(first + count) - begin};
-      if (count == 1) {
-        *to = static_cast<int32_t>(spans_[at].count);
-      } else if (bags.starts.empty()) {
-        std::fill_n(to, count, bags.length);
+      if (bags.starts.empty()) {
+        const auto length = static_cast<int32_t>(bags.length);
+#pragma omp simd
+        for (int i = 0; i < count; ++i) to[i] = length;
       } else {
         const uint32_t* start = &bags.starts[first];
 #pragma omp simd
@@ -144,24 +133,14 @@ class BagGatherer {
   };
 
   void CopySpans(int64_t count, FeatureBags& out) const {
-    static constexpr uint32_t kOfEmptyBag = 0;
     const size_t before = out.ids.size();
-    out.ids.resize(before + count + 1);  // An empty bag writes an id too, which the next replaces.
-    int64_t* to = &out.ids[before];
-    for (size_t i = 0; i < spans_.size(); ++i) {
-      __builtin_prefetch(spans_[std::min(i + kPrefetchDistance, spans_.size() - 1)].words);
-      const uint32_t* words = spans_[i].words;
-      const uint32_t size = spans_[i].count;
-      if (size <= 1) {
-        const uint32_t* const choices[] = {&kOfEmptyBag, words};
-        *to = *choices[size];
-      } else {
+    out.ids.resize(before + count);
+    int64_t* to = out.ids.data() + before;
+    for (const IdSpan& span : spans_) {
 #pragma omp simd
-        for (size_t k = 0; k < size; ++k) to[k] = words[k];
-      }
-      to += size;
+      for (size_t k = 0; k < span.count; ++k) to[k] = span.words[k];
+      to += span.count;
     }
-    out.ids.pop_back();
   }
 
   void AddHighWordsAndWeights(size_t id, FeatureBags& out) const {

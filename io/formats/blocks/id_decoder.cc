@@ -44,11 +44,10 @@ class IdDecoder : public ColumnDecoder {
         id_source_(std::move(ids)),
         weight_source_(std::move(weights)),
         bag_decoder_(spec, feature_) {
-    for (int c = 0; c < 256; ++c) is_special_[c] = c <= ' ' || c > '~' || c == '[';
     const std::string marks = feature_.separator.empty()
                                   ? spec.list_separator.substr(0, 1)
-                                  : Cat(feature_.separator.substr(0, 1), "{(");
-    for (const char mark : marks) is_special_[static_cast<uint8_t>(mark)] = 1;
+                                  : Cat(feature_.separator.substr(0, 1), "({");
+    std::ranges::copy(marks, marks_.begin());
   }
 
   absl::Status Decode(int64_t first, int64_t rows, SampleBlock& block,
@@ -94,12 +93,11 @@ class IdDecoder : public ColumnDecoder {
         return x > 0 && x < largest && x == std::trunc(x) ? RowOfInteger(static_cast<int64_t>(x))
                                                           : kNeedsCare;
       });
+    } else if (values.kind == ValueKind::kText) {
+      ConvertTexts(values);
     } else {
       TypedValues::Digits digits;
-      each([&](size_t i) {
-        return RowOfText(values.kind == ValueKind::kText ? values.TextAt(i)
-                                                         : values.Spell(i, digits));
-      });
+      each([&](size_t i) { return RowOfText(values.Spell(i, digits), /*may_be_special=*/true); });
     }
     if (const ValueRules& rules = bag_decoder_.rules(); rules.has_missing_tokens()) {
       TypedValues::Digits digits;
@@ -116,6 +114,14 @@ class IdDecoder : public ColumnDecoder {
     all_plain_ = signs >= 0;
   }
 
+  // Flattened, since the compiler would otherwise call the hash.
+  [[gnu::flatten]] void ConvertTexts(const TypedValues& values) {
+    const bool special = HasSpecialByte(values.bytes);  // One look mostly spares each text its own.
+    for (size_t i = 0; i < converted_.size(); ++i) {
+      converted_[i] = RowOfText(values.TextAt(i), special);
+    }
+  }
+
   template <typename Integer>
   int64_t RowOfInteger(Integer id) const {
     if (feature_.mapping == IdMapping::kHash) {
@@ -128,22 +134,28 @@ class IdDecoder : public ColumnDecoder {
     return std::cmp_less(id, 0) ? feature_.rows - 1 - modulus_.Of(~bits) : modulus_.Of(bits);
   }
 
-  int64_t RowOfText(std::string_view id) const {
-    uint8_t special = id.empty() || id.ends_with(".0");
-    for (const char c : id) special |= is_special_[static_cast<uint8_t>(c)];
-    if (special != 0) return kNeedsCare;
+  bool HasSpecialByte(std::string_view text) const {
+    const auto [list, bracket, brace] = marks_;
+    uint8_t special = 0;
+#pragma omp simd reduction(| : special)
+    for (size_t i = 0; i < text.size(); ++i) {
+      const auto c = static_cast<int8_t>(text[i]);  // Bytes beyond ASCII are negative.
+      special |= (c <= ' ') | (c > '~') | (c == '[') | (c == list) | (c == bracket) | (c == brace);
+    }
+    return special != 0;
+  }
+
+  int64_t RowOfText(std::string_view id, bool may_be_special) const {
+    if (id.empty() || id.ends_with(".0") || (may_be_special && HasSpecialByte(id)))
+      return kNeedsCare;
     if (feature_.mapping == IdMapping::kHash) return modulus_.Of(HashText(id));
     return ParseId(id, DecimalMark::kPoint, feature_).value_or(kNeedsCare);
   }
 
   void AppendPlain(const TypedColumn& ids, int64_t rows, BlockBags& out) const {
-    const size_t bags_before = out.starts.size();
-    const uint32_t ids_before = out.starts.back();
-    out.starts.resize(bags_before + rows);
-    std::inclusive_scan(ids.counts.begin(), ids.counts.begin() + rows, &out.starts[bags_before],
-                        std::plus(), ids_before);
-    const size_t count = out.starts.back() - ids_before;
-    out.low_words.resize(out.starts.back());
+    const size_t ids_before = out.low_words.size();
+    const size_t count = out.AppendLengths(std::span(ids.counts).first(rows));
+    out.low_words.resize(ids_before + count);
     uint32_t* to = out.low_words.data() + ids_before;
     const int64_t* rows_of = converted_.data();
     const int32_t* codes = ids.codes.data();
@@ -229,7 +241,7 @@ class IdDecoder : public ColumnDecoder {
   const RowModulus modulus_;
   const OwnedSource id_source_;
   const OwnedSource weight_source_;
-  std::array<uint8_t, 256> is_special_;  // Bytes with which a text may be more than one plain id.
+  std::array<int8_t, 3> marks_ = {};  // More bytes with which a text may be more than one plain id.
 
   std::vector<int64_t> converted_;  // One row for each of the column's values.
   bool all_plain_ = true;

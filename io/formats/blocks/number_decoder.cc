@@ -57,18 +57,23 @@ class NumberDecoder : public ColumnDecoder {
  private:
   // Does not branch on nulls, which cannot be foreseen. Returns whether all values are good.
   bool TakeSingleValues(const TypedColumn& column, std::span<float> out) {
-    choices_.assign(1, of_null_);
-    if (column.coded) {
-      choices_.resize(1 + column.codes.size());
-      std::ranges::transform(column.codes, choices_.begin() + 1,
-                             [values = converted_.data()](int32_t code) { return values[code]; });
+    const auto look_up = [values = converted_.data()](int32_t code) { return values[code]; };
+    // Then no row is null, as long as the source has read no further.
+    if (column.coded && column.codes.size() == out.size() && column.counts.size() == out.size()) {
+      std::ranges::transform(column.codes, out.begin(), look_up);
     } else {
-      choices_.insert(choices_.end(), converted_.begin(), converted_.end());
-    }
-    int32_t seen = 0;
-    for (size_t row = 0; row < out.size(); ++row) {
-      seen += column.counts[row];
-      out[row] = choices_[seen & -column.counts[row]];
+      choices_.assign(1, of_null_);
+      if (column.coded) {
+        choices_.resize(1 + column.codes.size());
+        std::ranges::transform(column.codes, choices_.begin() + 1, look_up);
+      } else {
+        choices_.insert(choices_.end(), converted_.begin(), converted_.end());
+      }
+      int32_t seen = 0;
+      for (size_t row = 0; row < out.size(); ++row) {
+        seen += column.counts[row];
+        out[row] = choices_[seen & -column.counts[row]];
+      }
     }
     int32_t bad = 0;
     const float* taken = out.data();

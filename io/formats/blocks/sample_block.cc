@@ -1,6 +1,7 @@
 #include "io/formats/blocks/sample_block.h"
 
 #include <new>
+#include <numeric>
 #include <utility>
 
 #include "io/formats/limits.h"
@@ -8,15 +9,32 @@
 namespace shoal {
 
 void BlockBags::Clear() {
-  starts.assign(1, 0);
+  starts.clear();
+  length = 1;
   low_words.clear();
   high_words.clear();
   weights.clear();
 }
 
+size_t BlockBags::AppendLengths(std::span<const int32_t> lengths) {
+  if (starts.empty()) {
+    int32_t other = 0;
+#pragma omp simd reduction(| : other)
+    for (size_t i = 0; i < lengths.size(); ++i) other |= lengths[i] ^ 1;
+    if (other == 0) return lengths.size();
+    starts.resize(low_words.size() + 1);
+    std::iota(starts.begin(), starts.end(), 0);
+  }
+  const uint32_t before = starts.back();
+  starts.resize(starts.size() + lengths.size());
+  std::inclusive_scan(lengths.begin(), lengths.end(), starts.end() - std::ssize(lengths),
+                      std::plus(), before);
+  return starts.back() - before;
+}
+
 void BlockBags::Append(const FeatureBags& bags, int64_t rows) {
   SHOAL_CHECK(bags.borrowed.empty());
-  for (const int32_t ids : bags.lengths) starts.push_back(starts.back() + ids);
+  AppendLengths(bags.lengths);
   low_words.insert(low_words.end(), bags.ids.begin(), bags.ids.end());
   if (HasWideRows(rows)) {
     for (const int64_t id : bags.ids) high_words.push_back(id >> 32);

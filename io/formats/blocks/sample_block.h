@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ constexpr bool HasWideRows(int64_t rows) { return rows > int64_t{1} << 32; }
 struct BlockBags {
   uint32_t Start(int64_t sample) const { return starts.empty() ? sample * length : starts[sample]; }
   void Clear();
+  // Adds bags whose ids are still to come, and returns the number of those.
+  size_t AppendLengths(std::span<const int32_t> lengths);
   // Adds the bags, of a table of so many rows.
   void Append(const FeatureBags& bags, int64_t rows);
 

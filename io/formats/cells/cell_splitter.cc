@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "io/characters.h"
 #include "io/formats/limits.h"
+#include "kernels/runtime/cpu/parallel.h"
 
 namespace shoal {
 namespace {
@@ -49,10 +51,14 @@ size_t FindCellEnd(std::string_view row, size_t from, std::string_view delimiter
 absl::Status CellSplitter::Split(std::string_view row, const RowSyntax& syntax) {
   rewritten_.clear();
   const bool escaped = syntax.escaped && row.find('\\') != kNotFound;
-  if (!escaped && syntax.delimiter.size() == 1 &&
-      SplitAtEveryDelimiter(row, syntax.delimiter.front())) {
-    return absl::OkStatus();
+  bool is_split = false;
+  if (!escaped && syntax.delimiter.size() == 1) {
+    // Beside wider vectors, that brings the instruction that counts bits.
+    RunWithBestSimd(
+        [&](int64_t, int64_t) { is_split = SplitAtEveryDelimiter(row, syntax.delimiter.front()); },
+        0, 0);
   }
+  if (is_split) return absl::OkStatus();
   bare_ = false;
   return SplitCarefully(row, syntax, escaped);
 }
@@ -73,8 +79,8 @@ void CellSplitter::Extend(size_t own, std::span<const std::string> values) {
 bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
   if (std::ssize(row) >= kMaxColumns) return false;  // Such a row may have too many cells.
   constexpr size_t kStep = 64;
-  constexpr int kEndsAtOnce = 12;
-  if (ends_.size() <= row.size()) ends_.resize(row.size() + 1);
+  constexpr int kEndsAtOnce = 8;
+  if (ends_.size() <= row.size() + kEndsAtOnce) ends_.resize(row.size() + kEndsAtOnce + 1);
   Lanes needs_care{};
   Lanes not_bare{};
   uint32_t* next_end = ends_.data();
@@ -100,11 +106,11 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
     }
     // A loop that stopped at the last delimiter would end with a mispredicted branch. So this one
     // writes spare ends, which the next step overwrites.
-    while (delimiters != 0) {
+    uint32_t* ends = std::exchange(next_end, next_end + std::popcount(delimiters));
+    for (; delimiters != 0; ends += kEndsAtOnce) {
 #pragma GCC unroll kEndsAtOnce
       for (int i = 0; i < kEndsAtOnce; ++i) {
-        *next_end = offset + std::countr_zero(delimiters | uint64_t{1} << (kStep - 1));
-        next_end += delimiters != 0 ? 1 : 0;
+        ends[i] = offset + std::countr_zero(delimiters | uint64_t{1} << (kStep - 1));
         delimiters &= delimiters - 1;
       }
     }
@@ -114,6 +120,7 @@ bool CellSplitter::SplitAtEveryDelimiter(std::string_view row, char delimiter) {
   if (cells_.size() < count_) cells_.resize(count_);
   std::string_view* cell = cells_.data();
   size_t begin = 0;
+#pragma GCC unroll 4
   for (const uint32_t end : std::span(ends_.data(), next_end)) {
     *cell++ = {row.data() + begin, end - begin};
     begin = end + 1;

@@ -111,7 +111,9 @@ class ColumnarFile : public BlockFile {
     int64_t rows = 0;
     SHOAL_RETURN_IF_ERROR(source_.Try([&] {
       if (next_row_ == group_end_) StartGroup();
-      rows = source_.reader->TakeRows(std::min(group_end_ - next_row_, block_rows_));
+      // One thread is quicker with a block that stays in its cache.
+      const int64_t most = threads_ > 1 ? block_rows_ : std::min(block_rows_, kMostRowsReadAhead);
+      rows = source_.reader->TakeRows(std::min(group_end_ - next_row_, most));
       return absl::OkStatus();
     }));
     const auto load = [this, rows,
