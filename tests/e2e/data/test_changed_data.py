@@ -264,7 +264,8 @@ def test_a_file_that_moves_to_another_partition_has_changed(tmp_path, config, re
     def move(source, target):
         (tmp_path / target).mkdir(parents=True)
         (tmp_path / source / "train.csv").rename(tmp_path / target / "train.csv")
-        return {"data.train": target, "tables.day": {"rows": 9}, "train.max_steps": 2}
+        day = {"rows": 9, "features": [{"column": "day", "optional": True}]}
+        return {"data.train": target, "tables.day": day, "train.max_steps": 2}
 
     resume(config, move(".", "try=1/day=3"))
     resume(config, move("try=1/day=3", "try=2/day=3"))

@@ -318,12 +318,14 @@ def bytes_read_by_ranks(folder, ranks, *args):
 
 
 def test_a_rank_reads_its_own_lanes_and_a_resume_reads_on_from_its_place(tmp_path):
-    table = numbered(0, 300_000)
-    table = table.append_column("text", pa.array(["x" * 500] * len(table)))
+    rows = 2_600_000
+    table = numbered(0, rows).append_column("text", pa.repeat("x" * 30, rows))
     size = (tmp_path / write_table(tmp_path / "wide.csv", table)).stat().st_size
-    config = write_config(tmp_path, trainable("wide.csv", batch=4096, shuffle=20_000))
+    fingerprinted = 2**18 / rows * size  # One rank reads so much of the start, whatever the size.
+    config = write_config(tmp_path, trainable("wide.csv", batch=32768, shuffle=100_000))
     by_rank = bytes_read_by_ranks(tmp_path, 4, "train", config, "--set=output=whole")
-    assert len(by_rank) == 4 and max(by_rank) < 0.3 * size
+    assert len(by_rank) == 4 and sorted(by_rank)[2] < 0.3 * size
+    assert max(by_rank) < 0.3 * size + fingerprinted
 
-    run("train", config, "--set=train.max_steps=66", cwd=tmp_path)
+    run("train", config, "--set=train.max_steps=76", cwd=tmp_path)
     assert bytes_read_by_ranks(tmp_path, 1, "train", config, "--resume")[0] < 0.3 * size

@@ -31,7 +31,7 @@ def peak_mb(folder, *args):
 def write_data(folder, layout, rows):
     """Returns a config for the file, of which a hundredth is held out."""
     labels, dense, (ids,) = arrays = criteo_arrays(rows, [BAG], 1)
-    data = {"train": "a", "holdout": 0.01, "shuffle": 5000}
+    data = {"train": "a", "holdout": 0.01, "shuffle": 5000, "lanes": 2}
     if layout == "zstd":
         line = f"1,2,3,{'x' * 4 * BAG}\n".encode()
         with pa.output_stream(folder / "a", compression="zstd") as file:
@@ -52,6 +52,14 @@ def write_data(folder, layout, rows):
         return write_config(folder, config)
     run("convert", write_config(folder, config), "--out", folder / "fast")
     return folder / "fast/config.yaml"
+
+
+@pytest.mark.parametrize("layout", ["parquet", "raw"])
+def test_the_plan_counts_the_lanes_of_large_data(tmp_path, layout):
+    empty = peak_mb(tmp_path, "train", write_packed_log(tmp_path / "small", 100))
+    command = [write_data(tmp_path, layout, 1_000_000), "--set=data.lanes=auto"]
+    planned = json.loads(run("plan", *command, "--json").stdout)["ranks"][0]["host_bytes"] / 1e6
+    assert peak_mb(tmp_path, "train", *command) < empty + planned + 10
 
 
 @pytest.mark.parametrize("layout", ["zstd", "parquet", "npz", "raw", "shoal"])

@@ -72,7 +72,7 @@ TEST(RunStateTest, RefusesAbsurdValues) {
       {R"("steps": 1)", R"("steps": "1")", "run.steps must be a number"},
       {R"("steps": 1)", R"("steps": 9223372036854775808)", "run.steps must be a whole number"},
       {"8.5", R"("many")", "run.epoch_loss must be a number"},
-      {" 21:", " 0:", "run.train_files[0].row_marks must list"},
+      {" 21:", " 0:", "run.train_files[0].splits[0].row_marks must list"},
       {" 21:", " 22:", "row_marks must list"},
       {" 21:", " -1:", "row_marks must list"},
       {" 21:", " 21;", "row_marks must list"}};
