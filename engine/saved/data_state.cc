@@ -85,7 +85,7 @@ nlohmann::json DataFilesJson(const std::vector<DataFile>& files) {
                            {"modified_us", file.modified_us},
                            {"hashed_bytes", file.hashed_bytes},
                            {"hash", FormatChecksum(file.hash)}};
-    for (const ReadRange& range : file.ranges) {
+    for (const SummedRange& range : file.ranges) {
       json["ranges"].push_back(JoinNumbers({range.begin, range.end, range.crc}));
     }
     for (const auto& [cut, rows] : file.rows) {

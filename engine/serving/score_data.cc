@@ -79,8 +79,8 @@ std::string PackSlice(std::span<const float> logits, const SliceNotes& notes, si
 }
 
 // Unpacks the rows that follow the first `rows_before` of the data.
-absl::StatusOr<PredictedRows> UnpackRows(std::string_view packed, size_t columns,
-                                         int64_t rows_before) {
+absl::StatusOr<PredictedRows> UnpackPredictions(std::string_view packed, size_t columns,
+                                                int64_t rows_before) {
   PredictedRows rows;
   while (!packed.empty()) {
     const auto skipped = TakeBytes<bool>(packed);
@@ -117,7 +117,7 @@ absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Sc
   const size_t columns = config.data.spec.kept.size();
   int64_t written = 0;
   LaneSorter sorter([&](std::string_view packed) -> absl::Status {
-    SHOAL_ASSIGN_OR_RETURN(const PredictedRows next, UnpackRows(packed, columns, written));
+    SHOAL_ASSIGN_OR_RETURN(const PredictedRows next, UnpackPredictions(packed, columns, written));
     written += std::ssize(next.probabilities);
     return writer->Write(next);
   });

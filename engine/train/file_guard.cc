@@ -92,7 +92,7 @@ absl::Status FileGuard::Merge(const std::vector<DataFile>& news, bool checks_all
     for (DataFile& file : files_) {
       const auto [first, last] = by_path.equal_range(file.path);
       if (first == last && !checks_all) continue;
-      const std::vector<ReadRange> before = file.ranges;
+      const std::vector<SummedRange> before = file.ranges;
       for (auto entry = first; entry != last; ++entry) {
         const DataFile& noted = *entry->second;
         MergeRowPlaces(noted, splits_, file);

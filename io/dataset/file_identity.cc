@@ -34,12 +34,12 @@ std::optional<FileStamp> StampOnDisk(const std::string& path) {
 
 absl::Status ReadAbandoned() { return absl::CancelledError("the read was abandoned"); }
 
-absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const ReadRange> ranges,
+absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const SummedRange> ranges,
                                KeepReading keep_reading) {
   if (ranges.empty()) return true;
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
   std::string piece;
-  for (const ReadRange& range : ranges) {
+  for (const SummedRange& range : ranges) {
     if (range.end > input->bytes()) return false;
     uint32_t crc = 0;
     for (int64_t at = range.begin; at < range.end; at += std::ssize(piece)) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <new>
 #include <system_error>
@@ -32,9 +31,8 @@ void FileWatch::Watch(const std::stop_token& stop) try {
   constexpr int kRestPerLook = 100;  // Spares the server of a file system with many files.
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any never;
   for (Clock::duration rest = kLeastRest;
-       !never.wait_for(lock, stop, rest, [&] { return stop.stop_requested(); });) {
+       !stopped_.wait_for(lock, stop, rest, [&] { return stop.stop_requested(); });) {
     const Clock::time_point start = Clock::now();
     for (size_t i = 0; i < files_.size() && !stop.stop_requested(); ++i) {
       if (UpdateStamp(files_[i])) alarm_ = true;

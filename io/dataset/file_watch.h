@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -24,6 +25,8 @@ class FileWatch {
 
   std::vector<DataFile> files_;  // The thread's own, with only their sizes and times.
   std::atomic<bool> alarm_ = false;
+  // A local would have the thread allocate at once, and take room that the readers may need.
+  std::condition_variable_any stopped_;
   std::jthread thread_;  // Last, so that it is joined before the rest goes.
 };
 

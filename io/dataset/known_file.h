@@ -22,7 +22,7 @@ struct RowPlaces {
   std::optional<uint64_t> cut_hash;  // XXH3-64 of the first bytes of text at the split's cut.
 };
 
-struct ReadRange {
+struct SummedRange {
   int64_t begin = 0;
   int64_t end = 0;
   uint32_t crc = 0;  // CRC-32, as in gzip.
@@ -33,11 +33,11 @@ struct DataFile {
 
   std::string path;
   int64_t bytes = 0;
-  uint64_t ends_hash = 0;         // XXH3-64 of its first 64 KiB and then its last.
-  int64_t modified_us = 0;        // Microseconds since 1970.
-  int64_t hashed_bytes = 0;       // How much of the file's start `hash` covers.
-  uint64_t hash = 0;              // XXH3-64 of each MiB of those, seeded with the hash before it.
-  std::vector<ReadRange> ranges;  // Other bytes that the run has read.
+  uint64_t ends_hash = 0;           // XXH3-64 of its first 64 KiB and then its last.
+  int64_t modified_us = 0;          // Microseconds since 1970.
+  int64_t hashed_bytes = 0;         // How much of the file's start `hash` covers.
+  uint64_t hash = 0;                // XXH3-64 of each MiB of those, seeded with the hash before it.
+  std::vector<SummedRange> ranges;  // Other bytes that the run has read.
   std::map<int64_t, RowPlaces> rows;  // By the cut at which the split begins.
 };
 

@@ -13,16 +13,16 @@ uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
   return crc32_gzip_refl(crc, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
 }
 
-void JoinRanges(std::vector<ReadRange>& ranges) {
-  const auto longest_first = [](const ReadRange& range) {
+void JoinRanges(std::vector<SummedRange>& ranges) {
+  const auto longest_first = [](const SummedRange& range) {
     return std::pair(range.begin, -range.end);
   };
   std::ranges::sort(ranges, {}, longest_first);
-  std::vector<ReadRange> joined;
+  std::vector<SummedRange> joined;
   std::unordered_map<int64_t, size_t> by_end;
-  for (const ReadRange& range : ranges) {
+  for (const SummedRange& range : ranges) {
     if (const auto before = by_end.extract(range.begin)) {
-      ReadRange& first = joined[before.mapped()];
+      SummedRange& first = joined[before.mapped()];
       first.crc = crc32_combine(first.crc, range.crc, range.end - range.begin);
       first.end = range.end;
       by_end.emplace(range.end, before.mapped());
@@ -33,14 +33,14 @@ void JoinRanges(std::vector<ReadRange>& ranges) {
   }
   std::ranges::sort(joined, {}, longest_first);
   ranges.clear();
-  for (const ReadRange& range : joined) {
+  for (const SummedRange& range : joined) {
     if (ranges.empty() || range.end > ranges.back().end) ranges.push_back(range);
   }
 }
 
 void RangeLog::Note(const std::string& path, int64_t offset, std::string_view bytes) {
   if (bytes.empty()) return;
-  const ReadRange range = {offset, offset + std::ssize(bytes), ExtendCrc(0, bytes)};
+  const SummedRange range = {offset, offset + std::ssize(bytes), ExtendCrc(0, bytes)};
   const std::lock_guard lock(mutex_);
   if (count_ > kMostReadRanges) return;
   ranges_[path].push_back(range);

@@ -19,7 +19,7 @@ inline constexpr size_t kMostReadRanges = 1 << 16;
 uint32_t ExtendCrc(uint32_t crc, std::string_view bytes);
 
 // Sorts the ranges, joins those that meet, and drops those that lie within another.
-void JoinRanges(std::vector<ReadRange>& ranges);
+void JoinRanges(std::vector<SummedRange>& ranges);
 
 class RangeLog : public ReadLog {
  public:
@@ -29,7 +29,7 @@ class RangeLog : public ReadLog {
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::vector<ReadRange>> ranges_;
+  std::map<std::string, std::vector<SummedRange>> ranges_;
   size_t count_ = 0;
   size_t join_at_ = 1024;  // The count at which the ranges are joined next.
 };

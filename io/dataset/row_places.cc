@@ -48,7 +48,8 @@ void MergeInto(const RowPlaces& news, int64_t splits, RowPlaces& rows) {
   if (rows.total == rows.read) return;  // It has been read to its end.
   rows.marks.insert(rows.marks.end(), news.marks.begin(), news.marks.end());
   std::ranges::stable_sort(rows.marks, {}, &RowMark::row);
-  rows.marks.erase(std::ranges::unique(rows.marks, {}, &RowMark::row).begin(), rows.marks.end());
+  const auto same_row = [](const RowMark& a, const RowMark& b) { return a.row == b.row; };
+  rows.marks.erase(std::unique(rows.marks.begin(), rows.marks.end(), same_row), rows.marks.end());
   rows.read = std::max(rows.read, news.read);
   if (!rows.total) rows.total = news.total;
   MarkRowsUpTo(rows.read, splits, rows, [](int64_t) { return std::nullopt; });
@@ -93,6 +94,11 @@ std::map<size_t, int32_t> NumbersOfFiles(std::span<const DataFile> files,
     if (name != names.end()) numbers[i] = name - names.begin();
   }
   return numbers;
+}
+
+auto SplitsOfFile(auto& splits, int32_t file) {
+  return std::span(std::ranges::lower_bound(splits, file, {}, &Split::file),
+                   std::ranges::upper_bound(splits, file, {}, &Split::file));
 }
 
 // Returns whether it has found all cuts that `known` describes.
@@ -237,10 +243,8 @@ absl::StatusOr<std::string> FollowCuts(std::span<const DataFile> known, std::spa
                                        std::span<const size_t> changed, LanePlan& plan) {
   std::string lost;
   for (const auto& [i, number] : NumbersOfFiles(now, changed)) {
-    SHOAL_ASSIGN_OR_RETURN(
-        const bool found,
-        FollowCutsOfFile(known[i], now[i],
-                         std::ranges::equal_range(plan.splits, number, {}, &Split::file)));
+    SHOAL_ASSIGN_OR_RETURN(const bool found,
+                           FollowCutsOfFile(known[i], now[i], SplitsOfFile(plan.splits, number)));
     if (!found) lost = now[i].path;
   }
   return lost;
@@ -251,7 +255,7 @@ absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFi
                                           KeepReading keep_reading) {
   std::vector<ChangedSplit> splits;
   for (const auto& [i, number] : NumbersOfFiles(files, changed)) {
-    const auto own = std::ranges::equal_range(plan.splits, number, {}, &Split::file);
+    const auto own = SplitsOfFile(plan.splits, number);
     if (own.empty()) splits.push_back({files[i].RowsAt(0), &files[i]});  // There is one lane.
     for (const Split& split : own) {
       splits.push_back(

@@ -135,7 +135,9 @@ class IdDecoder : public ColumnDecoder {
   }
 
   bool HasSpecialByte(std::string_view text) const {
-    const auto [list, bracket, brace] = marks_;
+    const int8_t list = marks_[0];
+    const int8_t bracket = marks_[1];
+    const int8_t brace = marks_[2];
     uint8_t special = 0;
 #pragma omp simd reduction(| : special)
     for (size_t i = 0; i < text.size(); ++i) {

@@ -257,7 +257,7 @@ TEST(ReadRanges, JoinIntoTheChecksumOfTheWholeInAnyOrder) {
   std::map<std::string, DataFile> news;
   log.TakeNews(news);
   int64_t covered = 0;
-  for (const ReadRange& range : news["a"].ranges) {
+  for (const SummedRange& range : news["a"].ranges) {
     ASSERT_LE(range.begin, covered);
     covered = range.end;
     EXPECT_EQ(range.crc, crc32(0, reinterpret_cast<const Bytef*>(&bytes[range.begin]),
