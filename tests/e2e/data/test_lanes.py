@@ -329,3 +329,10 @@ def test_a_rank_reads_its_own_lanes_and_a_resume_reads_on_from_its_place(tmp_pat
 
     run("train", config, "--set=train.max_steps=76", cwd=tmp_path)
     assert bytes_read_by_ranks(tmp_path, 1, "train", config, "--resume")[0] < 0.3 * size
+
+
+def test_a_warm_start_inherits_fewer_lanes_than_its_config_allows(tmp_path):
+    files = write_parts(tmp_path, [900] * 4, ["csv.gz"] * 4)
+    assert train(tmp_path, trainable(files[:3], lanes=8, holdout=0.2))["lanes"] == 3
+    config = trainable(files, lanes=8, holdout=0.2) | {"checkpoint": {"init_from": "run"}}
+    assert train(tmp_path, config, {"output": "next"})["lanes"] == 3

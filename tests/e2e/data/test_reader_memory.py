@@ -106,3 +106,15 @@ def test_a_budget_too_small_for_the_window_is_refused(tmp_path):
     flags = ["--set=cluster.host_memory=300MB"]
     assert "data.shuffle" in run("train", config, *flags, cwd=tmp_path, status=2).stderr
     run("plan", config, *flags, "--set=data.shuffle=100000")
+
+
+def test_the_plan_counts_the_window_of_a_zstd_file(tmp_path):
+    config = write_packed_log(tmp_path / "log", 100)
+    text = b"label,I1,C1\n" + b"1,2,3\n" * 100
+    planned = []
+    for window_log in (20, 27):  # The second is that of `zstd --long`.
+        header = b"\x28\xb5\x2f\xfd\x00" + bytes([window_log - 10 << 3])
+        last_raw_block = (len(text) << 3 | 1).to_bytes(3, "little")
+        (config.parent / "0.csv.zst").write_bytes(header + last_raw_block + text)
+        planned.append(json.loads(run("plan", config, "--json").stdout)["ranks"][0]["host_bytes"])
+    assert planned[1] - planned[0] == pytest.approx(2**27 - 2**20, abs=2)
