@@ -67,7 +67,7 @@ int MostColumnShards(const TableSpec& table) {
 
 TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
                    std::span<const int> ranks) {
-  TablePlan plan = {.sharding = sharding};
+  TablePlan plan = {.sharding = sharding, .node_sums = sharding == Sharding::kNodeRow};
   const Shard whole = {.table = index, .rows = table.rows, .cols = table.dim};
   const auto add = [&]() -> Shard& {
     const int rank = ranks[plan.shards.size()];
@@ -75,7 +75,7 @@ TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
     shard.rank = rank;
     return shard;
   };
-  if (sharding == Sharding::kRow) {
+  if (CutsRows(sharding)) {
     const int64_t rows = CeilDiv(table.rows, std::ssize(ranks));
     for (int64_t first = 0; first < table.rows; first += rows) {
       Shard& shard = add();

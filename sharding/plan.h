@@ -11,7 +11,12 @@
 
 namespace shoal {
 
-enum class Sharding { kTable, kRow, kColumn, kReplicated };
+// kNodeRow is kRow over the ranks of one node, with TablePlan::node_sums.
+enum class Sharding { kTable, kRow, kColumn, kReplicated, kNodeRow };
+
+constexpr bool CutsRows(Sharding sharding) {
+  return sharding == Sharding::kRow || sharding == Sharding::kNodeRow;
+}
 
 // What the user asked for a table; empty leaves it to the planner.
 using ShardingPin = std::optional<Sharding>;
@@ -33,6 +38,9 @@ struct Shard {
 struct TablePlan {
   Sharding sharding = Sharding::kTable;
   std::vector<Shard> shards;
+  // Whether row shards answer every bag, and each node adds up its answers before they leave it.
+  // Otherwise a row shard answers only the bags that have an id there, straight to their ranks.
+  bool node_sums = false;
 
   Placement placement() const { return shards.front().placement; }
 };

@@ -45,8 +45,8 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
       weighted_(std::ranges::any_of(spec_.weighted, std::identity())),
       bucket_rows_(spec_.features.size()),
       ids_(links.NewTransfer(kIdTransfer)),
-      vectors_(links.NewTransfer("the exchange of vectors")),
-      gradients_(links.NewTransfer("the exchange of gradients")),
+      vectors_(links.NewTransfer("the exchange of vectors", /*carries_vectors=*/true)),
+      gradients_(links.NewTransfer("the exchange of gradients", /*carries_vectors=*/true)),
       replica_sum_(links.NewTransfer("the sum of the replicated tables' gradients")) {}
 
 absl::StatusOr<std::unique_ptr<ShardedTables>> ShardedTables::Create(Links& links, Device& device,
@@ -66,7 +66,7 @@ absl::Status ShardedTables::BuildSets(Stream& stream) {
     const TablePlan& plan = spec_.plan.tables[spec_.features[feature].table];
     if (links_.world().size() == 1) {
       lone.push_back(feature);
-    } else if (plan.sharding == Sharding::kRow) {
+    } else if (CutsRows(plan.sharding)) {
       by_row.push_back(feature);
       bucket_rows_[feature] = plan.shards.front().rows;
     } else {

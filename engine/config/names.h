@@ -59,11 +59,10 @@ inline constexpr Choice<DType> kStorageNames[] = {
     {"fp32", DType::kFp32}, {"fp16", DType::kFp16}, {"bf16", DType::kBf16}, {"int8", DType::kInt8}};
 inline constexpr Choice<std::optional<DType>> kWireNames[] = {
     {"auto", std::nullopt}, {"fp32", DType::kFp32}, {"bf16", DType::kBf16}, {"fp16", DType::kFp16}};
-inline constexpr Choice<ShardingPin> kShardingNames[] = {{"auto", std::nullopt},
-                                                         {"table", Sharding::kTable},
-                                                         {"row", Sharding::kRow},
-                                                         {"column", Sharding::kColumn},
-                                                         {"replicated", Sharding::kReplicated}};
+inline constexpr Choice<ShardingPin> kShardingNames[] = {
+    {"auto", std::nullopt},        {"table", Sharding::kTable},
+    {"row", Sharding::kRow},       {"node_row", Sharding::kNodeRow},
+    {"column", Sharding::kColumn}, {"replicated", Sharding::kReplicated}};
 inline constexpr Choice<Placement> kPlacementNames[] = {{"auto", Placement::kAuto},
                                                         {"device", Placement::kDevice},
                                                         {"managed", Placement::kManaged},

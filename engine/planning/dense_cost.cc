@@ -20,8 +20,10 @@ DenseCost PriceDenseLayers(const Config& config, const Hardware& hardware, DType
       stream, FloatMatrix(batch.New<float>(samples * numeric_count), samples, numeric_count));
   cost.bottom = stream.Take();
   model.ForwardTop(stream, {});
-  model.BackwardTop(stream);
   cost.top = stream.Take();
+  model.BackwardTop(stream);
+  cost.data = stream.Take();
+  cost.late_buckets = {cost.parameters};
   model.BackwardWeights(stream, stream, /*alone=*/samples == config.train.batch);
   cost.weights = stream.Take();
   model.fp8().RecordMaxima(stream);

@@ -134,7 +134,7 @@ void Telemetry::CountTime() {
   rank_.phase_seconds[static_cast<int>(rank_.phase)] +=
       ToSeconds(now - std::exchange(counted_until_, now));
   if (exchange_timer_ == nullptr) return;
-  const int64_t sent = model_->links().traffic().sent_bytes;
+  const int64_t sent = model_->links().traffic().sent.total();
   const double waited = exchange_timer_->seconds();
   if (rank_.phase == Phase::kTraining) {
     rank_.sent_bytes += sent - sent_bytes_seen_;

@@ -152,6 +152,7 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, reports[rank].bad_rows);
   if (!all.ended) {
     (*batch)->global_real_samples = all.samples;
+    if (world.size() > 1) (*batch)->all_counts = world.AllGather<int32_t>((*batch)->Counts());
     return batch;
   }
   const absl::Status left = skipped_.CheckSomeAreLeft(records_);

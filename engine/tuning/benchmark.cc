@@ -27,6 +27,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream
   to->global_real_samples = from.global_real_samples;
   to->ids_per_feature = from.ids_per_feature;
   to->buckets = from.buckets;
+  to->all_counts = from.all_counts;
   absl::Status status;
   const auto copy = [&]<typename T>(Buffer<T> Batch::*part) {
     const Buffer<T>& source = from.*part;
@@ -135,7 +136,7 @@ class Bench {
     // The memory is that of the fullest rank, and the bytes sent in a step a mean over the ranks.
     const int64_t peak_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
     const int64_t host_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
-    const int64_t sent = model_.links().traffic().sent_bytes / steps_;
+    const int64_t sent = model_.links().traffic().sent.total() / steps_;
     SerialStep serial = {.compute_ms = step_ms};
     if (world_.size() > 1) {
       SHOAL_ASSIGN_OR_RETURN(serial, SplitStep(rounds));

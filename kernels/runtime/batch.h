@@ -39,6 +39,19 @@ struct Batch {
 
   std::vector<int64_t> ids_per_feature;
   std::vector<BucketCount> buckets;  // [feature that is cut by row][shard]
+  // With several ranks, the Counts() of each one's slice, in rank order. They give the size of
+  // every message, so no rank has to ask another during a step.
+  std::vector<int32_t> all_counts;
+
+  // The ids of each feature, the ids of each bucket, and then the bags of each bucket.
+  std::vector<int32_t> Counts() const {
+    std::vector<int32_t> counts(ids_per_feature.begin(), ids_per_feature.end());
+    for (const auto part : {&BucketCount::ids, &BucketCount::bags}) {
+      for (const BucketCount& bucket : buckets)
+        counts.push_back(static_cast<int32_t>(bucket.*part));
+    }
+    return counts;
+  }
 };
 
 }  // namespace shoal

@@ -65,6 +65,10 @@ class Stream {
 
   virtual absl::Status Synchronize() = 0;
 
+  // Later kernels that deal out their work in advance leave this many of a GPU's multiprocessors
+  // to other kernels, and so do not wait for those to end.
+  virtual void SpareMultiprocessors(int /*count*/) {}
+
   // Null on the CPU.
   virtual CudaQueue* cuda_queue() = 0;
   // The tuner of the stream's device, or null.

@@ -11,9 +11,17 @@
 
 namespace shoal {
 
+// NCCL's kernels get at most this many multiprocessors, and the products beside them the rest.
+inline constexpr int kTransferMultiprocessors = 16;
+
+// NCCL copies a message byte by byte unless it starts at a multiple of this.
+inline constexpr int64_t kMessageAlignment = 16;
+
 struct AllToAll {
   Messages send;
   Messages receive;
+  // Every rank's messages stay in its node. Exchanges that start together must agree on it.
+  bool inside_node = false;
 };
 
 // Reduces `values` in place. All ranks get the same bits.

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "absl/strings/cord.h"
+#include "kernels/dense/tensor_ops.h"
 #include "sharding/collectives/launcher.h"
 #include "sharding/collectives/mpi_requests.h"
 #include "sharding/collectives/watch/roll_call.h"
@@ -39,10 +40,19 @@ void AbortOnMpiErrors(Watchdog& watchdog) {
 
 }  // namespace
 
-World::World(std::unique_ptr<Watchdog> watchdog) : watchdog_(std::move(watchdog)) {}
+World::World(std::shared_ptr<Watchdog> watchdog) : watchdog_(std::move(watchdog)) {}
 
 std::unique_ptr<World> World::Alone() {
   return std::unique_ptr<World>(new World(std::make_unique<Watchdog>(nullptr)));
+}
+
+std::unique_ptr<World> World::Imagine(const World& real, Topology topology, int rank) {
+  std::unique_ptr<World> world(new World(real.watchdog_));
+  world->rank_ = rank;
+  world->size_ = topology.ranks();
+  world->host_ = topology.members(topology.node_of(rank)).front();
+  world->topology_ = std::move(topology);
+  return world;
 }
 
 std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
@@ -68,7 +78,19 @@ std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
   if (world->size_ > 1 && std::ranges::min(world->AllGatherOne(provided)) == MPI_THREAD_MULTIPLE) {
     world->watchdog_->SetRollCall(std::make_unique<RollCall>());
   }
+  world->FindTopology();
   return world;
+}
+
+void World::FindTopology() {
+  const char* name = std::getenv("SHOAL_NODE");
+  const std::vector<uint64_t> nodes =
+      AllGatherOne(HashName(Cat(host_, " ", name != nullptr ? name : "")));
+  std::vector<int> labels(size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    labels[rank] = static_cast<int>(std::ranges::find(nodes, nodes[rank]) - nodes.begin());
+  }
+  topology_ = Topology(labels);
 }
 
 absl::Status World::CheckLaunch() const {
@@ -93,7 +115,12 @@ World::~World() {
 
 void World::AllGatherBytes(const void* mine, size_t bytes, void* all) const {
   if (bytes == 0) return;
-  if (!uses_mpi_) return void(std::memcpy(all, mine, bytes));
+  if (!uses_mpi_) {
+    for (int rank = 0; rank < size_; ++rank) {
+      std::memcpy(static_cast<std::byte*>(all) + rank * bytes, mine, bytes);
+    }
+    return;
+  }
   const auto count = static_cast<int>(bytes);
   SHOAL_CHECK(static_cast<size_t>(count) == bytes);
   const Wait wait(*this, kOtherRanks);

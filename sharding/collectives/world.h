@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/runtime/status.h"
+#include "sharding/collectives/topology.h"
 
 namespace shoal {
 
@@ -28,6 +29,9 @@ class World {
   static std::unique_ptr<World> Join(std::unique_ptr<Watchdog> watchdog);
   // This process alone, even under a launcher. It has no deadline, and never ends the process.
   static std::unique_ptr<World> Alone();
+  // This process as one rank of a job that does not exist, under the deadline of `real`. Every
+  // other rank is taken to say what this one says.
+  static std::unique_ptr<World> Imagine(const World& real, Topology topology, int rank);
   // Fails if a launcher started more processes than MPI has joined.
   absl::Status CheckLaunch() const;
   World(const World&) = delete;
@@ -40,6 +44,10 @@ class World {
   int local_rank() const { return local_rank_; }
   // The lowest rank on this host, which names it.
   int host() const { return host_; }
+  // A node is a host, or those of its ranks that have the same SHOAL_NODE in their environment.
+  const Topology& topology() const { return topology_; }
+  // Whether other processes may be listening. False for a lone or an imagined rank.
+  bool uses_mpi() const { return uses_mpi_; }
 
   // Every rank's values, in rank order. All ranks give as many.
   template <typename T>
@@ -85,16 +93,18 @@ class World {
   static std::string MpiVersion();
 
  private:
-  explicit World(std::unique_ptr<Watchdog> watchdog);
+  explicit World(std::shared_ptr<Watchdog> watchdog);
+  void FindTopology();
   void AllGatherBytes(const void* mine, size_t bytes, void* all) const;
   void BroadcastBytes(void* data, size_t bytes, int root) const;
 
-  std::unique_ptr<Watchdog> watchdog_;
+  std::shared_ptr<Watchdog> watchdog_;
   bool uses_mpi_ = false;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;
   int host_ = 0;
+  Topology topology_ = Topology::Even(1, 1);
 };
 
 // Puts the blocking calls in its scope under the deadline, which starts anew whenever a wait begins

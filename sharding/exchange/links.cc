@@ -7,11 +7,21 @@
 #include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
+namespace {
+
+void AddBytes(SentBytes& sum, const SentBytes& part) {
+  sum.inside_node += part.inside_node;
+  sum.between_nodes += part.between_nodes;
+}
+
+}  // namespace
 
 class Links::CountedTransfer : public Transfer {
  public:
-  CountedTransfer(Links& links, const char* what)
-      : links_(links), transfer_(links.collectives_.NewTransfer(what)) {}
+  CountedTransfer(Links& links, const char* what, bool carries_vectors)
+      : links_(links),
+        transfer_(links.collectives_.NewTransfer(what)),
+        carries_vectors_(carries_vectors) {}
 
   void Start(Stream& stream, std::span<const AllToAll> parts) override { Begin(stream, parts); }
   void Start(Stream& stream, std::span<const AllReduce> parts) override { Begin(stream, parts); }
@@ -22,7 +32,11 @@ class Links::CountedTransfer : public Transfer {
  private:
   void Begin(Stream& stream, const auto& parts) {
     if (parts.empty()) return;
-    for (const auto& part : parts) links_.Count(part);
+    for (const auto& part : parts) {
+      const SentBytes bytes = links_.BytesOf(part);
+      AddBytes(links_.traffic_.sent, bytes);
+      if (carries_vectors_) AddBytes(links_.traffic_.vectors, bytes);
+    }
     running_ = !links_.timed_;
     if (running_) return transfer_->Start(stream, parts);
     links_.Time([&] {
@@ -33,26 +47,37 @@ class Links::CountedTransfer : public Transfer {
 
   Links& links_;
   std::unique_ptr<Transfer> transfer_;
+  bool carries_vectors_;
   bool running_ = false;
 };
 
-std::unique_ptr<Transfer> Links::NewTransfer(const char* what) {
-  return std::make_unique<CountedTransfer>(*this, what);
+std::unique_ptr<Transfer> Links::NewTransfer(const char* what, bool carries_vectors) {
+  return std::make_unique<CountedTransfer>(*this, what, carries_vectors);
 }
 
 void Links::Swap(const AllToAll& exchange) {
-  Count(exchange);
+  AddBytes(traffic_.sent, BytesOf(exchange));
   const auto swap = [&] { world_.AllToAll(exchange.send, exchange.receive); };
   timed_ ? Time(swap) : swap();
 }
 
-void Links::Count(const AllToAll& exchange) {
-  for (const int64_t bytes : exchange.send.bytes) traffic_.sent_bytes += bytes;
-  traffic_.sent_bytes -= exchange.send.bytes[world_.rank()];
+SentBytes Links::BytesOf(const AllToAll& exchange) const {
+  const Topology& topology = world_.topology();
+  SentBytes bytes;
+  for (int peer = 0; peer < world_.size(); ++peer) {
+    if (peer == world_.rank()) continue;
+    const bool near = topology.node_of(peer) == topology.node_of(world_.rank());
+    (near ? bytes.inside_node : bytes.between_nodes) += exchange.send.bytes[peer];
+  }
+  return bytes;
 }
 
-void Links::Count(const AllReduce& sum) {
-  traffic_.sent_bytes += 2 * sum.count * SizeOf(DType::kFp32) * (world_.size() - 1) / world_.size();
+SentBytes Links::BytesOf(const AllReduce& sum) const {
+  const Topology& topology = world_.topology();
+  const int64_t all = 2 * sum.count * SizeOf(DType::kFp32) * (world_.size() - 1) / world_.size();
+  const int64_t ports = std::ssize(topology.members(topology.node_of(world_.rank())));
+  const int64_t leaving = topology.nodes() > 1 ? all / ports : 0;
+  return {all - leaving, leaving};
 }
 
 void Links::Time(absl::FunctionRef<void()> exchange) {

@@ -10,9 +10,19 @@
 
 namespace shoal {
 
+// Bytes sent to other ranks.
+struct SentBytes {
+  int64_t inside_node = 0;
+  int64_t between_nodes = 0;
+
+  int64_t total() const { return inside_node + between_nodes; }
+};
+
 // Totals since the start.
 struct Traffic {
-  int64_t sent_bytes = 0;  // Bytes sent to other ranks. An all-reduce counts as a ring's would.
+  // An all-reduce counts as rings would that leave each node through all of its ranks.
+  SentBytes sent;
+  SentBytes vectors;  // The part of that which is pooled vectors and their gradients.
   // These two count only the exchanges that were timed.
   double waiting_seconds = 0;  // Spent waiting for the slowest rank to arrive.
   double exchange_seconds = 0;
@@ -24,7 +34,7 @@ class Links {
       : world_(world), device_(device), collectives_(collectives) {}
 
   const World& world() const { return world_; }
-  std::unique_ptr<Transfer> NewTransfer(const char* what);
+  std::unique_ptr<Transfer> NewTransfer(const char* what, bool carries_vectors = false);
   // Exchanges host memory, and blocks until that is done.
   void Swap(const AllToAll& exchange);
 
@@ -36,8 +46,8 @@ class Links {
  private:
   class CountedTransfer;
 
-  void Count(const AllToAll& exchange);
-  void Count(const AllReduce& sum);
+  SentBytes BytesOf(const AllToAll& exchange) const;
+  SentBytes BytesOf(const AllReduce& sum) const;
   void Time(absl::FunctionRef<void()> exchange);
 
   const World& world_;

@@ -30,8 +30,7 @@ absl::Status TableSet::BuildTables(Stream& stream, std::span<const Served> serve
       local.shards.push_back(shard);
     }
     // A row shard sees only part of a bag, so the sender has put the mean into the weights.
-    const bool partial =
-        world().size() > 1 && spec_.plan.tables[shard.table].sharding == Sharding::kRow;
+    const bool partial = world().size() > 1 && CutsRows(spec_.plan.tables[shard.table].sharding);
     local.features.push_back({.shard = index,
                               .pooling = partial ? Pooling::kSum : spec_.features[feature].pooling,
                               .column = columns[local.features.size()]});

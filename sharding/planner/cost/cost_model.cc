@@ -74,7 +74,8 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
       weight_bytes_(workload.id_weights ? sizeof(float) : 0),
       pooled_(Wire{.type = workload.wire}.pooled_type()),
       dense_(workload.dense(CeilDiv(workload.batch, machine.size()))),
-      dense_seconds_{Seconds(hardware_, dense_.bottom), Seconds(hardware_, dense_.top),
+      dense_seconds_{Seconds(hardware_, dense_.bottom),
+                     Seconds(hardware_, dense_.top) + Seconds(hardware_, dense_.data),
                      Seconds(hardware_, dense_.weights), Seconds(hardware_, dense_.update)},
       readers_(workload.tables.size()),
       cache_gain_(workload.tables.size(), 1) {

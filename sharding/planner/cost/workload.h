@@ -52,10 +52,14 @@ class TableSample {
 struct DenseCost {
   double bytes = 0;
   double parameters = 0;
+  double early_parameters = 0;  // Those whose gradients `top` gives; they are summed beside `data`.
+  // The parameters of the other buckets, which `weights` fills one after another.
+  std::vector<double> late_buckets;
   double pooled_width = 0;          // The columns of the matrix that the tables write.
   std::vector<KernelWork> bottom;   // The forward pass of the layers that need no table.
-  std::vector<KernelWork> top;      // That of the others, and their data gradients.
-  std::vector<KernelWork> weights;  // The weight gradients, and the bottom's backward pass.
+  std::vector<KernelWork> top;      // That of the others, and the backward pass of the last few.
+  std::vector<KernelWork> data;     // The other data gradients, down to the pooled vectors.
+  std::vector<KernelWork> weights;  // The other weight gradients, and the bottom's backward pass.
   std::vector<KernelWork> update;
 };
 
