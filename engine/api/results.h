@@ -23,7 +23,7 @@ inline constexpr std::pair<const char*, double StepTime::*> kStepParts[] = {
     {"lookup", &StepTime::lookup},      {"exchange vectors", &StepTime::vector_exchange},
     {"dense layers", &StepTime::dense}, {"exchange gradients", &StepTime::gradient_exchange},
     {"update rows", &StepTime::update}, {"all-reduce", &StepTime::all_reduce},
-    {"fetch rows", &StepTime::fetch}};
+    {"fetch rows", &StepTime::fetch},   {"copy vectors", &StepTime::copies}};
 
 // Where tables would live, and what that would cost.
 struct PlanResult {

@@ -77,6 +77,8 @@ struct ClusterConfig {
   std::optional<DType> wire_dtype;       // If empty, vectors travel in the activations' type.
   std::optional<int64_t> device_memory;  // Bytes for each rank; detected if empty.
   std::optional<int64_t> host_memory;
+  std::optional<double> link_inside;  // GB/s that a rank sends in its node; detected if empty.
+  std::optional<double> link_between;
 };
 
 struct MetricsConfig {

@@ -84,6 +84,7 @@ Field CheckpointSection(CheckpointConfig& checkpoint) {
 }
 
 Field ClusterSection(ClusterConfig& cluster) {
+  constexpr NumberRange kRates = {.min = 1e-6, .max = 1e6};
   return Section({
       {"timeout_s", Number(cluster.timeout_s, {.max = kMaxTimeoutSeconds, .excludes_min = true}),
        "the deadline of each wait, in seconds", kFreeByRank},
@@ -93,6 +94,10 @@ Field ClusterSection(ClusterConfig& cluster) {
        "the device memory that a rank may use"},
       {"host_memory", Value(cluster.host_memory, ReadByteSize),
        "the host memory that a rank may use"},
+      {"link_inside", Number(cluster.link_inside, kRates),
+       "the GB/s that a rank sends inside its node"},
+      {"link_between", Number(cluster.link_between, kRates),
+       "the GB/s that a rank sends to other nodes"},
   });
 }
 

@@ -75,6 +75,8 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
     ++on_gpu[site.gpu];
   }
   Machine machine = {.hardware = hardware};
+  if (config.link_inside) machine.hardware.inside_node.rate = *config.link_inside * 1e9;
+  if (config.link_between) machine.hardware.between_nodes.rate = *config.link_between * 1e9;
   for (const Site& site : sites) {
     RankBudget& rank = machine.ranks.emplace_back(RankBudget{.node = site.node});
     if (config.host_memory) {

@@ -64,6 +64,7 @@ Forecast Explain(const Workload& workload, const Machine& machine, const Plan& p
         {.memory = model.MemoryOf(loads.everywhere, own),
          .room = model.Room(rank),
          .ids = loads.everywhere.ids() + own.ids(),
+         .seconds = model.WorkOf(loads, rank),
          .bytes_sent = own.vectors_sent * (machine.size() - 1) / machine.size()});
   }
   for (const Shard& whole : WholeShards(workload.tables)) {

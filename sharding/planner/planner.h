@@ -22,6 +22,7 @@ struct Forecast {
     double room = 0;
     int shards = 0;  // Replicas count too.
     double ids = 0;
+    double seconds = 0;     // Its own work in a step, without transfers.
     double bytes_sent = 0;  // The bytes of vectors that it sends to other ranks.
   };
 

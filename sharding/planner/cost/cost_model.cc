@@ -218,10 +218,10 @@ StepTime CostModel::StepOf(const Loads& loads) const {
   if (ranks_ == 1) return time;
   if (owned_sets > 0) {
     vectors += latency_;
-    const double copy = all.copy + owned_sets * hardware_.launch;
+    time.copies = 2 * (all.copy + owned_sets * hardware_.launch);
     time.id_exchange = exposed(ids + latency_, top);
-    time.vector_exchange = copy + exposed(vectors, bottom + all.lookup);
-    time.gradient_exchange = copy + exposed(vectors, weights);
+    time.vector_exchange = exposed(vectors, bottom + all.lookup);
+    time.gradient_exchange = exposed(vectors, weights);
   }
   // The replicas' sum follows the gradients on the links, and the dense layers' sum follows that.
   double sums = dense_.parameters * sizeof(float) * all_reduce_cost_ + latency_;
@@ -231,6 +231,11 @@ StepTime CostModel::StepOf(const Loads& loads) const {
   }
   time.all_reduce = exposed(sums, most.update);
   return time;
+}
+
+double CostModel::WorkOf(const Loads& loads, int rank) const {
+  const StepTime alone = StepOf({loads.everywhere, {loads.by_rank[rank]}});
+  return alone.total() - alone.transfers();
 }
 
 }  // namespace shoal

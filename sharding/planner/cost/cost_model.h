@@ -126,11 +126,13 @@ struct StepTime {
   double update = 0;
   double all_reduce = 0;
   double fetch = 0;
+  double copies = 0;  // Moving vectors and gradients into their messages and out of them.
 
-  double total() const {
-    return prepare + id_exchange + lookup + vector_exchange + dense + gradient_exchange + update +
-           all_reduce + fetch;
+  // The time on the links that no work hides, which a rank that is measured alone lacks.
+  double transfers() const {
+    return id_exchange + vector_exchange + gradient_exchange + all_reduce;
   }
+  double total() const { return prepare + lookup + dense + update + fetch + copies + transfers(); }
 };
 
 class CostModel {
@@ -163,6 +165,8 @@ class CostModel {
   // All the seconds that a load causes, hidden or not.
   double Busy(const RankLoad& load) const;
   StepTime StepOf(const Loads& loads) const;
+  // A rank's own work in a step, without transfers.
+  double WorkOf(const Loads& loads, int rank) const;
 
  private:
   struct Readers {

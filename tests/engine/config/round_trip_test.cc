@@ -59,6 +59,8 @@ class ConfigGenerator {
     config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
     if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
     if (Coin()) config.cluster.host_memory = Int(1, 999);
+    if (Coin()) config.cluster.link_inside = 1 + Fraction() * 400;
+    if (Coin()) config.cluster.link_between = 0.1 + Fraction();
     if (Coin()) {
       config.tuning = {.mode = static_cast<TuningMode>(Int(0, 2)),
                        .file = Coin() ? "/" + Name() : "",
@@ -245,9 +247,9 @@ std::string Fields(const Config& config) {
   const auto& [enabled, every_steps, every_minutes, keep, init_from] = checkpoint;
   put(enabled, every_steps.value_or(-1), every_minutes, keep, init_from);
   for (const ShardingPin& pin : pins) put("pin", pin ? code(*pin) : -1);
-  const auto& [timeout_s, wire_dtype, device_memory, host_memory] = cluster;
+  const auto& [timeout_s, wire_dtype, device_memory, host_memory, inside, between] = cluster;
   put(timeout_s, wire_dtype ? code(*wire_dtype) : -1, device_memory.value_or(-1),
-      host_memory.value_or(-1));
+      host_memory.value_or(-1), inside.value_or(-1), between.value_or(-1));
   const auto& [mode, file, warmup, timed, rotating_bytes, flush_icache, tolerance, margin] = tuning;
   put(code(mode), file, warmup.ms, warmup.iterations, timed.ms, timed.iterations,
       rotating_bytes.value_or(-1), flush_icache, tolerance.value_or(-1), margin);

@@ -76,7 +76,7 @@ void ExpectSound(const Workload& workload, const Machine& machine, const Plan& p
   std::vector<double> bytes(machine.size());
   for (size_t i = 0; i < plan.tables.size(); ++i) {
     const TableSpec& table = workload.tables[i];
-    const auto& [sharding, shards] = plan.tables[i];
+    const auto& [sharding, shards, node_sums] = plan.tables[i];
     EXPECT_EQ(sharding, workload.pins[i].value_or(sharding));
     Must(CheckSharding(table, sharding));
     std::set<int> ranks;
