@@ -49,6 +49,8 @@ struct PredictOptions {
 struct BenchOptions {
   int rounds = 7;
   bool profile = false;
+  std::string as_rank;     // "R/N" or "slowest/N"; empty for the ranks that were started.
+  int ranks_per_node = 0;  // For as_rank. 0 means the device's default.
 };
 
 struct PlanOptions {

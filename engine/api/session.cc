@@ -30,6 +30,10 @@ void Session::Warn(const std::string& text) {
 
 absl::Status Session::OpenDevice() {
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(world_, config_.device, *this));
+  return UseCluster(std::move(cluster));
+}
+
+absl::Status Session::UseCluster(Cluster cluster) {
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
   cluster_->device->set_limits({config_.cluster.device_memory, config_.cluster.host_memory});
   SHOAL_ASSIGN_OR_RETURN(tuning_, RunTuning::Open(config_.tuning, *cluster_, *this));
@@ -51,6 +55,14 @@ absl::Status Session::BuildModel(const EditPlan& edit_plan) {
     Warn("no layer has the 64 inputs and outputs for FP8, so all run in bf16");
   }
   return absl::OkStatus();
+}
+
+absl::Status Session::BuildImaginedModel(std::unique_ptr<World> imagined, Cluster cluster,
+                                         Plan plan) {
+  imagined_ = std::move(imagined);
+  SHOAL_RETURN_IF_ERROR(UseCluster(std::move(cluster)));
+  plan_ = std::move(plan);
+  return AllocateModel();
 }
 
 absl::Status Session::AllocateModel() {
@@ -120,7 +132,7 @@ Json Session::Warnings() {
 Json Session::Describe(Precision precision) const {
   return {{"device", cluster_->device->kind() == DeviceKind::kCuda ? "cuda" : "cpu"},
           {"hardware", cluster_->device->description()},
-          {"ranks", world_.size()},
+          {"ranks", cluster_->world.size()},
           {"precision", PrecisionName(precision)},
           {"batch", config_.train.batch},
           {"tuning",

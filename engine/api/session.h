@@ -36,6 +36,9 @@ class Session : public Reporter {
   absl::Status BuildModel(const EditPlan& edit_plan = nullptr);
   // Builds a model to train. In tuning.mode `tune`, a first model is built to be tuned and dropped.
   absl::Status BuildTunedModel(const EditPlan& edit_plan = nullptr);
+  // Instead of those, builds one rank's model for a job that does not exist. `cluster` is on
+  // `imagined`, and world() stays the real one.
+  absl::Status BuildImaginedModel(std::unique_ptr<World> imagined, Cluster cluster, Plan plan);
   // Both fill the tuning file if tuning.mode is `tune`. The first spoils the model.
   absl::Status TuneTraining();
   absl::Status TuneScoring(Scorer& scorer);
@@ -59,6 +62,7 @@ class Session : public Reporter {
   Pipeline& pipeline() { return *pipeline_; }
 
  private:
+  absl::Status UseCluster(Cluster cluster);
   absl::Status AllocateModel();
   absl::Status Tune(InputPass input, const Rehearsal::Steps& steps);
 
@@ -67,6 +71,7 @@ class Session : public Reporter {
   Reporter& owner_;
   std::vector<std::string> warnings_;
   Config config_;
+  std::unique_ptr<World> imagined_;
   std::unique_ptr<Cluster> cluster_;
   std::unique_ptr<RunTuning> tuning_;
   Json tuned_ = {{"timed_operations", 0}};

@@ -14,10 +14,11 @@
 #include "engine/train/input.h"
 #include "engine/train/loop/trainer.h"
 #include "engine/train/model.h"
+#include "engine/tuning/as_rank/stand_in.h"
+#include "sharding/collectives/gather.h"
 #include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
-namespace {
 
 absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream& stream,
                                                           const Batch& from) {
@@ -44,6 +45,14 @@ absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream
   return to;
 }
 
+absl::Status TooFewBatches(const Config& config, int64_t batches) {
+  return World::OnAllRanks(BadInput("the benchmark needs ", kBenchBatches, " full batches of ",
+                                    config.train.batch, ", and the data has ", batches,
+                                    "; lower train.batch or give more data"));
+}
+
+namespace {
+
 // The batches that a benchmark trains on. Full ones only: a padded one would flatter the time.
 // Synthetic data never ends; files start over when they do. All ranks make the same calls.
 class BenchBatches {
@@ -66,11 +75,7 @@ class BenchBatches {
         ++taken_;
         return batch;
       }
-      if (taken_ < kBenchBatches) {
-        return World::OnAllRanks(BadInput(
-            "the benchmark needs ", kBenchBatches, " full batches of ", config_.train.batch,
-            ", and the data has ", taken_, "; lower train.batch or give more data"));
-      }
+      if (taken_ < kBenchBatches) return TooFewBatches(config_, taken_);
       taken_ = 0;
     }
   }
@@ -112,6 +117,11 @@ double MeanOverRanks(const World& world, double mine) {
   return std::reduce(all.begin(), all.end()) / world.size();
 }
 
+double MedianOf(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+}
+
 // A step in which exchanges run alone. Means over the ranks.
 struct SerialStep {
   double compute_ms = 0;
@@ -123,47 +133,65 @@ struct SerialStep {
 
 class Bench {
  public:
-  Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline)
-      : config_(config), cluster_(cluster), model_(model), pipeline_(pipeline) {}
+  Bench(const Config& config, Cluster& cluster, Model& model, Pipeline& pipeline, BenchSetup setup)
+      : config_(config),
+        cluster_(cluster),
+        model_(model),
+        pipeline_(pipeline),
+        setup_(std::move(setup)) {}
 
-  absl::StatusOr<Json> Run(int rounds, bool profile) {
-    if (profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
+  absl::StatusOr<Json> Run() {
+    const int rounds = setup_.rounds;
+    if (setup_.profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
     SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
                                              : TimeRotatingBatches(rounds));
     for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
-    std::ranges::sort(step_ms_);
-    const double step_ms = std::midpoint(step_ms_[(rounds - 1) / 2], step_ms_[rounds / 2]);
+    const double step_ms = MedianOf(step_ms_);
     // The memory is that of the fullest rank, and the bytes sent in a step a mean over the ranks.
     const int64_t peak_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->peak_bytes()));
     const int64_t host_bytes = std::ranges::max(world_.AllGatherOne(cluster_.device->host_bytes()));
-    const int64_t sent = model_.links().traffic().sent.total() / steps_;
+    const Traffic traffic = model_.links().traffic();
+    const auto per_step = [this, steps = steps_](int64_t bytes) {
+      const int64_t mine = bytes / steps;
+      return static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(mine)));
+    };
     SerialStep serial = {.compute_ms = step_ms};
-    if (world_.size() > 1) {
+    if (has_real_peers()) {
       SHOAL_ASSIGN_OR_RETURN(serial, SplitStep(rounds));
     }
-    Json json = {
-        {"step_ms", step_ms},
-        {"fastest_step_ms", step_ms_.front()},
-        {"slowest_step_ms", step_ms_.back()},
-        {"samples_per_s", static_cast<double>(config_.train.batch) * 1000 / step_ms},
-        {"compute_ms", serial.compute_ms},
-        {"exchange_ms", serial.exchange_ms},
-        {"waiting_ms", serial.waiting_ms},
-        {"serial_step_ms", serial.total_ms()},
-        {"exchanged_bytes", static_cast<int64_t>(MeanOverRanks(world_, static_cast<double>(sent)))},
-        {"last_loss", last_loss_},
-        {"peak_device_bytes", peak_bytes},
-        {"host_table_bytes", host_bytes},
-        {"warm_up_steps", warm_up_steps_},
-        {"host_tables", host_traffic_}};
-    if (profile) {
-      SHOAL_ASSIGN_OR_RETURN(json["profile"],
-                             ProfileStep(config_, cluster_, model_, round_, rounds));
+    SHOAL_ASSIGN_OR_RETURN(const double host_ms, TimeHost());
+    Json json = {{"step_ms", step_ms},
+                 {"fastest_step_ms", std::ranges::min(step_ms_)},
+                 {"slowest_step_ms", std::ranges::max(step_ms_)},
+                 {"samples_per_s", static_cast<double>(config_.train.batch) * 1000 / step_ms},
+                 {"compute_ms", serial.compute_ms},
+                 {"exchange_ms", serial.exchange_ms},
+                 {"waiting_ms", serial.waiting_ms},
+                 {"serial_step_ms", serial.total_ms()},
+                 {"host_ms", MeanOverRanks(world_, host_ms)},
+                 {"exchanged_bytes", per_step(traffic.sent.total())},
+                 {"bytes_inside_node", per_step(traffic.sent.inside_node)},
+                 {"bytes_between_nodes", per_step(traffic.sent.between_nodes)},
+                 {"vector_bytes_between_nodes", per_step(traffic.vectors.between_nodes)},
+                 {"last_loss", last_loss_},
+                 {"peak_device_bytes", peak_bytes},
+                 {"host_table_bytes", host_bytes},
+                 {"warm_up_steps", warm_up_steps_},
+                 {"host_tables", host_traffic_}};
+    if (setup_.profile) {
+      SHOAL_ASSIGN_OR_RETURN(json["profile"], ProfileStep(config_, cluster_, model_, setup_));
+    }
+    if (setup_.profile && has_real_peers()) {
+      for (const std::string& text : GatherOnFirstRank(world_, json["profile"].dump())) {
+        if (!text.empty()) json["rank_profiles"].push_back(Json::parse(text));
+      }
     }
     return json;
   }
 
  private:
+  bool has_real_peers() const { return world_.size() > 1 && setup_.stand_in == nullptr; }
+
   absl::Status Submit(std::shared_ptr<const Batch> batch) {
     const auto check = [this](const StepResult& step) {
       last_loss_ = step.loss;
@@ -173,6 +201,10 @@ class Bench {
           "the loss is not finite, and a skipped step cannot be timed; lower the learning rates"));
     };
     world_.SetStep(++steps_);
+    if (setup_.stand_in != nullptr) {
+      SHOAL_RETURN_IF_ERROR(setup_.stand_in->status());
+      setup_.stand_in->Expect(*batch);
+    }
     return pipeline_.Submit({.batch = std::move(batch),
                              .values = ValuesAtStep(config_.schedule, steps_),
                              .on_finish = check});
@@ -191,7 +223,9 @@ class Bench {
   }
 
   absl::Status TimeRotatingBatches(int rounds) {
-    SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
+    if (round_.empty()) {
+      SHOAL_ASSIGN_OR_RETURN(round_, BenchBatches(config_, cluster_, model_).NextRound());
+    }
     std::vector<std::unique_ptr<Event>> ends;
     for (int round = 0; round <= rounds; ++round) {
       SHOAL_RETURN_IF_ERROR(SubmitRound());
@@ -283,13 +317,34 @@ class Bench {
     return steps[(rounds - 1) / 2];
   }
 
+  // The median time that this thread takes to submit a step. The device is idle whenever that
+  // begins, so none of it is a wait for earlier steps. The CPU device computes the step meanwhile.
+  absl::StatusOr<double> TimeHost() {
+    const int rounds = cluster_.device->kind() == DeviceKind::kCuda ? setup_.rounds : 1;
+    SHOAL_RETURN_IF_ERROR(Submit(round_.back()));  // Each call starts the step before its own.
+    std::vector<double> times;
+    for (int step = 0; step < rounds * kBenchBatches; ++step) {
+      const GpuWait wait(world_, *cluster_.device, "the GPU to finish a step");
+      SHOAL_RETURN_IF_ERROR(cluster_.device->Synchronize());
+      world_.Barrier();
+      const auto start = std::chrono::steady_clock::now();
+      SHOAL_RETURN_IF_ERROR(Submit(round_[step % kBenchBatches]));
+      const std::chrono::duration<double, std::milli> elapsed =
+          std::chrono::steady_clock::now() - start;
+      times.push_back(elapsed.count());
+    }
+    SHOAL_RETURN_IF_ERROR(pipeline_.Drain());
+    return MedianOf(times);
+  }
+
   const Config& config_;
   Cluster& cluster_;
   Model& model_;
   Pipeline& pipeline_;
+  BenchSetup setup_;
   const World& world_ = cluster_.world;
   std::optional<BenchBatches> fresh_;  // Set only if every step needs new ids.
-  BenchRound round_;
+  BenchRound& round_ = setup_.batches;
   int64_t steps_ = 0;
   std::vector<double> step_ms_;  // By round, on this rank.
   std::vector<double> waited_;  // By step: the seconds that it and those before waited for a cache.
@@ -301,8 +356,8 @@ class Bench {
 }  // namespace
 
 absl::StatusOr<Json> Benchmark(const Config& config, Cluster& cluster, Model& model,
-                               Pipeline& pipeline, int rounds, bool profile) {
-  return Bench(config, cluster, model, pipeline).Run(rounds, profile);
+                               Pipeline& pipeline, BenchSetup setup) {
+  return Bench(config, cluster, model, pipeline, std::move(setup)).Run();
 }
 
 }  // namespace shoal

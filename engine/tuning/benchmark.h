@@ -6,19 +6,34 @@
 
 namespace shoal {
 
+class StandInCollectives;
+
 // The batches of one round, on the device.
 using BenchRound = std::vector<std::shared_ptr<const Batch>>;
+
+struct BenchSetup {
+  int rounds = 1;
+  bool profile = false;
+  // An imagined rank has these two: its cluster's collectives, and the batches that they expect.
+  StandInCollectives* stand_in = nullptr;
+  BenchRound batches;
+};
 
 // One more round comes first, as the warm-up. With tables in host memory that lasts until their
 // caches are warm, and every round has new batches. The config's data files must be pinned.
 absl::StatusOr<Json> Benchmark(const Config& config, Cluster& cluster, Model& model,
-                               Pipeline& pipeline, int rounds, bool profile);
+                               Pipeline& pipeline, BenchSetup setup);
+
+absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream& stream,
+                                                          const Batch& from);
+// The error for data that has only so many full batches.
+absl::Status TooFewBatches(const Config& config, int64_t batches);
 
 absl::Status CheckCanProfile(const Cluster& cluster, const Model& model);
 
-// Trains on the batches, `rounds` times after a warm-up, and returns a result's `profile`. No other
-// step may be running.
+// Trains on the setup's batches, in its rounds after a warm-up, and returns a result's `profile`.
+// No other step may be running.
 absl::StatusOr<Json> ProfileStep(const Config& config, Cluster& cluster, Model& model,
-                                 const BenchRound& batches, int rounds);
+                                 const BenchSetup& setup);
 
 }  // namespace shoal

@@ -1,10 +1,12 @@
 // Where a training step's time goes, beside what the device's rates allow.
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "engine/planning/problem.h"
 #include "engine/train/loop/trainer.h"
 #include "engine/train/step.h"
+#include "engine/tuning/as_rank/stand_in.h"
 #include "engine/tuning/benchmark.h"
 #include "kernels/profile/profiler.h"
 #include "kernels/profile/rates.h"
@@ -16,15 +18,25 @@ namespace {
 // Each operation of each batch, with its median time over the rounds.
 absl::StatusOr<std::vector<TimedWork>> TimeSteps(const Config& config, Cluster& cluster,
                                                  Model& model, Stream& stream,
-                                                 const BenchRound& batches, int rounds) {
+                                                 const BenchSetup& setup) {
+  const BenchRound& batches = setup.batches;
+  const int rounds = setup.rounds;
   Profiler profiler(*cluster.device, stream);
   Step step(cluster, model);
   step.OpenStreams(profiler);
-  BatchBuffers buffers;
-  SHOAL_RETURN_IF_ERROR(step.AllocateBuffers(buffers, std::ssize(config.data.spec.numeric)));
+  // Either way a transfer has ended when its start returns.
+  setup.stand_in != nullptr ? setup.stand_in->set_in_line(true) : model.links().set_timed(true);
+  // With several ranks, the sizes of a batch's messages lie in its buffers until its graph has run.
+  std::vector<BatchBuffers> all_buffers(cluster.world.size() > 1 ? batches.size() : 1);
+  for (BatchBuffers& buffers : all_buffers) {
+    SHOAL_RETURN_IF_ERROR(step.AllocateBuffers(buffers, std::ssize(config.data.spec.numeric)));
+  }
   const StepValues values = ValuesAtStep(config.schedule, int64_t{rounds + 1} * kBenchBatches);
   absl::Status loaded;
-  const auto train_on = [&](const Batch& batch) {
+  const auto train_on = [&](size_t index) {
+    const Batch& batch = *batches[index];
+    BatchBuffers& buffers = all_buffers[index % all_buffers.size()];
+    if (setup.stand_in != nullptr) setup.stand_in->Expect(batch);
     loaded.Update(step.StartLoad(buffers, batch, StepKind::kTrain, values));
     if (!loaded.ok()) return;
     step.FinishLoad(buffers);
@@ -32,14 +44,16 @@ absl::StatusOr<std::vector<TimedWork>> TimeSteps(const Config& config, Cluster& 
   };
   const auto wait = [&] { return GpuWait(cluster.world, *cluster.device, "the GPU to profile"); };
 
-  for (const auto& batch : batches) {  // Grows the buffers to fit every batch.
+  for (size_t index = 0; index < batches.size();
+       ++index) {  // Grows the buffers to fit every batch.
     const GpuWait deadline = wait();
-    train_on(*batch);
+    train_on(index);
+    SHOAL_RETURN_IF_ERROR(loaded);
     SHOAL_RETURN_IF_ERROR(stream.Synchronize());
   }
-  for (const auto& batch : batches) {
+  for (size_t index = 0; index < batches.size(); ++index) {
     const GpuWait deadline = wait();
-    SHOAL_RETURN_IF_ERROR(profiler.Capture([&train_on, batch] { train_on(*batch); }));
+    SHOAL_RETURN_IF_ERROR(profiler.Capture([&train_on, index] { train_on(index); }));
   }
   std::vector<TimedWork> works;
   std::vector<std::vector<double>> times;
@@ -47,7 +61,7 @@ absl::StatusOr<std::vector<TimedWork>> TimeSteps(const Config& config, Cluster& 
     const GpuWait deadline = wait();
     SHOAL_ASSIGN_OR_RETURN(works, profiler.Run());
     SHOAL_RETURN_IF_ERROR(loaded);
-    if (buffers.host_outcome->skip != 0) {
+    if (all_buffers.back().host_outcome->skip != 0) {
       return absl::AbortedError(
           "the loss is not finite, and a skipped step cannot be timed; lower the learning rates");
     }
@@ -135,28 +149,39 @@ Json ProfileJson(const ProfileLine& step, const DeviceRates& rates) {
 }  // namespace
 
 absl::Status CheckCanProfile(const Cluster& cluster, const Model& model) {
-  if (cluster.world.size() > 1) {
-    return World::OnAllRanks(BadInput(
-        "--profile times the kernels of one rank; start it without a launcher, or leave it out for "
-        "the times of the exchanges"));
+  if (cluster.world.size() > 1 && cluster.world.uses_mpi() &&
+      cluster.device->kind() == DeviceKind::kCuda) {
+    return World::OnAllRanks(
+        BadInput("--profile times the kernels of one GPU; start it without a launcher and with "
+                 "--as-rank, or leave it out for the times of the exchanges"));
   }
   if (model.uses_host()) {
-    return BadInput("--profile repeats its batches, which would flatter tables in host memory; ",
-                    "place them all on the device");
+    return World::OnAllRanks(
+        BadInput("--profile repeats its batches, which would flatter tables in host memory; ",
+                 "place them all on the device"));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Json> ProfileStep(const Config& config, Cluster& cluster, Model& model,
-                                 const BenchRound& batches, int rounds) {
+                                 const BenchSetup& setup) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(const std::vector<TimedWork> works,
-                         TimeSteps(config, cluster, model, *stream, batches, rounds));
+                         TimeSteps(config, cluster, model, *stream, setup));
   const GpuWait wait(cluster.world, *cluster.device, "the GPU to measure its rates");
   DeviceRates rates;
   SHOAL_RETURN_IF_ERROR(WithContext(MeasureRates(*cluster.device, *stream, works, rates),
                                     "measuring the device's rates"));
-  return ProfileJson(AddUp(works, batches.size(), rates), rates);
+  Json json = ProfileJson(AddUp(works, setup.batches.size(), rates), rates);
+  for (const auto& [phase, work, ms] :
+       std::span(works).first(works.size() / setup.batches.size())) {
+    json["operations"].push_back({{"phase", phase},
+                                  {"name", work.name},
+                                  {"bytes", work.bytes},
+                                  {"flops", work.flops},
+                                  {"ms", ms}});
+  }
+  return json;
 }
 
 }  // namespace shoal

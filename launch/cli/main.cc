@@ -47,6 +47,7 @@ constexpr char kPredictExamples[] = R"(Examples:
 
 constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml --profile
+  shoal bench configs/bench/mlperf.yaml --as-rank slowest/8
   shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
 
 constexpr char kTuneExamples[] = R"(Examples:
@@ -126,6 +127,24 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   command.add_flag("--skip-bad-rows", init.skip_bad_rows,
                    "Skip damaged rows, here and in training");
   command.add_flag("--force", init.force, "Replace an existing config");
+}
+
+void AddBenchOptions(CLI::App& command, BenchOptions& options) {
+  command.add_option("--rounds", options.rounds, "Timed rounds of 16 steps, after a warm-up")
+      ->check(CLI::Range(1, 100000))
+      ->capture_default_str();
+  command.add_flag("--profile", options.profile, "Also time each kernel alone, beside its bound");
+  CLI::Option* as_rank =
+      command
+          .add_option("--as-rank", options.as_rank,
+                      "Time rank R of the plan for N ranks on this one device; R may be 'slowest'")
+          ->type_name("R/N")
+          ->check([](const std::string& text) { return text.empty() ? "expected R/N" : ""; });
+  command
+      .add_option("--ranks-per-node", options.ranks_per_node,
+                  "By default 8 GPUs to a node, and all CPU ranks on one")
+      ->check(CLI::Range(1, kMostPlannedRanks))
+      ->needs(as_rank);
 }
 
 void AddPlanOptions(CLI::App& command, PlanOptions& options) {
@@ -238,11 +257,7 @@ int Main(int argc, char** argv) {
   AddPredictOptions(predict, predict_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
-  bench.add_option("--rounds", bench_options.rounds, "Timed rounds of 16 steps, after a warm-up")
-      ->check(CLI::Range(1, 100000))
-      ->capture_default_str();
-  bench.add_flag("--profile", bench_options.profile,
-                 "Also time each kernel alone, beside its bound");
+  AddBenchOptions(bench, bench_options);
   CLI::App& tune = *app.add_subcommand("tune", "Find the fastest kernels, for the tuning file");
   AddRunOptions(*tune.footer(kTuneExamples), options);
   bool explain = false;

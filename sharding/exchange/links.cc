@@ -5,6 +5,8 @@
 
 #include "kernels/runtime/dtype.h"
 #include "sharding/collectives/gpu_wait.h"
+#include "sharding/exchange/imagined_swaps.h"
+#include "sharding/exchange/transfer_work.h"
 
 namespace shoal {
 namespace {
@@ -20,6 +22,7 @@ class Links::CountedTransfer : public Transfer {
  public:
   CountedTransfer(Links& links, const char* what, bool carries_vectors)
       : links_(links),
+        what_(what),
         transfer_(links.collectives_.NewTransfer(what)),
         carries_vectors_(carries_vectors) {}
 
@@ -37,15 +40,19 @@ class Links::CountedTransfer : public Transfer {
       AddBytes(links_.traffic_.sent, bytes);
       if (carries_vectors_) AddBytes(links_.traffic_.vectors, bytes);
     }
+    const bool shows = links_.world_.size() > 1;
+    if (shows) Account(stream, [&] { return KernelWork{Cat("before ", what_)}; });
     running_ = !links_.timed_;
-    if (running_) return transfer_->Start(stream, parts);
-    links_.Time([&] {
+    const auto start = [&] {
       transfer_->Start(stream, parts);
-      transfer_->Finish(stream);
-    });
+      if (!running_) transfer_->Finish(stream);
+    };
+    running_ ? start() : links_.Time(start);
+    if (shows) Account(stream, [&] { return TransferWork(what_, parts); });
   }
 
   Links& links_;
+  const char* what_;
   std::unique_ptr<Transfer> transfer_;
   bool carries_vectors_;
   bool running_ = false;
@@ -57,6 +64,7 @@ std::unique_ptr<Transfer> Links::NewTransfer(const char* what, bool carries_vect
 
 void Links::Swap(const AllToAll& exchange) {
   AddBytes(traffic_.sent, BytesOf(exchange));
+  if (auto* imagined = dynamic_cast<ImaginedSwaps*>(&collectives_)) return imagined->Swap(exchange);
   const auto swap = [&] { world_.AllToAll(exchange.send, exchange.receive); };
   timed_ ? Time(swap) : swap();
 }

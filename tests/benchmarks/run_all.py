@@ -140,6 +140,12 @@ def w4a16():
 
 
 @section("gpu")
+def as_rank():
+    """The slowest of 8 and of 128 ranks, on one GPU"""
+    script("as_rank.py")
+
+
+@section("gpu")
 def placements():
     """Tables in host memory"""
     print_header(

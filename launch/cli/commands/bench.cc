@@ -40,18 +40,31 @@ std::string BenchText(const Json& result, int rounds) {
   std::vector<TextRow> fields = {
       {"step", Cat(ms("step_ms"), " ms (median of ", rounds, " rounds of ", kBenchBatches,
                    " steps; ", ms("fastest_step_ms"), " to ", ms("slowest_step_ms"), ")")},
-      {"throughput", Decimals(result["samples_per_s"], 0) + " samples/s"},
+      {"host", ms("host_ms") + " ms to submit a step"},
       {"peak memory", FormatBytes(result["peak_device_bytes"])}};
+  if (result["device"] == "cpu") fields[1][1] += ", which on the CPU is to compute it";
+  if (result.contains("as_rank")) {
+    fields.push_back({"projection", Cat(ms("projected_step_ms"), " ms on ", result["ranks"].dump(),
+                                        " ranks, of which ", ms("modelled_transfers_ms"),
+                                        " are modelled transfers")});
+  } else {
+    fields.insert(fields.begin() + 1,
+                  {"throughput", Decimals(result["samples_per_s"], 0) + " samples/s"});
+  }
   if (!result["host_tables"].is_null()) {
     fields.push_back(
         {"warm-up", result["warm_up_steps"].dump() + " steps; every step has new ids"});
   }
   AddHostTraffic(result["host_tables"], fields);
-  if (result["ranks"] > 1) {
+  if (result["ranks"] > 1 && !result.contains("as_rank")) {
     fields.push_back(
         {"no overlap", Cat(ms("serial_step_ms"), " ms: compute ", ms("compute_ms"), ", exchange ",
                            ms("exchange_ms"), ", waiting ", ms("waiting_ms"))});
-    fields.push_back({"exchanged", FormatBytes(result["exchanged_bytes"]) + " a rank and step"});
+  }
+  if (result["ranks"] > 1) {
+    fields.push_back(
+        {"exchanged", Cat(FormatBytes(result["exchanged_bytes"]), " a rank and step, of which ",
+                          FormatBytes(result["bytes_between_nodes"]), " between nodes")});
   }
   if (!result.contains("profile")) return AlignFields(fields);
   fields.push_back({"rates", RatesText(result["profile"])});

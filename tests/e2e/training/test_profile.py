@@ -78,6 +78,11 @@ def test_text_lists_the_phases_in_order(tmp_path, device):
 
 def test_refuses_what_it_cannot_time(tmp_path):
     path, _ = model(tmp_path, "cpu")
-    assert "one rank" in run("bench", path, "--profile", ranks=2, status=2).stderr
     cached = ["--set=tables.b.placement=cached", "--set=tables.b.cache_fraction=0.5"]
     assert "host memory" in run("bench", path, "--profile", *cached, status=2).stderr
+
+
+def test_only_cpu_ranks_can_be_several(tmp_path, device):
+    path, _ = model(tmp_path, device)
+    done = run("bench", path, "--profile", "--rounds=1", ranks=2, status=2 * (device == "cuda"))
+    assert ("--as-rank" in done.stderr) == (device == "cuda")
