@@ -25,7 +25,9 @@ struct PlanTarget {
 
 absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions& options,
                                         const World& world) {
-  Site site = {.node = world.host(), .host_bytes = MeasureHostMemory().total};
+  Site site = {.node = world.topology().node_of(world.rank()),
+               .host = world.host(),
+               .host_bytes = MeasureHostMemory().total};
   if (config.device == DeviceChoice::kCpu) {
     if (!options.gpu.empty()) return BadInput("--gpu names a card, but device is cpu; drop one");
     return PlanTarget{kCpu, "CPU", site};
@@ -41,7 +43,7 @@ absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions&
   const Hardware& card = options.gpu == kH200.name ? kH200 : kH100;
   return PlanTarget{card,
                     Cat(card.name, options.gpu.empty() ? " (there is no GPU here)" : ""),
-                    {world.host(), static_cast<uint64_t>(world.rank()), card.memory}};
+                    {site.node, site.host, static_cast<uint64_t>(world.rank()), card.memory}};
 }
 
 // Nodes like this one, with a GPU for each rank.
@@ -49,7 +51,7 @@ std::vector<Site> ImagineSites(const PlanTarget& target, int ranks, int ranks_pe
   if (ranks_per_node == 0) ranks_per_node = target.hardware.gpu ? kUsualGpusPerNode : ranks;
   std::vector<Site> sites(ranks, target.site);
   for (int rank = 0; rank < ranks; ++rank) {
-    sites[rank].node = rank / ranks_per_node;
+    sites[rank].node = sites[rank].host = rank / ranks_per_node;
     sites[rank].gpu = rank;
   }
   return sites;
@@ -61,13 +63,11 @@ absl::StatusOr<PlanResult> PlanForSites(const Config& config, const PlanOptions&
   SHOAL_RETURN_IF_ERROR(sample.status);
   const int64_t records = sample.records;
   const Workload workload = DescribeWorkload(config, target.hardware, std::move(sample));
-  Machine machine = DescribeMachine(config.cluster, target.hardware, sites);
+  ClusterConfig cluster = config.cluster;
+  if (options.inside_node > 0) cluster.link_inside = options.inside_node;
+  if (options.between_nodes > 0) cluster.link_between = options.between_nodes;
+  const Machine machine = DescribeMachine(cluster, target.hardware, sites);
   SHOAL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, machine));
-
-  // The rates are set after planning: a run does not know them, and this is the plan it follows.
-  Hardware& hardware = machine.hardware;
-  if (options.inside_node > 0) hardware.inside_node.rate = options.inside_node * 1e9;
-  if (options.between_nodes > 0) hardware.between_nodes.rate = options.between_nodes * 1e9;
   return PlanResult{.tables = workload.tables,
                     .batch = workload.batch,
                     .machine = machine,
@@ -108,6 +108,10 @@ Json PlanResult::ToJson() const {
                      {"vector_bytes", WholeBytes(rank.memory.vectors)},
                      {"input_bytes", WholeBytes(rank.memory.input)},
                      {"ids_per_step", rank.ids},
+                     {"predicted_ms", rank.seconds * 1000},
+                     {"bytes_inside_node", std::llround(rank.sent.inside_node)},
+                     {"bytes_between_nodes", std::llround(rank.sent.between_nodes)},
+                     {"vector_bytes_between_nodes", std::llround(rank.vectors.between_nodes)},
                      {"vector_bytes_sent", WholeBytes(rank.bytes_sent)}});
   }
   Json by_table = Json::object();
@@ -127,6 +131,7 @@ Json PlanResult::ToJson() const {
     }
     by_table[tables[i].name] = {
         {"sharding", NameOf(table.sharding, kShardingNames)},
+        {"node_sums", table.node_sums},
         {"placement", NameOf(table.placement(), kPlacementNames)},
         {"cache_fraction", CacheFraction(table)},
         {"bytes", WholeBytes(TableBytes(tables[i]))},
@@ -144,6 +149,7 @@ Json PlanResult::ToJson() const {
           {"batch", batch},
           {"sampled_records", sampled_records},
           {"predicted_step_ms", forecast.step.total() * 1000},
+          {"predicted_transfers_ms", forecast.step.transfers() * 1000},
           {"predicted_parts_ms", std::move(parts)},
           {"ranks", std::move(ranks)},
           {"tables", std::move(by_table)}};

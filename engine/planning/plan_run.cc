@@ -60,23 +60,28 @@ absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Repo
 
 void Broadcast(const World& world, Plan& plan) {
   std::vector<Sharding> shardings;
+  std::vector<char> node_sums;
   std::vector<Shard> shards;
   for (const TablePlan& table : plan.tables) {
     shardings.push_back(table.sharding);
+    node_sums.push_back(table.node_sums ? 1 : 0);
     shards.insert(shards.end(), table.shards.begin(), table.shards.end());
   }
   world.Broadcast(shardings, 0);
+  world.Broadcast(node_sums, 0);
   world.Broadcast(shards, 0);
   plan = {};
-  for (const Sharding sharding : shardings) plan.tables.push_back({.sharding = sharding});
+  for (size_t i = 0; i < shardings.size(); ++i) {
+    plan.tables.push_back({.sharding = shardings[i], .node_sums = node_sums[i] != 0});
+  }
   for (const Shard& shard : shards) plan.tables[shard.table].shards.push_back(shard);
 }
 
 // Each rank checks what it takes, but those of a host would all pass before any had taken its part.
 absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const World& world,
                                  std::span<const Site> sites) {
-  const auto is_here = [&](int rank) { return sites[rank].node == world.host(); };
-  const auto ranks_here = std::ranges::count(sites, world.host(), &Site::node);
+  const auto is_here = [&](int rank) { return sites[rank].host == world.host(); };
+  const auto ranks_here = std::ranges::count(sites, world.host(), &Site::host);
   double bytes = 0;
   for (const TablePlan& table : plan.tables) {
     if (!IsInHostMemory(table.placement())) continue;
@@ -100,9 +105,9 @@ absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const W
 absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter) {
   const World& world = cluster.world;
   const Device& device = *cluster.device;
-  const std::vector<Site> sites =
-      world.AllGatherOne(Site{world.host(), device.gpu_id(), device.memory_bytes(),
-                              MeasureHostMemory().total, cluster.nccl_bytes});
+  const std::vector<Site> sites = world.AllGatherOne(
+      Site{world.topology().node_of(world.rank()), world.host(), device.gpu_id(),
+           device.memory_bytes(), MeasureHostMemory().total, cluster.nccl_bytes});
   absl::StatusOr<Plan> made = Plan();
   if (world.rank() == 0) {
     made = PlanHere(config, DescribeMachine(config.cluster, HardwareOf(device), sites), reporter);

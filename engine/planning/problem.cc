@@ -69,12 +69,16 @@ Hardware HardwareOf(const Device& device) {
 Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
                         std::span<const Site> sites) {
   std::map<int, int> on_node;
+  std::map<int, int> on_host;
   std::map<uint64_t, int> on_gpu;
+  int largest_node = 0;
   for (const Site& site : sites) {
-    ++on_node[site.node];
+    largest_node = std::max(largest_node, ++on_node[site.node]);
+    ++on_host[site.host];
     ++on_gpu[site.gpu];
   }
   Machine machine = {.hardware = hardware};
+  if (!hardware.gpu) machine.hardware.between_nodes.rate /= largest_node;
   if (config.link_inside) machine.hardware.inside_node.rate = *config.link_inside * 1e9;
   if (config.link_between) machine.hardware.between_nodes.rate = *config.link_between * 1e9;
   for (const Site& site : sites) {
@@ -82,7 +86,7 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
     if (config.host_memory) {
       rank.host = {*config.host_memory, "cluster.host_memory"};
     } else if (site.host_bytes > 0) {
-      rank.host = Share(site.host_bytes, on_node[site.node], "the host's");
+      rank.host = Share(site.host_bytes, on_host[site.host], "the host's");
     } else {
       rank.host = {kAssumedHostBytes, "a guess, which cluster.host_memory replaces"};
     }
@@ -108,12 +112,16 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
 Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSample sample) {
   const DType type =
       ChooseType(config.model.precision, hardware.gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
-  const auto weighted = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
+  std::vector<int> weighted;
+  for (size_t i = 0; i < config.features.size(); ++i) {
+    if (!config.data.spec.features[i].weights_column.empty())
+      weighted.push_back(config.features[i].table);
+  }
   return {.tables = config.tables,
           .pins = config.pins,
           .samples = std::move(sample.tables),
           .features = config.features,
-          .id_weights = std::ranges::any_of(config.data.spec.features, weighted),
+          .weighted_tables = std::move(weighted),
           .numeric_columns = static_cast<int>(config.data.spec.numeric.size()),
           .evaluation_ids = sample.evaluation_ids,
           .batch = config.train.batch,

@@ -22,17 +22,15 @@ struct DataSample {
 // Draws from the start of the data, shuffled by the seed. The files must be pinned.
 DataSample SampleData(const Config& config);
 
-// Where a rank runs. Ranks with the same node, or the same GPU, divide its memory.
+// Where a rank runs. Ranks with the same host, or the same GPU, divide its memory.
 struct Site {
-  int node = 0;
+  int node = 0;  // Ranks with the same node have the faster links between them.
+  int host = node;
   uint64_t gpu = 0;
   int64_t gpu_bytes = 0;
   int64_t host_bytes = 0;  // 0 if nothing is known of the host.
   int64_t nccl_bytes = 0;  // Measured; 0 if NCCL has not connected these ranks.
 };
-
-// What a cluster is taken to have unless it is there to be looked at.
-inline constexpr int kUsualGpusPerNode = 8;
 
 // The benchmark keeps this many batches on the device, so that the L2 cache cannot hold their rows.
 // Every plan leaves room for them, since the benchmark must follow the same plan as training.

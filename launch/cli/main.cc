@@ -168,7 +168,7 @@ void AddPlanOptions(CLI::App& command, PlanOptions& options) {
       "GB/s");
   command
       .add_option("--link-inside", options.inside_node,
-                  "Predict the step with this rate for each rank inside a node")
+                  "Plan for this rate for each rank inside a node")
       ->check(is_rate);
   command.add_option("--link-between", options.between_nodes, "The same, between nodes")
       ->check(is_rate);

@@ -63,7 +63,7 @@ void GrowCaches(const CostModel& model, Plan& plan) {
     for (Shard* shard : caches.shards) shard->cache_rows = shard->rows;
   }
   for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
-    const RankMemory memory = model.MemoryOf(loads.everywhere, loads.by_rank[rank]);
+    const RankMemory memory = model.MemoryOf(rank, loads.everywhere, loads.by_rank[rank]);
     const bool gpu = model.machine().hardware.gpu;
     const double room =
         gpu ? model.Room(rank) : std::min(model.Room(rank), model.HostRoom(rank) - memory.host);
@@ -103,7 +103,7 @@ double FreeBytes(const CostModel& model, const Plan& plan) {
   const Loads loads = model.LoadsOf(plan);
   double free = 0;
   for (int rank = 0; rank < model.machine().size(); ++rank) {
-    free += model.Room(rank) - model.MemoryOf(loads.everywhere, loads.by_rank[rank]).total();
+    free += model.Room(rank) - model.MemoryOf(rank, loads.everywhere, loads.by_rank[rank]).total();
   }
   for (const TableSpec& table : model.workload().tables) {
     if (table.placement == Placement::kAuto) free += TableBytes(table);
@@ -176,15 +176,6 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
   return Search(move_out(best)).plan;
 }
 
-bool Fits(const CostModel& model, const Plan& plan) {
-  const auto [everywhere, by_rank] = model.LoadsOf(plan);
-  for (int rank = 0; rank < model.machine().size(); ++rank) {
-    const double used = model.Used(rank, model.MemoryOf(everywhere, by_rank[rank]));
-    if (model.Excess(rank, used, model.CountsOf(everywhere, by_rank[rank])) > 0) return false;
-  }
-  return true;
-}
-
 // A shard's neighbours on its rank decide how a GPU aligns it, and so the order of some sums. So
 // that a placement changes no bit, the shards go where they would with all tables on the device.
 Found SearchAsIfResident(const CostModel& model) {
@@ -200,6 +191,15 @@ Found SearchAsIfResident(const CostModel& model) {
 }
 
 }  // namespace
+
+bool Fits(const CostModel& model, const Plan& plan) {
+  const auto [everywhere, by_rank] = model.LoadsOf(plan);
+  for (int rank = 0; rank < model.machine().size(); ++rank) {
+    const double used = model.Used(rank, model.MemoryOf(rank, everywhere, by_rank[rank]));
+    if (model.Excess(rank, used, model.CountsOf(everywhere, by_rank[rank])) > 0) return false;
+  }
+  return true;
+}
 
 Found SearchWithPlacement(const CostModel& model) {
   Found found = SearchAsIfResident(model);

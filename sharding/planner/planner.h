@@ -23,7 +23,9 @@ struct Forecast {
     int shards = 0;  // Replicas count too.
     double ids = 0;
     double seconds = 0;     // Its own work in a step, without transfers.
-    double bytes_sent = 0;  // The bytes of vectors that it sends to other ranks.
+    LinkBytes sent;         // All that it sends in a step, counted as `Links` counts.
+    LinkBytes vectors;      // The part of that which is pooled vectors and their gradients.
+    double bytes_sent = 0;  // The bytes of vectors that it sends in the forward pass.
   };
 
   std::vector<Table> tables;
@@ -31,6 +33,9 @@ struct Forecast {
   double host_bytes = 0;  // The host memory that each rank needs for its batches and readers.
   StepTime step;
 };
+
+// Whether every rank stays within its memory and the kernels' limits.
+bool PlanFits(const Workload& workload, const Machine& machine, const Plan& plan);
 
 Forecast Explain(const Workload& workload, const Machine& machine, const Plan& plan);
 

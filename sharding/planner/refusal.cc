@@ -35,12 +35,24 @@ double TotalBytes(const Workload& workload, const Change& change) {
   return bytes;
 }
 
+// The ranks in each node of a larger cluster. A lone node may grow, but no pin may rely on that.
+int GrownNodeSize(const Workload& workload, const CostModel& model, int rank) {
+  const Topology& topology = model.links().topology();
+  const auto size = static_cast<int>(topology.members(topology.node_of(rank)).size());
+  if (topology.nodes() > 1 ||
+      std::ranges::count(workload.pins, ShardingPin(Sharding::kNodeRow)) > 0)
+    return size;
+  return model.machine().hardware.gpu ? std::max(size, kUsualGpusPerNode) : kMostPlannedRanks;
+}
+
 // Grows the cluster by ranks like `rank` until a plan fits, then looks back for fewer.
 std::optional<int> RanksThatFit(const Workload& workload, const CostModel& model, int rank) {
+  const int node_size = GrownNodeSize(workload, model, rank);
   const auto fits = [&](int ranks) {
     RankBudget budget = model.machine().ranks[rank];
     budget.device.bytes -= model.machine().link_bytes(ranks);
-    const Machine machine = {model.machine().hardware, std::vector(ranks, budget)};
+    Machine machine = {model.machine().hardware, std::vector(ranks, budget)};
+    for (int i = 0; i < ranks; ++i) machine.ranks[i].node = i / node_size;
     return FitsPlainly(CostModel(workload, machine));
   };
   const double fewest = FewestRanks(CostModel(workload, model.machine()), rank);
@@ -66,10 +78,10 @@ std::optional<int> LargestPinned(const CostModel& model, const Plan& plan, int r
     if (!model.workload().pins[table]) continue;
     const Cut cut = model.Price(plan.tables[table]);
     RankLoad load = cut.everywhere;
-    for (size_t i = 0; i < cut.shards.size(); ++i) {
-      if (cut.plan.shards[i].rank == rank) load.Add(cut.shards[i]);
+    for (size_t i = 0; i < cut.ranks.size(); ++i) {
+      if (cut.ranks[i] == rank) load.Add(cut.loads[i]);
     }
-    if (const double bytes = model.Used(rank, model.MemoryOf({}, load)); bytes > most) {
+    if (const double bytes = model.Used(rank, model.MemoryOf(rank, {}, load)); bytes > most) {
       most = bytes;
       largest = table;
     }
@@ -164,6 +176,28 @@ const Budget& TightestBudget(const CostModel& model, int rank) {
   return model.Room(rank) < static_cast<double>(budget.device.bytes) ? budget.host : budget.device;
 }
 
+// A line for the first table that is pinned to one node, and that is larger than any.
+std::string DescribeNodePins(const CostModel& model) {
+  const Topology& topology = model.links().topology();
+  for (size_t i = 0; i < model.workload().tables.size(); ++i) {
+    if (model.workload().pins[i] != Sharding::kNodeRow) continue;
+    const TableSpec& table = model.workload().tables[i];
+    double most = 0;
+    for (int node = 0; node < topology.nodes(); ++node) {
+      double room = 0;
+      for (const int rank : topology.members(node)) {
+        room += IsInHostMemory(table.placement) ? model.HostRoom(rank) : model.Room(rank);
+      }
+      most = std::max(most, room);
+    }
+    if (TableBytes(table) <= most) continue;
+    return Cat("\n  no node can hold table '", table.name,
+               "', whose sharding is node_row: it takes ", Size(TableBytes(table)),
+               ", and the largest node has ", Size(most));
+  }
+  return "";
+}
+
 std::string DescribeCounts(const RankCounts& counts) {
   if (RankCounts{.replica_values = counts.replica_values}.Fill() > 1) {
     return absl::StrFormat("its replicas' gradients have %.0f values, and the limit is 2^32",
@@ -195,7 +229,7 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
   const RankLoad& everywhere = loads.everywhere;
   const auto excess = [&](int rank) {
     const RankLoad& load = loads.by_rank[rank];
-    return model.Excess(rank, model.Used(rank, model.MemoryOf(everywhere, load)),
+    return model.Excess(rank, model.Used(rank, model.MemoryOf(rank, everywhere, load)),
                         model.CountsOf(everywhere, load));
   };
   int worst = 0;
@@ -203,12 +237,12 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
     if (excess(rank) > excess(worst)) worst = rank;
   }
   const RankLoad& own = loads.by_rank[worst];
-  const RankMemory memory = model.MemoryOf(everywhere, own);
+  const RankMemory memory = model.MemoryOf(worst, everywhere, own);
   const bool on_host = model.Used(worst, memory) > std::max(memory.total(), model.Room(worst));
   double needed = 0;
   double available = 0;
   for (int rank = 0; rank < model.machine().size(); ++rank) {
-    const RankMemory of_rank = model.MemoryOf(everywhere, loads.by_rank[rank]);
+    const RankMemory of_rank = model.MemoryOf(rank, everywhere, loads.by_rank[rank]);
     needed += on_host ? model.HostUsed(of_rank) : of_rank.total();
     available += on_host ? model.HostRoom(rank) : model.Room(rank);
   }
@@ -227,6 +261,7 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
                 Size(model.HostRoom(worst)), ", from ", model.machine().ranks[worst].host.source);
   }
   if (too_many) text += Cat("\n  ", DescribeCounts(counts));
+  text += DescribeNodePins(model);
 
   std::vector<std::string> remedies;
   SuggestRanksAndPins(model, closest, worst, remedies);

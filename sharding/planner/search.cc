@@ -1,8 +1,9 @@
 // Lists a few cuts for each table, builds several layouts from them greedily, and then improves the
-// best of those, one table at a time.
+// best of those, one table at a time. At last it tries finer cuts that push other tables aside.
 #include "sharding/planner/search.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -22,6 +23,7 @@ constexpr double kSmallShare = 1.0 / 8;
 // summed.
 constexpr int kMostPasses = 4;
 constexpr int64_t kMostVisits = 2'000'000;
+constexpr int64_t kMostRefiningVisits = 600'000;
 constexpr int64_t kShardsPerVisit = 8;
 
 // A cut in one measure, seconds or bytes.
@@ -32,18 +34,64 @@ struct Weight {
 
 enum class Measure { kSeconds, kBytes };
 
-// Each kind has its own launches, which only a plan without any table of that kind saves.
-struct Kinds {
-  bool rows = true;
-  bool columns = true;
-  bool replicas = true;
+struct Weights {
+  Weight seconds;
+  Weight bytes;
 
-  bool Has(Sharding sharding) const {
-    return sharding == Sharding::kTable || (sharding == Sharding::kRow && rows) ||
-           (sharding == Sharding::kColumn && columns) ||
-           (sharding == Sharding::kReplicated && replicas);
-  }
+  const Weight& in(Measure measure) const { return measure == Measure::kSeconds ? seconds : bytes; }
 };
+
+// The kinds of cut, as bits. Each set has its own launches, which only a plan without any table in
+// that set saves, so the search also starts from layouts that do without some kinds.
+using Kinds = unsigned;
+constexpr Kinds kWholeCuts = 1;
+constexpr Kinds kColumnCuts = 2;
+constexpr Kinds kSparseCuts = 4;
+constexpr Kinds kSummedCuts = 8;
+constexpr Kinds kReplicaCuts = 16;
+constexpr Kinds kAllCuts = ~0U;
+constexpr Kinds kStartingKinds[] = {kAllCuts,
+                                    ~kReplicaCuts,
+                                    ~kSparseCuts,
+                                    ~kSummedCuts,
+                                    ~(kSparseCuts | kSummedCuts),
+                                    ~(kColumnCuts | kReplicaCuts),
+                                    kSummedCuts | kReplicaCuts};
+
+Kinds KindOf(const TablePlan& plan) {
+  if (CutsRows(plan.sharding)) return plan.node_sums ? kSummedCuts : kSparseCuts;
+  if (plan.sharding == Sharding::kTable) return kWholeCuts;
+  return plan.sharding == Sharding::kColumn ? kColumnCuts : kReplicaCuts;
+}
+
+// Lists of ranks for row shards that answer every bag.
+struct NodeGroups {
+  std::vector<std::vector<int>> single;   // A node of each size.
+  std::vector<std::vector<int>> several;  // The largest 2, 4, 8... nodes, and at last all.
+};
+
+// A lone node is grouped as if each of its ranks were one, since it needs no relays.
+NodeGroups GroupNodes(const Topology& topology) {
+  std::vector<std::vector<int>> nodes;
+  for (int node = 0; node < topology.nodes(); ++node) nodes.push_back(topology.members(node));
+  std::ranges::stable_sort(nodes, std::greater(), &std::vector<int>::size);
+  NodeGroups groups;
+  for (const std::vector<int>& node : nodes) {
+    if (groups.single.empty() || node.size() < groups.single.back().size())
+      groups.single.push_back(node);
+  }
+  if (nodes.size() == 1) {
+    nodes.clear();
+    for (int rank = 0; rank < topology.ranks(); ++rank) nodes.push_back({rank});
+  }
+  std::vector<int> ranks;
+  for (size_t count = 1; count <= nodes.size(); ++count) {
+    ranks.insert(ranks.end(), nodes[count - 1].begin(), nodes[count - 1].end());
+    if (count > 1 && (std::has_single_bit(count) || count == nodes.size()))
+      groups.several.push_back(ranks);
+  }
+  return groups;
+}
 
 class Searcher {
  public:
@@ -51,10 +99,13 @@ class Searcher {
   Searcher(const CostModel& model, bool all_cuts)
       : model_(model),
         workload_(model.workload()),
+        all_cuts_(all_cuts),
         ranks_(model.machine().size()),
-        base_bytes_(model.MemoryOf({}, {}).total()),
+        groups_(GroupNodes(model.links().topology())),
+        base_bytes_(model.MemoryOf(0, {}, {}).total()),
         free_bytes_(model.Room(0)),
         cuts_(workload_.tables.size()),
+        weights_(workload_.tables.size()),
         heaviest_first_(workload_.tables.size()) {
     std::iota(ranks_.begin(), ranks_.end(), 0);
     for (const int rank : ranks_) free_bytes_ = std::min(free_bytes_, model.Room(rank));
@@ -62,12 +113,13 @@ class Searcher {
 
     std::vector<double> seconds;
     for (int table = 0; table < std::ssize(cuts_); ++table) {
-      const Cut whole = MakeCut(table, Sharding::kTable, 1);
+      const Cut whole =
+          model.Price(CutTable(workload_.tables[table], table, Sharding::kTable, ranks_));
       seconds.push_back(Weigh(whole, Measure::kSeconds).total);
       mean_seconds_ += seconds.back() / model.machine().size();
       mean_bytes_ += Weigh(whole, Measure::kBytes).total / model.machine().size();
     }
-    for (int table = 0; table < std::ssize(cuts_); ++table) ListCuts(table, all_cuts);
+    for (int table = 0; table < std::ssize(cuts_); ++table) ListCuts(table);
     std::iota(heaviest_first_.begin(), heaviest_first_.end(), 0);
     std::ranges::stable_sort(heaviest_first_, std::greater(), [&](int t) { return seconds[t]; });
   }
@@ -81,19 +133,23 @@ class Searcher {
       for (const Packing packing : ways) layouts.emplace_back(model_, cuts, packing);
     };
     if (measure == Measure::kSeconds) {
-      for (const Kinds kinds : {Kinds{}, Kinds{.replicas = false}, Kinds{.rows = false},
-                                Kinds{.columns = false, .replicas = false}}) {
+      for (const Kinds kinds : kStartingKinds) {
         for (const double share : {HUGE_VAL, 2.0, 1.0, 0.5, 0.25, 0.0}) {
           add(Choose(measure, share * mean_seconds_, kinds), {Packing::kLeastBusy});
         }
       }
     } else {
       for (const double share : {1.0, 0.5, 0.25, kSmallShare, 0.0}) {
-        add(Choose(measure, share * free_bytes_, {}), {Packing::kEmptiest, Packing::kFullest});
+        add(Choose(measure, share * free_bytes_, kAllCuts),
+            {Packing::kEmptiest, Packing::kFullest});
       }
     }
-    std::ranges::stable_sort(layouts, std::less(), &Layout::score);
-    return layouts;
+    std::vector<std::pair<Score, size_t>> order;
+    for (const Layout& layout : layouts) order.emplace_back(layout.score(), order.size());
+    std::sort(order.begin(), order.end());
+    std::vector<Layout> sorted;
+    for (const auto& [score, index] : order) sorted.push_back(std::move(layouts[index]));
+    return sorted;
   }
 
   // Does as much as `visits` still allows, and counts them down.
@@ -103,83 +159,157 @@ class Searcher {
       moved = false;
       const int64_t summing = layout.shard_count() / kShardsPerVisit;
       for (const int table : heaviest_first_) {
-        visits -= summing + (1 + std::ssize(cuts_[table])) * std::ssize(ranks_);
+        visits -= summing + VisitsOf(table);
         if (visits < 0) return;
         moved |= layout.Reconsider(table, cuts_[table]);
       }
     }
   }
 
+  // A finer cut of a heavy table often gains nothing until the tables on its new ranks have left
+  // them, and none of those gains by leaving first. So these moves are tried together.
+  void Refine(Layout& layout) const {
+    int64_t visits = kMostRefiningVisits;
+    for (const int table : heaviest_first_) {
+      for (const Kinds kind : {kSummedCuts, kSparseCuts, kColumnCuts}) {
+        while (const Cut* finer = FinerCut(layout.cut_of(table), kind)) {
+          if (visits < 0) return;
+          if (!TryCut(*finer, /*all=*/false, layout, visits) &&
+              !TryCut(*finer, /*all=*/true, layout, visits)) {
+            break;
+          }
+        }
+      }
+    }
+  }
+
  private:
+  int64_t VisitsOf(int table) const { return (1 + std::ssize(cuts_[table])) * std::ssize(ranks_); }
+
+  // The table's cut of this kind that has the fewest shards among those with more than `now`.
+  const Cut* FinerCut(const Cut& now, Kinds kind) const {
+    const Cut* next = nullptr;
+    for (const Cut& cut : cuts_[now.plan.shards[0].table]) {
+      if (KindOf(cut.plan) != kind || cut.loads.size() <= now.loads.size()) continue;
+      if (next == nullptr || cut.loads.size() < next->loads.size()) next = &cut;
+    }
+    return next;
+  }
+
+  // Takes this cut, with new places for the tables in its way or for `all`, if that is better. The
+  // largest tables choose first, since they have the fewest other ways, and none spreads further.
+  bool TryCut(const Cut& cut, bool all, Layout& layout, int64_t& visits) const {
+    Layout trial = layout;
+    std::vector<int> displaced = trial.Displace(cut, all);
+    visits -= 3 * (layout.shard_count() / kShardsPerVisit + std::ssize(ranks_));
+    int64_t needed = 0;
+    for (const int table : displaced) needed += VisitsOf(table);
+    if (needed > visits) return false;
+    visits -= needed;
+    std::ranges::stable_sort(displaced, std::greater(),
+                             [&](int table) { return TableBytes(workload_.tables[table]); });
+    for (const int table : displaced) {
+      trial.Reconsider(table, cuts_[table], layout.cut_of(table).ranks.size());
+    }
+    if (!IsClearlyBetter(trial.score(), layout.score())) return false;
+    layout = std::move(trial);
+    return true;
+  }
+
   Weight Weigh(const Cut& cut, Measure measure) const {
-    const auto of = [&](const RankLoad& load) {
-      if (measure == Measure::kSeconds) return model_.Busy(load);
+    const auto of = [&](int rank, const RankLoad& load) {
+      if (measure == Measure::kSeconds) return model_.Busy(rank, load);
       // Host bytes count as the same share of the device's.
-      return std::max(model_.MemoryOf({}, load).total() - base_bytes_,
+      return std::max(model_.MemoryOf(rank, {}, load).total() - base_bytes_,
                       load.host_bytes / model_.HostRoom(0) * free_bytes_);
     };
-    Weight weight = {.total = of(cut.everywhere) * model_.machine().size()};
-    if (cut.shards.empty()) weight.largest = of(cut.everywhere);
-    for (const RankLoad& shard : cut.shards) {
-      weight.largest = std::max(weight.largest, of(shard));
-      weight.total += of(shard);
+    Weight weight = {.total = of(0, cut.everywhere) * model_.machine().size()};
+    if (cut.loads.empty()) weight.largest = of(0, cut.everywhere);
+    for (size_t i = 0; i < cut.loads.size(); ++i) {
+      const double mine = of(cut.ranks[i], cut.loads[i]);
+      weight.largest = std::max(weight.largest, mine);
+      weight.total += mine;
     }
     return weight;
   }
 
-  Cut MakeCut(int table, Sharding sharding, int shards) const {
-    return model_.Price(
-        CutTable(workload_.tables[table], table, sharding, std::span(ranks_).first(shards)));
+  // Lists a cut of the table. Returns whether its shards are small enough to cut no further.
+  bool AddCut(int table, Sharding sharding, std::span<const int> ranks, bool node_sums = false) {
+    TablePlan plan = CutTable(workload_.tables[table], table, sharding, ranks);
+    plan.node_sums |= node_sums;
+    const Cut& cut = cuts_[table].emplace_back(model_.Price(std::move(plan)));
+    const Weights& weights = weights_[table].emplace_back(
+        Weights{Weigh(cut, Measure::kSeconds), Weigh(cut, Measure::kBytes)});
+    return !all_cuts_ && weights.seconds.largest <= kSmallShare * mean_seconds_ &&
+           weights.bytes.largest <= kSmallShare * std::min(mean_bytes_, free_bytes_);
   }
 
-  void ListCuts(int table, bool all_cuts) {
-    const TableSpec& spec = workload_.tables[table];
-    const ShardingPin pin = workload_.pins[table];
-    const int ranks = model_.machine().size();
-    std::vector<Cut>& cuts = cuts_[table];
-    const auto is_small = [&](const Cut& cut) {
-      return !all_cuts && Weigh(cut, Measure::kSeconds).largest <= kSmallShare * mean_seconds_ &&
-             Weigh(cut, Measure::kBytes).largest <=
-                 kSmallShare * std::min(mean_bytes_, free_bytes_);
-    };
-    const auto add_doublings = [&](Sharding sharding, int64_t possible) {
-      const auto most = static_cast<int>(std::min<int64_t>(possible, ranks));
-      for (int shards = 1; shards < most && (shards == 1 || !is_small(cuts.back()));) {
-        shards = std::min(2 * shards, most);
-        cuts.push_back(MakeCut(table, sharding, shards));
-      }
-    };
+  void AddDoublings(int table, Sharding sharding, int64_t possible) {
+    const int64_t most = std::min<int64_t>(possible, std::ssize(ranks_));
+    for (int64_t shards = 1; shards < most;) {
+      shards = std::min(2 * shards, most);
+      if (AddCut(table, sharding, std::span(ranks_).first(shards))) return;
+    }
+  }
 
-    if (pin == Sharding::kColumn) add_doublings(Sharding::kColumn, MostColumnShards(spec));
-    if (cuts.empty()) cuts.push_back(MakeCut(table, pin.value_or(Sharding::kTable), ranks));
-    if (pin || ranks == 1) return;
-    if (!is_small(cuts.front())) {
-      add_doublings(Sharding::kRow, spec.rows);
+  void AddSummedRows(int table) {
+    const bool one_node = model_.links().topology().nodes() == 1;
+    const int64_t rows = workload_.tables[table].rows;
+    bool small = false;
+    for (const std::vector<int>& node : groups_.single) {
+      if (node.size() > 1) small |= AddCut(table, Sharding::kNodeRow, node) && !one_node;
+    }
+    for (const std::vector<int>& ranks : groups_.several) {
+      if (small || std::ssize(ranks) > rows || (one_node && ranks.size() == ranks_.size())) return;
+      small = AddCut(table, Sharding::kRow, ranks, /*node_sums=*/true);
+    }
+  }
+
+  void ListPinnedCuts(int table, Sharding pin) {
+    if (pin == Sharding::kNodeRow) {
+      for (const std::vector<int>& node : groups_.single) AddCut(table, pin, node);
+    } else if (pin == Sharding::kColumn) {
+      AddDoublings(table, pin, MostColumnShards(workload_.tables[table]));
+    }
+    if (cuts_[table].empty()) AddCut(table, pin, ranks_);
+    if (pin == Sharding::kRow && ranks_.size() > 1) {
+      AddCut(table, pin, groups_.several.back(), /*node_sums=*/true);
+    }
+  }
+
+  void ListCuts(int table) {
+    const TableSpec& spec = workload_.tables[table];
+    if (const ShardingPin pin = workload_.pins[table]) return ListPinnedCuts(table, *pin);
+    const bool small = AddCut(table, Sharding::kTable, ranks_);
+    if (ranks_.size() == 1) return;
+    if (!small) {
+      AddDoublings(table, Sharding::kRow, spec.rows);
       if (CheckSharding(spec, Sharding::kColumn).ok()) {
-        add_doublings(Sharding::kColumn, MostColumnShards(spec));
+        AddDoublings(table, Sharding::kColumn, MostColumnShards(spec));
       }
+      AddSummedRows(table);
     }
-    if (CheckSharding(spec, Sharding::kReplicated).ok()) {
-      cuts.push_back(MakeCut(table, Sharding::kReplicated, 1));
-    }
+    if (CheckSharding(spec, Sharding::kReplicated).ok())
+      AddCut(table, Sharding::kReplicated, ranks_);
   }
 
   // For each table the cheapest cut with no shard above `limit`, or else the one nearest to it.
   // They come in the order in which to place them: the largest shards first.
   std::vector<const Cut*> Choose(Measure measure, double limit, Kinds kinds) const {
     std::vector<std::pair<double, const Cut*>> chosen;
-    for (const std::vector<Cut>& cuts : cuts_) {
-      const Cut& best = *std::ranges::min_element(cuts, {}, [&](const Cut& cut) {
-        const Weight weight = Weigh(cut, measure);
-        return std::tuple(!kinds.Has(cut.plan.sharding),
-                          std::max(free_bytes_, Weigh(cut, Measure::kBytes).largest),
-                          std::max(limit, weight.largest), weight.total);
+    for (size_t table = 0; table < cuts_.size(); ++table) {
+      const std::vector<Weights>& all = weights_[table];
+      const auto cut_of = [&](const Weights& weights) {
+        return &cuts_[table][&weights - all.data()];
+      };
+      const Weights& best = *std::ranges::min_element(all, {}, [&](const Weights& weights) {
+        return std::tuple((KindOf(cut_of(weights)->plan) & kinds) == 0,
+                          std::max(free_bytes_, weights.bytes.largest),
+                          std::max(limit, weights.in(measure).largest), weights.in(measure).total);
       });
-      double size = Weigh(best, Measure::kBytes).largest / free_bytes_;
-      if (measure == Measure::kSeconds) {
-        size = std::max(size, Weigh(best, measure).largest / mean_seconds_);
-      }
-      chosen.emplace_back(size, &best);
+      double size = best.bytes.largest / free_bytes_;
+      if (measure == Measure::kSeconds) size = std::max(size, best.seconds.largest / mean_seconds_);
+      chosen.emplace_back(size, cut_of(best));
     }
     std::ranges::stable_sort(chosen, std::greater(), [](const auto& entry) { return entry.first; });
     std::vector<const Cut*> order;
@@ -189,12 +319,15 @@ class Searcher {
 
   const CostModel& model_;
   const Workload& workload_;
+  bool all_cuts_;
   std::vector<int> ranks_;
+  NodeGroups groups_;
   double base_bytes_;  // What a rank without tables takes.
   double free_bytes_;  // What the smallest rank has left for tables.
   double mean_seconds_ = 0;
   double mean_bytes_ = 0;
-  std::vector<std::vector<Cut>> cuts_;  // By table.
+  std::vector<std::vector<Cut>> cuts_;         // By table.
+  std::vector<std::vector<Weights>> weights_;  // By table and cut.
   std::vector<int> heaviest_first_;
 };
 
@@ -221,12 +354,13 @@ Found Search(const CostModel& model) {
     const Searcher searcher(model, all_cuts);
     for (const Measure measure : {Measure::kSeconds, Measure::kBytes}) {
       int64_t visits = kMostVisits;
-      for (Layout& layout : searcher.Starts(measure)) {
-        searcher.Improve(layout, visits);
-        if (best && !(layout.score() < *best)) continue;
-        best = layout.score();
-        found = {.plan = layout.plan(), .fits = best->excess == 0};
-      }
+      std::vector<Layout> layouts = searcher.Starts(measure);
+      for (Layout& layout : layouts) searcher.Improve(layout, visits);
+      Layout& layout = *std::ranges::min_element(layouts, std::less(), &Layout::score);
+      searcher.Refine(layout);
+      if (best && !(layout.score() < *best)) continue;
+      best = layout.score();
+      found = {.plan = layout.plan(), .fits = best->excess == 0};
       if (found.fits) return found;
     }
   }

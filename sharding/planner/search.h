@@ -24,6 +24,8 @@ Found SearchWithPlacement(const CostModel& model);
 // A quicker look. If it finds that a plan fits, so does the above.
 bool FitsPlainly(const CostModel& model);
 
+bool Fits(const CostModel& model, const Plan& plan);
+
 // No fewer ranks like `rank` can hold the tables.
 double FewestRanks(const CostModel& model, int rank);
 

@@ -37,10 +37,9 @@ std::string RankList(const TablePlan& table, int world) {
                                          : absl::StrJoin(ranges, ",");
 }
 
-int CountNodes(const Machine& machine) {
-  std::set<int> nodes;
-  for (const RankBudget& rank : machine.ranks) nodes.insert(rank.node);
-  return static_cast<int>(nodes.size());
+std::string ShardingText(const TablePlan& table) {
+  const bool adds_sums = table.node_sums && table.sharding == Sharding::kRow;
+  return Cat(NameOf(table.sharding, kShardingNames), adds_sums ? ", node sums" : "");
 }
 
 std::string PlacementText(const TablePlan& table) {
@@ -56,22 +55,24 @@ std::string TablesText(const PlanResult& report) {
     const TableSpec& spec = report.tables[i];
     const TablePlan& plan = report.plan.tables[i];
     const auto& [traffic, why] = report.forecast.tables[i];
-    rows.push_back({spec.name, std::string(NameOf(plan.sharding, kShardingNames)),
-                    RankList(plan, report.machine.size()), PlacementText(plan),
-                    Size(TableBytes(spec)), Count(traffic.ids), Count(traffic.distinct_rows), why});
+    rows.push_back({spec.name, ShardingText(plan), RankList(plan, report.machine.size()),
+                    PlacementText(plan), Size(TableBytes(spec)), Count(traffic.ids),
+                    Count(traffic.distinct_rows), why});
   }
   return AlignColumns(rows, {"llllrrrl"});
 }
 
 std::string RanksText(const Forecast& forecast) {
   std::vector<TextRow> rows = {{"rank", "shards", "tables", "dense", "vectors", "input", "total",
-                                "available", "host tables", "ids a step", "vectors sent"}};
+                                "available", "host tables", "ids a step", "work, ms",
+                                "sent in node", "to other nodes"}};
   const auto add = [&](int index, const char* role) {
     const Forecast::Rank& rank = forecast.ranks[index];
     const RankMemory& memory = rank.memory;
     rows.push_back({Cat(index, role), Cat(rank.shards), Size(memory.tables), Size(memory.dense),
                     Size(memory.vectors), Size(memory.input), Size(memory.total()), Size(rank.room),
-                    Size(memory.host), Count(rank.ids), Size(rank.bytes_sent)});
+                    Size(memory.host), Count(rank.ids), Milliseconds(rank.seconds),
+                    Size(rank.sent.inside_node), Size(rank.sent.between_nodes)});
   };
   std::vector<int> order(forecast.ranks.size());
   std::iota(order.begin(), order.end(), 0);
@@ -82,11 +83,11 @@ std::string RanksText(const Forecast& forecast) {
     add(order.back(), ", fullest");
     add(order[order.size() / 2], ", median");
     add(order.front(), ", emptiest");
-    add(std::ranges::max(order, {}, [&](int r) { return forecast.ranks[r].ids; }), ", most ids");
-    add(std::ranges::max(order, {}, [&](int r) { return forecast.ranks[r].bytes_sent; }),
+    add(std::ranges::max(order, {}, [&](int r) { return forecast.ranks[r].seconds; }), ", slowest");
+    add(std::ranges::max(order, {}, [&](int r) { return forecast.ranks[r].sent.total(); }),
         ", sends most");
   }
-  return AlignColumns(rows, {"lrrrrrrrrrr"});
+  return AlignColumns(rows, {"lrrrrrrrrrrrr"});
 }
 
 std::string StepText(const PlanResult& report) {
@@ -104,7 +105,7 @@ std::string StepText(const PlanResult& report) {
   if (report.machine.size() == 1) return text;
   text += Cat("It assumes that a rank sends ", hardware.inside_node.rate / 1e9,
               " GB/s inside its node");
-  if (CountNodes(report.machine) > 1) {
+  if (report.machine.topology().nodes() > 1) {
     text += Cat(" and ", hardware.between_nodes.rate / 1e9, " GB/s to others");
   }
   return text + ".\nAn exchange counts only for the time that no work hides.\n";
@@ -112,7 +113,7 @@ std::string StepText(const PlanResult& report) {
 
 std::string PlanText(const PlanResult& report) {
   return Cat(Counted(report.machine.size(), "rank"), " on ",
-             Counted(CountNodes(report.machine), "node"), ", ", report.hardware, ", batch ",
+             Counted(report.machine.topology().nodes(), "node"), ", ", report.hardware, ", batch ",
              report.batch, "; ids from a sample of ", Counted(report.sampled_records, "record"),
              "\n\n", TablesText(report), "\n", RanksText(report.forecast),
              "Each rank also keeps about ", Size(report.forecast.host_bytes),

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/tables/row_groups.h"
-#include "sharding/planner/cost/machine.h"
+#include "sharding/planner/cost/link_model.h"
 #include "sharding/planner/cost/workload.h"
 
 namespace shoal {
@@ -44,53 +44,6 @@ inline double Bytes(DType type) { return static_cast<double>(SizeOf(type)); }
 inline double BagBytes(double bags, double ids, double id_bytes) {
   return bags * 2 * sizeof(int32_t) + kHeadroom * ids * id_bytes;
 }
-
-// Shards that share their launches and buffers, as in sharding/sets/.
-struct SetLoad {
-  double ids = 0;
-  double bags = 0;
-  double columns = 0;   // The width of an owner's matrix of vectors.
-  double widest = 0;    // The widest row whose gradients are summed. A maximum.
-  bool cached = false;  // Whether any shard is cached.
-};
-
-// What some shards ask of a rank in a step. Loads add up, but for the fields that are maxima.
-struct RankLoad {
-  SetLoad uncut;  // Shards with all rows of their table.
-  SetLoad by_row;
-
-  double table_bytes = 0;    // Weights and optimizer state on the device, and caches.
-  double host_bytes = 0;     // Weights and optimizer state in host memory.
-  double message_bytes = 0;  // Buffers for vectors and gradients, beside an owner's matrices.
-  double id_bytes = 0;       // Buffers for ids, beside the sums of long runs.
-  double start_bytes = 0;    // For initial values, and freed before messages and input. A maximum.
-
-  double prepare = 0;  // Seconds, as are the next five.
-  double lookup = 0;
-  double update = 0;
-  double copy = 0;     // Copying vectors or gradients from or to their messages.
-  double fetch = 0;    // Fetching rows into a cache, beside the step before.
-  double longest = 0;  // The longest chain of updates that wait for each other. A maximum.
-
-  double ids_received = 0;  // Bytes, as are the next two. They include the rank's own part.
-  double vectors_sent = 0;
-  double all_reduced = 0;
-
-  double ids() const { return uncut.ids + by_row.ids; }
-  void Add(const RankLoad& other);
-};
-
-// One way to shard a table, on ranks not yet chosen.
-struct Cut {
-  TablePlan plan;                // Shard i is on rank i.
-  std::vector<RankLoad> shards;  // Empty for a replicated table.
-  RankLoad everywhere;           // The load on every rank, also those without a shard.
-};
-
-struct Loads {
-  RankLoad everywhere;
-  std::vector<RankLoad> by_rank;
-};
 
 struct RankMemory {
   double tables = 0;
@@ -142,11 +95,12 @@ class CostModel {
 
   const Workload& workload() const { return workload_; }
   const Machine& machine() const { return machine_; }
+  const LinkModel& links() const { return links_; }
 
   Cut Price(TablePlan plan) const;
   Loads LoadsOf(const Plan& plan) const;
 
-  RankMemory MemoryOf(const RankLoad& everywhere, const RankLoad& own) const;
+  RankMemory MemoryOf(int rank, const RankLoad& everywhere, const RankLoad& own) const;
   // The host memory that each rank needs for batches on their way to the device.
   double host_bytes() const { return host_bytes_; }
   // The most device memory that a rank may take.
@@ -163,15 +117,37 @@ class CostModel {
   double Excess(int rank, double bytes, const RankCounts& counts) const;
 
   // All the seconds that a load causes, hidden or not.
-  double Busy(const RankLoad& load) const;
+  double Busy(int rank, const RankLoad& load) const;
   StepTime StepOf(const Loads& loads) const;
-  // A rank's own work in a step, without transfers.
-  double WorkOf(const Loads& loads, int rank) const;
+  // Each rank's own work in a step, without transfers.
+  std::vector<double> WorkOf(const Loads& loads) const;
+  // The bytes that the ranks sum in a step.
+  double AllReduced(const Loads& loads) const {
+    return dense_.parameters * sizeof(float) + loads.everywhere.all_reduced;
+  }
 
  private:
   struct Readers {
     double features = 0;
     bool mean = false;
+    bool weighted = false;
+  };
+  // The longest time that any of some ranks takes for each phase, and the sets that any has.
+  struct Slowest {
+    RankLoad load;
+    double relay = 0;
+  };
+  // What a plan adds to the backward pass. All but the bytes are seconds.
+  struct Backward {
+    double ids = 0;
+    double gradients = 0;
+    double replica_bytes = 0;
+    double update = 0;
+  };
+  // How long the device then waits for the tables' gradients, and for all-reduces.
+  struct Waits {
+    double gradients = 0;
+    double sums = 0;
   };
 
   RankLoad PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
@@ -179,13 +155,24 @@ class CostModel {
   void PoolCaches();
   void PriceHostRows(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const;
   RankLoad PriceReplica(const Shard& shard) const;
-  void PriceExchange(const Shard& shard, const TableTraffic& traffic, Sharding sharding,
-                     RankLoad& own, RankLoad& everywhere) const;
-  double MatrixBytes(const SetLoad& set) const;
+  void PriceIds(const Shard& shard, const TableTraffic& traffic, const TablePlan& plan,
+                RankLoad& own, RankLoad& everywhere) const;
+  void PriceVectors(const Shard& shard, const TableTraffic& traffic, Cut& cut) const;
+  void PriceRelays(Cut& cut) const;
+  void PriceArrival(double reserved, double filled, RankLoad& everywhere) const;
+
+  double OwnerBytes(const SetLoad& set) const;
+  double RelayBytes(int rank, const RankLoad& load) const;
+
+  double RelaySeconds(int rank, const RankLoad& load) const;
+  Slowest SlowestOf(const Loads& loads, int first, int end) const;
+  StepTime DeviceTime(const RankLoad& everywhere, const Slowest& slowest, int exchanged_sets) const;
+  Waits BackwardWaits(const Backward& pass) const;
 
   const Workload& workload_;
   const Machine& machine_;
   const Hardware& hardware_;
+  LinkModel links_;
   double ranks_;
   double batch_;
   double slice_;         // The samples of the largest slice.
@@ -193,7 +180,7 @@ class CostModel {
   DType pooled_;         // What an owner pools into.
   DenseCost dense_;
   struct {
-    double bottom, top, weights, update;
+    double bottom, top, data, weights, update;
   } dense_seconds_;
   std::vector<Readers> readers_;    // By table.
   std::vector<double> cache_gain_;  // By table: the slots that it comes to use, over its own.
@@ -201,12 +188,6 @@ class CostModel {
   double host_bytes_ = 0;
   std::vector<double> room_;
   std::vector<double> host_room_;
-
-  // Seconds for each byte of an all-to-all, by rank, and of an all-reduce.
-  std::vector<double> exchange_cost_;
-  double mean_exchange_cost_ = 0;
-  double all_reduce_cost_ = 0;
-  double latency_ = 0;
 };
 
 }  // namespace shoal

@@ -7,13 +7,18 @@
 #include <string_view>
 #include <vector>
 
+#include "sharding/collectives/topology.h"
+
 namespace shoal {
 
 // The most that the planner suggests, or is asked about without running on them.
 inline constexpr int kMostPlannedRanks = 4096;
 
+// What a cluster is taken to have unless it is there to be looked at.
+inline constexpr int kUsualGpusPerNode = 8;
+
 struct Link {
-  double rate = 0;     // Bytes a second that one rank sends, while it receives as many.
+  double rate = 0;     // Bytes a second that each rank sends and receives, while all of them do.
   double latency = 0;  // Seconds that a collective takes however small it is.
 };
 
@@ -37,7 +42,7 @@ struct Hardware {
   double bus_swap_rate = 0;  // Bytes a second both ways, when as many rows are written back.
 
   Link inside_node;
-  Link between_nodes;
+  Link between_nodes;  // A GPU has a port of its own. The ranks of a CPU node share one.
 };
 
 // The devices' rates are fitted to timings of single kernels and phases. The links' are assumed:
@@ -68,7 +73,8 @@ inline constexpr Hardware kH100 = [] {
   return card;
 }();
 
-// Two Ice Lake cores a rank, shared memory inside a node and 10 Gbit/s between nodes.
+// Two Ice Lake cores a rank, shared memory inside a node and 10 Gbit/s for a rank that has its
+// node's port to itself.
 inline constexpr Hardware kCpu = {.name = "CPU",
                                   .gpu = false,
                                   .bf16_flops = 120e9,
@@ -102,6 +108,11 @@ struct Machine {
   std::function<int64_t(int ranks)> link_bytes = [](int /*ranks*/) { return 0; };
 
   int size() const { return static_cast<int>(ranks.size()); }
+  Topology topology() const {
+    std::vector<int> nodes;
+    for (const RankBudget& rank : ranks) nodes.push_back(rank.node);
+    return Topology(nodes);
+  }
 };
 
 }  // namespace shoal

@@ -1,10 +1,11 @@
-// The half of CostModel that finds what one way to shard a table asks of its ranks.
+// The part of CostModel that finds what one way to shard a table asks of its ranks.
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <utility>
 
 #include "sharding/cache/row_cache.h"
+#include "sharding/collectives/collectives.h"
 #include "sharding/planner/cost/cost_model.h"
 #include "sharding/tables/table_shard.h"
 
@@ -64,7 +65,7 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   const auto rows = static_cast<double>(shard.rows);
   const double ids = traffic.ids;
   const double bags = readers_[shard.table].features * samples;
-  RankLoad load = {.uncut = {.ids = ids, .bags = bags},
+  RankLoad load = {.direct = {.ids = ids, .bags = bags},
                    .table_bytes = rows * RowBytes(table, shard),
                    .id_bytes = workload_.batches_in_flight *
                                (kHeadroom * ids * kBytesPerId + bags * kBytesPerBag)};
@@ -88,7 +89,7 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   if (rule.per_occurrence) {
     load.longest = traffic.hottest_row * hardware_.chained * (1 + rule.row_states);
   } else {
-    load.uncut.widest = static_cast<double>(RoundUp(shard.cols, 4));
+    load.direct.widest = static_cast<double>(RoundUp(shard.cols, 4));
   }
   return load;
 }
@@ -107,7 +108,7 @@ void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,
     load.update += traffic.distinct_rows * swap;
     return;
   }
-  load.uncut.cached = true;
+  load.direct.cached = true;
   load.table_bytes = rows * RowCache::kBytesPerRow + slots * (row_bytes + RowCache::kBytesPerSlot);
   load.prepare += traffic.ids * kCacheTraffic / hardware_.memory_rate;
   // The batches in flight hold their slots, and a miss that finds none stays in host memory.
@@ -125,7 +126,7 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   const TableTraffic traffic = sample.EstimateOne(shard, static_cast<int64_t>(slice_));
   RankLoad load = PriceRows(shard, traffic, slice_, workload_.activations);
   load.id_bytes += workload_.batches_in_flight *
-                   BagBytes(load.uncut.bags, traffic.ids, IdBytes(shard) + weight_bytes_);
+                   BagBytes(load.direct.bags, traffic.ids, IdBytes(shard) + weight_bytes_);
   load.lookup += std::exchange(load.fetch, 0);  // A replica's cache does not look ahead.
   if (!table.trainable) return load;
 
@@ -142,45 +143,94 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   return load;
 }
 
-void CostModel::PriceExchange(const Shard& shard, const TableTraffic& traffic, Sharding sharding,
-                              RankLoad& own, RankLoad& everywhere) const {
-  const Readers& readers = readers_[shard.table];
-  const bool by_row = sharding == Sharding::kRow;
+void CostModel::PriceIds(const Shard& shard, const TableTraffic& traffic, const TablePlan& plan,
+                         RankLoad& own, RankLoad& everywhere) const {
+  const bool by_row = CutsRows(plan.sharding);
   const double ids = traffic.ids;
-  const double bags = own.uncut.bags;
+  const double bags = own.direct.bags;
   const double share = slice_ / batch_;
   const double in_flight = workload_.batches_in_flight;
 
-  // An owner holds the bags on arrival and for each batch in flight; a sender, in the owners'
-  // order.
-  const double id_bytes = IdBytes(shard) + (by_row && readers.mean ? sizeof(float) : weight_bytes_);
+  // Both sides hold a message, and an owner also the bags of each batch in flight.
+  const double id_bytes =
+      IdBytes(shard) + (by_row && readers_[shard.table].mean ? sizeof(float) : weight_bytes_);
   const double buffer = BagBytes(bags, ids, id_bytes);
-  own.ids_received = bags * sizeof(int32_t) + ids * id_bytes;
-  own.id_bytes += (in_flight + 1) * buffer;
-  everywhere.id_bytes += share * buffer;
+  const double message = kHeadroom * (bags * sizeof(int32_t) + ids * id_bytes);
+  own.ids_received = bags * sizeof(int32_t) + ids * IdBytes(shard);
+  own.id_bytes += in_flight * buffer + message;
+  everywhere.id_bytes += share * message;
   const double routing = (ids + bags) * kRouteTraffic / hardware_.memory_rate;
   own.prepare += routing;
   everywhere.prepare += share * routing;
-
-  const double vector = shard.cols * Bytes(workload_.wire);
-  own.uncut.columns = readers.features * shard.cols;
-  own.vectors_sent = (by_row ? traffic.filled_bags : bags) * vector;
-  everywhere.message_bytes += share * bags * vector;
-  everywhere.copy += share * 2 * own.vectors_sent / hardware_.memory_rate;
-  if (by_row || pooled_ != workload_.wire) {
-    own.message_bytes = bags * vector;
-    own.copy = 2 * own.vectors_sent / hardware_.memory_rate;
-  }
   if (!by_row) return;
 
-  // Senders first pick the bags and bucketize them. Both sides note where each partial sum lies.
-  const double places = (in_flight + 1) * bags * sizeof(int32_t);
+  // Senders first pick the bags and bucketize them.
   const double picked =
       BagBytes(shard.first_row == 0 ? bags : 0, ids, sizeof(int64_t) + weight_bytes_);
-  own.id_bytes += places;
-  everywhere.id_bytes += share * (picked + buffer + places);
+  everywhere.id_bytes += share * (picked + buffer);
   everywhere.prepare += share * 2 * routing;
-  std::swap(own.uncut, own.by_row);
+  if (plan.node_sums) return;
+
+  // Both sides note where each partial sum lies.
+  const double places = (in_flight + 1) * bags * sizeof(int32_t);
+  own.id_bytes += places;
+  everywhere.id_bytes += share * places;
+}
+
+// The samples' ranks have room for `reserved` bytes of a whole batch's vectors, and read `filled`.
+void CostModel::PriceArrival(double reserved, double filled, RankLoad& everywhere) const {
+  everywhere.message_bytes += slice_ / batch_ * reserved;
+  everywhere.copy += slice_ / batch_ * filled / hardware_.memory_rate;
+}
+
+// Completes the cut's last load, which is that of `shard`, and moves it to its set.
+void CostModel::PriceVectors(const Shard& shard, const TableTraffic& traffic, Cut& cut) const {
+  RankLoad& own = cut.loads.back();
+  const bool sparse = CutsRows(cut.plan.sharding) && !cut.plan.node_sums;
+  const int64_t bytes = shard.cols * SizeOf(workload_.wire);
+  const auto vector = static_cast<double>(sparse ? RoundUp(bytes, kMessageAlignment) : bytes);
+  const double reserved = own.direct.bags * vector;
+  const double filled = sparse ? traffic.filled_bags * vector : reserved;
+  own.direct.columns = readers_[shard.table].features * shard.cols;
+  if (sparse || pooled_ != workload_.wire) {
+    own.message_bytes = reserved;
+    own.copy = 2 * filled / hardware_.memory_rate;
+  }
+  if (shard.first_row == 0) {  // The samples' ranks write each column once.
+    cut.everywhere.copy +=
+        slice_ * own.direct.columns * Bytes(workload_.activations) / hardware_.memory_rate;
+  }
+  const Readers& readers = readers_[shard.table];
+  WeightedSets& sets = cut.everywhere.weighted;
+  (cut.relayed ? sets.relayed
+   : sparse    ? sets.sparse
+               : sets.direct) = readers.weighted || (readers.mean && CutsRows(cut.plan.sharding));
+  if (cut.relayed) return std::swap(own.direct, own.relayed);
+  PriceArrival(reserved, filled, cut.everywhere);
+  if (!sparse) return;
+  own.sparse_sums = filled;
+  std::swap(own.direct, own.sparse);
+}
+
+// Every rank of a node with a shard is a relay, and each such node sends one vector for a bag.
+void CostModel::PriceRelays(Cut& cut) const {
+  const Topology& topology = links_.topology();
+  const double columns = cut.loads[0].relayed.columns;
+  std::map<int, std::vector<int>> owners;  // By node.
+  for (const int rank : cut.ranks) owners[topology.node_of(rank)].push_back(rank);
+  for (const auto& [node, ranks] : owners) {
+    for (const int rank : topology.members(node)) {
+      if (std::ranges::find(ranks, rank) == ranks.end()) cut.ranks.push_back(rank);
+    }
+    const double bytes = batch_ * columns * Bytes(workload_.wire);
+    PriceArrival(bytes, bytes, cut.everywhere);
+  }
+  cut.loads.resize(cut.ranks.size());
+  for (size_t i = 0; i < cut.ranks.size(); ++i) {
+    const auto shards = static_cast<double>(owners[topology.node_of(cut.ranks[i])].size());
+    cut.loads[i].gathered_columns = shards * columns;
+    cut.loads[i].summed_columns = columns;
+  }
 }
 
 Cut CostModel::Price(TablePlan plan) const {
@@ -190,14 +240,19 @@ Cut CostModel::Price(TablePlan plan) const {
     cut.everywhere = PriceReplica(shards[0]);
     return cut;
   }
+  cut.relayed = cut.plan.node_sums && links_.topology().has_two_levels();
   const std::vector<TableTraffic> traffic =
       workload_.samples[shards[0].table].Estimate(shards, workload_.batch);
-  cut.shards.reserve(shards.size());
+  cut.loads.reserve(shards.size());
   for (size_t i = 0; i < shards.size(); ++i) {
-    RankLoad& own = cut.shards.emplace_back(
+    cut.ranks.push_back(shards[i].rank);
+    cut.loads.push_back(
         PriceRows(shards[i], traffic[i], batch_, ranks_ > 1 ? pooled_ : workload_.activations));
-    if (ranks_ > 1) PriceExchange(shards[i], traffic[i], cut.plan.sharding, own, cut.everywhere);
+    if (ranks_ == 1) continue;
+    PriceIds(shards[i], traffic[i], cut.plan, cut.loads.back(), cut.everywhere);
+    PriceVectors(shards[i], traffic[i], cut);
   }
+  if (cut.relayed) PriceRelays(cut);
   return cut;
 }
 

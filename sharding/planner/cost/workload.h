@@ -68,7 +68,7 @@ struct Workload {
   std::vector<ShardingPin> pins;     // By table. Each has passed CheckSharding.
   std::vector<TableSample> samples;  // By table.
   std::vector<FeatureSpec> features;
-  bool id_weights = false;
+  std::vector<int> weighted_tables;  // Those that a feature with weights reads.
   int numeric_columns = 0;
   double evaluation_ids = 1;  // The ids of an evaluation batch, over those of a training batch.
 

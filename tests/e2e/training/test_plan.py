@@ -8,12 +8,16 @@ from clicks import click_config, write_clicks, write_records
 from programs import ROOT, run, set_flags, train, write_config
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-SHARDINGS = ["table", "row", "column", "replicated"]
+SHARDINGS = ["table", "row", "column", "replicated", "node_row"]
 
 
 def plan(path, *flags, overrides=None, **options):
     done = run("plan", path, "--json", *flags, *set_flags(overrides or {}), env=NO_GPU, **options)
     return json.loads(done.stdout)
+
+
+def total(result, key):
+    return sum(rank[key] for rank in result["ranks"])
 
 
 def synthetic(tables, bags=None, batch=512, **keys):
@@ -230,15 +234,28 @@ def test_a_gpu_keeps_room_for_its_libraries_and_cpu_ranks_divide_their_host(tmp_
     assert available("--ranks", 4) == pytest.approx(alone / 4, rel=1e-3)
 
 
-def test_slower_links_change_the_prediction_and_not_the_plan():
+def test_slower_links_change_the_plan_and_the_prediction():
     path = ROOT / "configs" / "bench" / "mlperf.yaml"
     usual = plan(path, "--ranks", 16)
     assert [rank["node"] for rank in usual["ranks"]] == [0] * 8 + [1] * 8
     slow = plan(path, "--ranks", 16, "--link-between", 2)
     assert slow["predicted_step_ms"] > 2 * usual["predicted_step_ms"]
-    assert slow["ranks"] == usual["ranks"]
+    assert total(slow, "bytes_between_nodes") < total(usual, "bytes_between_nodes")
+    assert plan(path, "--ranks", 16, overrides={"cluster.link_between": 2}) == slow
     one_node = plan(path, "--ranks", 16, "--ranks-per-node", 16, "--link-between", 2)
     assert one_node["predicted_step_ms"] < usual["predicted_step_ms"]
+    assert total(one_node, "bytes_between_nodes") == 0
+
+
+def test_at_mlperfs_scale_a_sample_gets_few_vectors_from_other_nodes():
+    path = ROOT / "configs" / "bench" / "mlperf.yaml"
+    flags = ["--gpu=H200", "--ranks=128", "--set=train.batch=135168"]
+    result = plan(path, *flags)
+    # Without sums inside nodes, the best plan that was found sent 4.81 GB.
+    assert total(result, "vector_bytes_between_nodes") < 4.81e9 / 3
+    assert result["tables"]["C21"]["node_sums"]
+    text = run("plan", path, *flags, env=NO_GPU).stdout
+    assert re.search(r"^C21 +row, node sums .* between nodes instead of", text, re.MULTILINE)
 
 
 def test_a_thousand_tables_on_128_ranks_are_balanced_and_shown_briefly(tmp_path):

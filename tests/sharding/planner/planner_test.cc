@@ -71,6 +71,18 @@ std::string RefusalOf(const Workload& workload, const Machine& machine) {
   return std::string(status.message());
 }
 
+std::set<int> NodesOf(const Machine& machine, const TablePlan& table) {
+  std::set<int> nodes;
+  for (const Shard& shard : table.shards) nodes.insert(machine.ranks.at(shard.rank).node);
+  return nodes;
+}
+
+Machine GpusOnNodes(const std::vector<int>& nodes) {
+  Machine machine = Gpus(static_cast<int>(nodes.size()));
+  for (size_t rank = 0; rank < nodes.size(); ++rank) machine.ranks[rank].node = nodes[rank];
+  return machine;
+}
+
 void ExpectSound(const Workload& workload, const Machine& machine, const Plan& plan) {
   ASSERT_EQ(plan.tables.size(), workload.tables.size());
   std::vector<double> bytes(machine.size());
@@ -79,6 +91,10 @@ void ExpectSound(const Workload& workload, const Machine& machine, const Plan& p
     const auto& [sharding, shards, node_sums] = plan.tables[i];
     EXPECT_EQ(sharding, workload.pins[i].value_or(sharding));
     Must(CheckSharding(table, sharding));
+    EXPECT_TRUE(sharding == Sharding::kRow || node_sums == (sharding == Sharding::kNodeRow));
+    if (sharding == Sharding::kNodeRow) {
+      EXPECT_EQ(NodesOf(machine, plan.tables[i]).size(), 1);
+    }
     std::set<int> ranks;
     int64_t cells = 0;
     for (const Shard& shard : shards) {
@@ -206,12 +222,83 @@ TEST(PlannerTest, ARowShardSendsOnlyTheBagsThatItHasIdsOf) {
   for (const int bag : {1, 3, 20}) {
     const Workload workload = WorkloadOf({{.bag = bag, .pin = Sharding::kRow}});
     double sent = 0;
-    for (const auto& rank : Explain(workload, Gpus(8), SoundPlan(workload, Gpus(8))).ranks) {
+    for (const auto& rank :
+         Explain(workload, Gpus(8), PlainPlan(workload, 8, Sharding::kRow)).ranks) {
       sent += rank.bytes_sent;
     }
     const double vectors = 8192 * 8 * (1 - std::pow(7.0 / 8, bag));
     EXPECT_NEAR(sent / (vectors * 128 * 2 * 7 / 8), 1, 0.05) << bag;
   }
+}
+
+TEST(PlannerTest, ARowPinSumsInsideNodesOnlyIfItsBagsAreLong) {
+  const Machine machine = Gpus(32);
+  for (const int bag : {1, 100}) {
+    const Workload workload = WorkloadOf({{.bag = bag, .pin = Sharding::kRow}}, 65536);
+    const Plan plan = SoundPlan(workload, machine);
+    EXPECT_EQ(plan.tables[0].shards.size(), 32);
+    ASSERT_EQ(plan.tables[0].node_sums, bag > 1);
+    if (bag == 1) continue;
+    const Forecast forecast = Explain(workload, machine, plan);
+    EXPECT_THAT(forecast.tables[0].why, HasSubstr("node sums send"));
+    double bytes = 0;
+    for (const Forecast::Rank& rank : forecast.ranks) bytes += rank.vectors.between_nodes;
+    // Three other nodes each send a sample one vector, and get its gradient.
+    EXPECT_NEAR(bytes, 65536.0 * 3 * 2 * 128 * 2, 1);
+  }
+}
+
+TEST(PlannerTest, SummedRowsTakeWholeNodesHoweverTheRanksAreDealt) {
+  std::vector<TableCase> tables(4, {.bag = 60});
+  tables[0].bag = 400;
+  tables[1].pin = Sharding::kNodeRow;
+  const Workload workload = WorkloadOf(tables, 65536);
+  for (const std::vector<int>& nodes : {std::vector{0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2},
+                                        std::vector{5, 5, 3, 3, 3, 3, 9, 9, 9, 9, 9, 1},
+                                        std::vector{0, 1, 2, 3}, std::vector{0, 0, 0, 0}}) {
+    const Machine machine = GpusOnNodes(nodes);
+    for (const TablePlan& table : SoundPlan(workload, machine).tables) {
+      if (table.sharding != Sharding::kNodeRow &&
+          !(table.node_sums && machine.topology().has_two_levels())) {
+        continue;
+      }
+      size_t ranks = 0;
+      for (const int node : NodesOf(machine, table)) ranks += std::ranges::count(nodes, node);
+      EXPECT_EQ(table.shards.size(), ranks);
+    }
+  }
+}
+
+TEST(PlannerTest, NodeRowPinsAreSpreadOverTheNodesThatHaveRoom) {
+  const Machine machine = GpusOnNodes({0, 1, 1, 2, 2, 2, 3, 3, 3});
+  const TableCase large = {.rows = RowsIn(200), .pin = Sharding::kNodeRow};
+  const TableCase tiny = {.rows = 1, .pin = Sharding::kNodeRow};
+  const Plan plan = SoundPlan(WorkloadOf({large, large, tiny}), machine);
+  EXPECT_THAT((std::vector{*NodesOf(machine, plan.tables[0]).begin(),
+                           *NodesOf(machine, plan.tables[1]).begin()}),
+              testing::UnorderedElementsAre(2, 3));
+
+  const std::string message =
+      RefusalOf(WorkloadOf({{.rows = RowsIn(300), .pin = Sharding::kNodeRow}}), machine);
+  EXPECT_THAT(message, HasSubstr("no node can hold table 't0'"));
+  EXPECT_THAT(message, HasSubstr("the largest node has 240.0 GB"));
+  EXPECT_THAT(message, HasSubstr("table 't0' to auto: then it fits"));
+  EXPECT_THAT(message, Not(HasSubstr("each with as much")));
+}
+
+TEST(PlannerTest, SpreadingATableOverItsNodeGainsPortsOnlyOnGpus) {
+  const Workload workload = WorkloadOf({{.rows = 1000}}, 1 << 20);
+  const auto gain = [&](bool gpu) {
+    Machine machine = Gpus(8, 80 * kGigabyte, 4);
+    machine.hardware.gpu = gpu;
+    machine.hardware.inside_node.rate *= 1000;
+    const auto exchange = [&](Sharding sharding) {
+      return Explain(workload, machine, PlainPlan(workload, 4, sharding)).step.vector_exchange;
+    };
+    return exchange(Sharding::kTable) / exchange(Sharding::kNodeRow);
+  };
+  EXPECT_NEAR(gain(true), 4, 0.4);
+  EXPECT_NEAR(gain(false), 1, 0.1);
 }
 
 TEST(PlannerTest, IsNoSlowerThanAPlainPlanAndFitsWheneverOneDoes) {
