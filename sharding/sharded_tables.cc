@@ -1,7 +1,8 @@
 #include "sharding/sharded_tables.h"
 
 #include <algorithm>
-#include <functional>
+#include <array>
+#include <tuple>
 #include <utility>
 
 #include "sharding/sets/owned_tables.h"
@@ -15,25 +16,14 @@ class LoneTables : public TableSet {
  public:
   using TableSet::TableSet;
 
-  absl::Status Build(Stream& stream, std::span<const int> features) override {
-    weighted_ = FormatFor(features).weighted;
-    return BuildWholeTables(stream, features);
-  }
-  absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& /*slice*/,
-                       SetBatch& out) override {
-    SHOAL_RETURN_IF_ERROR(out.bags.Upload(device(), stream, batch, weighted_));
-    return ReserveIds(out);
-  }
+  absl::Status Build(Stream& stream) override { return BuildWholeTables(stream); }
   void PoolLocally(Stream& stream, const SetBatch& batch) const override {
-    tables().Lookup(stream, batch.ids, spec().destination.values);
+    tables().Lookup(stream, batch.ids, spec_.destination.values);
   }
   void Update(Stream& stream, const SetBatch& batch, const StepValues* step,
               const int32_t* skip) const override {
-    tables().Update(stream, batch.ids, spec().destination.gradient, step, skip);
+    tables().Update(stream, batch.ids, spec_.destination.gradient, step, skip);
   }
-
- private:
-  bool weighted_ = false;
 };
 
 }  // namespace
@@ -42,9 +32,10 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
     : links_(links),
       device_(device),
       spec_(std::move(spec)),
-      weighted_(std::ranges::any_of(spec_.weighted, std::identity())),
-      bucket_rows_(spec_.features.size()),
+      routes_(spec_, links.world()),
+      router_(spec_, routes_, links.world(), device),
       ids_(links.NewTransfer(kIdTransfer)),
+      inside_node_(links.NewTransfer("the exchange inside a node", /*carries_vectors=*/true)),
       vectors_(links.NewTransfer("the exchange of vectors", /*carries_vectors=*/true)),
       gradients_(links.NewTransfer("the exchange of gradients", /*carries_vectors=*/true)),
       replica_sum_(links.NewTransfer("the sum of the replicated tables' gradients")) {}
@@ -58,96 +49,90 @@ absl::StatusOr<std::unique_ptr<ShardedTables>> ShardedTables::Create(Links& link
 }
 
 absl::Status ShardedTables::BuildSets(Stream& stream) {
-  std::vector<int> lone;
-  std::vector<int> by_column;
-  std::vector<int> by_row;
-  std::vector<int> replicated;
-  for (int feature = 0; feature < std::ssize(spec_.features); ++feature) {
-    const TablePlan& plan = spec_.plan.tables[spec_.features[feature].table];
-    if (links_.world().size() == 1) {
-      lone.push_back(feature);
-    } else if (CutsRows(plan.sharding)) {
-      by_row.push_back(feature);
-      bucket_rows_[feature] = plan.shards.front().rows;
+  const World& world = links_.world();
+  SHOAL_RETURN_IF_ERROR(router_.Build(stream));
+  for (const SetRoute& route : routes_.sets) {
+    if (route.kind == SetKind::kLone) {
+      sets_.push_back(std::make_unique<LoneTables>(spec_, route, world, device_));
+    } else if (route.kind == SetKind::kReplicated) {
+      auto replicas = std::make_unique<ReplicatedTables>(spec_, route, world, device_);
+      replicas_ = replicas.get();
+      sets_.push_back(std::move(replicas));
     } else {
-      (plan.sharding == Sharding::kReplicated ? replicated : by_column).push_back(feature);
+      sets_.push_back(std::make_unique<OwnedTables>(spec_, route, world, device_));
     }
+    SHOAL_RETURN_IF_ERROR(sets_.back()->Build(stream));
   }
-  const auto add = [&](const std::vector<int>& features, const auto& make) {
-    if (features.empty()) return absl::OkStatus();
-    return sets_.emplace_back(make(spec_, links_, device_))->Build(stream, features);
-  };
-  SHOAL_RETURN_IF_ERROR(
-      add(lone, [](auto&... arguments) { return std::make_unique<LoneTables>(arguments...); }));
-  SHOAL_RETURN_IF_ERROR(add(by_column, NewColumnTables));
-  SHOAL_RETURN_IF_ERROR(add(by_row, NewRowTables));
-  if (replicated.empty()) return absl::OkStatus();
-  auto replicas = std::make_unique<ReplicatedTables>(spec_, links_, device_);
-  replicas_ = replicas.get();
-  return sets_.emplace_back(std::move(replicas))->Build(stream, replicated);
+  return absl::OkStatus();
+}
+
+bool ShardedTables::Has(SetKind kind) const {
+  return std::ranges::count(routes_.sets, kind, &SetRoute::kind) > 0;
 }
 
 absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Buffers& buffers) {
   buffers.sets.resize(sets_.size());
+  buffers.routed.bags.resize(sets_.size());
   const auto captured = [&] {
-    std::vector<std::pair<int64_t, const float*>> arrays;
-    for (const SetBatch& set : buffers.sets)
-      arrays.emplace_back(set.ids.capacity, set.bags.in().weights);
+    std::vector<std::tuple<int64_t, const float*, const int32_t*>> arrays;
+    for (size_t i = 0; i < sets_.size(); ++i) {
+      const BagsOut bags = buffers.routed.bags[i].out();
+      arrays.emplace_back(buffers.sets[i].ids.capacity, bags.weights, bags.lengths);
+    }
     return arrays;
   };
   const auto before = captured();
-  absl::Status status = PrepareExchange(PackLocally(stream, batch, buffers), buffers);
+  absl::Status status = links_.world().size() == 1
+                            ? links_.world().Agree(PackLone(stream, batch, buffers))
+                            : PackForOthers(stream, batch, buffers);
   buffers.moved = captured() != before;
   if (buffers.moved) buffers.graphs = {};
   return status;
 }
 
-absl::Status ShardedTables::PackLocally(Stream& stream, const Batch& batch, Buffers& buffers) {
-  if (links_.world().size() > 1) {
-    SHOAL_RETURN_IF_ERROR(slice_.Upload(device_, stream, batch, weighted_));
-    slice_.ComputeOffsets(stream);
-  }
-  for (size_t i = 0; i < sets_.size(); ++i) {
-    SHOAL_RETURN_IF_ERROR(sets_[i]->PackIds(stream, batch, slice_.in(), buffers.sets[i]));
-  }
-  return absl::OkStatus();
+absl::Status ShardedTables::PackLone(Stream& stream, const Batch& batch, Buffers& buffers) {
+  if (sets_.empty()) return absl::OkStatus();
+  BagBuffers& bags = buffers.routed.bags[0];
+  SHOAL_RETURN_IF_ERROR(bags.Upload(device_, stream, batch, routes_.sets[0].weighted));
+  return sets_[0]->ReserveIds(buffers.sets[0], bags.id_count());
 }
 
-// The ranks agree on the outcome only when the counts say that one of them may have failed, which
-// soon becomes rare. Replicas alone swap no counts, and take that round where memory is tight.
-absl::Status ShardedTables::PrepareExchange(absl::Status packed, Buffers& buffers) {
-  const World& world = links_.world();
-  std::optional<bool> in_doubt;
-  for (size_t i = 0; i < sets_.size(); ++i) {
-    if (const std::optional<bool> doubt = sets_[i]->SwapCounts(!packed.ok(), buffers.sets[i])) {
-      in_doubt = in_doubt.value_or(false) || *doubt;
-    }
-  }
+// The ranks agree on the outcome only when one of them may have run out of memory, which ends after
+// the first few batches.
+absl::Status ShardedTables::PackForOthers(Stream& stream, const Batch& batch, Buffers& buffers) {
+  const BatchCounts counts(batch.all_counts, routes_, links_.world().size());
+  const bool in_doubt = router_.MayGrow(counts, buffers.routed) || has_failed_;
+  absl::Status packed = router_.Pack(stream, batch, counts, buffers.routed);
   for (size_t i = 0; i < sets_.size() && packed.ok(); ++i) {
-    packed = sets_[i]->MakeRoomForArrivals(buffers.sets[i]);
+    packed = sets_[i]->ReserveIds(buffers.sets[i], buffers.routed.bags[i].id_count());
+    if (packed.ok()) packed = sets_[i]->SizeMessages(counts, buffers.sets[i]);
   }
-  const bool agrees =
-      world.size() == 1 ? !packed.ok() : has_failed_ || in_doubt.value_or(spec_.memory_is_tight);
-  if (agrees) packed = world.Agree(packed);
+  if (in_doubt) packed = links_.world().Agree(packed);
   has_failed_ |= !packed.ok();
   return packed;
 }
 
 void ShardedTables::StartIds(Stream& stream) {
-  std::vector<AllToAll> exchanges;
-  for (const auto& set : sets_) set->AddIdExchanges(exchanges);
-  ids_->Start(stream, exchanges);
+  if (std::ranges::all_of(routes_.sets, &SetRoute::is_local)) return;
+  ids_->Start(stream, std::array{router_.exchange()});
 }
 
 void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, bool for_update) {
   ids_->Finish(stream);
+  IdRouter::Deliver(stream, buffers.routed);
+  if (Has(SetKind::kSparse)) {
+    stream.Replay(buffers.graphs.locate, [&] {
+      for (size_t i = 0; i < sets_.size(); ++i) {
+        sets_[i]->Locate(stream, buffers.routed.bags[i].lengths(), router_.bucket_lengths(),
+                         buffers.sets[i]);
+      }
+    });
+  }
   for (size_t i = 0; i < sets_.size(); ++i) {
-    SetBatch& batch = buffers.sets[i];
-    sets_[i]->DeliverIds(stream, batch);
-    const BagsOut bags = batch.bags.out();
-    sets_[i]->tables().Resolve(stream, batch.ids,
-                               {bags.lengths, bags.ids, bags.type, bags.weights});
-    sets_[i]->tables().Group(stream, batch.ids, for_update);
+    IdBatch& ids = buffers.sets[i].ids;
+    const BagsOut bags = buffers.routed.bags[i].out();
+    sets_[i]->tables().Resolve(stream, ids, {bags.lengths, bags.ids, bags.type, bags.weights});
+    sets_[i]->tables().Group(stream, ids, for_update);
   }
 }
 
@@ -163,18 +148,26 @@ void ShardedTables::Replay(Stream& stream, Graph& graph, const Buffers& buffers,
   });
 }
 
-void ShardedTables::StartVectors(Stream& stream, const Buffers& buffers, bool gradients,
-                                 Transfer& transfer) const {
+void ShardedTables::StartHop(Stream& stream, const Buffers& buffers,
+                             const Hop* (TableSet::*hop)() const, bool gradients,
+                             Transfer& transfer) const {
   std::vector<AllToAll> exchanges;
   for (size_t i = 0; i < sets_.size(); ++i) {
-    sets_[i]->AddVectorExchange(buffers.sets[i], gradients, exchanges);
+    if (const Hop* own = ((*sets_[i]).*hop)()) {
+      exchanges.push_back(own->Exchange(buffers.sets[i].hop, gradients));
+    }
   }
   transfer.Start(stream, exchanges);
 }
 
 void ShardedTables::StartLookup(Stream& stream, Buffers& buffers) {
   Replay(stream, buffers.graphs.pool, buffers, &TableSet::Pool);
-  StartVectors(stream, buffers, /*gradients=*/false, *vectors_);
+  if (Has(SetKind::kRelayed)) {
+    StartHop(stream, buffers, &TableSet::node_hop, /*gradients=*/false, *inside_node_);
+    inside_node_->Finish(stream);
+    Replay(stream, buffers.graphs.relay_vectors, buffers, &TableSet::RelayVectors);
+  }
+  StartHop(stream, buffers, &TableSet::last_hop, /*gradients=*/false, *vectors_);
   Replay(stream, buffers.graphs.pool_locally, buffers, &TableSet::PoolLocally);
 }
 
@@ -183,19 +176,26 @@ void ShardedTables::FinishLookup(Stream& stream, Buffers& buffers) {
   Replay(stream, buffers.graphs.place, buffers, &TableSet::PlaceVectors);
 }
 
-void ShardedTables::StartUpdate(Stream& stream, Buffers& buffers, const StepValues* step,
-                                const int32_t* skip) {
+void ShardedTables::StartUpdate(Stream& stream, Buffers& buffers, const StepValues* step) {
   Replay(stream, buffers.graphs.pack, buffers, &TableSet::PackGradients);
-  StartVectors(stream, buffers, /*gradients=*/true, *gradients_);
-  if (replicas_ == nullptr) return;
-  stream.Replay(buffers.graphs.sum_replicas,
-                [&] { replicas_->SumGradients(stream, buffers.sets.back(), step, skip); });
-  replica_sum_->Start(stream, std::span(&replicas_->gradients(), 1));
+  StartHop(stream, buffers, &TableSet::last_hop, /*gradients=*/true, *gradients_);
+  if (replicas_ != nullptr) {
+    stream.Replay(buffers.graphs.sum_replicas,
+                  [&] { replicas_->SumGradients(stream, buffers.sets.back(), step); });
+  }
+  // Transfers run in order, so the gradients reach their shards before any later sum starts.
+  if (Has(SetKind::kRelayed)) {
+    gradients_->Finish(stream);
+    Replay(stream, buffers.graphs.relay_gradients, buffers, &TableSet::RelayGradients);
+    StartHop(stream, buffers, &TableSet::node_hop, /*gradients=*/true, *inside_node_);
+  }
+  if (replicas_ != nullptr) replica_sum_->Start(stream, std::span(&replicas_->gradients(), 1));
 }
 
 void ShardedTables::FinishUpdate(Stream& stream, Buffers& buffers, const StepValues* step,
                                  const int32_t* skip) {
   gradients_->Finish(stream);
+  inside_node_->Finish(stream);
   Replay(stream, buffers.graphs.update, buffers, &TableSet::Update, step, skip);
   if (replicas_ == nullptr) return;
   replica_sum_->Finish(stream);

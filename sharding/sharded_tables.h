@@ -5,6 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "sharding/exchange/id_router.h"
+#include "sharding/exchange/links.h"
 #include "sharding/sets/replicated_tables.h"
 
 namespace shoal {
@@ -17,9 +19,11 @@ class ShardedTables {
   struct Buffers {
     // The work between two transfers.
     struct Graphs {
-      Graph pool, pool_locally, place, pack, sum_replicas, update, update_replicas;
+      Graph locate, pool, relay_vectors, pool_locally, place;
+      Graph pack, relay_gradients, sum_replicas, update, update_replicas;
     };
 
+    RoutedBatch routed;
     std::vector<SetBatch> sets;
     Graphs graphs;
     bool moved = false;  // The last PackIds moved them, which outdates all their graphs.
@@ -31,11 +35,12 @@ class ShardedTables {
                                                                ShardedTablesSpec spec);
 
   // By feature: the rows of a row shard, or 0. A batch must count its buckets by these.
-  const std::vector<int64_t>& bucket_rows() const { return bucket_rows_; }
+  const std::vector<int64_t>& bucket_rows() const { return routes_.bucket_rows; }
+  const ShardedTablesSpec& spec() const { return spec_; }
 
   // These three use one stream for all batches. `batch` may be in host or device memory, and
-  // `buffers` must be idle. If PackIds fails on all ranks (World::IsOnAllRanks), the batches before
-  // this one can still run.
+  // `buffers` must be idle. PackIds waits for other ranks only if one needs larger buffers. If it
+  // fails on all ranks (World::IsOnAllRanks), the batches before this one can still run.
   absl::Status PackIds(Stream& stream, const Batch& batch, Buffers& buffers);
   void StartIds(Stream& stream);
   void FinishIds(Stream& stream, Buffers& buffers, bool for_update);
@@ -45,8 +50,8 @@ class ShardedTables {
 
   void StartLookup(Stream& stream, Buffers& buffers);
   void FinishLookup(Stream& stream, Buffers& buffers);
+  void StartUpdate(Stream& stream, Buffers& buffers, const StepValues* step);
   // Nothing is written if *skip is not zero.
-  void StartUpdate(Stream& stream, Buffers& buffers, const StepValues* step, const int32_t* skip);
   void FinishUpdate(Stream& stream, Buffers& buffers, const StepValues* step, const int32_t* skip);
 
   // Reports a bad id, once. The batch's ids must have arrived.
@@ -68,24 +73,25 @@ class ShardedTables {
  private:
   ShardedTables(Links& links, Device& device, ShardedTablesSpec spec);
   absl::Status BuildSets(Stream& stream);
-  absl::Status PackLocally(Stream& stream, const Batch& batch, Buffers& buffers);
-  // Tells the other ranks of `packed`, and makes room for their ids.
-  absl::Status PrepareExchange(absl::Status packed, Buffers& buffers);
-  void StartVectors(Stream& stream, const Buffers& buffers, bool gradients,
-                    Transfer& transfer) const;
+  absl::Status PackLone(Stream& stream, const Batch& batch, Buffers& buffers);
+  absl::Status PackForOthers(Stream& stream, const Batch& batch, Buffers& buffers);
+  // Starts the exchanges of vectors or gradients on one hop of every set that has it.
+  void StartHop(Stream& stream, const Buffers& buffers, const Hop* (TableSet::*hop)() const,
+                bool gradients, Transfer& transfer) const;
+  bool Has(SetKind kind) const;
   // Calls (set.*phase)(stream, its batch, args...) for each set, through `graph`.
   void Replay(Stream& stream, Graph& graph, const Buffers& buffers, auto phase, auto... args) const;
 
   Links& links_;
   Device& device_;
   const ShardedTablesSpec spec_;
-  const bool weighted_;
-  std::vector<int64_t> bucket_rows_;
+  const Routes routes_;
+  IdRouter router_;
   std::vector<std::unique_ptr<TableSet>> sets_;
   const ReplicatedTables* replicas_ = nullptr;  // The last set, if any table is replicated.
-  BagBuffers slice_;
   bool has_failed_ = false;  // A buffer that could not grow is gone, so any later batch may fail.
   std::unique_ptr<Transfer> ids_;
+  std::unique_ptr<Transfer> inside_node_;
   std::unique_ptr<Transfer> vectors_;
   std::unique_ptr<Transfer> gradients_;
   std::unique_ptr<Transfer> replica_sum_;

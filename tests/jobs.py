@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from programs import BIN, MPI_ENV, mpirun
+from programs import BIN, MPI_ENV, mpirun, on_nodes
 
 
 def wait_until(condition, seconds=60):
@@ -31,7 +31,9 @@ def is_alive(pid):
 class Job:
     """`shoal` in the background, with one list of arguments for each rank."""
 
-    def __init__(self, folder, arguments, mpirun_flags=("--oversubscribe", "--bind-to", "none")):
+    def __init__(
+        self, folder, arguments, mpirun_flags=("--oversubscribe", "--bind-to", "none"), nodes=None
+    ):
         # Each rank is a shell that leaves its process id behind, and then becomes the program.
         self.pid_files = [folder / f"rank{rank}.pid" for rank in range(len(arguments))]
         for path in self.pid_files:
@@ -41,7 +43,13 @@ class Job:
         for rank, (pid_file, own) in enumerate(zip(self.pid_files, arguments, strict=True)):
             if len(arguments) > 1:
                 command += [":"] * (rank > 0) + ["-n", "1"]
-            command += [*note_pid, pid_file, BIN / "shoal", *own]
+            command += [
+                *note_pid,
+                pid_file,
+                *(on_nodes(nodes) if nodes else []),
+                BIN / "shoal",
+                *own,
+            ]
         # As by default, the ranks get a second between SIGTERM and SIGKILL.
         env = {**os.environ, **MPI_ENV, "OMPI_MCA_odls_base_sigkill_timeout": "1"}
         env.pop("OMP_NUM_THREADS", None)

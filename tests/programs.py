@@ -39,10 +39,20 @@ def mpirun(*flags):
     return [*mpirun_on(os.environ["PATH"]), *flags]
 
 
+def on_nodes(nodes):
+    """Words before a program that put rank r on the node nodes[r], one letter each."""
+    pick = f"$(echo {nodes} | cut -c $((OMPI_COMM_WORLD_RANK + 1)))"
+    return ["sh", "-c", f'SHOAL_NODE={pick} exec "$@"', "sh"]
+
+
 def run(*args, ranks=1, program="shoal", cwd=None, env=None, status=0):
+    """`ranks` is their number, or a letter for each one's node, as in "aabb"."""
+    wrapper = []
+    if isinstance(ranks, str):
+        wrapper, ranks = on_nodes(ranks), len(ranks)
     flags = ["--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     done = subprocess.run(
-        [*(mpirun(*flags) if ranks > 1 else []), BIN / program, *map(str, args)],
+        [*(mpirun(*flags) if ranks > 1 else []), *wrapper, BIN / program, *map(str, args)],
         cwd=cwd,
         env={**os.environ, **MPI_ENV, **(env or {})},
         stdin=subprocess.DEVNULL,

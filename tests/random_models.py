@@ -2,7 +2,7 @@
 
 from clicks import write_records
 
-SHARDINGS = ["table", "row", "column", "replicated"]
+SHARDINGS = ["table", "row", "column", "replicated", "node_row"]
 ELEMENTWISE = ["sgd", "adagrad", "adam", "approx_sgd"]
 RULES = [
     *ELEMENTWISE,

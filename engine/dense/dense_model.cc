@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 namespace shoal {
 namespace {
 
-std::vector<Gemm> WeightGradientsOf(const Layers& layers) {
+// More buckets start their sums sooner, but each costs a collective's latency and a smaller group.
+constexpr int64_t kMostBuckets = 4;
+constexpr int64_t kLeastBucketValues = 1 << 18;
+
+std::vector<Gemm> WeightGradientsOf(std::span<const std::unique_ptr<Layer>> layers) {
   std::vector<Gemm> gemms;
   for (const auto& layer : layers) layer->ListWeightGradients(gemms);
   return gemms;
@@ -22,6 +27,20 @@ std::vector<Gemm> TakeGroup(const LayerQueue& queue, bool fp8, std::vector<Gemm>
   if (!queue.Suits(GemmGroup{group})) return {};
   for (auto* from : {&top, &bottom}) std::erase_if(*from, joins);
   return group;
+}
+
+// Sorts the spans, and joins those that touch.
+std::vector<std::span<float>> Joined(std::vector<std::span<float>> spans) {
+  std::ranges::sort(spans, {}, &std::span<float>::data);
+  std::vector<std::span<float>> joined;
+  for (const std::span<float> span : spans) {
+    if (!joined.empty() && joined.back().data() + joined.back().size() == span.data()) {
+      joined.back() = {joined.back().data(), joined.back().size() + span.size()};
+    } else {
+      joined.push_back(span);
+    }
+  }
+  return joined;
 }
 
 }  // namespace
@@ -58,6 +77,44 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
                                             precision_ == Precision::kFp8 ? &fp8_ : nullptr});
   parameters_.Allocate(arena_, samples);
   fp8_.Allocate(arena_, parameters_);
+  if (!trainable || !arena_.status().ok()) return;
+  buckets_ = {{0, WeightGradientsOf(layers_.top).size(), Joined(parameters_.GradientSpans())}};
+}
+
+// The early bucket ends where a layer does. It leaves some weights to the layers before it, or else
+// there would be little for its sum to run beside.
+void DenseModel::CutIntoBuckets() {
+  const int64_t least = std::max(kLeastBucketValues, parameters_.gradients().cols / kMostBuckets);
+  const std::vector<Gemm> products = WeightGradientsOf(layers_.top);
+  const auto values = [&](size_t first, size_t end) {
+    int64_t sum = 0;
+    for (size_t i = first; i < end; ++i) sum += products[i].c.rows * products[i].c.cols;
+    return sum;
+  };
+  std::vector<std::span<float>> rest = parameters_.GradientSpans();
+  size_t end = products.size();
+  buckets_.clear();
+  const auto cut_at = [&](size_t first) {
+    std::vector<std::span<float>> own;
+    for (size_t i = first; i < end; ++i) {
+      const auto span =
+          std::ranges::find(rest, products[i].c.At<float>(0), &std::span<float>::data);
+      SHOAL_CHECK(span != rest.end());
+      own.push_back(*span);
+      rest.erase(span);
+    }
+    buckets_.push_back({first, std::exchange(end, first), Joined(std::move(own))});
+  };
+  for (size_t late = layers_.top.size(); late-- > 0 && !has_early_bucket();) {
+    const size_t first = WeightGradientsOf(std::span(layers_.top).first(late)).size();
+    if (first == 0 || values(first, end) < least) continue;
+    early_layers_ = layers_.top.size() - late;
+    cut_at(first);
+  }
+  for (size_t first = end; first-- > 0;) {
+    if (values(first, end) >= least && values(0, first) >= least / 2) cut_at(first);
+  }
+  buckets_.push_back({0, end, Joined(std::move(rest))});
 }
 
 absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device,
@@ -91,10 +148,26 @@ void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samp
   layers_.logit->Forward(queue, targets, samples);
 }
 
-void DenseModel::BackwardTop(Stream& stream) const {
+std::optional<Gemm> DenseModel::BackwardEarly(Stream& stream) const {
+  if (!has_early_bucket()) return std::nullopt;
+  const auto early = std::span(layers_.top).last(early_layers_);
   LayerQueue queue(stream);
   layers_.logit->BackwardData(queue);
-  for (size_t i = layers_.top.size(); i-- > 0;) layers_.top[i]->BackwardData(queue);
+  for (size_t i = early.size(); i-- > 0;) early[i]->BackwardData(queue);
+  const std::optional<Gemm> held = queue.TakeHeld();
+  const auto reads_it = [&](const Gemm& product) {
+    return product.a.data == held->c.data || product.b.data == held->c.data;
+  };
+  if (!held || std::ranges::none_of(WeightGradientsOf(early), reads_it)) return held;
+  queue.Launch(*held);
+  return std::nullopt;
+}
+
+void DenseModel::BackwardTop(Stream& stream, const std::optional<Gemm>& left) const {
+  LayerQueue queue(stream);
+  if (!has_early_bucket()) layers_.logit->BackwardData(queue);
+  if (left) queue.Launch(*left);
+  for (size_t i = layers_.top.size() - early_layers_; i-- > 0;) layers_.top[i]->BackwardData(queue);
 }
 
 void DenseModel::BackwardBottom(Stream& stream) const {
@@ -102,18 +175,21 @@ void DenseModel::BackwardBottom(Stream& stream) const {
   for (size_t i = layers_.bottom.size(); i-- > 0;) layers_.bottom[i]->BackwardData(queue);
 }
 
-void DenseModel::BackwardWeights(Stream& main, Stream& side, bool alone) const {
-  std::vector<Gemm> top = WeightGradientsOf(layers_.top);
-  std::vector<Gemm> bottom = WeightGradientsOf(layers_.bottom);
+void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket) const {
+  const bool last = bucket + 1 == buckets_.size();
+  const std::vector<Gemm> products = WeightGradientsOf(layers_.top);
+  const auto own = std::span(products).first(buckets_[bucket].end_product);
+  std::vector<Gemm> top(own.data() + buckets_[bucket].first_product, own.data() + own.size());
+  std::vector<Gemm> bottom = last ? WeightGradientsOf(layers_.bottom) : std::vector<Gemm>();
   LayerQueue on_main(main);
-  const std::vector<Gemm> group =
-      alone ? TakeGroup(on_main, !fp8_.empty(), top, bottom) : std::vector<Gemm>();
-  if (!group.empty()) BackwardBottom(main);  // The group has the bottom's products too.
+  const std::vector<Gemm> group = TakeGroup(on_main, !fp8_.empty(), top, bottom);
+  if (last && !group.empty()) BackwardBottom(main);  // The group has the bottom's products too.
 
-  side.WaitFor(main);
+  if (last) side.WaitFor(main);
   if (!group.empty()) on_main.Launch(GemmGroup{group});
   for (const Gemm& gemm : top) on_main.Launch(gemm);
   on_main.Flush();
+  if (!last) return;
 
   if (group.empty()) BackwardBottom(side);
   LayerQueue on_side(side);
@@ -127,7 +203,7 @@ void DenseModel::MeasureFp8(Stream& stream, const Matrix& numeric, const Targets
   fp8_.set_in_bf16(true);
   ForwardBottom(stream, numeric);
   ForwardTop(stream, targets);
-  BackwardTop(stream);
+  BackwardTop(stream, BackwardEarly(stream));
   BackwardBottom(stream);
   fp8_.set_in_bf16(false);
 }

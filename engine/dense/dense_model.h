@@ -3,6 +3,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/config/config.h"
@@ -41,11 +43,28 @@ class DenseModel {
   void ForwardTop(Stream& stream, const Targets& targets) const {
     ForwardTop(stream, targets, pooled().values.rows);
   }
-  // Data gradients, from the loss to the pooled vectors.
-  void BackwardTop(Stream& stream) const;
-  // The gradients of all parameters, on both streams; `side` forks from `main` and joins it again.
-  // `alone`: no transfer needs the GPU meanwhile, so one kernel may hold all of it.
-  void BackwardWeights(Stream& main, Stream& side, bool alone) const;
+
+  // Gradients that are summed over the ranks together, as soon as their products have run.
+  struct Bucket {
+    size_t first_product = 0;  // These count the weight gradients of the top layers, in order.
+    size_t end_product = 0;
+    std::vector<std::span<float>> gradients;
+  };
+  // Replaces the one bucket by a few, for a model on several ranks.
+  void CutIntoBuckets();
+  // From the last layers to the first. The last bucket has all that the others lack.
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+  // Whether the first bucket needs only BackwardEarly, and so can be summed beside BackwardTop.
+  bool has_early_bucket() const { return early_layers_ > 0; }
+
+  // Data gradients, from the loss through that bucket's layers. Returns a product that is left to
+  // BackwardTop, where it may be fused with what reads it.
+  std::optional<Gemm> BackwardEarly(Stream& stream) const;
+  // The other data gradients, down to the pooled vectors.
+  void BackwardTop(Stream& stream, const std::optional<Gemm>& left) const;
+  // The gradients of a bucket's parameters. The last bucket also uses `side`, which forks from
+  // `main` and joins it again.
+  void BackwardWeights(Stream& main, Stream& side, size_t bucket) const;
 
   // Runs forward and backward in bf16 on the pooled vectors, only for the maxima of the FP8 casts.
   void MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets);
@@ -58,6 +77,8 @@ class DenseModel {
   DenseParameters parameters_;
   Fp8Layers fp8_;
   LoweredGraph layers_;
+  std::vector<Bucket> buckets_;
+  size_t early_layers_ = 0;  // How many of the last top layers BackwardEarly runs.
 };
 
 }  // namespace shoal

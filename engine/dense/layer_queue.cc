@@ -172,7 +172,7 @@ bool LayerQueue::Suits(const GemmGroup& group) const {
 }
 
 void LayerQueue::Flush() {
-  if (held_) Run(*std::exchange(held_, std::nullopt));
+  if (held_) Run(*TakeHeld());
 }
 
 template <typename Op>

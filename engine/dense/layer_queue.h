@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "kernels/dense/gemm_group.h"
 #include "kernels/dense/tensor_ops.h"
@@ -34,6 +35,8 @@ class LayerQueue {
 
   // Launches the product that is held.
   void Flush();
+  // Leaves that product to the caller instead.
+  std::optional<Gemm> TakeHeld() { return std::exchange(held_, std::nullopt); }
 
  private:
   template <typename Op>

@@ -13,6 +13,10 @@ constexpr int64_t kAlignment = 128;  // Elements: 256 bytes of bf16, as cuBLASLt
 
 }  // namespace
 
+int64_t DenseParameters::Entry::padded_size() const {
+  return RoundUp(padded_rows * PaddedWidth(cols), kAlignment);
+}
+
 DenseParameters::Id DenseParameters::AddMatrix(const std::string& name, int64_t rows, int64_t cols,
                                                int64_t fan_in) {
   entries_.push_back({name, rows, cols, fan_in, PaddedWidth(rows), false, 0});
@@ -38,7 +42,7 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
     for (Entry& entry : entries_) {
       if (entry.summed != summed) continue;
       entry.offset = size;
-      size += RoundUp(entry.padded_rows * PaddedWidth(entry.cols), kAlignment);
+      size += entry.padded_size();
     }
   };
   place(true);
@@ -107,6 +111,15 @@ Matrix DenseParameters::Unpadded(const Matrix& buffer, Id id) const {
 Matrix DenseParameters::StripSums(Id id) const {
   SHOAL_CHECK(entries_[id].summed);
   return strip_sums_.Columns(entries_[id].offset, PaddedWidth(entries_[id].cols));
+}
+
+std::vector<std::span<float>> DenseParameters::GradientSpans() const {
+  std::vector<std::span<float>> spans;
+  spans.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    spans.emplace_back(gradients_.At<float>(0, entry.offset), entry.padded_size());
+  }
+  return spans;
 }
 
 void DenseParameters::FinishStripSums(Stream& stream) const {

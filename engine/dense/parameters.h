@@ -1,8 +1,9 @@
-// Every dense parameter in one buffer, so that one all-reduce and one launch update them all.
+// Every dense parameter in one buffer, so that a few all-reduces and one launch update them all.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,8 @@ class DenseParameters {
   void FinishStripSums(Stream& stream) const;
   // All gradients, as one row.
   const Matrix& gradients() const { return gradients_; }
+  // Each parameter's part of that row. With their padding they tile it.
+  std::vector<std::span<float>> GradientSpans() const;
   void Update(Stream& stream, const StepValues* step, const int32_t* skip) const;
 
   // UpdateDense::dropped, in device memory.
@@ -72,6 +75,8 @@ class DenseParameters {
     bool summed;
     int64_t offset;
     std::optional<QuantizedWeights> quantized;
+
+    int64_t padded_size() const;
   };
 
   void Quantize(Stream& stream) const;

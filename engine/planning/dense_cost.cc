@@ -8,7 +8,8 @@ namespace shoal {
 DenseCost PriceDenseLayers(const Config& config, const Hardware& hardware, DType type,
                            int64_t samples) {
   DryRunDevice device;
-  const DenseModel model(device, config, type, samples);
+  DenseModel model(device, config, type, samples);
+  if (samples < config.train.batch) model.CutIntoBuckets();
   DenseCost cost = {.bytes = static_cast<double>(device.peak_bytes()),
                     .parameters = static_cast<double>(model.parameters().gradients().cols),
                     .pooled_width = static_cast<double>(model.pooled().values.cols)};
@@ -20,11 +21,19 @@ DenseCost PriceDenseLayers(const Config& config, const Hardware& hardware, DType
       stream, FloatMatrix(batch.New<float>(samples * numeric_count), samples, numeric_count));
   cost.bottom = stream.Take();
   model.ForwardTop(stream, {});
+  const std::optional<Gemm> left = model.BackwardEarly(stream);
+  size_t bucket = 0;
+  const auto fill_bucket = [&] {
+    model.BackwardWeights(stream, stream, bucket);
+    size_t values = 0;
+    for (const std::span<float> part : model.buckets()[bucket++].gradients) values += part.size();
+    return static_cast<double>(values);
+  };
+  if (model.has_early_bucket()) cost.early_parameters = fill_bucket();
   cost.top = stream.Take();
-  model.BackwardTop(stream);
+  model.BackwardTop(stream, left);
   cost.data = stream.Take();
-  cost.late_buckets = {cost.parameters};
-  model.BackwardWeights(stream, stream, /*alone=*/samples == config.train.batch);
+  while (bucket < model.buckets().size()) cost.late_buckets.push_back(fill_bucket());
   cost.weights = stream.Take();
   model.fp8().RecordMaxima(stream);
   model.parameters().Update(stream, nullptr, nullptr);

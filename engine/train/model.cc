@@ -46,17 +46,16 @@ absl::Status Model::Build(const Config& config, Plan plan) {
       dense_, DenseModel::Create(device, *stream_, config, type,
                                  SliceSize(config.train.batch, world.rank(), world.size())));
   dense_->fp8().SeedNoise(config.seed, SliceBegin(config.train.batch, world.rank(), world.size()));
-  const bool memory_is_tight = UsesHost(plan) || config.cluster.device_memory.has_value();
+  if (world.size() > 1) dense_->CutIntoBuckets();
   ShardedTablesSpec spec = {.tables = config.tables,
                             .features = config.features,
                             .plan = std::move(plan),
                             .global_batch = config.train.batch,
                             .wire = ChooseWire(config, type),
                             .seed = config.seed,
-                            .destination = {dense_->pooled().values, dense_->pooled().gradient,
-                                            dense_->feature_columns()},
-                            .batches_in_flight = kBatchesInFlight,
-                            .memory_is_tight = memory_is_tight};
+                            .destination = {dense_->pooled().values, dense_->pooled().gradient},
+                            .feature_columns = dense_->feature_columns(),
+                            .batches_in_flight = kBatchesInFlight};
   for (const IdColumn& column : config.data.spec.features) {
     spec.weighted.push_back(!column.weights_column.empty());
   }

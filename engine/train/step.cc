@@ -21,10 +21,18 @@ AllReduce MaximaOverRanks(const Fp8Layers& fp8) {
 
 }  // namespace
 
+Step::Step(Cluster& cluster, Model& model)
+    : cluster_(cluster), model_(model), storage_(*cluster.device) {
+  while (bucket_sums_.size() < model.dense().buckets().size()) {
+    bucket_sums_.push_back(model.links().NewTransfer("the sum of the dense gradients"));
+  }
+}
+
 absl::Status Step::OpenStreams() {
   Device& device = *cluster_.device;
   SHOAL_ASSIGN_OR_RETURN(main_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(side_, device.NewStream(Priority::kHigh));
+  SHOAL_ASSIGN_OR_RETURN(loss_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(Priority::kLow));
   SHOAL_ASSIGN_OR_RETURN(input_, device.NewStream(Priority::kLow));
   if (!model_.tables().cache_counts().empty()) {
@@ -34,7 +42,7 @@ absl::Status Step::OpenStreams() {
 }
 
 void Step::OpenStreams(Profiler& profiler) {
-  for (auto* stream : {&main_, &side_, &tables_, &input_}) *stream = profiler.NewStream();
+  for (auto* stream : {&main_, &side_, &loss_, &tables_, &input_}) *stream = profiler.NewStream();
 }
 
 absl::Status Step::AllocateBuffers(BatchBuffers& buffers, int64_t numeric_count) {
@@ -149,8 +157,8 @@ void Step::RunWithoutFp8Scales(BatchBuffers& buffers) {
 void Step::MeasureFp8(BatchBuffers& buffers) {
   DenseModel& dense = model_.dense();
   dense.MeasureFp8(*main_, buffers.numeric, TargetsOf(buffers));
-  gradient_sum_->Start(*main_, std::array{MaximaOverRanks(dense.fp8())});
-  gradient_sum_->Finish(*main_);
+  bucket_sums_[0]->Start(*main_, std::array{MaximaOverRanks(dense.fp8())});
+  bucket_sums_[0]->Finish(*main_);
   dense.fp8().RecordMaxima(*main_);
   dense.ForwardBottom(*main_, buffers.numeric, &buffers.inputs->training_step);
 }
@@ -178,43 +186,84 @@ void Step::CopyLogits(BatchBuffers& buffers) {
   main_->Copy(buffers.host_logits, model_.dense().logit_layer().logits(), buffers.numeric.rows);
 }
 
+// Transfers run in the order of their starts: the early bucket beside the remaining data gradients,
+// the tables' gradients beside the weight gradients, and the other buckets beside the row update.
+// That is bound by memory and the products by arithmetic, so these overlap too. Only the updates
+// wait for the loss.
 void Step::Backward(BatchBuffers& buffers) {
   const TraceRange range(*cluster_.device, "backward");
   const DenseModel& dense = model_.dense();
   const StepValues* values = &buffers.inputs->values;
   const int32_t* skip = &buffers.outcome->skip;
+  const AllReduce loss = {&buffers.outcome->loss, 1};
+  const bool early = dense.has_early_bucket();
+  buffers.graphs.buckets.resize(bucket_sums_.size());
 
-  // A loss that is not finite on one rank stays so in the sum, so all ranks skip together.
-  side_->WaitFor(*main_);
-  dense.logit_layer().SumLoss(*side_, &buffers.outcome->loss);
-  loss_sum_->Start(*side_, std::array{AllReduce{&buffers.outcome->loss, 1}});
   BeginPhase(*main_, "data gradients");
-  main_->Replay(buffers.graphs.backward, [&] { dense.BackwardTop(*main_); });
-  loss_sum_->Finish(*side_);
-  side_->Launch(FlagNonFinite{.value = &buffers.outcome->loss, .flag = &buffers.outcome->skip});
-  side_->Copy(buffers.host_outcome, buffers.outcome, 1);
-  Account(*side_, [] { return KernelWork{"FlagNonFinite"}; });
-  main_->WaitFor(*side_);
+  if (early) {
+    main_->Replay(buffers.graphs.early, [&] {
+      dense.logit_layer().SumLoss(*main_, loss.values);
+      left_product_ = dense.BackwardEarly(*main_);
+    });
+    side_->WaitFor(*main_);
+    SumBucket(buffers, *side_, 0, {loss});
+    BeginPhase(*main_, "data gradients");
+  } else {
+    loss_->WaitFor(*main_);
+    dense.logit_layer().SumLoss(*loss_, loss.values);
+  }
+  main_->Replay(buffers.graphs.backward, [&] { dense.BackwardTop(*main_, left_product_); });
 
-  // The tables' gradients travel beside the weight gradients, which are summed over the ranks
-  // beside the row update. That is bound by memory and the products by arithmetic, so these overlap
-  // too.
   tables_->WaitFor(*main_);
-  model_.tables().StartUpdate(*tables_, buffers.tables, values, skip);
-  BeginPhase(*main_, "weight gradients");
-  main_->Replay(buffers.graphs.weights, [&] {
-    dense.BackwardWeights(*main_, *side_, /*alone=*/cluster_.world.size() == 1);
-  });
-  const Matrix& gradients = dense.parameters().gradients();
-  gradient_sum_->Start(*main_, std::array{AllReduce{gradients.At<float>(0), gradients.cols},
-                                          MaximaOverRanks(dense.fp8())});
   BeginPhase(*tables_, "row update");
+  model_.tables().StartUpdate(*tables_, buffers.tables, values);
+  if (!early) loss_sum_->Start(*loss_, std::array{loss});
+  for (size_t bucket = early ? 1 : 0; bucket + 1 < bucket_sums_.size(); ++bucket) {
+    SumBucket(buffers, *main_, bucket, {});
+  }
+  if (early) main_->WaitFor(*side_);  // The last bucket's graph uses that stream's workspace.
+  SumBucket(buffers, *main_, bucket_sums_.size() - 1, {MaximaOverRanks(dense.fp8())});
+
+  BeginPhase(*tables_, "row update");
+  ReadOutcome(buffers, early ? *bucket_sums_[0] : *loss_sum_);
+  tables_->WaitFor(*loss_);
   model_.tables().FinishUpdate(*tables_, buffers.tables, values, skip);
-  gradient_sum_->Finish(*main_);
+  main_->WaitFor(*loss_);
+  for (size_t bucket = early ? 1 : 0; bucket < bucket_sums_.size(); ++bucket) {
+    bucket_sums_[bucket]->Finish(*main_);
+  }
   BeginPhase(*main_, "dense update");
-  dense.fp8().RecordMaxima(*main_, skip, /*first_step=*/!has_fp8_scales_);
-  dense.parameters().Update(*main_, values, skip);
+  const auto update = [&] {
+    dense.fp8().RecordMaxima(*main_, skip, /*first_step=*/!has_fp8_scales_);
+    dense.parameters().Update(*main_, values, skip);
+  };
+  has_fp8_scales_ ? main_->Replay(buffers.graphs.update, update) : update();
   main_->WaitFor(*tables_);
+}
+
+void Step::SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket,
+                     std::vector<AllReduce> more) {
+  const DenseModel& dense = model_.dense();
+  BeginPhase(stream, "weight gradients");
+  stream.Replay(buffers.graphs.buckets[bucket], [&] {
+    stream.SpareMultiprocessors(cluster_.world.size() > 1 ? kTransferMultiprocessors : 0);
+    dense.BackwardWeights(stream, *side_, bucket);
+    stream.SpareMultiprocessors(0);
+  });
+  for (const std::span<float> part : dense.buckets()[bucket].gradients) {
+    more.push_back({part.data(), std::ssize(part)});
+  }
+  bucket_sums_[bucket]->Start(stream, more);
+}
+
+// A loss that is not finite on one rank stays so in the sum, so all ranks skip together.
+void Step::ReadOutcome(BatchBuffers& buffers, Transfer& loss_sum) {
+  loss_sum.Finish(*loss_);
+  loss_->Replay(buffers.graphs.outcome, [&] {
+    loss_->Launch(FlagNonFinite{.value = &buffers.outcome->loss, .flag = &buffers.outcome->skip});
+    loss_->Copy(buffers.host_outcome, buffers.outcome, 1);
+  });
+  Account(*loss_, [] { return KernelWork{"FlagNonFinite"}; });
 }
 
 absl::Status Step::Finish(BatchBuffers& buffers) {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "engine/train/model.h"
 
@@ -25,8 +27,10 @@ struct BatchBuffers {
     int32_t skip;  // The loss is not finite.
   };
   struct Graphs {
-    Graph train, predict;                  // The whole step, on one rank.
-    Graph bottom, top, backward, weights;  // Its dense parts, between transfers.
+    Graph train, predict;  // The whole step, on one rank.
+    // Its dense parts, between transfers.
+    Graph bottom, top, early, backward, outcome, update;
+    std::vector<Graph> buckets;
   };
 
   // On the device.
@@ -53,8 +57,7 @@ struct BatchBuffers {
 
 class Step {
  public:
-  Step(Cluster& cluster, Model& model)
-      : cluster_(cluster), model_(model), storage_(*cluster.device) {}
+  Step(Cluster& cluster, Model& model);
   absl::Status OpenStreams();
   // Instead of that, for a model without tables in host memory. Finish may not be called.
   void OpenStreams(Profiler& profiler);
@@ -82,18 +85,22 @@ class Step {
   void Forward(BatchBuffers& buffers);
   void CopyLogits(BatchBuffers& buffers);
   void Backward(BatchBuffers& buffers);
+  // Computes a bucket of dense gradients on `stream`, and starts its sum with `more`.
+  void SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket, std::vector<AllReduce> more);
+  void ReadOutcome(BatchBuffers& buffers, Transfer& loss_sum);
 
   Cluster& cluster_;
   Model& model_;
   Arena storage_;
   std::unique_ptr<Stream> main_;    // The dense layers.
-  std::unique_ptr<Stream> side_;    // The loss total, and the bottom MLP's backward.
+  std::unique_ptr<Stream> side_;    // The early bucket, and the bottom MLP's backward.
+  std::unique_ptr<Stream> loss_;    // The loss total, and whether to skip the step.
   std::unique_ptr<Stream> tables_;  // Lookup and row update.
   std::unique_ptr<Stream> input_;   // The next batch.
   std::unique_ptr<Stream> fetch_;   // Its rows, if any are in host memory.
   std::unique_ptr<Transfer> loss_sum_ = model_.links().NewTransfer("the sum of the losses");
-  std::unique_ptr<Transfer> gradient_sum_ =
-      model_.links().NewTransfer("the sum of the dense gradients");
+  std::vector<std::unique_ptr<Transfer>> bucket_sums_;
+  std::optional<Gemm> left_product_;  // From BackwardEarly; the same for every batch.
   bool ids_unsent_ = false;
   bool has_fp8_scales_ = model_.dense().fp8().empty();  // Or needs none.
   double cache_wait_seconds_ = 0;

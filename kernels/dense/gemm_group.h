@@ -31,7 +31,7 @@ struct PairGrid {
 //
 // Unlike cuBLASLt's kernels it leaves registers free, so another stream's kernel can run on the
 // same multiprocessors. But it deals out its work in advance, so a kernel that holds a whole
-// multiprocessor for long, as NCCL's do, delays all of it.
+// multiprocessor for long, as NCCL's do, delays all of it unless the stream spares that one.
 struct GemmGroup {
   std::span<const Gemm> gemms;  // In host memory.
 

@@ -25,7 +25,17 @@ struct PermutePooled {
   Matrix matrix;
   bool to_message = false;
   float scale = 1;
+  // If given, block_count groups of blocks with the same columns start at these, with one more for
+  // the end. The matrix gets a group's sum, in fp32 and in order, and each block the gradient.
+  const int32_t* groups = nullptr;
 
+  SHOAL_HOST_DEVICE const PooledBlock* FirstOf(int group) const {
+    return blocks + (groups != nullptr ? groups[group] : group);
+  }
+  template <typename W>
+  SHOAL_HOST_DEVICE W* InMessage(const PooledBlock& block, int64_t row) const {
+    return static_cast<W*>(message) + block.message_offset + row * block.message_stride;
+  }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
@@ -46,19 +56,21 @@ struct PartialLayout {
   int32_t block_count = 0;
   int32_t most_rows = 0;
   const int32_t* first_bags = nullptr;  // By source: the bag of its block's first row.
-  int32_t unit = 1;                     // Divides every width. Places count in these.
+  int32_t unit = 1;                     // Places count in these, so each vector starts at one.
 };
 
 // The units that each bag takes in the message. Their cumulative sum gives the places.
 struct MeasurePartialSums {
   PartialLayout layout;
   const int32_t* lengths = nullptr;
+  const int32_t* first_lengths = nullptr;  // By source: the length of its block's first row.
   int32_t* sizes = nullptr;
 
   SHOAL_HOST_DEVICE void Measure(const PartialBlock& block, int32_t row) const {
     for (int32_t source = block.first_source; source < block.end_source; ++source) {
-      const int32_t bag = layout.first_bags[source] + row;
-      sizes[bag] = lengths[bag] > 0 ? block.width / layout.unit : 0;
+      const bool filled = lengths[first_lengths[source] + row] > 0;
+      sizes[layout.first_bags[source] + row] =
+          filled ? static_cast<int32_t>(CeilDiv(block.width, layout.unit)) : 0;
     }
   }
   void RunOnCpu() const;

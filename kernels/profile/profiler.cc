@@ -25,6 +25,7 @@ class ProfiledStream final : public Stream {
   void WaitFor(Stream& /*other*/) override {}
   void Replay(Graph& /*graph*/, absl::FunctionRef<void()> enqueue) override { enqueue(); }
   absl::Status Synchronize() override { return stream_.Synchronize(); }
+  void SpareMultiprocessors(int count) override { stream_.SpareMultiprocessors(count); }
   CudaQueue* cuda_queue() override { return stream_.cuda_queue(); }
   Tuner* tuner() const override { return stream_.tuner(); }
 

@@ -15,7 +15,8 @@ void SetNcclDefaults() {
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
 }
 
-absl::Status WarmUp(Collectives& collectives, Device& device, int ranks) {
+absl::Status WarmUp(Collectives& collectives, Device& device, const World& world) {
+  const int ranks = world.size();
   constexpr int64_t kPerPeer = 1 << 14;  // Floats: enough for the buffers of large messages.
   Buffer<float> sent;
   Buffer<float> received;
@@ -25,6 +26,14 @@ absl::Status WarmUp(Collectives& collectives, Device& device, int ranks) {
   const std::vector<int64_t> bytes(ranks, kPerPeer * sizeof(float));
   const auto transfer = collectives.NewTransfer("the first messages between the ranks");
   transfer->Start(*stream, std::array{AllToAll{{sent.data(), bytes}, {received.data(), bytes}}});
+  transfer->Finish(*stream);
+  std::vector<int64_t> near(ranks);
+  for (const int member : world.topology().members(world.topology().node_of(world.rank()))) {
+    near[member] = bytes[member];
+  }
+  transfer->Start(*stream, std::array{AllToAll{{sent.data(), near},
+                                               {received.data(), near},
+                                               /*inside_node=*/true}});
   transfer->Finish(*stream);
   for (const int64_t count : {int64_t{1}, sent.size()}) {
     transfer->Start(*stream, std::array{AllReduce{sent.data(), count},

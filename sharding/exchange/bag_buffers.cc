@@ -1,7 +1,6 @@
 #include "sharding/exchange/bag_buffers.h"
 
 #include <numeric>
-#include <utility>
 
 namespace shoal {
 
@@ -9,6 +8,14 @@ absl::Status CheckBagCounts(int64_t bags, int64_t ids) {
   if (std::max(bags, ids) <= kMaxIdsPerBatch) return absl::OkStatus();
   return BadInput("a batch has ", std::max(bags, ids), bags > ids ? " bags" : " ids",
                   " for one rank, and the limit is ", kMaxIdsPerBatch, "; use a smaller batch");
+}
+
+absl::Status BagBuffers::MakeRoom(Device& device, BagFormat format, int64_t ids) {
+  ids = std::min(ids, kMaxIdsPerBatch);  // Resize refuses more, and says why.
+  const int64_t bytes = ids * format.id_bytes();
+  if (ids_.size() < bytes) SHOAL_RETURN_IF_ERROR(ids_.Allocate(device, bytes));
+  return format.weighted && weights_.size() < ids ? weights_.Allocate(device, ids)
+                                                  : absl::OkStatus();
 }
 
 absl::Status BagBuffers::Resize(Device& device, BagFormat format, int64_t bags, int64_t ids) {
@@ -37,31 +44,6 @@ absl::Status BagBuffers::Upload(Device& device, Stream& stream, const Batch& bat
 void BagBuffers::ComputeOffsets(Stream& stream) const {
   stream.Launch(
       CompleteCumsum{.lengths = lengths_.data(), .count = bags_, .offsets = offsets_.data()});
-}
-
-absl::Status BagSelection::Assign(Device& device, Stream& stream, std::vector<int32_t> segments,
-                                  int64_t bags_per_segment, BagFormat format) {
-  device_ = &device;
-  segments_ = std::move(segments);
-  bags_per_segment_ = bags_per_segment;
-  format_ = format;
-  SHOAL_RETURN_IF_ERROR(CheckBagCounts(std::ssize(segments_) * bags_per_segment, 0));
-  return permute_.Assign(device, stream, segments_);
-}
-
-absl::Status BagSelection::Select(Stream& stream, const BagsIn& from, std::span<const int64_t> ids,
-                                  BagBuffers& to) const {
-  int64_t selected = 0;
-  for (const int32_t segment : segments_) selected += ids[segment];
-  SHOAL_RETURN_IF_ERROR(
-      to.Resize(*device_, format_, permute_.size() * bags_per_segment_, selected));
-  stream.Launch(PermuteBags{.permute = permute_.data(),
-                            .segments = static_cast<int32_t>(permute_.size()),
-                            .bags_per_segment = static_cast<int32_t>(bags_per_segment_),
-                            .input = from,
-                            .output = to.out(),
-                            .output_ids = to.id_count()});
-  return absl::OkStatus();
 }
 
 }  // namespace shoal

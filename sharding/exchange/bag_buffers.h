@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "kernels/jagged/jagged.h"
 #include "kernels/runtime/batch.h"
@@ -18,7 +17,9 @@ struct BagFormat {
 
 class BagBuffers {
  public:
-  // Sets the counts. Growing drops the contents, and waits for the work that uses them.
+  // Growing drops the contents, and waits for the work that uses them.
+  absl::Status MakeRoom(Device& device, BagFormat format, int64_t ids);
+  // Sets the counts. If there is no room for them, it makes that and a quarter more.
   absl::Status Resize(Device& device, BagFormat format, int64_t bags, int64_t ids);
   // Takes the bags of a batch, from host or device memory, and leaves the offsets out of date.
   absl::Status Upload(Device& device, Stream& stream, const Batch& batch, bool weighted);
@@ -39,23 +40,6 @@ class BagBuffers {
   Buffer<int32_t> offsets_;
   Buffer<std::byte> ids_;
   Buffer<float> weights_;
-};
-
-// Picks the same segments of equally many bags from every batch.
-class BagSelection {
- public:
-  absl::Status Assign(Device& device, Stream& stream, std::vector<int32_t> segments,
-                      int64_t bags_per_segment, BagFormat format);
-  // `ids` has the number of ids in each segment of `from`.
-  absl::Status Select(Stream& stream, const BagsIn& from, std::span<const int64_t> ids,
-                      BagBuffers& to) const;
-
- private:
-  Device* device_ = nullptr;
-  std::vector<int32_t> segments_;
-  Buffer<int32_t> permute_;
-  int64_t bags_per_segment_ = 0;
-  BagFormat format_;
 };
 
 // Refuses more bags or ids than 32-bit positions can count.

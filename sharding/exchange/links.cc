@@ -5,7 +5,6 @@
 
 #include "kernels/runtime/dtype.h"
 #include "sharding/collectives/gpu_wait.h"
-#include "sharding/exchange/imagined_swaps.h"
 #include "sharding/exchange/transfer_work.h"
 
 namespace shoal {
@@ -60,13 +59,6 @@ class Links::CountedTransfer : public Transfer {
 
 std::unique_ptr<Transfer> Links::NewTransfer(const char* what, bool carries_vectors) {
   return std::make_unique<CountedTransfer>(*this, what, carries_vectors);
-}
-
-void Links::Swap(const AllToAll& exchange) {
-  AddBytes(traffic_.sent, BytesOf(exchange));
-  if (auto* imagined = dynamic_cast<ImaginedSwaps*>(&collectives_)) return imagined->Swap(exchange);
-  const auto swap = [&] { world_.AllToAll(exchange.send, exchange.receive); };
-  timed_ ? Time(swap) : swap();
 }
 
 SentBytes Links::BytesOf(const AllToAll& exchange) const {

@@ -35,8 +35,6 @@ class Links {
 
   const World& world() const { return world_; }
   std::unique_ptr<Transfer> NewTransfer(const char* what, bool carries_vectors = false);
-  // Exchanges host memory, and blocks until that is done.
-  void Swap(const AllToAll& exchange);
 
   // While this is on, each exchange runs alone, between two waits for the device, so that its time
   // can be told from compute. All ranks must switch together.

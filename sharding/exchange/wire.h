@@ -1,11 +1,7 @@
 // What the exchanges of a step have in common.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "kernels/types.h"
-#include "sharding/plan.h"
 
 namespace shoal {
 
@@ -21,15 +17,5 @@ struct Wire {
   // What the tables pool into. They do not write fp16.
   DType pooled_type() const { return type == DType::kFp16 ? DType::kFp32 : type; }
 };
-
-// A feature as one shard of its table serves it.
-struct Served {
-  int feature = 0;
-  Shard shard;
-  int32_t source = 0;  // Where its bags are, among the segments that a sender starts from.
-};
-
-// What each rank serves, in the order of the features, in which ids and vectors also travel.
-using Route = std::vector<std::vector<Served>>;
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/profile/work.h"
 #include "optim/rules/dense_gradient.h"
 
 namespace shoal {
@@ -14,12 +15,15 @@ int64_t GradientSize(const TableView& view) {
   return view.sums_gradients ? RoundUp(view.rows * (view.dim() + view.blocks), kColumnGroup) : 0;
 }
 
+double GradientBytes(const AllReduce& gradients) {
+  return static_cast<double>(gradients.count * SizeOf(DType::kFp32));
+}
+
 }  // namespace
 
-absl::Status ReplicatedTables::Build(Stream& stream, std::span<const int> features) {
-  SHOAL_RETURN_IF_ERROR(selection_.Assign(device(), stream, {features.begin(), features.end()},
-                                          spec().destination.values.rows, FormatFor(features)));
-  SHOAL_RETURN_IF_ERROR(BuildWholeTables(stream, features));
+absl::Status ReplicatedTables::Build(Stream& stream) {
+  SHOAL_RETURN_IF_ERROR(BuildWholeTables(stream));
+  zero_ = storage_.New<int32_t>(1);
   return AllocateGradients(stream);
 }
 
@@ -43,9 +47,9 @@ absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
   }
   for (TableView& target : targets) target.max_gradient = kNoClamp;
 
-  SHOAL_RETURN_IF_ERROR(sinks_.Assign(device(), stream, sinks));
-  SHOAL_RETURN_IF_ERROR(targets_.Assign(device(), stream, targets));
-  SHOAL_RETURN_IF_ERROR(first_runs_.Assign(device(), stream, first_runs));
+  SHOAL_RETURN_IF_ERROR(sinks_.Assign(device_, stream, sinks));
+  SHOAL_RETURN_IF_ERROR(targets_.Assign(device_, stream, targets));
+  SHOAL_RETURN_IF_ERROR(first_runs_.Assign(device_, stream, first_runs));
   listing_ = {
       .tables = sinks_.data(),
       .table_count = static_cast<int32_t>(sinks.size()),
@@ -58,27 +62,22 @@ absl::Status ReplicatedTables::AllocateGradients(Stream& stream) {
   return storage_.status();
 }
 
-absl::Status ReplicatedTables::PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
-                                       SetBatch& out) {
-  SHOAL_RETURN_IF_ERROR(selection_.Select(stream, slice, batch.ids_per_feature, out.bags));
-  return ReserveIds(out);
-}
-
 void ReplicatedTables::PoolLocally(Stream& stream, const SetBatch& batch) const {
-  tables().Lookup(stream, batch.ids, spec().destination.values);
+  tables().Lookup(stream, batch.ids, spec_.destination.values);
 }
 
-void ReplicatedTables::SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
-                                    const int32_t* skip) const {
+void ReplicatedTables::SumGradients(Stream& stream, const SetBatch& batch,
+                                    const StepValues* step) const {
   if (gradients_.count == 0) return;
   stream.ZeroBytes(gradients_.values, gradients_.count * SizeOf(DType::kFp32));
-  const Matrix& gradient = spec().destination.gradient;
+  const Matrix& gradient = spec_.destination.gradient;
   tables().SumLongRuns(stream, batch.ids, gradient);
-  for (UpdateRows update : tables().Updates(batch.ids, gradient, step, skip)) {
+  for (UpdateRows update : tables().Updates(batch.ids, gradient, step, zero_)) {
     update.optimizer.rule = SparseRule(DenseGradient::kName);
     update.tables = sinks_.data();
     stream.Launch(update);
   }
+  Account(stream, [&] { return KernelWork{"SumReplicaGradients", GradientBytes(gradients_)}; });
 }
 
 void ReplicatedTables::ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
@@ -93,6 +92,7 @@ void ReplicatedTables::ApplyGradients(Stream& stream, const SetBatch& batch, con
     update.max_runs = listing_.row_count;
     stream.Launch(update);
   }
+  Account(stream, [&] { return KernelWork{"UpdateReplicas", GradientBytes(gradients_)}; });
 }
 
 }  // namespace shoal

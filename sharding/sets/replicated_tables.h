@@ -11,17 +11,13 @@ namespace shoal {
 // marked rows. All get the same bits, so the copies stay equal.
 class ReplicatedTables : public TableSet {
  public:
-  ReplicatedTables(const ShardedTablesSpec& spec, Links& links, Device& device)
-      : TableSet(spec, links, device), storage_(device) {}
+  using TableSet::TableSet;
 
-  absl::Status Build(Stream& stream, std::span<const int> features) override;
-  absl::Status PackIds(Stream& stream, const Batch& batch, const BagsIn& slice,
-                       SetBatch& out) override;
+  absl::Status Build(Stream& stream) override;
   void PoolLocally(Stream& stream, const SetBatch& batch) const override;
 
   // These take the place of PackGradients and Update, with the sum over the ranks between them.
-  void SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
-                    const int32_t* skip) const;
+  void SumGradients(Stream& stream, const SetBatch& batch, const StepValues* step) const;
   const AllReduce& gradients() const { return gradients_; }
   void ApplyGradients(Stream& stream, const SetBatch& batch, const StepValues* step,
                       const int32_t* skip) const;
@@ -30,11 +26,11 @@ class ReplicatedTables : public TableSet {
   bool KnowsItsRowsAhead() const override { return false; }
   absl::Status AllocateGradients(Stream& stream);
 
-  BagSelection selection_;
-  Arena storage_;
-  AllReduce gradients_;        // For each table that trains, its values and then its marks.
-  Buffer<TableView> sinks_;    // The tables, with gradients_ in place of their state.
-  Buffer<TableView> targets_;  // The tables, for gradients that are already clamped.
+  Arena storage_ = Arena(device_);
+  const int32_t* zero_ = nullptr;  // The sums change no table, so they do not wait to be skipped.
+  AllReduce gradients_;            // For each table that trains, its values and then its marks.
+  Buffer<TableView> sinks_;        // The tables, with gradients_ in place of their state.
+  Buffer<TableView> targets_;      // The tables, for gradients that are already clamped.
   Buffer<int32_t> first_runs_;
   ListMarkedRows listing_;
 };

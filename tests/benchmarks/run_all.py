@@ -252,6 +252,12 @@ def hosts():
             subprocess.run([ROOT / "launch/netns_hosts.sh", *rate, *sweep], cwd=folder, check=True)
 
 
+@section("root")
+def long_bags():
+    """Long bags on two hosts of two ranks"""
+    script("long_bags.py")
+
+
 def lacking(need):
     if need == "gpu":
         return None if shoal("version")["gpus"] else "a GPU"

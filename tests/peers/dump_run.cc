@@ -2,7 +2,8 @@
 // stored:
 //   dump_run CONFIG FOLDER [SEED]
 // The files are FOLDER/{before,after}.RANK.FIRST_ROW.FIRST_COL.ROWS.COLS.TYPE.NAME. With SEED, the
-// tables keep their shardings but go to random ranks, which no pin can ask for. If there is a
+// tables keep their shardings but go to random ranks, which no pin can ask for, and row shards have
+// in-node sums at random. If there is a
 // FOLDER/graph.json, that graph replaces the config's, and FOLDER/run gets a checkpoint.
 #include <fstream>
 #include <numeric>
@@ -34,15 +35,20 @@ absl::Status Dump(Cluster& cluster, const Model& model, const std::string& prefi
   return absl::OkStatus();
 }
 
-void Scatter(Plan& plan, const Config& config, int rank_count, int seed) {
+void Scatter(Plan& plan, const Config& config, const Topology& topology, int seed) {
   std::mt19937 random(seed);
-  std::vector<int> ranks(rank_count);
-  std::iota(ranks.begin(), ranks.end(), 0);
   for (int table = 0; table < std::ssize(plan.tables); ++table) {
+    const Sharding sharding = plan.tables[table].sharding;
+    std::vector<int> ranks(topology.ranks());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    if (sharding == Sharding::kNodeRow) {
+      ranks = topology.members(static_cast<int>(random() % topology.nodes()));
+    }
     std::ranges::shuffle(ranks, random);
     const size_t pieces = std::min<size_t>(ranks.size(), 2 + random() % ranks.size());
-    plan.tables[table] = CutTable(config.tables[table], table, plan.tables[table].sharding,
-                                  std::span(ranks).first(pieces));
+    plan.tables[table] =
+        CutTable(config.tables[table], table, sharding, std::span(ranks).first(pieces));
+    plan.tables[table].node_sums |= sharding == Sharding::kRow && random() % 2 == 0;
   }
 }
 
@@ -58,7 +64,7 @@ absl::StatusOr<Report> DumpRun(Engine& engine, const std::string& config, const 
           },
       .edit_plan =
           [&](const Config& loaded, Plan& plan) {
-            if (seed != nullptr) Scatter(plan, loaded, engine.world().size(), std::stoi(seed));
+            if (seed != nullptr) Scatter(plan, loaded, engine.world().topology(), std::stoi(seed));
           },
       .view_model =
           [&](Cluster& cluster, const Model& model, bool trained) {

@@ -26,8 +26,11 @@ inline cudaDataType_t BlasType(Fp8Format format) {
 // Owns the descriptors of one product, and keeps the first failure.
 class Matmul {
  public:
-  Matmul(const BlasLt& blas, const Gemm& gemm) : blas_(blas), gemm_(gemm) {
+  // It plans for `multiprocessors`, or with 0 for all.
+  Matmul(const BlasLt& blas, const Gemm& gemm, int32_t multiprocessors = 0)
+      : blas_(blas), gemm_(gemm) {
     Keep(blas.MatmulDescCreate(&description_, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    Describe(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, multiprocessors);
     Describe(CUBLASLT_MATMUL_DESC_TRANSA, gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     Describe(CUBLASLT_MATMUL_DESC_TRANSB, gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (gemm.bias != nullptr) {

@@ -43,6 +43,15 @@ Candidate AsCandidate(const BlasLt& blas, const cublasLtMatmulHeuristicResult_t&
   return candidate;
 }
 
+// Returns the multiprocessors of a queue that spares some, and otherwise 0.
+int32_t TargetMultiprocessors(const CudaQueue& queue) {
+  int device = 0;
+  int all = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&all, cudaDevAttrMultiProcessorCount, device);
+  return queue.multiprocessors() < all ? queue.multiprocessors() : 0;
+}
+
 }  // namespace
 
 std::vector<Candidate> CudaGemmAlgorithms(const Gemm& gemm, uint32_t alignment, CudaQueue& queue) {
@@ -78,9 +87,11 @@ void Gemm::RunOnCuda(CudaQueue& queue) const {
   void* workspace = queue.Scratch(kBlasWorkspaceBytes);
   if (workspace == nullptr) return;
   Gemm product = *this;
-  product.algorithm = Matmul(queue.blas(), *this).Algorithm();
+  const int32_t target = TargetMultiprocessors(queue);
+  product.algorithm = Matmul(queue.blas(), *this, target).Algorithm();
   product.relu = relu && ReluKeepsNan(queue.blas(), product);
-  const cublasStatus_t status = Matmul(queue.blas(), product).Run(workspace, queue.stream());
+  const cublasStatus_t status =
+      Matmul(queue.blas(), product, target).Run(workspace, queue.stream());
   if (relu && !product.relu) ApplyRelu(queue, c);
   if (status != CUBLAS_STATUS_SUCCESS) {
     queue.Fail(Cat("cuBLASLt, ", DTypeName(a.type), " product of ", c.rows, " x ", depth, " by ",

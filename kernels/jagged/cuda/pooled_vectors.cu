@@ -39,17 +39,29 @@ __device__ void ForEachCell(int block_count, int64_t rows, int width, int64_t pl
 
 template <typename W, typename T>
 __global__ void __launch_bounds__(kBlock) PermutePooledKernel(const PermutePooled op) {
-  const PooledBlock block = op.blocks[blockIdx.x % op.block_count];
-  const int64_t places =
-      block.message_offset | block.message_stride | block.column | op.matrix.stride;
-  ForEachCell(
-      op.block_count, op.matrix.rows, block.width, places, [&]<int N>(int64_t row, int col) {
-        W* sent =
-            static_cast<W*>(op.message) + block.message_offset + row * block.message_stride + col;
-        T* placed = op.matrix.At<T>(row, block.column + col);
-        op.to_message ? StoreScaled(sent, LoadFloats<N>(placed), op.scale)
-                      : StoreScaled(placed, LoadFloats<N>(sent), op.scale);
-      });
+  const PooledBlock* first = op.FirstOf(blockIdx.x % op.block_count);
+  const int count = op.FirstOf(blockIdx.x % op.block_count + 1) - first;
+  const PooledBlock block = *first;
+  int64_t places = block.column | op.matrix.stride;
+  for (int i = 0; i < count; ++i) places |= first[i].message_offset | first[i].message_stride;
+  ForEachCell(op.block_count, op.matrix.rows, block.width, places,
+              [&]<int N>(int64_t row, int col) {
+                T* placed = op.matrix.At<T>(row, block.column + col);
+                if (op.to_message) {
+                  const Floats<N> gradient = LoadFloats<N>(placed);
+                  for (int i = 0; i < count; ++i) {
+                    StoreScaled(op.InMessage<W>(first[i], row) + col, gradient, op.scale);
+                  }
+                  return;
+                }
+                Floats<N> sum = LoadFloats<N>(op.InMessage<W>(block, row) + col);
+#pragma unroll 4
+                for (int i = 1; i < count; ++i) {
+                  const Floats<N> part = LoadFloats<N>(op.InMessage<W>(first[i], row) + col);
+                  for (int k = 0; k < N; ++k) sum[k] += part[k];
+                }
+                StoreScaled(placed, sum, op.scale);
+              });
 }
 
 template <typename W, typename T>

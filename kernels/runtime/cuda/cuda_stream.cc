@@ -1,5 +1,6 @@
 #include "kernels/runtime/cuda/cuda_stream.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/runtime/buffer.h"
@@ -80,7 +81,11 @@ class CudaStream final : public Stream, public CudaQueue {
   CudaQueue* cuda_queue() override { return this; }
   Tuner* tuner() const override { return device_.tuner(); }
   cudaStream_t stream() const override { return stream_; }
-  int multiprocessors() const override { return context_.multiprocessors; }
+  // A small GPU keeps most of its own.
+  void SpareMultiprocessors(int count) override {
+    spared_ = std::min(count, context_.multiprocessors / 4);
+  }
+  int multiprocessors() const override { return context_.multiprocessors - spared_; }
   int compute_capability() const override { return context_.compute_capability; }
   const BlasLt& blas() const override { return context_.blas; }
   void Fail(const std::string& message) override { context_.Fail(message); }
@@ -114,6 +119,7 @@ class CudaStream final : public Stream, public CudaQueue {
   CudaContext& context_;
   cudaStream_t stream_;
   bool owned_;
+  int spared_ = 0;
   CudaEvent join_;
   std::vector<Buffer<std::byte>> scratch_;  // Outgrown buffers stay, as graphs point into them.
 };

@@ -1,5 +1,6 @@
-// One communicator on one stream, so that every rank runs its collectives in the order of the
-// calls.
+// One communicator for all ranks, and where there are nodes one for each node: NCCL gives two ranks
+// only as many channels as their communicator's slowest link deserves. Both use one stream, so
+// every rank runs its collectives in the order of the calls, and none can block another.
 #include "sharding/collectives/cuda/nccl_collectives.h"
 
 #include <nccl.h>
@@ -17,7 +18,8 @@
   X(AllReduce)                  \
   X(CommDestroy)                \
   X(CommGetAsyncError)          \
-  X(CommInitRank)               \
+  X(CommInitRankConfig)         \
+  X(CommSplit)                  \
   X(GetErrorString)             \
   X(GetLastError)               \
   X(GetUniqueId)                \
@@ -91,23 +93,45 @@ int64_t ShareOfFreeBytes(const World& world, const Device& device) {
   return static_cast<int64_t>(free) / sharers;
 }
 
+struct Communicators {
+  ncclComm_t all = nullptr;
+  ncclComm_t node = nullptr;  // Null unless the topology has two levels.
+};
+
+absl::StatusOr<Communicators> Connect(const World& world, const Nccl& nccl, ncclUniqueId id) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.maxCTAs = kTransferMultiprocessors;
+  Communicators made;
+  SHOAL_RETURN_IF_ERROR(
+      nccl.ToStatus(nccl.CommInitRankConfig(&made.all, world.size(), id, world.rank(), &config)));
+  if (!world.topology().has_two_levels()) return made;
+  SHOAL_RETURN_IF_ERROR(nccl.ToStatus(nccl.CommSplit(
+      made.all, world.topology().node_of(world.rank()), world.rank(), &made.node, &config)));
+  return made;
+}
+
 class NcclCollectives : public Collectives {
  public:
-  NcclCollectives(const World& world, Device& device, const Nccl& nccl, ncclComm_t communicator,
+  NcclCollectives(const World& world, Device& device, const Nccl& nccl, Communicators communicators,
                   std::unique_ptr<Stream> stream)
       : world_(world),
         device_(device),
         nccl_(nccl),
-        communicator_(communicator),
+        communicators_(communicators),
         stream_(std::move(stream)) {
-    world_.watchdog().SetProbe([this] { return nccl_.AsyncError(communicator_); });
+    world_.watchdog().SetProbe([this] {
+      SHOAL_RETURN_IF_ERROR(nccl_.AsyncError(communicators_.all));
+      return communicators_.node != nullptr ? nccl_.AsyncError(communicators_.node)
+                                            : absl::OkStatus();
+    });
   }
   ~NcclCollectives() override {
     const Wait wait(world_, "NCCL to close");
     stream_.reset();  // Waits for the last transfers, while their errors are still polled.
     world_.watchdog().SetProbe(nullptr);
     world_.Barrier();  // A peer that still polls would take the closed connections for a failure.
-    nccl_.CommDestroy(communicator_);
+    if (communicators_.node != nullptr) nccl_.CommDestroy(communicators_.node);
+    nccl_.CommDestroy(communicators_.all);
   }
 
   std::unique_ptr<Transfer> NewTransfer(const char* what) override {
@@ -148,11 +172,16 @@ class NcclCollectives : public Collectives {
   }
 
   void Post(const AllToAll& exchange) {
+    const bool in_node = exchange.inside_node && communicators_.node != nullptr;
+    const Topology& topology = world_.topology();
+    const std::vector<int>& members = topology.members(topology.node_of(world_.rank()));
     const auto post = [&](const Messages& messages, auto transfer) {
       auto* part = static_cast<std::byte*>(messages.data);
       for (int peer = 0; peer < std::ssize(messages.bytes); part += messages.bytes[peer++]) {
         if (messages.bytes[peer] == 0) continue;
-        Check(transfer(part, messages.bytes[peer], ncclInt8, peer, communicator_, cuda_stream()));
+        const auto member = static_cast<int>(std::ranges::find(members, peer) - members.begin());
+        Check(transfer(part, messages.bytes[peer], ncclInt8, in_node ? member : peer,
+                       in_node ? communicators_.node : communicators_.all, cuda_stream()));
       }
     };
     post(exchange.send, nccl_.Send);
@@ -162,7 +191,7 @@ class NcclCollectives : public Collectives {
   void Post(const AllReduce& sum) {
     if (sum.count == 0) return;
     Check(nccl_.AllReduce(sum.values, sum.values, sum.count, ncclFloat,
-                          sum.maximum ? ncclMax : ncclSum, communicator_, cuda_stream()));
+                          sum.maximum ? ncclMax : ncclSum, communicators_.all, cuda_stream()));
   }
 
   // The other ranks would wait for this call's data, so its failure ends the job at once.
@@ -176,7 +205,7 @@ class NcclCollectives : public Collectives {
   const World& world_;
   Device& device_;
   Nccl nccl_;
-  ncclComm_t communicator_;
+  Communicators communicators_;
   std::unique_ptr<Stream> stream_;
   int64_t device_bytes_ = 0;
 };
@@ -195,13 +224,11 @@ absl::StatusOr<std::unique_ptr<Collectives>> OpenNccl(const World& world, Device
       world.Agree(nccl.ToStatus(world.rank() == 0 ? nccl.GetUniqueId(id.data()) : ncclSuccess)));
   world.Broadcast(id, 0);
   const int64_t free_before = ShareOfFreeBytes(world, device);
-  ncclComm_t communicator = nullptr;
-  SHOAL_RETURN_IF_ERROR(
-      nccl.ToStatus(nccl.CommInitRank(&communicator, world.size(), id[0], world.rank())));
+  SHOAL_ASSIGN_OR_RETURN(const Communicators communicators, Connect(world, nccl, id[0]));
   auto collectives =
-      std::make_unique<NcclCollectives>(world, device, nccl, communicator, std::move(stream));
+      std::make_unique<NcclCollectives>(world, device, nccl, communicators, std::move(stream));
   // The other ranks may be waiting for this one's messages.
-  if (const absl::Status warm = WarmUp(*collectives, device, world.size()); !warm.ok()) {
+  if (const absl::Status warm = WarmUp(*collectives, device, world); !warm.ok()) {
     world.Abort(std::string(warm.message()), EXIT_FAILURE);
   }
   collectives->set_device_bytes(free_before - ShareOfFreeBytes(world, device));

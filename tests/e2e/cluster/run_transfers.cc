@@ -66,8 +66,8 @@ class CheckedExchange {
         receive_.Allocate(rank.device, std::reduce(receive_bytes_.begin(), receive_bytes_.end())));
   }
 
-  AllToAll operation() const {
-    return {{send_.data(), send_bytes_}, {receive_.data(), receive_bytes_}};
+  AllToAll operation(bool inside_node = false) const {
+    return {{send_.data(), send_bytes_}, {receive_.data(), receive_bytes_}, inside_node};
   }
 
   void Check() const {
@@ -129,12 +129,14 @@ int64_t DrawSize(std::mt19937& random) {
   return 1 + static_cast<int64_t>(random() % limit);
 }
 
-Sizes DrawSizes(int ranks, std::mt19937& random) {
+Sizes DrawSizes(int ranks, std::mt19937& random, const Topology* inside_nodes = nullptr) {
   Sizes sizes(ranks, std::vector<int64_t>(ranks));
   const auto idle = static_cast<int>(random() % (ranks + 1));
   for (int from = 0; from < ranks; ++from) {
-    for (int to = 0; to < ranks; ++to)
-      sizes[from][to] = from == idle || to == idle ? 0 : DrawSize(random);
+    for (int to = 0; to < ranks; ++to) {
+      const bool apart = inside_nodes && inside_nodes->node_of(from) != inside_nodes->node_of(to);
+      sizes[from][to] = from == idle || to == idle || apart ? 0 : DrawSize(random);
+    }
   }
   return sizes;
 }
@@ -148,15 +150,16 @@ void RunRandom(Rank& rank, int64_t rounds) {
                                 rank.collectives.NewTransfer("the sums"),
                                 rank.collectives.NewTransfer("the second exchange")};
   for (int64_t round = 0; round < rounds; ++round) {
-    const std::array exchanges = {CheckedExchange(rank, DrawSizes(ranks, shared), 3 * round),
-                                  CheckedExchange(rank, DrawSizes(ranks, shared), 3 * round + 1),
-                                  CheckedExchange(rank, DrawSizes(ranks, shared), 3 * round + 2)};
+    const std::array exchanges = {
+        CheckedExchange(rank, DrawSizes(ranks, shared), 3 * round),
+        CheckedExchange(rank, DrawSizes(ranks, shared), 3 * round + 1),
+        CheckedExchange(rank, DrawSizes(ranks, shared, &rank.world.topology()), 3 * round + 2)};
     const std::array sums = {CheckedSum(rank, DrawSize(shared)),
                              CheckedSum(rank, DrawSize(shared))};
     transfers[0]->Start(rank.stream,
                         std::array{exchanges[0].operation(), exchanges[1].operation()});
     transfers[1]->Start(rank.stream, std::array{sums[0].operation(), sums[1].operation()});
-    transfers[2]->Start(rank.stream, std::array{exchanges[2].operation()});
+    transfers[2]->Start(rank.stream, std::array{exchanges[2].operation(/*inside_node=*/true)});
     std::array order = {0, 1, 2};
     std::ranges::shuffle(order, own);
     for (const int transfer : order) transfers[transfer]->Finish(rank.stream);
@@ -179,6 +182,18 @@ void RunLong(Rank& rank, int64_t bytes) {
   RunOne(rank, CheckedExchange(rank, sizes, 0));
 }
 
+// Ranks 0 and 1 swap a message inside their node, and the others only wait for them.
+void RunInsideNode(Rank& rank) {
+  Sizes sizes(rank.world.size(), std::vector<int64_t>(rank.world.size()));
+  sizes[0][1] = sizes[1][0] = 5;
+  const CheckedExchange exchange(rank, sizes, 0);
+  const std::unique_ptr<Transfer> transfer = rank.collectives.NewTransfer("the transfer");
+  transfer->Start(rank.stream, std::array{exchange.operation(/*inside_node=*/true)});
+  transfer->Finish(rank.stream);
+  exchange.Check();
+  rank.world.Barrier();
+}
+
 // In step 7, rank 1 does what `scenario` says while the others wait for its message.
 void RunMishap(Rank& rank, const std::string& scenario) {
   RunLong(rank, 5);
@@ -193,7 +208,7 @@ void RunMishap(Rank& rank, const std::string& scenario) {
     rank.collectives.NewTransfer("the wrong transfer")
         ->Start(rank.stream, std::array{AllToAll{.send = {data.data(), bytes}}});
   }
-  RunLong(rank, 5);
+  rank.world.topology().has_two_levels() ? RunInsideNode(rank) : RunLong(rank, 5);
 }
 
 void Main(bool cuda, const std::string& scenario, int64_t count) {

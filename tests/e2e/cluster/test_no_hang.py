@@ -35,10 +35,11 @@ def timeout(seconds):
     return f"--set=cluster.timeout_s={seconds}"
 
 
-def start_training(folder, command, device, seconds, ranks):
+def start_training(folder, command, device, seconds, ranks, nodes=None):
     # Starting a GPU can take longer than the deadline that these tests want for a step.
     seconds = max(seconds, 10) if device == "cuda" else seconds
-    return Job(folder, [[*command, f"--set=device={device}", timeout(seconds), ENDLESS]] * ranks)
+    words = [*command, f"--set=device={device}", timeout(seconds), ENDLESS]
+    return Job(folder, [words] * ranks, nodes=nodes)
 
 
 @contextlib.contextmanager
@@ -79,6 +80,16 @@ def test_a_killed_rank_is_named(tmp_path, command, device, victim):
         error = job.error(status=128 + signal.SIGKILL)
     assert re.match(r"rank \d on \S+, step \d+: ", error)
     assert f"; rank {victim} on {HOST} does not answer" in error
+
+
+@pytest.mark.parametrize("how, seconds, status", [("SIGSTOP", 3, 1), ("SIGKILL", 600, 137)])
+def test_a_lost_relay_is_named(tmp_path, command, device, how, seconds, status):
+    command = [*command, "--set=table_defaults.sharding=node_row"]
+    with start_training(tmp_path, command, device, seconds, ranks=4, nodes="aabb") as job:
+        job.wait_for_training()
+        os.kill(job.pids[3], signal.Signals[how])
+        error = job.error(status)
+    assert f"; rank 3 on {HOST} does not answer" in error
 
 
 def test_sigterm_to_one_rank_ends_all_and_blames_no_other(tmp_path, command):

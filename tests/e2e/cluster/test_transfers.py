@@ -12,11 +12,11 @@ def checked(device, scenario, count, ranks):
     """For each rank, the bytes and the sums that it found right."""
     lines = run(device, scenario, count, program="run_transfers", ranks=ranks).stdout.splitlines()
     rows = sorted(tuple(map(int, line.split())) for line in lines if line[:1].isdigit())
-    assert [row[0] for row in rows] == list(range(ranks))
+    assert [row[0] for row in rows] == list(range(len(ranks) if isinstance(ranks, str) else ranks))
     return [row[1:] for row in rows]
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, 3, 4, "abab", "aab"])
 def test_random_counts_with_zeros_arrive_intact(device, ranks):
     assert all(size > 0 and sums > 0 for size, sums in checked(device, "random", 25, ranks))
 
@@ -49,12 +49,15 @@ def test_a_failed_call_ends_the_others_long_before_the_deadline(device):
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_an_error_that_nccl_meets_later_ends_the_job(device):
+@pytest.mark.parametrize("ranks", [2, "aab"])
+def test_an_error_that_nccl_meets_later_ends_the_job(device, ranks):
     # NCCL notices a dead peer only on the network, and must do so before mpirun steps in.
     env = {
         "NCCL_P2P_DISABLE": "1",
         "NCCL_SHM_DISABLE": "1",
         "OMPI_MCA_odls_base_sigkill_timeout": "15",
     }
-    error = only_error(run(device, "die", program="run_transfers", ranks=2, env=env, status=137))
+    error = only_error(
+        run(device, "die", program="run_transfers", ranks=ranks, env=env, status=137)
+    )
     assert "step 7: NCCL: " in error and "rank 1 on " in error and "does not answer" in error

@@ -61,6 +61,43 @@ def test_random_models(tmp_path, device, seed):
     assert_as_one_rank(tmp_path, config, ranks, plan_seed=seed if seed % 2 else None)
 
 
+def tables_for_nodes(draw, dtypes=("fp32",)):
+    """Tables that are cut by row, and then some others."""
+    shardings = ["node_row", "row", *draw.choices([*SHARDINGS, "row", "auto"], k=draw.randrange(5))]
+    tables = {}
+    for name, sharding in zip("abcdef", shardings, strict=False):
+        rule = draw.choice([rule for rule in RULES if is_allowed(sharding, rule)])
+        tables[name] = random_table(draw, name, sharding, rule, draw.choice(dtypes))
+    return tables
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_models_on_several_nodes(tmp_path, device, seed):
+    draw = random.Random(seed)
+    tables = tables_for_nodes(draw, DTYPES if seed % 3 == 0 else ["fp32"])
+    config = random_config(draw, tmp_path, device, tables, draw.choice([2, 7, 48, 61, 200]))
+    nodes = ["aabb", "abab", "aaab", "aabb", "abb", "aabb", "abcb", "aabbb"][seed % 8]
+    assert_as_one_rank(tmp_path, config, nodes, plan_seed=seed if seed % 4 else None)
+
+
+WIDE_MODELS = {
+    "concat": {"top": [640, 512, 512, 512]},
+    "cross": {"cross": {"layers": 3, "rank": 320}, "top": [512, 64], "bottom": [512]},
+    "dot": {"top": [32, 640, 512]},
+}
+
+
+@pytest.mark.parametrize("interaction", WIDE_MODELS)
+def test_dense_gradients_that_are_summed_in_buckets(tmp_path, device, interaction):
+    draw = random.Random(0)
+    tables = {name: random_table(draw, name, "table", "adagrad", "fp32") for name in "ab"}
+    for table in tables.values():
+        table.update(dim=8, column_blocks=1)
+    config = random_config(draw, tmp_path, device, tables, batch=12)
+    config["model"] |= {"interaction": interaction, "bottom": [8], **WIDE_MODELS[interaction]}
+    assert_as_one_rank(tmp_path, config, ranks=3)
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
 @pytest.mark.parametrize("sharding", SHARDINGS)
 def test_every_rule_and_type(tmp_path, device, sharding, ranks):
@@ -90,7 +127,7 @@ def test_one_table_of_three_rows_on_four_ranks_of_which_one_has_only_empty_bags(
     assert_as_one_rank(tmp_path, config, ranks=4)
 
 
-@pytest.mark.parametrize("sharding", ["table", "row"])
+@pytest.mark.parametrize("sharding", ["table", "row", "node_row"])
 def test_buffers_grow_with_a_batch_of_longer_bags(tmp_path, device, sharding):
     draw = random.Random(0)
     feature = {"column": "ids", "pooling": "mean", "weights": "weights"}
@@ -113,24 +150,25 @@ def mixed(tmp_path, device):
     write_clicks(tmp_path / "test.csv", 100, seed=1)
     config = click_config(device)
     config["tables"]["whole"] = {"rows": 50, "features": ["user"]}
-    for table, sharding in zip(
-        config["tables"].values(), ["column", "row", "replicated", "table"], strict=True
-    ):
+    config["tables"]["summed"] = {"rows": 50, "features": ["tags"]}
+    shardings = ["column", "row", "replicated", "table", "node_row"]
+    for table, sharding in zip(config["tables"].values(), shardings, strict=True):
         table["sharding"] = sharding
     return config
 
 
 @pytest.mark.parametrize("wire, tolerance", [("fp16", 0.01), ("bf16", 0.08)])
-def test_a_narrow_wire_stays_near(tmp_path, mixed, wire, tolerance):
+@pytest.mark.parametrize("ranks", [3, "aabb"])
+def test_a_narrow_wire_stays_near(tmp_path, mixed, wire, tolerance, ranks):
     mixed["cluster"] = {"wire_dtype": wire}
     mixed["model"].update(interaction="concat", top=[])  # No ReLU for the rounding to flip.
-    assert_as_one_rank(tmp_path, mixed, ranks=3, tolerance=tolerance)
+    assert_as_one_rank(tmp_path, mixed, ranks, tolerance=tolerance)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_a_sharded_run_repeats(tmp_path, mixed, precision):
+@pytest.mark.parametrize("precision, ranks", [("fp32", 3), ("bf16", 3), ("bf16", "aabb")])
+def test_a_sharded_run_repeats(tmp_path, mixed, precision, ranks):
     overrides = {"train.epochs": 3, "model.precision": precision, "tables.item.dtype": "fp16"}
-    first, second = (train(tmp_path, mixed, overrides, ranks=3) for _ in range(2))
+    first, second = (train(tmp_path, mixed, overrides, ranks=ranks) for _ in range(2))
     assert first["state_digest"] == second["state_digest"]
 
 

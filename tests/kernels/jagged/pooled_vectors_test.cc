@@ -68,6 +68,39 @@ TEST_P(PooledVectorsTest, BlocksGoToTheirColumnsAndBack) {
   }
 }
 
+TEST_P(PooledVectorsTest, AGroupOfBlocksIsAddedUpAndSharesItsGradient) {
+  constexpr int64_t kRows = 70;
+  // Six senders of 16 columns. Five are added up, and of the last, two pieces of three.
+  std::vector<PooledBlock> blocks;
+  for (const int64_t sender : {3, 0, 4, 1, 2}) blocks.push_back({sender * kRows * 16, 16, 8, 16});
+  for (const int64_t first : {1, 8}) blocks.push_back({5 * kRows * 16 + first, 16, 0, 3});
+  const int32_t* groups = Upload(std::vector<int32_t>{0, 5, 7});
+  for (const DType wire : kWireTypes) {
+    for (const DType type : kTypes) {
+      Table message = ExactTable(1, 6 * kRows * 16);
+      for (double& value : message.values) value = std::round(value * 16) / 16;
+      const Table gradient = ExactTable(kRows, 24);
+      Table sums = {kRows, 24};
+      Table returned = {1, message.cols};
+      for (const auto& [offset, stride, column, width] : blocks) {
+        for (int64_t i = 0; i < kRows * width; ++i) {
+          const int64_t place = offset + i / width * stride + i % width;
+          sums(i / width, column + i % width) += message.values[place];
+          returned.values[place] = gradient(i / width, column + i % width);
+        }
+      }
+      const Matrix matrix = Upload(Table{kRows, 24}, type);
+      void* back = NewMessage(message.cols);
+      stream().Launch(
+          PermutePooled{Upload(blocks), 2, Encode(message, wire), wire, matrix, false, 1, groups});
+      stream().Launch(
+          PermutePooled{Upload(blocks), 2, back, wire, Upload(gradient, type), true, 1, groups});
+      EXPECT_TRUE(AllClose(Download(matrix), sums, 0));
+      EXPECT_TRUE(AllClose(Decode(back, message.cols, wire), returned, 0));
+    }
+  }
+}
+
 TEST_P(PooledVectorsTest, Fp16RoundsToEvenAndKeepsWhatIsNotFinite) {
   const Table sent = {
       1, 8, {1 + 0x1p-11, 1 + 0x3p-11, 0x3p-25, -65519, 65520, -1e30, kInfinity, NAN}};
@@ -103,7 +136,7 @@ void PooledVectorsTest::CheckPartialSums(int32_t unit, DType wire, DType type) {
 
   int32_t* sizes = Upload(std::vector<int32_t>(lengths.size(), -1));
   int32_t* places = Upload(std::vector<int32_t>(lengths.size() + 1));
-  stream().Launch(MeasurePartialSums{layout, Upload(lengths), sizes});
+  stream().Launch(MeasurePartialSums{layout, Upload(lengths), Upload(first_bags), sizes});
   stream().Launch(CompleteCumsum{sizes, std::ssize(lengths), places});
   const Matrix matrix = Poisoned(kRows, sums.cols, type);
   stream().Launch(

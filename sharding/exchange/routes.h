@@ -1,0 +1,84 @@
+// Which ranks serve each feature, and by which way their vectors come back. It follows from the
+// plan and the topology alone.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/jagged/jagged.h"
+#include "sharding/collectives/world.h"
+#include "sharding/sharded_tables_spec.h"
+
+namespace shoal {
+
+// A feature as one shard of its table serves it.
+struct Served {
+  int feature = 0;
+  Shard shard;
+  // Which of a slice's bags go there: the feature's number, or for a row shard the number of
+  // features plus that of its bucket. This is also where Batch::Counts has their ids.
+  int32_t source = 0;
+};
+
+// Tables whose vectors take the same way share their launches.
+enum class SetKind {
+  kLone,     // All tables of a model on one rank. Nothing travels.
+  kDirect,   // A shard sends a vector for every bag, straight to the sample's rank.
+  kRelayed,  // Likewise, but to a relay in its own node, which sends on the node's sum.
+  kSparse,   // A row shard sends a vector only for the bags that have an id there.
+  kReplicated,
+};
+
+struct SetRoute {
+  SetKind kind = SetKind::kLone;
+  std::vector<int> features;
+  std::vector<std::vector<Served>> served;  // By rank, in the order of the features.
+  std::vector<int> senders;  // The ranks whose samples this rank serves, in the order of its rows.
+  bool weighted = false;     // Whether its shards get a weight with each id.
+  // Whether a table's rule takes a row's gradients one by one, so that their order matters.
+  bool keeps_order = false;
+
+  // Topology::Relay, unless the senders must stay in order: then each relay has a run of ranks.
+  int Relay(const Topology& topology, int node, int destination) const {
+    if (!keeps_order) return topology.Relay(node, destination);
+    const std::vector<int>& members = topology.members(node);
+    return members[destination * members.size() / topology.ranks()];
+  }
+  // Whether every rank serves just its own samples.
+  bool is_local() const { return kind == SetKind::kLone || kind == SetKind::kReplicated; }
+};
+
+struct Routes {
+  Routes(const ShardedTablesSpec& spec, const World& world);
+
+  std::vector<SetRoute> sets;     // None is empty. Replicas come last.
+  std::vector<int> cut_features;  // Those whose tables are cut by row.
+  std::vector<BucketRule> rules;  // One for each of those.
+  int32_t buckets = 0;
+  std::vector<int64_t> bucket_rows;  // By feature: the rows of a row shard, or 0.
+  IdType id_type = IdType::kInt32;   // The type in which ids reach the shards.
+};
+
+// A view of Batch::all_counts.
+class BatchCounts {
+ public:
+  BatchCounts(std::span<const int32_t> all, const Routes& routes, int ranks)
+      : all_(all), buckets_(routes.buckets), width_(routes.bucket_rows.size() + 2 * buckets_) {
+    SHOAL_CHECK(all.size() == ranks * width_);
+  }
+
+  // The ids that a rank's slice has for each source.
+  std::span<const int32_t> ids(int rank) const {
+    return all_.subspan(rank * width_, width_ - buckets_);
+  }
+  // The bags of that slice with an id for a row shard.
+  int64_t bags(int rank, int32_t source) const { return all_[rank * width_ + buckets_ + source]; }
+
+ private:
+  std::span<const int32_t> all_;
+  size_t buckets_;
+  size_t width_;
+};
+
+}  // namespace shoal
