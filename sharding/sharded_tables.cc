@@ -38,7 +38,7 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
       inside_node_(links.NewTransfer("the exchange inside a node", /*carries_vectors=*/true)),
       vectors_(links.NewTransfer("the exchange of vectors", /*carries_vectors=*/true)),
       gradients_(links.NewTransfer("the exchange of gradients", /*carries_vectors=*/true)),
-      replica_sum_(links.NewTransfer("the sum of the replicated tables' gradients")) {}
+      replica_sum_(links.NewTransfer(kReplicaTransfer)) {}
 
 absl::StatusOr<std::unique_ptr<ShardedTables>> ShardedTables::Create(Links& links, Device& device,
                                                                      Stream& stream,

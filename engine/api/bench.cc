@@ -43,7 +43,7 @@ absl::StatusOr<PlanResult> PlanForTopology(const Config& config, const Device& d
   const Site here = {.gpu_bytes = device.memory_bytes(), .host_bytes = MeasureHostMemory().total};
   std::vector<Site> sites(topology.ranks(), here);
   for (int rank = 0; rank < topology.ranks(); ++rank) {
-    sites[rank].node = topology.node_of(rank);
+    sites[rank].node = sites[rank].host = topology.node_of(rank);
     sites[rank].gpu = rank;
   }
   DataSample sample = SampleData(config);
@@ -100,8 +100,8 @@ absl::StatusOr<Json> RunAsRank(Session& session, const BenchOptions& options) {
   Cluster cluster = {*world, real.threads, std::move(real.device), std::move(stand_in)};
   SHOAL_RETURN_IF_ERROR(
       session.BuildImaginedModel(std::move(world), std::move(cluster), planned.plan));
-  SHOAL_ASSIGN_OR_RETURN(setup.batches, ImagineRound(config, session.cluster(), session.model(),
-                                                     planned.plan, *setup.stand_in));
+  SHOAL_ASSIGN_OR_RETURN(setup.batches,
+                         ImagineRound(config, session.cluster(), session.model(), *setup.stand_in));
 
   SHOAL_ASSIGN_OR_RETURN(Json json, TimeModel(session, std::move(setup)));
   const double transfers_ms = 1000 * planned.forecast.step.transfers();

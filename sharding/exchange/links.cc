@@ -39,15 +39,13 @@ class Links::CountedTransfer : public Transfer {
       AddBytes(links_.traffic_.sent, bytes);
       if (carries_vectors_) AddBytes(links_.traffic_.vectors, bytes);
     }
-    const bool shows = links_.world_.size() > 1;
-    if (shows) Account(stream, [&] { return KernelWork{Cat("before ", what_)}; });
     running_ = !links_.timed_;
     const auto start = [&] {
       transfer_->Start(stream, parts);
       if (!running_) transfer_->Finish(stream);
     };
     running_ ? start() : links_.Time(start);
-    if (shows) Account(stream, [&] { return TransferWork(what_, parts); });
+    if (links_.world_.size() > 1) Account(stream, [&] { return TransferWork(what_, parts); });
   }
 
   Links& links_;

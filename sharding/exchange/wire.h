@@ -7,6 +7,8 @@ namespace shoal {
 
 // Names the one transfer that runs a batch ahead of its step.
 inline constexpr char kIdTransfer[] = "the exchange of ids";
+// Names the one sum that tells a rank of rows to update.
+inline constexpr char kReplicaTransfer[] = "the sum of the replicated tables' gradients";
 
 // How vectors travel.
 struct Wire {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <future>
-#include <limits>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -11,6 +11,7 @@
 #include "engine/train/data_files.h"
 #include "io/batches/batch_reader.h"
 #include "sharding/collectives/gpu_wait.h"
+#include "sharding/exchange/id_router.h"
 
 namespace shoal {
 namespace {
@@ -60,103 +61,75 @@ bool ShareCounts(const Config& config, const RankSlices& slices) {
   return true;
 }
 
-struct HostArrivals {
-  std::vector<std::vector<std::byte>> parts;
-  std::vector<std::vector<int64_t>> counts;
-};
+using IdMessage = std::vector<std::byte>;
 
-// Restates on the host what the IdExchange of one set of tables receives.
-void AddSet(const Config& config, const Plan& plan, const RankSlices& slices, int rank, bool by_row,
-            HostArrivals& arrivals) {
-  const auto plan_of = [&](int feature) -> const TablePlan& {
-    return plan.tables[config.features[feature].table];
-  };
-  const auto has_weights = [](const IdColumn& ids) { return !ids.weights_column.empty(); };
-  const auto takes_mean = [&](int feature) {
-    return by_row && config.features[feature].pooling == Pooling::kMean;
-  };
-  const bool slices_have_weights = std::ranges::any_of(config.data.spec.features, has_weights);
-  std::vector<int> features;
-  bool wide = false;
-  bool weighted = false;
-  for (int feature = 0; feature < std::ssize(config.features); ++feature) {
-    const TablePlan& table = plan_of(feature);
-    if (table.sharding == Sharding::kReplicated || CutsRows(table.sharding) != by_row) continue;
-    features.push_back(feature);
-    wide |= table.shards.front().rows > std::numeric_limits<int32_t>::max();
-    weighted |= has_weights(config.data.spec.features[feature]) || takes_mean(feature);
+// Packs a peer's slices as that peer would, and returns for each batch its message to this rank.
+absl::StatusOr<std::vector<IdMessage>> MessagesFrom(int peer, const World& world,
+                                                    const ShardedTablesSpec& spec,
+                                                    const std::vector<RankSlices>& batches) {
+  const std::unique_ptr<Device> host = OpenCpuDevice(/*threads=*/1);
+  SHOAL_ASSIGN_OR_RETURN(const auto stream, host->NewStream(Priority::kLow));
+  const std::unique_ptr<World> theirs = World::Imagine(world, world.topology(), peer);
+  const Routes routes(spec, *theirs);
+  IdRouter router(spec, routes, *theirs, *host);
+  SHOAL_RETURN_IF_ERROR(router.Build(*stream));
+  RoutedBatch routed;
+  std::vector<IdMessage> messages;
+  for (const RankSlices& slices : batches) {
+    const BatchCounts counts(slices[peer]->all_counts, routes, world.size());
+    router.MayGrow(counts, routed);
+    SHOAL_RETURN_IF_ERROR(router.Pack(*stream, *slices[peer], counts, routed));
+    const auto [data, bytes] = router.exchange().send;
+    const std::byte* start =
+        static_cast<std::byte*>(data) + std::reduce(bytes.begin(), bytes.begin() + world.rank());
+    messages.emplace_back(start, start + bytes[world.rank()]);
   }
-  if (features.empty()) return;
+  return messages;
+}
 
-  std::vector<int32_t> lengths;
-  std::vector<int64_t> ids;
-  std::vector<float> weights;
-  std::vector<int64_t>& counts = arrivals.counts.emplace_back();
-  for (const auto& slice : slices) {
-    std::vector<int64_t> words(2 + slices.size());  // Failed, values, and the ids for each owner.
-    const BucketCount* bucket = slice->buckets.data();
-    for (const int feature : features) {
-      for (const Shard& shard : plan_of(feature).shards) {
-        const BucketCount count = by_row ? *bucket++ : BucketCount{slice->ids_per_feature[feature]};
-        words[2 + shard.rank] += count.ids;
-        if (shard.rank != rank) continue;
-        words[1] += count.bags * shard.cols;
-        int64_t at =
-            std::reduce(slice->ids_per_feature.begin(), slice->ids_per_feature.begin() + feature);
-        for (int64_t sample = 0; sample < slice->samples; ++sample) {
-          const int32_t length = slice->lengths.data()[feature * slice->samples + sample];
-          int32_t& kept = lengths.emplace_back();
-          for (const int64_t end = at + length; at < end; ++at) {
-            const int64_t row = slice->ids.data()[at] - shard.first_row;
-            if (row < 0 || row >= shard.rows) continue;
-            ++kept;
-            ids.push_back(row);
-            if (!weighted) continue;
-            const float weight = slices_have_weights ? slice->id_weights.data()[at] : 1;
-            weights.push_back(takes_mean(feature) ? weight / static_cast<float>(length) : weight);
-          }
-        }
+// By batch, the messages of all ranks back to back. Each peer is packed on a thread of its own.
+absl::StatusOr<std::vector<IdMessage>> ArrivingIds(const Cluster& cluster, const Model& model,
+                                                   const std::vector<RankSlices>& batches) {
+  const World& world = cluster.world;
+  std::vector<IdMessage> arriving(batches.size());
+  for (int peer = 0; peer < world.size();) {
+    std::vector<std::future<absl::StatusOr<std::vector<IdMessage>>>> peers;
+    for (; peer < world.size() && std::ssize(peers) < cluster.threads; ++peer) {
+      peers.push_back(std::async(std::launch::async, [&, peer] {
+        return MessagesFrom(peer, world, model.tables().spec(), batches);
+      }));
+    }
+    for (auto& packed : peers) {
+      SHOAL_ASSIGN_OR_RETURN(const std::vector<IdMessage> messages, packed.get());
+      for (size_t i = 0; i < messages.size(); ++i) {
+        arriving[i].insert(arriving[i].end(), messages[i].begin(), messages[i].end());
       }
     }
-    counts.insert(counts.end(), words.begin(), words.end());
   }
-  const auto add = [&](const auto& values) {
-    const auto bytes = std::as_bytes(std::span(values));
-    arrivals.parts.emplace_back(bytes.begin(), bytes.end());
-  };
-  add(lengths);
-  wide ? add(ids) : add(std::vector<int32_t>(ids.begin(), ids.end()));
-  if (weighted) add(weights);
+  return arriving;
 }
 
 }  // namespace
 
 absl::StatusOr<BenchRound> ImagineRound(const Config& config, Cluster& cluster, const Model& model,
-                                        const Plan& plan, StandInCollectives& stand_in) {
+                                        StandInCollectives& stand_in) {
   const std::unique_ptr<Device> host = OpenCpuDevice(cluster.threads);  // Its memory is not pinned.
   SHOAL_ASSIGN_OR_RETURN(const std::vector<RankSlices> batches,
                          ReadAllSlices(config, cluster, model, *host));
-  const int rank = cluster.world.rank();
-  std::vector<std::future<HostArrivals>> arrivals;
-  for (const RankSlices& slices : batches) {
-    if (!ShareCounts(config, slices)) return TooFewBatches(config, std::ssize(arrivals));
-    arrivals.push_back(std::async(std::launch::async, [&] {
-      HostArrivals sets;
-      for (const bool by_row : {false, true}) AddSet(config, plan, slices, rank, by_row, sets);
-      return sets;
-    }));
+  for (int i = 0; i < kBenchBatches; ++i) {
+    if (!ShareCounts(config, batches[i])) return TooFewBatches(config, i);
   }
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<IdMessage> arriving,
+                         ArrivingIds(cluster, model, batches));
   Device& device = *cluster.device;
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
+  const GpuWait wait(cluster.world, device, "the GPU to take a batch");
   BenchRound round;
-  for (size_t i = 0; i < batches.size(); ++i) {
-    const GpuWait wait(cluster.world, device, "the GPU to take a batch");
-    SHOAL_ASSIGN_OR_RETURN(round.emplace_back(), CopyToDevice(device, *stream, *batches[i][rank]));
-    const HostArrivals sets = arrivals[i].get();
-    ArrivingIds ids = {.counts = sets.counts};
-    for (const std::vector<std::byte>& part : sets.parts) {
-      SHOAL_RETURN_IF_ERROR(ids.parts.emplace_back().Assign(device, *stream, part));
-    }
+  for (int i = 0; i < kBenchBatches; ++i) {
+    SHOAL_ASSIGN_OR_RETURN(round.emplace_back(),
+                           CopyToDevice(device, *stream, *batches[i][cluster.world.rank()]));
+    Buffer<std::byte> ids;
+    SHOAL_RETURN_IF_ERROR(ids.Assign(device, *stream, arriving[i]));
     stand_in.Prepare(*round.back(), std::move(ids));
   }
   return round;

@@ -9,6 +9,6 @@ namespace shoal {
 // Reads every rank's slices of the first kBenchBatches batches, and returns those of the cluster's
 // own rank. `stand_in` gets the ids that all would send it.
 absl::StatusOr<BenchRound> ImagineRound(const Config& config, Cluster& cluster, const Model& model,
-                                        const Plan& plan, StandInCollectives& stand_in);
+                                        StandInCollectives& stand_in);
 
 }  // namespace shoal

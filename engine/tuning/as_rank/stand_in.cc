@@ -1,9 +1,9 @@
 #include "engine/tuning/as_rank/stand_in.h"
 
 #include <algorithm>
-#include <cstring>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "kernels/runtime/dtype.h"
 #include "kernels/runtime/random.h"
@@ -13,7 +13,6 @@
 namespace shoal {
 namespace {
 
-constexpr char kSumOfReplicas[] = "the sum of the replicated tables' gradients";
 constexpr float kLargestVectorValue = 1e-2F;
 // The same gradient comes in every step, so it must be too small to move a weight.
 constexpr float kLargestReplicaGradient = 1e-14F;
@@ -35,15 +34,15 @@ class StandInCollectives::LocalCopy : public Transfer {
   void Post(Stream& after, const auto& parts) {
     Stream& stream = owner_.in_line_ ? after : *owner_.stream_;
     if (!owner_.in_line_) stream.WaitFor(after);
-    for (size_t i = 0; i < parts.size(); ++i) Copy(stream, parts[i], i);
+    for (const auto& part : parts) Copy(stream, part);
     if (!owner_.in_line_) stream.Record(*done_);
   }
 
-  void Copy(Stream& stream, const AllToAll& exchange, size_t index) {
+  void Copy(Stream& stream, const AllToAll& exchange) {
     const int64_t sent = TotalBytes(exchange.send);
     const int64_t received = TotalBytes(exchange.receive);
     if (what_ == kIdTransfer) {
-      const Buffer<std::byte>& ids = owner_.expected_->parts.at(index);
+      const Buffer<std::byte>& ids = *owner_.expected_;
       SHOAL_CHECK(ids.size() == received);
       stream.Copy(static_cast<std::byte*>(exchange.receive.data), ids.data(), received);
     } else {
@@ -52,9 +51,9 @@ class StandInCollectives::LocalCopy : public Transfer {
     owner_.CopyAway(stream, exchange.send.data, sent - received);
   }
 
-  void Copy(Stream& stream, const AllReduce& sum, size_t /*index*/) {
+  void Copy(Stream& stream, const AllReduce& sum) {
     const int64_t bytes = sum.count * SizeOf(DType::kFp32);
-    if (what_ == kSumOfReplicas) {
+    if (what_ == kReplicaTransfer) {
       owner_.CopyFrom(owner_.replica_gradients_, stream, sum.values, bytes);
     } else {
       owner_.CopyAway(stream, sum.values, bytes);
@@ -82,12 +81,6 @@ absl::StatusOr<std::unique_ptr<StandInCollectives>> StandInCollectives::Open(Dev
 
 std::unique_ptr<Transfer> StandInCollectives::NewTransfer(const char* what) {
   return std::make_unique<LocalCopy>(*this, what);
-}
-
-void StandInCollectives::Swap(const AllToAll& exchange) {
-  const std::span<const int64_t> counts = expected_->counts.at(swaps_++);
-  SHOAL_CHECK(std::cmp_equal(counts.size_bytes(), TotalBytes(exchange.receive)));
-  std::memcpy(exchange.receive.data, counts.data(), counts.size_bytes());
 }
 
 // The buffers grow only in the warm-up, which has the same batches as the timed rounds.

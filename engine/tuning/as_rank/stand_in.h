@@ -3,37 +3,27 @@
 
 #include <map>
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "kernels/runtime/batch.h"
 #include "kernels/types.h"
 #include "sharding/collectives/collectives.h"
-#include "sharding/exchange/imagined_swaps.h"
 
 namespace shoal {
-
-// What the peers send for one batch before its step.
-struct ArrivingIds {
-  std::vector<Buffer<std::byte>> parts;      // By exchange: all peers' messages, back to back.
-  std::vector<std::vector<int64_t>> counts;  // By swap.
-};
 
 // Ids arrive as they were prepared, and vectors and gradients as noise. A sum keeps this rank's
 // values, but that of the replicated tables comes back with a gradient for every row, as most rows
 // of a table that is worth replicating occur on some rank.
-class StandInCollectives : public Collectives, public ImaginedSwaps {
+class StandInCollectives : public Collectives {
  public:
   static absl::StatusOr<std::unique_ptr<StandInCollectives>> Open(Device& device, DType wire);
 
   std::unique_ptr<Transfer> NewTransfer(const char* what) override;
-  void Swap(const AllToAll& exchange) override;
 
-  void Prepare(const Batch& batch, ArrivingIds ids) { prepared_[&batch] = std::move(ids); }
+  // `ids` has every rank's message of ids for that batch, back to back and on the device.
+  void Prepare(const Batch& batch, Buffer<std::byte> ids) { prepared_[&batch] = std::move(ids); }
   // Names the batch that is loaded next, which must have been prepared.
-  void Expect(const Batch& batch) {
-    expected_ = &prepared_.at(&batch);
-    swaps_ = 0;
-  }
+  void Expect(const Batch& batch) { expected_ = &prepared_.at(&batch); }
   // While this is on, a copy runs on the stream that starts it, as a profiler needs.
   void set_in_line(bool in_line) { in_line_ = in_line; }
   // Fails once a transfer has found no memory for its copy.
@@ -56,9 +46,8 @@ class StandInCollectives : public Collectives, public ImaginedSwaps {
   void CopyAway(Stream& stream, const void* from, int64_t bytes);
 
   Device& device_;
-  std::map<const Batch*, ArrivingIds> prepared_;
-  const ArrivingIds* expected_ = nullptr;
-  size_t swaps_ = 0;
+  std::map<const Batch*, Buffer<std::byte>> prepared_;
+  const Buffer<std::byte>* expected_ = nullptr;
   Noise vectors_;
   Noise replica_gradients_;
   Buffer<std::byte> sink_;

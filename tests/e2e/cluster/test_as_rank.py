@@ -61,17 +61,20 @@ def launches(profile):
     return [(line["name"], line["bytes"], line["flops"]) for line in profile["operations"] + means]
 
 
-@pytest.mark.parametrize("per_node", [4])
+@pytest.mark.parametrize("per_node", [4, 2, 3])
 def test_launches_what_the_real_rank_does(tmp_path, per_node):
     path = model(tmp_path)
-    real = bench_real_ranks(path, per_node, "--profile")
+    # Links this slow make the planner send partial sums for short bags only where there are ids.
+    flags = ["--profile", *set_flags({"cluster.link_inside": 1e-3, "cluster.link_between": 3e-4})]
+    real = bench_real_ranks(path, per_node, *flags)
     expected = [launches(profile) for profile in real["rank_profiles"]]
     assert len(set(map(tuple, expected))) == RANKS
-    names = {name for name, *_ in expected[0]}
-    assert {"the exchange of ids", "Lookup", "UpdateRows", "UpdateDense"} <= names
+    names = {name for of_rank in expected for name, *_ in of_rank}
+    assert {"the exchange of ids", "MovePartialSums", "UpdateRows", "UpdateReplicas"} <= names
+    assert ("the exchange inside a node" in names) == (per_node < RANKS)
 
     imagined = [
-        bench(path, f"--as-rank={rank}/{RANKS}", f"--ranks-per-node={per_node}", "--profile")
+        bench(path, f"--as-rank={rank}/{RANKS}", f"--ranks-per-node={per_node}", *flags)
         for rank in range(RANKS)
     ]
     assert [launches(result["profile"]) for result in imagined] == expected
