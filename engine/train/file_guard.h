@@ -16,7 +16,7 @@ namespace shoal {
 // Whether a pass has failed because one of its files changed during the run.
 bool IsChangedData(const absl::Status& status);
 
-// All ranks make each call together, but for TakeAlarm.
+// All ranks make each call together, but for the last two.
 class FileGuard {
  public:
   // Both `world` and `files` outlive it.
@@ -29,8 +29,10 @@ class FileGuard {
   void Collect();
   // Collects, and fails if a file no longer has the bytes that were read.
   absl::Status Check();
-  // Whether there is reason to call Check.
-  bool TakeAlarm() { return (watch_ != nullptr && watch_->TakeAlarm()) || !change_.ok(); }
+  // Two reasons to call Check: this rank has seen a file's size or time change since it last asked,
+  // and all ranks know that Collect has come upon a change.
+  bool TakeAlarm() { return watch_ != nullptr && watch_->TakeAlarm(); }
+  bool has_found_change() const { return !change_.ok(); }
 
  private:
   std::vector<DataFile> GatherNews();

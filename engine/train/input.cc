@@ -1,11 +1,16 @@
 #include "engine/train/input.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
 #include <utility>
 
 #include "engine/cluster/stop_signal.h"
 #include "engine/train/data_files.h"
 #include "engine/train/file_guard.h"
+#include "sharding/collectives/gather.h"
+#include "sharding/collectives/host_round.h"
 
 namespace shoal {
 namespace {
@@ -19,14 +24,27 @@ int ReaderThreads(const Cluster& cluster) {
 
 // What a rank tells the others of its slice.
 struct SliceReport {
-  bool failed = false;
-  bool ended = false;
-  bool alarm = false;
-  int signal = 0;
-  int64_t samples = 0;
-  int64_t samples_of_lanes = 0;
-  int64_t bad_rows = 0;
-  int64_t positives = 0;
+  int32_t failed = 0;
+  int32_t ended = 0;
+  int32_t alarm = 0;
+  int32_t signal = 0;
+  int32_t samples = 0;
+  int32_t samples_of_lanes = 0;
+  int32_t bad_rows = 0;
+  int32_t positives = 0;
+};
+using ReportWords = std::array<int32_t, sizeof(SliceReport) / sizeof(int32_t)>;
+
+std::vector<SliceReport> ReportsIn(const RoundValues& all) {
+  std::vector<SliceReport> reports(all.report.size() / ReportWords().size());
+  std::memcpy(static_cast<void*>(reports.data()), all.report.data(),
+              reports.size() * sizeof(SliceReport));
+  return reports;
+}
+
+struct NumberedPosition {
+  int64_t lane = 0;
+  LanePosition position;
 };
 
 }  // namespace
@@ -82,10 +100,19 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
     pass.guard_ = std::make_unique<FileGuard>(world, config.cluster.timeout_s, run->*files);
     SHOAL_RETURN_IF_ERROR(pass.guard_->Start(options));
   }
-  SHOAL_ASSIGN_OR_RETURN(pass.reader_,
-                         world.Agree(OpenBatchReader(*cluster.device, config.data.spec, options)));
-  pass.lanes_before_ = pass.reader_->positions();
+  SHOAL_RETURN_IF_ERROR(world.Agree(pass.OpenReader(config.data.spec, options)));
+  SHOAL_ASSIGN_OR_RETURN(pass.round_, HostRound::Open(world));
   return pass;
+}
+
+absl::Status InputPass::OpenReader(const DataSpec& spec, const ReadOptions& options) {
+  SHOAL_ASSIGN_OR_RETURN(reader_, OpenBatchReader(*cluster_->device, spec, options));
+  lanes_before_ = last_.lanes = reader_->positions();
+  if (options.ranks == 1) return absl::OkStatus();
+  // A rank that has no batch must still send as many counts as the others.
+  SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<Batch> empty, reader_->Padding());
+  counts_per_slice_ = empty->Counts().size();
+  return absl::OkStatus();
 }
 
 InputPass::~InputPass() {
@@ -97,34 +124,49 @@ InputPass::~InputPass() {
 absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next(int request) {
   const TraceRange range(*cluster_->device, "wait for input");
   batch_before_ = next_batch_;
-  lanes_before_ = reader_->positions();
+  lanes_before_ = last_.lanes;
   while (true) {
     SHOAL_ASSIGN_OR_RETURN(std::shared_ptr<Batch> batch, NextEvenIfEmpty(request));
     if (batch == nullptr || batch->global_real_samples > 0) return batch;
   }
 }
 
-absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
+void InputPass::ReadAhead(int request) {
   const World& world = cluster_->world;
   auto batch = [&] {
     const Wait wait(world, "its next batch of data");
     return reader_->Next();
   }();
-  const bool own_ended = batch.ok() && *batch == nullptr;
-  if (own_ended && world.size() > 1 && !has_one_lane_) batch = reader_->Padding();
+  const bool ended = batch.ok() && *batch == nullptr;
+  if (ended && world.size() > 1 && !has_one_lane_) batch = reader_->Padding();
   const Batch* own = batch.ok() ? batch->get() : nullptr;
+  const SliceNotes& notes = reader_->notes();
   const int own_signal = StopSignal();
-  // A rank that went on alone would wait for ever.
-  const std::vector<SliceReport> reports = world.AllGatherOne(
-      SliceReport{.failed = !batch.ok(),
-                  .ended = own_ended,
-                  .alarm = guard_ != nullptr && guard_->TakeAlarm(),
-                  .signal = own_signal != 0 ? own_signal : request,
-                  .samples = own != nullptr ? own->real_samples : 0,
-                  .samples_of_lanes = own != nullptr ? own->global_real_samples : 0,
-                  .bad_rows = std::ssize(notes().bad_rows),
-                  .positives = notes().positives});
-  SliceReport all = {.ended = true};
+  const auto report = std::bit_cast<ReportWords>(SliceReport{
+      .failed = !batch.ok(),  // A rank that went on alone would wait for ever.
+      .ended = ended,
+      .alarm = guard_ != nullptr && guard_->TakeAlarm(),
+      .signal = own_signal != 0 ? own_signal : request,
+      .samples = static_cast<int32_t>(own != nullptr ? own->real_samples : 0),
+      .samples_of_lanes = static_cast<int32_t>(own != nullptr ? own->global_real_samples : 0),
+      .bad_rows = static_cast<int32_t>(notes.bad_rows.size()),
+      .positives = static_cast<int32_t>(notes.positives)});
+  round_->Start({.report = {report.begin(), report.end()},
+                 .counts = own != nullptr && world.size() > 1
+                               ? own->Counts()
+                               : std::vector<int32_t>(counts_per_slice_)});
+  ahead_ = OwnSlice{std::move(batch), std::move(reader_->notes()), reader_->progress(),
+                    reader_->positions()};
+}
+
+absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
+  const World& world = cluster_->world;
+  if (!ahead_) ReadAhead(request);
+  last_ = *std::exchange(ahead_, std::nullopt);
+  auto batch = std::exchange(last_.batch, nullptr);
+  RoundValues gathered = round_->Finish();
+  const std::vector<SliceReport> reports = ReportsIn(gathered);
+  SliceReport all = {.ended = 1};
   bool disagree = false;
   for (const SliceReport& report : reports) {
     all.failed |= report.failed;
@@ -136,7 +178,8 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
     if (report.signal != 0) stop_signal_ = report.signal;
   }
   // A file that has changed is the likely cause of a failure, and spoils a pass that seems whole.
-  if (guard_ != nullptr && (all.failed || all.ended || all.alarm || disagree)) {
+  if (guard_ != nullptr &&
+      (all.failed || all.ended || all.alarm || disagree || guard_->has_found_change())) {
     SHOAL_RETURN_IF_ERROR(guard_->Check());
   }
   if (all.failed) return world.Agree(batch.status());
@@ -152,7 +195,8 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, reports[rank].bad_rows);
   if (!all.ended) {
     (*batch)->global_real_samples = all.samples;
-    if (world.size() > 1) (*batch)->all_counts = world.AllGather<int32_t>((*batch)->Counts());
+    (*batch)->all_counts = std::move(gathered.counts);
+    if (world.size() > 1) ReadAhead(request);
     return batch;
   }
   const absl::Status left = skipped_.CheckSomeAreLeft(records_);
@@ -162,12 +206,22 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
 
 void InputPass::UpdateRun() {
   guard_->Collect();
-  const size_t lanes = lanes_before_.size();
-  const auto all = cluster_->world.AllGather<std::optional<LanePosition>>(lanes_before_);
-  run_->position = {batch_before_, std::vector<LanePosition>(lanes)};
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (all[i]) run_->position.lanes[i % lanes] = *all[i];
+  // Each rank sends only the lanes that it reads, of which there may be thousands in all.
+  std::string own;
+  for (int64_t lane = 0; lane < std::ssize(lanes_before_); ++lane) {
+    if (!lanes_before_[lane]) continue;
+    const NumberedPosition numbered = {lane, *lanes_before_[lane]};
+    own.append(reinterpret_cast<const char*>(&numbered), sizeof(numbered));
   }
+  run_->position = {batch_before_, std::vector<LanePosition>(lanes_before_.size())};
+  for (const std::string& theirs : GatherOnFirstRank(cluster_->world, std::move(own))) {
+    for (size_t at = 0; at < theirs.size(); at += sizeof(NumberedPosition)) {
+      NumberedPosition numbered;
+      std::memcpy(&numbered, &theirs[at], sizeof(numbered));
+      run_->position.lanes[numbered.lane] = numbered.position;
+    }
+  }
+  cluster_->world.Broadcast(run_->position.lanes, 0);
 }
 
 void InputPass::NoteBadRows(int rank, int64_t count) {

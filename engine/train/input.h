@@ -13,12 +13,16 @@
 namespace shoal {
 
 class FileGuard;
+class HostRound;
 
 // One pass over pinned files. `bucket_rows` and `shelf` are as in ReadOptions.
 //
 // With `run`, which outlives the pass, it fails if a file is not the one that the first rank's
 // `run` describes, and adds there what it learns of the files. Training then starts at the run's
 // position. All ranks give one, or none does.
+//
+// Several ranks tell each other of every batch in one round, which runs a batch ahead. So Next
+// waits for another rank only if that one is a whole batch behind.
 class InputPass {
  public:
   static absl::StatusOr<InputPass> ForTraining(const Config& config, Cluster& cluster,
@@ -36,7 +40,8 @@ class InputPass {
   ~InputPass();
 
   // Returns null at the end. All ranks call it together. A rank's `request`, which is negative,
-  // reaches all ranks with the batch at no cost, unless that rank has a signal to pass on.
+  // reaches all ranks at no cost, unless that rank has a signal to pass on. Either arrives with
+  // this batch or the next.
   absl::StatusOr<std::shared_ptr<const Batch>> Next(int request = 0);
   // Gives a training pass's `run` the position before the last call of Next, and what is known of
   // the files by now. All ranks call it together.
@@ -45,18 +50,29 @@ class InputPass {
   // The latest StopSignal() or request of any rank.
   int stop_signal() const { return stop_signal_; }
   // These three describe the last batch: this rank's slice, and those of all ranks.
-  SliceNotes& notes() { return reader_->notes(); }
+  SliceNotes& notes() { return last_.notes; }
   int64_t global_bad_rows() const { return global_bad_rows_; }
   int64_t global_positives() const { return global_positives_; }
   // The rows that all ranks have skipped so far.
   const SkippedRows& skipped() const { return skipped_; }
   int64_t records_to_skip() const { return reader_->records_to_skip(); }
-  double progress() const { return reader_->progress(); }
+  double progress() const { return last_.progress; }
 
  private:
+  // This rank's part of a batch, and what the reader said after it.
+  struct OwnSlice {
+    absl::StatusOr<std::shared_ptr<Batch>> batch;
+    SliceNotes notes;
+    double progress = 0;
+    std::vector<std::optional<LanePosition>> lanes;
+  };
+
   InputPass(Cluster& cluster, const ReadOptions& options, RunState* run);
   static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster, ReadOptions options,
                                         RunState* run, std::vector<DataFile> RunState::*files);
+  absl::Status OpenReader(const DataSpec& spec, const ReadOptions& options);
+  // Reads the next slice, and starts the round that tells the other ranks of it.
+  void ReadAhead(int request);
   // The batch may have no samples on any rank, while some lanes wait for their slots.
   absl::StatusOr<std::shared_ptr<Batch>> NextEvenIfEmpty(int request);
   void NoteBadRows(int rank, int64_t count);
@@ -65,6 +81,10 @@ class InputPass {
   RunState* run_;  // May be null, and then `guard_` is too.
   std::unique_ptr<FileGuard> guard_;
   std::unique_ptr<BatchReader> reader_;
+  std::unique_ptr<HostRound> round_;
+  size_t counts_per_slice_ = 0;  // The size of Batch::Counts, or 0 on one rank.
+  OwnSlice last_;
+  std::optional<OwnSlice> ahead_;  // Its round has been started.
   bool has_one_lane_;
   int64_t next_batch_;
   int64_t batch_before_;  // These two are the position before the last call of Next.

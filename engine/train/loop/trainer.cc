@@ -94,8 +94,8 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
     if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
   const Clock::time_point asked = Clock::now();
-  // A request to save and go on is unlike that of any step nearby.
-  const int save_request = -1 - static_cast<int>(submitted_ % (1 << 30));
+  // A request to save and go on may arrive a step late, and is void once a save has met it.
+  const int save_request = -1 - static_cast<int>(save_turns_ % (1 << 30));
   auto batch = input_->Next(submitted_ > 0 && saver_.IsDue(asked) ? save_request : 0);
   telemetry_.WaitedForInput(Clock::now() - asked);
   save_requested_ = input_->stop_signal() == save_request;
@@ -222,7 +222,10 @@ absl::StatusOr<bool> Trainer::Pause() {
 
   const std::optional<StopReason> reason =
       result_.signal != 0 ? StopReason::kSignal : ReasonToStop();
-  if (checkpoints_ != nullptr && fit && (reason || save_due || state_.best_step == submitted_)) {
+  const bool saves =
+      checkpoints_ != nullptr && fit && (reason || save_due || state_.best_step == submitted_);
+  if (saves || save_due) ++save_turns_;
+  if (saves) {
     SHOAL_RETURN_IF_ERROR(reason ? saver_.SaveAtEnd(state_) : saver_.SaveInMidRun(state_, before));
   } else if (save_due) {
     saver_.Skip();

@@ -93,6 +93,7 @@ class Trainer {
   Clock::time_point timed_until_;
   Saver saver_{config_, cluster_.world, checkpoints_, reporter_, telemetry_};
   bool save_requested_ = false;
+  int64_t save_turns_ = 0;  // The saves so far, with those that were due and skipped.
   DivergenceCheck divergence_;
   LabelRuns label_runs_;
   std::optional<int64_t> recover_by_;  // A step, while the model has diverged.
