@@ -44,6 +44,9 @@ target_link_libraries(run_jagged PRIVATE shoal_jagged_rig nlohmann_json::nlohman
 add_executable(run_transfers e2e/cluster/run_transfers.cc)
 target_link_libraries(run_transfers PRIVATE shoal_sharding)
 
+add_executable(run_auc e2e/cluster/run_auc.cc)
+target_link_libraries(run_auc PRIVATE shoal_engine)
+
 add_executable(run_packed peers/run_packed.cc)
 target_link_libraries(run_packed PRIVATE shoal_test_support nlohmann_json::nlohmann_json)
 

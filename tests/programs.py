@@ -64,6 +64,19 @@ def run(*args, ranks=1, program="shoal", cwd=None, env=None, status=0):
     return done
 
 
+def preload(folder, source, *flags, compiler="c++"):
+    """The environment in which the functions of this C++ source replace those of the libraries."""
+    command = [compiler, *flags, "-shared", "-fPIC", "-o", folder / "shim.so", "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return {"LD_PRELOAD": str(folder / "shim.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
+
+def preload_mpi(folder, source, *flags):
+    """The same for functions of MPI, which still answers to their names with a P in front."""
+    source = f"#include <mpi.h>\n{source}"
+    return preload(folder, source, "-DOMPI_SKIP_MPICXX", *flags, compiler="mpicxx")
+
+
 def write_config(folder, config):
     path = folder / "model.yaml"
     path.write_text(json.dumps(config, indent=1))

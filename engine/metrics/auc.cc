@@ -126,18 +126,39 @@ void Auc::Coarsen() {
   writer.Finish();
 }
 
-void Auc::MergeRanks(const World& world) {
-  if (world.size() == 1) return;
+// The ranks form a binomial tree. So each sends its bins once and receives at most log2(ranks)
+// times, and weights are added in an order that the number of ranks fixes.
+void Auc::MergeOnFirstRank(const World& world) {
+  struct Header {
+    int64_t bins = 0;
+    int64_t dropped_bits = 0;
+  };
+  // One message passes between this rank and `peer`, or none if there is no such rank.
+  const auto pass = [&](int peer, bool sends, void* data, size_t size) {
+    std::vector<int64_t> bytes(world.size());
+    if (peer < world.size()) bytes[peer] = static_cast<int64_t>(size);
+    const Messages message = {data, bytes};
+    world.AllToAll(sends ? message : Messages(), sends ? Messages() : message);
+  };
   AbsorbAll();
-  dropped_bits_ = std::ranges::max(world.AllGatherOne(dropped_bits_));
-  std::vector<Bin> mine = std::exchange(bins_, {});
-  // Ranks are merged one at a time, so that memory does not grow with their number.
-  for (int rank = 0; rank < world.size(); ++rank) {
-    std::vector<Bin> theirs;
-    if (rank == world.rank()) theirs.swap(mine);
-    world.Broadcast(theirs, rank);
-    Merge(theirs, std::identity());
+  for (int distance = 1; distance < world.size(); distance *= 2) {
+    const bool sends = (world.rank() & distance) != 0;
+    const int peer = world.rank() ^ distance;
+    Header header = sends ? Header{std::ssize(bins_), dropped_bits_} : Header();
+    pass(peer, sends, &header, sizeof(header));
+    std::vector<Bin> passed = sends ? std::exchange(bins_, {}) : std::vector<Bin>(header.bins);
+    pass(peer, sends, passed.data(), passed.size() * sizeof(Bin));
+    if (sends) return;
+    dropped_bits_ = std::max(dropped_bits_, static_cast<int>(header.dropped_bits));
+    Merge(passed, std::identity());
   }
+}
+
+std::optional<double> Auc::ValueOfAllRanks(const World& world) {
+  MergeOnFirstRank(world);
+  std::vector<std::optional<double>> value = {Value()};
+  world.Broadcast(value, 0);
+  return value.front();
 }
 
 std::optional<double> Auc::Value() {

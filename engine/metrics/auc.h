@@ -19,10 +19,10 @@ class Auc {
 
   // `score` must not be NaN.
   void Add(float score, float label, float weight);
-  // Afterwards every rank holds the scores of all.
-  void MergeRanks(const World& world);
   // Ties count half. Empty unless both classes are present.
   std::optional<double> Value();
+  // The same over the scores of all ranks, which call it together, once, and get the same value.
+  std::optional<double> ValueOfAllRanks(const World& world);
 
  private:
   struct Sample {
@@ -43,6 +43,7 @@ class Auc {
   void AbsorbAll();
   void Merge(const auto& sorted, const auto& to_bin);
   void Coarsen();
+  void MergeOnFirstRank(const World& world);
 
   size_t max_bins_;
   std::vector<Sample> pending_;

@@ -100,8 +100,7 @@ Metrics MetricsAccumulator::Finish(const World& world, const SkippedRows& skippe
       .samples = all.samples - skipped.count, .non_finite = all.non_finite, .skipped = skipped};
   const double weight = all.positive + all.negative;
   if (all.non_finite > 0 || weight == 0) return metrics;
-  auc_.MergeRanks(world);
-  metrics.auc = auc_.Value();
+  metrics.auc = auc_.ValueOfAllRanks(world);
   metrics.log_loss = all.loss / weight;
   if (all.positive > 0) metrics.calibration = all.predicted / all.positive;
   if (all.positive > 0 && all.negative > 0) {

@@ -1,12 +1,11 @@
 """File systems that have no locks and cannot sync a folder, as Lustre may be mounted."""
 
 import json
-import subprocess
 
 import pytest
 from clicks import click_config, write_clicks
 from jobs import Job, wait_until
-from programs import run, write_config
+from programs import preload, run, write_config
 
 SHIM = """
 #include <errno.h>
@@ -30,10 +29,7 @@ extern "C" int fsync(int file) {
 
 def preloaded(folder, lock_error, sync_error):
     """The environment in which flock, and fsync of a folder, fail so."""
-    flags = [f"-DLOCK_ERROR={lock_error}", f"-DSYNC_ERROR={sync_error}", "-shared", "-fPIC"]
-    command = ["c++", *flags, "-o", folder / "shim.so", "-xc++", "-"]
-    subprocess.run(command, input=SHIM, text=True, check=True)
-    return {"LD_PRELOAD": str(folder / "shim.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    return preload(folder, SHIM, f"-DLOCK_ERROR={lock_error}", f"-DSYNC_ERROR={sync_error}")
 
 
 @pytest.fixture
