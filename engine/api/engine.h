@@ -48,6 +48,8 @@ class Engine {
   absl::StatusOr<Json> Tune(const ConfigFile& config);
   absl::StatusOr<PlanResult> Plan(const ConfigFile& config, const PlanOptions& options = {});
   absl::StatusOr<Json> Convert(const ConfigFile& config, const ConvertOptions& options);
+  // A test that fails is no error: the result's `passed` is false then.
+  absl::StatusOr<Json> Check(const CheckOptions& options = {});
 
   // These three run in this process alone, whatever ranks there are.
   absl::StatusOr<InitResult> Init(const InitRequest& request, const InitOptions& options = {});

@@ -66,6 +66,11 @@ struct ConvertOptions {
   bool shuffle = false;  // Shuffles the training data as a whole.
 };
 
+struct CheckOptions {
+  std::string folder;                  // Empty for the working folder.
+  std::vector<std::string> overrides;  // Only of `device` and `cluster.timeout_s`.
+};
+
 struct InitOptions {
   std::string out;     // The config file to write; empty for none.
   bool force = false;  // Replaces a file that holds other text.

@@ -1,32 +1,17 @@
 #include "engine/cluster/cluster.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <set>
 
 #include "absl/strings/numbers.h"
+#include "engine/cluster/binding.h"
 #include "kernels/runtime/host/cpu_threads.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
-
-// Whether the rank may use one core of several. That core may have more than one hardware thread.
-bool IsBoundToOneCore(const cpu_set_t& allowed) {
-  if (CPU_COUNT(&allowed) >= sysconf(_SC_NPROCESSORS_ONLN)) return false;
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE && cores.size() < 2; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::ifstream file(Cat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
-    std::string siblings;
-    cores.insert(file >> siblings ? siblings : Cat(cpu));
-  }
-  return cores.size() == 1;
-}
 
 CpuRights ReadCpuRights(int host) {
   CpuRights rights = {.host = host};
@@ -83,8 +68,7 @@ int ShareOfCpus(const CpuRights& mine, std::vector<CpuRights> all) {
 int ChooseThreads(const World& world, Reporter& reporter) {
   const CpuRights mine = ReadCpuRights(world.host());
   int threads = ShareOfCpus(mine, world.AllGatherOne(mine));
-  if (world.size() > 1 && IsBoundToOneCore(mine.cores) &&
-      std::getenv("SHOAL_BOUND_BY_LAUNCHER") == nullptr) {
+  if (IsBoundToOneCore(world)) {
     reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
   }
   if (const char* by_level = std::getenv("OMP_NUM_THREADS")) {

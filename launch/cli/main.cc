@@ -71,6 +71,10 @@ constexpr char kInspectExamples[] = R"(Examples:
   shoal inspect runs/first
   shoal inspect runs/first/last --verify --json)";
 
+constexpr char kCheckExamples[] = R"(Examples:
+  launch/run_hosts.py --hostfile hosts.txt shoal check --folder /shared/runs
+  mpirun -n 4 --bind-to none shoal check --set device=cpu --json > check.json)";
+
 constexpr char kModelHelp[] =
     "A run folder (its best checkpoint), RUN/last, a checkpoint or an export";
 
@@ -280,6 +284,14 @@ int Main(int argc, char** argv) {
   inspect.add_option("model", inspected, kModelHelp)->required()->type_name("FOLDER");
   inspect.add_flag("--verify", verify, "Read every file, and check every checksum");
   AddJsonFlag(*inspect.footer(kInspectExamples), options);
+  CheckOptions check_options;
+  CLI::App& check = *app.add_subcommand("check", "Test the ranks, their links and their folder");
+  check
+      .add_option("--folder", check_options.folder,
+                  "The shared folder that runs will write to; by default the working folder")
+      ->type_name("DIR");
+  AddSetOption(check, check_options.overrides);
+  AddJsonFlag(*check.footer(kCheckExamples), options);
   CLI::App& version = *app.add_subcommand("version", "Show the version, libraries and GPUs");
   AddJsonFlag(*version.footer(""), options);
 
@@ -306,6 +318,7 @@ int Main(int argc, char** argv) {
   if (convert.parsed()) return Convert(config, convert_options, json);
   if (exporter.parsed()) return Export(export_options, json);
   if (inspect.parsed()) return Inspect(inspected, verify, json);
+  if (check.parsed()) return Check(check_options, json);
   if (version.parsed() || wants_version) return Version(json);
   const std::unique_ptr<World> world = World::Join(NewWatchdog(false));
   if (world->rank() == 0) std::fputs(app.help().c_str(), stderr);

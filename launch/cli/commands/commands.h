@@ -54,6 +54,7 @@ int Tune(const ConfigFile& config, bool explain, bool json);
 int Convert(const ConfigFile& config, const ConvertOptions& options, bool json);
 int Export(const ExportCommand& command, bool json);
 int Inspect(const std::string& model, bool verify, bool json);
+int Check(const CheckOptions& options, bool json);
 int Version(bool json);
 
 inline std::string Decimals(double value, int digits) {

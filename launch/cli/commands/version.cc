@@ -1,10 +1,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/cluster/build_id.h"
-#include "io/formats/columnar/columnar_file.h"
+#include "engine/cluster/libraries.h"
+#include "kernels/runtime/device.h"
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/console.h"
-#include "sharding/collectives/collectives.h"
 
 namespace shoal {
 namespace {
@@ -26,11 +26,7 @@ int Version(bool json) {
   const std::unique_ptr<Watchdog> watchdog = NewWatchdog(json);
   const Wait wait(*watchdog, "the GPU driver");
   const CudaReport cuda = ReportCuda();
-  Json libraries = {
-      {"mpi", World::MpiVersion()}, {"cpu_blas", CpuBlasVersion()}, {"arrow", ArrowVersion()}};
-  if (kCudaBuilt) {
-    libraries.update({{"cuda", cuda.runtime}, {"cublaslt", cuda.blas}, {"nccl", NcclVersion()}});
-  }
+  const Json libraries = LibraryVersions();
   std::vector<std::string> architectures;
   for (const auto name : absl::StrSplit(cuda.architectures, ' ', absl::SkipEmpty())) {
     architectures.push_back(Cat("sm_", name));

@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "kernels/runtime/status.h"
+#include "sharding/collectives/rank_names.h"
 
 namespace shoal {
 namespace {
@@ -14,23 +14,10 @@ using Ranks = std::vector<int>;
 
 constexpr size_t kMostListed = 4;
 
-std::string Shortlist(std::vector<std::string> items) {
-  if (items.size() > kMostListed) items.resize(kMostListed + 1), items.back() = "...";
-  return absl::StrJoin(items, ", ");
-}
-
-// Names ranks, as in "ranks 1, 8-15 on node0, node1".
 std::string Name(const Ranks& ranks, std::span<const Answer> answers) {
-  std::vector<std::string> runs;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    runs.push_back(first == last ? Cat(ranks[first]) : Cat(ranks[first], "-", ranks[last]));
-  }
   std::vector<std::string> hosts;
-  for (const int rank : ranks) {
-    if (std::ranges::count(hosts, answers[rank].host) == 0) hosts.push_back(answers[rank].host);
-  }
-  return Cat(ranks.size() == 1 ? "rank " : "ranks ", Shortlist(runs), " on ", Shortlist(hosts));
+  for (const Answer& answer : answers) hosts.push_back(answer.host);
+  return NameRanks(ranks, hosts);
 }
 
 std::string DescribeSilence(const Ranks& silent, std::span<const Answer> answers, Trouble trouble) {
