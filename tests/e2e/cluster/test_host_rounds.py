@@ -71,7 +71,7 @@ def synthetic(device, sharding):
     }
 
 
-@pytest.mark.parametrize("sharding", ["table", "column", "replicated"])
+@pytest.mark.parametrize("sharding", ["table", "row", "column", "replicated", "node_row"])
 def test_more_steps_make_no_more_blocking_calls(tmp_path, device, sharding):
     env = counting(tmp_path)
     seen = []
