@@ -7,7 +7,7 @@
 #include "engine/api/results.h"
 #include "engine/api/session.h"
 #include "engine/config/names.h"
-#include "engine/planning/problem.h"
+#include "engine/planning/find_links.h"
 #include "kernels/runtime/host/host_memory.h"
 #include "sharding/tables/table_rules.h"
 
@@ -21,6 +21,7 @@ struct PlanTarget {
   Hardware hardware;
   std::string description;
   Site site;
+  bool is_here = true;
 };
 
 absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions& options,
@@ -43,7 +44,8 @@ absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions&
   const Hardware& card = options.gpu == kH200.name ? kH200 : kH100;
   return PlanTarget{card,
                     Cat(card.name, options.gpu.empty() ? " (there is no GPU here)" : ""),
-                    {site.node, site.host, static_cast<uint64_t>(world.rank()), card.memory}};
+                    {site.node, site.host, static_cast<uint64_t>(world.rank()), card.memory},
+                    /*is_here=*/false};
 }
 
 // Nodes like this one, with a GPU for each rank.
@@ -82,7 +84,8 @@ absl::StatusOr<PlanResult> RunPlanner(Session& session, const PlanOptions& optio
   const World& world = session.world();
   SHOAL_ASSIGN_OR_RETURN(const PlanTarget target,
                          world.Agree(ChooseTarget(session.config(), options, world)));
-  std::vector<Site> sites = world.AllGatherOne(target.site);
+  std::vector<Site> sites = target.is_here ? GatherSites(world, target.hardware, target.site)
+                                           : world.AllGatherOne(target.site);
   if (options.ranks > 0 || options.ranks_per_node > 0) {
     sites = ImagineSites(target, options.ranks > 0 ? options.ranks : world.size(),
                          options.ranks_per_node);

@@ -42,7 +42,9 @@ absl::Status Session::UseCluster(Cluster cluster) {
 
 absl::Status Session::BuildModel(const EditPlan& edit_plan) {
   if (cluster_ == nullptr) SHOAL_RETURN_IF_ERROR(OpenDevice());
-  SHOAL_ASSIGN_OR_RETURN(plan_, PlanRun(config_, *cluster_, *this));
+  SHOAL_ASSIGN_OR_RETURN(RunPlan chosen, PlanRunIn(run_folder_, config_, *cluster_, *this));
+  plan_ = std::move(chosen.plan);
+  plan_to_store_ = std::move(chosen.to_store);
   if (edit_plan) edit_plan(config_, plan_);
   SHOAL_RETURN_IF_ERROR(AllocateModel());
 

@@ -31,6 +31,10 @@ class Session : public Reporter {
   }
   // Makes cluster() valid, for a command that needs no Model.
   absl::Status OpenDevice();
+  // Makes a model follow the plan that is stored with the run in `folder`, where it can.
+  void set_run_folder(std::string folder) { run_folder_ = std::move(folder); }
+  // On the first rank, the text of the model's plan if the run has yet to store it.
+  const std::string& plan_to_store() const { return plan_to_store_; }
   // Opens the device and allocates the model; the accessors for those are valid afterwards.
   using EditPlan = std::function<void(const Config&, Plan&)>;
   absl::Status BuildModel(const EditPlan& edit_plan = nullptr);
@@ -75,7 +79,9 @@ class Session : public Reporter {
   std::unique_ptr<Cluster> cluster_;
   std::unique_ptr<RunTuning> tuning_;
   Json tuned_ = {{"timed_operations", 0}};
+  std::string run_folder_;
   Plan plan_;
+  std::string plan_to_store_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Pipeline> pipeline_;
 };

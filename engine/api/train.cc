@@ -7,6 +7,7 @@
 #include "engine/api/session.h"
 #include "engine/checkpoint/retry_write.h"
 #include "engine/checkpoint/start/run_start.h"
+#include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
 #include "engine/saved/run_layout.h"
 #include "engine/telemetry/telemetry.h"
@@ -120,11 +121,17 @@ absl::StatusOr<TrainSummary> RunTraining(Session& session, const std::string& na
   SHOAL_RETURN_IF_ERROR(session.OpenDevice());
   Telemetry telemetry(config, session.cluster(), start.path(), started, session);
   SHOAL_RETURN_IF_ERROR(telemetry.Listen());
+  session.set_run_folder(start.path());
   SHOAL_RETURN_IF_ERROR(session.BuildTunedModel(options.edit_plan));
   Checkpoints checkpoints(start.path(), config, session.cluster(), session.model(), session);
   SHOAL_ASSIGN_OR_RETURN(
       const RunState state,
       start.Restore(config, session.cluster(), session.model(), checkpoints, session));
+  // Only now, so that a resume that is refused leaves the stored plan as it is.
+  SHOAL_RETURN_IF_ERROR(OnFirstRank(session.world(), [&] {
+    const std::string& plan = session.plan_to_store();
+    return plan.empty() ? absl::OkStatus() : start.folder()->SavePlan(plan);
+  }));
   SHOAL_RETURN_IF_ERROR(telemetry.Watch(session.model(), session.pipeline(), checkpoints, state));
 
   const auto show_model = [&](bool trained) {

@@ -68,12 +68,15 @@ bool MakeFolder(const fs::path& path, std::error_code& error) {
 // What ReplaceFile leaves when it is killed.
 bool IsHalfWritten(std::string name) {
   name.erase(0, name.find_first_not_of('.'));
-  return (name.starts_with(kConfigFile) || name.starts_with(kResultFile)) && name.ends_with(".tmp");
+  return (name.starts_with(kConfigFile) || name.starts_with(kPlanFile) ||
+          name.starts_with(kResultFile)) &&
+         name.ends_with(".tmp");
 }
 
 // What a run leaves that has saved nothing. Without the marker, these would be the user's own.
 bool IsLeftover(const std::string& name) {
-  return name == kConfigFile || name == kCheckpointsFolder || IsRunLog(name) || IsHalfWritten(name);
+  return name == kConfigFile || name == kPlanFile || name == kCheckpointsFolder || IsRunLog(name) ||
+         IsHalfWritten(name);
 }
 
 void RemoveHalfWritten(const fs::path& path) {
@@ -213,6 +216,7 @@ RunFolder::~RunFolder() {
   if (!saved) {
     RemoveRunLog(path_);
     fs::remove(path_ / kConfigFile, ignored);
+    fs::remove(path_ / kPlanFile, ignored);
     fs::remove(path_ / kCheckpointsFolder, ignored);
   }
   fs::remove(path_ / kMarkerFile, ignored);
@@ -225,6 +229,10 @@ absl::Status RunFolder::SaveConfig(Config config) const {
   std::error_code ignored;
   fs::remove(path_ / kResultFile, ignored);  // It would pass for that of the longer run.
   return ReplaceFile(path_ / kConfigFile, ResolvedYaml(config));
+}
+
+absl::Status RunFolder::SavePlan(const std::string& json) const {
+  return ReplaceFile(path_ / kPlanFile, json);
 }
 
 absl::Status RunFolder::SaveResult(const std::string& json) const {

@@ -1,4 +1,4 @@
-// The folder that keeps a run's config, log, checkpoints and result.
+// The folder that keeps a run's config, plan, log, checkpoints and result.
 #pragma once
 
 #include <filesystem>
@@ -29,6 +29,7 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   absl::Status SaveConfig(Config config) const;
+  absl::Status SavePlan(const std::string& json) const;
   absl::Status SaveResult(const std::string& json) const;
   // Even if nothing is saved, the config and the log stay until another run takes the folder.
   void KeepLog() { keeps_log_ = true; }

@@ -5,7 +5,11 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/config/names.h"
-#include "engine/planning/problem.h"
+#include "engine/planning/find_links.h"
+#include "engine/planning/stored_plan.h"
+#include "engine/saved/run_layout.h"
+#include "io/files/disk_file.h"
+#include "io/store/limits.h"
 #include "kernels/runtime/host/host_memory.h"
 #include "kernels/runtime/units.h"
 #include "sharding/planner/planner.h"
@@ -35,27 +39,68 @@ std::string Summary(const Plan& plan, const Forecast& forecast) {
         " in host memory; ");
   }
   return Cat("plan: ", absl::StrJoin(parts, ", "), "; ", on_hosts, "about ",
-             FormatBytes(static_cast<int64_t>(FullestRank(forecast))),
-             " on the fullest rank (shoal plan says more)");
+             FormatBytes(static_cast<int64_t>(FullestRank(forecast))), " on the fullest rank");
 }
 
-absl::StatusOr<Plan> PlanHere(const Config& config, const Machine& machine, Reporter& reporter) {
+absl::StatusOr<std::string> ReadPlanFile(const std::filesystem::path& path) {
+  SHOAL_ASSIGN_OR_RETURN(const std::unique_ptr<DiskFile> file, DiskFile::Open(path));
+  if (file->bytes() > kMaxManifestBytes) return BadInput("it is too long");
+  std::string text(file->bytes(), '\0');
+  SHOAL_RETURN_IF_ERROR(file->Read(0, text, /*direct=*/false));
+  return text;
+}
+
+// The plan of a run that is being resumed, unless there is a reason, which it gives, to plan anew.
+std::optional<Plan> FindStoredPlan(const std::filesystem::path& folder, const Config& config,
+                                   const Machine& machine, Reporter& reporter) {
+  if (folder.empty() || ListCheckpoints(folder).empty()) return std::nullopt;
+  const std::filesystem::path path = folder / kPlanFile;
+  if (!IsOnDisk(path)) {
+    if (machine.size() > 1) reporter.Note("planning anew: the run has no stored plan");
+    return std::nullopt;
+  }
+  const absl::StatusOr<std::string> text = ReadPlanFile(path);
+  absl::StatusOr<Plan> plan = text.ok() ? ReadStoredPlan(*text, config, machine) : text.status();
+  if (plan.ok()) return *std::move(plan);
+  if (text.ok() && absl::IsFailedPrecondition(plan.status())) {
+    reporter.Note(Cat("planning anew: the stored plan ", plan.status().message()));
+  } else {
+    reporter.Warn(Cat("cannot use ", path.string(), ": ", plan.status().message(),
+                      "; planning anew, which changes only rounding"));
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<RunPlan> PlanHere(const Config& config, const Machine& machine,
+                                 const std::optional<Plan>& stored, Reporter& reporter) {
+  const auto follows = [&](const Workload& workload) {
+    return stored && PlanFits(workload, machine, *stored);
+  };
+  const auto choose = [&](const Workload& workload) -> absl::StatusOr<RunPlan> {
+    if (follows(workload)) return RunPlan{*stored};
+    SHOAL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, machine));
+    return RunPlan{plan, StoredPlanText(config, machine, plan)};
+  };
   Workload workload = DescribeWorkload(config, machine.hardware,
                                        {.tables = std::vector<TableSample>(config.tables.size())});
   // One rank has nothing to choose, so the ids matter only if memory may be short.
   if (machine.size() == 1 && !config.cluster.device_memory && !config.cluster.host_memory) {
-    const absl::StatusOr<Plan> plan = MakePlan(workload, machine);
-    if (plan.ok() && !UsesHost(*plan)) {
-      const Forecast::Rank rank = Explain(workload, machine, *plan).ranks[0];
-      if (rank.memory.total() < rank.room / 2) return *plan;
+    const absl::StatusOr<RunPlan> chosen = choose(workload);
+    if (chosen.ok() && !UsesHost(chosen->plan)) {
+      const Forecast::Rank rank = Explain(workload, machine, chosen->plan).ranks[0];
+      if (rank.memory.total() < rank.room / 2) return chosen;
     }
   }
   // The run itself reports a bad record, if and when it comes to it.
   workload = DescribeWorkload(config, machine.hardware, SampleData(config));
-  SHOAL_ASSIGN_OR_RETURN(Plan plan, MakePlan(workload, machine));
-  if (machine.size() > 1 || UsesHost(plan))
-    reporter.Note(Summary(plan, Explain(workload, machine, plan)));
-  return plan;
+  SHOAL_ASSIGN_OR_RETURN(RunPlan chosen, choose(workload));
+  const bool is_new = !chosen.to_store.empty();
+  if (stored && is_new) reporter.Note("planning anew: the stored plan no longer fits");
+  if (machine.size() > 1 || UsesHost(chosen.plan)) {
+    reporter.Note(Cat(Summary(chosen.plan, Explain(workload, machine, chosen.plan)),
+                      is_new ? " (shoal plan says more)" : " (as stored with the run)"));
+  }
+  return chosen;
 }
 
 void Broadcast(const World& world, Plan& plan) {
@@ -102,21 +147,40 @@ absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const W
 
 }  // namespace
 
-absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter) {
+absl::StatusOr<RunPlan> PlanRunIn(const std::string& folder, const Config& config, Cluster& cluster,
+                                  Reporter& reporter) {
   const World& world = cluster.world;
   const Device& device = *cluster.device;
-  const std::vector<Site> sites = world.AllGatherOne(
-      Site{world.topology().node_of(world.rank()), world.host(), device.gpu_id(),
-           device.memory_bytes(), MeasureHostMemory().total, cluster.nccl_bytes});
-  absl::StatusOr<Plan> made = Plan();
-  if (world.rank() == 0) {
-    made = PlanHere(config, DescribeMachine(config.cluster, HardwareOf(device), sites), reporter);
+  const Hardware hardware = HardwareOf(device);
+  const std::vector<Site> sites = GatherSites(world, hardware,
+                                              {.gpu = device.gpu_id(),
+                                               .gpu_bytes = device.memory_bytes(),
+                                               .host_bytes = MeasureHostMemory().total,
+                                               .nccl_bytes = cluster.nccl_bytes});
+  if (world.size() > 1) {
+    reporter.Note(Cat("links: ", Counted(world.topology().nodes(), "node"), "; ",
+                      DescribeLinks(config.cluster, hardware, sites)));
   }
-  SHOAL_ASSIGN_OR_RETURN(Plan plan, world.Agree(std::move(made)));
-  Broadcast(world, plan);
-  if (UsesHost(plan))
-    SHOAL_RETURN_IF_ERROR(world.Agree(CheckFreeHostMemory(config, plan, world, sites)));
-  return plan;
+  absl::StatusOr<RunPlan> made = RunPlan();
+  if (world.rank() == 0) {
+    const Machine machine = DescribeMachine(config.cluster, hardware, sites);
+    std::optional<Plan> stored;
+    {
+      const Wait wait(world, "the disk");
+      stored = FindStoredPlan(folder, config, machine, reporter);
+    }
+    made = PlanHere(config, machine, stored, reporter);
+  }
+  SHOAL_ASSIGN_OR_RETURN(RunPlan chosen, world.Agree(std::move(made)));
+  Broadcast(world, chosen.plan);
+  if (UsesHost(chosen.plan))
+    SHOAL_RETURN_IF_ERROR(world.Agree(CheckFreeHostMemory(config, chosen.plan, world, sites)));
+  return chosen;
+}
+
+absl::StatusOr<Plan> PlanRun(const Config& config, Cluster& cluster, Reporter& reporter) {
+  SHOAL_ASSIGN_OR_RETURN(RunPlan chosen, PlanRunIn("", config, cluster, reporter));
+  return std::move(chosen.plan);
 }
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "engine/planning/dense_cost.h"
 #include "engine/train/data_files.h"
 #include "engine/train/model.h"
@@ -49,7 +50,55 @@ int64_t BytesOfReaders(const Config& config, int ranks) {
   return bytes;
 }
 
+// The config's rate, or else the slowest that any rank has found, or else the assumed one.
+FoundLink ChooseLink(std::optional<double> asked, std::span<const Site> sites,
+                     FoundLink Site::*found, double assumed) {
+  if (asked) return {LinkSource::kConfig, *asked * 1e9};
+  FoundLink slowest;
+  for (const Site& site : sites) {
+    const FoundLink& link = site.*found;
+    if (link.rate > 0 && (slowest.rate == 0 || link.rate < slowest.rate)) slowest = link;
+  }
+  return slowest.rate > 0 ? slowest : FoundLink{.rate = assumed};
+}
+
+struct ChosenLinks {
+  FoundLink inside_node;
+  FoundLink between_nodes;
+  int nodes = 0;
+  int largest_node = 0;
+};
+
+ChosenLinks ChooseLinks(const ClusterConfig& config, const Hardware& hardware,
+                        std::span<const Site> sites) {
+  std::map<int, int> on_node;
+  int largest = 0;
+  for (const Site& site : sites) largest = std::max(largest, ++on_node[site.node]);
+  return {ChooseLink(config.link_inside, sites, &Site::inside_node, hardware.inside_node.rate),
+          ChooseLink(config.link_between, sites, &Site::between_nodes,
+                     hardware.between_nodes.rate / (hardware.gpu ? 1 : largest)),
+          static_cast<int>(on_node.size()), largest};
+}
+
+std::string LinkText(const FoundLink& link, const char* where, const char* key) {
+  const char* const sources[] = {"a guess", key, "NVLink", "PCIe", "InfiniBand or RoCE",
+                                 "Ethernet"};
+  return absl::StrFormat("%.3g GB/s %s (%s)", link.rate / 1e9, where,
+                         sources[static_cast<int>(link.source)]);
+}
+
 }  // namespace
+
+std::string DescribeLinks(const ClusterConfig& config, const Hardware& hardware,
+                          std::span<const Site> sites) {
+  const ChosenLinks links = ChooseLinks(config, hardware, sites);
+  const std::string inside = LinkText(links.inside_node, "inside its node", "cluster.link_inside");
+  const std::string between =
+      LinkText(links.between_nodes, "to other nodes", "cluster.link_between");
+  return Cat("a rank sends ", links.nodes == 1          ? inside
+                              : links.largest_node == 1 ? between
+                                                        : Cat(inside, " and ", between));
+}
 
 int64_t NcclAllowance(int ranks, int ranks_in_node) {
   constexpr int64_t kCommunicator = 1'000'000'000;
@@ -71,16 +120,15 @@ Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
   std::map<int, int> on_node;
   std::map<int, int> on_host;
   std::map<uint64_t, int> on_gpu;
-  int largest_node = 0;
   for (const Site& site : sites) {
-    largest_node = std::max(largest_node, ++on_node[site.node]);
+    ++on_node[site.node];
     ++on_host[site.host];
     ++on_gpu[site.gpu];
   }
   Machine machine = {.hardware = hardware};
-  if (!hardware.gpu) machine.hardware.between_nodes.rate /= largest_node;
-  if (config.link_inside) machine.hardware.inside_node.rate = *config.link_inside * 1e9;
-  if (config.link_between) machine.hardware.between_nodes.rate = *config.link_between * 1e9;
+  const ChosenLinks links = ChooseLinks(config, hardware, sites);
+  machine.hardware.inside_node.rate = links.inside_node.rate;
+  machine.hardware.between_nodes.rate = links.between_nodes.rate;
   for (const Site& site : sites) {
     RankBudget& rank = machine.ranks.emplace_back(RankBudget{.node = site.node});
     if (config.host_memory) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/config/config.h"
@@ -22,6 +23,13 @@ struct DataSample {
 // Draws from the start of the data, shuffled by the seed. The files must be pinned.
 DataSample SampleData(const Config& config);
 
+enum class LinkSource { kAssumed, kConfig, kNvlink, kPcie, kRdma, kEthernet };
+
+struct FoundLink {
+  LinkSource source = LinkSource::kAssumed;
+  double rate = 0;  // As in Link; 0 if nothing was found.
+};
+
 // Where a rank runs. Ranks with the same host, or the same GPU, divide its memory.
 struct Site {
   int node = 0;  // Ranks with the same node have the faster links between them.
@@ -30,6 +38,8 @@ struct Site {
   int64_t gpu_bytes = 0;
   int64_t host_bytes = 0;  // 0 if nothing is known of the host.
   int64_t nccl_bytes = 0;  // Measured; 0 if NCCL has not connected these ranks.
+  FoundLink inside_node;
+  FoundLink between_nodes;
 };
 
 // The benchmark keeps this many batches on the device, so that the L2 cache cannot hold their rows.
@@ -44,6 +54,10 @@ Hardware HardwareOf(const Device& device);
 
 Machine DescribeMachine(const ClusterConfig& config, const Hardware& hardware,
                         std::span<const Site> sites);
+
+// The links that DescribeMachine takes, and how they are known, in words.
+std::string DescribeLinks(const ClusterConfig& config, const Hardware& hardware,
+                          std::span<const Site> sites);
 
 // The config must outlive the result.
 Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSample sample);

@@ -28,8 +28,9 @@ bool HoldsRun(const fs::path& folder) {
 }
 
 bool IsRunsOwn(const std::string& name) {
-  return name == kConfigFile || name == kResultFile || name == kCheckpointsFolder ||
-         name == kBestLink || name == kLastLink || name == kMarkerFile || IsRunLog(name);
+  return name == kConfigFile || name == kPlanFile || name == kResultFile ||
+         name == kCheckpointsFolder || name == kBestLink || name == kLastLink ||
+         name == kMarkerFile || IsRunLog(name);
 }
 
 // A folder of data leaves out hidden names, and a config that is kept beside the data.

@@ -13,6 +13,7 @@
 namespace shoal {
 
 inline constexpr char kConfigFile[] = "config.yaml";
+inline constexpr char kPlanFile[] = "plan.json";
 inline constexpr char kResultFile[] = "result.json";
 inline constexpr char kCheckpointsFolder[] = "checkpoints";
 inline constexpr char kLogFile[] = "metrics.jsonl";

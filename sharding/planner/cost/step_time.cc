@@ -81,12 +81,14 @@ CostModel::Waits CostModel::BackwardWaits(const Backward& pass) const {
   double device = hides * dense_seconds_.top;
   double links = pass.ids;
   const auto send = [&](double ready, double seconds) { links = std::max(links, ready) + seconds; };
-  send(device, links_.AllReduceSeconds(dense_.early_parameters * sizeof(float)));
+  const bool early = dense_.early_parameters > 0;
+  if (early) send(device, links_.AllReduceSeconds(dense_.early_parameters * sizeof(float)));
   const double first_bucket = links;
   device += hides * dense_seconds_.data;
   send(device, pass.gradients);
   const double arrival = links;
   if (pass.replica_bytes > 0) send(device, links_.AllReduceSeconds(pass.replica_bytes));
+  if (!early) send(device, links_.AllReduceSeconds(sizeof(float)));  // The loss goes by itself.
 
   const double late = std::reduce(dense_.late_buckets.begin(), dense_.late_buckets.end());
   double filled = 0;

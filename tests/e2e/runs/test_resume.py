@@ -93,6 +93,7 @@ def test_resume_needs_a_folder_that_is_a_run(config):
     assert set(os.listdir(config.parent / "run")) == {
         "config.yaml",
         "metrics.jsonl",
+        "plan.json",
         "result.json",
         "tensorboard",
     }

@@ -45,6 +45,7 @@ def test_a_folder_is_refused_while_its_run_lives_and_free_once_it_is_killed(conf
         "config.yaml",
         "last",
         "metrics.jsonl",
+        "plan.json",
         "result.json",
         "tensorboard",
     ]

@@ -68,7 +68,10 @@ MODELS = {
 
 
 def assert_memory_is_as_planned(path, ranks, overrides):
-    planned = plan(path, "--ranks", ranks, overrides=overrides)["ranks"]
+    if isinstance(ranks, str):
+        planned = plan(path, ranks=ranks, overrides=overrides)["ranks"]
+    else:
+        planned = plan(path, "--ranks", ranks, overrides=overrides)["ranks"]
     done = run("bench", path, "--json", "--rounds=1", *set_flags(overrides), ranks=ranks)
     fullest = max(rank["device_bytes"] for rank in planned)
     assert fullest == pytest.approx(json.loads(done.stdout)["peak_device_bytes"], rel=0.1)
@@ -80,6 +83,8 @@ def assert_memory_is_as_planned(path, ranks, overrides):
         *((model, "auto", 1) for model in MODELS),
         *((model, sharding, 3) for model in MODELS for sharding in ["auto", *SHARDINGS]),
         *(("ids", sharding, 2) for sharding in SHARDINGS),
+        *(("ids", sharding, "aabb") for sharding in ["auto", "row", "node_row"]),
+        *(("vectors", "node_row", nodes) for nodes in ["abab", "aab"]),
     ],
 )
 def test_memory_is_as_planned(tmp_path, model, sharding, ranks):
@@ -99,6 +104,36 @@ def test_memory_is_as_planned_for_a_file_with_weights_and_mixed_pins(tmp_path, m
     for table, sharding in zip(config["tables"].values(), SHARDINGS, strict=False):
         table["sharding"] = sharding
     assert_memory_is_as_planned(write_config(tmp_path, config), ranks, {"train.batch": 300})
+
+
+# Each case gives the bags of two tables, their pin, and whether the plan sums inside nodes.
+SETS = {
+    "direct": ((40, 25), "table", False),
+    "direct by column": ((40, 25), "column", False),
+    "relayed from one node": ((40, 25), "node_row", True),
+    "relayed from all nodes": ((40, 25), "row", True),
+    "sparse": ((1, 1), "row", False),
+    "replicated": ((40, 25), "replicated", False),
+}
+
+
+@pytest.mark.parametrize("nodes", ["aabb", "abaa"])
+@pytest.mark.parametrize("kind", SETS)
+def test_the_bytes_on_each_kind_of_link_are_as_planned(tmp_path, kind, nodes):
+    bags, sharding, node_sums = SETS[kind]
+    tables = {
+        "a": {"rows": 1000, "dim": 64},
+        "b": {"rows": 700, "dim": 27, "pooling": "mean"},
+    }
+    config = synthetic(tables, dict(zip("ab", bags, strict=True)), batch=403)
+    config["table_defaults"] = {"sharding": sharding}
+    config["cluster"] = {"link_between": 0.1}
+    path = write_config(tmp_path, config)
+    planned = plan(path, ranks=nodes)
+    assert planned["tables"]["a"]["node_sums"] == node_sums
+    counted = json.loads(run("bench", path, "--json", "--rounds=1", ranks=nodes).stdout)
+    for key in ["bytes_inside_node", "bytes_between_nodes", "vector_bytes_between_nodes"]:
+        assert total(planned, key) / len(nodes) == pytest.approx(counted[key], rel=0.05), key
 
 
 def plan_bench(model, gpu="h200", **overrides):
