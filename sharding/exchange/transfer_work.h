@@ -10,13 +10,13 @@
 
 namespace shoal {
 
-inline int64_t TotalBytes(const Messages& messages) {
+inline int64_t BytesOfAllPeers(const Messages& messages) {
   return std::reduce(messages.bytes.begin(), messages.bytes.end());
 }
 
 // A link carries both ways at once, so the busier way counts.
 inline int64_t BusierWay(const AllToAll& exchange) {
-  return std::max(TotalBytes(exchange.send), TotalBytes(exchange.receive));
+  return std::max(BytesOfAllPeers(exchange.send), BytesOfAllPeers(exchange.receive));
 }
 inline int64_t BusierWay(const AllReduce& sum) { return sum.count * int64_t{sizeof(float)}; }
 

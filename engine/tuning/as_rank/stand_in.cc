@@ -39,8 +39,8 @@ class StandInCollectives::LocalCopy : public Transfer {
   }
 
   void Copy(Stream& stream, const AllToAll& exchange) {
-    const int64_t sent = TotalBytes(exchange.send);
-    const int64_t received = TotalBytes(exchange.receive);
+    const int64_t sent = BytesOfAllPeers(exchange.send);
+    const int64_t received = BytesOfAllPeers(exchange.receive);
     if (what_ == kIdTransfer) {
       const Buffer<std::byte>& ids = *owner_.expected_;
       SHOAL_CHECK(ids.size() == received);
