@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "io/files/input_file.h"
-#include "io/formats/arrow/ipc_reader.h"
 #include "io/formats/columnar/columnar_file.h"
+#include "io/formats/columnar/columnar_reader.h"
 #include "io/formats/converted/converted_file.h"
 #include "io/formats/converted/format.h"
 #include "io/formats/fixed/hugectr_raw.h"

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "io/formats/arrow/offset_file.h"
+#include "io/files/arrow_file.h"
 #include "io/formats/arrow/record_batch_reader.h"
 
 namespace shoal {

@@ -1,5 +1,3 @@
-#include "io/formats/arrow/ipc_reader.h"
-
 #include <arrow/buffer.h>
 #include <arrow/ipc/reader.h>
 

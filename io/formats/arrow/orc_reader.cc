@@ -1,5 +1,3 @@
-#include "io/formats/arrow/orc_reader.h"
-
 #include <arrow/adapters/orc/adapter.h>
 #include <arrow/buffer.h>
 #include <arrow/type_traits.h>
@@ -10,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "io/formats/arrow/offset_file.h"
+#include "io/files/arrow_file.h"
 #include "io/formats/arrow/record_batch_reader.h"
 
 namespace shoal {

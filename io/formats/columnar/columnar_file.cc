@@ -10,12 +10,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "io/files/arrow_file.h"
-#include "io/formats/arrow/ipc_reader.h"
-#include "io/formats/arrow/orc_reader.h"
 #include "io/formats/blocks/block_decoder.h"
 #include "io/formats/columnar/columnar_reader.h"
 #include "io/formats/limits.h"
-#include "io/formats/parquet/parquet_reader.h"
 
 namespace shoal {
 namespace {

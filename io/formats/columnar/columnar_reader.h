@@ -49,4 +49,14 @@ struct ColumnarInput {
   int64_t good_read_bytes = 0;
 };
 
+inline constexpr std::string_view kArrowFileMagic = {"ARROW1\0\0", 8};
+
+// Parquet's groups are the row groups, whose columns are read a page at a time.
+std::unique_ptr<ColumnarReader> OpenParquetReader(const ColumnarInput& input);
+// ORC's groups are the stripes.
+std::unique_ptr<ColumnarReader> OpenOrcReader(const ColumnarInput& input);
+// Arrow's own format, as a file (which is Feather 2) or a stream. Its groups are the record
+// batches, each of which is read whole.
+std::unique_ptr<ColumnarReader> OpenIpcReader(const ColumnarInput& input);
+
 }  // namespace shoal

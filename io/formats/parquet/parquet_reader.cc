@@ -1,5 +1,3 @@
-#include "io/formats/parquet/parquet_reader.h"
-
 #include <arrow/type.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/file_reader.h>
@@ -10,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "io/formats/columnar/columnar_reader.h"
 #include "io/formats/parquet/parquet_column.h"
 
 namespace shoal {
