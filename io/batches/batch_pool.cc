@@ -18,13 +18,13 @@ bool HasWeights(const IdColumn& feature) { return !feature.weights_column.empty(
 }  // namespace
 
 BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
-                     const std::vector<int64_t>& bucket_rows, std::shared_ptr<BatchShelf> shelf)
+                     const std::vector<int64_t>& bucket_rows, Shelf<Batch> shelf)
     : device_(device),
       slice_size_(slice_size),
       numeric_columns_(std::ssize(spec.numeric)),
       features_(std::ssize(spec.features)),
       has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)),
-      shelf_(shelf != nullptr ? std::move(shelf) : std::make_shared<BatchShelf>()) {
+      shelf_(std::move(shelf)) {
   for (size_t feature = 0; feature < bucket_rows.size(); ++feature) {
     const int64_t rows = bucket_rows[feature];
     if (rows > 0) cuts_.push_back({feature, rows, CeilDiv(spec.features[feature].rows, rows)});
@@ -33,7 +33,8 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
 
 absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
                                                        int64_t global_real_samples) {
-  SHOAL_ASSIGN_OR_RETURN(std::unique_ptr<Batch> batch, TakeOrAllocate());
+  std::shared_ptr<Batch> batch = shelf_.Take();
+  if (batch->samples != slice_size_) SHOAL_RETURN_IF_ERROR(Allocate(*batch));
   batch->samples = slice_size_;
   batch->real_samples = std::ssize(samples.labels);
   batch->global_real_samples = global_real_samples;
@@ -42,30 +43,15 @@ absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
   CopyPadded(samples.weights, batch->sample_weights.data(), slice_size_);
   SHOAL_RETURN_IF_ERROR(PackBags(samples, *batch));
   CountBuckets(samples, *batch);
-
-  auto give_back = [weak_shelf = std::weak_ptr(shelf_)](Batch* released) {
-    std::unique_ptr<Batch> owned(released);
-    if (const std::shared_ptr<BatchShelf> shelf = weak_shelf.lock()) {
-      const std::lock_guard lock(shelf->mutex);
-      shelf->batches.push_back(std::move(owned));
-    }
-  };
-  return std::shared_ptr<Batch>(batch.release(), std::move(give_back));
+  return batch;
 }
 
-absl::StatusOr<std::unique_ptr<Batch>> BatchPool::TakeOrAllocate() {
-  if (const std::lock_guard lock(shelf_->mutex); !shelf_->batches.empty()) {
-    std::unique_ptr<Batch> batch = std::move(shelf_->batches.back());
-    shelf_->batches.pop_back();
-    return batch;
-  }
-  auto batch = std::make_unique<Batch>();
+absl::Status BatchPool::Allocate(Batch& batch) const {
   constexpr Memory kMemory = Memory::kStaging;
-  SHOAL_RETURN_IF_ERROR(batch->numeric.Allocate(device_, slice_size_ * numeric_columns_, kMemory));
-  SHOAL_RETURN_IF_ERROR(batch->labels.Allocate(device_, slice_size_, kMemory));
-  SHOAL_RETURN_IF_ERROR(batch->sample_weights.Allocate(device_, slice_size_, kMemory));
-  SHOAL_RETURN_IF_ERROR(batch->lengths.Allocate(device_, slice_size_ * features_, kMemory));
-  return batch;
+  SHOAL_RETURN_IF_ERROR(batch.numeric.Allocate(device_, slice_size_ * numeric_columns_, kMemory));
+  SHOAL_RETURN_IF_ERROR(batch.labels.Allocate(device_, slice_size_, kMemory));
+  SHOAL_RETURN_IF_ERROR(batch.sample_weights.Allocate(device_, slice_size_, kMemory));
+  return batch.lengths.Allocate(device_, slice_size_ * features_, kMemory);
 }
 
 absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {

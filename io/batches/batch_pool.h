@@ -13,7 +13,7 @@ namespace shoal {
 class BatchPool {
  public:
   BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
-            const std::vector<int64_t>& bucket_rows, std::shared_ptr<BatchShelf> shelf);
+            const std::vector<int64_t>& bucket_rows, Shelf<Batch> shelf);
 
   // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
   // consumer may hold any number. Thread-safe; a batch may outlive the pool.
@@ -27,7 +27,7 @@ class BatchPool {
     int64_t buckets;
   };
 
-  absl::StatusOr<std::unique_ptr<Batch>> TakeOrAllocate();
+  absl::Status Allocate(Batch& batch) const;
   absl::Status PackBags(const Samples& samples, Batch& batch) const;
   void CountBuckets(const Samples& samples, Batch& batch) const;
 
@@ -37,7 +37,7 @@ class BatchPool {
   const int64_t features_;
   const bool has_id_weights_;
   std::vector<Cut> cuts_;
-  const std::shared_ptr<BatchShelf> shelf_;
+  const Shelf<Batch> shelf_;
 };
 
 }  // namespace shoal

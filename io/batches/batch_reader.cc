@@ -35,11 +35,11 @@ constexpr int64_t kMostWaitingThreads = 32;
 
 struct Lane {
   Lane(const LaneSetting& setting, int64_t lane, double share, const LanePosition& start,
-       int threads, std::shared_ptr<SlabShelf> slabs)
+       int threads, const Shelf<DiskBuffer>& slabs)
       : number(lane),
         share(share),
         source(setting, lane, start.place, threads),
-        packer(std::make_shared<PackedRows>(setting.spec, std::move(slabs))),
+        packer(std::make_shared<PackedRows>(setting.spec, slabs)),
         queue(start) {
     const ReadOptions& options = setting.options;
     const auto part = [&](int64_t all) {
@@ -89,23 +89,15 @@ struct Slice {
   absl::StatusOr<std::shared_ptr<Batch>> batch;
 };
 
-std::shared_ptr<SlabShelf> SlabsOn(BatchShelf* shelf) {
-  if (shelf == nullptr) return std::make_shared<SlabShelf>();
-  const std::lock_guard lock(shelf->mutex);
-  if (shelf->slabs == nullptr) shelf->slabs = std::make_shared<SlabShelf>();
-  return shelf->slabs;
-}
-
 class LaneReader : public BatchReader {
  public:
   LaneReader(Device& device, const DataSpec& spec, const ReadOptions& options)
       : setting_(spec, options),
         slots_(*setting_.plan, options.batch),
         pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks),
-              options.bucket_rows, options.shelf),
+              options.bucket_rows, shelf_.batches),
         thread_count_(options.threads) {
     const auto [first, end] = slots_.LanesOf(options.rank, options.ranks);
-    const std::shared_ptr<SlabShelf> slabs = SlabsOn(options.shelf.get());
     const int threads_per_lane = std::max<int>(1, options.threads / (end - first));
     for (int64_t lane = first; lane < end; ++lane) {
       const double share = slots_.Share(lane);
@@ -113,7 +105,7 @@ class LaneReader : public BatchReader {
           options.start.lanes.empty()
               ? LanePosition{.taken = std::llround(share * options.first_record)}
               : options.start.lanes[lane];
-      lanes_.emplace_back(setting_, lane, share, start, threads_per_lane, slabs);
+      lanes_.emplace_back(setting_, lane, share, start, threads_per_lane, shelf_.slabs);
       positions_.push_back(start);
     }
     if (std::ranges::any_of(options.files, IsRemote)) {
@@ -383,6 +375,7 @@ class LaneReader : public BatchReader {
 
   const LaneSetting setting_;
   const ReadOptions& options_ = setting_.options;
+  const BatchShelf shelf_ = options_.shelf != nullptr ? *options_.shelf : BatchShelf();
   const LaneSlots slots_;
   BatchPool pool_;
   int64_t thread_count_;

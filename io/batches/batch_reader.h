@@ -3,14 +3,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "io/batches/lanes/position.h"
+#include "io/files/disk_file.h"
 #include "io/formats/samples.h"
+#include "io/shelf.h"
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
@@ -18,14 +19,12 @@ namespace shoal {
 class ReadLog;
 class RowLedger;
 struct LanePlan;
-struct SlabShelf;
 
 // Batches that wait to be filled again, since a GPU's staging memory is slow to allocate. Readers
 // may share one if they have the same device, columns and slice.
 struct BatchShelf {
-  std::mutex mutex;
-  std::vector<std::unique_ptr<Batch>> batches;
-  std::shared_ptr<SlabShelf> slabs;  // The memory of their windows.
+  Shelf<Batch> batches;
+  Shelf<DiskBuffer> slabs;  // The memory of their windows.
 };
 
 struct Holdout {

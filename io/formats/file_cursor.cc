@@ -64,7 +64,7 @@ class BlockCursor : public RecordSource {
   }
 
   const std::unique_ptr<BlockFile> file_;
-  const std::shared_ptr<BlockShelf> shelf_;
+  const Shelf<SampleBlock> shelf_;
   const std::shared_ptr<const RecordDecoder> decoder_;
   // These three count the file's records.
   const int64_t end_;

@@ -30,7 +30,7 @@ struct CursorOptions {
   int64_t record = 0;
   int64_t byte = 0;  // What next_byte() was at that record, if the file has not changed since.
   int threads = 1;
-  std::shared_ptr<BlockShelf> shelf;
+  Shelf<SampleBlock> shelf;
   std::shared_ptr<ReadLog> log;
   std::optional<int64_t> file_bytes;  // A file of another size is refused.
   // Gets the two cuts of a part of text, each with the bytes that follow it. May be null.

@@ -57,7 +57,7 @@ int64_t ReaderBytes(const LanePlan& plan, int64_t shuffle, int64_t window_bytes,
     for (auto [lane, end] = slots.LanesOf(rank, ranks); lane < end; ++lane) {
       const double share = slots.Share(lane);
       bytes += plan.working_bytes + share * std::min(kWindowsHeld * window, 1.5 * data) +
-               std::min(2.0 * SlabShelf::kSlabBytes, share * data);
+               std::min(2.0 * kSlabBytes, share * data);
     }
     most = std::max(most, bytes);
   }

@@ -31,7 +31,7 @@ struct LaneSetting {
   const ReadOptions options;
   const std::vector<std::string> names;  // By Split::file.
   const std::shared_ptr<const LanePlan> plan;
-  const std::shared_ptr<BlockShelf> shelf = std::make_shared<BlockShelf>();
+  const Shelf<SampleBlock> shelf;
 };
 
 class LaneSource {

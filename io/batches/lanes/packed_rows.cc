@@ -48,11 +48,11 @@ T* Lengthen(std::vector<T>& values, size_t count) {
 
 }  // namespace
 
-PackedRows::PackedRows(const DataSpec& spec, std::shared_ptr<SlabShelf> shelf)
+PackedRows::PackedRows(const DataSpec& spec, Shelf<DiskBuffer> slabs)
     : spec_(spec),
       first_bag_(2 + spec.numeric.size()),
       fixed_words_(first_bag_ + spec.features.size()),
-      shelf_(std::move(shelf)) {
+      slabs_(std::move(slabs)) {
   for (const IdColumn& feature : spec.features) {
     forms_.push_back({.wide = feature.rows > kBag, .weighted = !feature.weights_column.empty()});
   }
@@ -90,7 +90,6 @@ std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
 }
 
 std::shared_ptr<uint32_t> PackedRows::TakeWords(int64_t count) {
-  constexpr int64_t kSlabBytes = SlabShelf::kSlabBytes;
   const int64_t bytes = count * kWord;
   const std::lock_guard lock(mutex_);
   // Little data takes no slab, and long rows would waste too much of one.
@@ -100,19 +99,9 @@ std::shared_ptr<uint32_t> PackedRows::TakeWords(int64_t count) {
     return {words, words->data()};
   }
   if (slab_ == nullptr || slab_bytes_used_ + bytes > kSlabBytes) {
-    auto slab = std::make_unique<DiskBuffer>();
-    if (const std::lock_guard shelf_lock(shelf_->mutex); !shelf_->slabs.empty()) {
-      *slab = std::move(shelf_->slabs.back());
-      shelf_->slabs.pop_back();
-    } else {
-      shelf_->slabs.reserve(shelf_->slabs.capacity() + 1);  // Giving it back then cannot fail.
-    }
+    std::shared_ptr<DiskBuffer> slab = slabs_.Take();
     slab->Reserve(kSlabBytes);
-    slab_.reset(slab.release(), [shelf = shelf_](DiskBuffer* released) {
-      const std::unique_ptr<DiskBuffer> owned(released);
-      const std::lock_guard shelf_lock(shelf->mutex);
-      shelf->slabs.push_back(std::move(*owned));
-    });
+    slab_ = std::move(slab);
     slab_bytes_used_ = 0;
   }
   char* first = slab_->data() + std::exchange(slab_bytes_used_, slab_bytes_used_ + bytes);

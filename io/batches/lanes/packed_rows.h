@@ -10,22 +10,16 @@
 
 #include "io/files/disk_file.h"
 #include "io/formats/record_source.h"
+#include "io/shelf.h"
 
 namespace shoal {
 
-// Memory that waits for more rows, since fresh memory costs more in page faults than filling it.
-struct SlabShelf {
-  static constexpr int64_t kSlabBytes = 2 << 20;  // A huge page.
-
-  std::mutex mutex;
-  std::vector<DiskBuffer> slabs;
-};
+inline constexpr int64_t kSlabBytes = 2 << 20;  // A huge page.
 
 class PackedRows : public RecordDecoder, public std::enable_shared_from_this<PackedRows> {
  public:
   // `spec` outlives it.
-  explicit PackedRows(const DataSpec& spec,
-                      std::shared_ptr<SlabShelf> shelf = std::make_shared<SlabShelf>());
+  explicit PackedRows(const DataSpec& spec, Shelf<DiskBuffer> slabs = {});
 
   // Replaces the chunk's records by packed ones, which lie beside those of the last call. So each
   // lane needs its own PackedRows, to free its memory in the order that it took it. `scratch` only
@@ -73,7 +67,7 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   std::vector<Form> forms_;
 
   std::atomic<int64_t> rows_in_piece_ = 16;  // As many as suited the last piece.
-  const std::shared_ptr<SlabShelf> shelf_;
+  const Shelf<DiskBuffer> slabs_;
   std::mutex mutex_;
   std::shared_ptr<DiskBuffer> slab_;
   int64_t slab_bytes_used_ = 0;

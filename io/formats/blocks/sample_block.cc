@@ -49,12 +49,6 @@ void SampleBlock::Shape(const DataSpec& spec) {
   bad_rows.clear();
 }
 
-LazyBlock::~LazyBlock() {
-  if (shelf_ == nullptr || block_ == nullptr) return;
-  const std::lock_guard lock(shelf_->mutex);
-  shelf_->blocks.push_back(std::move(block_));
-}
-
 absl::StatusOr<const SampleBlock*> LazyBlock::Get() {
   std::call_once(loaded_, [this] { Load(); });
   SHOAL_RETURN_IF_ERROR(failure_);
@@ -62,14 +56,7 @@ absl::StatusOr<const SampleBlock*> LazyBlock::Get() {
 }
 
 void LazyBlock::Load() try {
-  if (shelf_ != nullptr) {
-    const std::lock_guard lock(shelf_->mutex);
-    if (!shelf_->blocks.empty()) {
-      block_ = std::move(shelf_->blocks.back());
-      shelf_->blocks.pop_back();
-    }
-  }
-  if (block_ == nullptr) block_ = std::make_unique<SampleBlock>();
+  block_ = shelf_.Take();
   failure_ = std::exchange(load_, nullptr)(*block_);
 } catch (const std::bad_alloc&) {
   failure_ = ReaderOutOfMemory();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "io/formats/samples.h"
+#include "io/shelf.h"
 
 namespace shoal {
 
@@ -44,34 +45,25 @@ struct SampleBlock {
   std::vector<BadRow> bad_rows;                // Sorted by sample.
 };
 
-// Blocks that are no longer needed. Fresh memory would cost more in page faults than reading it.
-struct BlockShelf {
-  std::mutex mutex;
-  std::vector<std::unique_ptr<SampleBlock>> blocks;
-};
-
 // A block that is read by the first thread to need it, or never.
 class LazyBlock {
  public:
   // Overwrites a block, which may hold the values of an earlier one.
   using Loader = std::function<absl::Status(SampleBlock&)>;
 
-  LazyBlock(std::shared_ptr<BlockShelf> shelf, Loader load)
+  LazyBlock(Shelf<SampleBlock> shelf, Loader load)
       : shelf_(std::move(shelf)), load_(std::move(load)) {}
-  LazyBlock(const LazyBlock&) = delete;
-  LazyBlock& operator=(const LazyBlock&) = delete;
-  ~LazyBlock();
 
   absl::StatusOr<const SampleBlock*> Get();
 
  private:
   void Load();
 
-  const std::shared_ptr<BlockShelf> shelf_;  // May be null.
+  const Shelf<SampleBlock> shelf_;
   Loader load_;
   std::once_flag loaded_;
   absl::Status failure_;
-  std::unique_ptr<SampleBlock> block_;
+  std::shared_ptr<SampleBlock> block_;
 };
 
 }  // namespace shoal

@@ -171,11 +171,13 @@ TEST(Batches, OnASharedShelfServeTheNextReader) {
   for (const int first : {0, 2}) {
     options.first_record = first;
     const auto reader = Must(OpenBatchReader(TestDevice(), NumberedSpec(), options));
-    std::vector<std::shared_ptr<const Batch>> held;
+    std::vector<std::shared_ptr<Batch>> held;
     while (auto batch = Must(reader->Next())) held.push_back(std::move(batch));
     EXPECT_EQ(held.front()->numeric.data()[0], first);
     EXPECT_EQ(held.back()->sample_weights.data()[1], 0);
-    EXPECT_EQ(options.shelf->batches.size(), 2 - held.size());
+    // The first reader leaves this mark on its batches.
+    EXPECT_EQ(held.front()->ids_per_feature.capacity() >= 1000, first == 2);
+    for (const auto& batch : held) batch->ids_per_feature.reserve(1000);
   }
 }
 
