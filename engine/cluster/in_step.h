@@ -12,14 +12,6 @@ namespace shoal {
 absl::Status WorkInStep(const World& world, double timeout_s,
                         absl::FunctionRef<absl::Status(const OnProgress&)> work);
 
-// Makes a KeepReading that reports progress, and never abandons the read.
-inline auto KeepReadingWith(const OnProgress& on_progress) {
-  return [&on_progress] {
-    on_progress();
-    return true;
-  };
-}
-
 // Runs a short task on the first rank alone, and gives all ranks its result.
 absl::Status OnFirstRank(const World& world, absl::FunctionRef<absl::Status()> work);
 

@@ -14,7 +14,7 @@ namespace {
 // A holdout goes by each row's place, so a row that keeps its place stays held out, also under a
 // smaller share. Removes from `seen` the leading files whose rows all do.
 void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
-                       std::set<std::string>& seen, KeepReading keep_reading) {
+                       std::set<std::string>& seen, OnPiece on_progress) {
   if (data.holdout > source.config.data.holdout) return;
   const LanePlan& lanes = *data.train_lanes;
   if (lanes.lanes != source.run.lanes.lanes) return;
@@ -28,7 +28,7 @@ void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
     if (!file.ok()) return;
     const bool same = FingerprintOfBytes(*file) == FingerprintOfBytes(former[i]);
     if (!same && lanes.lanes > 1) return;  // Its cuts may have moved.
-    if (!same && !KeepsRowsInPlace(source.config.data.spec, former[i], *file, keep_reading)) return;
+    if (!same && !KeepsRowsInPlace(source.config.data.spec, former[i], *file, on_progress)) return;
     seen.erase(file->path);
     // A file that has grown moves the rows of the next.
     if (!same && file->RowsAt(0).total != former[i].RowsAt(0).total) return;
@@ -45,11 +45,12 @@ std::vector<uint64_t> TrainedFingerprints(const RunState& run) {
   return prints;
 }
 
-void NoteTrainingFiles(const DataConfig& data, RunState& run, KeepReading keep_reading) {
+void NoteTrainingFiles(const DataConfig& data, RunState& run, OnPiece on_progress) {
   constexpr ptrdiff_t kMostKept = 1 << 17;
   std::set<uint64_t> added;
   const std::vector<std::string> files = NameEachDayOnce(data.train);
-  for (size_t i = 0; i < files.size() && keep_reading(); ++i) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    on_progress();
     const Fingerprints prints =
         FingerprintsFrom(data.fingerprints.get(), data.spec, files[i], files.size());
     added.insert(prints.chosen.begin(), prints.chosen.end());
@@ -62,13 +63,14 @@ void NoteTrainingFiles(const DataConfig& data, RunState& run, KeepReading keep_r
 
 std::vector<std::string> FilesTrainedOn(const RunState& run, const DataSpec& spec,
                                         const std::vector<std::string>& files,
-                                        KeepReading keep_reading) {
+                                        OnPiece on_progress) {
   const std::vector<uint64_t> prints = TrainedFingerprints(run);
   const std::unordered_set<uint64_t> trained(prints.begin(), prints.end());
   const auto is_trained = [&](uint64_t print) { return trained.contains(print); };
   const std::vector<std::string> names = NameEachDayOnce(files);
   std::vector<std::string> found;
-  for (size_t i = 0; i < names.size() && !trained.empty() && keep_reading(); ++i) {
+  for (size_t i = 0; i < names.size() && !trained.empty(); ++i) {
+    on_progress();
     if (std::ranges::any_of(TakeFingerprints(spec, names[i], names.size()).all, is_trained)) {
       found.push_back(names[i]);
     }
@@ -99,7 +101,7 @@ void InheritLanes(const std::string& path, DataConfig& data) {
 }
 
 absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig& data,
-                                     Reporter& reporter, KeepReading keep_reading) {
+                                     Reporter& reporter, OnPiece on_progress) {
   // Evaluating on the training files has a warning of its own.
   if (std::ranges::is_permutation(data.eval, data.train)) return absl::OkStatus();
   // Fingerprints depend on a model's inputs, so the files are also read as the source would.
@@ -108,10 +110,10 @@ absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig&
   std::set<std::string> seen;
   for (const DataSpec& spec : {data.spec, former_spec}) {
     const std::vector<std::string> found =
-        FilesTrainedOn(source.run, spec, data.holdout > 0 ? data.train : data.eval, keep_reading);
+        FilesTrainedOn(source.run, spec, data.holdout > 0 ? data.train : data.eval, on_progress);
     seen.insert(found.begin(), found.end());
   }
-  if (data.holdout > 0) ExcuseRowsInPlace(source, data, seen, keep_reading);
+  if (data.holdout > 0) ExcuseRowsInPlace(source, data, seen, on_progress);
   if (seen.empty()) return absl::OkStatus();
   const std::string what = Cat("it was trained on rows of ", *seen.begin());
   if (data.holdout == 0) return BadInput(what, ", which is in data.eval; evaluate on other files");

@@ -16,12 +16,12 @@ namespace shoal {
 std::vector<uint64_t> TrainedFingerprints(const RunState& run);
 
 // Adds the fingerprints of data.train, which must be pinned, to those of `run`.
-void NoteTrainingFiles(const DataConfig& data, RunState& run, KeepReading keep_reading);
+void NoteTrainingFiles(const DataConfig& data, RunState& run, OnPiece on_progress);
 
 // Those of `files` that have rows which the run's model was trained on, as `spec` reads them.
 std::vector<std::string> FilesTrainedOn(
     const RunState& run, const DataSpec& spec, const std::vector<std::string>& files,
-    KeepReading keep_reading = [] { return true; });
+    OnPiece on_progress = [] {});
 
 // A holdout goes by lane, so a run that starts from the model at `path` on files which begin with
 // that model's takes its lanes for those, as the base in data.train_lanes. data.train is listed.
@@ -30,6 +30,6 @@ void InheritLanes(const std::string& path, DataConfig& data);
 // Refuses to start from a model that has seen the rows that `data` evaluates on. Its files must be
 // pinned.
 absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig& data,
-                                     Reporter& reporter, KeepReading keep_reading);
+                                     Reporter& reporter, OnPiece on_progress);
 
 }  // namespace shoal

@@ -114,7 +114,7 @@ class FilePinner {
     SHOAL_ASSIGN_OR_RETURN(data_.train, ListDataFiles(data_.train, &train_notes));
     SHOAL_ASSIGN_OR_RETURN(data_.eval, ListDataFiles(data_.eval, &eval_notes));
     if (options_.resume) {
-      SHOAL_ASSIGN_OR_RETURN(goes_on_, options_.resume(train_notes, KeepReadingWith(on_progress)));
+      SHOAL_ASSIGN_OR_RETURN(goes_on_, options_.resume(train_notes, on_progress));
     }
     train_.files = data_.train;
     eval_.files = data_.eval;

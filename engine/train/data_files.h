@@ -17,7 +17,7 @@ struct PinOptions {
   // Called on rank 0 when the files are listed and before they are checked. It may put a
   // checkpoint's files in data.train and a LaneRequest::base in data.train_lanes. It returns
   // whether a run goes on with the files that it had.
-  std::function<absl::StatusOr<bool>(ListingNotes& train_notes, KeepReading)> resume;
+  std::function<absl::StatusOr<bool>(ListingNotes& train_notes, OnPiece)> resume;
 };
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now.

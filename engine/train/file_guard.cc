@@ -100,7 +100,7 @@ absl::Status FileGuard::Merge(const std::vector<DataFile>& news, bool checks_all
       }
       by_path.erase(first, last);
       JoinRanges(file.ranges);
-      const absl::Status unchanged = CheckUnchanged(file, KeepReadingWith(on_progress));
+      const absl::Status unchanged = CheckUnchanged(file, on_progress);
       // What was read of a changed file may be of either version.
       if (!unchanged.ok() || ranges + file.ranges.size() - before.size() > kMostReadRanges) {
         file.ranges = before;

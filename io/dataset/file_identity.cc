@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <optional>
-#include <tuple>
 #include <utility>
 
 #include "io/dataset/each_file.h"
 #include "io/dataset/read_ranges.h"
 #include "io/files/checksum.h"
 #include "io/files/input_file.h"
-#include "io/store/limits.h"
 
 namespace shoal {
 namespace {
@@ -18,24 +15,10 @@ namespace {
 constexpr int64_t kEndBytes = 1 << 16;
 constexpr int64_t kHashedPieceBytes = 1 << 20;
 
-// The size and the modification time.
-using FileStamp = std::pair<int64_t, int64_t>;
-
-FileStamp StampOf(const DataFile& file) { return {file.bytes, file.modified_us}; }
-
-FileStamp StampOf(const InputStat& stat) {
-  return {stat.bytes, std::clamp(stat.modified_us, -kMaxJsonInteger, kMaxJsonInteger)};
-}
-
-std::optional<FileStamp> StampOnDisk(const std::string& path) {
-  const absl::StatusOr<InputStat> stat = StatInputFile(path);
-  return stat.ok() ? std::optional(StampOf(*stat)) : std::nullopt;
-}
-
-absl::Status ReadAbandoned() { return absl::CancelledError("the read was abandoned"); }
+InputStat StatOf(const DataFile& file) { return {file.bytes, file.modified_us}; }
 
 absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const SummedRange> ranges,
-                               KeepReading keep_reading) {
+                               OnPiece on_progress) {
   if (ranges.empty()) return true;
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
   std::string piece;
@@ -46,7 +29,7 @@ absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const SummedRange
       piece.resize(std::min(input->good_read_bytes(), range.end - at));
       SHOAL_RETURN_IF_ERROR(input->Read(at, piece));
       crc = ExtendCrc(crc, piece);
-      if (!keep_reading()) return ReadAbandoned();
+      on_progress();
     }
     if (crc != range.crc) return false;
   }
@@ -58,7 +41,6 @@ absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const SummedRange
 absl::StatusOr<DataFile> IdentifyFile(const std::string& path) {
   // The file gets its time before it is read, so that a change from here on shows in that.
   SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
-  const FileStamp stamp = StampOf(InputStat{file->bytes(), file->modified_us()});
   const int64_t size = std::min(file->bytes(), kEndBytes);
   std::string ends(2 * size, '\0');
   SHOAL_RETURN_IF_ERROR(file->Read(0, std::span(ends).first(size)));
@@ -66,21 +48,22 @@ absl::StatusOr<DataFile> IdentifyFile(const std::string& path) {
   return DataFile{.path = path,
                   .bytes = file->bytes(),
                   .ends_hash = Checksum(ends),
-                  .modified_us = stamp.second};
+                  .modified_us = file->modified_us()};
 }
 
 absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::string>& paths,
-                                                    KeepReading keep_reading) {
+                                                    OnPiece on_progress) {
   std::vector<DataFile> files;
   const auto add = [&](size_t /*place*/, absl::StatusOr<DataFile> file) {
     SHOAL_ASSIGN_OR_RETURN(files.emplace_back(), std::move(file));
-    return keep_reading() ? absl::OkStatus() : ReadAbandoned();
+    on_progress();
+    return absl::OkStatus();
   };
   SHOAL_RETURN_IF_ERROR(LookAtEachFile(paths, IdentifyFile, add));
   return files;
 }
 
-absl::Status HashUpTo(int64_t bytes, DataFile& file, KeepReading keep_reading) {
+absl::Status HashUpTo(int64_t bytes, DataFile& file, OnPiece on_progress) {
   bytes = std::min(bytes, file.bytes);
   if (file.hashed_bytes >= bytes) return absl::OkStatus();
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
@@ -90,15 +73,16 @@ absl::Status HashUpTo(int64_t bytes, DataFile& file, KeepReading keep_reading) {
     piece.resize(std::min(kHashedPieceBytes, file.bytes - hashed));
     SHOAL_RETURN_IF_ERROR(input->Read(hashed, piece));
     hash = Checksum(piece, /*seed=*/hash);
-    if (!keep_reading()) return ReadAbandoned();
+    on_progress();
   }
-  if (StampOnDisk(file.path) != StampOf(file)) return absl::OkStatus();
+  if (const auto now = StatInputFile(file.path); !now.ok() || *now != StatOf(file))
+    return absl::OkStatus();
   file.hashed_bytes = hashed;
   file.hash = hash;
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepReading keep_reading) {
+absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, OnPiece on_progress) {
   if (now.bytes != known.bytes || now.ends_hash != known.ends_hash) return false;
   // Two files out of one archive may well have one time.
   const bool renamed =
@@ -108,9 +92,9 @@ absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepRead
       now.hashed_bytes = 0;
       now.hash = 0;
     }
-    SHOAL_RETURN_IF_ERROR(HashUpTo(known.hashed_bytes, now, keep_reading));
+    SHOAL_RETURN_IF_ERROR(HashUpTo(known.hashed_bytes, now, on_progress));
     if (now.hashed_bytes != known.hashed_bytes || now.hash != known.hash) return false;
-    SHOAL_ASSIGN_OR_RETURN(const bool has_ranges, HasRanges(now, known.ranges, keep_reading));
+    SHOAL_ASSIGN_OR_RETURN(const bool has_ranges, HasRanges(now, known.ranges, on_progress));
     if (!has_ranges) return false;
   }
   now.hashed_bytes = known.hashed_bytes;
@@ -121,10 +105,10 @@ absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepRead
 }
 
 absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<DataFile> now,
-                                   KeepReading keep_reading) {
+                                   OnPiece on_progress) {
   if (known.size() != now.size()) return false;
   for (size_t i = 0; i < now.size(); ++i) {
-    SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(known[i], now[i], keep_reading));
+    SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(known[i], now[i], on_progress));
     if (!same) return false;
   }
   return true;
@@ -136,15 +120,17 @@ std::string DescribeChange(const DataFile& known, const DataFile& now) {
 }
 
 bool UpdateStamp(DataFile& file) {
-  const FileStamp before = StampOf(file);
-  std::tie(file.bytes, file.modified_us) = StampOnDisk(file.path).value_or(before);
-  return StampOf(file) != before;
+  const InputStat before = StatOf(file);
+  const InputStat now = StatInputFile(file.path).value_or(before);
+  file.bytes = now.bytes;
+  file.modified_us = now.modified_us;
+  return now != before;
 }
 
-absl::Status CheckUnchanged(DataFile& file, KeepReading keep_reading) {
-  if (StampOnDisk(file.path).value_or(StampOf(file)) == StampOf(file)) return absl::OkStatus();
+absl::Status CheckUnchanged(DataFile& file, OnPiece on_progress) {
+  if (StatInputFile(file.path).value_or(StatOf(file)) == StatOf(file)) return absl::OkStatus();
   SHOAL_ASSIGN_OR_RETURN(DataFile now, IdentifyFile(file.path));
-  SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(file, now, keep_reading));
+  SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(file, now, on_progress));
   if (!same) return BadInput(DescribeChange(file, now), " while the run was using it");
   file = std::move(now);
   return absl::OkStatus();

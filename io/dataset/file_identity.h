@@ -14,24 +14,24 @@
 
 namespace shoal {
 
-// Called after each piece of a long read. False abandons the read, with an error.
-using KeepReading = absl::FunctionRef<bool()>;
+// Called after each piece of a long read, as a sign of life.
+using OnPiece = absl::FunctionRef<void()>;
 
 // With nothing hashed yet.
 absl::StatusOr<DataFile> IdentifyFile(const std::string& path);
 absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::string>& paths,
-                                                    KeepReading keep_reading);
+                                                    OnPiece on_progress);
 
 // Extends the hash over the first `bytes` of the file, or a little more. It stays as it is if the
 // file has been modified since it was identified.
-absl::Status HashUpTo(int64_t bytes, DataFile& file, KeepReading keep_reading);
+absl::Status HashUpTo(int64_t bytes, DataFile& file, OnPiece on_progress);
 
 // Compares the files as far as `known` has checksums. If they match, `now` takes over what is
 // known.
-absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, KeepReading keep_reading);
+absl::StatusOr<bool> HasSameBytes(const DataFile& known, DataFile& now, OnPiece on_progress);
 // Applies HasSameBytes to each pair of files.
 absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<DataFile> now,
-                                   KeepReading keep_reading);
+                                   OnPiece on_progress);
 
 // "PATH has changed (…)".
 std::string DescribeChange(const DataFile& known, const DataFile& now);
@@ -41,6 +41,6 @@ bool UpdateStamp(DataFile& file);
 
 // Bad input if the file has other bytes. One that was only touched gets its new time. One that is
 // gone passes: its rows have been read, or else the reader will miss it.
-absl::Status CheckUnchanged(DataFile& file, KeepReading keep_reading);
+absl::Status CheckUnchanged(DataFile& file, OnPiece on_progress);
 
 }  // namespace shoal

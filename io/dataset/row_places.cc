@@ -140,7 +140,7 @@ class MarkSearch {
   }
 
   // Returns the number of its rows.
-  absl::StatusOr<int64_t> Read(const ChangedSplit& split, KeepReading keep_reading) {
+  absl::StatusOr<int64_t> Read(const ChangedSplit& split, OnPiece on_progress) {
     std::span<const RowMark> marks = split.known.marks;
     RowPlaces& rows = split.now->rows[split.part.begin] = {.cut_hash = split.known.cut_hash};
     const auto visit = [&](const Samples& samples) {
@@ -157,7 +157,8 @@ class MarkSearch {
         if (hashes[mark.row - first] == mark.hash) in_place_.insert(&mark);
       }
       MarkRowsUpTo(end, all_splits_, rows, [&](int64_t row) { return hashes[row - first]; });
-      return keep_reading();
+      on_progress();
+      return true;
     };
     SHOAL_RETURN_IF_ERROR(VisitSamples(spec_, split.now->path, visit, split.part));
     rows.total = rows.read;
@@ -252,7 +253,7 @@ absl::StatusOr<std::string> FollowCuts(std::span<const DataFile> known, std::spa
 
 absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFile> files,
                                           std::span<const size_t> changed, const LanePlan& plan,
-                                          KeepReading keep_reading) {
+                                          OnPiece on_progress) {
   std::vector<ChangedSplit> splits;
   for (const auto& [i, number] : NumbersOfFiles(files, changed)) {
     const auto own = SplitsOfFile(plan.splits, number);
@@ -264,7 +265,7 @@ absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFi
   }
   MarkSearch search(spec, splits, std::max(std::ssize(plan.splits), std::ssize(files)));
   for (const ChangedSplit& split : splits) {
-    SHOAL_ASSIGN_OR_RETURN(const int64_t rows, search.Read(split, keep_reading));
+    SHOAL_ASSIGN_OR_RETURN(const int64_t rows, search.Read(split, on_progress));
     const RowPlaces& before = split.known;
     if (rows < before.read || rows != before.total.value_or(rows)) {
       return Cat(split.Name(), " has ", Counted(rows, "row"), ", and had ",
@@ -278,10 +279,10 @@ absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFi
 }
 
 bool KeepsRowsInPlace(const DataSpec& spec, const DataFile& known, DataFile& now,
-                      KeepReading keep_reading) {
+                      OnPiece on_progress) {
   const ChangedSplit whole = {known.RowsAt(0), &now};
   MarkSearch search(spec, {&whole, 1}, 1);
-  return search.Read(whole, keep_reading).value_or(-1) >= whole.known.read &&
+  return search.Read(whole, on_progress).value_or(-1) >= whole.known.read &&
          2 * search.marks_in_place() > whole.known.marks.size() && !search.HasMovedRows(whole);
 }
 

@@ -56,11 +56,11 @@ absl::StatusOr<std::string> FollowCuts(std::span<const DataFile> known, std::spa
 // stand elsewhere than before, or "" if they do not.
 absl::StatusOr<std::string> FindMovedRows(const DataSpec& spec, std::span<DataFile> files,
                                           std::span<const size_t> changed, const LanePlan& plan,
-                                          KeepReading keep_reading);
+                                          OnPiece on_progress);
 
 // Whether `now` starts with the rows of `known`, which is one split, in their places, mended or
 // not. Reads all of it, and fills in its `rows`.
 bool KeepsRowsInPlace(const DataSpec& spec, const DataFile& known, DataFile& now,
-                      KeepReading keep_reading);
+                      OnPiece on_progress);
 
 }  // namespace shoal

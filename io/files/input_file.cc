@@ -16,6 +16,11 @@ bool IsRemote(std::string_view path) {
          std::ranges::all_of(path.substr(0, end), absl::ascii_isalnum);
 }
 
+int64_t StorableTime(int64_t seconds, int64_t microseconds) {
+  constexpr int64_t kMostSeconds = (int64_t{1} << 53) / 1'000'000 - 1;
+  return std::clamp(seconds, -kMostSeconds, kMostSeconds) * 1'000'000 + microseconds;
+}
+
 absl::StatusOr<InputStat> StatInputFile(const std::string& path) {
   if (IsRemote(path)) {
     SHOAL_ASSIGN_OR_RETURN(const OpenedObject object, OpenObject(path));
@@ -25,10 +30,7 @@ absl::StatusOr<InputStat> StatInputFile(const std::string& path) {
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) {
     SHOAL_RETURN_IF_ERROR(DiskFile::Open(path).status());  // Which words the cause.
   }
-  // The time is stored in JSON, whose integers have 53 bits.
-  constexpr int64_t kMostSeconds = (int64_t{1} << 53) / 1'000'000 - 1;
-  const int64_t seconds = std::clamp<int64_t>(info.st_mtim.tv_sec, -kMostSeconds, kMostSeconds);
-  return InputStat{info.st_size, seconds * 1'000'000 + info.st_mtim.tv_nsec / 1000};
+  return InputStat{info.st_size, StorableTime(info.st_mtim.tv_sec, info.st_mtim.tv_nsec / 1000)};
 }
 
 absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& path,

@@ -24,6 +24,9 @@ struct InputStat {
   int64_t modified_us = 0;  // Microseconds since 1970.
 };
 
+// A time in microseconds, kept within the 53 bits of the JSON integer that stores it.
+int64_t StorableTime(int64_t seconds, int64_t microseconds);
+
 // Costs an object store one request. A file that is missing or not regular is bad input.
 absl::StatusOr<InputStat> StatInputFile(const std::string& path);
 

@@ -160,8 +160,8 @@ arrow::Result<ObjectVersion> OpenVersion(const Bucket& bucket, const std::string
   absl::Time time = absl::UnixEpoch();
   absl::ParseTime(absl::RFC3339_full, written, &time, nullptr);
   // S3 gives whole seconds, so the fraction is made to tell two versions within a second apart.
-  version.stat.modified_us = absl::ToUnixSeconds(time) * 1'000'000 +
-                             static_cast<int64_t>(Checksum(version.tag) % 1'000'000);
+  version.stat.modified_us = StorableTime(absl::ToUnixSeconds(time),
+                                          static_cast<int64_t>(Checksum(version.tag) % 1'000'000));
   return version;
 }
 

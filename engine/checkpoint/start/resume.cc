@@ -71,7 +71,7 @@ absl::Status HoldoutWouldShift(const std::string& what) {
 // FollowCuts.
 absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vector<DataFile>& now,
                            const std::vector<size_t>& changed, const std::string& lost_cuts,
-                           const LanePlan& lanes, Reporter& reporter, KeepReading keep_reading) {
+                           const LanePlan& lanes, Reporter& reporter, OnPiece on_progress) {
   const std::vector<DataFile>& stored = run.train_files;
   const std::set<std::string> stored_paths = PathsOf(stored);
   for (const size_t i : changed) {
@@ -83,7 +83,7 @@ absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vec
     return HoldoutWouldShift(Cat(lost_cuts, " has changed too much to find its lanes' rows again"));
   }
   SHOAL_ASSIGN_OR_RETURN(const std::string moved,
-                         FindMovedRows(data.spec, now, changed, lanes, keep_reading));
+                         FindMovedRows(data.spec, now, changed, lanes, on_progress));
   if (!moved.empty()) return HoldoutWouldShift(moved);
 
   const bool has_notes =
@@ -99,12 +99,12 @@ absl::Status CheckRowsStay(const RunState& run, const DataConfig& data, std::vec
 
 // CheckRepeatedFiles does not see rows that have left data.train, or that a warm start brought.
 absl::Status CheckEvalWasNotTrainedOn(const RunState& run, const DataConfig& data,
-                                      KeepReading keep_reading) {
+                                      OnPiece on_progress) {
   // Evaluating on the training files has a warning of its own.
   if (std::ranges::is_permutation(data.eval, data.train)) return absl::OkStatus();
   std::set<Outline> accepted;
   for (const DataFile& file : run.eval_files) accepted.insert(OutlineOf(file));
-  for (const std::string& path : FilesTrainedOn(run, data.spec, data.eval, keep_reading)) {
+  for (const std::string& path : FilesTrainedOn(run, data.spec, data.eval, on_progress)) {
     SHOAL_ASSIGN_OR_RETURN(const DataFile file, IdentifyFile(path));
     if (accepted.contains(OutlineOf(file))) continue;
     return BadInput("data.eval has rows of ", path,
@@ -159,19 +159,19 @@ void KeepStartingFiles(const RunState& run, DataConfig& data, ListingNotes& note
 // keeps what fits the files.
 absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataConfig& data,
                                                bool accept_changes, LanePlan& lanes,
-                                               Reporter& reporter, KeepReading keep_reading) {
+                                               Reporter& reporter, OnPiece on_progress) {
   const std::vector<DataFile>& stored = run.train_files;
-  SHOAL_ASSIGN_OR_RETURN(std::vector<DataFile> now, IdentifyFiles(data.train, keep_reading));
+  SHOAL_ASSIGN_OR_RETURN(std::vector<DataFile> now, IdentifyFiles(data.train, on_progress));
   std::vector<size_t> changed;
   std::vector<std::string> changes;
   for (size_t i = 0; i < std::min(now.size(), stored.size()); ++i) {
-    SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(stored[i], now[i], keep_reading));
+    SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(stored[i], now[i], on_progress));
     const bool same_values = HaveSamePartitions(data.spec, stored[i].path, now[i].path);
     if (same && same_values) continue;
     changed.push_back(i);
     changes.push_back(DescribeChange(stored[i], now[i]));
   }
-  SHOAL_RETURN_IF_ERROR(CheckEvalWasNotTrainedOn(run, data, keep_reading));
+  SHOAL_RETURN_IF_ERROR(CheckEvalWasNotTrainedOn(run, data, on_progress));
   const bool as_many = now.size() == stored.size();
   if (as_many && changed.empty()) {
     const bool same_eval =
@@ -202,7 +202,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   }
   if (data.holdout > 0) {
     SHOAL_RETURN_IF_ERROR(
-        CheckRowsStay(run, data, now, changed, lost_cuts, lanes, reporter, keep_reading));
+        CheckRowsStay(run, data, now, changed, lost_cuts, lanes, reporter, on_progress));
   }
   const bool loses_place =
       lanes.lanes > 1 && run.record > 0 && (!keeps_lanes || !lost_cuts.empty());
@@ -245,7 +245,7 @@ std::string StoredYaml(Config config) {
 absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::path& run,
                                                         bool accept_changed_data, Config& config,
                                                         ListingNotes& notes, Reporter& reporter,
-                                                        KeepReading keep_reading) {
+                                                        OnPiece on_progress) {
   absl::Status first_damage;
   for (const int64_t step : ListCheckpoints(run)) {
     const absl::StatusOr<SavedModel> saved = OpenSavedModel(CheckpointPath(run, step));
@@ -261,7 +261,7 @@ absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::p
     const std::string context = Cat("cannot resume ", run.string());
     SHOAL_RETURN_IF_ERROR(WithContext(CheckConfig(config, saved->config, reporter), context));
     LanePlan lanes = state.lanes;
-    auto files = CheckResumedFiles(state, data, accept_changed_data, lanes, reporter, keep_reading);
+    auto files = CheckResumedFiles(state, data, accept_changed_data, lanes, reporter, on_progress);
     if (!files.ok()) return WithContext(files.status(), context);
     data.train_lanes = std::make_shared<LanePlan>(std::move(lanes));
     return *std::move(files);

@@ -33,6 +33,6 @@ std::string StoredYaml(Config config);
 absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::path& run,
                                                         bool accept_changed_data, Config& config,
                                                         ListingNotes& notes, Reporter& reporter,
-                                                        KeepReading keep_reading);
+                                                        OnPiece on_progress);
 
 }  // namespace shoal

@@ -17,10 +17,10 @@ namespace {
 // The readers note the rest. This much takes no time, and is all of a small data set. Several lanes
 // do without, since the first rank would read more than its share.
 absl::Status HashFirstBytes(const LanePlan* plan, std::vector<DataFile>& files,
-                            KeepReading keep_reading) {
+                            OnPiece on_progress) {
   int64_t left = plan != nullptr && plan->lanes == 1 ? 64 << 20 : 0;
   for (size_t i = 0; i < files.size() && left > 0; left -= files[i++].bytes) {
-    SHOAL_RETURN_IF_ERROR(HashUpTo(left, files[i], keep_reading));
+    SHOAL_RETURN_IF_ERROR(HashUpTo(left, files[i], on_progress));
   }
   return absl::OkStatus();
 }
@@ -71,10 +71,10 @@ absl::StatusOr<RunStart> RunStart::Claim(Config& config, const Options& options,
   const auto claim = [&] {
     return OnFirstRank(world, [&] { return start.ClaimFolder(config, options, reporter); });
   };
-  const auto resume = [&](ListingNotes& notes, KeepReading keep_reading) -> absl::StatusOr<bool> {
+  const auto resume = [&](ListingNotes& notes, OnPiece on_progress) -> absl::StatusOr<bool> {
     if (options.resume) {
       SHOAL_ASSIGN_OR_RETURN(start.resumed_, CheckResume(start.path_, options.accept_changed_data,
-                                                         config, notes, reporter, keep_reading));
+                                                         config, notes, reporter, on_progress));
     }
     if (!start.resumed_) InheritLanes(config.checkpoint.init_from, config.data);
     return start.resumed_ && start.resumed_->as_before;
@@ -141,18 +141,17 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
   bool same = false;
   const auto take = [&](const OnProgress& on_progress) -> absl::Status {
     if (world.rank() != 0) return absl::OkStatus();
-    const auto keep_reading = KeepReadingWith(on_progress);
     SHOAL_ASSIGN_OR_RETURN(state.train_files, resumed_
                                                   ? resumed_->train
-                                                  : IdentifyFiles(config.data.train, keep_reading));
-    SHOAL_ASSIGN_OR_RETURN(state.eval_files, IdentifyFiles(config.data.eval, keep_reading));
+                                                  : IdentifyFiles(config.data.train, on_progress));
+    SHOAL_ASSIGN_OR_RETURN(state.eval_files, IdentifyFiles(config.data.eval, on_progress));
     SHOAL_ASSIGN_OR_RETURN(same, config.data.holdout > 0
-                                     ? HaveSameBytes(former_train, state.train_files, keep_reading)
-                                     : HaveSameBytes(former_eval, state.eval_files, keep_reading));
-    if (config.train.max_steps != 0) NoteTrainingFiles(config.data, state, keep_reading);
+                                     ? HaveSameBytes(former_train, state.train_files, on_progress)
+                                     : HaveSameBytes(former_eval, state.eval_files, on_progress));
+    if (config.train.max_steps != 0) NoteTrainingFiles(config.data, state, on_progress);
     SHOAL_RETURN_IF_ERROR(
-        HashFirstBytes(config.data.train_lanes.get(), state.train_files, keep_reading));
-    return HashFirstBytes(config.data.eval_lanes.get(), state.eval_files, keep_reading);
+        HashFirstBytes(config.data.train_lanes.get(), state.train_files, on_progress));
+    return HashFirstBytes(config.data.eval_lanes.get(), state.eval_files, on_progress);
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(world, config.cluster.timeout_s, take));
   return world.AllGatherOne(int{same}).front() != 0;

@@ -232,9 +232,8 @@ absl::Status WarmStart(const Config& config, Cluster& cluster, Model& model, Run
   state.fingerprints = TrainedFingerprints(saved.run);
   const auto load = [&](const OnProgress& on_progress) {
     if (world.rank() == 0) {
-      const auto keep_reading = KeepReadingWith(on_progress);
       SHOAL_RETURN_IF_ERROR(
-          WithContext(CheckEvaluationIsUnseen(saved, config.data, reporter, keep_reading), path));
+          WithContext(CheckEvaluationIsUnseen(saved, config.data, reporter, on_progress), path));
     }
     SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
     SHOAL_RETURN_IF_ERROR(
