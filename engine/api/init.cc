@@ -69,8 +69,8 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
 
 absl::StatusOr<InitResult> RunInit(const InitRequest& request, const InitOptions& options,
                                    Reporter& reporter) {
-  if (request.label.empty()) return BadInput("--label is empty");
-  if (!std::isfinite(request.label_rule.at_least.value_or(0)))
+  if (request.spec.label.empty()) return BadInput("--label is empty");
+  if (!std::isfinite(request.spec.label_rule.at_least.value_or(0)))
     return BadInput("--at-least must be finite");
   SHOAL_ASSIGN_OR_RETURN(Draft draft, DraftConfig(request));
   std::string yaml = DraftYaml(draft, "");

@@ -183,17 +183,11 @@ DataSpec SpecOfCells(const DataSource& source) {
 }
 
 absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
-  DataSource source;
+  DataSource source = {.spec = request.spec};
   ListingNotes notes;
   SHOAL_ASSIGN_OR_RETURN(source.files, ListDataFiles(request.data, &notes));
   SHOAL_RETURN_IF_ERROR(notes.refusal);
   source.warnings = notes.Warnings();
-  source.spec.label = request.label;
-  source.spec.label_rule = request.label_rule;
-  source.spec.columns = request.columns;
-  source.spec.encoding = request.encoding;
-  source.spec.delimiter = request.delimiter;
-  source.spec.skip_bad_rows = request.skip_bad_rows;
   SHOAL_ASSIGN_OR_RETURN(const std::vector<SourceColumn> all, ListAllColumns(source));
 
   std::vector<std::string> names;
@@ -204,13 +198,14 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
     if (place.ok()) return place;
     return WithContext(place.status(), source.files.front());
   };
-  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.label));
+  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.spec.label));
   source.spec.label = names[label];
   source.label_is_list = all[label].info.is_list;
 
   // For a file without a header, the request names all its columns, and leaves out no partition.
-  std::vector<bool> chosen(all.size(), request.columns.empty() || !source.spec.columns.empty());
-  for (const std::string& name : request.columns) {
+  std::vector<bool> chosen(all.size(),
+                           request.spec.columns.empty() || !source.spec.columns.empty());
+  for (const std::string& name : request.spec.columns) {
     SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
     chosen[place] = true;
   }

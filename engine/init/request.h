@@ -12,13 +12,9 @@ namespace shoal {
 
 struct InitRequest {
   std::vector<std::string> data;  // Files, folders or globs.
-  std::string label;
-  LabelRule label_rule;
-  // The columns to use, or the names of all if the files have no header.
-  std::vector<std::string> columns;
-  std::string encoding;
-  std::string delimiter;
-  bool skip_bad_rows = false;
+  // The label and how to read the files. Its `columns` are those to use, or the names of all if the
+  // files have no header.
+  DataSpec spec;
   std::optional<int64_t> scan_rows;  // By default, as many as take some seconds.
 };
 

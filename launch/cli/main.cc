@@ -105,30 +105,36 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
 }
 
 void AddInitOptions(CLI::App& command, InitCommand& init) {
+  InitRequest& request = init.request;
+  DataSpec& spec = request.spec;
   const auto add_list = [&](const char* name, std::vector<std::string>& lists, const char* help) {
     return command.add_option(name, lists, help)->type_name("A,B,...")->allow_extra_args(false);
   };
-  command.add_option("data", init.data, "Files, folders or globs")->required()->type_name("DATA");
-  command.add_option("--label", init.label, "The column to predict")
+  command.add_option("data", request.data, "Files, folders or globs")
+      ->required()
+      ->type_name("DATA");
+  command.add_option("--label", spec.label, "The column to predict")
       ->required()
       ->type_name("COLUMN");
   command
       .add_option("--out", init.out, "Where the config goes: shoal.yaml by default, - to print it")
       ->type_name("CONFIG");
-  add_list("--columns", init.columns,
+  add_list("--columns", spec.columns,
            "The columns to use, or the names of all in a file without a header");
-  command.add_option("--at-least", init.at_least, "Count labels from this value on as 1")
+  command
+      .add_option("--at-least", spec.label_rule.at_least, "Count labels from this value on as 1")
       ->type_name("X")
-      ->excludes(add_list("--positive", init.positive, "Count these labels as 1"));
-  command.add_option("--encoding", init.encoding, "If it is not UTF-8, such as windows-1252")
+      ->excludes(add_list("--positive", spec.label_rule.positive, "Count these labels as 1"));
+  command.add_option("--encoding", spec.encoding, "If it is not UTF-8, such as windows-1252")
       ->type_name("NAME");
-  command.add_option("--delimiter", init.delimiter, "If it is not a comma, tab, semicolon or bar")
+  command.add_option("--delimiter", spec.delimiter, "If it is not a comma, tab, semicolon or bar")
       ->type_name("CHARACTER");
   command
-      .add_option("--scan-rows", init.scan_rows, "Read about so many rows, however long it takes")
+      .add_option("--scan-rows", request.scan_rows,
+                  "Read about so many rows, however long it takes")
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 60).description(""))
       ->type_name("N");
-  command.add_flag("--skip-bad-rows", init.skip_bad_rows,
+  command.add_flag("--skip-bad-rows", spec.skip_bad_rows,
                    "Skip damaged rows, here and in training");
   command.add_flag("--force", init.force, "Replace an existing config");
 }

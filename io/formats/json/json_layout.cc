@@ -27,7 +27,7 @@ bool OpensWith(std::string_view text, std::string_view characters) {
 }
 
 TextLayout LayoutOfLines(const std::string& path) {
-  return {.path = path, .quoted = false, .empty_cells_are_a_row = true};
+  return {.path = path, .syntax = {.quoted = false, .keeps_empty_cells = true}};
 }
 
 absl::Status NotLines(const std::string& path, std::string_view what, std::string_view filter) {
@@ -97,7 +97,7 @@ absl::StatusOr<std::vector<ColumnInfo>> ListJsonColumns(const std::string& path,
   std::vector<JsonKey> keys;
   absl::Status first_failure;
   bool has_good_line = false;
-  RowSplitter lines(head, head_ends_file, LayoutOfLines(path).syntax());
+  RowSplitter lines(head, head_ends_file, LayoutOfLines(path).syntax);
   while (const std::optional<TextRow> line = lines.Next()) {
     if (keys.empty() && absl::StripAsciiWhitespace(ToAbsl(line->text)) == "{") {
       return NotLines(path, "JSON with an object over several lines", ".");
@@ -127,7 +127,7 @@ absl::StatusOr<TextLayout> DetectJsonLayout(const DataSpec& spec, const std::str
   SHOAL_ASSIGN_OR_RETURN(const std::vector<ColumnInfo> columns,
                          ListJsonColumns(path, head, head_ends_file));
   TextLayout layout = LayoutOfLines(path);
-  if (!RowSplitter(head, head_ends_file, layout.syntax()).Next()) {
+  if (!RowSplitter(head, head_ends_file, layout.syntax).Next()) {
     if (head_ends_file) return layout;
     return BadInput(path, ": no row near the start of the file");
   }

@@ -31,7 +31,7 @@ std::vector<std::string> FoldHeader(const auto& names) {
 }  // namespace
 
 FileJoints::FileJoints(const TextLayout& layout, std::string_view opening)
-    : syntax_(layout.syntax()), header_(FoldHeader(layout.names)) {
+    : syntax_(layout.syntax), header_(FoldHeader(layout.names)) {
   for (int byte = 0; byte < std::ssize(first_bytes_); ++byte) {
     first_bytes_[byte] = IsNameFiller(static_cast<char>(byte));
   }

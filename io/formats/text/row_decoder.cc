@@ -84,13 +84,9 @@ absl::Status RowDecoder::Append(std::span<const std::string_view> values,
 }
 
 absl::Status RowDecoder::Split(std::string_view row, const TextLayout& layout) {
-  if (syntax_.delimiter != layout.delimiter || syntax_.quoted != layout.quoted ||
-      syntax_.escaped != layout.escaped) {
-    syntax_ = layout.syntax();
-  }
   const ColumnPlaces& places = layout.places;
   if (!places.kept.empty()) AppendKept(row, layout);
-  absl::Status status = row_.Split(row, syntax_);
+  absl::Status status = row_.Split(row, layout.syntax);
   if (status.ok() && row_.cells().size() != layout.columns) status = CheckWidth(layout);
   if (status.ok()) {
     if (!places.constants.empty()) row_.Extend(places.first_constant, places.constants);
@@ -99,7 +95,8 @@ absl::Status RowDecoder::Split(std::string_view row, const TextLayout& layout) {
   const auto follows_backslash = [&](std::string_view text) {
     return row.find(Cat("\\", text)) != std::string_view::npos;
   };
-  if (layout.escaped || !(follows_backslash("\"") || follows_backslash(layout.delimiter))) {
+  if (layout.syntax.escaped ||
+      !(follows_backslash("\"") || follows_backslash(layout.syntax.delimiter))) {
     return status;
   }
   return BadInput(status.message(), "; ", kEscapeAdvice);
@@ -126,7 +123,7 @@ absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& lay
 
 // A bad row keeps those of its cells that can be made out.
 void RowDecoder::AppendKept(std::string_view row, const TextLayout& layout) {
-  written_.Split(row, syntax_).IgnoreError();
+  written_.Split(row, layout.syntax).IgnoreError();
   written_.Extend(layout.places.first_constant, layout.places.constants);
   for (const int place : layout.places.kept) samples_.kept.emplace_back(written_.cells()[place]);
 }

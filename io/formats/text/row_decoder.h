@@ -68,7 +68,6 @@ class RowDecoder {
   const ValueRules rules_;
   std::vector<Number> numbers_;
   std::vector<Ids> features_;
-  RowSyntax syntax_;
   JsonSplitter json_;
   CellSplitter row_;
   CellSplitter written_ = CellSplitter::Verbatim();

@@ -49,7 +49,8 @@ void RowReader::Start(const TextLayout& layout) {
   layout_ = layout;
   const std::string_view opening = text_.substr(0, layout.first_row_offset);
   joints_ = FileJoints(layout, opening);
-  rows_ = RowSplitter(text_.substr(opening.size()), ended_, syntax(), 1 + CountLineBreaks(opening));
+  rows_ = RowSplitter(text_.substr(opening.size()), ended_, layout_.syntax,
+                      1 + CountLineBreaks(opening));
 }
 
 void RowReader::Narrow(int64_t begin, int64_t end) {
@@ -61,7 +62,7 @@ void RowReader::Narrow(int64_t begin, int64_t end) {
   text_end_ = offset_after_block_ = begin;
   ended_ = false;
   failure_ = absl::OkStatus();
-  rows_ = RowSplitter(text_, ended_, syntax(), keeps_lines ? rows_.line() : 1);
+  rows_ = RowSplitter(text_, ended_, layout_.syntax, keeps_lines ? rows_.line() : 1);
 }
 
 absl::Status RowReader::Read(int64_t most, RecordChunk& chunk) {
@@ -124,7 +125,7 @@ absl::Status RowReader::Advance() {
                     "; ", kQuoteAdvice);
   }
   ReadBlock(rows_.rest());
-  rows_ = RowSplitter(text_, ended_, syntax(), rows_.line());
+  rows_ = RowSplitter(text_, ended_, layout_.syntax, rows_.line());
   return absl::OkStatus();
 }
 

@@ -57,7 +57,6 @@ class RowReader {
   absl::Status Advance();
   // False for a repeated header. An error for damage that hides where rows end, or what they mean.
   absl::StatusOr<bool> IsRecord(const TextRow& row);
-  RowSyntax syntax() const { return layout_.syntax(); }
   absl::Status AtLine(int64_t line, const absl::Status& status) const;
 
   std::shared_ptr<InputFile> input_;

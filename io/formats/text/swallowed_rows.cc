@@ -64,7 +64,7 @@ struct RowLikeness {
 // Measures the lines of cells[column], each with the cells that stand beside it outside the quotes.
 RowLikeness MeasureLines(std::span<const std::string_view> cells, size_t column,
                          const TextLayout& layout) {
-  const bool tabs = layout.delimiter == "\t";  // Which prose seldom has.
+  const bool tabs = layout.syntax.delimiter == "\t";  // Which prose seldom has.
   const bool padded = std::ranges::any_of(cells, [&](const std::string_view& cell) {
     return &cell != &cells[column] && cell.starts_with(' ');
   });
@@ -74,8 +74,9 @@ RowLikeness MeasureLines(std::span<const std::string_view> cells, size_t column,
     ++likeness.lines;
     size_t place = first ? column : 0;
     const size_t cells_after = last ? cells.size() - 1 - column : 0;
-    if (!IsRowWidth(place + CountPieces(line, layout.delimiter) + cells_after, layout)) return;
-    const auto pieces = absl::StrSplit(ToAbsl(line), layout.delimiter);
+    if (!IsRowWidth(place + CountPieces(line, layout.syntax.delimiter) + cells_after, layout))
+      return;
+    const auto pieces = absl::StrSplit(ToAbsl(line), layout.syntax.delimiter);
     if (!padded && !tabs) {
       bool spaced = false;
       for (size_t at = place; const absl::string_view piece : pieces) {
@@ -112,26 +113,27 @@ bool LinesAreRows(const RowLikeness& likeness, const TextLayout& layout) {
            (likeness.ends_with_row || layout.min_cells > 2);
   }
   const int64_t needed =
-      layout.delimiter == "\t" ? 1 : (likeness.spaced ? 4 : 2) + 4 * likeness.misfits;
+      layout.syntax.delimiter == "\t" ? 1 : (likeness.spaced ? 4 : 2) + 4 * likeness.misfits;
   return likeness.rows == likeness.lines && likeness.close >= needed;
 }
 
 }  // namespace
 
 bool SwallowsRows(std::string_view row, const TextLayout& layout, CellSplitter& splitter) {
-  if (!layout.quoted || CountPieces(row, layout.delimiter) <= layout.min_cells) return false;
+  if (!layout.syntax.quoted || CountPieces(row, layout.syntax.delimiter) <= layout.min_cells)
+    return false;
   bool has_wide_line = false;
   bool has_row = false;
   ForEachLine(row, [&](std::string_view line, bool first, bool /*last*/) {
     if (first) return;
-    const size_t pieces = CountPieces(line, layout.delimiter);
+    const size_t pieces = CountPieces(line, layout.syntax.delimiter);
     has_wide_line |= pieces >= layout.min_cells;
     has_row |= IsRowWidth(pieces, layout);
   });
   if (!has_wide_line) return false;
 
   // A row that is bad anyway needs less proof: skipping it must not take others along.
-  if (!splitter.Split(row, layout.syntax()).ok()) return true;
+  if (!splitter.Split(row, layout.syntax).ok()) return true;
   const std::span<const std::string_view> cells = splitter.cells();
   if (!IsRowWidth(cells.size(), layout)) return has_row;
 

@@ -15,8 +15,9 @@ constexpr int64_t kMostSearchedBytes = 4 << 20;
 constexpr int kMostFalseStarts = 4096;
 
 bool HasRowWidth(std::string_view row, const TextLayout& layout, CellSplitter& cells) {
-  if (!layout.quoted && !layout.escaped) return true;  // Then every line break ends a row.
-  return cells.Split(row, layout.syntax()).ok() && cells.cells().size() >= layout.min_cells &&
+  if (!layout.syntax.quoted && !layout.syntax.escaped)
+    return true;  // Then every line break ends a row.
+  return cells.Split(row, layout.syntax).ok() && cells.cells().size() >= layout.min_cells &&
          cells.cells().size() <= layout.max_cells;
 }
 
@@ -26,7 +27,7 @@ std::optional<TextCut> SearchForCut(std::string_view text, const TextLayout& lay
   size_t line_break = text.find('\n');
   for (int starts = 0; line_break != text.npos && starts < kMostFalseStarts; ++starts) {
     const std::string_view lines = text.substr(line_break + 1);
-    RowSplitter rows(lines, /*ends_file=*/false, layout.syntax());
+    RowSplitter rows(lines, /*ends_file=*/false, layout.syntax);
     int run = 0;
     std::optional<TextRow> row;
     while (run < kRowsBeforeCut && (row = rows.Next()) && HasRowWidth(row->text, layout, cells)) {

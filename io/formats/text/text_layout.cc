@@ -92,7 +92,7 @@ std::vector<int> PlacesOfNumbers(const DataSpec& spec, const ColumnPlaces& place
 
 DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
                               std::span<const SampledRow> rows) {
-  if (layout.delimiter != ";") return DecimalMark::kPoint;
+  if (layout.syntax.delimiter != ";") return DecimalMark::kPoint;
   std::vector<int> places = PlacesOfNumbers(spec, layout.places);
   places.insert(places.end(), {layout.places.label, layout.places.weight});
   bool has_points = false;
@@ -142,11 +142,11 @@ bool HeaderSwallowsRows(const CellTexts& names, std::string_view delimiter) {
 absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string& path,
                                         std::string_view head, bool head_ends_file) {
   if (IsJsonText(spec, path, head)) return DetectJsonLayout(spec, path, head, head_ends_file);
-  TextLayout layout = {.path = path, .quoted = spec.quoted, .escaped = spec.escaped};
+  TextLayout layout = {.path = path, .syntax = {.quoted = spec.quoted, .escaped = spec.escaped}};
   SHOAL_ASSIGN_OR_RETURN(const std::vector<HeadReading> readings,
                          ReadHead(spec, path, head, head_ends_file, layout.first_row_offset));
   if (readings.front().rows.empty()) {
-    layout.delimiter = readings.front().delimiter;
+    layout.syntax.delimiter = readings.front().delimiter;
     return layout;
   }
 
@@ -173,12 +173,12 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   }
   layout.names = choice->names;
   layout.places = *std::move(places);
-  layout.delimiter = reading.delimiter;
+  layout.syntax.delimiter = reading.delimiter;
   const auto is_label = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(name, spec.label);
   };
-  layout.empty_cells_are_a_row = spec.labelled ? layout.places.IsConstant(layout.places.label)
-                                               : std::ranges::none_of(choice->names, is_label);
+  layout.syntax.keeps_empty_cells = spec.labelled ? layout.places.IsConstant(layout.places.label)
+                                                  : std::ranges::none_of(choice->names, is_label);
 
   std::span<const SampledRow> data = reading.rows;
   if (choice->header_row) {

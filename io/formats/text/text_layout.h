@@ -16,12 +16,9 @@ namespace shoal {
 struct JsonPlaces;
 
 struct TextLayout {
-  RowSyntax syntax() const { return {delimiter, quoted, empty_cells_are_a_row, escaped}; }
-
   std::string path;
-  std::string delimiter = ",";
-  bool quoted = true;
-  bool escaped = false;
+  // A file without labels keeps a row of empty cells, as a sample whose values are all missing.
+  RowSyntax syntax;
   DecimalMark decimal_mark = DecimalMark::kPoint;
   size_t first_row_offset = 0;     // Past any title and header.
   std::vector<std::string> names;  // The names of all columns, used or not.
@@ -32,8 +29,6 @@ struct TextLayout {
   size_t min_cells = 0;
   size_t columns = 0;
   size_t max_cells = 0;
-  // A row of empty cells is a sample whose values are all missing, if the file has no labels.
-  bool empty_cells_are_a_row = false;
 
   // Set for JSON Lines, whose `names` are only those in use.
   std::shared_ptr<const JsonPlaces> json;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "engine/init/request.h"
 #include "io/json.h"
 #include "kernels/runtime/status.h"
 #include "kernels/runtime/units.h"
@@ -30,16 +31,8 @@ struct ExportCommand {
 inline constexpr char kDefaultConfig[] = "shoal.yaml";
 
 struct InitCommand {
-  std::vector<std::string> data;
-  std::string label;
+  InitRequest request;  // Its columns, positive labels and delimiter are still as they were typed.
   std::string out;
-  std::vector<std::string> columns;  // Lists, as is `positive`.
-  std::vector<std::string> positive;
-  std::optional<double> at_least;
-  std::string encoding;
-  std::string delimiter;
-  std::optional<int64_t> scan_rows;
-  bool skip_bad_rows = false;
   bool force = false;
 };
 

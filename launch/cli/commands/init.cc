@@ -15,20 +15,15 @@
 namespace shoal {
 namespace {
 
-absl::StatusOr<InitRequest> ToRequest(const InitCommand& command) {
-  InitRequest request = {.data = command.data,
-                         .label = command.label,
-                         .label_rule = {.at_least = command.at_least},
-                         .encoding = command.encoding,
-                         .skip_bad_rows = command.skip_bad_rows,
-                         .scan_rows = command.scan_rows};
-  SHOAL_ASSIGN_OR_RETURN(request.columns, SplitFlagLists("--columns", command.columns));
-  SHOAL_ASSIGN_OR_RETURN(request.label_rule.positive,
-                         SplitFlagLists("--positive", command.positive));
-  if (!command.delimiter.empty()) {
-    const absl::StatusOr<std::string> delimiter = ParseDelimiter(command.delimiter);
+absl::StatusOr<InitRequest> ParseFlags(InitRequest request) {
+  DataSpec& spec = request.spec;
+  SHOAL_ASSIGN_OR_RETURN(spec.columns, SplitFlagLists("--columns", spec.columns));
+  SHOAL_ASSIGN_OR_RETURN(spec.label_rule.positive,
+                         SplitFlagLists("--positive", spec.label_rule.positive));
+  if (!spec.delimiter.empty()) {
+    const absl::StatusOr<std::string> delimiter = ParseDelimiter(spec.delimiter);
     SHOAL_RETURN_IF_ERROR(WithContext(delimiter.status(), "--delimiter"));
-    request.delimiter = *delimiter;
+    spec.delimiter = *delimiter;
   }
   return request;
 }
@@ -84,7 +79,7 @@ std::string DraftSummary(const Draft& draft, const std::string& path) {
 
 int Init(const InitCommand& command, bool json) {
   return RunAlone(json, [&](Engine& engine, bool launched) -> absl::StatusOr<Report> {
-    SHOAL_ASSIGN_OR_RETURN(const InitRequest request, ToRequest(command));
+    SHOAL_ASSIGN_OR_RETURN(const InitRequest request, ParseFlags(command.request));
     const std::string path = FileToWrite(command, json);
     SHOAL_ASSIGN_OR_RETURN(const InitResult result, engine.Init(request, {path, command.force}));
     Console().Note(DraftSummary(result.draft, path));
