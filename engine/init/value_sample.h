@@ -43,9 +43,6 @@ class ValueSample {
     }
   }
 
-  // False also for one that the sample has passed over.
-  bool Holds(int64_t hash) const { return values_.contains(hash); }
-
   int64_t distinct() const { return static_cast<int64_t>(values_.size()) << halvings_; }
 
   std::vector<SampledValue> Values() const {

@@ -31,10 +31,6 @@ class CheckpointScorer : public Scorer {
   Pipeline& pipeline_;
 };
 
-bool IsOptimizerState(const NamedTensor& tensor) {
-  return std::string_view(tensor.name).substr(tensor.name.rfind('.')).starts_with(".state");
-}
-
 class ExportScorer : public Scorer {
  public:
   explicit ExportScorer(Cluster& cluster) : cluster_(cluster) {}
@@ -85,7 +81,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForCheckpoint(const SavedModel& 
                                                               Cluster& cluster, Model& model,
                                                               Pipeline& pipeline) {
   std::vector<NamedTensor> weights = model.Tensors();
-  std::erase_if(weights, IsOptimizerState);
+  std::erase_if(weights, [](const NamedTensor& tensor) { return IsOptimizerState(tensor.name); });
   const auto load = [&](const OnProgress& on_progress) {
     const std::vector<NamedTensor> maxima = model.dense().fp8().Tensors();
     if (!maxima.empty() && saved.store->Find(maxima.front().name) == nullptr) {

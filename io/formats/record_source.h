@@ -33,6 +33,13 @@ class RecordDecoder {
                               Samples& samples) const = 0;
 };
 
+// Appends `count` zeros for a decoder to fill, and returns the first.
+template <typename T>
+T* Lengthen(std::vector<T>& values, size_t count) {
+  values.resize(values.size() + count);
+  return values.data() + values.size() - count;
+}
+
 struct RecordChunk {
   int64_t size() const { return std::ssize(records); }
 

@@ -32,7 +32,7 @@ struct YamlOutput {
   std::string comment;               // Follows the value on its line.
 };
 
-// Empty text, the character '\0' and an empty optional are kNothing.
+// Empty text and an empty optional are kNothing.
 template <typename T>
 YamlOutput ToYaml(T value) {
   using Kind = YamlOutput::Kind;
@@ -40,8 +40,6 @@ YamlOutput ToYaml(T value) {
     return value;
   } else if constexpr (std::is_same_v<T, bool>) {
     return {Kind::kLiteral, value ? "true" : "false"};
-  } else if constexpr (std::is_same_v<T, char>) {
-    return ToYaml(std::string_view(&value, value == '\0' ? 0 : 1));
   } else if constexpr (std::is_integral_v<T>) {
     return {Kind::kLiteral, std::to_string(value)};
   } else if constexpr (std::is_floating_point_v<T>) {

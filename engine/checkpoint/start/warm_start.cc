@@ -121,9 +121,7 @@ class WarmStarter {
                               table.column_blocks == old->column_blocks;
     std::vector<NamedTensor> exact;
     for (NamedTensor tensor : ShardTensors(table, view)) {
-      const bool is_state =
-          tensor.name.substr(tensor.name.rfind('.')).find("state") != std::string::npos;
-      if (!(is_state ? KeepsState(table, *old) : stored_alike)) continue;
+      if (!(IsOptimizerState(tensor.name) ? KeepsState(table, *old) : stored_alike)) continue;
       tensor.rows = old->rows;
       tensor.values.rows = rows;
       exact.push_back(std::move(tensor));
@@ -159,7 +157,7 @@ class WarmStarter {
         old != old_dense_.end() && stored != nullptr && stored->type == DType::kByte;
     const bool fits = stored != nullptr && stored->rows == tensor.rows &&
                       (packed ? old->cols : stored->cols) == tensor.cols;
-    if (IsDenseState(tensor.name)) {
+    if (IsOptimizerState(tensor.name)) {
       if (!fits || config_.dense_optimizer.rule != old_.dense_optimizer.rule)
         return absl::OkStatus();
     } else if (!fits) {
@@ -180,17 +178,13 @@ class WarmStarter {
     return stream_.Synchronize();
   }
 
-  static bool IsDenseState(const std::string& name) {
-    return name.find(".state") != std::string::npos;
-  }
-
   absl::Status Report(Reporter& reporter) {
     if (loaded_.empty()) return BadInput("it has no tensor in common with this model");
     for (const TableSpec& table : old_.tables) {
       if (FindTable(config_, table.name) == nullptr) dropped_.push_back(Cat("tables.", table.name));
     }
     for (const StoredTensor& tensor : store_->manifest().tensors) {
-      if (tensor.name.starts_with("dense.") && !IsDenseState(tensor.name) &&
+      if (tensor.name.starts_with("dense.") && !IsOptimizerState(tensor.name) &&
           std::ranges::find(loaded_, tensor.name) == loaded_.end()) {
         dropped_.push_back(tensor.name);
       }

@@ -13,6 +13,10 @@ namespace shoal {
 // Called after each block, as a sign of life. May be null.
 using OnProgress = std::function<void()>;
 
+inline bool IsOptimizerState(const std::string& name) {
+  return name.find("state", name.rfind('.')) != std::string::npos;
+}
+
 // Fills each tensor from the stored one of its name, which must have its type and whole shape.
 absl::Status LoadTensors(TensorStore& store, std::span<const NamedTensor> tensors, Device& device,
                          const OnProgress& on_progress = nullptr);

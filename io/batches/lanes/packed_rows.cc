@@ -31,12 +31,6 @@ constexpr auto kOnes = [] {
 
 int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
 
-template <typename T>
-T* Lengthen(std::vector<T>& values, size_t count) {
-  values.resize(values.size() + count);
-  return values.data() + values.size() - count;
-}
-
 // Unless it is inlined, GCC drops the call as having no effect.
 [[gnu::always_inline]] inline void PrefetchRow(std::string_view row) {
   constexpr size_t kCacheLine = 64;

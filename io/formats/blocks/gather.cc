@@ -159,12 +159,6 @@ class BagGatherer {
   std::vector<IdSpan> spans_;           // By stretch.
 };
 
-template <typename T>
-T* Extend(std::vector<T>& values, size_t count) {
-  values.resize(values.size() + count);
-  return values.data() + values.size() - count;
-}
-
 }  // namespace
 
 absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last,
@@ -174,11 +168,11 @@ absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last
   using Floats = const std::vector<float>&;
   GatherFloats(
       selection, [](const SampleBlock& block) -> Floats { return block.labels; }, 0,
-      Extend(samples.labels, count), 1);
+      Lengthen(samples.labels, count), 1);
   GatherFloats(
       selection, [](const SampleBlock& block) -> Floats { return block.weights; }, 1,
-      Extend(samples.weights, count), 1);
-  float* numeric = Extend(samples.numeric, count * spec_.numeric.size());
+      Lengthen(samples.weights, count), 1);
+  float* numeric = Lengthen(samples.numeric, count * spec_.numeric.size());
   for (size_t i = 0; i < spec_.numeric.size(); ++i) {
     GatherFloats(
         selection, [i](const SampleBlock& block) -> Floats { return block.numeric[i]; }, 0,
@@ -189,7 +183,7 @@ absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last
   BagGatherer gatherer(selection);
   for (size_t i = 0; i < spec_.features.size(); ++i) {
     FeatureBags& bags = samples.features[i];
-    const int64_t added = gatherer.GatherLengths(i, Extend(bags.lengths, count));
+    const int64_t added = gatherer.GatherLengths(i, Lengthen(bags.lengths, count));
     ids += std::ssize(bags.ids) + added;
     if (ids > kMaxIdsPerBatch) return TooManyIds();
     gatherer.GatherIds(added, /*may_borrow=*/is_last, bags);
