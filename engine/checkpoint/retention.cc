@@ -3,24 +3,17 @@
 #include <vector>
 
 #include "engine/saved/run_layout.h"
+#include "io/files/disk_file.h"
 #include "io/files/publish.h"
 
 namespace shoal {
-namespace {
 
 namespace fs = std::filesystem;
-
-absl::Status Checked(const std::error_code& error, const char* action, const fs::path& path) {
-  if (!error) return absl::OkStatus();
-  return absl::UnavailableError(Cat("cannot ", action, " ", path.string(), ": ", error.message()));
-}
-
-}  // namespace
 
 absl::Status MakePartialFolder(const fs::path& partial) {
   std::error_code error;
   fs::create_directories(partial, error);
-  SHOAL_RETURN_IF_ERROR(Checked(error, "create", partial));
+  if (error) return DiskFailure("create", partial, error.value());
   return SyncFolder(partial.parent_path().parent_path());
 }
 
@@ -52,7 +45,7 @@ absl::Status LinkCheckpoint(const fs::path& run, const char* name, int64_t step)
       error == std::errc::function_not_supported) {
     return absl::OkStatus();
   }
-  SHOAL_RETURN_IF_ERROR(Checked(error, "make the symbolic link", link));
+  if (error) return DiskFailure("make the symbolic link", link, error.value());
   return Publish(spare, link);
 }
 
@@ -62,7 +55,7 @@ absl::Status Prune(const fs::path& run, int64_t keep, int64_t best_step) {
     const fs::path path = CheckpointPath(run, step);
     std::error_code error;
     fs::rename(path, path.parent_path() / Cat(kPartialPrefix, path.filename().string()), error);
-    SHOAL_RETURN_IF_ERROR(Checked(error, "delete", path));
+    if (error) return DiskFailure("delete", path, error.value());
   }
   RemovePartial(run);
   return absl::OkStatus();
@@ -75,7 +68,7 @@ absl::Status SetAside(const fs::path& run, int64_t step, const char* suffix, Rep
   while (fs::exists(aside, error)) aside += suffix;
   fs::rename(path, aside, error);
   if (!error) reporter.Note(Cat("kept step ", step, " as ", aside.string()));
-  return Checked(error, "set aside", path);
+  return error ? DiskFailure("set aside", path, error.value()) : absl::OkStatus();
 }
 
 }  // namespace shoal

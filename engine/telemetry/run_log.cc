@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "engine/saved/run_layout.h"
+#include "io/files/disk_file.h"
 
 namespace shoal {
 namespace {
@@ -40,12 +40,9 @@ absl::Status CutLinesAfter(const fs::path& path, int64_t step) {
     const auto its_step = record.find("step");
     if (its_step != record.end() && its_step->is_number() && *its_step <= step) kept = read;
   }
-  if (!file.eof()) {
-    return absl::UnavailableError(Cat("cannot read ", path.string(), ": ", std::strerror(errno)));
-  }
+  if (!file.eof()) return DiskFailure("read", path);
   fs::resize_file(path, kept, error);
-  if (!error) return absl::OkStatus();
-  return absl::UnavailableError(Cat("cannot write ", path.string(), ": ", error.message()));
+  return error ? DiskFailure("write", path, error.value()) : absl::OkStatus();
 }
 
 }  // namespace
@@ -65,9 +62,7 @@ void AppendFile::Append(std::string_view record) {
 
 absl::Status AppendFile::Flush() {
   if (waiting_.empty()) return absl::OkStatus();
-  if (const int error = Write(); error != 0) {
-    return absl::UnavailableError(Cat("cannot write ", path_.string(), ": ", std::strerror(error)));
-  }
+  if (const int error = Write(); error != 0) return DiskFailure("write", path_, error);
   waiting_.clear();
   return absl::OkStatus();
 }

@@ -115,7 +115,7 @@ absl::Status TuningFile::CheckWritable() const {
 absl::StatusOr<bool> TuningFile::Save(const std::vector<TuningEntry>& entries,
                                       const std::vector<TuningEntry>& discarded) const {
   WriterLock lock(target_);
-  if (!lock.Take()) return absl::UnavailableError(Cat("cannot lock ", path_, ": ", LastError()));
+  if (!lock.Take()) return DiskFailure("lock", path_);
   SHOAL_ASSIGN_OR_RETURN(const std::string text, ReadText());
   SHOAL_ASSIGN_OR_RETURN(TuningText stored, ParseTuningText(text, path_, validators_));
   std::erase_if(stored.entries, [&](const TuningEntry& entry) {

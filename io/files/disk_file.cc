@@ -17,17 +17,12 @@ namespace {
 constexpr int64_t kDiskBlockBytes = 4096;
 constexpr int64_t kHugePageBytes = 2 << 20;
 
-absl::Status Failure(const char* verb, const std::string& path, int cause = errno) {
-  return absl::UnavailableError(
-      Cat("cannot ", verb, " ", path, ": ", std::generic_category().message(cause)));
-}
-
 absl::Status OpenFailure(const std::string& path, int cause = errno) {
   if (cause == ENOENT) return BadInput(path, ": the file is missing");
   if (cause == EACCES || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG) {
     return BadInput(path, ": cannot open: ", std::generic_category().message(cause));
   }
-  return Failure("open", path, cause);
+  return DiskFailure("open", path, cause);
 }
 
 }  // namespace
@@ -37,10 +32,9 @@ bool IsOnDisk(const std::filesystem::path& path) {
   return std::filesystem::exists(path, ignored);
 }
 
-int64_t BytesOnDisk(const std::filesystem::path& path) {
-  std::error_code error;
-  const uintmax_t bytes = std::filesystem::file_size(path, error);
-  return error ? 0 : static_cast<int64_t>(bytes);
+absl::Status DiskFailure(const char* verb, const std::string& path, int cause) {
+  return absl::UnavailableError(
+      Cat("cannot ", verb, " ", path, ": ", std::generic_category().message(cause)));
 }
 
 char* DiskBuffer::Reserve(int64_t bytes) {
@@ -73,12 +67,12 @@ absl::StatusOr<std::unique_ptr<DiskFile>> DiskFile::Create(const std::filesystem
                                                            int64_t bytes) {
   std::unique_ptr<DiskFile> file(new DiskFile(path));
   file->cached_ = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file->cached_ < 0) return Failure("write", path.native());
+  if (file->cached_ < 0) return DiskFailure("write", path.native());
   file->bytes_ = bytes;
   // This also lets direct writes overlap, which they do not while they extend a file.
   if (fallocate(file->cached_, 0, 0, bytes) != 0 &&
       (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
-    const absl::Status failure = Failure("write", path.native());
+    const absl::Status failure = DiskFailure("write", path.native());
     unlink(path.c_str());
     return failure;
   }
@@ -111,7 +105,7 @@ absl::Status DiskFile::Read(int64_t offset, std::span<char> into, bool direct) c
     } else if (direct && errno == EINVAL) {
       direct = false;
     } else if (errno != EINTR) {
-      return Failure("read", path_);
+      return DiskFailure("read", path_);
     }
   }
   return absl::OkStatus();
@@ -127,11 +121,11 @@ absl::Status DiskFile::Write(int64_t offset, std::string_view bytes) const {
     if (count > 0) {
       done += count;
     } else if (count == 0) {
-      return Failure("write", path_, ENOSPC);
+      return DiskFailure("write", path_, ENOSPC);
     } else if (direct && errno == EINVAL) {
       direct = false;
     } else if (errno != EINTR) {
-      return Failure("write", path_);
+      return DiskFailure("write", path_);
     }
   }
   if (direct || bytes_ < kLeastDirectBytes) return absl::OkStatus();
@@ -141,21 +135,21 @@ absl::Status DiskFile::Write(int64_t offset, std::string_view bytes) const {
                       SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0 &&
       errno != ENOSYS && errno != EINVAL && errno != EOPNOTSUPP && errno != EPERM &&
       errno != EINTR) {
-    return Failure("write", path_);
+    return DiskFailure("write", path_);
   }
   return absl::OkStatus();
 }
 
 absl::Status DiskFile::Sync() const {
   while (fsync(cached_) != 0) {
-    if (errno != EINTR) return Failure("write", path_);
+    if (errno != EINTR) return DiskFailure("write", path_);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<char>> DiskFile::Map() const {
   void* start = mmap(nullptr, bytes_, PROT_READ, MAP_PRIVATE, cached_, 0);
-  if (start == MAP_FAILED) return Failure("map", path_);
+  if (start == MAP_FAILED) return DiskFailure("map", path_);
   return std::shared_ptr<char>(static_cast<char*>(start),
                                [bytes = bytes_](char* data) { munmap(data, bytes); });
 }

@@ -1,6 +1,7 @@
 // A file that several threads read or write at offsets, past the page cache where that pays.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -17,9 +18,10 @@ inline constexpr size_t kChunksInFlight = 8;
 // Less than this goes through the page cache, where the next reader finds it.
 inline constexpr int64_t kLeastDirectBytes = 32 << 20;
 
-// These two give false and 0 on an error, which whoever opens the file reports.
+// False on an error, which whoever opens the file reports.
 bool IsOnDisk(const std::filesystem::path& path);
-int64_t BytesOnDisk(const std::filesystem::path& path);
+// "cannot VERB PATH: CAUSE", as kUnavailable.
+absl::Status DiskFailure(const char* verb, const std::string& path, int cause = errno);
 
 // Memory that is aligned for direct transfers.
 class DiskBuffer {

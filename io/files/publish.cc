@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "io/files/disk_file.h"
+
 namespace shoal {
 
 absl::Status Publish(const std::filesystem::path& staged, const std::filesystem::path& target) {
@@ -15,9 +17,7 @@ absl::Status Publish(const std::filesystem::path& staged, const std::filesystem:
       error == std::errc::not_a_directory) {
     return BadInput(target.native(), " is already there, and is not an empty folder");
   }
-  if (error) {
-    return absl::UnavailableError(Cat("cannot write ", target.native(), ": ", error.message()));
-  }
+  if (error) return DiskFailure("write", target, error.value());
   const std::filesystem::path named = target.has_filename() ? target : target.parent_path();
   return SyncFolder(named.has_parent_path() ? named.parent_path() : ".");
 }
@@ -29,8 +29,7 @@ absl::Status SyncFolder(const std::filesystem::path& folder) {
   if (cause == 0 || cause == EINVAL || cause == ENOSYS || cause == EOPNOTSUPP || cause == EACCES) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError(
-      Cat("cannot sync ", folder.native(), ": ", std::generic_category().message(cause)));
+  return DiskFailure("sync", folder, cause);
 }
 
 }  // namespace shoal

@@ -40,8 +40,7 @@ absl::Status SetCopyAside(const std::filesystem::path& run, int64_t step, const 
   }
   fs::path aside = path;
   for (std::error_code ignored; fs::exists(aside, ignored);) aside += suffix;
-  if (error)
-    return absl::UnavailableError(Cat("cannot copy ", path.string(), ": ", error.message()));
+  if (error) return DiskFailure("copy", path, error.value());
   SHOAL_RETURN_IF_ERROR(Publish(partial, aside));
   reporter.Note(Cat("kept step ", step, " as ", aside.string()));
   return absl::OkStatus();

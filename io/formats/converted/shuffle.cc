@@ -92,8 +92,8 @@ absl::Status ShuffleConvertedFile(DataSpec spec, const std::string& path,
   const std::string shuffled = Cat(path, ".shuffled");
   SHOAL_ASSIGN_OR_RETURN(ConvertedWriter out,
                          ConvertedWriter::Create(spec, shuffled, options.threads));
-  SHOAL_RETURN_IF_ERROR(
-      Shuffler(spec, options, *host, out).Consume(path, records, BytesOnDisk(path)));
+  SHOAL_ASSIGN_OR_RETURN(const InputStat stat, StatInputFile(path));
+  SHOAL_RETURN_IF_ERROR(Shuffler(spec, options, *host, out).Consume(path, records, stat.bytes));
   SHOAL_RETURN_IF_ERROR(out.Finish());
   return Publish(shuffled, path);
 }

@@ -162,7 +162,7 @@ TEST(Lanes, NameTheLineOfABadRowInTheWholeFile) {
       options.plan = std::make_shared<LanePlan>(
           LanePlan{.lanes = 2,
                    .splits = {{0, 0, 0, 1}, {0, 1, std::ssize(before) / 2, 1}},
-                   .file_bytes = {BytesOnDisk(path)}});
+                   .file_bytes = {Must(StatInputFile(path)).bytes}});
       EXPECT_THAT(ReadLanes(LaneSpec(), options).status(),
                   IsBadInput(Cat("a.csv, line ", line, cause)));
     }
@@ -176,10 +176,10 @@ TEST(Lanes, RefuseACutInsideACellThatLooksLikeRows) {
       "a.csv", Cat("y,n,bag,weights,note\n", rows, "0,0,,,\"\n", rows, rows, "\"\n", rows));
   EXPECT_THAT(ReadLanes(LaneSpec(), {.files = {path},
                                      .batch = 8,
-                                     .plan = std::make_shared<LanePlan>(
-                                         LanePlan{.lanes = 2,
-                                                  .splits = {{0, 0, 0, 1}, {0, 1, 1000, 1}},
-                                                  .file_bytes = {BytesOnDisk(path)}})})
+                                     .plan = std::make_shared<LanePlan>(LanePlan{
+                                         .lanes = 2,
+                                         .splits = {{0, 0, 0, 1}, {0, 1, 1000, 1}},
+                                         .file_bytes = {Must(StatInputFile(path)).bytes}})})
                   .status(),
               IsBadInput("a.csv, line 102", "closing quote is missing", "data.lanes"));
 }
