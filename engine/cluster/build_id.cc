@@ -6,23 +6,21 @@
 #include <span>
 
 #include "absl/strings/escaping.h"
+#include "kernels/runtime/host_device.h"
 
 namespace shoal {
 namespace {
 
 std::string FindInNotes(const char* notes, size_t bytes, size_t alignment) {
-  const auto align = [&](size_t offset) {
-    return (offset + alignment - 1) / alignment * alignment;
-  };
   ElfW(Nhdr) note = {};
   for (size_t at = 0; at + sizeof(note) <= bytes;) {
     std::memcpy(&note, notes + at, sizeof(note));
     const size_t name = at + sizeof(note);
-    const size_t value = align(name + note.n_namesz);
+    const size_t value = RoundUp(name + note.n_namesz, alignment);
     if (note.n_type == NT_GNU_BUILD_ID && std::strcmp(notes + name, ELF_NOTE_GNU) == 0) {
       return absl::BytesToHexString({notes + value, note.n_descsz});
     }
-    at = align(value + note.n_descsz);
+    at = RoundUp(value + note.n_descsz, alignment);
   }
   return "";
 }

@@ -48,10 +48,7 @@ struct Lane {
     };
     if (part(options.shuffle) <= 1) return;
     const WindowMaker::Limits limits = {part(options.shuffle), part(options.window_bytes)};
-    int64_t records = 0;
-    for (const Split& split : setting.plan->splits) {
-      if (split.lane == lane) records += split.records;
-    }
+    const int64_t records = RecordsByLane(*setting.plan)[lane];
     const int64_t row_bytes = setting.plan->row_bytes;
     windows.emplace(
         options, lane, limits, start,

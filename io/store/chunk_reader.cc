@@ -26,7 +26,7 @@ struct ChunkReader::Fetch {
   std::span<char> wanted;  // Within `read`.
   bool check = false;
   bool direct = false;
-  DiskBuffer buffer;
+  std::shared_ptr<DiskBuffer> buffer;
   std::future<absl::Status> done;  // Last, so that its thread is joined first.
 };
 
@@ -69,7 +69,6 @@ absl::Status ChunkReader::Read(std::span<const ByteRange> ranges, Consume consum
     SHOAL_RETURN_IF_ERROR(fetch.done.get());
     checked_[fetch.file][fetch.chunk] = true;
     SHOAL_RETURN_IF_ERROR(consume(fetch.range, fetch.wanted));
-    spare_buffers_.push_back(std::move(fetch.buffer));
     fetches.pop_front();
     return absl::OkStatus();
   };
@@ -82,11 +81,8 @@ absl::Status ChunkReader::Read(std::span<const ByteRange> ranges, Consume consum
       Fetch& fetch = fetches.emplace_back(Fetch{i, range.file, at / file.chunk_bytes});
       const int64_t start = fetch.chunk * file.chunk_bytes;
       const int64_t bytes = std::min(file.chunk_bytes, file.bytes - start);
-      if (!spare_buffers_.empty()) {
-        fetch.buffer = std::move(spare_buffers_.back());
-        spare_buffers_.pop_back();
-      }
-      const std::span<char> chunk(fetch.buffer.Reserve(bytes), bytes);
+      fetch.buffer = buffers_.Take();
+      const std::span<char> chunk(fetch.buffer->Reserve(bytes), bytes);
       fetch.wanted = chunk.subspan(at - start, std::min(range.end, start + bytes) - at);
       // A chunk that tensors share is checked once, and waits in the page cache for the others.
       const bool whole = fetch.wanted.size() == chunk.size();

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "io/files/disk_file.h"
+#include "io/shelf.h"
 #include "io/store/manifest.h"
 
 namespace shoal {
@@ -46,7 +47,7 @@ class ChunkReader {
   std::span<const StoredFile> files_;
   std::vector<std::shared_ptr<DiskFile>> kept_open_;  // The first files.
   std::vector<std::vector<bool>> checked_;            // By file and chunk.
-  std::vector<DiskBuffer> spare_buffers_;
+  Shelf<DiskBuffer> buffers_;
 };
 
 }  // namespace shoal

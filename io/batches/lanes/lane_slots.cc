@@ -7,15 +7,12 @@
 #include "kernels/runtime/batch.h"
 
 namespace shoal {
-namespace {
 
 std::vector<int64_t> RecordsByLane(const LanePlan& plan) {
   std::vector<int64_t> records(plan.lanes);
   for (const Split& split : plan.splits) records[split.lane] += split.records;
   return records;
 }
-
-}  // namespace
 
 LaneSlots::LaneSlots(const LanePlan& plan, int64_t batch) : batch_(batch), edges_{0} {
   std::vector<int64_t> weights = RecordsByLane(plan);

@@ -10,6 +10,8 @@
 
 namespace shoal {
 
+std::vector<int64_t> RecordsByLane(const LanePlan& plan);
+
 class LaneSlots {
  public:
   LaneSlots(const LanePlan& plan, int64_t batch);

@@ -47,10 +47,6 @@ size_t CountPieces(std::string_view line, std::string_view delimiter) {
   return 1 + CountDelimiters(line, delimiter);
 }
 
-bool IsRowWidth(size_t cells, const TextLayout& layout) {
-  return layout.min_cells <= cells && cells <= layout.max_cells;
-}
-
 struct RowLikeness {
   int64_t lines = 0;
   int64_t rows = 0;  // Lines as wide as a row.
@@ -74,7 +70,7 @@ RowLikeness MeasureLines(std::span<const std::string_view> cells, size_t column,
     ++likeness.lines;
     size_t place = first ? column : 0;
     const size_t cells_after = last ? cells.size() - 1 - column : 0;
-    if (!IsRowWidth(place + CountPieces(line, layout.syntax.delimiter) + cells_after, layout))
+    if (!layout.IsRowWidth(place + CountPieces(line, layout.syntax.delimiter) + cells_after))
       return;
     const auto pieces = absl::StrSplit(ToAbsl(line), layout.syntax.delimiter);
     if (!padded && !tabs) {
@@ -128,14 +124,14 @@ bool SwallowsRows(std::string_view row, const TextLayout& layout, CellSplitter& 
     if (first) return;
     const size_t pieces = CountPieces(line, layout.syntax.delimiter);
     has_wide_line |= pieces >= layout.min_cells;
-    has_row |= IsRowWidth(pieces, layout);
+    has_row |= layout.IsRowWidth(pieces);
   });
   if (!has_wide_line) return false;
 
   // A row that is bad anyway needs less proof: skipping it must not take others along.
   if (!splitter.Split(row, layout.syntax).ok()) return true;
   const std::span<const std::string_view> cells = splitter.cells();
-  if (!IsRowWidth(cells.size(), layout)) return has_row;
+  if (!layout.IsRowWidth(cells.size())) return has_row;
 
   for (size_t column = 0; column < cells.size(); ++column) {
     const std::string_view cell = cells[column];

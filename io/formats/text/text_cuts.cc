@@ -17,8 +17,7 @@ constexpr int kMostFalseStarts = 4096;
 bool HasRowWidth(std::string_view row, const TextLayout& layout, CellSplitter& cells) {
   if (!layout.syntax.quoted && !layout.syntax.escaped)
     return true;  // Then every line break ends a row.
-  return cells.Split(row, layout.syntax).ok() && cells.cells().size() >= layout.min_cells &&
-         cells.cells().size() <= layout.max_cells;
+  return cells.Split(row, layout.syntax).ok() && layout.IsRowWidth(cells.cells().size());
 }
 
 // The result for a longer `text` is the same, unless this one gives nothing.

@@ -16,6 +16,8 @@ namespace shoal {
 struct JsonPlaces;
 
 struct TextLayout {
+  bool IsRowWidth(size_t cells) const { return min_cells <= cells && cells <= max_cells; }
+
   std::string path;
   // A file without labels keeps a row of empty cells, as a sample whose values are all missing.
   RowSyntax syntax;
