@@ -34,13 +34,13 @@ struct ColumnarSource {
     } catch (const std::exception& failure) {
       status = WithContext(Damaged(format, failure.what()), path);
     }
-    if (!status.ok()) SHOAL_RETURN_IF_ERROR(ReadFailureIn(*file));
+    if (!status.ok()) SHOAL_RETURN_IF_ERROR(file->failure());
     return status;
   }
 
   DataFormat format;
   std::string path;
-  std::shared_ptr<arrow::io::RandomAccessFile> file;
+  std::shared_ptr<ArrowInputFile> file;
   std::unique_ptr<ColumnarReader> reader;
   std::vector<int64_t> group_starts = {0};  // By group, and then the number of rows.
 };
@@ -49,7 +49,7 @@ absl::StatusOr<ColumnarSource> OpenColumnarSource(DataFormat format, const std::
                                                   std::shared_ptr<ReadLog> log) {
   constexpr int64_t kMostRows = int64_t{1} << 48;
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(path, std::move(log)));
-  ColumnarSource source = {format, path, AsArrowFile(input)};
+  ColumnarSource source = {format, path, std::make_shared<ArrowInputFile>(input)};
   SHOAL_RETURN_IF_ERROR(source.Try([&] {
     const auto open = format == DataFormat::kParquet ? OpenParquetReader
                       : format == DataFormat::kOrc   ? OpenOrcReader
