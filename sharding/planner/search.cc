@@ -22,8 +22,8 @@ constexpr double kSmallShare = 1.0 / 8;
 // Bound the work of improving layouts. A visit is one rank weighed for one cut, or a few shards
 // summed.
 constexpr int kMostPasses = 4;
-constexpr int64_t kMostVisits = 2'000'000;
-constexpr int64_t kMostRefiningVisits = 600'000;
+constexpr int64_t kMostVisits = 1'300'000;
+constexpr int64_t kMostRefiningVisits = 400'000;
 constexpr int64_t kShardsPerVisit = 8;
 
 // A cut in one measure, seconds or bytes.
