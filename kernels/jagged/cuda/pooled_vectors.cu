@@ -38,7 +38,7 @@ __device__ void ForEachCell(int block_count, int64_t rows, int width, int64_t pl
 }
 
 template <typename W, typename T>
-__global__ void __launch_bounds__(kBlock) PermutePooledKernel(const PermutePooled op) {
+__global__ void __launch_bounds__(kBlock, 4) PermutePooledKernel(const PermutePooled op) {
   const PooledBlock* first = op.FirstOf(blockIdx.x % op.block_count);
   const int count = op.FirstOf(blockIdx.x % op.block_count + 1) - first;
   const PooledBlock block = *first;
