@@ -74,10 +74,10 @@ absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Buffers&
   buffers.sets.resize(sets_.size());
   buffers.routed.bags.resize(sets_.size());
   const auto captured = [&] {
-    std::vector<std::tuple<int64_t, const float*, const int32_t*>> arrays;
+    std::vector<std::tuple<int64_t, const int32_t*, const void*, const float*>> arrays;
     for (size_t i = 0; i < sets_.size(); ++i) {
       const BagsOut bags = buffers.routed.bags[i].out();
-      arrays.emplace_back(buffers.sets[i].ids.capacity, bags.weights, bags.lengths);
+      arrays.emplace_back(buffers.sets[i].ids.capacity, bags.lengths, bags.ids, bags.weights);
     }
     return arrays;
   };
@@ -108,7 +108,9 @@ absl::Status ShardedTables::PackForOthers(Stream& stream, const Batch& batch, Bu
     if (packed.ok()) packed = sets_[i]->SizeMessages(counts, buffers.sets[i]);
   }
   if (in_doubt) packed = links_.world().Agree(packed);
-  has_failed_ |= !packed.ok();
+  if (packed.ok()) return packed;
+  has_failed_ = true;
+  buffers.routed.room.clear();  // So a smaller batch can still run.
   return packed;
 }
 
@@ -120,20 +122,22 @@ void ShardedTables::StartIds(Stream& stream) {
 void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, bool for_update) {
   ids_->Finish(stream);
   IdRouter::Deliver(stream, buffers.routed);
-  if (Has(SetKind::kSparse)) {
-    stream.Replay(buffers.graphs.locate, [&] {
-      for (size_t i = 0; i < sets_.size(); ++i) {
-        sets_[i]->Locate(stream, buffers.routed.bags[i].lengths(), router_.bucket_lengths(),
-                         buffers.sets[i]);
-      }
-    });
+  const auto prepare = [&](bool in_graph) {
+    for (size_t i = 0; i < sets_.size(); ++i) {
+      const LocalTables& tables = sets_[i]->tables();
+      if (tables.prepares_in_graphs() != in_graph) continue;
+      SetBatch& batch = buffers.sets[i];
+      const BagsOut bags = buffers.routed.bags[i].out();
+      sets_[i]->Locate(stream, bags.lengths, router_.bucket_lengths(), batch);
+      tables.Resolve(stream, batch.ids, {bags.lengths, bags.ids, bags.type, bags.weights});
+      tables.Group(stream, batch.ids, for_update);
+    }
+  };
+  if (links_.world().size() > 1) {
+    Graph& graph = for_update ? buffers.graphs.prepare_update : buffers.graphs.prepare_lookup;
+    stream.Replay(graph, [&] { prepare(/*in_graph=*/true); });
   }
-  for (size_t i = 0; i < sets_.size(); ++i) {
-    IdBatch& ids = buffers.sets[i].ids;
-    const BagsOut bags = buffers.routed.bags[i].out();
-    sets_[i]->tables().Resolve(stream, ids, {bags.lengths, bags.ids, bags.type, bags.weights});
-    sets_[i]->tables().Group(stream, ids, for_update);
-  }
+  prepare(/*in_graph=*/false);
 }
 
 void ShardedTables::FetchRows(Stream& stream, const Buffers& buffers) const {

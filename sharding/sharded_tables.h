@@ -19,7 +19,7 @@ class ShardedTables {
   struct Buffers {
     // The work between two transfers.
     struct Graphs {
-      Graph locate, pool, relay_vectors, pool_locally, place;
+      Graph prepare_update, prepare_lookup, pool, relay_vectors, pool_locally, place;
       Graph pack, relay_gradients, sum_replicas, update, update_replicas;
     };
 

@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "engine/api/engine.h"
-#include "engine/api/results.h"
+#include "engine/api/plan_target.h"
 #include "engine/api/session.h"
 #include "engine/planning/problem.h"
 #include "engine/tuning/as_rank/peers.h"
@@ -37,23 +37,6 @@ absl::StatusOr<RankChoice> ParseRankChoice(const std::string& text) {
   return choice;
 }
 
-// The plan for nodes like this one, with a device for each rank.
-absl::StatusOr<PlanResult> PlanForTopology(const Config& config, const Device& device,
-                                           const Topology& topology) {
-  const Site here = {.gpu_bytes = device.memory_bytes(), .host_bytes = MeasureHostMemory().total};
-  std::vector<Site> sites(topology.ranks(), here);
-  for (int rank = 0; rank < topology.ranks(); ++rank) {
-    sites[rank].node = sites[rank].host = topology.node_of(rank);
-    sites[rank].gpu = rank;
-  }
-  DataSample sample = SampleData(config);
-  SHOAL_RETURN_IF_ERROR(sample.status);
-  const Workload workload = DescribeWorkload(config, HardwareOf(device), std::move(sample));
-  const Machine machine = DescribeMachine(config.cluster, HardwareOf(device), sites);
-  SHOAL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, machine));
-  return PlanResult{.plan = plan, .forecast = Explain(workload, machine, plan)};
-}
-
 int SlowestRank(const Forecast& forecast) {
   return static_cast<int>(std::ranges::max_element(forecast.ranks, {}, &Forecast::Rank::seconds) -
                           forecast.ranks.begin());
@@ -81,10 +64,13 @@ absl::StatusOr<Json> RunAsRank(Session& session, const BenchOptions& options) {
   SHOAL_RETURN_IF_ERROR(session.PinFiles());
   SHOAL_ASSIGN_OR_RETURN(Cluster real, OpenCluster(session.world(), config.device, session));
   const DeviceKind kind = real.device->kind();
-  const int usual = kind == DeviceKind::kCuda ? kUsualGpusPerNode : choice.ranks;
-  const Topology topology =
-      Topology::Even(choice.ranks, options.ranks_per_node > 0 ? options.ranks_per_node : usual);
-  SHOAL_ASSIGN_OR_RETURN(const PlanResult planned, PlanForTopology(config, *real.device, topology));
+  const PlanTarget target = {
+      .hardware = HardwareOf(*real.device),
+      .site = {.gpu_bytes = real.device->memory_bytes(), .host_bytes = MeasureHostMemory().total}};
+  const std::vector<Site> sites = ImagineSites(target, choice.ranks, options.ranks_per_node);
+  const auto first_node = static_cast<int>(std::ranges::count(sites, 0, &Site::node));
+  const Topology topology = Topology::Even(choice.ranks, first_node);
+  SHOAL_ASSIGN_OR_RETURN(const PlanResult planned, PlanForSites(config, {}, target, sites));
   if (UsesHost(planned.plan)) {
     return BadInput("--as-rank repeats its batches, which would flatter tables in host memory; ",
                     "place them all on the device, or imagine more ranks");

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/api/engine.h"
-#include "engine/api/results.h"
+#include "engine/api/plan_target.h"
 #include "engine/api/session.h"
 #include "engine/config/names.h"
 #include "engine/planning/find_links.h"
@@ -15,14 +15,6 @@ namespace shoal {
 namespace {
 
 int64_t WholeBytes(double bytes) { return static_cast<int64_t>(std::ceil(bytes)); }
-
-// What to plan for, and this rank's site if it is part of that.
-struct PlanTarget {
-  Hardware hardware;
-  std::string description;
-  Site site;
-  bool is_here = true;
-};
 
 absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions& options,
                                         const World& world) {
@@ -48,7 +40,24 @@ absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions&
                     /*is_here=*/false};
 }
 
-// Nodes like this one, with a GPU for each rank.
+absl::StatusOr<PlanResult> RunPlanner(Session& session, const PlanOptions& options) {
+  SHOAL_RETURN_IF_ERROR(session.PinFiles());
+  const World& world = session.world();
+  SHOAL_ASSIGN_OR_RETURN(const PlanTarget target,
+                         world.Agree(ChooseTarget(session.config(), options, world)));
+  std::vector<Site> sites = target.is_here ? GatherSites(world, target.hardware, target.site)
+                                           : world.AllGatherOne(target.site);
+  if (options.ranks > 0 || options.ranks_per_node > 0) {
+    sites = ImagineSites(target, options.ranks > 0 ? options.ranks : world.size(),
+                         options.ranks_per_node);
+  }
+  absl::StatusOr<PlanResult> result = PlanResult();
+  if (world.rank() == 0) result = PlanForSites(session.config(), options, target, sites);
+  return world.Agree(std::move(result));
+}
+
+}  // namespace
+
 std::vector<Site> ImagineSites(const PlanTarget& target, int ranks, int ranks_per_node) {
   if (ranks_per_node == 0) ranks_per_node = target.hardware.gpu ? kUsualGpusPerNode : ranks;
   std::vector<Site> sites(ranks, target.site);
@@ -78,24 +87,6 @@ absl::StatusOr<PlanResult> PlanForSites(const Config& config, const PlanOptions&
                     .hardware = target.description,
                     .sampled_records = records};
 }
-
-absl::StatusOr<PlanResult> RunPlanner(Session& session, const PlanOptions& options) {
-  SHOAL_RETURN_IF_ERROR(session.PinFiles());
-  const World& world = session.world();
-  SHOAL_ASSIGN_OR_RETURN(const PlanTarget target,
-                         world.Agree(ChooseTarget(session.config(), options, world)));
-  std::vector<Site> sites = target.is_here ? GatherSites(world, target.hardware, target.site)
-                                           : world.AllGatherOne(target.site);
-  if (options.ranks > 0 || options.ranks_per_node > 0) {
-    sites = ImagineSites(target, options.ranks > 0 ? options.ranks : world.size(),
-                         options.ranks_per_node);
-  }
-  absl::StatusOr<PlanResult> result = PlanResult();
-  if (world.rank() == 0) result = PlanForSites(session.config(), options, target, sites);
-  return world.Agree(std::move(result));
-}
-
-}  // namespace
 
 Json PlanResult::ToJson() const {
   Json ranks = Json::array();

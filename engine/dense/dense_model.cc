@@ -94,16 +94,20 @@ void DenseModel::CutIntoBuckets() {
   std::vector<std::span<float>> rest = parameters_.GradientSpans();
   size_t end = products.size();
   buckets_.clear();
-  const auto cut_at = [&](size_t first) {
-    std::vector<std::span<float>> own;
+  const auto span_of = [&](size_t product) {
+    return std::ranges::find(rest, products[product].c.At<float>(0), &std::span<float>::data);
+  };
+  const auto spans_from = [&](size_t first) {
+    std::vector<std::span<float>> spans;
     for (size_t i = first; i < end; ++i) {
-      const auto span =
-          std::ranges::find(rest, products[i].c.At<float>(0), &std::span<float>::data);
-      SHOAL_CHECK(span != rest.end());
-      own.push_back(*span);
-      rest.erase(span);
+      SHOAL_CHECK(span_of(i) != rest.end());
+      spans.push_back(*span_of(i));
     }
-    buckets_.push_back({first, std::exchange(end, first), Joined(std::move(own))});
+    return Joined(std::move(spans));
+  };
+  const auto cut_at = [&](size_t first) {
+    buckets_.push_back({first, end, spans_from(first)});
+    while (end > first) rest.erase(span_of(--end));
   };
   for (size_t late = layers_.top.size(); late-- > 0 && !has_early_bucket();) {
     const size_t first = WeightGradientsOf(std::span(layers_.top).first(late)).size();
@@ -112,7 +116,8 @@ void DenseModel::CutIntoBuckets() {
     cut_at(first);
   }
   for (size_t first = end; first-- > 0;) {
-    if (values(first, end) >= least && values(0, first) >= least / 2) cut_at(first);
+    const bool large = values(first, end) >= least && values(0, first) >= least / 2;
+    if (large && spans_from(first).size() == 1) cut_at(first);
   }
   buckets_.push_back({0, end, Joined(std::move(rest))});
 }

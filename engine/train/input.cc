@@ -119,6 +119,7 @@ InputPass::~InputPass() {
   const Wait wait(cluster_->world, "its readers to stop");
   guard_.reset();
   reader_.reset();
+  round_.reset();
 }
 
 absl::StatusOr<std::shared_ptr<const Batch>> InputPass::Next(int request) {

@@ -33,8 +33,11 @@ absl::Status Step::OpenStreams() {
   SHOAL_ASSIGN_OR_RETURN(main_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(side_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(loss_, device.NewStream(Priority::kHigh));
-  SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(Priority::kLow));
+  // On several ranks a transfer waits for most of what this stream does.
+  const bool alone = cluster_.world.size() == 1;
+  SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(alone ? Priority::kLow : Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(input_, device.NewStream(Priority::kLow));
+  SpareMultiprocessors();
   if (!model_.tables().cache_counts().empty()) {
     SHOAL_ASSIGN_OR_RETURN(fetch_, device.NewStream(Priority::kHigh));
   }
@@ -43,6 +46,15 @@ absl::Status Step::OpenStreams() {
 
 void Step::OpenStreams(Profiler& profiler) {
   for (auto* stream : {&main_, &side_, &loss_, &tables_, &input_}) *stream = profiler.NewStream();
+  SpareMultiprocessors();
+}
+
+// Nearly every product of a step runs beside a transfer.
+void Step::SpareMultiprocessors() {
+  if (cluster_.world.size() == 1) return;
+  for (Stream* stream : {main_.get(), side_.get()}) {
+    stream->SpareMultiprocessors(kTransferMultiprocessors);
+  }
 }
 
 absl::Status Step::AllocateBuffers(BatchBuffers& buffers, int64_t numeric_count) {
@@ -245,11 +257,8 @@ void Step::SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket,
                      std::vector<AllReduce> more) {
   const DenseModel& dense = model_.dense();
   BeginPhase(stream, "weight gradients");
-  stream.Replay(buffers.graphs.buckets[bucket], [&] {
-    stream.SpareMultiprocessors(cluster_.world.size() > 1 ? kTransferMultiprocessors : 0);
-    dense.BackwardWeights(stream, *side_, bucket);
-    stream.SpareMultiprocessors(0);
-  });
+  stream.Replay(buffers.graphs.buckets[bucket],
+                [&] { dense.BackwardWeights(stream, *side_, bucket); });
   for (const std::span<float> part : dense.buckets()[bucket].gradients) {
     more.push_back({part.data(), std::ssize(part)});
   }

@@ -78,6 +78,7 @@ class Step {
   double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:
+  void SpareMultiprocessors();
   void SendIds();
   bool LacksFp8Scales();
   void RunWithoutFp8Scales(BatchBuffers& buffers);

@@ -87,6 +87,7 @@ struct BlockBucketize {
   BagsIn input;
   int32_t id_count = 0;
   BagsOut output;
+  int32_t id_room = 0;  // As in ResolveIds, but the offsets must not pass it.
 
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

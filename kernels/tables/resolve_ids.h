@@ -24,6 +24,9 @@ struct ResolveIds {
   const void* ids = nullptr;  // Counted from the first row of their shard.
   IdType id_type = IdType::kInt64;
   int32_t id_count = 0;
+  // If it is above 0, a GPU sizes its launches for this many ids and takes their count from the
+  // offsets. So one graph serves every batch.
+  int32_t id_room = 0;
   int position_bits = 0;
   int64_t total_rows = 0;
 
@@ -37,6 +40,18 @@ struct ResolveIds {
   int32_t* bad_mark = nullptr;
   LookupTask* tasks = nullptr;     // GPU only; at most one per bag.
   int32_t* task_counts = nullptr;  // By group; they start at 0.
+
+  int32_t most_ids() const { return id_room > 0 ? id_room : id_count; }
+  // Null unless the device holds the count.
+  SHOAL_HOST_DEVICE const int32_t* counted_ids() const {
+    return id_room > 0 ? bags.offsets + bags.feature_count * bags.samples : nullptr;
+  }
+  // A GPU's kernel calls this on its own copy, before it reads id_count.
+  SHOAL_HOST_DEVICE void TakeCount() {
+    if (id_room == 0) return;
+    const int32_t count = *counted_ids();
+    id_count = count < 0 ? 0 : count < id_room ? count : id_room;
+  }
 
   SHOAL_HOST_DEVICE int64_t IdAt(int32_t position) const {
     return id_type == IdType::kInt32 ? static_cast<const int32_t*>(ids)[position]

@@ -38,6 +38,15 @@ SHOAL_HOST_DEVICE bool IsInPieces(const TableView& table, int32_t run_length) {
   return run_length > kPieceSize && table.sums_gradients;
 }
 
+// The pieces of one run.
+struct RunPieces {
+  int32_t count = 0;
+  int32_t first_piece = 0;
+  int32_t first = 0;  // The run's first occurrence.
+  int32_t length = 0;
+  int32_t table = 0;
+};
+
 // A NaN stays NaN, so that the update is dropped.
 SHOAL_HOST_DEVICE float ClampGradient(float g, float limit) {
 #ifdef __CUDA_ARCH__
@@ -91,9 +100,10 @@ struct GroupByRow {
                                  bags.WeightAt(position) / bags.Divisor(feature, bag)};
   }
 
-  // claim_pieces(n) returns the first of n unused pieces; which ones does not affect any sum.
-  SHOAL_HOST_DEVICE void DescribeRun(const uint64_t* sorted, int32_t index,
-                                     const auto& claim_pieces) const {
+  // claim_pieces(n) returns the first of n unused pieces; which ones does not affect any sum. The
+  // caller then describes them, since the hottest row may have thousands.
+  SHOAL_HOST_DEVICE RunPieces DescribeRun(const uint64_t* sorted, int32_t index,
+                                          const auto& claim_pieces) const {
     const Bags& bags = resolved.bags;
     const int32_t first = run_starts[index];
     const int32_t length =
@@ -101,15 +111,12 @@ struct GroupByRow {
     const int32_t position = PositionOf(sorted[first]);
     const int64_t address = resolved.refs[position].address();
     const int32_t table = bags.features[resolved.bag_of[position] / bags.samples].table;
-    int32_t source = first;
+    RunPieces pieces = {.first = first, .length = length, .table = table};
     if (IsInPieces(bags.tables[table], length)) {
-      const auto pieces = static_cast<int32_t>(CeilDiv(length, kPieceSize));
-      source = claim_pieces(pieces);
-      for (int32_t i = 0; i < pieces; ++i) {
-        groups.pieces[source + i] = {first + i * kPieceSize, i, length, table};
-      }
+      pieces.count = static_cast<int32_t>(CeilDiv(length, kPieceSize));
+      pieces.first_piece = claim_pieces(pieces.count);
     }
-    groups.runs[index] = {{address, table}, source, length};
+    groups.runs[index] = {{address, table}, pieces.count > 0 ? pieces.first_piece : first, length};
 
     // This run is the first of every table that starts after the row before it.
     const int64_t previous = index > 0 ? RowOf(sorted[first - 1]) : -1;
@@ -117,6 +124,12 @@ struct GroupByRow {
       groups.first_run[t] = index;
     }
     if (index + 1 == *run_count) EndRuns(table + 1);
+    return pieces;
+  }
+
+  SHOAL_HOST_DEVICE void DescribePiece(const RunPieces& run, int32_t index) const {
+    groups.pieces[run.first_piece + index] = {run.first + index * kPieceSize, index, run.length,
+                                              run.table};
   }
 
   // The tables from this one on have no runs.

@@ -75,11 +75,6 @@ class HostRound::Worker {
     return std::exchange(all_, {});
   }
 
-  bool is_busy() {
-    const std::lock_guard lock(mutex_);
-    return is_busy_;
-  }
-
   // MPI_Finalize first deletes the attributes of MPI_COMM_SELF, while all of MPI still works.
   static void DeleteWhenMpiEnds(std::unique_ptr<Worker> worker) {
     const auto on_delete = [](MPI_Comm, int /*key*/, void* value, void* /*context*/) {
@@ -135,17 +130,20 @@ absl::StatusOr<std::unique_ptr<HostRound>> HostRound::Open(const World& world) {
   return round;
 }
 
+// All ranks take the same way, since they free the communicator together.
 HostRound::~HostRound() {
-  if (worker_ != nullptr && worker_->is_busy()) Worker::DeleteWhenMpiEnds(std::move(worker_));
+  if (worker_ != nullptr && is_unfinished_) Worker::DeleteWhenMpiEnds(std::move(worker_));
 }
 
 void HostRound::Start(const RoundValues& mine) {
+  is_unfinished_ = true;
   if (worker_ != nullptr) return worker_->Start(mine);
   MakeRoomForValues(mine, world_.size(), all_);
   SplitValues(world_.AllGather<int32_t>(JoinValues(mine)), world_.size(), all_);
 }
 
 RoundValues HostRound::Finish() {
+  is_unfinished_ = false;
   if (worker_ == nullptr) return std::exchange(all_, {});
   const Wait wait(world_, kRanksInRound);
   return worker_->Finish();

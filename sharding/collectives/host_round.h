@@ -41,6 +41,7 @@ class HostRound {
   const World& world_;
   std::unique_ptr<Worker> worker_;  // Null if the rounds run in the caller.
   RoundValues all_;                 // The result of such a round.
+  bool is_unfinished_ = false;
 };
 
 }  // namespace shoal

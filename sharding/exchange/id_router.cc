@@ -171,8 +171,13 @@ bool IdRouter::MayGrow(const BatchCounts& counts, RoutedBatch& routed) const {
 absl::Status IdRouter::MakeRoom(RoutedBatch& routed) {
   const int64_t* room = &routed.room[world_.rank() * (kSetIds + routes_.sets.size())];
   SHOAL_RETURN_IF_ERROR(slice_.MakeRoom(device_, slice_format_, room[kSliceIds]));
-  SHOAL_RETURN_IF_ERROR(selected_.MakeRoom(device_, selected_format_, room[kBucketIds]));
-  SHOAL_RETURN_IF_ERROR(bucketized_.MakeRoom(device_, bucket_format_, room[kBucketIds]));
+  if (room[kBucketIds] > bucket_room_) {
+    bucketize_ = nullptr;
+    bucket_room_ = -1;
+    SHOAL_RETURN_IF_ERROR(selected_.MakeRoom(device_, selected_format_, room[kBucketIds]));
+    SHOAL_RETURN_IF_ERROR(bucketized_.MakeRoom(device_, bucket_format_, room[kBucketIds]));
+    bucket_room_ = room[kBucketIds];
+  }
   for (const auto& [buffer, kind] : {std::pair(&sent_, kSentBytes), {&received_, kReceivedBytes}}) {
     if (buffer->size() < room[kind]) SHOAL_RETURN_IF_ERROR(buffer->Allocate(device_, room[kind]));
   }
@@ -293,7 +298,7 @@ absl::Status IdRouter::Pack(Stream& stream, const Batch& batch, const BatchCount
 
   const int32_t before_buckets = routes_.buckets > 0 ? local : 0;
   LaunchRuns(stream, part(0, before_buckets));
-  if (routes_.buckets > 0) Bucketize(stream);
+  if (routes_.buckets > 0) stream.Replay(bucketize_, [&] { Bucketize(stream); });
   LaunchRuns(stream, part(before_buckets, packed));
   return absl::OkStatus();
 }
@@ -301,14 +306,16 @@ absl::Status IdRouter::Pack(Stream& stream, const Batch& batch, const BatchCount
 void IdRouter::Bucketize(Stream& stream) const {
   const auto samples = static_cast<int32_t>(SamplesOf(world_.rank()));
   selected_.ComputeOffsets(stream);
-  stream.Launch(BlockBucketize{.rules = rules_.data(),
-                               .features = static_cast<int32_t>(rules_.size()),
-                               .samples = samples,
-                               .segments = routes_.buckets,
-                               .segment_stride = 1,
-                               .input = selected_.in(),
-                               .id_count = selected_.id_count(),
-                               .output = bucketized_.out()});
+  stream.Launch(
+      BlockBucketize{.rules = rules_.data(),
+                     .features = static_cast<int32_t>(rules_.size()),
+                     .samples = samples,
+                     .segments = routes_.buckets,
+                     .segment_stride = 1,
+                     .input = selected_.in(),
+                     .id_count = selected_.id_count(),
+                     .output = bucketized_.out(),
+                     .id_room = static_cast<int32_t>(std::min(bucket_room_, kMaxIdsPerBatch))});
   Account(stream, [&] {
     const int64_t ids = selected_.id_count();
     return KernelWork{

@@ -144,7 +144,9 @@ absl::Status LocalTables::Reserve(IdBatch& batch, int64_t samples, int64_t id_co
   ResolveIds& resolve = batch.grouping.resolved;
   resolve.bags.samples = static_cast<int32_t>(samples);
   resolve.id_count = static_cast<int32_t>(id_count);
-  resolve.position_bits = BitsFor(id_count);
+  resolve.id_room =
+      static_cast<int32_t>(prepares_in_graphs() ? std::min(batch.capacity, limit) : 0);
+  resolve.position_bits = BitsFor(resolve.most_ids());
   return absl::OkStatus();
 }
 

@@ -31,6 +31,7 @@ struct LocalTablesSpec {
   // A batch is prepared only once the batch this many before it has finished. With 1, or if other
   // rows than a batch's own are updated, a cache cannot look ahead and works inside Lookup.
   int batches_in_flight = 1;
+  bool prepares_in_graphs = false;  // Asks for LocalTables::prepares_in_graphs.
 };
 
 // A step is Reserve, Resolve, Group, Fetch, Lookup, Update. The first four can run ahead of earlier
@@ -79,6 +80,9 @@ class LocalTables {
   // See RowCache::Synchronize.
   absl::Status SyncCache(Stream& stream, Sync sync) const;
   void SyncCache(Stream& stream, Sync sync, int shard, Range rows) const;
+  // Whether Resolve and Group keep their counts on the device too. They then launch for a batch's
+  // capacity, and no longer check that the lengths add up to the id count.
+  bool prepares_in_graphs() const { return spec_.prepares_in_graphs && !uses_host(); }
   bool uses_host() const { return cache_ != nullptr; }
   // The cache's counters, in device memory; null unless uses_host().
   const CacheCounts* cache_counts() const { return cache_ ? cache_->counts() : nullptr; }

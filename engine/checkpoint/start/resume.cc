@@ -263,7 +263,8 @@ absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::p
     LanePlan lanes = state.lanes;
     auto files = CheckResumedFiles(state, data, accept_changed_data, lanes, reporter, on_progress);
     if (!files.ok()) return WithContext(files.status(), context);
-    data.train_lanes = std::make_shared<LanePlan>(std::move(lanes));
+    // Synthetic data has no files, and so no lanes.
+    if (!data.train.empty()) data.train_lanes = std::make_shared<LanePlan>(std::move(lanes));
     return *std::move(files);
   }
   SHOAL_RETURN_IF_ERROR(first_damage);

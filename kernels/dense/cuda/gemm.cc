@@ -56,7 +56,7 @@ int32_t TargetMultiprocessors(const CudaQueue& queue) {
 
 std::vector<Candidate> CudaGemmAlgorithms(const Gemm& gemm, uint32_t alignment, CudaQueue& queue) {
   const BlasLt& blas = queue.blas();
-  Matmul matmul(blas, gemm);
+  Matmul matmul(blas, gemm, TargetMultiprocessors(queue));
   std::vector<Candidate> candidates = {{.name = "cublaslt"}};
   for (const auto& best : matmul.Suggest(1)) candidates[0] = AsCandidate(blas, best);
   candidates[0].setting = KernelSetting::Of(GemmAlgorithm());

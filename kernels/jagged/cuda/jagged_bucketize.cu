@@ -19,6 +19,8 @@ int BitsFor(int32_t count) { return std::bit_width(static_cast<uint32_t>(count -
 __global__ void __launch_bounds__(kBlock)
     MakeKeysKernel(BlockBucketize op, Segments<int32_t> bags, int sample_bits, uint64_t* keys,
                    BagsOut unsorted) {
+  bags.elements = bags.offsets[bags.count];
+  if (int64_t{blockIdx.x} * kStepsPerBlock >= bags.steps()) return;
   WalkElements<kStepsPerBlock>(bags, [&](int32_t bag) {
     const BucketRule rule = op.rules[bag / op.samples];
     const int32_t sample = bag % op.samples;
@@ -35,13 +37,14 @@ __global__ void __launch_bounds__(kBlock)
 // A thread moves one id. A bag's length is where its keys end less where they start, so it takes
 // two additions however long it is; the lengths must start at 0.
 __global__ void GatherKernel(BlockBucketize op, int sample_bits, const uint64_t* sorted,
-                             BagsIn unsorted) {
+                             BagsIn unsorted, const int32_t* id_count) {
   const int64_t i = ThreadIndex();
-  if (i >= op.id_count) return;
+  const int32_t count = *id_count;
+  if (i >= count) return;
   const uint64_t key = sorted[i];
   const uint32_t bag = key >> kPositionBits;
   const bool starts = i == 0 || sorted[i - 1] >> kPositionBits != bag;
-  const bool ends = i + 1 == op.id_count || sorted[i + 1] >> kPositionBits != bag;
+  const bool ends = i + 1 == count || sorted[i + 1] >> kPositionBits != bag;
   WriteId(op.output, i, ReadId(unsorted, static_cast<uint32_t>(key)));
   if (!starts && !ends) return;
   const uint32_t sample = bag & ((1U << sample_bits) - 1);
@@ -49,13 +52,15 @@ __global__ void GatherKernel(BlockBucketize op, int sample_bits, const uint64_t*
             static_cast<int32_t>((ends ? i + 1 : 0) - (starts ? i : 0)));
 }
 
-void MoveIds(CudaQueue& queue, const BlockBucketize& op) {
+void MoveIds(CudaQueue& queue, const BlockBucketize& op, int32_t most_ids) {
+  const Segments<int32_t> bags = {op.input.offsets, int64_t{op.features} * op.samples, most_ids};
+  const int32_t* id_count = bags.offsets + bags.count;
   const int sample_bits = BitsFor(op.samples);
   const int low_bit = kPositionBits + sample_bits;
-  const KeySort sort = {op.id_count, low_bit, low_bit + BitsFor(op.segments)};
+  const KeySort sort = {most_ids, low_bit, low_bit + BitsFor(op.segments), id_count};
 
   // Two arrays of keys, one of ids, half of one for the weights, then the sort's own.
-  const int64_t words = RoundUp(op.id_count, 2 * kWarp);
+  const int64_t words = RoundUp(most_ids, 2 * kWarp);
   const int64_t own_words = 3 * words + words / 2;
   auto* keys = static_cast<uint64_t*>(
       queue.Scratch(own_words * int64_t{sizeof(uint64_t)} + sort.ScratchBytes()));
@@ -63,13 +68,12 @@ void MoveIds(CudaQueue& queue, const BlockBucketize& op) {
   void* ids = keys + 2 * words;
   float* weights = op.output.weights ? reinterpret_cast<float*>(keys + 3 * words) : nullptr;
 
-  const Segments<int32_t> bags = {op.input.offsets, int64_t{op.features} * op.samples, op.id_count};
   LaunchKernel(queue, "BlockBucketize", MakeKeysKernel, CeilDiv(bags.steps(), kStepsPerBlock),
                kBlock, op, bags, sample_bits, keys,
                BagsOut{.ids = ids, .type = op.output.type, .weights = weights});
   const uint64_t* sorted = sort.Run(queue, keys, keys + words, keys + own_words);
-  LaunchKernel(queue, "BlockBucketize", GatherKernel, BlocksFor(op.id_count), kBlock, op,
-               sample_bits, sorted, BagsIn{.ids = ids, .type = op.output.type, .weights = weights});
+  LaunchKernel(queue, "BlockBucketize", GatherKernel, BlocksFor(most_ids), kBlock, op, sample_bits,
+               sorted, BagsIn{.ids = ids, .type = op.output.type, .weights = weights}, id_count);
 }
 
 }  // namespace
@@ -80,7 +84,8 @@ void BlockBucketize::RunOnCuda(CudaQueue& queue) const {
     queue.Check(cudaMemsetAsync(output.lengths, 0, bags * sizeof(int32_t), queue.stream()),
                 "BlockBucketize");
   }
-  if (id_count > 0) MoveIds(queue, *this);
+  const int32_t most_ids = id_room > 0 ? id_room : id_count;
+  if (most_ids > 0) MoveIds(queue, *this, most_ids);
   CompleteCumsum{output.lengths, bags, output.offsets}.RunOnCuda(queue);
 }
 

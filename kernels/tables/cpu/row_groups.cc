@@ -57,7 +57,9 @@ void GroupByRow::RunOnCpu() const {
   ParallelFor(count, 8, [&](int64_t begin, int64_t end) {
     for (auto i = static_cast<int32_t>(begin); i < end; ++i) {
       DescribeOccurrence(sorted, i);
-      if (i < runs) DescribeRun(sorted, i, [&](int32_t n) { return pieces.fetch_add(n); });
+      if (i >= runs) continue;
+      const RunPieces run = DescribeRun(sorted, i, [&](int32_t n) { return pieces.fetch_add(n); });
+      for (int32_t piece = 0; piece < run.count; ++piece) DescribePiece(run, piece);
     }
   });
   *groups.piece_count = pieces;

@@ -22,10 +22,13 @@ struct SortPass {
   int tiles;
   int shift;
   int mask;
+  const int32_t* exact_count;
 
   __device__ int DigitOf(uint64_t key) const { return static_cast<int>(key >> shift) & mask; }
   __device__ int32_t& CountOf(int digit, int tile) const { return counts[digit * tiles + tile]; }
-  __device__ int KeysInTile() const { return min(kTileKeys, count - int(blockIdx.x) * kTileKeys); }
+  __device__ int Keys() const { return exact_count != nullptr ? min(*exact_count, count) : count; }
+  // Not above 0 for a block without keys.
+  __device__ int KeysInTile() const { return min(kTileKeys, Keys() - int(blockIdx.x) * kTileKeys); }
 
   // A warp's keys are neighbours. Past the end they are all ones, which sorts them last.
   __device__ void LoadTile(uint64_t (&keys)[kKeysPerThread]) const {
@@ -58,6 +61,7 @@ __device__ T SumOfEarlierThreads(T value) {
 // The last tile's padding counts too, and comes after every real key.
 __global__ void __launch_bounds__(kBlock) CountDigitsKernel(SortPass pass) {
   __shared__ int32_t counts[kDigits];
+  if (pass.KeysInTile() <= 0) return;
   uint64_t keys[kKeysPerThread];
   pass.LoadTile(keys);
   for (int digit = threadIdx.x; digit < kDigits; digit += kBlock) counts[digit] = 0;
@@ -72,9 +76,10 @@ __global__ void __launch_bounds__(kBlock) CountDigitsKernel(SortPass pass) {
 
 // A block owns one digit, and a thread some neighbouring tiles.
 __global__ void __launch_bounds__(kBlock) AddCountsKernel(SortPass pass) {
-  const int share = (pass.tiles + kBlock - 1) / kBlock;
+  const int tiles = (max(pass.Keys(), 0) + kTileKeys - 1) / kTileKeys;
+  const int share = (tiles + kBlock - 1) / kBlock;
   const int first = threadIdx.x * share;
-  const int end = min(pass.tiles, first + share);
+  const int end = min(tiles, first + share);
   int32_t own = 0;
   for (int tile = first; tile < end; ++tile) own += pass.CountOf(blockIdx.x, tile);
   int32_t sum = SumOfEarlierThreads(own);
@@ -108,6 +113,7 @@ __global__ void __launch_bounds__(kBlock, 4) MoveKeysKernel(SortPass pass) {
   __shared__ uint64_t sorted[kTileKeys];
   __shared__ __align__(4) uint16_t by_warp[kSortWarps][kDigits];  // Counts, and then places.
   __shared__ int32_t moves[kDigits];  // From a place in the tile to one in the output.
+  if (pass.KeysInTile() <= 0) return;
   const int warp = threadIdx.x / kWarp;
   uint64_t keys[kKeysPerThread];
   pass.LoadTile(keys);
@@ -150,8 +156,9 @@ __global__ void __launch_bounds__(kBlock, 4) MoveKeysKernel(SortPass pass) {
     sorted[by_warp[warp][pass.DigitOf(keys[k])] + (ranks[k / 2] >> k % 2 * 16 & 0xffff)] = keys[k];
   }
   __syncthreads();
+  const int keys_in_tile = pass.KeysInTile();
 #pragma unroll 4
-  for (int i = threadIdx.x; i < pass.KeysInTile(); i += kBlock) {
+  for (int i = threadIdx.x; i < keys_in_tile; i += kBlock) {
     pass.to[i + moves[pass.DigitOf(sorted[i])]] = sorted[i];
   }
 }
@@ -169,8 +176,8 @@ const uint64_t* KeySort::Run(CudaQueue& queue, uint64_t* keys, uint64_t* spare,
   for (int shift = low_bit; shift < high_bit && count > 0; std::swap(keys, spare)) {
     const int left = high_bit - shift;
     const auto bits = static_cast<int>(CeilDiv(left, CeilDiv(left, kDigitBits)));
-    const SortPass pass = {keys,  spare, totals, totals + kDigits,
-                           count, tiles, shift,  (1 << bits) - 1};
+    const SortPass pass = {keys,  spare, totals,          totals + kDigits, count,
+                           tiles, shift, (1 << bits) - 1, exact_count};
     LaunchKernel(queue, "KeySort", CountDigitsKernel, tiles, kBlock, pass);
     LaunchKernel(queue, "KeySort", AddCountsKernel, kDigits, kBlock, pass);
     LaunchKernel(queue, "KeySort", MoveKeysKernel, tiles, kBlock, pass);

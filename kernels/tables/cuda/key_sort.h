@@ -12,6 +12,7 @@ struct KeySort {
   int32_t count = 0;
   int low_bit = 0;
   int high_bit = 0;
+  const int32_t* exact_count = nullptr;  // In device memory. With it, `count` is only the most.
 
   int64_t ScratchBytes() const;
   // Returns whichever of `keys` and `spare` ends up sorted.

@@ -48,6 +48,7 @@ template <int kBagsPerBlock>
 __global__ void __launch_bounds__(kThreads)
     ResolveIdsKernel(ResolveIds op, int blocks_per_feature) {
   __shared__ int32_t offsets[kBagsPerBlock + 1];
+  op.TakeCount();
   const int32_t feature = blockIdx.x / blocks_per_feature;
   const int32_t first_sample = blockIdx.x % blocks_per_feature * kBagsPerBlock;
   const int32_t first_bag = feature * op.bags.samples + first_sample;
@@ -86,7 +87,10 @@ __global__ void __launch_bounds__(kThreads)
   ListTasks(op, table, first_bag, bags, offsets);
 }
 
-__global__ void ReportIdFaultKernel(ReportIdFault op) { op.Report(); }
+__global__ void ReportIdFaultKernel(ReportIdFault op) {
+  op.resolved.TakeCount();
+  op.Report();
+}
 
 }  // namespace
 

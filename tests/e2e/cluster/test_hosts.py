@@ -68,24 +68,25 @@ def test_a_signal_reaches_a_remote_rank(tmp_path, each_mpi):
     assert seen_by(tmp_path, 2)[1]["signals"] == [signal.SIGUSR1]
 
 
-def check_hosts_against_one_rank(folder, config, *flags, least_auc):
+def check_hosts_against_one_rank(folder, config, *flags, least_auc, slots=1):
     command = ["train", config, "--json", *flags]
     alone = json.loads(run(*command, cwd=folder).stdout)
-    spread = json.loads(launch(folder, NETNS, *RUN_HOSTS, SHOAL, *command).stdout)
-    assert (spread["ranks"], spread["samples"]) == (2, alone["samples"])
+    spread = json.loads(launch(folder, NETNS, "--slots", slots, *RUN_HOSTS, SHOAL, *command).stdout)
+    assert (spread["ranks"], spread["samples"]) == (2 * slots, alone["samples"])
     assert alone["eval"]["auc"] >= least_auc
     assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
-def test_clicks_train_across_hosts_as_on_one_rank(tmp_path, each_mpi):
+@pytest.mark.parametrize("slots, sharding", [(1, "row"), (2, "node_row")])
+def test_clicks_train_across_hosts_as_on_one_rank(tmp_path, each_mpi, slots, sharding):
     sizes = ["--train-rows=20000", "--test-rows=5000"]
     launch(tmp_path, sys.executable, LAUNCH / "make_click_log.py", ".", *sizes)
     settings = ["data.train=train.csv", "data.eval=test.csv", "train.epochs=1", "device=cpu"]
     # A tiny eps would magnify rounding, in so short a run.
     settings += ["optimizer.sparse.eps=1e-4", "optimizer.dense.eps=1e-4"]
-    flags = [f"--set={setting}" for setting in [*settings, "table_defaults.sharding=row"]]
+    flags = [f"--set={setting}" for setting in [*settings, f"table_defaults.sharding={sharding}"]]
     config = ROOT / "configs" / "quickstart.yaml"
-    check_hosts_against_one_rank(tmp_path, config, *flags, least_auc=0.65)
+    check_hosts_against_one_rank(tmp_path, config, *flags, least_auc=0.65, slots=slots)
 
 
 @pytest.mark.parametrize("device", ["cpu"])

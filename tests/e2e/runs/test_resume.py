@@ -57,6 +57,18 @@ def test_stopped_and_resumed_has_the_bits_of_unbroken(config, ranks, stops):
     assert f"step-{stops[-1]:09}" in resumed["stderr"]
 
 
+@on_cpu
+def test_a_run_on_synthetic_data_resumes(tmp_path, device):
+    sgd = {"name": "sgd", "lr": 0.1}
+    model = {"device": device, "data": {"format": "synthetic"}, "output": "run"}
+    model |= {"tables": {"a": {"rows": 100, "dim": 4}}, "model": {"interaction": "concat"}}
+    model |= {"optimizer": {"sparse": sgd, "dense": sgd}, "train": {"batch": 16, "max_steps": 6}}
+    config = write_config(tmp_path, model)
+    unbroken = resume(config, {"output": "unbroken"})
+    assert resume(config, {"train.max_steps": 2})["steps"] == 2
+    assert outcome(resume(config)) == outcome(unbroken)
+
+
 def test_a_checkpoint_opens_on_other_ranks_shardings_and_devices(config):
     saved = resume(config, {"train.max_steps": 7, "table_defaults.sharding": "row"}, ranks=3)
     assert len(os.listdir(saved["checkpoint"])) == 4

@@ -98,6 +98,38 @@ def test_dense_gradients_that_are_summed_in_buckets(tmp_path, device, interactio
     assert_as_one_rank(tmp_path, config, ranks=3)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp8"])
+def test_narrow_products_in_buckets_match_one_rank_and_repeat(tmp_path, device, precision):
+    """On Hopper these layers are fused across the early bucket's end, and grouped in each."""
+    draw = random.Random(0)
+    table = random_table(draw, "a", "table", "sgd", "fp32") | {"dim": 64, "column_blocks": 1}
+    config = random_config(draw, tmp_path, device, {"a": table}, batch=64)
+    config["model"] |= {"bottom": [64], "top": [1024, 2048, 1024], "precision": precision}
+    config["optimizer"]["dense"] = {"name": "sgd", "lr": 0.01}
+    # A gradient that one rank alone gave would be off by half, and a missing one by all.
+    assert_as_one_rank(tmp_path, config, ranks=2, tolerance=0.1)
+    first, second = (train(tmp_path, config, {"output": out}, ranks=2) for out in "xy")
+    assert first["state_digest"] == second["state_digest"]
+
+
+def test_the_first_bucket_is_summed_before_the_tables_get_their_gradients(tmp_path):
+    config = {
+        "device": "cpu",
+        "data": {"format": "synthetic"},
+        "tables": {"a": {"rows": 100, "dim": 8, "sharding": "table"}},
+        "model": {"interaction": "concat", **WIDE_MODELS["concat"]},
+        "optimizer": {"sparse": {"name": "sgd", "lr": 0.01}, "dense": {"name": "sgd", "lr": 0.01}},
+        "train": {"batch": 8},
+    }
+    flags = ["--json", "--rounds=1", "--profile", "--as-rank=0/2"]
+    result = json.loads(run("bench", write_config(tmp_path, config), *flags).stdout)
+    sent = [one for one in result["profile"]["operations"] if one["name"].startswith("the ")]
+    dense = "the sum of the dense gradients"
+    assert [one["name"] for one in sent[-4:]] == [dense, "the exchange of gradients", dense, dense]
+    weights = 8 * 640 + 640 * 512 + 2 * 512 * 512
+    assert weights < sum(one["bytes"] for one in sent if one["name"] == dense) / 4 < 1.01 * weights
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
 @pytest.mark.parametrize("sharding", SHARDINGS)
 def test_every_rule_and_type(tmp_path, device, sharding, ranks):
@@ -141,6 +173,23 @@ def test_buffers_grow_with_a_batch_of_longer_bags(tmp_path, device, sharding):
     ]
     write_records(tmp_path / "test.csv", records)
     write_records(tmp_path / "train.csv", [{**record, "x": 2} for record in records[:18]])
+    assert_as_one_rank(tmp_path, config, ranks=2)
+
+
+@pytest.mark.parametrize("sharding", ["row", "node_row", "replicated"])
+def test_batches_of_many_ids_that_fill_their_buffers_unevenly(tmp_path, device, sharding):
+    """A GPU sorts them in several tiles, launched for more ids than there are. One row is hot."""
+    draw = random.Random(0)
+    tables = {"a": {"rows": 3000, "dim": 4, "sharding": sharding, "features": [{"column": "ids"}]}}
+    config = random_config(draw, tmp_path, device, tables, batch=600)
+    config["data"]["shuffle"] = 0
+    bags = [
+        [int(3000 * draw.random() ** 9) for _ in range(length)]
+        for length in (90, 7, 40)
+        for _ in range(600)
+    ]
+    records = [{"label": bag[0] % 2, "x": 1, "ids": "|".join(map(str, bag))} for bag in bags]
+    write_records(tmp_path / "train.csv", records)
     assert_as_one_rank(tmp_path, config, ranks=2)
 
 
