@@ -129,8 +129,8 @@ void Step::Run(BatchBuffers& buffers) {
   const TraceRange range(*cluster_.device, train ? "train step" : "predict step");
   const HeldSignals held(cluster_.device->kind());
   const auto enqueue = [&] {
-    Forward(buffers);
-    train ? Backward(buffers) : CopyLogits(buffers);
+    LookUp(buffers);
+    train ? Train(buffers) : Predict(buffers);
   };
   main_->Wait(fetch_ != nullptr ? *buffers.fetched : *buffers.loaded);
   if (LacksFp8Scales()) {
@@ -152,14 +152,14 @@ bool Step::LacksFp8Scales() {
 
 void Step::RunWithoutFp8Scales(BatchBuffers& buffers) {
   if (buffers.kind == StepKind::kTrain) {
-    Forward(buffers);
-    return Backward(buffers);
+    LookUp(buffers);
+    return Train(buffers);
   }
   // A prediction may neither set the scales nor depend on its batch, which leaves bf16.
   model_.dense().fp8().set_in_bf16(true);
   buffers.graphs = {};
-  Forward(buffers);
-  CopyLogits(buffers);
+  LookUp(buffers);
+  Predict(buffers);
   main_->Synchronize().IgnoreError();
   buffers.graphs = {};
   model_.dense().fp8().set_in_bf16(false);
@@ -175,8 +175,8 @@ void Step::MeasureFp8(BatchBuffers& buffers) {
   dense.ForwardBottom(*main_, buffers.numeric, &buffers.inputs->training_step);
 }
 
-void Step::Forward(BatchBuffers& buffers) {
-  const TraceRange range(*cluster_.device, "forward");
+void Step::LookUp(BatchBuffers& buffers) {
+  const TraceRange range(*cluster_.device, "look up");
   const DenseModel& dense = model_.dense();
 
   tables_->WaitFor(*main_);
@@ -191,10 +191,10 @@ void Step::Forward(BatchBuffers& buffers) {
 
   main_->WaitFor(*tables_);
   if (!has_fp8_scales_ && buffers.kind == StepKind::kTrain) MeasureFp8(buffers);
-  main_->Replay(buffers.graphs.top, [&] { dense.ForwardTop(*main_, TargetsOf(buffers)); });
 }
 
-void Step::CopyLogits(BatchBuffers& buffers) {
+void Step::Predict(BatchBuffers& buffers) {
+  main_->Replay(buffers.graphs.top, [&] { model_.dense().ForwardTop(*main_, TargetsOf(buffers)); });
   main_->Copy(buffers.host_logits, model_.dense().logit_layer().logits(), buffers.numeric.rows);
 }
 
@@ -202,8 +202,8 @@ void Step::CopyLogits(BatchBuffers& buffers) {
 // the tables' gradients beside the weight gradients, and the other buckets beside the row update.
 // That is bound by memory and the products by arithmetic, so these overlap too. Only the updates
 // wait for the loss.
-void Step::Backward(BatchBuffers& buffers) {
-  const TraceRange range(*cluster_.device, "backward");
+void Step::Train(BatchBuffers& buffers) {
+  const TraceRange range(*cluster_.device, "train");
   const DenseModel& dense = model_.dense();
   const StepValues* values = &buffers.inputs->values;
   const int32_t* skip = &buffers.outcome->skip;
@@ -211,12 +211,13 @@ void Step::Backward(BatchBuffers& buffers) {
   const bool early = dense.has_early_bucket();
   buffers.graphs.buckets.resize(bucket_sums_.size());
 
-  BeginPhase(*main_, "data gradients");
+  main_->Replay(buffers.graphs.top_and_early, [&] {
+    dense.ForwardTop(*main_, TargetsOf(buffers));
+    BeginPhase(*main_, "data gradients");
+    if (early) dense.logit_layer().SumLoss(*main_, loss.values);
+    left_product_ = dense.BackwardEarly(*main_);
+  });
   if (early) {
-    main_->Replay(buffers.graphs.early, [&] {
-      dense.logit_layer().SumLoss(*main_, loss.values);
-      left_product_ = dense.BackwardEarly(*main_);
-    });
     side_->WaitFor(*main_);
     SumBucket(buffers, *side_, 0, {loss});
     BeginPhase(*main_, "data gradients");

@@ -29,7 +29,7 @@ struct BatchBuffers {
   struct Graphs {
     Graph train, predict;  // The whole step, on one rank.
     // Its dense parts, between transfers.
-    Graph bottom, top, early, backward, outcome, update;
+    Graph bottom, top, top_and_early, backward, outcome, update;
     std::vector<Graph> buckets;
   };
 
@@ -83,9 +83,10 @@ class Step {
   bool LacksFp8Scales();
   void RunWithoutFp8Scales(BatchBuffers& buffers);
   void MeasureFp8(BatchBuffers& buffers);
-  void Forward(BatchBuffers& buffers);
-  void CopyLogits(BatchBuffers& buffers);
-  void Backward(BatchBuffers& buffers);
+  // A step is the first of these, which includes the bottom layers, and then one of the others.
+  void LookUp(BatchBuffers& buffers);
+  void Predict(BatchBuffers& buffers);
+  void Train(BatchBuffers& buffers);
   // Computes a bucket of dense gradients on `stream`, and starts its sum with `more`.
   void SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket, std::vector<AllReduce> more);
   void ReadOutcome(BatchBuffers& buffers, Transfer& loss_sum);
