@@ -111,7 +111,8 @@ TEST_F(ConfigTest, FillsInDefaults) {
               FieldsAre(10, 1, std::nullopt, std::nullopt, std::nullopt, std::nullopt));
   EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 15, 2, ""));
   EXPECT_TRUE(config.data.spec.quoted);
-  EXPECT_THAT(config.cluster, FieldsAre(600, std::nullopt, std::nullopt, std::nullopt));
+  EXPECT_THAT(config.cluster,
+              FieldsAre(600, std::nullopt, std::nullopt, std::nullopt, std::nullopt, std::nullopt));
 }
 
 TEST_F(ConfigTest, NearerSettingsWin) {
