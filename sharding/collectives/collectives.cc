@@ -14,9 +14,8 @@ class MpiTransfer : public Transfer {
   void Start(Stream& /*stream*/, std::span<const AllToAll> exchanges) override {
     SHOAL_CHECK(world_.size() > 1 || exchanges.empty());
     const Wait wait(world_, what_);
-    for (const AllToAll& exchange : exchanges) {
-      requests_.PostAllToAll(exchange.send, exchange.receive);
-    }
+    for (const AllToAll& exchange : exchanges) requests_.PostSends(exchange.send);
+    for (const AllToAll& exchange : exchanges) requests_.PostReceives(exchange.receive);
   }
   void Start(Stream& /*stream*/, std::span<const AllReduce> sums) override {
     if (world_.size() == 1) return;

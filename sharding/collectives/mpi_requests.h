@@ -21,10 +21,10 @@ void InChunks(int64_t count, const auto& transfer) {
 
 class MpiRequests {
  public:
-  void PostAllToAll(Messages send, Messages receive) {
-    Post(receive, MPI_Irecv);
-    Post(send, MPI_Isend);
-  }
+  // Post all sends first. A long message waits for its receiver's answer, and over TCP an answer to
+  // a late request would queue behind the data going the other way, which halves the link's rate.
+  void PostSends(const Messages& send) { Post(send, MPI_Isend); }
+  void PostReceives(const Messages& receive) { Post(receive, MPI_Irecv); }
 
   void PostAllReduce(float* values, int64_t count, MPI_Op operation) {
     InChunks(count, [&](int64_t first, int chunk) {

@@ -139,7 +139,8 @@ void World::AllToAll(Messages send, Messages receive) const {
   SHOAL_CHECK(uses_mpi_);
   const Wait wait(*this, kOtherRanks);
   MpiRequests requests;
-  requests.PostAllToAll(send, receive);
+  requests.PostSends(send);
+  requests.PostReceives(receive);
   requests.WaitForAll();
 }
 
