@@ -24,7 +24,9 @@ absl::StatusOr<ModelGraph> GraphOfNodes(const std::string& nodes) {
 std::vector<std::string> KernelsOfTop(const ModelGraph& graph) {
   Config config = {.model = {.graph = graph}, .train = {.batch = 256}};
   std::vector<std::string> names;
-  for (const KernelWork& work : PriceDenseLayers(config, kH200, DType::kBf16, 256).top) {
+  DenseCost cost = PriceDenseLayers(config, kH200, DType::kBf16, 256);
+  cost.top.insert(cost.top.end(), cost.data.begin(), cost.data.end());
+  for (const KernelWork& work : cost.top) {
     const size_t fused = work.name.find(" + ");
     names.push_back(work.name.substr(0, work.name.find(' ')) +
                     (fused == std::string::npos ? "" : work.name.substr(fused)));
