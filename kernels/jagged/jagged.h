@@ -88,6 +88,11 @@ struct BlockBucketize {
   int32_t id_count = 0;
   BagsOut output;
   int32_t id_room = 0;  // As in ResolveIds, but the offsets must not pass it.
+  // WorkspaceBytes(id_room) for a GPU to sort in. Without it, the stream's scratch is used.
+  void* workspace = nullptr;
+
+  static constexpr int64_t kWorkspaceBytesPerId = 29;
+  static constexpr int64_t WorkspaceBytes(int64_t ids) { return kWorkspaceBytesPerId * ids + 8192; }
 
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

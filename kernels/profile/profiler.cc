@@ -13,6 +13,7 @@ constexpr int64_t kMostReadings = 1 << 16;
 class ProfiledStream final : public Stream {
  public:
   ProfiledStream(Profiler& profiler, Stream& stream) : profiler_(profiler), stream_(stream) {}
+  ~ProfiledStream() override { stream_.SpareMultiprocessors(0); }
 
   Profiler& profiler() { return profiler_; }
 
@@ -25,13 +26,18 @@ class ProfiledStream final : public Stream {
   void WaitFor(Stream& /*other*/) override {}
   void Replay(Graph& /*graph*/, absl::FunctionRef<void()> enqueue) override { enqueue(); }
   absl::Status Synchronize() override { return stream_.Synchronize(); }
-  void SpareMultiprocessors(int count) override { stream_.SpareMultiprocessors(count); }
-  CudaQueue* cuda_queue() override { return stream_.cuda_queue(); }
+  void SpareMultiprocessors(int count) override { spared_ = count; }
+  // The real stream is shared, so it gets this one's setting before each launch.
+  CudaQueue* cuda_queue() override {
+    stream_.SpareMultiprocessors(spared_);
+    return stream_.cuda_queue();
+  }
   Tuner* tuner() const override { return stream_.tuner(); }
 
  private:
   Profiler& profiler_;
   Stream& stream_;
+  int spared_ = 0;
 };
 
 double MillisecondsBefore(const std::vector<ClockReading>& readings, size_t index) {

@@ -176,6 +176,10 @@ absl::Status IdRouter::MakeRoom(RoutedBatch& routed) {
     bucket_room_ = -1;
     SHOAL_RETURN_IF_ERROR(selected_.MakeRoom(device_, selected_format_, room[kBucketIds]));
     SHOAL_RETURN_IF_ERROR(bucketized_.MakeRoom(device_, bucket_format_, room[kBucketIds]));
+    if (device_.kind() == DeviceKind::kCuda) {
+      const int64_t ids = std::min(room[kBucketIds], kMaxIdsPerBatch);
+      SHOAL_RETURN_IF_ERROR(workspace_.Allocate(device_, BlockBucketize::WorkspaceBytes(ids)));
+    }
     bucket_room_ = room[kBucketIds];
   }
   for (const auto& [buffer, kind] : {std::pair(&sent_, kSentBytes), {&received_, kReceivedBytes}}) {
@@ -315,7 +319,8 @@ void IdRouter::Bucketize(Stream& stream) const {
                      .input = selected_.in(),
                      .id_count = selected_.id_count(),
                      .output = bucketized_.out(),
-                     .id_room = static_cast<int32_t>(std::min(bucket_room_, kMaxIdsPerBatch))});
+                     .id_room = static_cast<int32_t>(std::min(bucket_room_, kMaxIdsPerBatch)),
+                     .workspace = workspace_.data()});
   Account(stream, [&] {
     const int64_t ids = selected_.id_count();
     return KernelWork{

@@ -72,7 +72,8 @@ class IdRouter {
   BagBuffers slice_;
   BagBuffers selected_;  // The bags of the features that are cut by row.
   BagBuffers bucketized_;
-  int64_t bucket_room_ = -1;  // The ids that those two hold, for which the graph was captured.
+  Buffer<std::byte> workspace_;  // A GPU's, for bucketizing.
+  int64_t bucket_room_ = -1;     // The ids that those three hold, for which the graph was captured.
   Graph bucketize_;
   Buffer<std::byte> sent_;
   Buffer<std::byte> received_;

@@ -4,6 +4,7 @@
 
 #include "kernels/jagged/cuda/jagged_walk.cuh"
 #include "kernels/jagged/jagged.h"
+#include "kernels/runtime/check.h"
 #include "kernels/tables/cuda/key_sort.h"
 
 namespace shoal {
@@ -62,8 +63,10 @@ void MoveIds(CudaQueue& queue, const BlockBucketize& op, int32_t most_ids) {
   // Two arrays of keys, one of ids, half of one for the weights, then the sort's own.
   const int64_t words = RoundUp(most_ids, 2 * kWarp);
   const int64_t own_words = 3 * words + words / 2;
-  auto* keys = static_cast<uint64_t*>(
-      queue.Scratch(own_words * int64_t{sizeof(uint64_t)} + sort.ScratchBytes()));
+  const int64_t bytes = BlockBucketize::WorkspaceBytes(most_ids);
+  SHOAL_CHECK(own_words * int64_t{sizeof(uint64_t)} + sort.ScratchBytes() <= bytes);
+  auto* keys =
+      static_cast<uint64_t*>(op.workspace != nullptr ? op.workspace : queue.Scratch(bytes));
   if (keys == nullptr) return;
   void* ids = keys + 2 * words;
   float* weights = op.output.weights ? reinterpret_cast<float*>(keys + 3 * words) : nullptr;

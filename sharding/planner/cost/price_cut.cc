@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "kernels/jagged/jagged.h"
 #include "sharding/cache/row_cache.h"
 #include "sharding/collectives/collectives.h"
 #include "sharding/planner/cost/cost_model.h"
@@ -167,7 +168,9 @@ void CostModel::PriceIds(const Shard& shard, const TableTraffic& traffic, const 
   // Senders first pick the bags and bucketize them.
   const double picked =
       BagBytes(shard.first_row == 0 ? bags : 0, ids, sizeof(int64_t) + weight_bytes_);
-  everywhere.id_bytes += share * (picked + buffer);
+  const double workspace =
+      hardware_.gpu ? kHeadroom * ids * BlockBucketize::kWorkspaceBytesPerId : 0;
+  everywhere.id_bytes += share * (picked + buffer + workspace);
   everywhere.prepare += share * 2 * routing;
   if (plan.node_sums) return;
 
