@@ -67,7 +67,8 @@ def run(*args, ranks=1, program="shoal", cwd=None, env=None, status=0):
 def preload(folder, source, *flags, compiler="c++"):
     """The environment in which the functions of this C++ source replace those of the libraries."""
     command = [compiler, *flags, "-shared", "-fPIC", "-o", folder / "shim.so", "-xc++", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
+    env = {**os.environ, "OMPI_CXX": "c++"}  # conda's mpicxx would look for conda's compiler.
+    subprocess.run(command, input=source, text=True, check=True, env=env)
     return {"LD_PRELOAD": str(folder / "shim.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 

@@ -77,11 +77,11 @@ class LinkMeter {
   // than a fast one, and does not keep the others' messages small.
   absl::StatusOr<Figures> Measure(StartTransfer start, JointTime joint) {
     constexpr double kLongEnoughSeconds = 0.01;
-    constexpr int kTurnsToGrow = 6;
+    constexpr int kTurnsToGrow = 4;
     constexpr int kTurns = kTurnsToGrow + 3;
     const int repeats = is_gpu_ ? 8 : 2;
     const int64_t most_bytes = sent_.size() * int64_t{sizeof(float)};
-    int64_t bytes = 16 << 10;
+    int64_t bytes = 256 << 10;  // Less would fit a socket's buffer, or a rate limiter's burst.
     Figures best = {.latency_us = INFINITY};
     for (int turn = 0; turn < kTurns; ++turn) {
       SHOAL_ASSIGN_OR_RETURN(const double seconds, Time(start, bytes, repeats, joint));
