@@ -40,8 +40,10 @@ TEST(Fp8LayersTest, ThePlannerCountsTheCodesAndTheFasterProducts) {
   EXPECT_EQ(narrow.bytes - wide.bytes, codes + (3 * (16 + 4 + 1) + 1) * sizeof(float));
   const auto flops = [](const DenseCost& cost, Arithmetic arithmetic) {
     double sum = 0;
-    for (const KernelWork& kernel : cost.top)
-      sum += kernel.arithmetic == arithmetic ? kernel.flops : 0;
+    for (const auto* pass : {&cost.top, &cost.data}) {
+      for (const KernelWork& kernel : *pass)
+        sum += kernel.arithmetic == arithmetic ? kernel.flops : 0;
+    }
     return sum;
   };
   constexpr double kForwardAndBackward = 2 * 2.0 * 1000 * 480 * 1024;
