@@ -19,6 +19,8 @@ struct Hyperparameters {
   WeightDecayMode weight_decay_mode = WeightDecayMode::kNone;
   float momentum = 0.9F;
   float eta = 0.001F;
+  float l1 = 0;
+  float l2 = 0;
   // Every sparse rule: clamps each element of a pooled gradient before a row's are summed.
   float max_gradient = std::numeric_limits<float>::infinity();
 

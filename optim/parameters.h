@@ -24,7 +24,9 @@ inline constexpr RuleParameter kRuleParameters[] = {
     {.name = "beta2", .field = &Hyperparameters::beta2, .below_one = true},
     {.name = "weight_decay", .field = &Hyperparameters::weight_decay},
     {.name = "momentum", .field = &Hyperparameters::momentum, .below_one = true},
-    {.name = "eta", .field = &Hyperparameters::eta, .above_zero = true}};
+    {.name = "eta", .field = &Hyperparameters::eta, .above_zero = true},
+    {.name = "l1", .field = &Hyperparameters::l1},
+    {.name = "l2", .field = &Hyperparameters::l2}};
 static_assert(sizeof(Hyperparameters) == (3 + std::size(kRuleParameters)) * sizeof(float),
               "A new hyperparameter needs its name and range in kRuleParameters");
 

@@ -46,7 +46,7 @@ Config ConvertedConfig(Config config, bool shuffled) {
   DataConfig& data = config.data;
   DataSpec& spec = data.spec;
   if (spec.format == DataFormat::kSynthetic) {
-    spec.label = "label";
+    spec.labels[0].column = "label";
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
     for (IdColumn& feature : spec.features) feature.mapping = IdMapping::kIndex;
   }

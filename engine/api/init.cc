@@ -58,7 +58,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
           {"rows", draft.rows},
           {"scanned_rows", draft.scanned_rows},
           {"sampled", draft.sampled},
-          {"label", draft.spec.label},
+          {"label", draft.spec.labels[0].column},
           {"positive_share", draft.label.positive_share},
           {"numeric", numeric},
           {"tables", tables},
@@ -69,8 +69,8 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
 
 absl::StatusOr<InitResult> RunInit(const InitRequest& request, const InitOptions& options,
                                    Reporter& reporter) {
-  if (request.spec.label.empty()) return BadInput("--label is empty");
-  if (!std::isfinite(request.spec.label_rule.at_least.value_or(0)))
+  if (request.spec.labels[0].column.empty()) return BadInput("--label is empty");
+  if (!std::isfinite(request.spec.labels[0].rule.at_least.value_or(0)))
     return BadInput("--at-least must be finite");
   SHOAL_ASSIGN_OR_RETURN(Draft draft, DraftConfig(request));
   std::string yaml = DraftYaml(draft, "");

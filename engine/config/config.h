@@ -8,9 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/graph/blocks.h"
 #include "engine/graph/graph.h"
 #include "io/formats/data_spec.h"
 #include "io/yaml/node.h"
+#include "kernels/dense/layer_kinds.h"
 #include "kernels/runtime/status.h"
 #include "kernels/tuning/settings.h"
 #include "optim/optimizer.h"
@@ -36,7 +38,8 @@ struct DataConfig {
   std::shared_ptr<const LanePlan> train_lanes;  // Both are set when the files are pinned.
   std::shared_ptr<const LanePlan> eval_lanes;
   std::shared_ptr<const FingerprintBook> fingerprints;  // On the first rank, and may be null.
-  double holdout = 0;  // The share of `train` that is evaluated on instead of `eval`.
+  double holdout = 0;        // The share of `train` that is evaluated on instead of `eval`.
+  double negative_rate = 1;  // The share of negatives that the training files kept.
   std::optional<NumericTransform> numeric_transform;  // Already applied to spec.numeric.
   // Entries of spec.numeric that name no transform, which the files' format may still change.
   std::vector<size_t> default_transforms;
@@ -45,6 +48,7 @@ struct DataConfig {
 };
 
 struct ModelConfig {
+  std::vector<BlockSpec> blocks;  // Without any, the next five are the model: the short form.
   std::vector<int> bottom;
   std::vector<int> top;
   Interaction interaction = Interaction::kDot;
@@ -55,6 +59,22 @@ struct ModelConfig {
   ModelGraph graph;      // The structure that the keys above stand for. The engine reads only this.
 };
 
+// The name of the task that data.label stands for.
+inline constexpr char kOnlyTask[] = "prediction";
+
+struct TaskConfig {
+  std::string name = kOnlyTask;
+  std::vector<std::string> in;  // Empty for the last block.
+  std::vector<int> tower;
+  bool wide = false;
+  LossKind loss = LossKind::kBinary;
+  float weight = 1;
+  std::optional<int> given;  // An earlier binary task.
+  // A regression learns (label - mean) / deviation. Both are empty for `auto`, until a run starts.
+  std::optional<double> mean;
+  std::optional<double> deviation;
+};
+
 struct TrainConfig {
   int64_t batch = 0;
   int64_t epochs = 1;
@@ -62,6 +82,7 @@ struct TrainConfig {
   std::optional<int64_t> eval_every_steps;
   std::optional<double> stop_at_auc;
   std::optional<int64_t> patience;
+  std::string monitor = "auc";  // METRIC or TASK.METRIC.
 };
 
 struct CheckpointConfig {
@@ -90,18 +111,28 @@ struct Config {
   std::string output;  // Absolute; empty for a new folder under runs/.
   DeviceChoice device = DeviceChoice::kAuto;
   DataConfig data;
+  // Those of the config come first. Then each task with a wide part has a twin of each of them,
+  // of dim 1 and in the same order. The same holds for `features`.
   std::vector<TableSpec> tables;
   std::vector<ShardingPin> pins;      // By table.
   std::vector<FeatureSpec> features;  // features[i] reads the column data.spec.features[i].
   ModelConfig model;
+  std::vector<TaskConfig> tasks = {{}};  // tasks[i] reads the column data.spec.labels[i].
+  bool has_named_tasks = false;          // They come from `tasks`, not from data.label.
   Optimizer sparse_optimizer;  // Already copied into the tables that have none of their own.
   Optimizer dense_optimizer;   // One of DenseRules().
+  std::optional<Optimizer> wide_optimizer;  // Already copied into the twins.
+  std::optional<float> clip_norm;           // The bound on the norm of all dense gradients.
   Schedule schedule;
   TrainConfig train;
   CheckpointConfig checkpoint;
   ClusterConfig cluster;
   TuningSettings tuning;
   MetricsConfig metrics;
+
+  // How many of `tables` and `features` are not twins for a wide part.
+  size_t own_tables() const;
+  size_t own_features() const;
 };
 
 // The policy of a key, as a set of these bits. A section's bits hold for all its keys. A key

@@ -42,14 +42,14 @@ std::vector<std::string> ReadColumnNames(const YamlValue& list) {
 }
 
 Field LabelSection(DataSpec& spec) {
-  LabelRule& rule = spec.label_rule;
+  LabelRule& rule = spec.labels[0].rule;
   const auto read_positive = [](const YamlValue& value) {
     std::vector<std::string> tokens = ReadTokens(value);
     if (tokens.empty()) value.Fail("expected at least one value");
     return tokens;
   };
   return Section({
-      {"column", Text(spec.label), "the column to predict", kRequired | kShortForm},
+      {"column", Text(spec.labels[0].column), "the column to predict", kRequired | kShortForm},
       {"at_least", Number(rule.at_least, {.min = std::numeric_limits<double>::lowest()}),
        "the least value that counts as 1"},
       Key{"positive", Value(rule.positive, read_positive), "the values that count as 1", 0,
@@ -158,8 +158,8 @@ Field NumericList(DataConfig& data) {
     }
   }
   const auto add = [state, &spec = data.spec](const YamlValue& item, NumericColumn input) {
-    if (input.column == spec.label)
-      item.Fail("the label ", spec.label, " cannot also be a feature");
+    if (input.column == spec.labels[0].column)
+      item.Fail("the label ", spec.labels[0].column, " cannot also be a feature");
     if (!state->seen.emplace(input.column, input.transform).second) {
       item.Fail("column ", input.column, " is listed twice");
     }
@@ -195,7 +195,7 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
     keys["escape"].Fail("data.delimiter has this character too");
   }
-  if (data.spec.weight == data.spec.label)
+  if (data.spec.weight == data.spec.labels[0].column)
     keys["weight"].Fail("the label cannot also be the weight");
 }
 

@@ -105,9 +105,9 @@ void AddFeatures(const YamlValue& keys, const TableEntry& table, Config& config)
   for (size_t i = 0; i < table.features.size(); ++i) {
     const FeatureEntry& feature = table.features[i];
     const YamlValue& place = written.empty() ? keys : written[i];
-    if (!spec.label.empty() &&
-        (feature.column == spec.label || feature.weights_column == spec.label)) {
-      place.Fail("the label ", spec.label, " cannot also be a feature");
+    if (!spec.labels[0].column.empty() && (feature.column == spec.labels[0].column ||
+                                           feature.weights_column == spec.labels[0].column)) {
+      place.Fail("the label ", spec.labels[0].column, " cannot also be a feature");
     }
     if (feature.has_inline_weights() &&
         (feature.separator.empty() ? spec.list_separator : feature.separator) == ":") {

@@ -28,20 +28,27 @@ struct GraphNode {
   Primitive primitive;
   std::vector<ValueId> inputs;
   ValueId output = 0;
-  std::vector<LinearShape> products;
+  NodeShape shape;
 };
 
-// A one-unit layer, whose logit is trained against the label.
-struct GraphTask {
+// One addend of a task's logit: a one-unit layer on a value, or without one the sum of its
+// elements.
+struct LogitTerm {
   ValueId input = 0;
-  LinearShape logit;
+  std::optional<LinearShape> layer;
+};
+
+// The first term has a layer, with the bias. Any others are the wide part.
+struct GraphTask {
+  std::string name;
+  std::vector<LogitTerm> terms;
 };
 
 struct DenseTensor {
   std::string name;
   int64_t rows = 0;
   int64_t cols = 0;
-  bool quantizable = false;  // Biases and the logit's weights are not.
+  bool quantizable = false;  // Biases, norms and the logits' weights are not.
 };
 
 class ModelGraph {
@@ -53,34 +60,34 @@ class ModelGraph {
   // Appends a node, and returns its output, which takes the name. Fails as the shape rule does.
   absl::StatusOr<ValueId> Add(const std::string& name, const Primitive& primitive,
                               std::vector<ValueId> inputs);
-  // Ends the graph with its task. Fails if a value does not reach that, or if a name repeats.
-  absl::Status Finish(ValueId task_input);
+  // Appends a task, whose logit is the layer NAME.logit on `input`. A wide part adds the sum of
+  // `wide_ids`, and the layer NAME.wide on the numeric values. With an empty name, the layer is
+  // `logit`.
+  void AddTask(const std::string& name, ValueId input, std::optional<ValueId> wide_ids = {});
+  // Fails if the output of a node reaches no task, or if a name repeats.
+  absl::Status Check() const;
 
   const std::vector<GraphValue>& values() const { return values_; }
   // Each node comes after those that it reads.
   const std::vector<GraphNode>& nodes() const { return nodes_; }
-  const GraphTask& task() const { return task_; }
+  const std::vector<GraphTask>& tasks() const { return tasks_; }
   int feature_count() const { return feature_count_; }
   std::optional<ValueId> numeric() const { return numeric_; }
 
   // A graph of the same inputs, without nodes.
   ModelGraph Inputs() const;
-  // By value: how often a node or the task reads it.
+  // By value: how often a node or a task reads it.
   std::vector<int> CountReaders() const;
   std::vector<DenseTensor> Parameters() const;
 
  private:
   std::vector<GraphValue> values_;
   std::vector<GraphNode> nodes_;
-  GraphTask task_;
+  std::vector<GraphTask> tasks_;
   int feature_count_ = 0;
   std::optional<ValueId> numeric_;
 };
 
 std::string_view PrimitiveName(const Primitive& primitive);
-
-// The block of an MLP: appends the layers NAME.0, NAME.1, ..., and returns the last one's output.
-absl::StatusOr<ValueId> AddMlp(ModelGraph& graph, std::string_view name, ValueId input,
-                               std::span<const int> widths);
 
 }  // namespace shoal

@@ -6,9 +6,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "kernels/dense/layer_kinds.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -16,6 +18,10 @@ namespace shoal {
 class Layer;
 struct LayerCall;
 struct OnnxCall;
+
+// By Nonlinearity.
+inline constexpr std::string_view kNonlinearityNames[] = {"none", "relu", "gelu", "silu",
+                                                          "sigmoid"};
 
 // The parameters of y = x·Wᵀ + b, where W is [outputs, inputs] and b is [1, outputs].
 struct LinearShape {
@@ -28,30 +34,68 @@ struct LinearShape {
   std::string bias() const { return Cat("dense.", name, ".bias"); }
 };
 
+// The parameters of a node's layer norm, each [1, width].
+inline std::string NormScale(const std::string& node) { return Cat("dense.", node, ".norm.scale"); }
+inline std::string NormBias(const std::string& node) { return Cat("dense.", node, ".norm.bias"); }
+
 // What a shape rule derives from a node's name and the widths of its inputs.
 struct NodeShape {
   int64_t width = 0;
   std::vector<LinearShape> products;
+  bool has_norm = false;
+  int64_t other_flops = 0;  // Of one sample's forward pass, beside the products.
 };
 
 using Widths = std::span<const int64_t>;
 
 // How many values a primitive reads.
-enum class Arity { kOne, kSeveral };
+enum class Arity { kOne, kSeveral, kSeveralDistinct };
 
 // Which columns of a wider matrix a layer can write its output into, where a group is
 // kColumnGroup columns.
 enum class OutputColumns { kAny, kFromStartOfGroup, kWholeGroups };
 
-// relu(x·Wᵀ + b).
-struct ReluLinear {
-  static constexpr char kName[] = "linear_relu";
+// A layer norm, an activation and dropout, in that order. Each may be left out.
+struct Activate {
+  static constexpr char kName[] = "activate";
   static constexpr Arity kArity = Arity::kOne;
-  static constexpr OutputColumns kOutput = OutputColumns::kFromStartOfGroup;
+
+  bool norm = false;
+  Nonlinearity activation = Nonlinearity::kNone;
+  double dropout = 0;
+
+  bool operator==(const Activate&) const = default;
+  void ListSettings(const auto& visit) {
+    visit("norm", norm);
+    visit("activation", activation);
+    visit("dropout", dropout);
+  }
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+// x·Wᵀ + b, and then `after`.
+struct FullyConnected {
+  static constexpr char kName[] = "linear";
+  static constexpr Arity kArity = Arity::kOne;
 
   int64_t width = 0;
+  Activate after;
 
-  void ListSettings(const auto& visit) { visit("width", width); }
+  bool operator==(const FullyConnected&) const = default;
+  void ListSettings(const auto& visit) {
+    visit("width", width);
+    after.ListSettings(visit);
+  }
+  // Whether the product's kernel does all of `after`.
+  bool IsPlain() const {
+    return after == Activate{} || after == Activate{.activation = Nonlinearity::kRelu};
+  }
+  OutputColumns Writes() const {
+    return IsPlain() ? OutputColumns::kFromStartOfGroup : OutputColumns::kWholeGroups;
+  }
   absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
   std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
   std::string ToOnnx(const OnnxCall& call) const;
@@ -61,21 +105,33 @@ struct ReluLinear {
 struct Concat {
   static constexpr char kName[] = "concat";
   static constexpr Arity kArity = Arity::kSeveral;
-  static constexpr OutputColumns kOutput = OutputColumns::kAny;
 
   void ListSettings(const auto& /*visit*/) {}
+  static OutputColumns Writes() { return OutputColumns::kAny; }
   absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
   std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
   std::string ToOnnx(const OnnxCall& call) const;
 };
 
-// The sum of two or more inputs of one width.
+// The sum of two or more inputs of one width. An input of width 1 is spread.
 struct AddValues {
   static constexpr char kName[] = "add";
   static constexpr Arity kArity = Arity::kSeveral;
-  static constexpr OutputColumns kOutput = OutputColumns::kAny;
 
   void ListSettings(const auto& /*visit*/) {}
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+// Their product, likewise.
+struct MultiplyValues {
+  static constexpr char kName[] = "multiply";
+  static constexpr Arity kArity = Arity::kSeveral;
+
+  void ListSettings(const auto& /*visit*/) {}
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
   absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
   std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
   std::string ToOnnx(const OnnxCall& call) const;
@@ -86,7 +142,6 @@ struct AddValues {
 struct DotPairs {
   static constexpr char kName[] = "dot";
   static constexpr Arity kArity = Arity::kOne;
-  static constexpr OutputColumns kOutput = OutputColumns::kWholeGroups;
 
   int64_t dim = 0;
   int64_t kept = 0;
@@ -95,6 +150,22 @@ struct DotPairs {
     visit("dim", dim);
     visit("kept", kept);
   }
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+// A factorization machine's interaction. It cuts the input into vectors e of `dim` values, and
+// gives ½((Σ e)² − Σ e²), element by element.
+struct FactorizedPairs {
+  static constexpr char kName[] = "fm";
+  static constexpr Arity kArity = Arity::kOne;
+
+  int64_t dim = 0;
+
+  void ListSettings(const auto& visit) { visit("dim", dim); }
+  static OutputColumns Writes() { return OutputColumns::kFromStartOfGroup; }
   absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
   std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
   std::string ToOnnx(const OnnxCall& call) const;
@@ -104,20 +175,33 @@ struct DotPairs {
 struct CrossLayers {
   static constexpr char kName[] = "cross";
   static constexpr Arity kArity = Arity::kOne;
-  static constexpr OutputColumns kOutput = OutputColumns::kWholeGroups;
 
   int64_t layers = 0;
-  int64_t rank = 0;
+  int64_t rank = 0;  // With 0, U is square and there is no V.
 
   void ListSettings(const auto& visit) {
     visit("layers", layers);
     visit("rank", rank);
   }
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
   absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
   std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
   std::string ToOnnx(const OnnxCall& call) const;
 };
 
-using Primitive = std::variant<ReluLinear, Concat, AddValues, DotPairs, CrossLayers>;
+// Σ softmax(gate)_e · expert_e, where the first input is the gate and the others are the experts.
+struct Mixture {
+  static constexpr char kName[] = "mix";
+  static constexpr Arity kArity = Arity::kSeveralDistinct;
+
+  void ListSettings(const auto& /*visit*/) {}
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+using Primitive = std::variant<FullyConnected, Activate, Concat, AddValues, MultiplyValues,
+                               DotPairs, FactorizedPairs, CrossLayers, Mixture>;
 
 }  // namespace shoal

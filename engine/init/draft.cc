@@ -75,7 +75,7 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
                  .sampled = !scan.whole,
                  .warnings = std::move(source.warnings)};
   SHOAL_ASSIGN_OR_RETURN(draft.label, scan.label.Choose(scan.whole));
-  draft.spec.label_rule = draft.label.rule;
+  draft.spec.labels[0].rule = draft.label.rule;
   if (scan.bad_rows > 0) {
     draft.warnings.push_back(Cat("skipped ", Counted(scan.bad_rows, "bad row"), ", first ",
                                  scan.first_bad_row.message()));

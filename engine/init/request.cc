@@ -171,9 +171,9 @@ std::string WhyUnusable(const ColumnInfo& column, int namesakes) {
 DataSpec SpecOfCells(const DataSource& source) {
   DataSpec spec = source.spec;
   spec.labelled = false;
-  spec.label_rule = {};
+  spec.labels[0].rule = {};
   spec.skip_bad_rows = true;
-  spec.kept = {spec.label};
+  spec.kept = {spec.labels[0].column};
   for (const SourceColumn& column : source.columns) {
     if (!column.unusable.empty()) continue;
     spec.kept.push_back(column.info.name);
@@ -198,8 +198,8 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
     if (place.ok()) return place;
     return WithContext(place.status(), source.files.front());
   };
-  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.spec.label));
-  source.spec.label = names[label];
+  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.spec.labels[0].column));
+  source.spec.labels[0].column = names[label];
   source.label_is_list = all[label].info.is_list;
 
   // For a file without a header, the request names all its columns, and leaves out no partition.

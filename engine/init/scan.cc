@@ -34,7 +34,7 @@ class Scanner {
         may_skip_(source.spec.skip_bad_rows),
         label_is_list_(source.label_is_list),
         mark_(source.delimiter == ";" ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
-        scan_{.label = LabelProfile(source.spec.label, source.spec.label_rule)} {
+        scan_{.label = LabelProfile(source.spec.labels[0].column, source.spec.labels[0].rule)} {
     const int64_t sample_size =
         std::clamp<int64_t>(kSampledValuesInAll / std::ssize(source.columns), 256, 16384);
     for (const SourceColumn& column : source.columns) {

@@ -19,7 +19,7 @@ class CheckpointScorer : public Scorer {
 
   absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
     auto on_finish = [on_scored = std::move(on_scored)](const StepResult& step) {
-      return on_scored(step.batch, step.logits);
+      return on_scored(step.batch, step.outputs);
     };
     return pipeline_.Submit(
         {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});

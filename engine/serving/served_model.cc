@@ -15,12 +15,6 @@ Precision ChoosePrecision(const SavedModel& model, DeviceKind device) {
   return stored == Precision::kBf16 && device == DeviceKind::kCpu ? Precision::kFp32 : stored;
 }
 
-// After PrepareWeights, since quantizing what codes stand for need not give those codes again.
-void TakeCodes(Stream& stream, const void* packed, const QuantizedWeights& to) {
-  stream.CopyBytes(to.packed, packed, to.packed_bytes());
-  stream.Launch(RepackWeights{to});
-}
-
 // Fills layers of any precision from an export of any type. 4-bit codes are taken as they are.
 absl::Status LoadDenseWeights(const SavedModel& model, Device& device, Stream& stream,
                               const DenseParameters& to) {
@@ -49,10 +43,7 @@ absl::Status LoadDenseWeights(const SavedModel& model, Device& device, Stream& s
   }
   to.PrepareWeights(stream);
   for (const NamedTensor& tensor : stored) {
-    const QuantizedWeights* quantized = to.Quantized(tensor.name);
-    if (quantized != nullptr && tensor.values.type == DType::kByte) {
-      TakeCodes(stream, tensor.values.data, *quantized);
-    }
+    if (tensor.values.type == DType::kByte) to.TakeCodes(stream, tensor.name, tensor.values.data);
   }
   return stream.Synchronize();
 }
@@ -67,9 +58,7 @@ absl::Status CopyDenseWeights(Stream& stream, const DenseParameters& from,
   }
   to.PrepareWeights(stream);
   for (const NamedTensor& tensor : weights) {
-    if (const QuantizedWeights* quantized = to.Quantized(tensor.name)) {
-      TakeCodes(stream, from.Quantized(tensor.name)->packed, *quantized);
-    }
+    to.TakeCodes(stream, tensor.name, from.Codes(tensor.name));
   }
   return stream.Synchronize();
 }
@@ -136,9 +125,8 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   SHOAL_RETURN_IF_ERROR(offsets_.Reserve(device_, bags + 1));
   SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, bags));
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
-  zeros_ = arena_.New<float>(max_samples);
   bad_position_ = arena_.New<int32_t>(1);
-  logits_ = arena_.New<float>(max_samples, Memory::kStaging);
+  outputs_ = arena_.New<float>(max_samples * dense_->heads().tasks(), Memory::kStaging);
   return arena_.status();
 }
 
@@ -149,15 +137,16 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
   SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
   const int64_t values = samples * numeric_count_;
   std::copy_n(numeric, values, numeric_.host());
+  const int64_t outputs = samples * dense_->heads().tasks();
   const auto forward = [&] {
     dense_->ForwardBottom(*stream_,
                           FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
-    dense_->ForwardTop(*stream_, {.labels = zeros_, .weights = zeros_, .scale = zeros_}, samples);
-    stream_->Copy(logits_, dense_->logit_layer().logits(), samples);
+    dense_->ForwardTop(*stream_, {}, samples);
+    stream_->Copy(outputs_, dense_->heads().outputs(), outputs);
   };
   uses_graphs_ ? stream_->Replay(graphs_[samples], forward) : forward();
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
-  return std::span<const float>(logits_, samples);
+  return std::span<const float>(outputs_, outputs);
 }
 
 absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> features) {

@@ -1,4 +1,4 @@
-// An export's forward pass, from bags in host memory to logits there.
+// An export's forward pass, from bags in host memory to outputs there.
 #pragma once
 
 #include <map>
@@ -33,7 +33,7 @@ class ServedModel {
 
   Precision precision() const { return dense_->precision(); }
 
-  // `numeric` is [sample][column]. The logits are valid until the next call.
+  // `numeric` is [sample][column]. Returns TaskHeads::outputs, which are valid until the next call.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
                                              std::span<const RequestBags> features);
 
@@ -70,9 +70,8 @@ class ServedModel {
   Input<int32_t> offsets_;
   Input<int64_t> ids_;
   Input<float> id_weights_;
-  const float* zeros_ = nullptr;     // For the targets of the loss, which is not read.
   int32_t* bad_position_ = nullptr;  // Not read either: decoding has checked the ids.
-  float* logits_ = nullptr;
+  float* outputs_ = nullptr;
   bool uses_graphs_ = false;
   std::map<int64_t, Graph> graphs_;
 };

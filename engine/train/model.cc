@@ -45,7 +45,7 @@ absl::Status Model::Build(const Config& config, Plan plan) {
   SHOAL_ASSIGN_OR_RETURN(
       dense_, DenseModel::Create(device, *stream_, config, type,
                                  SliceSize(config.train.batch, world.rank(), world.size())));
-  dense_->fp8().SeedNoise(config.seed, SliceBegin(config.train.batch, world.rank(), world.size()));
+  dense_->SeedNoise(config.seed, SliceBegin(config.train.batch, world.rank(), world.size()));
   if (world.size() > 1) dense_->CutIntoBuckets();
   ShardedTablesSpec spec = {.tables = config.tables,
                             .features = config.features,

@@ -77,7 +77,7 @@ absl::Status Pipeline::FinishOldest() {
                               .skipped = buffers.host_outcome->skip != 0});
   }
   return request.on_finish(
-      {.batch = batch, .logits = {buffers.host_logits, static_cast<size_t>(batch.real_samples)}});
+      {.batch = batch, .outputs = buffers.host_outputs.first(batch.real_samples * step_.tasks())});
 }
 
 }  // namespace shoal

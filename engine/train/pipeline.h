@@ -13,9 +13,10 @@ namespace shoal {
 
 struct StepResult {
   const Batch& batch;
-  float loss = 0;                 // A training step's loss, over the global batch.
-  bool skipped = false;           // A training step whose loss was not finite.
-  std::span<const float> logits;  // A prediction's logits, for this rank's real samples.
+  float loss = 0;        // A training step's loss, over the global batch.
+  bool skipped = false;  // A training step whose loss was not finite.
+  // A prediction's TaskHeads::outputs, for this rank's real samples.
+  std::span<const float> outputs;
 };
 
 struct StepRequest {

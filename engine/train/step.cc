@@ -61,13 +61,14 @@ absl::Status Step::AllocateBuffers(BatchBuffers& buffers, int64_t numeric_count)
   const int64_t samples = model_.dense().pooled().values.rows;
   buffers.numeric =
       FloatMatrix(storage_.New<float>(samples * numeric_count), samples, numeric_count);
-  buffers.labels = storage_.New<float>(samples);
+  buffers.labels = storage_.New<float>(samples * tasks());
   buffers.sample_weights = storage_.New<float>(samples);
   buffers.inputs = storage_.New<BatchBuffers::Inputs>(1);
   buffers.outcome = storage_.New<BatchBuffers::Outcome>(1);
   buffers.host_inputs = storage_.New<BatchBuffers::Inputs>(1, Memory::kStaging);
   buffers.host_outcome = storage_.New<BatchBuffers::Outcome>(1, Memory::kStaging);
-  buffers.host_logits = storage_.New<float>(samples, Memory::kStaging);
+  buffers.host_outputs = {storage_.New<float>(samples * tasks(), Memory::kStaging),
+                          static_cast<size_t>(samples * tasks())};
   buffers.loaded = cluster_.device->NewEvent();
   buffers.finished = cluster_.device->NewEvent();
   buffers.turn = cluster_.device->NewEvent();
@@ -86,7 +87,7 @@ absl::Status Step::StartLoad(BatchBuffers& buffers, const Batch& batch, StepKind
   input_->Copy(buffers.inputs, buffers.host_inputs, 1);
   input_->Copy(buffers.numeric.At<float>(0), batch.numeric.data(),
                batch.samples * buffers.numeric.cols);
-  input_->Copy(buffers.labels, batch.labels.data(), batch.samples);
+  input_->Copy(buffers.labels, batch.labels.data(), batch.samples * tasks());
   input_->Copy(buffers.sample_weights, batch.sample_weights.data(), batch.samples);
 
   const absl::Status packed = model_.tables().PackIds(*input_, batch, buffers.tables);
@@ -100,7 +101,7 @@ absl::Status Step::StartLoad(BatchBuffers& buffers, const Batch& batch, StepKind
   SHOAL_RETURN_IF_ERROR(packed);
   Account(*input_, [&] {
     const int64_t words =
-        batch.samples * (buffers.numeric.cols + 2 + std::ssize(batch.ids_per_feature)) +
+        batch.samples * (buffers.numeric.cols + tasks() + 1 + std::ssize(batch.ids_per_feature)) +
         2 * std::reduce(batch.ids_per_feature.begin(), batch.ids_per_feature.end());
     return KernelWork{"Copy", 2 * 4 * static_cast<double>(words)};
   });
@@ -194,8 +195,9 @@ void Step::LookUp(BatchBuffers& buffers) {
 }
 
 void Step::Predict(BatchBuffers& buffers) {
-  main_->Replay(buffers.graphs.top, [&] { model_.dense().ForwardTop(*main_, TargetsOf(buffers)); });
-  main_->Copy(buffers.host_logits, model_.dense().logit_layer().logits(), buffers.numeric.rows);
+  main_->Replay(buffers.graphs.top, [&] { model_.dense().ForwardTop(*main_, {}); });
+  main_->Copy(buffers.host_outputs.data(), model_.dense().heads().outputs(),
+              std::ssize(buffers.host_outputs));
 }
 
 // Transfers run in the order of their starts: the early bucket beside the remaining data gradients,
@@ -214,7 +216,7 @@ void Step::Train(BatchBuffers& buffers) {
   main_->Replay(buffers.graphs.top_and_early, [&] {
     dense.ForwardTop(*main_, TargetsOf(buffers));
     BeginPhase(*main_, "data gradients");
-    if (early) dense.logit_layer().SumLoss(*main_, loss.values);
+    if (early) dense.heads().SumLoss(*main_, loss.values);
     left_product_ = dense.BackwardEarly(*main_);
   });
   if (early) {
@@ -223,7 +225,7 @@ void Step::Train(BatchBuffers& buffers) {
     BeginPhase(*main_, "data gradients");
   } else {
     loss_->WaitFor(*main_);
-    dense.logit_layer().SumLoss(*loss_, loss.values);
+    dense.heads().SumLoss(*loss_, loss.values);
   }
   main_->Replay(buffers.graphs.backward, [&] { dense.BackwardTop(*main_, left_product_); });
 

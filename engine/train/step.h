@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/train/model.h"
@@ -44,7 +45,7 @@ struct BatchBuffers {
   // In staging memory.
   Inputs* host_inputs = nullptr;
   Outcome* host_outcome = nullptr;
-  float* host_logits = nullptr;
+  std::span<float> host_outputs;
 
   StepKind kind = StepKind::kTrain;
   Graphs graphs;
@@ -75,6 +76,7 @@ class Step {
 
   // The stream on which steps follow one another.
   Stream& main_stream() { return *main_; }
+  int64_t tasks() const { return model_.dense().heads().tasks(); }
   double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:

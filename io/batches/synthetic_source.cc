@@ -30,7 +30,7 @@ class SyntheticDecoder : public RecordDecoder {
 
   absl::Status Decode(std::span<const Record> records, bool /*is_last*/,
                       Samples& samples) const override {
-    const uint64_t label_key = ColumnKey(spec_.label);
+    const uint64_t label_key = ColumnKey(spec_.labels[0].column);
     std::vector<uint64_t> numeric_keys;
     for (const NumericColumn& numeric : spec_.numeric) {
       numeric_keys.push_back(ColumnKey(numeric.column));

@@ -67,7 +67,7 @@ absl::Status TallyFile(DataSpec spec, const std::string& path, LabelTally& tally
                        absl::FunctionRef<bool()> goes_on) {
   SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
   // A converted file has only what the rule made of its labels.
-  if (format != DataFormat::kShoal) spec.kept = {spec.label};
+  if (format != DataFormat::kShoal) spec.kept = {spec.labels[0].column};
   return VisitSamples(spec, path, [&](const Samples& samples) {
     tally.Add(samples);
     on_progress(tally.rows());
@@ -77,18 +77,19 @@ absl::Status TallyFile(DataSpec spec, const std::string& path, LabelTally& tally
 
 std::string DescribeMisfit(const DataSpec& spec, const std::string& where,
                            const LabelTally& tally) {
-  const LabelRule& rule = spec.label_rule;
+  const LabelRule& rule = spec.labels[0].rule;
   const std::string values = tally.ListValues();
   const int64_t matched = tally.positives;
-  return Cat(where, ": data.label has ",
-             rule.at_least ? Cat("at_least: ", *rule.at_least)
-                           : Cat("positive: [", absl::StrJoin(rule.positive, ", "), "]"),
-             ", which matches ",
-             matched == 0              ? "no label"
-             : matched == tally.rows() ? "every label"
-                                       : Counted(matched, "label"),
-             " in ", Counted(tally.rows(), "row"),
-             values.empty() ? "" : Cat("; the column '", spec.label, "' holds ", values));
+  return Cat(
+      where, ": data.label has ",
+      rule.at_least ? Cat("at_least: ", *rule.at_least)
+                    : Cat("positive: [", absl::StrJoin(rule.positive, ", "), "]"),
+      ", which matches ",
+      matched == 0              ? "no label"
+      : matched == tally.rows() ? "every label"
+                                : Counted(matched, "label"),
+      " in ", Counted(tally.rows(), "row"),
+      values.empty() ? "" : Cat("; the column '", spec.labels[0].column, "' holds ", values));
 }
 
 // Whether a value is a positive one but for quotes or closing punctuation, as 'yes.' for 'yes'.
@@ -104,7 +105,7 @@ bool IsMisspeltPositive(std::string_view value, const LabelRule& rule) {
 
 absl::Status CheckLabelRule(const DataSpec& spec, const std::vector<std::string>& files,
                             bool needs_negatives, absl::FunctionRef<void(int64_t)> on_progress) {
-  if (!spec.label_rule.is_set() || !spec.labelled) return absl::OkStatus();
+  if (!spec.labels[0].rule.is_set() || !spec.labelled) return absl::OkStatus();
   LabelTally tally;
   const auto fits = [&] {
     return tally.positives > 0 && (tally.negatives > 0 || !needs_negatives);
@@ -132,7 +133,7 @@ absl::StatusOr<std::string> CheckLabelSpellings(const DataSpec& spec,
                                                 const std::vector<std::string>& files,
                                                 absl::FunctionRef<void(int64_t)> on_progress) {
   constexpr int64_t kRowsInAllFiles = 1 << 16;
-  if (spec.label_rule.positive.empty() || !spec.labelled) return "";
+  if (spec.labels[0].rule.positive.empty() || !spec.labelled) return "";
   std::set<std::string> usual;  // The negative values of the files that have positives.
   std::vector<std::pair<std::string, std::set<std::string>>> without_positives;
   for (const std::string& path : NameEachDayOnce(files)) {
@@ -143,7 +144,7 @@ absl::StatusOr<std::string> CheckLabelSpellings(const DataSpec& spec,
     }).IgnoreError();
     const std::set<std::string>& values = tally.negative_values;
     for (const std::string& value : values) {
-      if (!IsMisspeltPositive(value, spec.label_rule)) continue;
+      if (!IsMisspeltPositive(value, spec.labels[0].rule)) continue;
       return BadInput(DescribeMisfit(spec, path, tally), "; ", Excerpt(value),
                       " would be a negative", kLabelRemedy);
     }

@@ -68,6 +68,14 @@ struct LabelRule {
   std::vector<std::string> positive;
 };
 
+// What one task learns.
+struct LabelColumn {
+  std::string column;
+  LabelRule rule;
+  bool is_number = false;       // Any finite number, for a regression. Otherwise from 0 to 1.
+  bool may_be_missing = false;  // A missing value reads as NaN, and does not make a bad row.
+};
+
 // The records of hugectr_raw, whose files do not describe themselves.
 struct RawSpec {
   bool integer_numerics = false;
@@ -78,9 +86,9 @@ struct RawSpec {
 
 struct DataSpec {
   DataFormat format = DataFormat::kAuto;
-  std::string label;
-  LabelRule label_rule;
-  std::string weight;  // Without this column, every sample weighs 1.
+  std::vector<LabelColumn> labels = {{}};  // One for each task; several may read one column.
+  std::string weight;                      // Without this column, every sample weighs 1.
+  std::string group;                       // What grouped metrics go by; empty for nothing.
   std::vector<NumericColumn> numeric;
   std::vector<IdColumn> features;    // Batch::lengths has the same order.
   std::vector<std::string> columns;  // Names for files without a header.
@@ -95,7 +103,7 @@ struct DataSpec {
   SyntheticSpec synthetic;
 
   // These fields serve predictions, and no config key sets them.
-  bool labelled = true;           // Otherwise label and weight may be absent, and read as 0 and 1.
+  bool labelled = true;           // Otherwise labels and weight may be absent, and read as 0 and 1.
   std::vector<std::string> kept;  // Columns to pass on as they are written.
   bool kept_optional = false;     // A file may lack a kept column, whose cells are then empty.
   bool any_format = false;        // `format` is only for files that do not say what they are.

@@ -37,8 +37,9 @@ struct Samples {
   void BlankLast(const DataSpec& spec, BadRow bad);
 
   std::vector<float> numeric;  // [sample][column]
-  std::vector<float> labels;
+  std::vector<float> labels;   // [sample][task]
   std::vector<float> weights;
+  std::vector<uint64_t> groups;  // As Batch::groups.
   std::vector<FeatureBags> features;
   std::vector<std::string> kept;  // [sample][column]
   std::vector<BadRow> bad_rows;   // Sorted by sample.

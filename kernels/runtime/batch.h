@@ -17,6 +17,9 @@ constexpr int64_t SliceSize(int64_t batch, int rank, int ranks) {
 // Positions in a batch are 32-bit; rows and bytes are not.
 inline constexpr int64_t kMaxIdsPerBatch = int64_t{1} << 30;
 
+// The group of a sample whose cell is missing, and of padding.
+inline constexpr uint64_t kNoGroup = 0;
+
 // What a batch has for one row shard of a feature.
 struct BucketCount {
   int64_t ids = 0;
@@ -24,14 +27,15 @@ struct BucketCount {
 };
 
 // The shape never changes. A last, partial batch is padded with samples whose numeric values,
-// label and weight are 0 and whose bags are empty. Buffers may be larger than their contents.
+// labels and weight are 0 and whose bags are empty. Buffers may be larger than their contents.
 struct Batch {
   int64_t samples = 0;              // The slice, padding included.
   int64_t real_samples = 0;         // The leading samples of the slice that are not padding.
   int64_t global_real_samples = 0;  // The sum of real_samples over all ranks.
 
   Buffer<float> numeric;         // [sample][column]
-  Buffer<float> labels;          // [sample]
+  Buffer<float> labels;          // [sample][task]; NaN for a missing one.
+  Buffer<uint64_t> groups;       // [sample]: a hash of the cell. Unused without DataSpec::group.
   Buffer<float> sample_weights;  // [sample]
   Buffer<int32_t> lengths;       // [feature][sample]
   Buffer<int64_t> ids;           // Table rows, bag after bag in the order of `lengths`.

@@ -113,7 +113,7 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   command.add_option("data", request.data, "Files, folders or globs")
       ->required()
       ->type_name("DATA");
-  command.add_option("--label", spec.label, "The column to predict")
+  command.add_option("--label", spec.labels[0].column, "The column to predict")
       ->required()
       ->type_name("COLUMN");
   command
@@ -122,9 +122,10 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   add_list("--columns", spec.columns,
            "The columns to use, or the names of all in a file without a header");
   command
-      .add_option("--at-least", spec.label_rule.at_least, "Count labels from this value on as 1")
+      .add_option("--at-least", spec.labels[0].rule.at_least,
+                  "Count labels from this value on as 1")
       ->type_name("X")
-      ->excludes(add_list("--positive", spec.label_rule.positive, "Count these labels as 1"));
+      ->excludes(add_list("--positive", spec.labels[0].rule.positive, "Count these labels as 1"));
   command.add_option("--encoding", spec.encoding, "If it is not UTF-8, such as windows-1252")
       ->type_name("NAME");
   command.add_option("--delimiter", spec.delimiter, "If it is not a comma, tab, semicolon or bar")

@@ -45,6 +45,7 @@ class ModelBuilder {
  private:
   Value Numeric();
   Value Feature(size_t index);
+  Value Weight(const std::string& tensor);
   Value Linear(const Value& x, const LinearShape& layer, bool quantizable);
 
   const Config& config_;
@@ -64,18 +65,23 @@ OnnxGraph ModelBuilder::Build() && {
   const auto linear = [&](const Value& x, const LinearShape& layer) {
     return Linear(x, layer, /*quantizable=*/true);
   };
+  const auto weight = [&](const std::string& tensor) { return Weight(tensor); };
   for (const GraphNode& node : graph.nodes()) {
-    OnnxCall call = {.graph = g_, .products = node.products, .linear = linear};
+    OnnxCall call = {.graph = g_,
+                     .name = graph.values()[node.output].name,
+                     .products = node.shape.products,
+                     .linear = linear,
+                     .weight = weight};
     for (const ValueId input : node.inputs) {
       call.inputs.push_back(values[input]);
       call.input_widths.push_back(graph.values()[input].width);
     }
-    g_.scope = OnnxIdentifier(graph.values()[node.output].name);
+    g_.scope = OnnxIdentifier(call.name);
     values[node.output] =
         std::visit([&](const auto& op) { return op.ToOnnx(call); }, node.primitive);
   }
-  const Value column =
-      Linear(values[graph.task().input], graph.task().logit, /*quantizable=*/false);
+  const LogitTerm& term = graph.tasks()[0].terms[0];
+  const Value column = Linear(values[term.input], *term.layer, /*quantizable=*/false);
   const Value logit = g_.Op("Squeeze", {column, g_.Ints({1})});
   g_.Output(g_.Op("Sigmoid", {logit}),
             {.name = "prediction", .length = kBatch, .description = "The probability of label 1"});
@@ -144,17 +150,18 @@ Value ModelBuilder::Feature(size_t index) {
   return AddLookup(g_, lookup);
 }
 
+Value ModelBuilder::Weight(const std::string& tensor) {
+  const Value stored = g_.Weight(tensor);
+  return dense_ == Precision::kBf16 ? g_.Cast(stored, OnnxType::kFloat) : stored;
+}
+
 Value ModelBuilder::Linear(const Value& x, const LinearShape& layer, bool quantizable) {
   g_.scope = Cat("dense.", layer.name);
-  const auto weight = [&](const std::string& tensor) {
-    const Value stored = g_.Weight(tensor);
-    return dense_ == Precision::kBf16 ? g_.Cast(stored, OnnxType::kFloat) : stored;
-  };
-  std::vector<Value> operands = {x, weight(layer.weight())};
+  std::vector<Value> operands = {x, Weight(layer.weight())};
   if (dense_ == Precision::kInt4 && quantizable) {
     operands[1] = UnpackGroups(g_, operands[1], layer.inputs, config_.model.int4_group);
   }
-  if (layer.has_bias) operands.push_back(weight(layer.bias()));
+  if (layer.has_bias) operands.push_back(Weight(layer.bias()));
   return g_.Op("Gemm", operands, {{"transB", 1}});
 }
 

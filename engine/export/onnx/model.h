@@ -15,11 +15,14 @@ namespace shoal {
 // What a primitive makes its part of the graph from.
 struct OnnxCall {
   OnnxGraph& graph;
+  const std::string& name;
   const std::vector<LinearShape>& products;
   std::vector<OnnxGraph::Value> inputs;
   std::vector<int64_t> input_widths;
   // Appends x·Wᵀ + b, from weights of whichever type the export has.
   absl::FunctionRef<OnnxGraph::Value(const OnnxGraph::Value& x, const LinearShape& layer)> linear;
+  // Gives a tensor that is never quantized, in fp32.
+  absl::FunctionRef<OnnxGraph::Value(const std::string& tensor)> weight;
 };
 
 // It computes in fp32, from weights that are stored in the given types.

@@ -144,7 +144,7 @@ absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& wor
                                                                 Pipeline& pipeline) const {
   LogitTally tally;
   const auto add = [&](const StepResult& step) {
-    tally.Add(step.batch, step.logits);
+    tally.Add(step.batch, step.outputs);
     return absl::OkStatus();
   };
   for (const std::shared_ptr<const Batch>& batch : batches_) {

@@ -15,7 +15,7 @@ absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& c
       InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows(), shelf, run));
   MetricsAccumulator accumulator;
   const auto score = [&](const StepResult& step) {
-    accumulator.Add(step.batch, step.logits);
+    accumulator.Add(step.batch, step.outputs);
     return absl::OkStatus();
   };
   auto batch = input.Next();

@@ -20,7 +20,7 @@ class NumberDecoder : public ColumnDecoder {
         use_(use),
         index_(index),
         name_(use == NumberUse::kFeature ? spec.numeric[index].column
-              : use == NumberUse::kLabel ? spec.label
+              : use == NumberUse::kLabel ? spec.labels[0].column
                                          : spec.weight),
         transform_(use == NumberUse::kFeature ? spec.numeric[index].transform
                                               : NumericTransform::kNone),

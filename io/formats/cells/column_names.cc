@@ -67,7 +67,7 @@ WantedColumns::WantedColumns(const DataSpec& spec, std::string_view path)
     if (!optional) required_.insert(folded);
   };
   if (spec.labelled) {
-    want(spec.label, false);
+    want(spec.labels[0].column, false);
     want(spec.weight, false);
   }
   for (const NumericColumn& numeric : spec.numeric) {
@@ -79,7 +79,8 @@ WantedColumns::WantedColumns(const DataSpec& spec, std::string_view path)
   }
   // With no model yet, only the kept columns can show where the header is.
   if (exact_.empty()) {
-    for (const std::string& name : spec.kept) want(name, spec.kept_optional && name != spec.label);
+    for (const std::string& name : spec.kept)
+      want(name, spec.kept_optional && name != spec.labels[0].column);
   }
   for (const Partition& partition : partitions_) required_.erase(FoldName(partition.column));
 }
@@ -136,7 +137,7 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
   };
 
   if (spec_.labelled) {
-    places.label = locate(spec_.label);
+    places.label = locate(spec_.labels[0].column);
     places.weight = locate(spec_.weight);
   }
   for (const NumericColumn& numeric : spec_.numeric) {
@@ -161,7 +162,8 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
   SHOAL_RETURN_IF_ERROR(first_failure);
   // Apart from the model's columns, so that keeping one does not change which the model reads.
   for (const std::string& name : spec_.kept) {
-    const bool optional = lacking.contains(name) || (spec_.kept_optional && name != spec_.label);
+    const bool optional =
+        lacking.contains(name) || (spec_.kept_optional && name != spec_.labels[0].column);
     absl::StatusOr<int> place = LocateColumn(name, names);
     if (!place.ok() && optional && !HasColumn(name, names)) place = absent;
     SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), place);

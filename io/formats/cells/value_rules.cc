@@ -33,9 +33,9 @@ absl::StatusOr<float> ValueRules::Label(std::string_view text, DecimalMark mark)
     const auto matches = [&](const std::string& name) { return IsSameLabel(text, name, mark); };
     return std::ranges::any_of(positive(), matches) ? 1.0F : 0.0F;
   }
-  if (!spec_.label_rule.at_least) return ParseLabel(text, mark);
+  if (!spec_.labels[0].rule.at_least) return ParseLabel(text, mark);
   SHOAL_ASSIGN_OR_RETURN(const double value, ParseNumber(text, mark));
-  return value >= *spec_.label_rule.at_least ? 1.0F : 0.0F;
+  return value >= *spec_.labels[0].rule.at_least ? 1.0F : 0.0F;
 }
 
 absl::StatusOr<float> ValueRules::Feature(std::string_view text, DecimalMark mark,

@@ -19,7 +19,7 @@ class ValueRules {
   explicit ValueRules(const DataSpec& spec, std::span<const std::string> own_missing = {});
 
   // Where these are false, a number or an id can be taken as it stands.
-  bool has_label_rule() const { return spec_.label_rule.is_set(); }
+  bool has_label_rule() const { return spec_.labels[0].rule.is_set(); }
   bool has_missing_tokens() const { return !missing_.empty(); }
 
   absl::StatusOr<float> Label(std::string_view text, DecimalMark mark) const;
@@ -28,7 +28,7 @@ class ValueRules {
   bool IsMissingToken(std::string_view text, DecimalMark mark) const;
 
  private:
-  const std::vector<std::string>& positive() const { return spec_.label_rule.positive; }
+  const std::vector<std::string>& positive() const { return spec_.labels[0].rule.positive; }
   bool IsMissingValue(std::string_view text, DecimalMark mark) const;
 
   const DataSpec& spec_;

@@ -47,7 +47,7 @@ struct InputHead {
 std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
   std::vector<ConvertedInput> inputs;
   if (spec.labelled) {
-    inputs.push_back({InputKind::kLabel, spec.label, LabelRecipe(spec.label_rule)});
+    inputs.push_back({InputKind::kLabel, spec.labels[0].column, LabelRecipe(spec.labels[0].rule)});
     if (!spec.weight.empty()) inputs.push_back({InputKind::kWeight, spec.weight, "weight"});
   }
   const auto missing = [&](const std::vector<std::string>& own) {

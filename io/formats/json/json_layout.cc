@@ -50,7 +50,8 @@ void AddOptionalColumns(const DataSpec& spec, const std::string& path,
     add(feature.column, feature.optional);
     add(feature.weights_column, feature.optional && !feature.has_inline_weights());
   }
-  for (const std::string& name : spec.kept) add(name, spec.kept_optional && name != spec.label);
+  for (const std::string& name : spec.kept)
+    add(name, spec.kept_optional && name != spec.labels[0].column);
 }
 
 // Only the keys in use get a cell.

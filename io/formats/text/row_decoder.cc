@@ -143,7 +143,7 @@ absl::Status RowDecoder::CheckWidth(const TextLayout& layout) const {
 absl::Status RowDecoder::AppendLabelAndWeight(const TextLayout& layout) {
   float label = 0;
   if (layout.places.label != kNoColumn) {
-    column_ = &spec_.label;
+    column_ = &spec_.labels[0].column;
     const std::string_view cell = row_.cells()[layout.places.label];
     if (!rules_.has_label_rule() && (cell == "0" || cell == "1")) {
       label = cell == "1" ? 1 : 0;

@@ -69,7 +69,7 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   SHOAL_ASSIGN_OR_RETURN(const std::vector<HeadReading> readings,
                          ReadHead(spec, path, head, head_ends_file, offset));
   if (readings.front().rows.empty()) return TextColumns{};
-  const DataSpec only_label = {.label = spec.label};
+  const DataSpec only_label = {.labels = {{spec.labels[0].column}}};
   if (std::optional<HeaderChoice> header = FindWidestRowWith(readings, WantedColumns(only_label))) {
     return ColumnsOfChoice(*std::move(header));
   }
@@ -79,7 +79,7 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   const bool has_numbers =
       std::ranges::any_of(top.cells, [](const auto& cell) { return IsDigits(cell); });
   const auto is_label = [&](const Partition& partition) {
-    return FoldName(partition.column) == FoldName(spec.label);
+    return FoldName(partition.column) == FoldName(spec.labels[0].column);
   };
   const bool names_fit = std::ranges::any_of(
       spec.columns, [&](const std::string& name) { return HasColumn(name, top.cells); });
@@ -95,7 +95,7 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
                                                  "an unusual delimiter may need --delimiter)"
                                                : "";
     return BadInput(path, ", line ", top.line, ": ",
-                    LocateColumn(spec.label, top.cells).status().message(), hint);
+                    LocateColumn(spec.labels[0].column, top.cells).status().message(), hint);
   }
   absl::StatusOr<HeaderChoice> choice = FitNames(readings, std::move(names));
   if (!choice.ok()) return WithContext(choice.status(), path);

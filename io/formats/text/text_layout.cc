@@ -36,7 +36,7 @@ CellTexts GivenNames(const DataSpec& spec, const std::vector<HeadReading>& readi
                      const WantedColumns& wanted) {
   if (spec.labelled) return spec.columns;
   std::vector<CellTexts> layouts = {spec.columns};
-  for (const std::string& absent : {spec.label, spec.weight}) {
+  for (const std::string& absent : {spec.labels[0].column, spec.weight}) {
     CellTexts names = layouts.back();
     std::erase(names, absent);
     if (wanted.AreIn(names)) layouts.push_back(std::move(names));
@@ -116,10 +116,10 @@ bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout
   if (row.cells.size() != layout.columns) return false;
   // Any text is a label to `positive`.
   if (layout.places.label != kNoColumn && !layout.places.IsConstant(layout.places.label) &&
-      spec.label_rule.positive.empty()) {
+      spec.labels[0].rule.positive.empty()) {
     const std::string& label = row.cells[layout.places.label];
-    return spec.label_rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
-                                    : ParseLabel(label, layout.decimal_mark).ok();
+    return spec.labels[0].rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
+                                        : ParseLabel(label, layout.decimal_mark).ok();
   }
   const auto holds_number = [&](int place) {
     return ParseFeature(row.cells[place], layout.decimal_mark, NumericTransform::kNone).ok();
@@ -175,7 +175,7 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   layout.places = *std::move(places);
   layout.syntax.delimiter = reading.delimiter;
   const auto is_label = [&](const std::string& name) {
-    return absl::EqualsIgnoreCase(name, spec.label);
+    return absl::EqualsIgnoreCase(name, spec.labels[0].column);
   };
   layout.syntax.keeps_empty_cells = spec.labelled ? layout.places.IsConstant(layout.places.label)
                                                   : std::ranges::none_of(choice->names, is_label);

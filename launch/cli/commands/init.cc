@@ -18,8 +18,8 @@ namespace {
 absl::StatusOr<InitRequest> ParseFlags(InitRequest request) {
   DataSpec& spec = request.spec;
   SHOAL_ASSIGN_OR_RETURN(spec.columns, SplitFlagLists("--columns", spec.columns));
-  SHOAL_ASSIGN_OR_RETURN(spec.label_rule.positive,
-                         SplitFlagLists("--positive", spec.label_rule.positive));
+  SHOAL_ASSIGN_OR_RETURN(spec.labels[0].rule.positive,
+                         SplitFlagLists("--positive", spec.labels[0].rule.positive));
   if (!spec.delimiter.empty()) {
     const absl::StatusOr<std::string> delimiter = ParseDelimiter(spec.delimiter);
     SHOAL_RETURN_IF_ERROR(WithContext(delimiter.status(), "--delimiter"));
