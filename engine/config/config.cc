@@ -1,5 +1,6 @@
 #include "engine/config/config.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "engine/config/fields.h"
@@ -28,11 +29,13 @@ Field TopLevel(Config& config) {
       {"output", Value(config.output, ReadPath), "the run folder", kFreeOnResume | kFreeByRank},
       {"device", OneOf(config.device, kDeviceNames), "the device that computes",
        kFreeOnResume | kFreeWhenScoring},
-      {"data", DataSection(config.data), "the data and how it is read", kRequired},
+      {"data", DataSection(config), "the data and how it is read", kRequired},
       {"optimizer", OptimizerSection(config), "the update rules", kRequired},
       {"table_defaults", TableDefaultsSection(config), "the keys that a table leaves out"},
       {"tables", TablesSection(config), "the embedding tables", kRequired},
       {"model", ModelSection(config), "the dense layers", kRequired},
+      Key{"tasks", TasksSection(config), "what the model learns, in place of data.label"}
+          .UnprintedIf(!config.has_named_tasks),
       {"train", TrainSection(config), "the batch and when the run stops", kRequired},
       {"checkpoint", CheckpointSection(config.checkpoint), "what is saved", kFreeOnResume},
       {"cluster", ClusterSection(config.cluster), "the ranks' budgets and deadline",
@@ -64,6 +67,7 @@ absl::StatusOr<Config> ReadConfig(YamlNode tree, const std::vector<std::string>&
   schema::CheckVersion(root["version"]);
   Config config;
   schema::TopLevel(config).read(root);
+  if (status.ok()) BuildModelGraph(root, config);
   SHOAL_RETURN_IF_ERROR(status);
   return config;
 }
@@ -83,6 +87,14 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& nam
 
 std::string ResolvedYaml(Config config, KeyFlags left_out) {
   return PrintYaml(schema::TopLevel(config).write(left_out)) + "\n";
+}
+
+size_t Config::own_tables() const {
+  return tables.size() / (1 + std::ranges::count_if(tasks, &TaskConfig::wide));
+}
+
+size_t Config::own_features() const {
+  return features.size() / (1 + std::ranges::count_if(tasks, &TaskConfig::wide));
 }
 
 std::string_view PrecisionName(Precision precision) { return NameOf(precision, kPrecisionNames); }

@@ -18,6 +18,8 @@
 namespace shoal::schema {
 namespace {
 
+constexpr char kLabelHelp[] = "what to predict";
+
 std::vector<std::string> ReadPatterns(const YamlValue& value) {
   if (!value.is_list()) return {ReadPathPattern(value)};
   std::vector<std::string> patterns;
@@ -39,23 +41,6 @@ std::vector<std::string> ReadColumnNames(const YamlValue& list) {
     if (!seen.insert(names.back()).second) item.Fail("column ", names.back(), " is named twice");
   }
   return names;
-}
-
-Field LabelSection(DataSpec& spec) {
-  LabelRule& rule = spec.labels[0].rule;
-  const auto read_positive = [](const YamlValue& value) {
-    std::vector<std::string> tokens = ReadTokens(value);
-    if (tokens.empty()) value.Fail("expected at least one value");
-    return tokens;
-  };
-  return Section({
-      {"column", Text(spec.labels[0].column), "the column to predict", kRequired | kShortForm},
-      {"at_least", Number(rule.at_least, {.min = std::numeric_limits<double>::lowest()}),
-       "the least value that counts as 1"},
-      Key{"positive", Value(rule.positive, read_positive), "the values that count as 1", 0,
-          ReadOnlyIf([&rule] { return !rule.at_least; }, "with at_least")}
-          .UnprintedIf(rule.positive.empty()),
-  });
 }
 
 // Takes a list from C1 on, or a map such as {C2: 3}.
@@ -158,8 +143,7 @@ Field NumericList(DataConfig& data) {
     }
   }
   const auto add = [state, &spec = data.spec](const YamlValue& item, NumericColumn input) {
-    if (input.column == spec.labels[0].column)
-      item.Fail("the label ", spec.labels[0].column, " cannot also be a feature");
+    if (input.column == spec.labels[0].column) item.Fail(LabelIsFeature(input.column));
     if (!state->seen.emplace(input.column, input.transform).second) {
       item.Fail("column ", input.column, " is listed twice");
     }
@@ -195,8 +179,14 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
     keys["escape"].Fail("data.delimiter has this character too");
   }
-  if (data.spec.weight == data.spec.labels[0].column)
+  if (!keys["label"].present() && !keys.Root()["tasks"].present()) {
+    keys["label"]
+        .WithHelp(kLabelHelp)
+        .FailWithHelp("required, but missing, and there are no tasks");
+  }
+  if (!data.spec.weight.empty() && data.spec.weight == data.spec.labels[0].column) {
     keys["weight"].Fail("the label cannot also be the weight");
+  }
 }
 
 }  // namespace
@@ -212,12 +202,30 @@ std::vector<std::string> ReadTokens(const YamlValue& value) {
   return tokens;
 }
 
+Field LabelSection(LabelColumn& label) {
+  LabelRule& rule = label.rule;
+  const auto read_positive = [](const YamlValue& value) {
+    std::vector<std::string> tokens = ReadTokens(value);
+    if (tokens.empty()) value.Fail("expected at least one value");
+    return tokens;
+  };
+  return Section({
+      {"column", Text(label.column), "the column to predict", kRequired | kShortForm},
+      {"at_least", Number(rule.at_least, {.min = std::numeric_limits<double>::lowest()}),
+       "the least value that counts as 1"},
+      Key{"positive", Value(rule.positive, read_positive), "the values that count as 1", 0,
+          ReadOnlyIf([&rule] { return !rule.at_least; }, "with at_least")}
+          .UnprintedIf(rule.positive.empty()),
+  });
+}
+
 WhyUnread OnlyForFiles(const DataSpec& spec) {
   return ReadOnlyIf([&spec] { return spec.format != DataFormat::kSynthetic; },
                     "with data.format synthetic");
 }
 
-Field DataSection(DataConfig& data) {
+Field DataSection(Config& config) {
+  DataConfig& data = config.data;
   DataSpec& spec = data.spec;
   const WhyUnread files = OnlyForFiles(spec);
   const WhyUnread any_layout = [&spec] {
@@ -238,8 +246,14 @@ Field DataSection(DataConfig& data) {
           .UnprintedIf(data.holdout > 0),
       {"holdout", Number(data.holdout, {.max = 1, .excludes_min = true, .excludes_max = true}),
        "the share of the training records to evaluate on", 0, files},
-      {"label", LabelSection(spec), "what to predict", kRequired | kFreeWhenScoring, files},
+      Key{"label", LabelSection(spec.labels[0]), kLabelHelp, kFreeWhenScoring, files}.UnprintedIf(
+          config.has_named_tasks),
       {"weight", Text(spec.weight), "the column of sample weights", kFreeWhenScoring, files},
+      {"group", Text(spec.group), "the column that grouped metrics go by",
+       kFreeOnResume | kFreeWhenScoring, files},
+      Key{"negative_rate", Number(data.negative_rate, {.max = 1, .excludes_min = true}),
+          "the share of negatives that the training files kept", kWarnsOnResume | kFreeWhenScoring}
+          .UnprintedIf(data.negative_rate == 1),
       Key{"columns", Value(spec.columns, ReadColumnNames),
           "the column names of text without a header", kFreeWhenScoring, any_layout}
           .UnprintedIf(spec.columns.empty()),

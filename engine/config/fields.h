@@ -31,7 +31,9 @@ Field Count(T& member, uint64_t min, uint64_t max) {
 // A member that starts outside the range, such as a holdout of 0, is unset and not printed.
 template <typename T>
 Field Number(T& member, NumberRange range = {}) {
-  using Real = std::conditional_t<std::is_same_v<T, float>, float, double>;
+  using Real =
+      std::conditional_t<std::is_same_v<T, float> || std::is_same_v<T, std::optional<float>>, float,
+                         double>;
   return {.read = [&member, range](const YamlValue& value) { member = value.Number<Real>(range); },
           .write =
               [&member, range](KeyFlags /*left_out*/) {

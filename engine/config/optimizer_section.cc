@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory>
 #include <span>
 
 #include "engine/config/fields.h"
@@ -72,6 +73,14 @@ Field ScheduleSection(Schedule& schedule) {
   });
 }
 
+Field WideOptimizerSection(std::optional<Optimizer>& optimizer) {
+  const auto keys_of = std::make_shared<Optimizer>(optimizer.value_or(Optimizer()));
+  const Field keys = SparseOptimizerSection(*keys_of);
+  Field field = Checked(keys, [&optimizer, keys_of](const YamlValue&) { optimizer = *keys_of; });
+  if (!optimizer) field.write = [](KeyFlags /*left_out*/) { return YamlOutput(); };
+  return field;
+}
+
 }  // namespace
 
 Field SparseOptimizerSection(Optimizer& optimizer) {
@@ -84,10 +93,13 @@ Field SparseOptimizerSection(Optimizer& optimizer) {
 }
 
 Field OptimizerSection(Config& config) {
+  Keys dense = RuleKeys(config.dense_optimizer, DenseRules());
+  dense.push_back({"clip_norm", Number(config.clip_norm, {.excludes_min = true}),
+                   "the bound on the norm of all dense gradients", kWarnsOnResume});
   return Section({
       {"sparse", SparseOptimizerSection(config.sparse_optimizer), "how tables train", kRequired},
-      {"dense", Section(RuleKeys(config.dense_optimizer, DenseRules())),
-       "how the dense layers train", kRequired},
+      {"wide", WideOptimizerSection(config.wide_optimizer), "how the ids' wide weights train"},
+      {"dense", Section(dense), "how the dense layers train", kRequired},
       {"schedule", ScheduleSection(config.schedule), "the factor on every learning rate",
        kWarnsOnResume},
   });

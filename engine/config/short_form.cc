@@ -7,7 +7,7 @@ namespace {
 // Returns the dot of the numeric vector and the features, and names the key that prevents one.
 DotPairs DotOfAll(const YamlValue& root, const Config& config, int64_t numeric_width) {
   const TableSpec& first = config.tables.front();
-  for (const TableSpec& table : config.tables) {
+  for (const TableSpec& table : std::span(config.tables).first(config.own_tables())) {
     if (table.dim == first.dim) continue;
     root["tables"][table.name]["dim"].Fail("model.interaction dot needs equal dims, but this is ",
                                            table.dim, " and table ", first.name, " has ", first.dim,
@@ -23,7 +23,10 @@ DotPairs DotOfAll(const YamlValue& root, const Config& config, int64_t numeric_w
   return {.dim = first.dim, .kept = numeric_width};
 }
 
-absl::Status AddShortForm(const YamlValue& root, const Config& config, ModelGraph& graph) {
+}  // namespace
+
+absl::StatusOr<ValueId> AddShortForm(const YamlValue& root, const Config& config,
+                                     ModelGraph& graph) {
   const ModelConfig& model = config.model;
   std::vector<ValueId> vectors;
   int64_t numeric_width = 0;
@@ -35,7 +38,9 @@ absl::Status AddShortForm(const YamlValue& root, const Config& config, ModelGrap
   } else if (!model.bottom.empty()) {
     root["model"]["bottom"].NeverRead("without columns in data.numeric");
   }
-  for (ValueId feature = 0; feature < graph.feature_count(); ++feature) vectors.push_back(feature);
+  for (ValueId feature = 0; feature < static_cast<ValueId>(config.own_features()); ++feature) {
+    vectors.push_back(feature);
+  }
 
   SHOAL_ASSIGN_OR_RETURN(ValueId x, graph.Add("all_vectors", Concat{}, vectors));
   if (model.interaction == Interaction::kDot) {
@@ -44,19 +49,7 @@ absl::Status AddShortForm(const YamlValue& root, const Config& config, ModelGrap
     SHOAL_ASSIGN_OR_RETURN(
         x, graph.Add("cross", CrossLayers{model.cross_layers, model.cross_rank}, {x}));
   }
-  SHOAL_ASSIGN_OR_RETURN(x, AddMlp(graph, "top", x, model.top));
-  return graph.Finish(x);
-}
-
-}  // namespace
-
-void BuildModelGraph(const YamlValue& root, Config& config) {
-  std::vector<int64_t> dims;
-  for (const FeatureSpec& feature : config.features)
-    dims.push_back(config.tables[feature.table].dim);
-  config.model.graph = ModelGraph(dims, std::ssize(config.data.spec.numeric));
-  const absl::Status status = AddShortForm(root, config, config.model.graph);
-  if (!status.ok()) root["model"]["interaction"].Fail(status.message());
+  return AddMlp(graph, "top", x, model.top);
 }
 
 }  // namespace shoal

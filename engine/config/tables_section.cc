@@ -105,9 +105,9 @@ void AddFeatures(const YamlValue& keys, const TableEntry& table, Config& config)
   for (size_t i = 0; i < table.features.size(); ++i) {
     const FeatureEntry& feature = table.features[i];
     const YamlValue& place = written.empty() ? keys : written[i];
-    if (!spec.labels[0].column.empty() && (feature.column == spec.labels[0].column ||
-                                           feature.weights_column == spec.labels[0].column)) {
-      place.Fail("the label ", spec.labels[0].column, " cannot also be a feature");
+    if (const std::string& label = spec.labels[0].column;
+        !label.empty() && (feature.column == label || feature.weights_column == label)) {
+      place.Fail(LabelIsFeature(label));
     }
     if (feature.has_inline_weights() &&
         (feature.separator.empty() ? spec.list_separator : feature.separator) == ":") {
@@ -147,10 +147,10 @@ void AddTable(const YamlValue& keys, TableEntry& table, Config& config) {
 // The inverse of AddTable, for all tables.
 std::vector<TableEntry> EntriesOf(const Config& config) {
   std::vector<TableEntry> tables;
-  tables.reserve(config.tables.size());
-  for (const TableSpec& table : config.tables)
-    tables.push_back({table, config.pins[tables.size()]});
-  for (size_t i = 0; i < config.features.size(); ++i) {
+  tables.reserve(config.own_tables());
+  for (size_t i = 0; i < config.own_tables(); ++i)
+    tables.push_back({config.tables[i], config.pins[i]});
+  for (size_t i = 0; i < config.own_features(); ++i) {
     TableEntry& table = tables[config.features[i].table];
     table.features.push_back({config.features[i], config.data.spec.features[i]});
     table.ids = table.features.back().mapping;

@@ -1,7 +1,6 @@
 #include "engine/dense/dense_model.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 namespace shoal {
@@ -23,7 +22,11 @@ std::vector<Gemm> TakeGroup(const LayerQueue& queue, bool fp8, std::vector<Gemm>
                             std::vector<Gemm>& bottom) {
   const auto joins = [&](const Gemm& gemm) { return gemm.fp8.has_value() == fp8; };
   std::vector<Gemm> group;
-  for (auto* from : {&top, &bottom}) std::ranges::copy_if(*from, std::back_inserter(group), joins);
+  for (const auto* from : {&top, &bottom}) {
+    for (const Gemm& gemm : *from) {
+      for (int i = 0; joins(gemm) && i < gemm.parts.count; ++i) group.push_back(gemm.Part(i));
+    }
+  }
   if (!queue.Suits(GemmGroup{group})) return {};
   for (auto* from : {&top, &bottom}) std::erase_if(*from, joins);
   return group;
@@ -72,13 +75,19 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
       parameters_(
           type,
           precision_ == Precision::kInt4 ? std::optional(config.model.int4_group) : std::nullopt,
-          trainable ? std::optional(config.dense_optimizer) : std::nullopt) {
-  layers_ = LowerGraph(config.model.graph, {arena_, parameters_, type, samples,
-                                            precision_ == Precision::kFp8 ? &fp8_ : nullptr});
+          trainable ? std::optional(config.dense_optimizer) : std::nullopt, config.clip_norm) {
+  layers_ = LowerGraph(config, {arena_, parameters_, type, samples,
+                                precision_ == Precision::kFp8 ? &fp8_ : nullptr, dropout_});
   parameters_.Allocate(arena_, samples);
   fp8_.Allocate(arena_, parameters_);
   if (!trainable || !arena_.status().ok()) return;
   buckets_ = {{0, WeightGradientsOf(layers_.top).size(), Joined(parameters_.GradientSpans())}};
+}
+
+void DenseModel::SeedNoise(uint64_t seed, int64_t first_sample) {
+  dropout_.seed = seed;
+  dropout_.first_sample = first_sample;
+  fp8_.SeedNoise(seed, first_sample);
 }
 
 // The early bucket ends where a layer does. It leaves some weights to the layers before it, or else
@@ -139,6 +148,9 @@ absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& dev
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
                                const int64_t* training_step) const {
+  if (dropout_.training_step != nullptr && training_step != nullptr) {
+    stream.Copy(dropout_.training_step, training_step, 1);
+  }
   fp8_.StartStep(stream, training_step);
   LayerQueue queue(stream);
   if (numeric.cols > 0) {
@@ -150,14 +162,14 @@ void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
 void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const {
   LayerQueue queue(stream);
   for (const auto& layer : layers_.top) layer->Forward(queue, samples);
-  layers_.logit->Forward(queue, targets, samples);
+  layers_.heads->Forward(queue, targets, samples);
 }
 
 std::optional<Gemm> DenseModel::BackwardEarly(Stream& stream) const {
   if (!has_early_bucket()) return std::nullopt;
   const auto early = std::span(layers_.top).last(early_layers_);
   LayerQueue queue(stream);
-  layers_.logit->BackwardData(queue);
+  layers_.heads->BackwardData(queue);
   for (size_t i = early.size(); i-- > 0;) early[i]->BackwardData(queue);
   const std::optional<Gemm> held = queue.TakeHeld();
   const auto reads_it = [&](const Gemm& product) {
@@ -170,7 +182,7 @@ std::optional<Gemm> DenseModel::BackwardEarly(Stream& stream) const {
 
 void DenseModel::BackwardTop(Stream& stream, const std::optional<Gemm>& left) const {
   LayerQueue queue(stream);
-  if (!has_early_bucket()) layers_.logit->BackwardData(queue);
+  if (!has_early_bucket()) layers_.heads->BackwardData(queue);
   if (left) queue.Launch(*left);
   for (size_t i = layers_.top.size() - early_layers_; i-- > 0;) layers_.top[i]->BackwardData(queue);
 }
@@ -199,7 +211,7 @@ void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket) cons
   if (group.empty()) BackwardBottom(side);
   LayerQueue on_side(side);
   for (const Gemm& gemm : bottom) on_side.Launch(gemm);
-  layers_.logit->BackwardWeights(on_side);
+  layers_.heads->BackwardWeights(on_side);
   parameters_.FinishStripSums(side);
   main.WaitFor(side);
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/config/config.h"
-#include "engine/dense/lowering.h"
+#include "engine/dense/lowering/lowering.h"
 
 namespace shoal {
 
@@ -34,9 +34,13 @@ class DenseModel {
   const DenseParameters& parameters() const { return parameters_; }
   const Fp8Layers& fp8() const { return fp8_; }
   Fp8Layers& fp8() { return fp8_; }
-  const LogitLayer& logit_layer() const { return *layers_.logit; }
+  const TaskHeads& heads() const { return *layers_.heads; }
 
-  // These run on as many leading samples as they are given. For the step, see ChooseFp8Scales.
+  // Before training. `first_sample` is the place of this rank's samples in the global batch.
+  void SeedNoise(uint64_t seed, int64_t first_sample);
+
+  // These run on as many leading samples as they are given. The step is in device memory, and 0
+  // for a prediction; it decides the noise of dropout and of FP8.
   void ForwardBottom(Stream& stream, const Matrix& numeric,
                      const int64_t* training_step = nullptr) const;
   void ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const;
@@ -76,6 +80,7 @@ class DenseModel {
   Precision precision_;
   DenseParameters parameters_;
   Fp8Layers fp8_;
+  DropoutSource dropout_;
   LoweredGraph layers_;
   std::vector<Bucket> buckets_;
   size_t early_layers_ = 0;  // How many of the last top layers BackwardEarly runs.

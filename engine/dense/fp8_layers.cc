@@ -25,13 +25,13 @@ void UseCodes(Gemm& gemm, const Matrix& a, const Matrix& b, const Fp8Tensor& of_
 
 }  // namespace
 
-Fp8Linear::Fp8Linear(Arena& arena, int64_t samples, const LinearShape& shape, const Fp8Value& input,
-                     const bool& in_bf16)
+Fp8Linear::Fp8Linear(Arena& arena, int64_t samples, const LinearShape& shape, int parts,
+                     const Fp8Value& input, const bool& in_bf16)
     : in_bf16_(&in_bf16),
       holder_(input.holder),
       input_(holder_ != nullptr
                  ? Fp8Tensor()
-                 : NewFp8Tensor(arena, kFp8Input, samples, PaddedWidth(shape.inputs))),
+                 : NewFp8Tensor(arena, kFp8Input, samples, parts * PaddedWidth(shape.inputs))),
       weight_(
           NewFp8Tensor(arena, kFp8Weight, PaddedWidth(shape.outputs), PaddedWidth(shape.inputs))),
       gradient_(NewFp8Tensor(arena, kFp8Gradient, samples, PaddedWidth(shape.outputs))),
@@ -63,12 +63,14 @@ void Fp8Linear::Forward(LayerQueue& queue, Gemm gemm) const {
 
 void Fp8Linear::BackwardData(LayerQueue& queue, Gemm gemm) const {
   if (in_bf16()) return queue.LaunchAsIs(gemm);
+  gemm.parts.b = GemmParts::kColumns;
   UseCodes(gemm, gradient_.codes, weight_.transposed, gradient_, weight_,
            /*fast_accumulation=*/true);
   queue.Launch(gemm);
 }
 
 Gemm Fp8Linear::WeightGradient(Gemm gemm) const {
+  gemm.parts.a = gemm.parts.b = GemmParts::kRows;
   // A sum over the batch is too long for the tensor cores' own narrow accumulator.
   UseCodes(gemm, gradient_.transposed, input().transposed, gradient_, input(),
            /*fast_accumulation=*/false);
@@ -83,9 +85,9 @@ absl::Status CheckGpuHasFp8(std::string_view gpu, int compute_capability) {
       "; use --set model.precision=bf16");
 }
 
-Fp8Linear* Fp8Layers::Add(Arena& arena, const LinearShape& shape, DenseParameters::Id weight,
-                          int64_t samples, Fp8Value& input) {
-  layers_.push_back({shape.name, weight, Fp8Linear(arena, samples, shape, input, in_bf16_)});
+Fp8Linear* Fp8Layers::Add(Arena& arena, const LinearShape& shape, int parts,
+                          DenseParameters::Id weight, int64_t samples, Fp8Value& input) {
+  layers_.push_back({shape.name, weight, Fp8Linear(arena, samples, shape, parts, input, in_bf16_)});
   if (input.holder == nullptr) input.holder = &layers_.back().linear;
   return &layers_.back().linear;
 }

@@ -34,8 +34,9 @@ struct Fp8Value {
 class Fp8Linear {
  public:
   // While `in_bf16` holds, the casts still find their maxima, but no product reads their codes.
-  Fp8Linear(Arena& arena, int64_t samples, const LinearShape& shape, const Fp8Value& input,
-            const bool& in_bf16);
+  // `shape` is that of the weights. With several parts, x is that many times as wide.
+  Fp8Linear(Arena& arena, int64_t samples, const LinearShape& shape, int parts,
+            const Fp8Value& input, const bool& in_bf16);
   // `first` is the place of this layer's tensors in `scales`.
   void Bind(const Fp8Scales& scales, int64_t first);
   // See Fp8Noise::OfTensor.
@@ -84,6 +85,12 @@ constexpr bool SuitsFp8(int64_t inputs, int64_t outputs) {
   return PaddedWidth(inputs) >= 64 && PaddedWidth(outputs) >= 64;
 }
 
+// The codes of each part of a product must start on 16 bytes.
+constexpr bool CanBePartInFp8(int64_t inputs, int64_t outputs) {
+  return !SuitsFp8(inputs, outputs) || (PaddedWidth(inputs) % kFp8RowMultiple == 0 &&
+                                        PaddedWidth(outputs) % kFp8RowMultiple == 0);
+}
+
 // `compute_capability` is 90 for 9.0.
 absl::Status CheckGpuHasFp8(std::string_view gpu, int compute_capability);
 
@@ -97,7 +104,7 @@ class Fp8Layers {
   Fp8Layers(const Fp8Layers&) = delete;
   Fp8Layers& operator=(const Fp8Layers&) = delete;
 
-  Fp8Linear* Add(Arena& arena, const LinearShape& shape, DenseParameters::Id weight,
+  Fp8Linear* Add(Arena& arena, const LinearShape& shape, int parts, DenseParameters::Id weight,
                  int64_t samples, Fp8Value& input);
   // After the last Add, and after the parameters have their memory.
   void Allocate(Arena& arena, const DenseParameters& parameters);

@@ -30,6 +30,17 @@ inline Matrix FirstRows(const Matrix& matrix, int64_t rows) {
   return matrix.Block(0, 0, rows, matrix.cols);
 }
 
+// What dropout's masks depend on, beside a node's name.
+struct DropoutSource {
+  void Enable(Arena& arena) {
+    if (training_step == nullptr) training_step = arena.New<int64_t>(1);
+  }
+
+  uint64_t seed = 0;
+  int64_t first_sample = 0;          // The place of this rank's samples in the global batch.
+  int64_t* training_step = nullptr;  // In device memory, if any layer drops. 0 in a prediction.
+};
+
 // Where a layer gets its memory.
 struct LayerContext {
   Arena& arena;
@@ -37,22 +48,30 @@ struct LayerContext {
   DType type;
   int64_t samples;
   Fp8Layers* fp8;  // Null unless the precision is fp8.
+  DropoutSource& dropout;
 
   Matrix NewMatrix(int64_t width) const { return arena.NewMatrix(type, samples, width); }
   Matrix NewGradient(int64_t width) const {
     return parameters.trainable() ? NewMatrix(width) : Matrix{};
+  }
+  Matrix NewStripSums(int64_t width) const {
+    return parameters.trainable() ? arena.NewMatrix(DType::kFp32, StripsFor(samples), width)
+                                  : Matrix{};
   }
   Activation NewActivation(int64_t width) const {
     return {NewMatrix(width), NewGradient(width), width};
   }
 };
 
-// What a primitive makes its layer from.
+// What a primitive makes its layer from. See NodeStack for a layer of several nodes.
 struct LayerCall {
   const LayerContext& context;
-  const std::vector<LinearShape>& products;
+  const ModelGraph& graph;
+  const NodeList& nodes;
+  bool in_parts = false;
+  // Those of each node in turn. A product in parts has one, which spans those of its nodes.
   std::vector<LayerInput> inputs;
-  Activation output;
+  Activation output;  // It spans those of the nodes.
 };
 
 // A layer's backward comes in two parts, since the tables wait only for the first.
@@ -68,13 +87,5 @@ class Layer {
   // Adds the products that give the gradients of its weights, in any order after BackwardData.
   virtual void ListWeightGradients(std::vector<Gemm>& /*gemms*/) const {}
 };
-
-// Gives `input` its share of a gradient: the leading columns of `gradient`.
-inline void PassGradient(LayerQueue& queue, const Matrix& gradient, const LayerInput& input) {
-  if (input.gradient.data == nullptr) return;
-  const Matrix from = gradient.Columns(0, input.width);
-  const Matrix to = input.gradient.Columns(0, input.width);
-  input.adds ? queue.Launch(AddMatrices{to, from, to}) : queue.Launch(Convert{from, to});
-}
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include "kernels/dense/dot_interaction.h"
 #include "kernels/dense/fused_gemm.h"
 #include "kernels/dense/loss.h"
+#include "kernels/dense/mixture.h"
 #include "kernels/profile/work.h"
 #include "kernels/quantized/fp8_scales.h"
 #include "kernels/quantized/quantized_gemm.h"
@@ -28,14 +29,15 @@ KernelWork PassWork(const char* name, const Matrix& shape, std::initializer_list
   return {Cat(name, " ", shape.rows, "x", shape.cols), MatrixBytes(moved)};
 }
 
-KernelWork ProductWork(const char* name, const Matrix& c, int64_t depth, double bytes,
+KernelWork ProductWork(const std::string& name, const Matrix& c, int64_t depth, double bytes,
                        Arithmetic arithmetic) {
   return {Cat(name, " ", c.rows, "x", c.cols, "x", depth), bytes,
           2 * static_cast<double>(c.rows * c.cols * depth), arithmetic};
 }
 
 KernelWork WorkOf(const Gemm& op) {
-  return ProductWork(op.fp8 ? "Fp8Gemm" : "Gemm", op.c, op.CheckedDepth(),
+  const std::string parts = op.parts.count > 1 ? Cat(" in ", op.parts.count, " parts") : "";
+  return ProductWork(Cat(op.fp8 ? "Fp8Gemm" : "Gemm", parts), op.c, op.CheckedDepth(),
                      MatrixBytes({op.a, op.b, op.c, op.accumulate ? op.c : Matrix()}),
                      op.fp8                      ? kFp8Products
                      : op.a.type == DType::kFp32 ? kFp32Products
@@ -59,9 +61,51 @@ KernelWork WorkOf(const QuantizedGemm& op) {
 }
 
 KernelWork WorkOf(const Convert& op) { return PassWork("Convert", op.from, {op.from, op.to}); }
-KernelWork WorkOf(const AddMatrices& op) {
-  return PassWork("AddMatrices", op.sum, {op.a, op.b, op.sum});
+KernelWork WorkOf(const MoveColumns& op) {
+  KernelWork work = {Cat("MoveColumns of ", op.count)};
+  for (const MoveColumns::Move& move : std::span(op.moves, op.count)) {
+    work.bytes += MatrixBytes({move.from, move.to, move.adds ? move.to : Matrix()});
+  }
+  return work;
 }
+KernelWork WorkOf(const ActivateForward& op) {
+  return PassWork("ActivateForward", op.shape(), {op.x, op.output});
+}
+KernelWork WorkOf(const ActivateBackward& op) {
+  return PassWork("ActivateBackward", op.shape(), {op.grad_output, op.x, op.grad_x});
+}
+KernelWork WorkOf(const NormForward& op) {
+  return PassWork("NormForward", op.output, {op.norm.x, op.output});
+}
+KernelWork WorkOf(const NormGradientMeans& op) {
+  return PassWork("NormGradientMeans", op.norm.x, {op.norm.x, op.grad_output});
+}
+KernelWork WorkOf(const NormBackward& op) {
+  return PassWork("NormBackward", op.shape(), {op.norm.x, op.grad_output, op.grad_x});
+}
+KernelWork WorkOf(const CombineForward& op) {
+  return PassWork("CombineForward", op.shape(), {op.first, op.second, op.output});
+}
+KernelWork WorkOf(const CombineBackward& op) {
+  KernelWork work = PassWork(
+      "CombineBackward", op.grad_output,
+      {op.grad_output, op.grad_first, op.grad_second, op.adds_to_first ? op.grad_first : Matrix(),
+       op.adds_to_second ? op.grad_second : Matrix()});
+  if (op.forward.multiplies) work.bytes += MatrixBytes({op.forward.first, op.forward.second});
+  return work;
+}
+KernelWork WorkOf(const FactorizedSums& op) {
+  return PassWork("FactorizedSums", op.input,
+                  {op.input, op.output, op.grad_input, op.adds ? op.grad_input : Matrix()});
+}
+KernelWork MixWork(const char* name, const MixOperands& all, int expert_passes) {
+  const int64_t values = all.rows * all.width * (all.mix_count + expert_passes * all.expert_count);
+  return {Cat(name, " ", all.mix_count, " of ", all.expert_count, " experts ", all.rows, "x",
+              all.width),
+          static_cast<double>(values * SizeOf(all.type))};
+}
+KernelWork WorkOf(const MixForward& op) { return MixWork("MixForward", op.all, 1); }
+KernelWork WorkOf(const MixBackward& op) { return MixWork("MixBackward", op.all, 2); }
 KernelWork WorkOf(const ReadMatrix& op) {
   return PassWork("Cast", op.values, {op.values, op.values});
 }
@@ -82,7 +126,17 @@ KernelWork WorkOf(const DotForward& op) {
 KernelWork WorkOf(const DotBackward& op) {
   return PassWork("DotBackward", op.input, {op.input, op.grad_output, op.grad_input});
 }
-KernelWork WorkOf(const LogitLoss& op) { return PassWork("LogitLoss", op.input, {op.input}); }
+KernelWork WorkOf(const TaskLosses& op) {
+  int64_t width = 0;
+  for (const TaskHead& head : op.heads) {
+    for (const TaskHead::Term& term : head.terms) width += term.width;
+  }
+  return {Cat("TaskLosses ", op.rows, "x", width),
+          static_cast<double>(op.rows * width * SizeOf(op.type))};
+}
+KernelWork WorkOf(const SumSquares& op) {
+  return {"SumSquares", 4 * static_cast<double>(op.count)};
+}
 KernelWork WorkOf(const LogitBackward& op) {
   return PassWork("LogitBackward", op.input, {op.input, op.grad_input});
 }
@@ -123,7 +177,10 @@ template <typename Next>
 KernelWork WorkOf(const FusedGemm<Next>& fused) {
   KernelWork work = WorkOf(fused.gemm);
   const KernelWork next = WorkOf(fused.next);
-  const bool writes_product = std::is_same_v<Next, CastToFp8<ReadMatrix>>;
+  bool writes_product = std::is_same_v<Next, CastToFp8<ReadMatrix>>;
+  if constexpr (const auto op = AsCast(fused.next).op; MayKeepProduct<decltype(op)>) {
+    writes_product = op.keeps_product;
+  }
   work.name +=
       Cat(" + ", next.name.substr(0, next.name.find(' ')), fused.gemm.fp8 ? " to FP8" : "");
   work.bytes += next.bytes - (writes_product ? 1 : 2) * MatrixBytes({fused.gemm.c});
@@ -190,27 +247,40 @@ void LayerQueue::Launch(const Op& op) {
   Run(op);
 }
 
-template void LayerQueue::Launch(const AddMatrices&);
+template void LayerQueue::Launch(const ActivateBackward&);
+template void LayerQueue::Launch(const ActivateForward&);
 template void LayerQueue::Launch(const CastAllToFp8&);
+template void LayerQueue::Launch(const CastToFp8<ActivateBackward>&);
+template void LayerQueue::Launch(const CastToFp8<ActivateForward>&);
 template void LayerQueue::Launch(const CastToFp8<CrossBackward>&);
 template void LayerQueue::Launch(const CastToFp8<CrossForward>&);
 template void LayerQueue::Launch(const CastToFp8<ReadMatrix>&);
 template void LayerQueue::Launch(const CastToFp8<ReluBackward>&);
 template void LayerQueue::Launch(const ChooseFp8Scales&);
+template void LayerQueue::Launch(const CombineBackward&);
+template void LayerQueue::Launch(const CombineForward&);
 template void LayerQueue::Launch(const Convert&);
 template void LayerQueue::Launch(const CrossBackward&);
 template void LayerQueue::Launch(const CrossForward&);
 template void LayerQueue::Launch(const DotBackward&);
 template void LayerQueue::Launch(const DotForward&);
+template void LayerQueue::Launch(const FactorizedSums&);
 template void LayerQueue::Launch(const GemmGroup&);
 template void LayerQueue::Launch(const LogitBackward&);
-template void LayerQueue::Launch(const LogitLoss&);
-template void LayerQueue::Launch(const QuantizedGemm&);
+template void LayerQueue::Launch(const MixBackward&);
+template void LayerQueue::Launch(const MixForward&);
+template void LayerQueue::Launch(const MoveColumns&);
+template void LayerQueue::Launch(const NormBackward&);
+template void LayerQueue::Launch(const NormForward&);
+template void LayerQueue::Launch(const NormGradientMeans&);
 template void LayerQueue::Launch(const QuantizeWeights&);
+template void LayerQueue::Launch(const QuantizedGemm&);
 template void LayerQueue::Launch(const RecordFp8Maxima&);
 template void LayerQueue::Launch(const ReluBackward&);
 template void LayerQueue::Launch(const SumRows&);
+template void LayerQueue::Launch(const SumSquares&);
 template void LayerQueue::Launch(const SumVector&);
+template void LayerQueue::Launch(const TaskLosses&);
 template void LayerQueue::Launch(const UpdateDense&);
 
 }  // namespace shoal

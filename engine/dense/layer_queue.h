@@ -13,7 +13,8 @@ class DryRunStream;
 
 // Holds each product back until the next operation is known. If that one reads the product and the
 // device has a kernel for both (kernels/dense/fused_gemm.h), they run as one, and the product is
-// never written. A layer that hands a product to several others must therefore Flush first.
+// written only if the operation says so. A layer that hands a product to several others must
+// therefore Flush first.
 //
 // It also accounts for each kernel in a profile, and on a DryRunStream does only that.
 class LayerQueue {
@@ -33,6 +34,8 @@ class LayerQueue {
   // Whether the device can launch it, and gains by that.
   bool Suits(const GemmGroup& group) const;
 
+  // Whether the product that is held would write there.
+  bool Holds(const Matrix& result) const { return held_ && held_->c.data == result.data; }
   // Launches the product that is held.
   void Flush();
   // Leaves that product to the caller instead.

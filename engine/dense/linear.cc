@@ -5,21 +5,35 @@
 
 namespace shoal {
 
-Linear::Linear(const LayerContext& context, const LinearShape& shape, Fp8Value& input, bool relu)
+Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
+               bool relu, bool in_parts)
     : parameters_(&context.parameters),
       relu_(relu),
-      weight_(context.parameters.AddWeights(shape.weight(), shape.outputs, shape.inputs)) {
+      parts_(in_parts ? static_cast<int>(shapes.size()) : 1) {
+  std::vector<std::string> weights;
+  std::vector<std::string> biases;
+  for (const LinearShape& each : shapes) {
+    weights.push_back(each.weight());
+    biases.push_back(each.bias());
+  }
+  const LinearShape& shape = shapes[0];
+  weight_ = context.parameters.AddWeights(weights, shape.outputs, shape.inputs);
   if (shape.has_bias) {
-    bias_ = context.parameters.AddSummedVector(shape.bias(), shape.outputs, shape.inputs);
+    bias_ = context.parameters.AddSummedVector(biases, shape.outputs,
+                                               InitialValues::ForFanIn(shape.inputs));
   }
   if (context.fp8 != nullptr && SuitsFp8(shape.inputs, shape.outputs)) {
-    fp8_ = context.fp8->Add(context.arena, shape, weight_, context.samples, input);
+    const LinearShape whole = {shape.name, shape.inputs,
+                               std::ssize(shapes) * PaddedWidth(shape.outputs)};
+    fp8_ = context.fp8->Add(context.arena, whole, parts_, weight_, context.samples, input);
   }
 }
 
 void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const {
   const void* bias = bias_ ? parameters_->Prepared(*bias_).data : nullptr;
-  if (const QuantizedWeights* weights = parameters_->Quantized(weight_)) {
+  // One product on what the codes stand for is faster than a 4-bit product for each part.
+  if (const QuantizedWeights* weights = parameters_->Quantized(weight_);
+      weights != nullptr && parts_ == 1) {
     return queue.Launch(QuantizedGemm{.a = x.Columns(0, weights->inputs),
                                       .weights = *weights,
                                       .c = y.Columns(0, weights->outputs),
@@ -27,23 +41,31 @@ void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const 
                                       .relu = relu_});
   }
   const Gemm gemm = {.a = x,
-                     .b = parameters_->Prepared(weight_).Block(0, 0, y.cols, x.cols),
+                     .b = FirstRows(parameters_->Prepared(weight_), y.cols),
                      .transpose_b = true,
                      .c = y,
                      .bias = bias,
-                     .relu = relu_};
+                     .relu = relu_,
+                     .parts = {parts_}};
   fp8_ != nullptr ? fp8_->Forward(queue, gemm) : queue.Launch(gemm);
 }
 
 void Linear::BackwardData(LayerQueue& queue, const Matrix& grad_y, const Matrix& grad_x,
                           bool accumulate) const {
-  const Gemm gemm = {
-      .a = grad_y, .b = parameters_->Prepared(weight_), .c = grad_x, .accumulate = accumulate};
+  const Gemm gemm = {.a = grad_y,
+                     .b = parameters_->Prepared(weight_),
+                     .c = grad_x,
+                     .accumulate = accumulate,
+                     .parts = {parts_}};
   fp8_ != nullptr ? fp8_->BackwardData(queue, gemm) : queue.Launch(gemm);
 }
 
 Gemm Linear::WeightGradient(const Matrix& x, const Matrix& grad_y) const {
-  const Gemm gemm = {.a = grad_y, .transpose_a = true, .b = x, .c = parameters_->Gradient(weight_)};
+  const Gemm gemm = {.a = grad_y,
+                     .transpose_a = true,
+                     .b = x,
+                     .c = parameters_->Gradient(weight_),
+                     .parts = {.count = parts_, .b = GemmParts::kColumns, .c = GemmParts::kRows}};
   return fp8_ != nullptr ? fp8_->WeightGradient(gemm) : gemm;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "engine/dense/layer.h"
 
@@ -9,8 +10,10 @@ namespace shoal {
 
 class Linear {
  public:
-  // `input` holds the FP8 codes of x. A ReLU needs a bias.
-  Linear(const LayerContext& context, const LinearShape& shape, Fp8Value& input, bool relu = false);
+  // Layers of one shape, whose outputs lie side by side, each with its padding. They all read x, or
+  // `in_parts` each its own block of x. `input` holds the FP8 codes of x. A ReLU needs a bias.
+  Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
+         bool relu = false, bool in_parts = false);
 
   // Null unless its products are in FP8.
   Fp8Linear* fp8() const { return fp8_; }
@@ -38,7 +41,8 @@ class Linear {
  private:
   const DenseParameters* parameters_;
   bool relu_;
-  DenseParameters::Id weight_;
+  int parts_;
+  DenseParameters::Id weight_ = 0;
   std::optional<DenseParameters::Id> bias_;
   Fp8Linear* fp8_ = nullptr;
 };

@@ -1,9 +1,10 @@
 #include "engine/dense/parameters.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "engine/dense/layer_queue.h"
 #include "kernels/dense/layer_ops.h"
+#include "kernels/dense/loss.h"
 #include "optim/update_dense.h"
 
 namespace shoal {
@@ -14,25 +15,26 @@ constexpr int64_t kAlignment = 128;  // Elements: 256 bytes of bf16, as cuBLASLt
 }  // namespace
 
 int64_t DenseParameters::Entry::padded_size() const {
-  return RoundUp(padded_rows * PaddedWidth(cols), kAlignment);
+  return RoundUp(padded_rows() * padded_cols(), kAlignment);
 }
 
-DenseParameters::Id DenseParameters::AddMatrix(const std::string& name, int64_t rows, int64_t cols,
-                                               int64_t fan_in) {
-  entries_.push_back({name, rows, cols, fan_in, PaddedWidth(rows), false, 0});
+DenseParameters::Id DenseParameters::AddScalar(const std::string& name, int64_t fan_in) {
+  entries_.push_back({{name}, 1, 1, InitialValues::ForFanIn(fan_in)});
   return entries_.size() - 1;
 }
 
-DenseParameters::Id DenseParameters::AddWeights(const std::string& name, int64_t outputs,
-                                                int64_t inputs) {
-  const Id id = AddMatrix(name, outputs, inputs, inputs);
-  if (int4_group_) entries_[id].quantized = {outputs, inputs, *int4_group_, compute_type_};
-  return id;
+DenseParameters::Id DenseParameters::AddWeights(const std::vector<std::string>& names,
+                                                int64_t outputs, int64_t inputs) {
+  Entry& entry =
+      entries_.emplace_back(Entry{names, outputs, inputs, InitialValues::ForFanIn(inputs)});
+  const int64_t to_last_row = entry.padded_rows() - PaddedWidth(outputs) + outputs;
+  if (int4_group_) entry.quantized = {to_last_row, inputs, *int4_group_, compute_type_};
+  return entries_.size() - 1;
 }
 
-DenseParameters::Id DenseParameters::AddSummedVector(const std::string& name, int64_t size,
-                                                     int64_t fan_in) {
-  entries_.push_back({name, 1, size, fan_in, 1, true, 0});
+DenseParameters::Id DenseParameters::AddSummedVector(const std::vector<std::string>& names,
+                                                     int64_t size, InitialValues initial) {
+  entries_.push_back({names, 1, size, initial, /*summed=*/true});
   return entries_.size() - 1;
 }
 
@@ -55,20 +57,24 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
     if (!weights) continue;
     weights->packed = arena.New<std::byte>(weights->packed_bytes());
     weights->tiles = arena.New<std::byte>(weights->tiled_bytes());
-    weights->unpacked = Unpadded(prepared_, id);
+    weights->unpacked = QuantizedPart(prepared_, id);
   }
   if (!trainable_) return;
   gradients_ = arena.NewMatrix(DType::kFp32, 1, size);
   states_ = arena.NewMatrix(DType::kFp32, DenseRules()[optimizer_.rule].element_states, size);
+  if (clip_norm_) squares_ = arena.New<float>(SumSquares::kParts + 1);
   dropped_ = arena.New<uint64_t>(1);
 }
 
 void DenseParameters::Initialize(Stream& stream, uint64_t seed) const {
   for (Id id = 0; id < entries_.size(); ++id) {
     const Entry& entry = entries_[id];
-    stream.Launch(FillUniform{.values = Unpadded(master_, id),
-                              .key = RandomBits(seed, HashName(entry.name)),
-                              .range = static_cast<float>(1 / std::sqrt(entry.fan_in))});
+    for (size_t i = 0; i < entry.names.size(); ++i) {
+      stream.Launch(FillUniform{.values = Tensor(master_, id, i),
+                                .key = RandomBits(seed, HashName(entry.names[i])),
+                                .range = entry.initial.range,
+                                .centre = entry.initial.centre});
+    }
   }
   PrepareWeights(stream);
 }
@@ -81,7 +87,8 @@ void DenseParameters::PrepareWeights(Stream& stream) const {
 void DenseParameters::Quantize(Stream& stream) const {
   for (Id id = 0; id < entries_.size(); ++id) {
     if (const QuantizedWeights* weights = Quantized(id)) {
-      LayerQueue(stream).Launch(QuantizeWeights{.from = Unpadded(master_, id), .to = *weights});
+      LayerQueue(stream).Launch(
+          QuantizeWeights{.from = QuantizedPart(master_, id), .to = *weights});
     }
   }
 }
@@ -91,26 +98,48 @@ const QuantizedWeights* DenseParameters::Quantized(Id id) const {
   return weights ? &*weights : nullptr;
 }
 
-const QuantizedWeights* DenseParameters::Quantized(const std::string& name) const {
-  for (Id id = 0; id < entries_.size(); ++id) {
-    if (entries_[id].name == name) return Quantized(id);
-  }
-  return nullptr;
+const DenseParameters::Entry* DenseParameters::FindQuantized(const std::string& name) const {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.quantized && std::ranges::count(entry.names, name) > 0;
+  });
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+std::byte* DenseParameters::Codes(const std::string& name) const {
+  const Entry* entry = FindQuantized(name);
+  if (entry == nullptr) return nullptr;
+  const int64_t index = std::ranges::find(entry->names, name) - entry->names.begin();
+  return entry->quantized->Group(index * PaddedWidth(entry->rows), 0);
+}
+
+void DenseParameters::TakeCodes(Stream& stream, const std::string& name, const void* codes) const {
+  const Entry* entry = FindQuantized(name);
+  if (entry == nullptr || codes == nullptr) return;
+  stream.CopyBytes(Codes(name), codes, entry->rows * entry->quantized->row_bytes());
+  stream.Launch(RepackWeights{*entry->quantized});
 }
 
 Matrix DenseParameters::View(const Matrix& buffer, Id id) const {
   const Entry& entry = entries_[id];
-  const int64_t cols = PaddedWidth(entry.cols);
-  return {buffer.Columns(entry.offset, 0).data, buffer.type, entry.padded_rows, cols, cols};
+  const int64_t cols = entry.padded_cols();
+  return {buffer.Columns(entry.offset, 0).data, buffer.type, entry.padded_rows(), cols, cols};
 }
 
-Matrix DenseParameters::Unpadded(const Matrix& buffer, Id id) const {
-  return View(buffer, id).Block(0, 0, entries_[id].rows, entries_[id].cols);
+Matrix DenseParameters::Tensor(const Matrix& buffer, Id id, size_t index) const {
+  const Entry& entry = entries_[id];
+  const int64_t first =
+      static_cast<int64_t>(index) * PaddedWidth(entry.summed ? entry.cols : entry.rows);
+  return View(buffer, id)
+      .Block(entry.summed ? 0 : first, entry.summed ? first : 0, entry.rows, entry.cols);
+}
+
+Matrix DenseParameters::QuantizedPart(const Matrix& buffer, Id id) const {
+  return View(buffer, id).Block(0, 0, Quantized(id)->outputs, Quantized(id)->inputs);
 }
 
 Matrix DenseParameters::StripSums(Id id) const {
   SHOAL_CHECK(entries_[id].summed);
-  return strip_sums_.Columns(entries_[id].offset, PaddedWidth(entries_[id].cols));
+  return strip_sums_.Columns(entries_[id].offset, entries_[id].padded_cols());
 }
 
 std::vector<std::span<float>> DenseParameters::GradientSpans() const {
@@ -127,7 +156,13 @@ void DenseParameters::FinishStripSums(Stream& stream) const {
 }
 
 void DenseParameters::Update(Stream& stream, const StepValues* step, const int32_t* skip) const {
-  LayerQueue(stream).Launch(
+  LayerQueue queue(stream);
+  float* squared_norm = clip_norm_ ? squares_ + SumSquares::kParts : nullptr;
+  if (clip_norm_) {
+    queue.Launch(SumSquares{gradients_.At<float>(0), gradients_.cols, squares_});
+    queue.Launch(SumVector{squares_, SumSquares::kParts, squared_norm});
+  }
+  queue.Launch(
       UpdateDense{.optimizer = optimizer_,
                   .count = master_.cols,
                   .weights = master_.At<float>(0),
@@ -136,7 +171,9 @@ void DenseParameters::Update(Stream& stream, const StepValues* step, const int32
                   .narrow_copy = compute_type_ == DType::kBf16 ? prepared_.At<Bf16>(0) : nullptr,
                   .step = step,
                   .skip = skip,
-                  .dropped = dropped_});
+                  .dropped = dropped_,
+                  .squared_norm = squared_norm,
+                  .clip_norm = clip_norm_.value_or(0)});
   Quantize(stream);
 }
 
@@ -144,16 +181,18 @@ std::vector<NamedTensor> DenseParameters::Tensors() const {
   std::vector<NamedTensor> tensors;
   for (Id id = 0; id < entries_.size(); ++id) {
     const Entry& entry = entries_[id];
-    const auto add = [&](const std::string& name, const Matrix& buffer) {
-      tensors.push_back({.name = name,
-                         .rows = entry.rows,
-                         .cols = entry.cols,
-                         .values = Unpadded(buffer, id),
-                         .replicated = true});
-    };
-    add(entry.name, master_);
-    for (int64_t s = 0; s < states_.rows; ++s) {
-      add(Cat(entry.name, ".state", s), states_.Block(s, 0, 1, states_.cols));
+    for (size_t i = 0; i < entry.names.size(); ++i) {
+      const auto add = [&](const std::string& suffix, const Matrix& buffer) {
+        tensors.push_back({.name = entry.names[i] + suffix,
+                           .rows = entry.rows,
+                           .cols = entry.cols,
+                           .values = Tensor(buffer, id, i),
+                           .replicated = true});
+      };
+      add("", master_);
+      for (int64_t s = 0; s < states_.rows; ++s) {
+        add(Cat(".state", s), states_.Block(s, 0, 1, states_.cols));
+      }
     }
   }
   return tensors;

@@ -1,6 +1,7 @@
 // Every dense parameter in one buffer, so that a few all-reduces and one launch update them all.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -14,6 +15,16 @@
 
 namespace shoal {
 
+// A parameter starts uniform in centre ± range.
+struct InitialValues {
+  static InitialValues ForFanIn(int64_t inputs) {
+    return {.range = static_cast<float>(1 / std::sqrt(inputs))};
+  }
+
+  float centre = 0;
+  float range = 0;
+};
+
 // Layers declare what they need; Allocate then makes the views below valid. Views include the
 // padding, which starts at zero and, having no gradient, stays there.
 class DenseParameters {
@@ -23,20 +34,22 @@ class DenseParameters {
   // Without an optimizer there are only weights: no gradients, no state and no Update.
   // With `int4_group`, products read 4-bit weights.
   DenseParameters(DType compute_type, std::optional<int> int4_group,
-                  const std::optional<Optimizer>& optimizer)
+                  const std::optional<Optimizer>& optimizer, std::optional<float> clip_norm)
       : compute_type_(compute_type),
         int4_group_(int4_group),
         trainable_(optimizer.has_value()),
-        optimizer_(optimizer.value_or(Optimizer{})) {}
+        optimizer_(optimizer.value_or(Optimizer{})),
+        clip_norm_(clip_norm) {}
 
   bool trainable() const { return trainable_; }
 
-  // A parameter whose gradient its layer writes whole.
-  Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, int64_t fan_in);
-  // A product's weights, whose gradient is written whole too.
-  Id AddWeights(const std::string& name, int64_t outputs, int64_t inputs);
+  // A number whose gradient its layer writes.
+  Id AddScalar(const std::string& name, int64_t fan_in);
+  // A product's weights, whose gradient is written whole too. Here and below, several names stand
+  // for the tensors of a stack of layers, which follow one another with their padding.
+  Id AddWeights(const std::vector<std::string>& names, int64_t outputs, int64_t inputs);
   // A vector whose gradient its layer leaves as strip sums (kernels/dense/layer_ops.h).
-  Id AddSummedVector(const std::string& name, int64_t size, int64_t fan_in);
+  Id AddSummedVector(const std::vector<std::string>& names, int64_t size, InitialValues initial);
 
   void Allocate(Arena& arena, int64_t samples);
   void Initialize(Stream& stream, uint64_t seed) const;
@@ -48,7 +61,11 @@ class DenseParameters {
   Matrix Prepared(Id id) const { return View(prepared_, id); }
   // Null unless products read it in 4 bits. Prepared then holds what the codes stand for.
   const QuantizedWeights* Quantized(Id id) const;
-  const QuantizedWeights* Quantized(const std::string& name) const;
+  // A tensor's 4-bit codes as an export stores them, or null if products do not read it so.
+  std::byte* Codes(const std::string& name) const;
+  // Replaces those codes, if both it and the caller have any. It follows PrepareWeights, since
+  // quantizing what codes stand for need not give those codes again.
+  void TakeCodes(Stream& stream, const std::string& name, const void* codes) const;
   Matrix Gradient(Id id) const { return View(gradients_, id); }
   Matrix StripSums(Id id) const;
 
@@ -67,32 +84,39 @@ class DenseParameters {
 
  private:
   struct Entry {
-    std::string name;
-    int64_t rows;
+    std::vector<std::string> names;
+    int64_t rows;  // This and the next are of one tensor.
     int64_t cols;
-    int64_t fan_in;
-    int64_t padded_rows;
-    bool summed;
-    int64_t offset;
+    InitialValues initial;
+    bool summed = false;
+    int64_t offset = 0;
     std::optional<QuantizedWeights> quantized;
 
+    int64_t padded_rows() const { return summed ? 1 : std::ssize(names) * PaddedWidth(rows); }
+    int64_t padded_cols() const { return (summed ? std::ssize(names) : 1) * PaddedWidth(cols); }
     int64_t padded_size() const;
   };
 
   void Quantize(Stream& stream) const;
+  const Entry* FindQuantized(const std::string& name) const;
   Matrix View(const Matrix& buffer, Id id) const;
-  Matrix Unpadded(const Matrix& buffer, Id id) const;
+  // One of the entry's tensors, without its padding.
+  Matrix Tensor(const Matrix& buffer, Id id, size_t index) const;
+  // What the entry's 4-bit codes cover.
+  Matrix QuantizedPart(const Matrix& buffer, Id id) const;
 
   DType compute_type_;
   std::optional<int> int4_group_;
   bool trainable_;
   Optimizer optimizer_;
+  std::optional<float> clip_norm_;
   std::vector<Entry> entries_;
   Matrix master_;
   Matrix prepared_;
   Matrix gradients_;
-  Matrix states_;      // One row for each state of the rule.
-  Matrix strip_sums_;  // For the summed vectors, which lead the buffer.
+  Matrix states_;             // One row for each state of the rule.
+  Matrix strip_sums_;         // For the summed vectors, which lead the buffer.
+  float* squares_ = nullptr;  // For clip_norm_: the parts of the squared norm, and their sum.
   uint64_t* dropped_ = nullptr;
 };
 

@@ -21,6 +21,10 @@ absl::StatusOr<ValueId> ModelGraph::Add(const std::string& name, const Primitive
     if (inputs.empty() || (op.kArity == Arity::kOne && inputs.size() > 1)) {
       return BadInput(op.kName, " cannot take ", inputs.size(), " inputs");
     }
+    if (op.kArity == Arity::kSeveralDistinct &&
+        std::set(inputs.begin(), inputs.end()).size() < inputs.size()) {
+      return BadInput(op.kName, " cannot take an input twice");
+    }
     return op.Shape(name, widths);
   };
   SHOAL_ASSIGN_OR_RETURN(NodeShape shape, std::visit(apply_rule, primitive));
@@ -28,19 +32,33 @@ absl::StatusOr<ValueId> ModelGraph::Add(const std::string& name, const Primitive
     return BadInput("'", name, "' would be ", shape.width, " wide, and the limit is ",
                     kMaxValueWidth);
   }
+  if (std::ssize(nodes_) == kMaxNodes) {
+    return BadInput("the model has more than ", kMaxNodes, " layers");
+  }
   const auto output = static_cast<ValueId>(values_.size());
   values_.push_back({name, shape.width});
-  nodes_.push_back({primitive, std::move(inputs), output, std::move(shape.products)});
+  nodes_.push_back({primitive, std::move(inputs), output, std::move(shape)});
   return output;
 }
 
-absl::Status ModelGraph::Finish(ValueId task_input) {
-  task_ = {task_input, {"logit", values_.at(task_input).width, 1}};
+void ModelGraph::AddTask(const std::string& name, ValueId input, std::optional<ValueId> wide_ids) {
+  const auto layer_on = [&](ValueId id, const std::string& layer, bool has_bias) {
+    return LogitTerm{id, LinearShape{layer, values_.at(id).width, 1, has_bias}};
+  };
+  GraphTask& task = tasks_.emplace_back(GraphTask{name});
+  task.terms.push_back(layer_on(input, name == kLoneTask ? name : Cat(name, ".logit"), true));
+  if (!wide_ids) return;
+  task.terms.push_back({*wide_ids});
+  if (numeric_) task.terms.push_back(layer_on(*numeric_, Cat(name, ".wide"), false));
+}
+
+absl::Status ModelGraph::Check() const {
   const std::vector<int> readers = CountReaders();
   std::set<std::string> names;
   for (size_t i = 0; i < values_.size(); ++i) {
     const std::string& name = values_[i].name;
-    if (readers[i] == 0) return BadInput("nothing reads '", name, "'");
+    const bool is_input = i < values_.size() - nodes_.size();
+    if (readers[i] == 0 && !is_input) return BadInput("nothing reads '", name, "'");
     if (!names.insert(name).second) return BadInput("two values are named '", name, "'");
   }
   names.clear();
@@ -61,7 +79,9 @@ std::vector<int> ModelGraph::CountReaders() const {
   for (const GraphNode& node : nodes_) {
     for (const ValueId input : node.inputs) ++readers[input];
   }
-  ++readers[task_.input];
+  for (const GraphTask& task : tasks_) {
+    for (const LogitTerm& term : task.terms) ++readers[term.input];
+  }
   return readers;
 }
 
@@ -72,22 +92,23 @@ std::vector<DenseTensor> ModelGraph::Parameters() const {
     if (layer.has_bias) tensors.push_back({layer.bias(), 1, layer.outputs});
   };
   for (const GraphNode& node : nodes_) {
-    for (const LinearShape& product : node.products) add(product, true);
+    for (const LinearShape& product : node.shape.products) add(product, true);
+    if (!node.shape.has_norm) continue;
+    const std::string& name = values_[node.output].name;
+    for (const std::string& tensor : {NormScale(name), NormBias(name)}) {
+      tensors.push_back({tensor, 1, node.shape.width});
+    }
   }
-  add(task_.logit, false);
+  for (const GraphTask& task : tasks_) {
+    for (const LogitTerm& term : task.terms) {
+      if (term.layer) add(*term.layer, false);
+    }
+  }
   return tensors;
 }
 
 std::string_view PrimitiveName(const Primitive& primitive) {
   return std::visit([](const auto& op) -> std::string_view { return op.kName; }, primitive);
-}
-
-absl::StatusOr<ValueId> AddMlp(ModelGraph& graph, std::string_view name, ValueId input,
-                               std::span<const int> widths) {
-  for (size_t i = 0; i < widths.size(); ++i) {
-    SHOAL_ASSIGN_OR_RETURN(input, graph.Add(Cat(name, ".", i), ReluLinear{widths[i]}, {input}));
-  }
-  return input;
 }
 
 }  // namespace shoal

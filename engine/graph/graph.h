@@ -13,7 +13,13 @@ namespace shoal {
 // Bounds far above real use, which keep later arithmetic from overflowing.
 inline constexpr int kMaxLayerWidth = 1 << 16;  // Also the rank of a cross layer.
 inline constexpr int kMaxLayers = 64;           // In one MLP or cross network.
+inline constexpr int kMaxNodes = 1 << 13;
 inline constexpr int64_t kMaxValueWidth = int64_t{1} << 22;
+
+// The graph's name for the task that data.label stands for.
+inline constexpr char kLoneTask[] = "logit";
+// The name of the value that holds all the config's features.
+inline constexpr char kAllFeatures[] = "features";
 
 // An index into ModelGraph::values.
 using ValueId = int;
@@ -30,6 +36,8 @@ struct GraphNode {
   ValueId output = 0;
   NodeShape shape;
 };
+
+using NodeList = std::vector<const GraphNode*>;
 
 // One addend of a task's logit: a one-unit layer on a value, or without one the sum of its
 // elements.
@@ -60,11 +68,11 @@ class ModelGraph {
   // Appends a node, and returns its output, which takes the name. Fails as the shape rule does.
   absl::StatusOr<ValueId> Add(const std::string& name, const Primitive& primitive,
                               std::vector<ValueId> inputs);
-  // Appends a task, whose logit is the layer NAME.logit on `input`. A wide part adds the sum of
-  // `wide_ids`, and the layer NAME.wide on the numeric values. With an empty name, the layer is
-  // `logit`.
+  // Appends a task, whose logit is the layer NAME.logit on `input`, or for kLoneTask the layer of
+  // that name. A wide part adds the sum of `wide_ids`, and the layer NAME.wide on the numeric
+  // values.
   void AddTask(const std::string& name, ValueId input, std::optional<ValueId> wide_ids = {});
-  // Fails if the output of a node reaches no task, or if a name repeats.
+  // Fails if nothing reads the output of a node, or if a name repeats.
   absl::Status Check() const;
 
   const std::vector<GraphValue>& values() const { return values_; }

@@ -1,5 +1,6 @@
 #include "engine/graph/graph_json.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -16,6 +17,30 @@ absl::StatusOr<Primitive> PrimitiveNamed(const std::string& name) {
   }
 }
 
+template <typename T>
+Json SettingToJson(const T& setting) {
+  if constexpr (std::is_same_v<T, Nonlinearity>) {
+    return kNonlinearityNames[static_cast<int>(setting)];
+  } else {
+    return setting;
+  }
+}
+
+template <typename T>
+absl::Status ReadSetting(const Json& json, T& setting) {
+  if constexpr (std::is_same_v<T, Nonlinearity>) {
+    const std::string name = json;
+    const auto* found = std::ranges::find(kNonlinearityNames, name);
+    if (found == std::end(kNonlinearityNames)) {
+      return BadInput("the activation '", name, "' is unknown; use a later Shoal");
+    }
+    setting = static_cast<Nonlinearity>(found - kNonlinearityNames);
+  } else {
+    json.get_to(setting);
+  }
+  return absl::OkStatus();
+}
+
 // Throws where the JSON lacks a key or has a value of another type.
 absl::StatusOr<ModelGraph> AppendStoredNodes(const Json& json, ModelGraph graph) {
   std::map<std::string, ValueId> ids;
@@ -27,8 +52,12 @@ absl::StatusOr<ModelGraph> AppendStoredNodes(const Json& json, ModelGraph graph)
   };
   for (const auto& node : json.at("nodes")) {
     SHOAL_ASSIGN_OR_RETURN(Primitive primitive, PrimitiveNamed(node.at("op")));
-    const auto read = [&](const char* key, auto& setting) { node.at(key).get_to(setting); };
+    absl::Status status;
+    const auto read = [&](const char* key, auto& setting) {
+      status.Update(ReadSetting(node.at(key), setting));
+    };
     std::visit([&](auto& op) { op.ListSettings(read); }, primitive);
+    SHOAL_RETURN_IF_ERROR(status);
     std::vector<ValueId> inputs;
     for (const auto& input : node.at("in")) {
       SHOAL_ASSIGN_OR_RETURN(inputs.emplace_back(), find(input));
@@ -36,9 +65,15 @@ absl::StatusOr<ModelGraph> AppendStoredNodes(const Json& json, ModelGraph graph)
     const std::string name = node.at("name");
     SHOAL_ASSIGN_OR_RETURN(ids[name], graph.Add(name, primitive, std::move(inputs)));
   }
-  if (json.at("tasks").size() != 1) return BadInput("it has not one task; use a later Shoal");
-  SHOAL_ASSIGN_OR_RETURN(const ValueId task_input, find(json.at("tasks").at(0).at("in")));
-  SHOAL_RETURN_IF_ERROR(graph.Finish(task_input));
+  for (const auto& task : json.at("tasks")) {
+    SHOAL_ASSIGN_OR_RETURN(const ValueId input, find(task.at("in")));
+    std::optional<ValueId> wide_ids;
+    if (task.contains("wide_ids")) {
+      SHOAL_ASSIGN_OR_RETURN(wide_ids, find(task.at("wide_ids")));
+    }
+    graph.AddTask(task.at("name"), input, wide_ids);
+  }
+  SHOAL_RETURN_IF_ERROR(graph.Check());
   return graph;
 }
 
@@ -50,13 +85,19 @@ Json GraphToJson(const ModelGraph& graph) {
   for (const GraphNode& node : graph.nodes()) {
     Json entry = {{"name", values[node.output].name}, {"op", PrimitiveName(node.primitive)}};
     for (const ValueId input : node.inputs) entry["in"].push_back(values[input].name);
-    const auto write = [&](const char* key, const auto& setting) { entry[key] = setting; };
+    const auto write = [&](const char* key, const auto& setting) {
+      entry[key] = SettingToJson(setting);
+    };
     std::visit([&](auto op) { op.ListSettings(write); }, node.primitive);
     entry["width"] = values[node.output].width;
     nodes.push_back(std::move(entry));
   }
-  const Json task = {{"name", graph.task().logit.name}, {"in", values[graph.task().input].name}};
-  return {{"nodes", nodes}, {"tasks", Json::array({task})}};
+  Json tasks = Json::array();
+  for (const GraphTask& task : graph.tasks()) {
+    tasks.push_back({{"name", task.name}, {"in", values[task.terms[0].input].name}});
+    if (task.terms.size() > 1) tasks.back()["wide_ids"] = values[task.terms[1].input].name;
+  }
+  return {{"nodes", nodes}, {"tasks", tasks}};
 }
 
 absl::StatusOr<ModelGraph> GraphFromJson(const Json& json, ModelGraph inputs) {

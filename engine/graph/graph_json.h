@@ -8,7 +8,7 @@ namespace shoal {
 
 Json GraphToJson(const ModelGraph& graph);
 
-// Appends the nodes and the task to `inputs`, a graph without any, and so checks their shapes.
+// Appends the nodes and the tasks to `inputs`, a graph without any, and so checks their shapes.
 absl::StatusOr<ModelGraph> GraphFromJson(const Json& json, ModelGraph inputs);
 
 }  // namespace shoal

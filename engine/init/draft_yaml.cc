@@ -32,7 +32,8 @@ void AddReadingKeys(DataSpec spec, YamlOutput& data) {
     spec.format = DataFormat::kAuto;
   }
   spec.numeric.clear();
-  const auto keys_of = [](DataConfig config) {
+  const auto keys_of = [](const DataConfig& of_data) {
+    Config config = {.data = of_data};
     return schema::DataSection(config).write(0).children;
   };
   const std::vector<YamlOutput> defaults = keys_of({});

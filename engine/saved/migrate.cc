@@ -32,6 +32,16 @@ void FillInMissing(const YamlNode& values, YamlNode& stored) {
   }
 }
 
+// `linear_relu` was the only linear layer before a layer had settings.
+Json MigratedGraph(Json graph) {
+  if (!graph.contains("nodes")) return graph;
+  for (Json& node : graph["nodes"]) {
+    if (!node.contains("op") || node["op"] != "linear_relu") continue;
+    node.update({{"op", "linear"}, {"norm", false}, {"activation", "relu"}, {"dropout", 0}});
+  }
+  return graph;
+}
+
 }  // namespace
 
 absl::StatusOr<YamlNode> MigratedConfig(const TensorStore& store) {
@@ -49,7 +59,12 @@ absl::StatusOr<Config> StoredConfig(const TensorStore& store) {
   SHOAL_ASSIGN_OR_RETURN(Config config, ReadConfig(std::move(tree), {}));
   const Json model = Json::parse(store.manifest().model, nullptr, /*allow_exceptions=*/false);
   if (!model.contains("graph")) return config;  // It keeps the graph of its short form.
-  absl::StatusOr<ModelGraph> graph = GraphFromJson(model["graph"], config.model.graph.Inputs());
+  absl::StatusOr<ModelGraph> graph =
+      GraphFromJson(MigratedGraph(model["graph"]), config.model.graph.Inputs());
+  if (graph.ok() && graph->tasks().size() != config.tasks.size()) {
+    graph =
+        BadInput("it has ", graph->tasks().size(), " tasks, and the config ", config.tasks.size());
+  }
   if (!graph.ok()) {
     return BadInput((store.folder() / kManifestFile).string(),
                     ": model.graph: ", graph.status().message());

@@ -3,6 +3,8 @@
 
 #include <type_traits>
 
+#include "kernels/dense/activations.h"
+#include "kernels/dense/combine.h"
 #include "kernels/dense/gemm.h"
 #include "kernels/dense/hopper_tiles.h"
 #include "kernels/quantized/fp8_casts.h"
@@ -20,11 +22,15 @@ CastToFp8<Op> AsCast(CastToFp8<Op> cast) {
   return cast;
 }
 
+// Whether the kernel for that operation can apply the product's ReLU.
+template <typename Op>
+concept FollowsRelu = std::is_same_v<Op, ReadMatrix> || MayKeepProduct<Op>;
+
 // Equals `gemm` and then `next`, whose first input is gemm.c, up to the order of the sums. Unless
-// that is only cast, gemm.c is not written.
+// that is only cast or `next` keeps it, gemm.c is not written.
 //
-// After a product in bf16, Next is CrossForward, CrossBackward or ReluBackward. After one in FP8 it
-// is any CastToFp8.
+// After a product in bf16, Next is an operation of layer_ops.h that lists its inputs. After one in
+// FP8 it is any CastToFp8.
 template <typename Next>
 struct FusedGemm {
   Gemm gemm;
@@ -49,6 +55,9 @@ bool FusedGemm<Next>::SuitsHopper() const {
   constexpr bool kOnlyCast = std::is_same_v<Op, ReadMatrix>;
   constexpr bool kBackward = SumsStrips<Op>;
   const Matrix& c = gemm.c;
+  for (int i = 1; i < Op::kInputs; ++i) {
+    if (op.input(i).data == c.data) return false;
+  }
   if constexpr (kBackward) {
     if (op.strip_sums.rows < CeilDiv(c.rows, kTileSide)) return false;
   }
@@ -63,11 +72,15 @@ bool FusedGemm<Next>::SuitsHopper() const {
   const bool reads_product = op.input(0).data == c.data && op.input(0).stride == c.stride &&
                              op.shape().rows == c.rows && op.shape().cols == c.cols;
   // cuBLASLt is faster at each step, so over a longer sum it makes up for the bytes saved.
-  constexpr int kMostSteps = std::is_same_v<Op, ReluBackward> ? 16 : 32;
-  const bool epilogue_fits = !gemm.accumulate && (kOnlyCast || !gemm.relu);
-  return has_kernel && reads_product && epilogue_fits && c.type == DType::kBf16 && c.rows > 0 &&
-         c.cols > 0 && RowsAreAligned(gemm.a) && RowsAreAligned(gemm.b) && Steps() > 0 &&
-         Steps() <= kMostSteps;
+  constexpr int kMostSteps = kOnlyCast || Op::kInputs > 2 ? 32 : 16;
+  const bool epilogue_fits = !gemm.accumulate && (FollowsRelu<Op> || !gemm.relu);
+  // Neither a tile nor a step may reach into the next part.
+  const bool parts_fit =
+      gemm.parts.count == 1 || (gemm.Part(0).c.cols % kTileSide == 0 &&
+                                gemm.CheckedDepth() * SizeOf(gemm.a.type) % kBoxRowBytes == 0);
+  return has_kernel && parts_fit && reads_product && epilogue_fits && c.type == DType::kBf16 &&
+         c.rows > 0 && c.cols > 0 && RowsAreAligned(gemm.a) && RowsAreAligned(gemm.b) &&
+         Steps() > 0 && Steps() <= kMostSteps;
 }
 
 }  // namespace shoal

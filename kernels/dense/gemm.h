@@ -27,6 +27,23 @@ struct Fp8Operands {
 // The bits of a cublasLtMatmulAlgo_t. Zeros leave the choice to cuBLASLt.
 using GemmAlgorithm = std::array<uint64_t, 8>;
 
+// Makes a product `count` independent ones of one shape, such as the second layers of all experts.
+// Each matrix is cut into equal blocks of its columns or of its rows, and the bias goes with c.
+struct GemmParts {
+  enum Cut { kColumns, kRows };
+
+  int count = 1;
+  Cut a = kColumns;
+  Cut b = kRows;
+  Cut c = kColumns;
+
+  Matrix Of(const Matrix& whole, Cut cut, int part) const {
+    const int64_t size = (cut == kRows ? whole.rows : whole.cols) / count;
+    return cut == kRows ? whole.Block(part * size, 0, size, whole.cols)
+                        : whole.Columns(part * size, size);
+  }
+};
+
 struct Gemm {
   Matrix a;
   bool transpose_a = false;
@@ -38,14 +55,28 @@ struct Gemm {
   bool accumulate = false;     // Excludes a bias.
   // With these, a and b are of kFp8, only b is transposed, and c is bf16 or fp32.
   std::optional<Fp8Operands> fp8;
+  GemmParts parts;
   GemmAlgorithm algorithm = {};
 
-  // The length of the summed dimension.
+  Gemm Part(int index) const {
+    Gemm part = *this;
+    part.a = parts.Of(a, parts.a, index);
+    part.b = parts.Of(b, parts.b, index);
+    part.c = parts.Of(c, parts.c, index);
+    if (bias != nullptr) {
+      part.bias = static_cast<const std::byte*>(bias) + index * part.c.cols * SizeOf(c.type);
+    }
+    part.parts = {};
+    return part;
+  }
+
+  // The length of a part's summed dimension.
   int64_t CheckedDepth() const {
-    const int64_t depth = transpose_a ? a.rows : a.cols;
-    SHOAL_CHECK(depth == (transpose_b ? b.cols : b.rows));
-    SHOAL_CHECK(c.rows == (transpose_a ? a.cols : a.rows));
-    SHOAL_CHECK(c.cols == (transpose_b ? b.rows : b.cols));
+    const Gemm part = Part(0);
+    const int64_t depth = transpose_a ? part.a.rows : part.a.cols;
+    SHOAL_CHECK(depth == (transpose_b ? part.b.cols : part.b.rows));
+    SHOAL_CHECK(part.c.rows == (transpose_a ? part.a.cols : part.a.rows));
+    SHOAL_CHECK(part.c.cols == (transpose_b ? part.b.rows : part.b.cols));
     SHOAL_CHECK(a.type == b.type && (c.type == a.type || c.type == DType::kFp32 || fp8));
     SHOAL_CHECK(fp8 ? a.type == DType::kFp8 && !transpose_a && transpose_b : SizeOf(a.type) > 1);
     SHOAL_CHECK(bias != nullptr ? !accumulate : !relu);

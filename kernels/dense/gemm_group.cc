@@ -13,8 +13,8 @@ bool GemmGroup::FitsHopper() const {
     const int64_t depth = gemm.CheckedDepth();
     return kind && depth > 0 && depth == gemms[0].CheckedDepth() && gemm.c.type == DType::kFp32 &&
            gemm.c.rows > 0 && gemm.c.cols > 0 && gemm.c.cols % 2 == 0 && gemm.bias == nullptr &&
-           !gemm.accumulate && RowsAreAligned(gemm.a) && RowsAreAligned(gemm.b) &&
-           RowsAreAligned(gemm.c);
+           gemm.parts.count == 1 && !gemm.accumulate && RowsAreAligned(gemm.a) &&
+           RowsAreAligned(gemm.b) && RowsAreAligned(gemm.c);
   });
 }
 

@@ -26,8 +26,8 @@ struct PairGrid {
   int count() const { return rows * cols; }
 };
 
-// Equals each of `gemms`, up to the order of the sums. All have one depth, write fp32 and add
-// nothing. Either all are aᵀ·b in bf16, or all are E5M2 by E4M3, summed in fp32.
+// Equals each of `gemms`, up to the order of the sums. All have one part and one depth, write fp32
+// and add nothing. Either all are aᵀ·b in bf16, or all are E5M2 by E4M3, summed in fp32.
 //
 // Unlike cuBLASLt's kernels it leaves registers free, so another stream's kernel can run on the
 // same multiprocessors. But it deals out its work in advance, so a kernel that holds a whole

@@ -7,8 +7,9 @@
 //
 // An operation that lists its inputs can also run inside an FP8 cast
 // (kernels/quantized/fp8_casts.h) or a product (kernels/dense/fused_gemm.h). Those load the inputs,
-// of which one without data reads as zeros, and call `Result`, which does all that `Apply` does but
-// store into shape(). The first input comes from a product, and nothing else may need it.
+// of which one without data reads as zeros, and call `Result`, which does all but
+// store into shape(). The first input comes from a product, which is then written only if the
+// operation has a member `keeps_product` that says so.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +28,40 @@ constexpr int64_t StripsFor(int64_t rows) {
   return std::max(std::clamp<int64_t>(rows / 16, 1, 128), CeilDiv(rows, kFusedTileRows));
 }
 
+// What a backward operation with several sums, which it counts in kSums, adds to each.
+template <int kSums>
+struct StripAddends {
+  ColumnGroup of[kSums];
+};
+
+// Shows an operation with one sum as one with several.
+template <typename Op>
+struct StripView {
+  static constexpr bool kSeveral = requires { Op::kSums; };
+  static constexpr int kSums = sizeof(Op::strip_sums) / sizeof(Matrix);
+
+  SHOAL_HOST_DEVICE static const Matrix& Sums(const Op& op, int i) {
+    if constexpr (kSeveral) {
+      return op.strip_sums[i];
+    } else {
+      return op.strip_sums;
+    }
+  }
+  template <typename T>
+  SHOAL_HOST_DEVICE static StripAddends<kSums> Apply(const Op& op, int64_t row, int64_t col) {
+    if constexpr (kSeveral) {
+      return op.template Apply<T>(row, col);
+    } else {
+      return {{op.template Apply<T>(row, col)}};
+    }
+  }
+};
+
+template <typename Op>
+concept MayKeepProduct = requires(Op op) {
+  op.keeps_product;
+};
+
 template <typename T>
 SHOAL_HOST_DEVICE ColumnGroup LoadGroup(const Matrix& matrix, int64_t row, int64_t col) {
   return LoadFloats<kColumnGroup>(matrix.At<T>(row, col));
@@ -38,6 +73,16 @@ SHOAL_HOST_DEVICE ColumnGroup StoreGroup(const Matrix& matrix, int64_t row, int6
                                          const ColumnGroup& values) {
   StoreFloats(matrix.At<T>(row, col), values);
   return values;
+}
+
+// Stores N values, or with `adds` adds them to those that are there.
+template <int N, typename T>
+SHOAL_HOST_DEVICE void StoreOrAdd(T* to, Floats<N> values, bool adds) {
+  if (adds) {
+    const Floats<N> earlier = LoadFloats<N>(to);
+    for (int i = 0; i < N; ++i) values[i] += earlier[i];
+  }
+  StoreFloats(to, values);
 }
 
 // For values that the next kernel does not read. They are the first to leave a GPU's L2 cache.
@@ -117,10 +162,6 @@ struct CrossForward {
     StoreGroupForLater<T>(gates, row, col, sum);
     return value;
   }
-  template <typename T>
-  SHOAL_HOST_DEVICE void Apply(int64_t row, int64_t col) const {
-    StoreGroup<T>(next, row, col, ResultAt<T>(*this, row, col));
-  }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
@@ -165,25 +206,35 @@ struct CrossBackward {
   void RunOnCuda(CudaQueue& queue) const;
 };
 
+// A column group of a one-unit layer's weights. Null stands for `width` ones.
+SHOAL_HOST_DEVICE ColumnGroup LogitWeights(const float* weights, int64_t width, int64_t col) {
+  if (weights != nullptr) return LoadFloats<kColumnGroup>(weights + col);
+  ColumnGroup ones;
+  for (int i = 0; i < kColumnGroup; ++i) ones[i] = col + i < width ? 1 : 0;
+  return ones;
+}
+
 // The backward of logit = input·weights: grad_input = grad_logit ⊗ weights.
 struct LogitBackward {
   Matrix input;
-  const float* weights = nullptr;
+  int64_t width = 0;
+  const float* weights = nullptr;  // See LogitWeights.
   const float* grad_logits = nullptr;
-  Matrix grad_input;
+  Matrix grad_input;  // May have no data.
+  bool adds = false;
   Matrix strip_sums;  // The column sums of grad_logit · input: the weights' gradient.
 
-  SHOAL_HOST_DEVICE const Matrix& shape() const { return grad_input; }
+  SHOAL_HOST_DEVICE const Matrix& shape() const { return input; }
   template <typename T>
   SHOAL_HOST_DEVICE ColumnGroup Apply(int64_t row, int64_t col) const {
     ColumnGroup to_weights = LoadGroup<T>(input, row, col);
-    ColumnGroup to_input = LoadFloats<kColumnGroup>(weights + col);
+    ColumnGroup to_input = LogitWeights(weights, width, col);
     const float grad = grad_logits[row];
     for (int i = 0; i < kColumnGroup; ++i) {
       to_weights[i] *= grad;
       to_input[i] *= grad;
     }
-    StoreFloats(grad_input.At<T>(row, col), to_input);
+    if (grad_input.data != nullptr) StoreOrAdd(grad_input.At<T>(row, col), to_input, adds);
     return to_weights;
   }
   void RunOnCpu() const;

@@ -22,31 +22,18 @@ struct Convert {
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// sum = a + b, for matrices of one type and shape. `sum` may be either of the two.
-struct AddMatrices {
-  Matrix a;
-  Matrix b;
-  Matrix sum;
-
-  template <typename T>
-  SHOAL_HOST_DEVICE void Add(int64_t row, int64_t col) const {
-    Store(sum.At<T>(row, col), Load(a.At<T>(row, col)) + Load(b.At<T>(row, col)));
-  }
-  void RunOnCpu() const;
-  void RunOnCuda(CudaQueue& queue) const;
-};
-
-// Uniform in ±range. A value depends on the key and on its place in the whole tensor.
+// Uniform in centre ± range. A value depends on the key and on its place in the whole tensor.
 struct FillUniform {
   Matrix values;  // fp32
   int64_t first_row = 0;
   int64_t first_col = 0;
   uint64_t key = 0;
   float range = 0;
+  float centre = 0;
 
   SHOAL_HOST_DEVICE void Fill(int64_t row, int64_t col) const {
     const float unit = UnitFloat(RandomBits(key, first_row + row, first_col + col));
-    *values.At<float>(row, col) = (2 * unit - 1) * range;
+    *values.At<float>(row, col) = (2 * unit - 1) * range + centre;
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

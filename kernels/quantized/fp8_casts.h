@@ -41,8 +41,8 @@ concept SumsStrips = requires(Op op) {
   op.strip_sums;
 };
 
-// Runs `op` on bf16 matrices and casts its fp32 result into the leading rows of `to`. Op is
-// ReadMatrix, CrossForward (to E4M3), or CrossBackward or ReluBackward (to E5M2).
+// Runs `op` on bf16 matrices and casts its fp32 result into the leading rows of `to`. A forward
+// operation casts to E4M3, a backward one to E5M2, and ReadMatrix to either.
 template <typename Op>
 struct CastToFp8 {
   // A strip is a whole number of tiles of this many rows, so the last strips may be empty.

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "engine/dense/layer.h"
+#include "engine/dense/column_moves.h"
 #include "engine/export/onnx/model.h"
 
 namespace shoal {
@@ -12,20 +12,21 @@ class ConcatLayer : public Layer {
   explicit ConcatLayer(const LayerCall& call) : inputs_(call.inputs), output_(call.output) {}
 
   void Forward(LayerQueue& queue, int64_t samples) const override {
+    ColumnMoves moves(queue);
     int64_t column = 0;
     for (const LayerInput& input : inputs_) {
-      const Convert copy = {.from = input.values.Block(0, 0, samples, input.width),
-                            .to = output_.values.Block(0, column, samples, input.width)};
-      if (copy.from.data != copy.to.data) queue.Launch(copy);
+      const Matrix to = output_.values.Block(0, column, samples, input.width);
+      if (input.values.data != to.data) moves.Move(input.values.Block(0, 0, samples, to.cols), to);
       column += input.width;
     }
   }
 
   void BackwardData(LayerQueue& queue) const override {
     queue.Flush();  // Several layers read this gradient, so none may take it in a fused product.
+    ColumnMoves moves(queue);
     int64_t column = 0;
     for (const LayerInput& input : inputs_) {
-      PassGradient(queue, output_.gradient.Columns(column, input.width), input);
+      moves.PassGradient(output_.gradient.Columns(column, input.width), input);
       column += input.width;
     }
   }

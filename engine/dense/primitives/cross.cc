@@ -15,11 +15,17 @@ class CrossNetwork : public Layer {
     // The kernel writes it in any case.
     if (x0_.gradient.data == nullptr) x0_.gradient = context.NewGradient(x0_.width);
     Activation x = x0_;
-    for (size_t i = 0; i < call.products.size(); i += 2) {
-      const Activation narrow = context.NewActivation(call.products[i].outputs);
-      const bool last = i + 2 == call.products.size();
-      layers_.push_back({.v = {context, call.products[i], *x.fp8},
-                         .u = {context, call.products[i + 1], *narrow.fp8},
+    const std::vector<LinearShape>& products = call.nodes[0]->shape.products;
+    for (auto product = products.begin(); product != products.end(); ++product) {
+      std::optional<Linear> v;
+      Activation narrow = x;
+      if (!product->has_bias) {
+        narrow = context.NewActivation(product->outputs);
+        v.emplace(context, std::vector{*product++}, *x.fp8);
+      }
+      const bool last = product + 1 == products.end();
+      layers_.push_back({.v = v,
+                         .u = {context, {*product}, *narrow.fp8},
                          .x = x.values,
                          .narrow = narrow,
                          .gates = context.NewActivation(x0_.width),
@@ -34,7 +40,7 @@ class CrossNetwork : public Layer {
     for (const Cross& layer : layers_) {
       const Matrix narrow = FirstRows(layer.narrow.values, samples);
       const Matrix gates = FirstRows(layer.gates.values, samples);
-      layer.v.Forward(queue, FirstRows(layer.x, samples), narrow);
+      if (layer.v) layer.v->Forward(queue, FirstRows(layer.x, samples), narrow);
       layer.u.Forward(queue, narrow, gates);
       layer.next.fp8->Write(queue, CrossForward{.u = gates,
                                                 .x0 = FirstRows(x0_.values, samples),
@@ -58,26 +64,30 @@ class CrossNetwork : public Layer {
                                    .grad_x0 = x0_.gradient,
                                    .strip_sums = layer.u.bias_sums()};
       layer.u.MakeGradient(queue, cross, /*keep=*/i > 0);
+      const Matrix& grad_x = i == 0 ? x0_.gradient : grad_next_;
+      if (!layer.v) {
+        layer.u.BackwardData(queue, layer.gates.gradient, grad_x, /*accumulate=*/i == 0);
+        continue;
+      }
       layer.u.BackwardData(queue, layer.gates.gradient, layer.narrow.gradient);
-      layer.v.TakeGradient(queue, layer.narrow.gradient);
-      layer.v.BackwardData(queue, layer.narrow.gradient, i == 0 ? x0_.gradient : grad_next_,
-                           /*accumulate=*/i == 0);
+      layer.v->TakeGradient(queue, layer.narrow.gradient);
+      layer.v->BackwardData(queue, layer.narrow.gradient, grad_x, /*accumulate=*/i == 0);
     }
   }
 
   void ListWeightGradients(std::vector<Gemm>& gemms) const override {
     for (const Cross& layer : layers_) {
       gemms.push_back(layer.u.WeightGradient(layer.narrow.values, layer.gates.gradient));
-      gemms.push_back(layer.v.WeightGradient(layer.x, layer.narrow.gradient));
+      if (layer.v) gemms.push_back(layer.v->WeightGradient(layer.x, layer.narrow.gradient));
     }
   }
 
  private:
   struct Cross {
-    Linear v;
+    std::optional<Linear> v;
     Linear u;
     Matrix x;
-    Activation narrow;  // V·x
+    Activation narrow;  // V·x, or without V, x itself.
     Activation gates;   // The sum of the gates so far, and the gradient of this layer's gate.
     Activation next;
   };
@@ -90,13 +100,18 @@ class CrossNetwork : public Layer {
 }  // namespace
 
 absl::StatusOr<NodeShape> CrossLayers::Shape(const std::string& name, Widths inputs) const {
-  if (layers < 1 || layers > kMaxLayers || rank < 1 || rank > kMaxLayerWidth) {
+  if (layers < 1 || layers > kMaxLayers || rank < 0 || rank > kMaxLayerWidth) {
     return BadInput("cross cannot have ", layers, " layers of rank ", rank);
   }
-  NodeShape shape = {inputs[0]};
+  NodeShape shape = {.width = inputs[0], .other_flops = 2 * layers * inputs[0]};
+  if (rank == 0 && shape.width > kMaxLayerWidth) {
+    return BadInput("cross needs a rank for more than ", kMaxLayerWidth, " values");
+  }
   for (int i = 0; i < layers; ++i) {
-    shape.products.push_back({Cat(name, ".", i, ".v"), shape.width, rank, /*has_bias=*/false});
-    shape.products.push_back({Cat(name, ".", i, ".u"), rank, shape.width});
+    if (rank > 0) {
+      shape.products.push_back({Cat(name, ".", i, ".v"), shape.width, rank, /*has_bias=*/false});
+    }
+    shape.products.push_back({Cat(name, ".", i, ".u"), rank > 0 ? rank : shape.width, shape.width});
   }
   return shape;
 }
@@ -107,8 +122,9 @@ std::unique_ptr<Layer> CrossLayers::NewLayer(const LayerCall& call) const {
 
 std::string CrossLayers::ToOnnx(const OnnxCall& call) const {
   OnnxGraph::Value x = call.inputs[0];
-  for (size_t i = 0; i < call.products.size(); i += 2) {
-    const auto gate = call.linear(call.linear(x, call.products[i]), call.products[i + 1]);
+  for (size_t i = 0; i < call.products.size();) {
+    const auto narrow = rank > 0 ? call.linear(x, call.products[i++]) : x;
+    const auto gate = call.linear(narrow, call.products[i++]);
     x = call.graph.Op("Add", {call.graph.Op("Mul", {call.inputs[0], gate}), x});
   }
   return x;

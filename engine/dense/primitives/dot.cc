@@ -1,4 +1,4 @@
-#include "engine/dense/layer.h"
+#include "engine/dense/column_moves.h"
 #include "engine/export/onnx/model.h"
 #include "kernels/dense/dot_interaction.h"
 
@@ -31,7 +31,7 @@ class DotLayer : public Layer {
                              .input = input_.values,
                              .grad_output = output_.gradient,
                              .grad_input = own_share_});
-    if (input_.adds) PassGradient(queue, own_share_, input_);
+    if (input_.adds) ColumnMoves(queue).PassGradient(own_share_, input_);
   }
 
  private:
@@ -51,7 +51,8 @@ absl::StatusOr<NodeShape> DotPairs::Shape(const std::string& /*name*/, Widths in
   if (inputs[0] == dim) {
     return BadInput("dot needs at least two vectors; add a feature, or use concat");
   }
-  return NodeShape{KernelShape(*this, inputs[0]).output_width()};
+  const int64_t width = KernelShape(*this, inputs[0]).output_width();
+  return NodeShape{.width = width, .other_flops = 2 * dim * (width - kept)};
 }
 
 std::unique_ptr<Layer> DotPairs::NewLayer(const LayerCall& call) const {

@@ -63,33 +63,41 @@ void AddBias(const Matrix& sums, const T* bias, bool relu) {
   });
 }
 
-}  // namespace
-
-void Gemm::RunOnCpu() const {
-  const int64_t depth = CheckedDepth();
+void MultiplyOnCpu(const Gemm& gemm) {
+  const int64_t depth = gemm.CheckedDepth();
+  const Matrix& c = gemm.c;
   if (c.rows == 0 || c.cols == 0) return;
-  if (fp8) CheckAsBlasLtWould(*this);
+  const std::optional<Fp8Operands>& fp8 = gemm.fp8;
+  if (fp8) CheckAsBlasLtWould(gemm);
   std::vector<float> storage[3];
-  const Matrix left =
-      fp8 ? DecodeOperand(a, fp8->a_format, *fp8->a_scale, storage[0]) : AsFloats(a, storage[0]);
-  const Matrix right =
-      fp8 ? DecodeOperand(b, fp8->b_format, *fp8->b_scale, storage[1]) : AsFloats(b, storage[1]);
+  const Matrix left = fp8 ? DecodeOperand(gemm.a, fp8->a_format, *fp8->a_scale, storage[0])
+                          : AsFloats(gemm.a, storage[0]);
+  const Matrix right = fp8 ? DecodeOperand(gemm.b, fp8->b_format, *fp8->b_scale, storage[1])
+                           : AsFloats(gemm.b, storage[1]);
   const Matrix sums = AsFloats(c, storage[2]);
   if (depth > 0) {
     // oneDNN leaves out the share of any thread that it counted on and did not get.
     const CpuThreads exactly(omp_get_max_threads());
     // Before 3.11.2 it points the stack at a buffer on the heap, which a handler would run over.
     const HeldSignals held(DeviceKind::kCpu);
-    SHOAL_CHECK(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', c.rows, c.cols, depth,
-                           1, left.At<float>(0), left.stride, right.At<float>(0), right.stride,
-                           accumulate ? 1 : 0, sums.At<float>(0), sums.stride) == dnnl_success);
-  } else if (!accumulate) {
+    SHOAL_CHECK(dnnl_sgemm(gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N', c.rows,
+                           c.cols, depth, 1, left.At<float>(0), left.stride, right.At<float>(0),
+                           right.stride, gemm.accumulate ? 1 : 0, sums.At<float>(0),
+                           sums.stride) == dnnl_success);
+  } else if (!gemm.accumulate) {
     for (int64_t row = 0; row < c.rows; ++row) std::fill_n(sums.At<float>(row), c.cols, 0.0F);
   }
-  if (bias != nullptr) {
-    VisitType(c.type, [&]<typename T>() { AddBias(sums, static_cast<const T*>(bias), relu); });
+  if (gemm.bias != nullptr) {
+    VisitType(c.type,
+              [&]<typename T>() { AddBias(sums, static_cast<const T*>(gemm.bias), gemm.relu); });
   }
   if (sums.data != c.data) Convert{.from = sums, .to = c}.RunOnCpu();
+}
+
+}  // namespace
+
+void Gemm::RunOnCpu() const {
+  for (int part = 0; part < parts.count; ++part) MultiplyOnCpu(Part(part));
 }
 
 std::string CpuBlasVersion() {

@@ -1,5 +1,7 @@
 #include "kernels/dense/layer_ops.h"
 
+#include "kernels/dense/activations.h"
+#include "kernels/dense/combine.h"
 #include "kernels/runtime/cpu/parallel.h"
 
 namespace shoal {
@@ -7,20 +9,40 @@ namespace {
 
 template <typename Op>
 void RunInStrips(const Op& op) {
+  using View = StripView<Op>;
   const Matrix shape = op.shape();
-  const int64_t strips = op.strip_sums.rows;
+  const int64_t strips = View::Sums(op, 0).rows;
   VisitType(shape.type, [&]<typename T>() {
     ParallelFor(strips, shape.rows / strips * shape.cols, [&](int64_t begin, int64_t end) {
       const Op local = op;  // Stores cannot alias a copy, so its fields stay in registers.
       for (int64_t strip = begin; strip < end; ++strip) {
-        float* sums = local.strip_sums.template At<float>(strip);
-        std::fill_n(sums, shape.cols, 0.0F);
+        float* sums[View::kSums];
+        for (int s = 0; s < View::kSums; ++s) {
+          sums[s] = View::Sums(local, s).template At<float>(strip);
+          std::fill_n(sums[s], shape.cols, 0.0F);
+        }
         const int64_t row_end = shape.rows * (strip + 1) / strips;
         for (int64_t row = shape.rows * strip / strips; row < row_end; ++row) {
           for (int64_t col = 0; col < shape.cols; col += kColumnGroup) {
-            const ColumnGroup values = local.template Apply<T>(row, col);
-            for (int i = 0; i < kColumnGroup; ++i) sums[col + i] += values[i];
+            const auto addends = View::template Apply<T>(local, row, col);
+            for (int s = 0; s < View::kSums; ++s) {
+              for (int i = 0; i < kColumnGroup; ++i) sums[s][col + i] += addends.of[s][i];
+            }
           }
+        }
+      }
+    });
+  });
+}
+
+template <typename Op>
+void RunForward(const Op& op) {
+  const Matrix shape = op.shape();
+  VisitType(shape.type, [&]<typename T>() {
+    ParallelFor(shape.rows, shape.cols, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        for (int64_t col = 0; col < shape.cols; col += kColumnGroup) {
+          StoreGroup<T>(shape, row, col, ResultAt<T>(op, row, col));
         }
       }
     });
@@ -29,19 +51,15 @@ void RunInStrips(const Op& op) {
 
 }  // namespace
 
-void ReluBackward::RunOnCpu() const { RunInStrips(*this); }
+void ActivateBackward::RunOnCpu() const { RunInStrips(*this); }
 void CrossBackward::RunOnCpu() const { RunInStrips(*this); }
 void LogitBackward::RunOnCpu() const { RunInStrips(*this); }
+void NormBackward::RunOnCpu() const { RunInStrips(*this); }
+void ReluBackward::RunOnCpu() const { RunInStrips(*this); }
 
-void CrossForward::RunOnCpu() const {
-  VisitType(next.type, [&]<typename T>() {
-    ParallelFor(next.rows, next.cols, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        for (int64_t col = 0; col < next.cols; col += kColumnGroup) Apply<T>(row, col);
-      }
-    });
-  });
-}
+void ActivateForward::RunOnCpu() const { RunForward(*this); }
+void CombineForward::RunOnCpu() const { RunForward(*this); }
+void CrossForward::RunOnCpu() const { RunForward(*this); }
 
 void SumRows::RunOnCpu() const {
   ParallelFor(values.cols, values.rows, [&](int64_t begin, int64_t end) {

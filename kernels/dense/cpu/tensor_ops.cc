@@ -30,12 +30,6 @@ void Convert::RunOnCpu() const {
   });
 }
 
-void AddMatrices::RunOnCpu() const {
-  VisitType(sum.type, [&]<typename T>() {
-    ForEachElement(sum, [op = *this](int64_t row, int64_t col) { op.template Add<T>(row, col); });
-  });
-}
-
 void FillUniform::RunOnCpu() const {
   ForEachElement(values, [op = *this](int64_t row, int64_t col) { op.Fill(row, col); });
 }

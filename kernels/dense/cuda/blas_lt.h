@@ -25,6 +25,7 @@
   X(MatmulPreferenceDestroy)       \
   X(MatmulPreferenceSetAttribute)  \
   X(MatrixLayoutCreate)            \
+  X(MatrixLayoutSetAttribute)      \
   X(MatrixLayoutDestroy)
 
 namespace shoal {

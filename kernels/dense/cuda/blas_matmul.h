@@ -38,14 +38,19 @@ class Matmul {
       Describe(CUBLASLT_MATMUL_DESC_EPILOGUE,
                gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
     }
+    if (gemm.bias != nullptr && gemm.parts.count > 1) {
+      Describe(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, int64_t{gemm.Part(0).c.cols});
+    }
     if (gemm.fp8) {
       Describe(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.fp8->b_scale);
       Describe(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.fp8->a_scale);
       Describe(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(gemm.fp8->fast_accumulation));
     }
-    left_ = NewLayout(gemm.b, gemm.fp8 ? BlasType(gemm.fp8->b_format) : BlasType(gemm.b.type));
-    right_ = NewLayout(gemm.a, gemm.fp8 ? BlasType(gemm.fp8->a_format) : BlasType(gemm.a.type));
-    out_ = NewLayout(gemm.c, BlasType(gemm.c.type));
+    left_ = NewLayout(gemm.b, gemm.parts.b,
+                      gemm.fp8 ? BlasType(gemm.fp8->b_format) : BlasType(gemm.b.type));
+    right_ = NewLayout(gemm.a, gemm.parts.a,
+                       gemm.fp8 ? BlasType(gemm.fp8->a_format) : BlasType(gemm.a.type));
+    out_ = NewLayout(gemm.c, gemm.parts.c, BlasType(gemm.c.type));
 
     Keep(blas.MatmulPreferenceCreate(&preference_));
     Prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kBlasWorkspaceBytes);
@@ -63,10 +68,14 @@ class Matmul {
 
   // The best first, for rows that are aligned as they are but to no more than `alignment`.
   std::vector<cublasLtMatmulHeuristicResult_t> Suggest(int count, uint32_t alignment = 256) {
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, std::min(alignment, RowAlignment(gemm_.b)));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, std::min(alignment, RowAlignment(gemm_.a)));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, std::min(alignment, RowAlignment(gemm_.c)));
-    Prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, std::min(alignment, RowAlignment(gemm_.c)));
+    const Gemm next = gemm_.Part(std::min(1, gemm_.parts.count - 1));
+    const auto align = [&](auto key, const Matrix& first, const Matrix& second) {
+      Prefer(key, std::min({alignment, RowAlignment(first), RowAlignment(second)}));
+    };
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm_.b, next.b);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm_.a, next.a);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, gemm_.c, next.c);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, gemm_.c, next.c);
     if (status_ != CUBLAS_STATUS_SUCCESS) return {};
     std::vector<cublasLtMatmulHeuristicResult_t> results(count);
     int found = 0;
@@ -109,9 +118,17 @@ class Matmul {
   void Prefer(cublasLtMatmulPreferenceAttributes_t key, T value) {
     Keep(blas_.MatmulPreferenceSetAttribute(preference_, key, &value, sizeof(T)));
   }
-  cublasLtMatrixLayout_t NewLayout(const Matrix& matrix, cudaDataType_t type) {
+  cublasLtMatrixLayout_t NewLayout(const Matrix& whole, GemmParts::Cut cut, cudaDataType_t type) {
+    const Matrix part = gemm_.parts.Of(whole, cut, 0);
     cublasLtMatrixLayout_t layout = nullptr;
-    Keep(blas_.MatrixLayoutCreate(&layout, type, matrix.cols, matrix.rows, matrix.stride));
+    Keep(blas_.MatrixLayoutCreate(&layout, type, part.cols, part.rows, part.stride));
+    if (gemm_.parts.count == 1) return layout;
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t key, auto value) {
+      Keep(blas_.MatrixLayoutSetAttribute(layout, key, &value, sizeof(value)));
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t{gemm_.parts.count});
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        int64_t{cut == GemmParts::kRows ? part.rows * part.stride : part.cols});
     return layout;
   }
 

@@ -76,8 +76,9 @@ bool TryRelu(const BlasLt& blas, Gemm gemm) {
 }  // namespace
 
 bool ReluKeepsNan(const BlasLt& blas, const Gemm& gemm) {
-  std::string key = Cat(absl::StrJoin(gemm.algorithm, " "), " ", int{gemm.transpose_a},
-                        int{gemm.transpose_b}, " ", gemm.b.rows, " ", gemm.b.cols);
+  std::string key =
+      Cat(absl::StrJoin(gemm.algorithm, " "), " ", int{gemm.transpose_a}, int{gemm.transpose_b},
+          " ", gemm.b.rows, " ", gemm.b.cols, " ", gemm.parts.count);
   for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
     key += Cat(" ", DTypeName(matrix.type), " ", RowAlignment(matrix));
   }

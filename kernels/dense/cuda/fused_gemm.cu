@@ -24,6 +24,8 @@ struct FusedProduct {
   const float* b_scale;
   int steps;  // A step covers kBoxRowBytes along the sum.
   unsigned col_tiles;
+  unsigned part_cols;      // Of the product. Its parts lie along the sum in a,
+  bool b_parts_along_sum;  // and either so in b, or as they do in the product.
   bool relu;
 };
 
@@ -45,15 +47,18 @@ struct FusedMemory {
 template <Operands kOperands, typename Memory>
 __device__ __forceinline__ void FillStage(const FusedProduct& product, int step, int stage, int top,
                                           int left, Memory& memory) {
-  const int first = step * StepDepth(kOperands);
+  const int part = left / product.part_cols;
+  const int first_of_a = (part * product.steps + step) * StepDepth(kOperands);
+  const int first_of_b = product.b_parts_along_sum ? first_of_a : step * StepDepth(kOperands);
+  if (product.b_parts_along_sum) left -= part * product.part_cols;
   PhaseBarrier& full = memory.full[stage];
   StageOperands& to = memory.stages[stage];
   full.ArriveAndExpect(sizeof(to));
-  CopyBox(to.a[0], product.a, top, first, full);
+  CopyBox(to.a[0], product.a, top, first_of_a, full);
   if constexpr (kOperands == Operands::kBf16Backward) {
-    for (int i = 0; i < 2; ++i) CopyBox(to.b[i], product.b, first, left + i * kHalfSide, full);
+    for (int i = 0; i < 2; ++i) CopyBox(to.b[i], product.b, first_of_b, left + i * kHalfSide, full);
   } else {
-    CopyBox(to.b[0], product.b, left, first, full);
+    CopyBox(to.b[0], product.b, left, first_of_b, full);
   }
 }
 
@@ -79,7 +84,7 @@ __device__ __forceinline__ void StoreTile(const float (&sums)[64], float scale, 
     Floats<2> pair = LoadFloats<2>(memory.bias + col);
     for (int k = 0; k < 2; ++k) {
       pair[k] += scale * sums[i + k];
-      if (std::is_same_v<Op, ReadMatrix> && relu && pair[k] < 0) pair[k] = 0;  // Keeps a NaN.
+      if (FollowsRelu<Op> && relu && pair[k] < 0) pair[k] = 0;  // Keeps a NaN.
     }
     StoreFloats(&memory.after.tile[RowOfSum(i)][col], pair);
   }
@@ -149,7 +154,12 @@ __global__ void __launch_bounds__(kBlock, 2)
   constexpr auto kFormat = kOperands == Operands::kFp8Forward ? Fp8Format::kE4m3 : Fp8Format::kE5m2;
   RunStrip<InFp8(kOperands), kFormat>(
       next, top, kTileSide, left, strip_sums, memory.after.strip, [&](int row, int col) {
-        return LoadPacked<kColumnGroup>(&memory.after.tile[row - top][col - left]);
+        const auto group = LoadPacked<kColumnGroup>(&memory.after.tile[row - top][col - left]);
+        if constexpr (MayKeepProduct<Op>) {
+          if (next.op.keeps_product)
+            StorePacked(next.op.input(0).template At<Bf16>(row, col), group);
+        }
+        return group;
       });
 #else
   __trap();
@@ -181,12 +191,15 @@ template <typename Next>
 void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const {
   SHOAL_CHECK(HopperMultiprocessors(queue) > 0 && SuitsHopper());
   const auto cast = AsCast(next);
-  FusedProduct product = {.bias = static_cast<const Bf16*>(gemm.bias),
-                          .a_scale = gemm.fp8 ? gemm.fp8->a_scale : nullptr,
-                          .b_scale = gemm.fp8 ? gemm.fp8->b_scale : nullptr,
-                          .steps = static_cast<int>(Steps()),
-                          .col_tiles = static_cast<unsigned>(CeilDiv(gemm.c.cols, kTileSide)),
-                          .relu = gemm.relu};
+  FusedProduct product = {
+      .bias = static_cast<const Bf16*>(gemm.bias),
+      .a_scale = gemm.fp8 ? gemm.fp8->a_scale : nullptr,
+      .b_scale = gemm.fp8 ? gemm.fp8->b_scale : nullptr,
+      .steps = static_cast<int>(Steps()),
+      .col_tiles = static_cast<unsigned>(CeilDiv(gemm.c.cols, kTileSide)),
+      .part_cols = static_cast<unsigned>(gemm.Part(0).c.cols),
+      .b_parts_along_sum = gemm.transpose_b == (gemm.parts.b == GemmParts::kColumns),
+      .relu = gemm.relu};
   if (!DescribeBoxes(queue, gemm.a, kTileSide, product.a) ||
       !DescribeBoxes(queue, gemm.b, gemm.transpose_b ? kTileSide : kHalfSide, product.b)) {
     return;
@@ -202,10 +215,15 @@ void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const {
 
 #define SHOAL_FUSE(Next) template void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const
 
+SHOAL_FUSE(ActivateForward);
+SHOAL_FUSE(ActivateBackward);
+SHOAL_FUSE(CombineForward);
 SHOAL_FUSE(CrossForward);
 SHOAL_FUSE(CrossBackward);
 SHOAL_FUSE(ReluBackward);
 SHOAL_FUSE(CastToFp8<ReadMatrix>);
+SHOAL_FUSE(CastToFp8<ActivateForward>);
+SHOAL_FUSE(CastToFp8<ActivateBackward>);
 SHOAL_FUSE(CastToFp8<CrossForward>);
 SHOAL_FUSE(CastToFp8<CrossBackward>);
 SHOAL_FUSE(CastToFp8<ReluBackward>);

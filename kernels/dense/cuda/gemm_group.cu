@@ -24,7 +24,7 @@ struct GroupMember {
 };
 
 struct GroupList {
-  static constexpr int kMost = 24;
+  static constexpr int kMost = 48;
   GroupMember members[kMost];
   int pairs;
   int steps;

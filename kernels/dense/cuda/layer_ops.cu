@@ -1,3 +1,5 @@
+#include "kernels/dense/activations.h"
+#include "kernels/dense/combine.h"
 #include "kernels/dense/layer_ops.h"
 #include "kernels/runtime/cuda/launch.cuh"
 
@@ -11,46 +13,61 @@ constexpr int kTileRows = kBlock / kTileGroups;
 // A block owns kTileCols columns of one strip, and a thread one column group of every kTileRows-th
 // row. The threads' sums are joined in the order of their rows.
 template <typename T, typename Op>
-__global__ void __launch_bounds__(kBlock) StripKernel(Op op) {
-  __shared__ __align__(16) float sums[kTileRows][kTileCols];
+__global__ void __launch_bounds__(kBlock, 2) StripKernel(const __grid_constant__ Op op) {
+  using View = StripView<Op>;
+  __shared__ __align__(16) float sums[View::kSums][kTileRows][kTileCols];
   const Matrix& shape = op.shape();
   const int64_t first_col = int64_t{blockIdx.x} * kTileCols;
   const int group = threadIdx.x % kTileGroups * kColumnGroup;
   const int lane_row = threadIdx.x / kTileGroups;
   const int64_t row_end = shape.rows * (blockIdx.y + 1) / gridDim.y;
 
-  ColumnGroup sum = {};
+  StripAddends<View::kSums> sum = {};
   if (first_col + group < shape.cols) {
     for (int64_t row = shape.rows * blockIdx.y / gridDim.y + lane_row; row < row_end;
          row += kTileRows) {
-      const ColumnGroup values = op.template Apply<T>(row, first_col + group);
-      for (int i = 0; i < kColumnGroup; ++i) sum[i] += values[i];
+      const auto addends = View::template Apply<T>(op, row, first_col + group);
+      for (int s = 0; s < View::kSums; ++s) {
+        for (int i = 0; i < kColumnGroup; ++i) sum.of[s][i] += addends.of[s][i];
+      }
     }
   }
-  StoreFloats(&sums[lane_row][group], sum);
+  for (int s = 0; s < View::kSums; ++s) StoreFloats(&sums[s][lane_row][group], sum.of[s]);
   __syncthreads();
-  if (threadIdx.x < kTileCols && first_col + threadIdx.x < shape.cols) {
+  if (threadIdx.x >= kTileCols || first_col + threadIdx.x >= shape.cols) return;
+  for (int s = 0; s < View::kSums; ++s) {
     float total = 0;
-    for (int row = 0; row < kTileRows; ++row) total += sums[row][threadIdx.x];
-    *op.strip_sums.template At<float>(blockIdx.y, first_col + threadIdx.x) = total;
+    for (int row = 0; row < kTileRows; ++row) total += sums[s][row][threadIdx.x];
+    *View::Sums(op, s).template At<float>(blockIdx.y, first_col + threadIdx.x) = total;
   }
 }
 
 template <typename Op>
 void RunInStrips(CudaQueue& queue, const char* name, const Op& op) {
-  const dim3 grid(CeilDiv(op.shape().cols, kTileCols), op.strip_sums.rows);
+  const dim3 grid(CeilDiv(op.shape().cols, kTileCols), StripView<Op>::Sums(op, 0).rows);
   VisitType(op.shape().type,
             [&]<typename T>() { LaunchKernel(queue, name, StripKernel<T, Op>, grid, kBlock, op); });
 }
 
 // A thread owns one column group. Rows go last to first: the product before this kernel left its
 // last rows in the L2 cache, and the one after it starts from the first.
-template <typename T>
-__global__ void CrossForwardKernel(CrossForward op) {
-  const int64_t groups = op.next.cols / kColumnGroup;
+template <typename T, typename Op>
+__global__ void ForwardKernel(const __grid_constant__ Op op) {
+  const Matrix& shape = op.shape();
+  const int64_t groups = shape.cols / kColumnGroup;
   const int64_t index = ThreadIndex();
-  if (index >= op.next.rows * groups) return;
-  op.Apply<T>(op.next.rows - 1 - index / groups, index % groups * kColumnGroup);
+  if (index >= shape.rows * groups) return;
+  const int64_t row = shape.rows - 1 - index / groups;
+  const int64_t col = index % groups * kColumnGroup;
+  StoreGroup<T>(shape, row, col, ResultAt<T>(op, row, col));
+}
+
+template <typename Op>
+void RunForward(CudaQueue& queue, const char* name, const Op& op) {
+  const unsigned blocks = BlocksFor(op.shape().rows * op.shape().cols / kColumnGroup);
+  VisitType(op.shape().type, [&]<typename T>() {
+    LaunchKernel(queue, name, ForwardKernel<T, Op>, blocks, kBlock, op);
+  });
 }
 
 // A block owns 32 columns, and a warp every eighth row of them.
@@ -76,22 +93,17 @@ __global__ void SumRowsKernel(SumRows op) {
 
 }  // namespace
 
-void ReluBackward::RunOnCuda(CudaQueue& queue) const { RunInStrips(queue, "ReluBackward", *this); }
+#define SHOAL_RUN_BY(loop, Op) \
+  void Op::RunOnCuda(CudaQueue& queue) const { loop(queue, #Op, *this); }
 
-void CrossBackward::RunOnCuda(CudaQueue& queue) const {
-  RunInStrips(queue, "CrossBackward", *this);
-}
-
-void LogitBackward::RunOnCuda(CudaQueue& queue) const {
-  RunInStrips(queue, "LogitBackward", *this);
-}
-
-void CrossForward::RunOnCuda(CudaQueue& queue) const {
-  VisitType(next.type, [&]<typename T>() {
-    LaunchKernel(queue, "CrossForward", CrossForwardKernel<T>,
-                 BlocksFor(next.rows * next.cols / kColumnGroup), kBlock, *this);
-  });
-}
+SHOAL_RUN_BY(RunInStrips, ActivateBackward)
+SHOAL_RUN_BY(RunInStrips, CrossBackward)
+SHOAL_RUN_BY(RunInStrips, LogitBackward)
+SHOAL_RUN_BY(RunInStrips, NormBackward)
+SHOAL_RUN_BY(RunInStrips, ReluBackward)
+SHOAL_RUN_BY(RunForward, ActivateForward)
+SHOAL_RUN_BY(RunForward, CombineForward)
+SHOAL_RUN_BY(RunForward, CrossForward)
 
 void SumRows::RunOnCuda(CudaQueue& queue) const {
   LaunchKernel(queue, "SumRows", SumRowsKernel, CeilDiv(values.cols, kWarp), kBlock, *this);

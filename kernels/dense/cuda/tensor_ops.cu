@@ -20,11 +20,6 @@ __global__ void ConvertKernel(Convert op) {
 }
 
 template <typename T>
-__global__ void AddMatricesKernel(AddMatrices op) {
-  ForEachElement(op.sum, [&](int64_t row, int64_t col) { op.Add<T>(row, col); });
-}
-
-template <typename T>
 __global__ void ReluKernel(Matrix values) {
   ForEachElement(values, [&](int64_t row, int64_t col) {
     if (Load(values.At<T>(row, col)) < 0) *values.At<T>(row, col) = T{};
@@ -54,12 +49,6 @@ void Convert::RunOnCuda(CudaQueue& queue) const {
       LaunchKernel(queue, "Convert", ConvertKernel<From, To>, BlocksOver(queue, from), kBlock,
                    *this);
     });
-  });
-}
-
-void AddMatrices::RunOnCuda(CudaQueue& queue) const {
-  VisitType(sum.type, [&]<typename T>() {
-    LaunchKernel(queue, "AddMatrices", AddMatricesKernel<T>, BlocksOver(queue, sum), kBlock, *this);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/dense/activations.h"
 #include "kernels/quantized/fp8_scales.h"
 #include "kernels/runtime/cpu/parallel.h"
 
@@ -57,6 +58,8 @@ void CastToFp8<Op>::RunOnCpu() const {
 }
 
 template void CastToFp8<ReadMatrix>::RunOnCpu() const;
+template void CastToFp8<ActivateForward>::RunOnCpu() const;
+template void CastToFp8<ActivateBackward>::RunOnCpu() const;
 template void CastToFp8<CrossForward>::RunOnCpu() const;
 template void CastToFp8<CrossBackward>::RunOnCpu() const;
 template void CastToFp8<ReluBackward>::RunOnCpu() const;

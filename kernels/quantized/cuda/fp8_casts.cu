@@ -1,3 +1,4 @@
+#include "kernels/dense/activations.h"
 #include "kernels/dense/cuda/layer_strip.cuh"
 #include "kernels/quantized/fp8_scales.h"
 
@@ -15,8 +16,9 @@ __device__ void CastStrip(const CastToFp8<Op>& cast, int64_t first_row, int64_t 
 // Strips go last to first: the product before this kernel left its last rows in the L2 cache, and
 // the one after it starts from the first.
 template <Fp8Format kFormat, typename Op>
-__global__ void __launch_bounds__(kBlock, Op::kInputs > 3 ? 2 : 3)
-    CastKernel(CastToFp8<Op> cast, int64_t strip_rows, unsigned col_blocks) {
+__global__ void __launch_bounds__(kBlock, sizeof(Op) > 6 * sizeof(Matrix) ? 2 : 3)
+    CastKernel(const __grid_constant__ CastToFp8<Op> cast, int64_t strip_rows,
+               unsigned col_blocks) {
   const unsigned block = gridDim.x - 1 - blockIdx.x;
   const int64_t strip = block / col_blocks;
   float* sums = nullptr;
@@ -67,6 +69,8 @@ void CastToFp8<Op>::RunOnCuda(CudaQueue& queue) const {
 }
 
 template void CastToFp8<ReadMatrix>::RunOnCuda(CudaQueue& queue) const;
+template void CastToFp8<ActivateForward>::RunOnCuda(CudaQueue& queue) const;
+template void CastToFp8<ActivateBackward>::RunOnCuda(CudaQueue& queue) const;
 template void CastToFp8<CrossForward>::RunOnCuda(CudaQueue& queue) const;
 template void CastToFp8<CrossBackward>::RunOnCuda(CudaQueue& queue) const;
 template void CastToFp8<ReluBackward>::RunOnCuda(CudaQueue& queue) const;

@@ -17,7 +17,8 @@ std::string GemmParams(const Gemm& gemm) {
              gemm.transpose_b ? "T" : "N", "_m", gemm.c.rows, "_n", gemm.c.cols, "_k",
              gemm.CheckedDepth(), "_ld", gemm.a.stride, "x", gemm.b.stride, "x", gemm.c.stride,
              "_align", AlignmentOf(gemm), gemm.bias != nullptr ? "_bias" : "",
-             gemm.relu ? "_relu" : "", gemm.accumulate ? "_accumulate" : "");
+             gemm.relu ? "_relu" : "", gemm.accumulate ? "_accumulate" : "",
+             gemm.parts.count > 1 ? Cat("_parts", gemm.parts.count) : "");
 }
 
 class TunableGemm : public TunableProduct<Gemm, GemmAlgorithm, &Gemm::algorithm> {

@@ -5,22 +5,22 @@
 #include <vector>
 
 #include "engine/dense/layer.h"
-#include "engine/dense/logit_layer.h"
+#include "engine/dense/task_heads.h"
 
 namespace shoal {
 
 using Layers = std::vector<std::unique_ptr<Layer>>;
 
-// Forward runs `bottom`, `top` and `logit`, and backward runs all their layers in reverse.
+// Forward runs `bottom`, `top` and `heads`, and backward runs all their layers in reverse.
 struct LoweredGraph {
   Activation pooled;                 // What the tables write, and the gradient that they read.
   std::vector<int> feature_columns;  // Where each feature's vector starts in `pooled`.
   Matrix numeric;                    // Where the numeric values go; no data if there are none.
   Layers bottom;                     // These need no table, and so run beside the lookup.
   Layers top;
-  std::unique_ptr<LogitLayer> logit;
+  std::unique_ptr<TaskHeads> heads;
 };
 
-LoweredGraph LowerGraph(const ModelGraph& graph, const LayerContext& context);
+LoweredGraph LowerGraph(const Config& config, const LayerContext& context);
 
 }  // namespace shoal

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "engine/config/fields.h"
+#include "engine/config/sections.h"
+
+namespace shoal::schema {
+namespace {
+
+// An entry of `tasks`, which Config spreads over two lists.
+struct TaskEntry : TaskConfig {
+  LabelColumn label;
+};
+using TaskEntries = std::vector<TaskEntry>;
+
+// `all` ends with `task` while that is read.
+Field GivenTask(TaskEntry& task, const TaskEntries& all) {
+  const auto read = [&task, &all](const YamlValue& value) {
+    const auto given = std::find_if(all.begin(), all.end() - 1, [&](const TaskEntry& earlier) {
+      return earlier.name == value.Text() && earlier.loss == LossKind::kBinary;
+    });
+    if (given == all.end() - 1) return value.Fail(value.Text(), " is not an earlier binary task");
+    task.given = static_cast<int>(given - all.begin());
+  };
+  return {read, [&task, &all](KeyFlags /*left_out*/) {
+            return task.given ? ToYaml(all[*task.given].name) : YamlOutput();
+          }};
+}
+
+Keys TaskKeys(TaskEntry& task, const TaskEntries& all) {
+  const auto is_binary = [&task] { return task.loss == LossKind::kBinary; };
+  const WhyUnread regression = ReadOnlyIf(std::not_fn(is_binary), "with loss binary");
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  return {
+      Key{"label", LabelSection(task.label), "the column to predict", kFreeWhenScoring}.DefaultBy(
+          [&task] { task.label.column = task.name; }),
+      {"loss", OneOf(task.loss, kLossNames), "what the task minimizes"},
+      Key{"in", Value(task.in, ReadNames), "the features and blocks that the task reads"}
+          .DefaultBy([] {})
+          .UnprintedIf(task.in.empty()),
+      {"tower", Value(task.tower, ReadWidths), "the widths of the task's own hidden layers"},
+      {"wide", Boolean(task.wide), "whether each id and numeric input has a weight in the logit"},
+      {"weight", Number(task.weight), "the factor on the task's loss", kWarnsOnResume},
+      {"given", GivenTask(task, all), "the task whose probability multiplies this one's", 0,
+       ReadOnlyIf(is_binary, "unless the loss is binary")},
+      {"mean", OrAuto(Number(task.mean, {.min = -kLargest, .max = kLargest})),
+       "what is subtracted from a regression's label", 0, regression},
+      {"deviation",
+       OrAuto(Number(task.deviation, {.min = std::numeric_limits<float>::min(), .max = kLargest})),
+       "what a regression's label is divided by", 0, regression},
+  };
+}
+
+void CheckTask(const YamlValue& keys, TaskEntry& task, const Config& config) {
+  CheckPartName(keys);
+  if (std::ranges::count(config.model.blocks, task.name, &BlockSpec::name) > 0) {
+    keys.Fail("a block has this name too, and their tensors could not be told apart");
+  }
+  LabelColumn& label = task.label;
+  label.is_number = task.loss != LossKind::kBinary;
+  label.may_be_missing = true;
+  const YamlValue place = keys["label"].present() ? keys["label"] : keys;
+  if (label.is_number && label.rule.is_set()) {
+    place.Fail("at_least and positive make a label of 0 or 1, which needs the loss binary");
+  }
+  const DataSpec& spec = config.data.spec;
+  if (std::ranges::count(spec.numeric, label.column, &NumericColumn::column) > 0 ||
+      std::ranges::count(spec.features, label.column, &IdColumn::column) > 0 ||
+      std::ranges::count(spec.features, label.column, &IdColumn::weights_column) > 0) {
+    place.Fail(LabelIsFeature(label.column));
+  }
+  if (label.column == spec.weight) place.Fail("the label cannot also be data.weight");
+}
+
+void TakeTasks(const YamlValue& value, const TaskEntries& entries, Config& config) {
+  value.Root()["data"]["label"].NeverRead("with tasks, which have labels of their own");
+  if (entries.empty() || std::ssize(entries) > kMaxTasks) {
+    return value.Fail("expected from 1 to ", kMaxTasks, " tasks");
+  }
+  if (std::ranges::count(entries, 0.0F, &TaskEntry::weight) == std::ssize(entries)) {
+    value.Fail("every task has the weight 0, so nothing would be learned");
+  }
+  config.has_named_tasks = true;
+  config.tasks.assign(entries.begin(), entries.end());
+  config.data.spec.labels.clear();
+  for (const TaskEntry& entry : entries) config.data.spec.labels.push_back(entry.label);
+  if (std::ranges::count(entries, LossKind::kBinary, &TaskEntry::loss) == 0) {
+    value.Root()["data"]["negative_rate"].NeverRead("without a binary task");
+  }
+}
+
+}  // namespace
+
+Field TasksSection(Config& config) {
+  const auto entries = std::make_shared<TaskEntries>();
+  for (size_t i = 0; config.has_named_tasks && i < config.tasks.size(); ++i) {
+    entries->push_back({config.tasks[i], config.data.spec.labels[i]});
+  }
+  const Field tasks = Repeated(*entries, [entries, &config](TaskEntry& task) {
+    const Field keys = Section(TaskKeys(task, *entries));
+    return Checked(keys, [&](const YamlValue& value) { CheckTask(value, task, config); });
+  });
+  return Checked(
+      tasks, [entries, &config](const YamlValue& value) { TakeTasks(value, *entries, config); });
+}
+
+}  // namespace shoal::schema

@@ -1,0 +1,179 @@
+#include "engine/dense/lowering/lowering.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "engine/dense/column_moves.h"
+#include "engine/dense/lowering/views.h"
+
+namespace shoal {
+namespace {
+
+// A value that lies in a concat gets that reader's gradient in place, whenever the concat's own is
+// written. So its other readers sum theirs apart, and this layer adds the two once all are done.
+class JoinGradients : public Layer {
+ public:
+  void Add(const Matrix& of_others, const Activation& value) {
+    joins_.emplace_back(of_others, LayerInput{value, /*adds=*/true});
+  }
+
+  void Forward(LayerQueue& /*queue*/, int64_t /*samples*/) const override {}
+  void BackwardData(LayerQueue& queue) const override {
+    ColumnMoves moves(queue);
+    for (const auto& [of_others, value] : joins_) moves.PassGradient(of_others, value);
+  }
+
+ private:
+  std::vector<std::pair<Matrix, LayerInput>> joins_;
+};
+
+class Lowering {
+ public:
+  Lowering(const Config& config, const LayerContext& context)
+      : config_(config), context_(context) {}
+
+  LoweredGraph Run() && {
+    Allocate();
+    if (graph_.numeric()) lowered_.numeric = bound_[*graph_.numeric()].activation.values;
+    for (ValueId feature = 0; feature < graph_.feature_count(); ++feature) {
+      lowered_.feature_columns.push_back(static_cast<int>(views_.of_value[feature].column));
+    }
+    JoinReaders(0, graph_.feature_count(), lowered_.top);
+    for (const NodeStack& stack : stacks_) Build(stack);
+
+    std::vector<ValueId> terms;
+    for (const GraphTask& task : graph_.tasks()) {
+      for (const LogitTerm& term : task.terms) terms.push_back(term.input);
+    }
+    std::vector<LayerInput> inputs(terms.size());
+    for (size_t i = terms.size(); i-- > 0;) inputs[i] = Read(terms[i], false);
+    lowered_.heads = std::make_unique<TaskHeads>(context_, config_, inputs);
+    return std::move(lowered_);
+  }
+
+ private:
+  struct Bound {
+    Activation activation;
+    std::optional<Activation> stack;  // The matrix that it shares with the others of its stack.
+    Matrix of_readers;      // The gradient that its readers write, but for a concat that hosts it.
+    int later_writers = 0;  // Readers that are yet to be built, and so write that gradient earlier.
+  };
+
+  static Activation Part(const Activation& whole, int64_t column, int64_t cols, int64_t width) {
+    return {whole.values.Columns(column, cols), whole.gradient.Columns(column, cols), width};
+  }
+
+  void AllocateStacks() {
+    for (const NodeStack& stack : stacks_) {
+      if (stack.nodes.size() == 1) continue;
+      const int64_t width = stack.nodes[0]->shape.width;
+      const int64_t cols = PaddedWidth(width);
+      const Activation whole = context_.NewActivation(std::ssize(stack.nodes) * cols);
+      whole.fp8->bf16_readers = 1;
+      for (int64_t i = 0; i < std::ssize(stack.nodes); ++i) {
+        bound_[stack.nodes[i]->output] = {Part(whole, i * cols, cols, width), whole};
+      }
+    }
+  }
+
+  // A matrix's owner comes after the values that lie in it.
+  void Allocate() {
+    const std::vector<int> readers = graph_.CountReaders();
+    lowered_.pooled = context_.NewActivation(views_.pooled_width);
+    AllocateStacks();
+    for (auto id = static_cast<ValueId>(bound_.size()); id-- > 0;) {
+      const ValueView& view = views_.of_value[id];
+      const int64_t width = graph_.values()[id].width;
+      const bool has_gradient = id != graph_.numeric();
+      Bound& bound = bound_[id];
+      Activation& own = bound.activation;
+      if (view.matrix != id) {
+        own = Part(
+            view.matrix == ValueViews::kPooled ? lowered_.pooled : bound_[view.matrix].activation,
+            view.column, view.padded ? PaddedWidth(width) : width, width);
+        if (!has_gradient) own.gradient = {};
+      } else if (!bound.stack) {
+        own = {context_.NewMatrix(width), has_gradient ? context_.NewGradient(width) : Matrix(),
+               width};
+      }
+      own.fp8->bf16_readers = readers[id];
+      bound.later_writers = readers[id] - (view.host == nullptr ? 0 : 1);
+      if (view.host == nullptr) {
+        bound.of_readers = own.gradient;
+      } else if (has_gradient && bound.later_writers > 0) {
+        bound.of_readers = context_.NewGradient(width);
+      }
+    }
+  }
+
+  // In the backward pass, the first writer of a gradient overwrites it and the later ones add.
+  LayerInput Read(ValueId id, bool in_place) {
+    Bound& bound = bound_[id];
+    LayerInput input = {bound.activation};
+    input.gradient = in_place ? Matrix() : bound.of_readers;
+    input.adds = !in_place && --bound.later_writers > 0 && input.gradient.data != nullptr;
+    return input;
+  }
+
+  // The inputs of a product in parts, which nothing else reads.
+  LayerInput ReadSideBySide(const NodeList& nodes) const {
+    const Bound& first = bound_[nodes[0]->inputs[0]];
+    const int64_t cols = std::ssize(nodes) * first.activation.values.cols;
+    return {cols == first.stack->width ? *first.stack : Part(first.activation, 0, cols, cols)};
+  }
+
+  std::vector<LayerInput> ReadInputs(const NodeList& nodes) {
+    std::vector<LayerInput> inputs;
+    for (size_t n = nodes.size(); n-- > 0;) {
+      for (size_t i = nodes[n]->inputs.size(); i-- > 0;) {  // A value may be several of them.
+        const ValueView& view = views_.of_value[nodes[n]->inputs[i]];
+        inputs.push_back(Read(nodes[n]->inputs[i], view.host == nodes[n] && view.host_input == i));
+      }
+    }
+    std::ranges::reverse(inputs);
+    return inputs;
+  }
+
+  void Build(const NodeStack& stack) {
+    const GraphNode& first = *stack.nodes[0];
+    const Bound& output = bound_[first.output];
+    const LayerCall call = {.context = context_,
+                            .graph = graph_,
+                            .nodes = stack.nodes,
+                            .in_parts = stack.in_parts,
+                            .inputs = stack.in_parts ? std::vector{ReadSideBySide(stack.nodes)}
+                                                     : ReadInputs(stack.nodes),
+                            .output = output.stack.value_or(output.activation)};
+    Layers& stage = stack.needs_table ? lowered_.top : lowered_.bottom;
+    stage.push_back(std::visit([&](const auto& op) { return op.NewLayer(call); }, first.primitive));
+    JoinReaders(first.output, first.output + 1, stage);
+  }
+
+  void JoinReaders(ValueId first, ValueId end, Layers& stage) {
+    std::unique_ptr<JoinGradients> join;
+    for (ValueId id = first; id < end; ++id) {
+      const Bound& bound = bound_[id];
+      if (views_.of_value[id].host == nullptr || bound.of_readers.data == nullptr) continue;
+      if (join == nullptr) join = std::make_unique<JoinGradients>();
+      join->Add(bound.of_readers, bound.activation);
+    }
+    if (join != nullptr) stage.push_back(std::move(join));
+  }
+
+  const Config& config_;
+  const LayerContext& context_;
+  const ModelGraph& graph_ = config_.model.graph;
+  const std::vector<NodeStack> stacks_ = StackNodes(graph_, context_.fp8 != nullptr);
+  const ValueViews views_ = ChooseViews(graph_, stacks_);
+  std::vector<Bound> bound_ = std::vector<Bound>(graph_.values().size());
+  LoweredGraph lowered_;
+};
+
+}  // namespace
+
+LoweredGraph LowerGraph(const Config& config, const LayerContext& context) {
+  return Lowering(config, context).Run();
+}
+
+}  // namespace shoal

@@ -1,0 +1,49 @@
+#include <bit>
+
+#include "kernels/dense/activations.h"
+#include "kernels/dense/combine.h"
+#include "kernels/dense/loss.h"
+#include "kernels/dense/mixture.h"
+#include "kernels/runtime/cuda/launch.cuh"
+
+namespace shoal {
+namespace {
+
+// 2^lane_bits neighbouring threads own one part of one row. They join their sums in a fixed order.
+template <typename T, typename Op>
+__global__ void __launch_bounds__(kBlock, 4)
+    RowKernel(const __grid_constant__ Op op, int64_t rows, int parts, int lane_bits) {
+  const int64_t item = ThreadIndex() >> lane_bits;
+  const int64_t row = item / parts;
+  if (row >= rows) return;
+  const int lanes = 1 << lane_bits;
+  op.template Apply<T>(row, static_cast<int>(item - row * parts),
+                       RowLanes{static_cast<int>(threadIdx.x) & (lanes - 1), lanes});
+}
+
+}  // namespace
+
+template <typename Op>
+void RowOp<Op>::RunOnCuda(CudaQueue& queue) const {
+  const Op& op = static_cast<const Op&>(*this);
+  const RowGrid grid = op.grid();
+  const int64_t groups = std::clamp<int64_t>(CeilDiv(grid.width, kColumnGroup), 1, kWarp);
+  const auto lane_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(groups - 1)));
+  VisitType(grid.type, [&]<typename T>() {
+    LaunchKernel(queue, "RowOp", RowKernel<T, Op>, BlocksFor(grid.rows * grid.parts << lane_bits),
+                 kBlock, op, grid.rows, grid.parts, lane_bits);
+  });
+}
+
+#define SHOAL_ROW_OP(Op) template void RowOp<Op>::RunOnCuda(CudaQueue& queue) const
+
+SHOAL_ROW_OP(CombineBackward);
+SHOAL_ROW_OP(FactorizedSums);
+SHOAL_ROW_OP(MixBackward);
+SHOAL_ROW_OP(MixForward);
+SHOAL_ROW_OP(MoveColumns);
+SHOAL_ROW_OP(NormForward);
+SHOAL_ROW_OP(NormGradientMeans);
+SHOAL_ROW_OP(TaskLosses);
+
+}  // namespace shoal
