@@ -1,4 +1,5 @@
-// Ranks items for one user with an export of the quick start's model:
+// Ranks items for one user by the first task of an export, such as that of the quick start's model,
+// and prints what each task predicts:
 //   rank_items EXPORT
 #include <algorithm>
 #include <iostream>
@@ -28,16 +29,18 @@ int main(int argc, char** argv) {
       {{"item", "item3"}, {"tags", "tag1|tag17"}, {"price", 19.99}},
       {{"item", "item8"}, {"tags", "tag4"}, {"price", 120}},
       {{"item", "item21"}, {"tags", ""}, {"price", ""}}};
-  const auto clicks = (*predictor)->Predict(visit, items);
-  if (!clicks.ok()) {
-    std::cerr << clicks.status().message() << "\n";
+  const auto scores = (*predictor)->PredictAll(visit, items);  // [item][task]
+  if (!scores.ok()) {
+    std::cerr << scores.status().message() << "\n";
     return 1;
   }
 
   std::vector<size_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](size_t a, size_t b) { return (*clicks)[a] > (*clicks)[b]; });
+  std::ranges::sort(order, [&](size_t a, size_t b) { return (*scores)[a][0] > (*scores)[b][0]; });
   for (const size_t i : order) {
-    std::cout << std::get<std::string_view>(items[i].front().value) << " " << (*clicks)[i] << "\n";
+    std::cout << std::get<std::string_view>(items[i].front().value);
+    for (const double score : (*scores)[i]) std::cout << " " << score;
+    std::cout << "\n";
   }
 }

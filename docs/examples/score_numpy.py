@@ -1,7 +1,9 @@
 """Scores a CSV file with an export, without Shoal: python score_numpy.py EXPORT DATA.csv"""
 
 import json
+import math
 import sys
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import safetensors
 from model_inputs import Floats, Json, Record, feature_bags, raw_numeric, read_records
 from numpy.typing import NDArray
+from task_outputs import only_task, print_rows
 
 TRANSFORMS: dict[str, Any] = {
     "signed_log1p": lambda x: np.sign(x) * np.log1p(np.abs(x)),
@@ -16,6 +19,17 @@ TRANSFORMS: dict[str, Any] = {
     "log_plus_3": lambda x: np.log(np.maximum(x + 3, 1)),
     "none": lambda x: x,
 }
+ACTIVATIONS: dict[str, Any] = {
+    "none": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf, [np.float32])(x / math.sqrt(2))) / 2,
+    "silu": lambda x: x * sigmoid(x),
+    "sigmoid": lambda x: sigmoid(x),
+}
+
+
+def sigmoid(x: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
 def to_array(tensor: Json) -> NDArray[Any]:
@@ -37,10 +51,36 @@ def unpack(rows: NDArray[Any], table_type: str, dim: int) -> Floats:
     return np.asarray(codes * ends[:, :1].astype(np.float64) + ends[:, 1:], np.float32)
 
 
+def short_form_graph(model: Json) -> Json:
+    """The graph that the keys bottom, interaction and top stand for."""
+    nodes: list[Json] = []
+
+    def add(name: str, op: str, inputs: list[str], **settings: Any) -> str:
+        nodes.append({"name": name, "op": op, "in": inputs, **settings})
+        return name
+
+    def mlp(name: str, x: str) -> str:
+        for layer in range(len(model[name])):
+            x = add(f"{name}.{layer}", "linear", [x], norm=False, activation="relu")
+        return x
+
+    features = [f"feature.{i}" for i in range(len(model["features"]))]
+    x = add("all_vectors", "concat", [mlp("bottom", "numeric"), *features])
+    if model["interaction"] == "dot":
+        dim = model["features"][0]["dim"]
+        x = add("dot", "dot", [x], dim=dim, kept=dim if model["numeric"] else 0)
+    elif model["interaction"] == "cross":
+        x = add("cross", "cross", [x], layers=model["cross_layers"])
+    return {"tasks": [{"in": mlp("top", x)}], "nodes": nodes}
+
+
 class Scorer:
     def __init__(self, export: Path) -> None:
         manifest = json.loads((export / "manifest.json").read_bytes())
         self.model: Json = manifest["model"]
+        if "tasks" not in self.model:  # An export of Shoal 0.1.0 has only the short form.
+            self.model["graph"] = short_form_graph(self.model)
+            self.model["tasks"] = [{"name": "prediction", "loss": "binary", "layer": "logit"}]
         self.table_type: str = manifest["table_type"]
         data = (export / "model.safetensors").read_bytes()
         tensors = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
@@ -64,34 +104,88 @@ class Scorer:
             group = self.model["int4_group"]
             groups = unpack(weight.reshape(-1, group // 2 + 4), "int4", group)
             weight = groups.reshape(len(weight), -1)[:, : x.shape[1]]
-        bias = self.tensors.get(f"dense.{name}.bias", 0)  # A cross layer's `v` has none.
+        bias = self.tensors.get(f"dense.{name}.bias", 0)  # Some layers have none.
         return np.asarray(x @ weight.T + bias)
 
-    def mlp(self, name: str, x: Floats) -> Floats:
-        for layer in range(len(self.model[name])):
-            x = np.maximum(self.linear(f"{name}.{layer}", x), 0)
+    def activate(self, node: Json, x: Floats) -> Floats:
+        """Dropout does nothing outside training."""
+        if node["norm"]:
+            scale, bias = (
+                self.tensors[f"dense.{node['name']}.norm.{k}"] for k in ("scale", "bias")
+            )
+            x = x - x.mean(1, keepdims=True)
+            x = x / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + bias
+        return np.asarray(ACTIVATIONS[node["activation"]](x))
+
+    def cross(self, node: Json, x0: Floats) -> Floats:
+        x = x0
+        for layer in (f"{node['name']}.{i}" for i in range(node["layers"])):
+            low = x if node.get("rank") == 0 else self.linear(f"{layer}.v", x)
+            x = x0 * self.linear(f"{layer}.u", low) + x
         return x
 
-    def predict(self, records: list[Record]) -> Floats:
+    def run(self, node: Json, inputs: list[Floats]) -> Any:
+        x = inputs[0]
+        vectors = x.reshape(len(x), x.shape[1] // node.get("dim", 1), node.get("dim", 1))
+        match node["op"]:
+            case "linear":
+                return self.activate(node, self.linear(node["name"], x))
+            case "activate":
+                return self.activate(node, x)
+            case "concat":
+                return np.hstack(inputs)
+            case "add":
+                return reduce(np.add, inputs)
+            case "multiply":
+                return reduce(np.multiply, inputs)
+            case "dot":
+                first, second = np.triu_indices(vectors.shape[1], k=1)
+                dots = (vectors @ vectors.swapaxes(1, 2))[:, first, second]
+                return np.hstack([x[:, : node["kept"]], dots])
+            case "fm":
+                return (vectors.sum(1) ** 2 - (vectors**2).sum(1)) / 2
+            case "cross":
+                return self.cross(node, x)
+            case "mix":
+                shares = np.exp(x - np.logaddexp.reduce(x, axis=1, keepdims=True))
+                return np.einsum("se,esw->sw", shares, np.stack(inputs[1:]))
+        raise ValueError(f"the operation {node['op']!r} is unknown")
+
+    def values(self, records: list[Record]) -> dict[str, Floats]:
+        """The graph's inputs and the output of each node, by name."""
         numeric = raw_numeric(self.model, records)
         for i, column in enumerate(self.model["numeric"]):
             name, raw = column["transform"], numeric[:, i]
             is_flag = name == "is_missing"
             numeric[:, i] = np.isnan(raw) if is_flag else TRANSFORMS[name](np.nan_to_num(raw))
-        bottom = self.mlp("bottom", numeric)
-        pooled = [self.pool(feature, records) for feature in self.model["features"]]
+        values = {"numeric": numeric}
+        for i, feature in enumerate(self.model["features"]):
+            values[f"feature.{i}"] = self.pool(feature, records)
+        for node in self.model["graph"]["nodes"]:
+            values[node["name"]] = self.run(node, [values[name] for name in node["in"]])
+        return values
 
-        x = x0 = np.hstack([bottom, *pooled])
-        if self.model["interaction"] == "dot":
-            vectors = np.stack([bottom, *pooled] if bottom.shape[1] else pooled, axis=1)
-            first, second = np.triu_indices(vectors.shape[1], k=1)
-            x = np.hstack([bottom, (vectors @ vectors.swapaxes(1, 2))[:, first, second]])
-        for layer in range(self.model["cross_layers"]):
-            x = x0 * self.linear(f"cross.{layer}.u", self.linear(f"cross.{layer}.v", x)) + x
-        logits = self.linear("logit", self.mlp("top", x))[:, 0]
-        return np.asarray(np.exp(-np.logaddexp(0, -logits)), np.float32)
+    def predict_all(self, records: list[Record]) -> dict[str, Floats]:
+        values = self.values(records)
+        predictions: dict[str, Floats] = {}
+        for task, head in zip(self.model["tasks"], self.model["graph"]["tasks"], strict=True):
+            name, z = task["name"], self.linear(task["layer"], values[head["in"]])[:, 0]
+            if "wide_ids" in head:
+                z = z + values[head["wide_ids"]].sum(1)
+                if self.model["numeric"]:
+                    z = z + self.linear(f"{name}.wide", values["numeric"])[:, 0]
+            if task["loss"] != "binary":
+                predictions[name] = task["mean"] + task["deviation"] * z
+            elif "given" in task:
+                predictions[name] = predictions[task["given"]] * sigmoid(z)
+            else:
+                predictions[name] = sigmoid(z + math.log(self.model.get("negative_rate", 1)))
+        return predictions
+
+    def predict(self, records: list[Record]) -> Floats:
+        return only_task(self.predict_all(records))
 
 
 if __name__ == "__main__":
     scorer = Scorer(Path(sys.argv[1]))
-    print(*scorer.predict(read_records(sys.argv[2], scorer.model)), sep="\n")
+    print_rows(scorer.predict_all(read_records(sys.argv[2], scorer.model)))

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime
 from model_inputs import Floats, Record, feature_bags, raw_numeric, read_records
+from task_outputs import only_task, print_rows
 
 
 class Scorer:
@@ -16,6 +16,9 @@ class Scorer:
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.model = json.loads(metadata["shoal.model"])
         self.input_names = json.loads(metadata["shoal.feature_inputs"])
+        # An export of Shoal 0.1.0 lists no tasks.
+        self.tasks = [task["name"] for task in self.model.get("tasks", [{"name": "prediction"}])]
+        self.output_names = json.loads(metadata.get("shoal.task_outputs", '["prediction"]'))
 
     def inputs(self, records: list[Record]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
@@ -28,10 +31,14 @@ class Scorer:
                 inputs[names["weights"]] = bags.weights
         return inputs
 
+    def predict_all(self, records: list[Record]) -> dict[str, Floats]:
+        outputs = self.session.run(self.output_names, self.inputs(records))
+        return dict(zip(self.tasks, outputs, strict=True))
+
     def predict(self, records: list[Record]) -> Floats:
-        return np.asarray(self.session.run(["prediction"], self.inputs(records))[0])
+        return only_task(self.predict_all(records))
 
 
 if __name__ == "__main__":
     scorer = Scorer(Path(sys.argv[1]))
-    print(*scorer.predict(read_records(sys.argv[2], scorer.model)), sep="\n")
+    print_rows(scorer.predict_all(read_records(sys.argv[2], scorer.model)))

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
+#include "engine/api/blocks_json.h"
 #include "engine/api/engine.h"
 #include "engine/api/plan_target.h"
 #include "engine/api/session.h"
@@ -85,7 +86,8 @@ absl::StatusOr<PlanResult> PlanForSites(const Config& config, const PlanOptions&
                     .plan = plan,
                     .forecast = Explain(workload, machine, plan),
                     .hardware = target.description,
-                    .sampled_records = records};
+                    .sampled_records = records,
+                    .model = BlocksAndTasksJson(config)};
 }
 
 Json PlanResult::ToJson() const {
@@ -146,7 +148,9 @@ Json PlanResult::ToJson() const {
           {"predicted_transfers_ms", forecast.step.transfers() * 1000},
           {"predicted_parts_ms", std::move(parts)},
           {"ranks", std::move(ranks)},
-          {"tables", std::move(by_table)}};
+          {"tables", std::move(by_table)},
+          {"blocks", model["blocks"]},
+          {"tasks", model["tasks"]}};
 }
 
 absl::StatusOr<PlanResult> Engine::Plan(const ConfigFile& config, const PlanOptions& options) {

@@ -34,6 +34,7 @@ struct PlanResult {
   Forecast forecast;
   std::string hardware;  // The device's description.
   int64_t sampled_records = 0;
+  Json model;  // Its `blocks` and `tasks`.
 
   Json ToJson() const;
 };

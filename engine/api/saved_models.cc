@@ -1,4 +1,5 @@
 // Inspect and Export: the two calls that read a saved model and run nothing.
+#include "engine/api/blocks_json.h"
 #include "engine/api/catch_failure.h"
 #include "engine/api/engine.h"
 #include "engine/export/export.h"
@@ -37,6 +38,7 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                {"tables", Json::array()},
                {"tensors", Json::array()},
                {"files", Json::array()}};
+  json.update(BlocksAndTasksJson(model.config));
   for (const TableSpec& table : model.config.tables) {
     json["tables"].push_back({{"name", table.name},
                               {"type", is_export ? manifest.table_type : DTypeName(table.dtype)},

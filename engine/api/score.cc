@@ -14,6 +14,7 @@
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
 #include "engine/saved/trained_files.h"
+#include "engine/serving/probability.h"
 #include "engine/serving/score_data.h"
 #include "engine/serving/scoring_config.h"
 #include "io/files/output_file.h"
@@ -116,12 +117,14 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OpenPredictions(const Session& sessi
 }
 
 absl::StatusOr<std::unique_ptr<PredictionWriter>> WriterFor(std::unique_ptr<OutputFile> output,
+                                                            const Config& config,
                                                             const PredictOptions& options) {
   if (output == nullptr) return nullptr;
+  const PredictedColumns columns = {.kept = options.keep, .tasks = NamesOfTasks(config)};
   if (absl::EndsWithIgnoreCase(options.out, ".parquet")) {
-    return NewParquetWriter(std::move(output), options.keep);
+    return NewParquetWriter(std::move(output), columns);
   }
-  return NewCsvWriter(std::move(output), options.keep, options.verbatim);
+  return NewCsvWriter(std::move(output), columns, options.verbatim);
 }
 
 absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
@@ -131,7 +134,8 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
   const World& world = session.world();
   SHOAL_ASSIGN_OR_RETURN(auto output, world.Agree(OpenPredictions(session, saved, data, options)));
   const Json out = output && output->is_standard_output() ? Json() : Json(options.out);
-  SHOAL_ASSIGN_OR_RETURN(const auto writer, world.Agree(WriterFor(std::move(output), options)));
+  SHOAL_ASSIGN_OR_RETURN(const auto writer,
+                         world.Agree(WriterFor(std::move(output), session.config(), options)));
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, LoadScorer(session, saved));
   SHOAL_ASSIGN_OR_RETURN(const Predicted predicted,
                          PredictData(session.config(), session.cluster(), *scorer, writer.get()));
@@ -141,8 +145,9 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
 
   predicted.skipped.Report(session);
   if (escaped_cells > 0) {
+    const char* noun = session.config().has_named_tasks ? "cell" : "kept cell";
     session.Warn(
-        Cat("put an apostrophe before ", Counted(escaped_cells, "kept cell"),
+        Cat("put an apostrophe before ", Counted(escaped_cells, noun),
             " that a spreadsheet would run as a formula; --verbatim copies cells as they are"));
   }
   Json json = DescribeScoring(session, saved, *scorer);
@@ -166,9 +171,11 @@ absl::StatusOr<Json> Engine::Predict(const ScoreRequest& request, const PredictO
   SavedModel saved;
   const auto load = [&]() -> absl::StatusOr<Config> {
     SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
-    if (std::ranges::count(options.keep, kPredictionColumn) > 0) {
-      return BadInput("--keep: the result has a column '", kPredictionColumn,
-                      "' of its own; rename the input's");
+    for (const TaskConfig& task : config.tasks) {
+      if (std::ranges::count(options.keep, task.name) == 0) continue;
+      return BadInput("--keep: the result has a column '", task.name, "' of its own",
+                      config.has_named_tasks ? ", for the task of that name" : "",
+                      "; rename the input's");
     }
     config.data.spec.labelled = false;
     config.data.spec.kept = options.keep;

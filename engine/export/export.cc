@@ -27,12 +27,19 @@ Config ShippedConfig(const Config& trained) {
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
   }
   Config shipped = {.seed = trained.seed,
-                    .data = {.spec = spec, .train = {kNoPath}, .shuffle = trained.data.shuffle},
+                    .data = {.spec = spec,
+                             .train = {kNoPath},
+                             .shuffle = trained.data.shuffle,
+                             .negative_rate = trained.data.negative_rate},
                     .tables = trained.tables,
                     .features = trained.features,
                     .model = trained.model,
+                    .tasks = trained.tasks,
+                    .has_named_tasks = trained.has_named_tasks,
                     .sparse_optimizer = trained.sparse_optimizer,
                     .dense_optimizer = trained.dense_optimizer,
+                    .wide_optimizer = trained.wide_optimizer,
+                    .clip_norm = trained.clip_norm,
                     .schedule = trained.schedule,
                     .train = {.batch = trained.train.batch}};
   ForgetPins(shipped);

@@ -168,6 +168,7 @@ Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSa
   return {.tables = config.tables,
           .pins = config.pins,
           .samples = std::move(sample.tables),
+          .twins = config.tables.size() - config.own_tables(),
           .features = config.features,
           .weighted_tables = std::move(weighted),
           .numeric_columns = static_cast<int>(config.data.spec.numeric.size()),

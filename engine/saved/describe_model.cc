@@ -11,6 +11,21 @@ void DescribeMissing(const auto& column, Json& entry) {
   if (column.optional) entry["optional"] = true;
 }
 
+Json DescribeTasks(const Config& config) {
+  Json tasks = Json::array();
+  for (const TaskConfig& task : config.tasks) {
+    Json entry = {{"name", task.name},
+                  {"loss", NameOf(task.loss, kLossNames)},
+                  {"layer", config.model.graph.tasks()[tasks.size()].terms[0].layer->name}};
+    if (task.given) entry["given"] = config.tasks[*task.given].name;
+    if (task.loss != LossKind::kBinary) {
+      entry.update({{"mean", task.mean.value_or(0)}, {"deviation", task.deviation.value_or(1)}});
+    }
+    tasks.push_back(std::move(entry));
+  }
+  return tasks;
+}
+
 }  // namespace
 
 std::string DescribeModel(const Config& config) {
@@ -34,16 +49,20 @@ std::string DescribeModel(const Config& config) {
                         {"pooling", NameOf(config.features[i].pooling, kPoolingNames)}});
     if (!ids.separator.empty()) features.back()["separator"] = ids.separator;
     DescribeMissing(ids, features.back());
+    if (i >= config.own_features()) features.back()["twin_of"] = i % config.own_features();
   }
   const ModelConfig& model = config.model;
-  Json description = {{"numeric", numeric},
-                      {"features", features},
-                      {"list_separator", spec.list_separator},
-                      {"bottom", model.bottom},
-                      {"interaction", NameOf(model.interaction, kInteractionNames)},
-                      {"cross_layers", model.cross_layers},
-                      {"top", model.top},
-                      {"graph", GraphToJson(model.graph)}};
+  Json description = {
+      {"numeric", numeric}, {"features", features}, {"list_separator", spec.list_separator}};
+  // A reader that knows only these keys must fail where they would give it wrong predictions.
+  if (model.blocks.empty() && config.data.negative_rate == 1) {
+    description.update({{"bottom", model.bottom},
+                        {"interaction", NameOf(model.interaction, kInteractionNames)},
+                        {"cross_layers", model.cross_layers},
+                        {"top", model.top}});
+  }
+  description.update({{"graph", GraphToJson(model.graph)}, {"tasks", DescribeTasks(config)}});
+  if (config.data.negative_rate != 1) description["negative_rate"] = config.data.negative_rate;
   if (!spec.quoted) description["quote"] = "none";
   if (spec.escaped) description["escape"] = "\\";
   if (!spec.missing.empty()) description["missing"] = spec.missing;

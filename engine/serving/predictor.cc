@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "engine/serving/probability.h"
 #include "engine/serving/request_decoder.h"
 #include "engine/serving/scoring_config.h"
@@ -28,12 +29,19 @@ absl::StatusOr<std::unique_ptr<Tuner>> ReadTuner(const std::string& path, const 
   return tuner;
 }
 
+absl::Status CheckOneTask(const std::vector<std::string>& tasks) {
+  if (tasks.size() == 1) return absl::OkStatus();
+  return absl::FailedPreconditionError(Cat("the model has the tasks ", absl::StrJoin(tasks, ", "),
+                                           ", and Predict gives one number; call PredictAll"));
+}
+
 }  // namespace
 
 // What clones share.
 struct Predictor::Export {
   Options options;
   SavedModel saved;
+  std::vector<std::string> tasks;
   std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Device> device;
   std::unique_ptr<ServedTables> tables;
@@ -44,7 +52,7 @@ struct Predictor::State {
   explicit State(std::shared_ptr<const Export> shared)
       : source(std::move(shared)), decoder(source->saved.config.data.spec) {}
 
-  // The logits of the samples in the decoder.
+  // The outputs of the samples in the decoder.
   absl::StatusOr<std::span<const float>> Run() {
     const Samples& samples = decoder.samples();
     features.clear();
@@ -54,7 +62,31 @@ struct Predictor::State {
     }
     const CpuThreads threads(source->options.threads);
     const HeldSignals held(source->device->kind());
-    return model->Run(std::ssize(samples.labels), samples.numeric.data(), features);
+    return model->Run(std::ssize(samples.weights), samples.numeric.data(), features);
+  }
+
+  // Returns [candidate][task].
+  absl::StatusOr<std::vector<double>> Score(const Request& shared,
+                                            std::span<const Request> candidates) {
+    const auto blame = [](const absl::Status& status, size_t candidate) {
+      return status.ok() ? status : WithContext(status, Cat("candidate ", candidate));
+    };
+    const size_t tasks = source->tasks.size();
+    std::vector<double> predictions;
+    predictions.reserve(candidates.size() * tasks);
+    for (size_t first = 0; first < candidates.size(); first += source->options.max_batch) {
+      const size_t end = std::min(candidates.size(), first + source->options.max_batch);
+      SHOAL_RETURN_IF_ERROR(decoder.Start(shared));
+      for (size_t i = first; i < end; ++i) {
+        SHOAL_RETURN_IF_ERROR(blame(decoder.Append(candidates[i]), i));
+      }
+      SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, Run());
+      for (size_t i = first; i < end; ++i) {
+        const std::span<const float> own = outputs.subspan((i - first) * tasks, tasks);
+        SHOAL_RETURN_IF_ERROR(blame(AppendPredictions(source->saved.config, own, predictions), i));
+      }
+    }
+    return predictions;
   }
 
   std::shared_ptr<const Export> source;
@@ -78,6 +110,7 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& fo
   if (model->saved.store->manifest().kind != Manifest::Kind::kExport) {
     return BadInput(folder, " is not an export; shoal export makes one from it");
   }
+  model->tasks = NamesOfTasks(model->saved.config);
   const int64_t most = kMaxIdsPerBatch / std::ssize(model->saved.config.features);
   if (options.max_batch < 1 || options.max_batch > most) {
     return BadInput("max_batch must be from 1 to ", most, ", not ", options.max_batch);
@@ -123,36 +156,38 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Clone() const {
 }
 
 const std::vector<std::string>& Predictor::columns() const { return state_->decoder.columns(); }
+const std::vector<std::string>& Predictor::tasks() const { return state_->source->tasks; }
 
 absl::StatusOr<double> Predictor::Predict(const Request& request) {
-  SHOAL_RETURN_IF_ERROR(state_->decoder.Start(request));
-  SHOAL_RETURN_IF_ERROR(state_->decoder.Append({}));
-  SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, state_->Run());
-  return Probability(logits.front());
+  SHOAL_RETURN_IF_ERROR(CheckOneTask(tasks()));
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<double> predictions, PredictAll(request));
+  return predictions.front();
 }
 
 absl::StatusOr<std::vector<double>> Predictor::Predict(const Request& shared,
                                                        std::span<const Request> candidates) {
-  const auto blame = [](const absl::Status& status, size_t candidate) {
-    return status.ok() ? status : WithContext(status, Cat("candidate ", candidate));
-  };
-  std::vector<double> probabilities;
-  probabilities.reserve(candidates.size());
-  while (probabilities.size() < candidates.size()) {
-    const size_t first = probabilities.size();
-    const size_t end = std::min(candidates.size(), first + state_->source->options.max_batch);
-    SHOAL_RETURN_IF_ERROR(state_->decoder.Start(shared));
-    for (size_t i = first; i < end; ++i) {
-      SHOAL_RETURN_IF_ERROR(blame(state_->decoder.Append(candidates[i]), i));
-    }
-    SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, state_->Run());
-    for (const float logit : logits) {
-      const absl::StatusOr<double> probability = Probability(logit);
-      SHOAL_RETURN_IF_ERROR(blame(probability.status(), probabilities.size()));
-      probabilities.push_back(*probability);
-    }
+  SHOAL_RETURN_IF_ERROR(CheckOneTask(tasks()));
+  return state_->Score(shared, candidates);
+}
+
+absl::StatusOr<std::vector<double>> Predictor::PredictAll(const Request& request) {
+  SHOAL_RETURN_IF_ERROR(state_->decoder.Start(request));
+  SHOAL_RETURN_IF_ERROR(state_->decoder.Append({}));
+  SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, state_->Run());
+  std::vector<double> predictions;
+  SHOAL_RETURN_IF_ERROR(AppendPredictions(state_->source->saved.config, outputs, predictions));
+  return predictions;
+}
+
+absl::StatusOr<std::vector<std::vector<double>>> Predictor::PredictAll(
+    const Request& shared, std::span<const Request> candidates) {
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<double> flat, state_->Score(shared, candidates));
+  std::vector<std::vector<double>> predictions;
+  predictions.reserve(candidates.size());
+  for (auto first = flat.begin(); first != flat.end(); first += std::ssize(tasks())) {
+    predictions.emplace_back(first, first + std::ssize(tasks()));
   }
-  return probabilities;
+  return predictions;
 }
 
 }  // namespace shoal

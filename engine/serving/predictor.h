@@ -53,16 +53,25 @@ class Predictor {
   Predictor& operator=(const Predictor&) = delete;
   ~Predictor();
 
-  // Makes a predictor that shares the tables, and may outlive this one. Any thread may call Clone
-  // and columns at any time.
+  // Makes a predictor that shares the tables, and may outlive this one. Any thread may call Clone,
+  // columns and tasks at any time.
   absl::StatusOr<std::unique_ptr<Predictor>> Clone() const;
   const std::vector<std::string>& columns() const;
+  // The names of the model's tasks. The one task of data.label is "prediction".
+  const std::vector<std::string>& tasks() const;
 
-  // The probability of the positive label.
+  // The prediction of a model's only task: the probability of the positive label, or a regression's
+  // value in the unit of its label. A model with several tasks gives kFailedPrecondition.
   absl::StatusOr<double> Predict(const Request& request);
-  // The probability for each candidate, whose fields together with `shared` make a request.
+  // That for each candidate, whose fields together with `shared` make a request.
   absl::StatusOr<std::vector<double>> Predict(const Request& shared,
                                               std::span<const Request> candidates);
+
+  // The prediction of each task, in the order of tasks().
+  absl::StatusOr<std::vector<double>> PredictAll(const Request& request);
+  // Those for each candidate, as [candidate][task].
+  absl::StatusOr<std::vector<std::vector<double>>> PredictAll(const Request& shared,
+                                                              std::span<const Request> candidates);
 
  private:
   struct Export;

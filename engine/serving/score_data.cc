@@ -58,8 +58,11 @@ std::string_view TakeText(std::string_view& bytes) {
 }
 
 // For each lane of a slice, its number and a text of its rows. A row is whether it was skipped, its
-// logit and its kept cells.
-std::string PackSlice(std::span<const float> logits, const SliceNotes& notes, size_t columns) {
+// outputs and its kept cells.
+std::string PackSlice(const Config& config, std::span<const float> outputs,
+                      const SliceNotes& notes) {
+  const size_t tasks = config.tasks.size();
+  const size_t columns = config.data.spec.kept.size();
   std::string packed;
   auto bad = notes.bad_rows.begin();
   int64_t row = 0;
@@ -69,7 +72,7 @@ std::string PackSlice(std::span<const float> logits, const SliceNotes& notes, si
       const bool skipped = bad != notes.bad_rows.end() && bad->sample == row;
       if (skipped) ++bad;
       PutBytes(skipped, rows);
-      PutBytes(logits[row], rows);
+      for (const float output : outputs.subspan(row * tasks, tasks)) PutBytes(output, rows);
       for (size_t i = 0; i < columns; ++i) PutText(notes.kept[row * columns + i], rows);
     }
     PutBytes(lane, packed);
@@ -79,18 +82,22 @@ std::string PackSlice(std::span<const float> logits, const SliceNotes& notes, si
 }
 
 // Unpacks the rows that follow the first `rows_before` of the data.
-absl::StatusOr<PredictedRows> UnpackPredictions(std::string_view packed, size_t columns,
+absl::StatusOr<PredictedRows> UnpackPredictions(const Config& config, std::string_view packed,
                                                 int64_t rows_before) {
   PredictedRows rows;
+  std::vector<float> outputs(config.tasks.size());
   while (!packed.empty()) {
+    ++rows.count;
     const auto skipped = TakeBytes<bool>(packed);
-    const absl::StatusOr<double> probability = Probability(TakeBytes<float>(packed));
-    if (!skipped && !probability.ok()) {
-      const int64_t row = rows_before + std::ssize(rows.probabilities) + 1;
-      return WithContext(probability.status(), Cat("row ", row, " of the data"));
+    for (float& output : outputs) output = TakeBytes<float>(packed);
+    if (skipped) {
+      rows.predictions.insert(rows.predictions.end(), outputs.size(), NAN);
+    } else if (const absl::Status status = AppendPredictions(config, outputs, rows.predictions);
+               !status.ok()) {
+      return WithContext(status, Cat("row ", rows_before + rows.count, " of the data"));
     }
-    rows.probabilities.push_back(skipped ? NAN : *probability);
-    for (size_t i = 0; i < columns; ++i) rows.kept.emplace_back(TakeText(packed));
+    for (size_t i = 0; i < config.data.spec.kept.size(); ++i)
+      rows.kept.emplace_back(TakeText(packed));
   }
   return rows;
 }
@@ -114,11 +121,10 @@ absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Sco
 absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
                                       PredictionWriter* writer) {
   const World& world = cluster.world;
-  const size_t columns = config.data.spec.kept.size();
   int64_t written = 0;
   LaneSorter sorter([&](std::string_view packed) -> absl::Status {
-    SHOAL_ASSIGN_OR_RETURN(const PredictedRows next, UnpackPredictions(packed, columns, written));
-    written += std::ssize(next.probabilities);
+    SHOAL_ASSIGN_OR_RETURN(const PredictedRows next, UnpackPredictions(config, packed, written));
+    written += next.count;
     return writer->Write(next);
   });
   const auto sort = [&](const std::vector<std::string>& slices) {
@@ -131,10 +137,10 @@ absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Sc
     return absl::OkStatus();
   };
   int64_t rows = 0;
-  const auto write = [&](const Batch& batch, std::span<const float> logits,
+  const auto write = [&](const Batch& batch, std::span<const float> outputs,
                          const SliceNotes& notes) {
     rows += batch.global_real_samples;
-    const auto slices = GatherOnFirstRank(world, PackSlice(logits, notes, columns));
+    const auto slices = GatherOnFirstRank(world, PackSlice(config, outputs, notes));
     if (world.size() == 1) return sort(slices);  // A pager may take its time.
     const Wait wait(world, "the predictions to be written");
     return world.Agree(sort(slices));

@@ -50,8 +50,8 @@ class ExportScorer : public Scorer {
   std::vector<int64_t> bucket_rows() const override { return {}; }
 
   absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
-    SHOAL_ASSIGN_OR_RETURN(const std::span<const float> logits, Run(*batch));
-    return on_scored(*batch, logits);
+    SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, Run(*batch));
+    return on_scored(*batch, outputs);
   }
   absl::Status Drain() override { return absl::OkStatus(); }
 

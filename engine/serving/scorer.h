@@ -1,4 +1,4 @@
-// Turns batches into logits with a saved model. All ranks make the same calls.
+// Turns batches into outputs with a saved model. All ranks make the same calls.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace shoal {
 
 class Scorer {
  public:
-  // Gets the logits of this rank's real samples.
+  // Gets the outputs of this rank's real samples, as [sample][task].
   using OnScored = std::function<absl::Status(const Batch&, std::span<const float>)>;
 
   // Loads a checkpoint into `model`, whose tables are frozen and may be spread over the ranks.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/config/key.h"
+#include "engine/serving/probability.h"
 #include "io/formats/data_file.h"
 #include "io/nearest_name.h"
 
@@ -37,6 +38,33 @@ absl::Status CheckKey(const std::string& assignment) {
                   absl::StrJoin(settable, ", "));
 }
 
+// A task that the model lacks would be added to it, and a twin is no entry of `tables`.
+absl::Status CheckEntry(const std::string& assignment, const Config& config) {
+  const std::string key = assignment.substr(0, assignment.find('='));
+  for (size_t i = config.own_tables(); i < config.tables.size(); ++i) {
+    if (key.substr(0, key.rfind('.')) != Cat("tables.", config.tables[i].name)) continue;
+    return BadInput("--set ", assignment, ": this table of a wide part follows tables.",
+                    config.tables[i % config.own_tables()].name, "; set the key there");
+  }
+  if (!key.starts_with("tasks.")) return absl::OkStatus();
+  if (!config.has_named_tasks) {
+    return BadInput("--set ", assignment, ": the model has no named tasks; set data.label");
+  }
+  for (const TaskConfig& task : config.tasks) {
+    if (key.starts_with(Cat("tasks.", task.name, "."))) return absl::OkStatus();
+  }
+  return BadInput("--set ", assignment, ": the model has no such task; it has ",
+                  absl::StrJoin(NamesOfTasks(config), ", "));
+}
+
+void FreezeTables(Config& config) {
+  config.wide_optimizer.reset();
+  for (TableSpec& table : config.tables) {
+    table.trainable = false;
+    table.optimizer = {};
+  }
+}
+
 void ForgetTraining(const Manifest& manifest, Config& config) {
   config.device = DeviceChoice::kAuto;
   config.cluster = {.wire_dtype = config.cluster.wire_dtype};  // That type decides some rounding.
@@ -51,10 +79,7 @@ void ForgetTraining(const Manifest& manifest, Config& config) {
     spec.format = DataFormat::kAuto;
   }
   ForgetPins(config);
-  for (TableSpec& table : config.tables) {
-    table.trainable = false;
-    table.optimizer = {};
-  }
+  FreezeTables(config);
   if (manifest.kind == Manifest::Kind::kExport) config.model.precision = Precision::kAuto;
 }
 
@@ -62,6 +87,7 @@ absl::StatusOr<Config> Overridden(Config config, const std::vector<std::string>&
   // data.raw and model.int4_group would forbid another choice, and are not printed for `auto`.
   DataFormat& format = config.data.spec.format;
   for (const std::string& set : overrides) {
+    SHOAL_RETURN_IF_ERROR(CheckEntry(set, config));
     if (set.starts_with("model.precision=")) config.model.precision = Precision::kAuto;
     if (format == DataFormat::kHugectrRaw && set.starts_with("data.format=") &&
         set.find("hugectr") == std::string::npos) {
@@ -72,6 +98,7 @@ absl::StatusOr<Config> Overridden(Config config, const std::vector<std::string>&
                          ParseConfig(ResolvedYaml(config), "the model's config", overrides));
   wanted.model.int4_group = config.model.int4_group;  // The weights keep it in any precision.
   wanted.model.graph = std::move(config.model.graph);
+  FreezeTables(wanted);  // Parsing has made the twins anew.
   return wanted;
 }
 

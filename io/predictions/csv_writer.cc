@@ -1,5 +1,6 @@
 #include <charconv>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -21,23 +22,21 @@ bool LooksLikeFormula(const std::string& cell) {
 
 class CsvWriter : public PredictionWriter {
  public:
-  CsvWriter(std::unique_ptr<OutputFile> output, std::span<const std::string> kept, bool verbatim)
-      : output_(std::move(output)), columns_(kept.size()), verbatim_(verbatim) {
-    AppendCells(kept);
-    text_ += Cat(kPredictionColumn, "\n");
+  CsvWriter(std::unique_ptr<OutputFile> output, const PredictedColumns& columns, bool verbatim)
+      : output_(std::move(output)),
+        kept_(columns.kept.size()),
+        tasks_(columns.tasks.size()),
+        verbatim_(verbatim) {
+    AppendCells(columns.kept);
+    AppendCells(columns.tasks);
+    text_.back() = '\n';
   }
 
   absl::Status Write(const PredictedRows& rows) override {
-    constexpr int kDigits = 9;  // Enough digits to tell any two floats apart.
-    for (size_t i = 0; i < rows.probabilities.size(); ++i) {
-      AppendCells(std::span(rows.kept).subspan(i * columns_, columns_));
-      if (const double probability = rows.probabilities[i]; !std::isnan(probability)) {
-        char digits[32];
-        text_.append(digits, std::to_chars(digits, std::end(digits), probability,
-                                           std::chars_format::general, kDigits)
-                                 .ptr);
-      }
-      text_ += '\n';
+    for (int64_t row = 0; row < rows.count; ++row) {
+      AppendCells(std::span(rows.kept).subspan(row * kept_, kept_));
+      AppendNumbers(std::span(rows.predictions).subspan(row * tasks_, tasks_));
+      text_.back() = '\n';
     }
     return output_->Write(std::exchange(text_, {}));
   }
@@ -50,7 +49,7 @@ class CsvWriter : public PredictionWriter {
   int64_t escaped_cells() const override { return escaped_; }
 
  private:
-  // Appends each cell, and a comma after it.
+  // These two append each cell, and a comma after it.
   void AppendCells(std::span<const std::string> cells) {
     for (const std::string& cell : cells) {
       const bool escapes = !verbatim_ && LooksLikeFormula(cell);
@@ -63,8 +62,22 @@ class CsvWriter : public PredictionWriter {
     }
   }
 
+  void AppendNumbers(std::span<const double> numbers) {
+    constexpr int kDigits = 9;  // Enough digits to tell any two floats apart.
+    for (const double number : numbers) {
+      if (!std::isnan(number)) {
+        char digits[32];
+        text_.append(digits, std::to_chars(digits, std::end(digits), number,
+                                           std::chars_format::general, kDigits)
+                                 .ptr);
+      }
+      text_ += ',';
+    }
+  }
+
   const std::unique_ptr<OutputFile> output_;
-  const size_t columns_;
+  const size_t kept_;
+  const size_t tasks_;
   const bool verbatim_;
   std::string text_;  // Not yet written.
   int64_t escaped_ = 0;
@@ -73,8 +86,8 @@ class CsvWriter : public PredictionWriter {
 }  // namespace
 
 std::unique_ptr<PredictionWriter> NewCsvWriter(std::unique_ptr<OutputFile> output,
-                                               std::span<const std::string> kept, bool verbatim) {
-  return std::make_unique<CsvWriter>(std::move(output), kept, verbatim);
+                                               const PredictedColumns& columns, bool verbatim) {
+  return std::make_unique<CsvWriter>(std::move(output), columns, verbatim);
 }
 
 }  // namespace shoal

@@ -35,25 +35,26 @@ struct ParquetSink : arrow::io::OutputStream {
   absl::Status failure;  // Nothing is written after it.
 };
 
-std::shared_ptr<parquet::schema::GroupNode> SchemaOfPredictions(std::span<const std::string> kept) {
+std::shared_ptr<parquet::schema::GroupNode> SchemaOfPredictions(const PredictedColumns& columns) {
   using parquet::Repetition;
   using parquet::schema::GroupNode;
   using parquet::schema::PrimitiveNode;
   parquet::schema::NodeVector fields;
-  for (const std::string& name : kept) {
+  for (const std::string& name : columns.kept) {
     fields.push_back(PrimitiveNode::Make(name, Repetition::REQUIRED, parquet::LogicalType::String(),
                                          parquet::Type::BYTE_ARRAY));
   }
-  fields.push_back(
-      PrimitiveNode::Make(kPredictionColumn, Repetition::OPTIONAL, parquet::Type::FLOAT));
+  for (const std::string& name : columns.tasks) {
+    fields.push_back(PrimitiveNode::Make(name, Repetition::OPTIONAL, parquet::Type::FLOAT));
+  }
   return std::static_pointer_cast<GroupNode>(
       GroupNode::Make("schema", Repetition::REQUIRED, fields));
 }
 
 class ParquetWriter : public PredictionWriter {
  public:
-  ParquetWriter(std::unique_ptr<OutputFile> output, std::span<const std::string> kept)
-      : kept_(kept.begin(), kept.end()) {
+  ParquetWriter(std::unique_ptr<OutputFile> output, PredictedColumns columns)
+      : columns_(std::move(columns)) {
     sink_->output = std::move(output);
   }
   // The library would add a footer, and a pipe's reader would take the rows so far for all.
@@ -62,8 +63,8 @@ class ParquetWriter : public PredictionWriter {
   absl::Status Write(const PredictedRows& rows) override {
     return Try([&] {
       if (group_ == nullptr) group_ = file_->AppendBufferedRowGroup();
-      for (int column = 0; column < std::ssize(kept_); ++column) WriteKept(rows, column);
-      WriteProbabilities(rows.probabilities);
+      for (int column = 0; column < std::ssize(columns_.kept); ++column) WriteKept(rows, column);
+      for (int task = 0; task < std::ssize(columns_.tasks); ++task) WriteTask(rows, task);
       if (group_bytes_ < kWrittenGroupBytes) return;
       std::exchange(group_, nullptr)->Close();
       group_bytes_ = 0;
@@ -78,12 +79,11 @@ class ParquetWriter : public PredictionWriter {
  private:
   absl::Status Try(absl::FunctionRef<void()> write) try {
     if (file_ == nullptr) {
-      file_ = parquet::ParquetFileWriter::Open(sink_, SchemaOfPredictions(kept_),
-                                               parquet::WriterProperties::Builder()
-                                                   .compression(parquet::Compression::SNAPPY)
-                                                   ->disable_dictionary(kPredictionColumn)
-                                                   ->enable_page_checksum()
-                                                   ->build());
+      parquet::WriterProperties::Builder properties;
+      properties.compression(parquet::Compression::SNAPPY)->enable_page_checksum();
+      for (const std::string& task : columns_.tasks) properties.disable_dictionary(task);
+      file_ = parquet::ParquetFileWriter::Open(sink_, SchemaOfPredictions(columns_),
+                                               properties.build());
     }
     write();
     return sink_->failure;
@@ -94,7 +94,7 @@ class ParquetWriter : public PredictionWriter {
   void WriteKept(const PredictedRows& rows, int column) {
     std::vector<parquet::ByteArray> cells;
     std::deque<std::string> escaped;
-    for (size_t i = column; i < rows.kept.size(); i += kept_.size()) {
+    for (size_t i = column; i < rows.kept.size(); i += columns_.kept.size()) {
       // Readers refuse a column of text that has other bytes, as a binary id may.
       const std::string& cell = IsUtf8(rows.kept[i])
                                     ? rows.kept[i]
@@ -106,19 +106,20 @@ class ParquetWriter : public PredictionWriter {
         ->WriteBatch(std::ssize(cells), nullptr, nullptr, cells.data());
   }
 
-  void WriteProbabilities(std::span<const double> probabilities) {
+  void WriteTask(const PredictedRows& rows, int task) {
     std::vector<int16_t> present;
     std::vector<float> values;
-    for (const double probability : probabilities) {
-      present.push_back(std::isnan(probability) ? 0 : 1);
-      if (present.back() == 1) values.push_back(static_cast<float>(probability));
+    for (size_t i = task; i < rows.predictions.size(); i += columns_.tasks.size()) {
+      present.push_back(std::isnan(rows.predictions[i]) ? 0 : 1);
+      if (present.back() == 1) values.push_back(static_cast<float>(rows.predictions[i]));
     }
-    group_bytes_ += 4 * std::ssize(probabilities);
-    static_cast<parquet::FloatWriter*>(group_->column(static_cast<int>(kept_.size())))
+    group_bytes_ += 4 * rows.count;
+    static_cast<parquet::FloatWriter*>(
+        group_->column(static_cast<int>(columns_.kept.size()) + task))
         ->WriteBatch(std::ssize(present), present.data(), nullptr, values.data());
   }
 
-  const std::vector<std::string> kept_;
+  const PredictedColumns columns_;
   const std::shared_ptr<ParquetSink> sink_ = std::make_shared<ParquetSink>();
   std::unique_ptr<parquet::ParquetFileWriter> file_;
   parquet::RowGroupWriter* group_ = nullptr;
@@ -128,12 +129,12 @@ class ParquetWriter : public PredictionWriter {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PredictionWriter>> NewParquetWriter(
-    std::unique_ptr<OutputFile> output, std::span<const std::string> kept) {
-  for (const std::string& name : kept) {
-    if (std::ranges::count(kept, name) == 1) continue;
+    std::unique_ptr<OutputFile> output, const PredictedColumns& columns) {
+  for (const std::string& name : columns.kept) {
+    if (std::ranges::count(columns.kept, name) == 1) continue;
     return BadInput("--keep names '", name, "' twice, and Parquet's columns need different names");
   }
-  return std::make_unique<ParquetWriter>(std::move(output), kept);
+  return std::make_unique<ParquetWriter>(std::move(output), columns);
 }
 
 }  // namespace shoal

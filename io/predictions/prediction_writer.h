@@ -1,9 +1,8 @@
-// Writes the result of `shoal predict`: the kept columns and the prediction, for each row.
+// Writes the result of `shoal predict`: the kept columns and the predictions, for each row.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -12,11 +11,16 @@
 
 namespace shoal {
 
-inline constexpr char kPredictionColumn[] = "prediction";
+// The names of the result's columns, in their order.
+struct PredictedColumns {
+  std::vector<std::string> kept;
+  std::vector<std::string> tasks;
+};
 
 struct PredictedRows {
-  std::vector<double> probabilities;  // NaN for a skipped row.
-  std::vector<std::string> kept;      // [row][column]
+  int64_t count = 0;
+  std::vector<std::string> kept;    // [row][column]
+  std::vector<double> predictions;  // [row][task]; NaN in a skipped row.
 };
 
 class PredictionWriter {
@@ -32,10 +36,10 @@ class PredictionWriter {
 
 // Unless `verbatim`, a cell that a spreadsheet would run as a formula gets a leading apostrophe.
 std::unique_ptr<PredictionWriter> NewCsvWriter(std::unique_ptr<OutputFile> output,
-                                               std::span<const std::string> kept, bool verbatim);
+                                               const PredictedColumns& columns, bool verbatim);
 
-// Kept columns are text, and a skipped row's prediction is null.
+// Kept columns are text, and a skipped row's predictions are null.
 absl::StatusOr<std::unique_ptr<PredictionWriter>> NewParquetWriter(
-    std::unique_ptr<OutputFile> output, std::span<const std::string> kept);
+    std::unique_ptr<OutputFile> output, const PredictedColumns& columns);
 
 }  // namespace shoal

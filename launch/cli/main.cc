@@ -197,7 +197,7 @@ void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
   command.add_option("--out", predict.out, "A CSV or .parquet file, in place of standard output")
       ->check(not_empty)
       ->type_name("FILE");
-  command.add_option("--keep", predict.keep, "Input columns to write before the prediction")
+  command.add_option("--keep", predict.keep, "Input columns to write before the predictions")
       ->type_name("A,B,...")
       ->allow_extra_args(false);
   command.add_flag("--verbatim", predict.verbatim,

@@ -35,6 +35,9 @@ double TotalBytes(const Workload& workload, const Change& change) {
   return bytes;
 }
 
+// The tables that a config names, so that a remedy can be to change them.
+size_t CountOwnTables(const Workload& workload) { return workload.tables.size() - workload.twins; }
+
 // The ranks in each node of a larger cluster. A lone node may grow, but no pin may rely on that.
 int GrownNodeSize(const Workload& workload, const CostModel& model, int rank) {
   const Topology& topology = model.links().topology();
@@ -110,8 +113,9 @@ void SuggestRanksAndPins(const CostModel& model, const Plan& plan, int rank,
     if (unpinned) remedies.push_back(Cat(unpin, ", and ", more_ranks(*unpinned)));
     return unpinned.has_value();
   };
-  freed.pins[*pinned].reset();
-  const std::string& name = workload.tables[*pinned].name;
+  const size_t own = CountOwnTables(workload);
+  for (size_t i = *pinned % own; i < freed.pins.size(); i += own) freed.pins[i].reset();
+  const std::string& name = workload.tables[*pinned % own].name;
   if (helps(Cat("set the sharding of table '", name, "' to auto"))) return;
   if (std::ranges::none_of(freed.pins, [](ShardingPin pin) { return pin.has_value(); })) return;
   std::ranges::fill(freed.pins, std::nullopt);
@@ -149,8 +153,8 @@ void SuggestPlacement(const CostModel& model, int rank, std::vector<std::string>
   }
 }
 
-void SuggestSmallerTables(const Workload& workload, double needed,
-                          std::vector<std::string>& remedies) {
+void SuggestSmallerTables(Workload workload, double needed, std::vector<std::string>& remedies) {
+  workload.tables.resize(CountOwnTables(workload));
   const double bytes = TotalBytes(workload, [](TableSpec&) {});
   const auto suggest = [&](const char* remedy, const auto& change) {
     const double saved = bytes - TotalBytes(workload, change);

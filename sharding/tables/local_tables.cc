@@ -92,7 +92,7 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
         return BadInput(
             "table '", TableOf(shard).name, "' does not fit: ",
             storage_.status().ok() ? "a shard has at most 2^39 rows" : storage_.status().message(),
-            "; lower its rows or dim, choose another placement, a narrower dtype or an "
+            "; lower the tables' rows or dim, choose another placement, a narrower dtype or an "
             "optimizer with less state, or add ranks");
       }
       view.first_key = std::exchange(total_rows_, total_rows_ + view.rows);

@@ -2,6 +2,7 @@
 //   run_predictor EXPORT FILE
 // The file has Options' fields, "clones", and "calls": each a request, which is a list of
 // [column, value], and then optionally a list of candidates. Prints each clone's answers.
+// With "all" they are those of PredictAll, after the names of the tasks.
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -36,11 +37,15 @@ Json ToJson(const absl::StatusOr<T>& result) {
   return result.ok() ? Json(*result) : Json(result.status().ToString());
 }
 
-Json Answer(Predictor& predictor, const Json& call) {
-  if (call.size() == 1) return ToJson(predictor.Predict(ToRequest(call[0])));
+Json Answer(Predictor& predictor, const Json& call, bool all) {
+  const Predictor::Request request = ToRequest(call[0]);
+  if (call.size() == 1) {
+    return all ? ToJson(predictor.PredictAll(request)) : ToJson(predictor.Predict(request));
+  }
   std::vector<Predictor::Request> candidates;
   for (const Json& fields : call[1]) candidates.push_back(ToRequest(fields));
-  return ToJson(predictor.Predict(ToRequest(call[0]), candidates));
+  return all ? ToJson(predictor.PredictAll(request, candidates))
+             : ToJson(predictor.Predict(request, candidates));
 }
 
 Json Run(const std::string& folder, const Json& job) {
@@ -61,8 +66,10 @@ Json Run(const std::string& folder, const Json& job) {
   on_each_thread([&](size_t i) { clones[i] = (*first)->Clone().value(); });
   first->reset();
   std::vector<Json> answers(clones.size(), Json::array());
+  const bool all = job.value("all", false);
   on_each_thread([&](size_t i) {
-    for (const Json& call : job["calls"]) answers[i].push_back(Answer(*clones[i], call));
+    if (all) answers[i].push_back(clones[i]->tasks());
+    for (const Json& call : job["calls"]) answers[i].push_back(Answer(*clones[i], call, all));
   });
   return answers;
 }

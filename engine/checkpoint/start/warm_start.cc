@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "engine/checkpoint/start/changed_meanings.h"
 #include "engine/checkpoint/start/run_start.h"
 #include "engine/cluster/in_step.h"
 #include "engine/cluster/same_run.h"
@@ -47,19 +48,6 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
   const bool numbered = mapping == IdMapping::kIndex && old_mapping == IdMapping::kIndex;
   if (table.rows != old.rows && !numbered) return refuse("rows", table.rows, old.rows, kWhy);
   return absl::OkStatus();
-}
-
-std::vector<std::string> InputsOf(const Config& config) {
-  std::vector<std::string> inputs;
-  for (const NumericColumn& numeric : config.data.spec.numeric) {
-    inputs.push_back(Cat(numeric.column, " ", NameOfTransform(numeric.transform)));
-  }
-  for (size_t i = 0; i < config.features.size(); ++i) {
-    const IdColumn& ids = config.data.spec.features[i];
-    inputs.push_back(Cat(ids.column, " ", ids.weights_column, " ",
-                         NameOf(config.features[i].pooling, kPoolingNames)));
-  }
-  return inputs;
 }
 
 class WarmStarter {
@@ -195,11 +183,7 @@ class WarmStarter {
     if (!saved_.choice.empty()) reporter.Note(saved_.choice);
     reporter.Note(Cat("warm start from ", store_->folder().string(), "\n  loaded: ", list(loaded_),
                       "\n  new: ", list(new_), "\n  dropped: ", list(dropped_)));
-    if (InputsOf(config_) != InputsOf(old_)) {
-      reporter.Warn(
-          "the loaded dense layers were trained on other inputs: the columns, their "
-          "order, their transforms or their pooling differ");
-    }
+    for (const std::string& change : ChangedMeanings(config_, old_, loaded_)) reporter.Warn(change);
     return absl::OkStatus();
   }
 

@@ -1,5 +1,7 @@
 #include "engine/export/onnx/model.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -44,7 +46,11 @@ class ModelBuilder {
 
  private:
   Value Numeric();
+  OnnxLookup FeatureInputs(size_t index);
   Value Feature(size_t index);
+  Value Logit(size_t index, const std::vector<Value>& values);
+  void AddOutputs(const std::vector<Value>& values);
+  std::string OutputName(const std::string& task) const;
   Value Weight(const std::string& tensor);
   Value Linear(const Value& x, const LinearShape& layer, bool quantizable);
 
@@ -53,7 +59,9 @@ class ModelBuilder {
   Precision dense_;
   OnnxGraph g_;
   std::set<std::string> feature_names_;
+  std::vector<OnnxLookup> own_inputs_;  // Of the features that are no twins.
   nlohmann::json feature_inputs_ = nlohmann::json::array();
+  nlohmann::json task_outputs_ = nlohmann::json::array();
 };
 
 OnnxGraph ModelBuilder::Build() && {
@@ -80,15 +88,61 @@ OnnxGraph ModelBuilder::Build() && {
     values[node.output] =
         std::visit([&](const auto& op) { return op.ToOnnx(call); }, node.primitive);
   }
-  const LogitTerm& term = graph.tasks()[0].terms[0];
-  const Value column = Linear(values[term.input], *term.layer, /*quantizable=*/false);
-  const Value logit = g_.Op("Squeeze", {column, g_.Ints({1})});
-  g_.Output(g_.Op("Sigmoid", {logit}),
-            {.name = "prediction", .length = kBatch, .description = "The probability of label 1"});
-  g_.Output(logit, {.name = "logit", .length = kBatch, .description = "Before the sigmoid"});
+  AddOutputs(values);
   g_.metadata = {{"shoal.model", DescribeModel(config_)},
-                 {"shoal.feature_inputs", feature_inputs_.dump()}};
+                 {"shoal.feature_inputs", feature_inputs_.dump()},
+                 {"shoal.task_outputs",
+                  task_outputs_.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)}};
   return std::move(g_);
+}
+
+// [batch]: the sum of a task's terms, corrected for data.negative_rate.
+Value ModelBuilder::Logit(size_t index, const std::vector<Value>& values) {
+  std::vector<Value> columns;
+  for (const LogitTerm& term : config_.model.graph.tasks()[index].terms) {
+    columns.push_back(term.layer ? Linear(values[term.input], *term.layer, /*quantizable=*/false)
+                                 : g_.Op("ReduceSum", {values[term.input], g_.Ints({1})}));
+  }
+  const Value column = columns.size() == 1 ? columns.front() : g_.Op("Sum", columns);
+  Value logit = g_.Op("Squeeze", {column, g_.Ints({1})});
+  const TaskConfig& task = config_.tasks[index];
+  const double rate = config_.data.negative_rate;
+  if (task.loss != LossKind::kBinary || task.given || rate == 1) return logit;
+  return g_.Op("Add", {logit, g_.Float(static_cast<float>(std::log(rate)))});
+}
+
+void ModelBuilder::AddOutputs(const std::vector<Value>& values) {
+  std::vector<Value> predictions;
+  for (const TaskConfig& task : config_.tasks) {
+    const Value logit = Logit(predictions.size(), values);
+    const bool binary = task.loss == LossKind::kBinary;
+    Value prediction;
+    if (binary) {
+      prediction = g_.Op("Sigmoid", {logit});
+      if (task.given) prediction = g_.Op("Mul", {predictions[*task.given], prediction});
+    } else {
+      const Value scaled =
+          g_.Op("Mul", {logit, g_.Float(static_cast<float>(task.deviation.value_or(1)))});
+      prediction = g_.Op("Add", {scaled, g_.Float(static_cast<float>(task.mean.value_or(0)))});
+    }
+    g_.Output(prediction,
+              {.name = OutputName(task.name),
+               .length = kBatch,
+               .description = binary ? "The probability of label 1" : "In the label's own unit"});
+    task_outputs_.push_back(g_.outputs.back().name);
+    predictions.push_back(std::move(prediction));
+    if (!config_.has_named_tasks) {
+      g_.Output(logit, {.name = "logit", .length = kBatch, .description = "Before the sigmoid"});
+    }
+  }
+}
+
+// The task's own name, unless an input has it. Then one that no other task has either.
+std::string ModelBuilder::OutputName(const std::string& task) const {
+  if (std::ranges::count(g_.inputs, task, &OnnxPort::name) == 0) return task;
+  std::string name = Cat(task, "_output");
+  while (std::ranges::count(config_.tasks, name, &TaskConfig::name) > 0) name += '_';
+  return name;
 }
 
 Value ModelBuilder::Numeric() {
@@ -119,9 +173,9 @@ Value ModelBuilder::Numeric() {
   return g_.Op("Gather", {g_.Op("Concat", results, {{"axis", 1}}), g_.Ints(picks)}, {{"axis", 1}});
 }
 
-Value ModelBuilder::Feature(size_t index) {
+// Adds a feature's inputs, and returns them in a lookup that has no table yet.
+OnnxLookup ModelBuilder::FeatureInputs(size_t index) {
   const IdColumn& column = config_.data.spec.features[index];
-  const TableSpec& table = config_.tables[config_.features[index].table];
   const std::string stem = OnnxIdentifier(column.column);
   std::string name = stem;
   for (int n = 2; !feature_names_.insert(name).second; ++n) name = Cat(stem, "_", n);
@@ -129,24 +183,37 @@ Value ModelBuilder::Feature(size_t index) {
 
   const std::string id_count = Cat(name, "_count");
   OnnxLookup lookup = {
-      .table = g_.Weight(TableTensorName(table)),
-      .type = tables_,
-      .dim = table.dim,
-      .pooling = config_.features[index].pooling,
       .ids = g_.Input({.name = Cat(name, "_ids"),
                        .type = OnnxType::kInt64,
                        .length = id_count,
-                       .description = Cat("Table rows below ", table.rows, ", bag after bag")}),
+                       .description = Cat("Table rows below ", column.rows, ", bag after bag")}),
       .lengths = g_.Input({.name = Cat(name, "_lengths"),
                            .type = OnnxType::kInt64,
                            .length = kBatch,
                            .description = "The number of ids in each sample's bag"})};
-  nlohmann::json inputs = {{"ids", lookup.ids}, {"lengths", lookup.lengths}, {"weights", nullptr}};
   if (!column.weights_column.empty()) {
-    inputs["weights"] = lookup.weights = g_.Input(
+    lookup.weights = g_.Input(
         {.name = Cat(name, "_weights"), .length = id_count, .description = "One for each id"});
   }
-  feature_inputs_.push_back(inputs);
+  return lookup;
+}
+
+// Features come in order, so a twin finds the inputs of the feature that it follows.
+Value ModelBuilder::Feature(size_t index) {
+  const TableSpec& table = config_.tables[config_.features[index].table];
+  if (index < config_.own_features()) {
+    own_inputs_.push_back(FeatureInputs(index));
+  } else {
+    g_.scope = OnnxIdentifier(table.name);
+  }
+  OnnxLookup lookup = own_inputs_[index % own_inputs_.size()];
+  lookup.table = g_.Weight(TableTensorName(table));
+  lookup.type = tables_;
+  lookup.dim = table.dim;
+  lookup.pooling = config_.features[index].pooling;
+  nlohmann::json inputs = {{"ids", lookup.ids}, {"lengths", lookup.lengths}, {"weights", nullptr}};
+  if (!lookup.weights.empty()) inputs["weights"] = lookup.weights;
+  feature_inputs_.push_back(std::move(inputs));
   return AddLookup(g_, lookup);
 }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/api/results.h"
 #include "engine/config/names.h"
+#include "launch/cli/commands/blocks_text.h"
 #include "launch/cli/commands/commands.h"
 #include "sharding/tables/table_rules.h"
 
@@ -115,9 +116,10 @@ std::string PlanText(const PlanResult& report) {
   return Cat(Counted(report.machine.size(), "rank"), " on ",
              Counted(report.machine.topology().nodes(), "node"), ", ", report.hardware, ", batch ",
              report.batch, "; ids from a sample of ", Counted(report.sampled_records, "record"),
-             "\n\n", TablesText(report), "\n", RanksText(report.forecast),
-             "Each rank also keeps about ", Size(report.forecast.host_bytes),
-             " of batches and shuffled rows in host memory.\n\n", StepText(report));
+             "\n\n", BlocksText(report.model), "\n", TablesText(report), "\n",
+             RanksText(report.forecast), "Each rank also keeps about ",
+             Size(report.forecast.host_bytes), " of batches and shuffled rows in host memory.\n\n",
+             StepText(report));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/export/export.h"
+#include "launch/cli/commands/blocks_text.h"
 #include "launch/cli/commands/commands.h"
 
 namespace shoal {
@@ -96,7 +97,8 @@ int Export(const ExportCommand& command, bool json) {
 int Inspect(const std::string& model, bool verify, bool json) {
   return RunAlone(json, [&](Engine& engine, bool) {
     return ToReport(engine.Inspect(model, verify), [](const Json& result) {
-      return ModelSummary(result) + ModelNodes(result["graph"]) + ModelContents(result);
+      return ModelSummary(result) + "\n" + BlocksText(result) + ModelNodes(result["graph"]) +
+             ModelContents(result);
     });
   });
 }

@@ -67,6 +67,9 @@ struct Workload {
   std::vector<TableSpec> tables;
   std::vector<ShardingPin> pins;     // By table. Each has passed CheckSharding.
   std::vector<TableSample> samples;  // By table.
+  // So many of the last tables belong to wide parts. They are fp32, and their pins are those of the
+  // other tables, in turn.
+  size_t twins = 0;
   std::vector<FeatureSpec> features;
   std::vector<int> weighted_tables;  // Those that a feature with weights reads.
   int numeric_columns = 0;
