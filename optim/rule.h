@@ -37,6 +37,7 @@ struct Rule {
 
   Hyperparameters hyper;  // `lr` is already scaled by the schedule.
   float t;                // The step, from 1.
+  float unscheduled_lr;
 };
 
 // 1 / (1 - beta^t), without the cancellation of the plain form when beta is near 1.

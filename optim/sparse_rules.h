@@ -5,6 +5,7 @@
 #include "optim/rules/adam.h"
 #include "optim/rules/approx.h"
 #include "optim/rules/dense_gradient.h"
+#include "optim/rules/ftrl.h"
 #include "optim/rules/lamb.h"
 #include "optim/rules/lars_sgd.h"
 #include "optim/rules/partial_rowwise_adam.h"
@@ -16,6 +17,6 @@ namespace shoal {
 
 using SparseRuleList =
     RuleList<Sgd, Adagrad, RowwiseAdagrad, RowwiseWeightedAdagrad, Adam, PartialRowwiseAdam, Lamb,
-             PartialRowwiseLamb, LarsSgd, ApproxSgd, ApproxRowwiseAdagrad, DenseGradient>;
+             PartialRowwiseLamb, LarsSgd, Ftrl, ApproxSgd, ApproxRowwiseAdagrad, DenseGradient>;
 
 }  // namespace shoal

@@ -16,8 +16,9 @@ struct StepValues {
 // A rule is built from the settings as they stand at this step.
 template <typename R>
 SHOAL_HOST_DEVICE R RuleAtStep(Hyperparameters hyper, const StepValues& values) {
+  const float unscheduled_lr = hyper.lr;
   hyper.lr *= values.lr_factor;
-  return R{Rule{hyper, static_cast<float>(values.step)}};
+  return R{Rule{hyper, static_cast<float>(values.step), unscheduled_lr}};
 }
 
 // False for NaN too.

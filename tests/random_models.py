@@ -3,7 +3,7 @@
 from clicks import write_records
 
 SHARDINGS = ["table", "row", "column", "replicated", "node_row"]
-ELEMENTWISE = ["sgd", "adagrad", "adam", "approx_sgd"]
+ELEMENTWISE = ["sgd", "adagrad", "adam", "ftrl", "approx_sgd"]
 RULES = [
     *ELEMENTWISE,
     *["rowwise_adagrad", "rowwise_weighted_adagrad", "partial_rowwise_adam", "lamb"],
@@ -18,13 +18,15 @@ def random_table(draw, name, sharding, rule, dtype):
     if sharding == "column" and (rule not in ELEMENTWISE or dtype == "int8"):
         blocks = draw.choice([2, 3, 5])
     optimizer = {"name": rule, "lr": 0.5 if "sgd" in rule else 0.05}
-    if "sgd" not in rule:
+    if rule == "ftrl":
+        optimizer.update(lr=5, l1=1e-4, l2=0.1)
+    elif "sgd" not in rule:
         optimizer["eps"] = 1e-3
     if rule == "lars_sgd":
         optimizer["eta"] = 0.1
     if "rowwise_adagrad" in rule and draw.random() < 0.6:
         optimizer.update(weight_decay=0.1, weight_decay_mode=draw.choice(["l2", "decoupled"]))
-    elif rule not in ("sgd", "approx_sgd", "adagrad") and "rowwise_adagrad" not in rule:
+    elif rule not in ("sgd", "approx_sgd", "adagrad", "ftrl") and "rowwise_adagrad" not in rule:
         optimizer["weight_decay"] = 0.1  # Moves a row that should have been left alone.
     if draw.random() < 0.3:
         optimizer["max_gradient"] = 3e-4

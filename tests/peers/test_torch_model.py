@@ -13,25 +13,35 @@ CROSS = {"interaction": "cross", "cross": {"layers": 3, "rank": 5}}
 INTERACTIONS = {"dot": {}, "cross": CROSS, "concat": {"interaction": "concat"}}
 
 
-def compare(folder, config, ranks=1, tolerance=1e-3, steps=3, graph=None):
+def row_count(config, steps=3):
+    """The last batch is partial, and leaves the last of three ranks without a real sample."""
     batch = config["train"]["batch"]
-    # The last batch is partial, and leaves the last of three ranks without a real sample.
-    train = write_clicks(folder / "train.csv", (steps - 1) * batch + (batch + 1) // 2)
-    test = write_clicks(folder / "test.csv", 333, seed=1)
-    config["data"]["shuffle"] = 0
-    result, before, after = dump_run(folder, config, ranks, graph=graph)
+    return (steps - 1) * batch + (batch + 1) // 2
 
-    model = Bf16Model if config["model"]["precision"] == "bf16" else TorchModel
-    peer = (with_graph(model, graph) if graph else model)(config, before)
+
+def assert_trains_alike(peer, train, result, before, after, tolerance=1e-3):
+    """Takes the peer through `train`, on which Shoal went from `before` to `after`."""
+    batch = peer.config["train"]["batch"]
     batches = [train[start : start + batch] for start in range(0, len(train), batch)]
     loss = sum(len(records) * peer.step(records, t) for t, records in enumerate(batches, 1))
-    assert result["steps"] == steps
+    assert result["steps"] == len(batches)
     for name, tensor in {**peer.weights, **peer.table_state}.items():
         expected = tensor.detach().numpy()
         change = np.linalg.norm(expected - before[name])
         assert change > 0, name
         assert np.linalg.norm(after[name] - expected) <= tolerance * change, name
     assert result["train_loss"] == pytest.approx(loss / len(train), rel=tolerance / 20)
+
+
+def compare(folder, config, ranks=1, tolerance=1e-3, steps=3, graph=None):
+    train = write_clicks(folder / "train.csv", row_count(config, steps))
+    test = write_clicks(folder / "test.csv", 333, seed=1)
+    config["data"]["shuffle"] = 0
+    result, before, after = dump_run(folder, config, ranks, graph=graph)
+
+    model = Bf16Model if config["model"]["precision"] == "bf16" else TorchModel
+    peer = (with_graph(model, graph) if graph else model)(config, before)
+    assert_trains_alike(peer, train, result, before, after, tolerance)
 
     labels, weights = ([record[key] for record in test] for key in ("clicked", "importance"))
     predictions = peer.logits(test).sigmoid().detach().numpy()
@@ -84,8 +94,9 @@ def test_bf16_with_enough_weights_for_one_gradient_kernel(tmp_path, device):
         ({"name": "rowwise_adagrad", "lr": 0.1, "eps": 1e-3}, {"name": "adamw", "eps": 1e-3}),
         ({}, {"name": "adam", "eps": 1e-3, "beta1": 0.5, "beta2": 0.8, "weight_decay": 0.01}),
         ({}, {"name": "adagrad", "eps": 1e-3, "weight_decay": 0.01}),
+        ({"name": "ftrl", "lr": 100, "l1": 1e-5, "l2": 0.003}, {"name": "sgd", "lr": 0.3}),
     ],
-    ids=["sgd", "momentum", "rowwise-adamw", "adam", "decay"],
+    ids=["sgd", "momentum", "rowwise-adamw", "adam", "decay", "ftrl"],
 )
 def test_optimizers_under_a_schedule(tmp_path, device, sparse, dense):
     config = click_config(device)

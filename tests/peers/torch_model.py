@@ -37,10 +37,11 @@ class TorchModel:
         self.weights = {
             name: doubles(value).requires_grad_()
             for name, value in initial.items()
-            if name.endswith(("weight", "bias"))
+            if name.endswith(("weight", "bias", "norm.scale"))
         }
         self.table_state = {}
         settings = dict(config["optimizer"]["dense"])
+        self.clip_norm = settings.pop("clip_norm", None)
         if "beta1" in settings:
             settings["betas"] = settings.pop("beta1"), settings.pop("beta2")
         dense = [value for name, value in self.weights.items() if name.startswith("dense.")]
@@ -88,7 +89,7 @@ class TorchModel:
         raw = [[float(record[column] or 0) for column in columns] for record in records]
         return doubles([[math.copysign(math.log1p(abs(x)), x) for x in row] for row in raw])
 
-    def logits(self, records):
+    def top(self, records):
         model, columns = self.config["model"], self.config["data"]["numeric"]
         bottom = [self.mlp("bottom", self.numeric(records))] if columns else []
         vectors = bottom + self.pool_all(records)
@@ -97,7 +98,10 @@ class TorchModel:
             x = self.dot(bottom, vectors)
         for i in range(model.get("cross", {}).get("layers", 0)):
             x = self.cross(i, x0, x)
-        return self.linear("logit", self.mlp("top", x)).squeeze(1)
+        return self.mlp("top", x)
+
+    def logits(self, records):
+        return self.linear("logit", self.top(records)).squeeze(1)
 
     def loss(self, records):
         labels, weights = (doubles([r[key] for r in records]) for key in ("clicked", "importance"))
@@ -111,10 +115,32 @@ class TorchModel:
         optimizer = self.config["optimizer"]
         factor = schedule_factor(optimizer.get("schedule", {}), step)
         self.dense_optimizer.param_groups[0]["lr"] = factor * optimizer["dense"]["lr"]
+        if self.clip_norm:
+            dense = self.dense_optimizer.param_groups[0]["params"]
+            torch.nn.utils.clip_grad_norm_(dense, self.clip_norm)
         self.dense_optimizer.step()
-        for name in self.config["tables"]:
-            self.update_table(name, optimizer["sparse"], factor)
+        for name, rule in self.table_rules().items():
+            update = self.update_by_ftrl if rule["name"] == "ftrl" else self.update_table
+            update(name, rule, factor)
         return loss.item()
+
+    def table_rules(self):
+        sparse, tables = self.config["optimizer"]["sparse"], self.config["tables"]
+        return {name: table.get("optimizer", sparse) for name, table in tables.items()}
+
+    @torch.no_grad()
+    def update_by_ftrl(self, name, rule, factor):
+        table, lr, l1 = self.weights[f"tables.{name}.weight"], rule["lr"], rule.get("l1", 0)
+        scaled_z, squares = (
+            self.table_state.setdefault(f"tables.{name}.state{i}", torch.zeros_like(table))
+            for i in (0, 1)
+        )
+        n = squares + table.grad.square()
+        z = scaled_z / lr + factor * table.grad - table * (n.sqrt() - squares.sqrt()) / lr
+        solved = -(z - z.sign() * l1) / ((1 + n.sqrt()) / lr + rule.get("l2", 0))
+        occurred = table.grad.any(1)
+        table[occurred] = solved.where(z.abs() > l1, 0)[occurred]
+        scaled_z[:], squares[:] = lr * z, n
 
     @torch.no_grad()
     def update_table(self, name, rule, factor):

@@ -147,7 +147,7 @@ TEST_P(BadBatchTest, AnUpdateThatIsNotFiniteIsDroppedForItsBlockAlone) {
 }
 
 TEST_P(BadBatchTest, AStateThatOverflowsDropsTheUpdateThoughTheWeightsAreFinite) {
-  for (const char* rule : {"adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam"}) {
+  for (const char* rule : {"adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "ftrl"}) {
     AddTable(2, 8, TestOptimizer(rule));
   }
   Build(3);
@@ -155,7 +155,7 @@ TEST_P(BadBatchTest, AStateThatOverflowsDropsTheUpdateThoughTheWeightsAreFinite)
   Table gradient = RandomGradient(bags);
   for (int col = 5; col < gradient.cols; col += 8) gradient(0, col) = 1e30;
   CheckStep(bags, gradient);
-  EXPECT_EQ(Must(tables_->DroppedUpdates()), 4);
+  EXPECT_EQ(Must(tables_->DroppedUpdates()), 5);
 }
 
 TEST_P(BadBatchTest, AWeightBeyondItsStorageTypeDropsTheUpdate) {

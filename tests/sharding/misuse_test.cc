@@ -104,6 +104,8 @@ TEST_P(TableMisuseTest, ABadSettingOfARuleIsNamed) {
     EXPECT_THAT(CreateWith("adam", &H::weight_decay, bad), IsBadInput("weight_decay"));
     EXPECT_THAT(CreateWith("lars_sgd", &H::eta, bad), IsBadInput("eta"));
     EXPECT_THAT(CreateWith("lars_sgd", &H::momentum, bad), IsBadInput("momentum"));
+    EXPECT_THAT(CreateWith("ftrl", &H::l1, bad), IsBadInput("l1"));
+    EXPECT_THAT(CreateWith("ftrl", &H::l2, bad), IsBadInput("l2"));
   }
   EXPECT_THAT(CreateWith("adam", &H::beta1, 1), IsBadInput("beta1"));
   EXPECT_THAT(CreateWith("lamb", &H::beta2, 1), IsBadInput("beta2"));

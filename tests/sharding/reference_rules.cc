@@ -89,6 +89,22 @@ void LarsSgd(const ReferenceStep& step, Values g, const ReferenceBlock& block) {
   }
 }
 
+// m is lr·z and v is n. The schedule's factor applies to the gradient's share of z alone.
+void Ftrl(const ReferenceStep& step, Values g, const ReferenceBlock& block) {
+  if (step.lr == 0) return;
+  const double lr = step.hyper.lr;
+  const double l1 = step.hyper.l1;
+  for (size_t k = 0; k < g.size(); ++k) {
+    const double n = block.v[k] + g[k] * g[k];
+    const double sigma = (std::sqrt(n) - std::sqrt(block.v[k])) / lr;
+    const double z = block.m[k] / lr + step.lr / lr * g[k] - sigma * block.w[k];
+    const double curvature = (1 + std::sqrt(n)) / lr + step.hyper.l2;
+    block.w[k] = std::abs(z) <= l1 ? 0 : -(z - (z > 0 ? l1 : -l1)) / curvature;
+    block.m[k] = lr * z;
+    block.v[k] = n;
+  }
+}
+
 constexpr ReferenceRule kRules[] = {
     {.name = "sgd", .apply = Sgd},
     {.name = "adagrad", .apply = Adagrad, .has_v = true},
@@ -118,6 +134,7 @@ constexpr ReferenceRule kRules[] = {
      .has_s = true,
      .decays = true},
     {.name = "lars_sgd", .apply = LarsSgd, .has_m = true, .decays = true},
+    {.name = "ftrl", .apply = Ftrl, .has_m = true, .has_v = true},
     {.name = "approx_sgd", .apply = Sgd, .per_occurrence = true},
     {.name = "approx_rowwise_adagrad",
      .apply = RowwiseAdagrad,
@@ -146,7 +163,9 @@ Optimizer TestOptimizer(std::string_view name, WeightDecayMode mode) {
                                    .beta2 = 0.95F,
                                    .weight_decay_mode = mode,
                                    .momentum = 0.7F,
-                                   .eta = 0.6F}};
+                                   .eta = 0.6F,
+                                   .l1 = 0.4F,
+                                   .l2 = 1.5F}};
   if (optimizer.rule < 0) throw std::runtime_error("no rule is named " + std::string(name));
   if (ReferenceRuleOf(optimizer).decays || mode != WeightDecayMode::kNone) {
     optimizer.hyper.weight_decay = 0.3F;

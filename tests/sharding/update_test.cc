@@ -1,5 +1,6 @@
 // The fused updates against float64.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "tests/sharding/tables_fixture.h"
@@ -115,6 +116,41 @@ TEST_P(TableUpdateTest, AZeroNormMakesTheRatioOne) {
     std::fill_n(&gradient(1, 0), 2 * gradient.cols, 0);
     CheckStep(bags, gradient);
   }
+}
+
+TEST_P(TableUpdateTest, FtrlGivesExactZerosWithinL1InEveryTypeButInt8) {
+  for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
+    AddTable(1, 4, TestOptimizer("ftrl"), dtype).init_range = 0;
+  }
+  Build(1);
+  const TestBags bags(3, {{{0}}});
+  Table gradient = {1, 12};
+  for (int col = 0; col < 12; ++col) gradient(0, col) = std::array{0.25, -0.25, 4.0, -4.0}[col % 4];
+  CheckStep(bags, gradient);
+  for (int t = 0; t < 3; ++t) {
+    EXPECT_THAT(Read(t).values, testing::ElementsAre(0, 0, testing::Lt(0), testing::Gt(0)));
+  }
+}
+
+TEST_P(TableUpdateTest, FtrlKeepsItsWeightsAsTheRateFallsToZero) {
+  AddTable(3, 8, TestOptimizer("ftrl"));
+  Build(3);
+  const TestBags bags = {{{{0}}, {{1}}, {{2}}}};
+  const auto step = [&](float lr_factor) {
+    Forward(bags);
+    const void* gradient = UploadVectors(RandomGradient(bags), DType::kFp32);
+    Must(tables_->Backward(gradient, DType::kFp32, lr_factor));
+    Must(tables_->Synchronize());
+  };
+  const auto initial = ReadAll();
+  step(0);
+  EXPECT_EQ(ReadAll(), initial);
+  step(1);
+  const Table trained = Read(0);
+  EXPECT_GT(std::ranges::max(trained.values), 0.05);
+  step(1e-6F);
+  EXPECT_TRUE(AllClose(Read(0), trained, 1e-5));
+  EXPECT_EQ(Must(tables_->DroppedUpdates()), 0);
 }
 
 TEST_P(TableUpdateTest, RulesFollowTheStepCountFarIntoARun) {

@@ -70,6 +70,7 @@ def test_movietweetings_agrees_on_three_ranks_under_each_sharding(tmp_path, movi
         ("rowwise_weighted_adagrad", 0.01, 0.75),
         ("adam", 0.01, 0.75),
         ("partial_rowwise_adam", 0.01, 0.75),
+        ("ftrl", 30, 0.75),
         ("lamb", 0.03, 0.68),
         ("partial_rowwise_lamb", 0.03, 0.68),
         ("lars_sgd", 3, 0.68),
