@@ -40,7 +40,7 @@ class Engine {
   explicit Engine(Reporter& reporter, std::unique_ptr<Watchdog> watchdog = nullptr);
 
   absl::StatusOr<TrainSummary> Train(const ConfigFile& config, const TrainOptions& options = {});
-  absl::StatusOr<Json> Evaluate(const ScoreRequest& request);
+  absl::StatusOr<Json> Evaluate(const ScoreRequest& request, const EvalOptions& options = {});
   // The result's `out` is null if the predictions went to standard output.
   absl::StatusOr<Json> Predict(const ScoreRequest& request, const PredictOptions& options);
   absl::StatusOr<Json> Bench(const ConfigFile& config, const BenchOptions& options = {});

@@ -39,6 +39,11 @@ struct ScoreRequest {
   std::vector<std::string> overrides;
 };
 
+struct EvalOptions {
+  std::string group_by;  // A column that replaces data.group; empty for none.
+  std::string slice;     // A column for each of whose values the metrics are repeated.
+};
+
 struct PredictOptions {
   std::string out;                // A CSV or .parquet file; empty or "-" for standard output.
   std::vector<std::string> keep;  // The input columns to write before the prediction.

@@ -10,10 +10,9 @@
 #include "engine/cluster/same_run.h"
 #include "engine/config/difference.h"
 #include "engine/config/tuning_section.h"
-#include "engine/metrics/metrics.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
-#include "engine/saved/trained_files.h"
+#include "engine/serving/evaluate_data.h"
 #include "engine/serving/probability.h"
 #include "engine/serving/score_data.h"
 #include "engine/serving/scoring_config.h"
@@ -62,20 +61,8 @@ Json DescribeScoring(Session& session, const SavedModel& saved, const Scorer& sc
 absl::StatusOr<Json> RunEvaluation(Session& session, const SavedModel& saved) {
   SHOAL_RETURN_IF_ERROR(session.PinFiles({.scoring = true}));
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, LoadScorer(session, saved));
-  SHOAL_ASSIGN_OR_RETURN(const Metrics metrics,
-                         EvaluateData(session.config(), session.cluster(), *scorer));
-  metrics.skipped.Report(session);
-  if (!metrics.auc) session.Warn("AUC needs both classes, and the data lacks one");
-  if (session.world().rank() == 0) {
-    const std::vector<std::string> seen =
-        FilesTrainedOn(saved.run, session.config().data.spec, session.config().data.eval);
-    if (!seen.empty()) {
-      session.Warn(Cat("the model was trained on ", JoinFirstFew(seen, ", "),
-                       ", so these figures are better than it will do on new data"));
-    }
-  }
-  for (const std::string& doubt : DoubtsAbout(metrics)) session.Warn(doubt);
-
+  SHOAL_ASSIGN_OR_RETURN(const Metrics metrics, EvaluateData(session.config(), saved.run,
+                                                             session.cluster(), *scorer, session));
   Json json = DescribeScoring(session, saved, *scorer);
   json.update(ToJson(metrics));
   return json;
@@ -160,11 +147,17 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
 
 }  // namespace
 
-absl::StatusOr<Json> Engine::Evaluate(const ScoreRequest& request) {
+absl::StatusOr<Json> Engine::Evaluate(const ScoreRequest& request, const EvalOptions& options) {
   SavedModel saved;
-  return Run(
-      "eval", [&] { return OpenModelToScore(request, saved); },
-      [&](Session& session) { return RunEvaluation(session, saved); });
+  const auto load = [&]() -> absl::StatusOr<Config> {
+    SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
+    SHOAL_RETURN_IF_ERROR(GroupAndSlice(options.group_by, options.slice, config));
+    return config;
+  };
+  const std::string command =
+      Cat("eval", options.group_by.empty() ? "" : " --group-by ", options.group_by,
+          options.slice.empty() ? "" : " --slice ", options.slice);
+  return Run(command, load, [&](Session& session) { return RunEvaluation(session, saved); });
 }
 
 absl::StatusOr<Json> Engine::Predict(const ScoreRequest& request, const PredictOptions& options) {

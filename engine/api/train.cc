@@ -24,10 +24,12 @@ Json ToJson(const std::optional<Checkpoints::Timing>& timing) {
 }
 
 Json BestToJson(const RunState& state, const std::filesystem::path& run, bool saves) {
-  if (!state.best_auc) return nullptr;
-  return {{"auc", *state.best_auc},
-          {"step", state.best_step},
-          {"checkpoint", saves ? Json(CheckpointPath(run, state.best_step).string()) : Json()}};
+  if (!state.best.value) return nullptr;
+  return {{"monitor", state.monitor},
+          {"value", *state.best.value},
+          {"auc", OrNull(state.best.auc)},
+          {"step", state.best.step},
+          {"checkpoint", saves ? Json(CheckpointPath(run, state.best.step).string()) : Json()}};
 }
 
 const char* StopReasonName(StopReason reason) {
@@ -67,7 +69,7 @@ Json SummarizeRun(Session& session, const TrainResult& result, Telemetry& teleme
                   const Checkpoints& checkpoints, const std::string& run) {
   const RunState& state = result.state;
   const bool saves = session.config().checkpoint.enabled;
-  const int64_t model_step = state.best_auc ? state.best_step : state.steps;
+  const int64_t model_step = state.best.value ? state.best.step : state.steps;
   const TimeSpent time = telemetry.Conclude();
   Json json = session.Describe();
   json.update({{"result_version", kResultVersion},

@@ -156,7 +156,7 @@ absl::Status Checkpoints::CheckRoom() {
 absl::Status Checkpoints::UpdateScores(const RunState& state) const {
   SHOAL_ASSIGN_OR_RETURN(const auto store, TensorStore::Open(latest()));
   const auto scores = [](const RunState& run) {
-    return std::tie(run.evaluated_step, run.auc, run.best_auc, run.best_step);
+    return std::tie(run.monitor, run.monitor_settings, run.last, run.best);
   };
   SHOAL_ASSIGN_OR_RETURN(const RunState stored, ReadRunState(store->manifest(), latest()));
   if (scores(stored) == scores(state)) return absl::OkStatus();
@@ -218,8 +218,8 @@ absl::Status Checkpoints::Save(const RunState& state) {
   return OnFirstRank(world, [&] {
     if (!is_new) SHOAL_RETURN_IF_ERROR(UpdateScores(state));
     SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kLastLink, state.steps));
-    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kBestLink, state.best_step));
-    return Prune(run_, config_.checkpoint.keep, state.best_step);
+    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kBestLink, state.best.step));
+    return Prune(run_, config_.checkpoint.keep, state.best.step);
   });
 }
 

@@ -6,6 +6,7 @@
 #include "engine/config/fields.h"
 #include "engine/config/limits.h"
 #include "engine/config/listen_address.h"
+#include "engine/config/monitor.h"
 #include "engine/config/sections.h"
 #include "io/yaml/scalar.h"
 #include "kernels/runtime/batch.h"
@@ -33,6 +34,15 @@ void CheckIdsInBatch(const YamlValue& batch, const Config& config) {
   if (ids_per_sample > kMaxIdsPerBatch / config.train.batch) {
     batch.Fail(config.train.batch, " samples of ", ids_per_sample, " ids pass the limit of ",
                kMaxIdsPerBatch, " ids in a batch");
+  }
+}
+
+void CheckMonitor(const YamlValue& train, const Config& config) {
+  const absl::StatusOr<Monitor> monitor = FindMonitor(config);
+  train["monitor"].Check(monitor.status());
+  if (monitor.ok() && config.train.stop_at_auc && !monitor->metric->IsOf(/*is_binary=*/true)) {
+    train["stop_at_auc"].Fail("it goes by the task of train.monitor, and ",
+                              config.tasks[monitor->task].name, " has no AUC");
   }
 }
 
@@ -65,10 +75,15 @@ Field TrainSection(Config& config) {
       {"stop_at_auc", Number(train.stop_at_auc, {.max = 1}), "the AUC at which the run stops",
        kFreeOnResume, evaluates},
       {"patience", Count(train.patience, 1, kMaxSteps),
-       "the evaluations without a higher AUC after which the run stops", kFreeOnResume, evaluates},
+       "the evaluations without a better value after which the run stops", kFreeOnResume,
+       evaluates},
+      {"monitor", Text(train.monitor), "the metric that the best checkpoint and patience go by",
+       kFreeOnResume},
   });
-  return Checked(keys,
-                 [&config](const YamlValue& value) { CheckIdsInBatch(value["batch"], config); });
+  return Checked(keys, [&config](const YamlValue& value) {
+    CheckIdsInBatch(value["batch"], config);
+    CheckMonitor(value, config);
+  });
 }
 
 Field CheckpointSection(CheckpointConfig& checkpoint) {

@@ -1,62 +1,55 @@
-// How well logits predict labels, over all ranks. Samples count by their weights.
+// How well a model predicts its labels, and the forms in which results show that.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "engine/metrics/auc.h"
+#include "engine/metrics/metric_kinds.h"
 #include "engine/metrics/skipped_rows.h"
 #include "io/json.h"
-#include "kernels/runtime/batch.h"
 
 namespace shoal {
 
-// A figure is empty where it is not defined.
-struct Metrics {
-  int64_t samples = 0;
-  int64_t non_finite = 0;  // NaN or infinite logits. Even one leaves every figure empty.
-  std::optional<double> auc;
-  std::optional<double> log_loss;
-  std::optional<double> normalized_entropy;  // Log loss over that of predicting the mean label.
-  std::optional<double> calibration;         // Mean prediction over mean label.
+struct TaskMetrics : Figures {
+  std::string name;  // Empty for the task that data.label stands for.
+  bool is_binary = true;
+  int64_t samples = 0;  // The rows that have its label.
+  // The log loss or the squared error, over that of predicting the mean label. Empty if all labels
+  // are equal.
+  std::optional<double> relative_loss;
+  bool is_constant = false;  // All predictions are equal.
   // The numbers of samples of equal weight that would have as much sampling noise.
   double effective_samples = 0;
   double effective_positives = 0;
   double effective_negatives = 0;
-  SkippedRows skipped;  // The rows that `samples` leaves out.
 };
 
-class MetricsAccumulator {
- public:
-  void Add(float logit, float label, float weight);
-  // The batch is on the host, and has a logit for each real sample.
-  void Add(const Batch& batch, std::span<const float> logits);
-  // All ranks call it, once, and get the same figures.
-  Metrics Finish(const World& world, const SkippedRows& skipped = {});
+// The rows that have one value in the column of --slice.
+struct SliceMetrics {
+  std::string value;
+  int64_t samples = 0;
+  std::vector<TaskMetrics> tasks;
+};
 
- private:
-  struct Sums {
-    int64_t samples = 0;
-    int64_t non_finite = 0;
-    double positive = 0;
-    double negative = 0;
-    double positive_squares = 0;
-    double negative_squares = 0;
-    double predicted = 0;
-    double loss = 0;
-  };
-
-  Sums sums_;
-  Auc auc_;
+struct Metrics {
+  int64_t samples = 0;
+  int64_t non_finite = 0;  // Rows with a NaN or infinite output. Even one leaves all figures empty.
+  SkippedRows skipped;     // The rows that `samples` leaves out.
+  std::vector<TaskMetrics> tasks;
+  std::optional<std::vector<SliceMetrics>> slices;  // In the order of their values.
 };
 
 // The figures as a result lists them.
 Json ToJson(const std::optional<Metrics>& metrics);
 
-// A warning, with its likely cause, for each figure that sampling noise does not explain.
-std::vector<std::string> DoubtsAbout(const Metrics& metrics);
+// Lists the figures in a task's JSON, as in "AUC 0.7312, log loss 0.5120".
+std::string DescribeFigures(const Json& task);
+// One line, without the slices.
+std::string Describe(const Metrics& metrics);
+
+// Starts a message about a task with its name, if it has one.
+std::string AboutTask(const std::string& name, const std::string& message);
 
 }  // namespace shoal

@@ -2,7 +2,7 @@
 #include <optional>
 #include <vector>
 
-#include "absl/strings/str_format.h"
+#include "engine/metrics/metric_kinds.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/run_state.h"
 #include "engine/saved/saved_model.h"
@@ -41,15 +41,16 @@ absl::StatusOr<std::optional<FoundModel>> FindBest(const fs::path& run, const fs
                       Cat(means, "; its last cannot be read: ", read.status().message())};
   }
   const RunState& state = *read;
-  if (!state.best_auc) return std::nullopt;
+  if (!state.best.value) return std::nullopt;
   const std::string best =
-      absl::StrFormat("%s, step %d with AUC %.4f", means, state.best_step, *state.best_auc);
-  if (state.best_step == state.steps) return FoundModel{last, Cat(best, ", which is its last")};
+      Cat(means, ", step ", state.best.step, " with ", MonitorTitle(state.monitor), " ",
+          FormatMonitored(state.monitor, *state.best.value));
+  if (state.best.step == state.steps) return FoundModel{last, Cat(best, ", which is its last")};
   const std::string other = Cat((run / kLastLink).string(), " is step ", state.steps);
-  for (const fs::path& folder : {CheckpointPath(run, state.best_step), run / kBestLink}) {
+  for (const fs::path& folder : {CheckpointPath(run, state.best.step), run / kBestLink}) {
     if (!IsOnDisk(folder / kManifestFile)) continue;
     SHOAL_ASSIGN_OR_RETURN(const RunState found, RunStateIn(folder));
-    if (found.steps == state.best_step) return FoundModel{folder, Cat(best, "; ", other)};
+    if (found.steps == state.best.step) return FoundModel{folder, Cat(best, "; ", other)};
   }
   return BadInput(best, ", which is gone; name another checkpoint: ", other);
 }
@@ -57,7 +58,7 @@ absl::StatusOr<std::optional<FoundModel>> FindBest(const fs::path& run, const fs
 absl::StatusOr<FoundModel> FindInRun(const fs::path& run, const fs::path& last) {
   SHOAL_ASSIGN_OR_RETURN(const std::optional<FoundModel> best, FindBest(run, last));
   return best.value_or(FoundModel{
-      last, Cat(run.string(), " means its last checkpoint, since no evaluation gave it an AUC")});
+      last, Cat(run.string(), " means its last checkpoint, since no evaluation gave it a score")});
 }
 
 absl::StatusOr<FoundModel> FindWithoutLink(const fs::path& link, const fs::path& run,

@@ -24,12 +24,19 @@ void VisitRunFields(auto& run, const auto& visit) {
   visit("epoch_samples", run.epoch_samples);
   visit("train_seconds", run.train_seconds);
   visit("train_loss", run.train_loss);
-  visit("auc", run.auc);
-  visit("evaluated_step", run.evaluated_step, -1);
-  visit("best_auc", run.best_auc);
-  visit("best_step", run.best_step, -1);
-  visit("auc_to_beat", run.auc_to_beat);
+  visit("auc", run.last.auc);
+  visit("evaluated_step", run.last.step, -1);
+  visit("best_auc", run.best.auc);
+  visit("best_step", run.best.step, -1);
   visit("evaluations_without_gain", run.evaluations_without_gain);
+}
+
+// The same for the object `monitor`. A run that goes by the plain AUC has none, like all runs of
+// earlier releases: its values are the AUCs.
+void VisitMonitorFields(auto& run, const auto& visit) {
+  visit("value", run.last.value);
+  visit("best_value", run.best.value);
+  visit("value_to_beat", run.value_to_beat);
 }
 
 nlohmann::json RunFieldJson(int64_t value) { return value; }
@@ -66,6 +73,14 @@ std::string FormatRunState(const RunState& run) {
                          {"eval_files", DataFilesJson(run.eval_files)}};
   VisitRunFields(
       run, [&](const char* key, const auto& field, auto...) { json[key] = RunFieldJson(field); });
+  if (run.monitor == kPlainMonitor) {
+    json["auc_to_beat"] = RunFieldJson(run.value_to_beat);
+  } else {
+    nlohmann::json& monitor =
+        json["monitor"] = {{"name", run.monitor}, {"settings", run.monitor_settings}};
+    VisitMonitorFields(
+        run, [&](const char* key, const auto& field) { monitor[key] = RunFieldJson(field); });
+  }
   if (!run.train_files.empty()) json["lanes"] = LanesJson(run.lanes, run.position);
   if (run.skipped_rows > 0) json["skipped_rows"] = run.skipped_rows;
   for (const uint64_t print : run.fingerprints)
@@ -82,6 +97,17 @@ absl::StatusOr<RunState> ReadRunState(const Manifest& manifest,
   VisitRunFields(run, [&](const char* key, auto& field, auto... least) {
     ReadRunField(value[key], field, least...);
   });
+  if (value.Has("monitor")) {
+    const JsonReader monitor = value["monitor"];
+    run.monitor = monitor["name"].String();
+    run.monitor_settings = monitor["settings"].String();
+    VisitMonitorFields(run,
+                       [&](const char* key, auto& field) { ReadRunField(monitor[key], field); });
+  } else {
+    run.last.value = run.last.auc;
+    run.best.value = run.best.auc;
+    ReadRunField(value["auc_to_beat"], run.value_to_beat);
+  }
   if (value.Has("skipped_rows")) run.skipped_rows = value["skipped_rows"].Integer();
   run.train_files = ReadDataFiles(value["train_files"]);
   run.eval_files = ReadDataFiles(value["eval_files"]);

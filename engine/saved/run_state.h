@@ -14,6 +14,18 @@
 
 namespace shoal {
 
+// What a run keeps of one evaluation.
+struct RunScore {
+  bool operator==(const RunScore&) const = default;
+
+  int64_t step = -1;            // It came after this step; -1 for no evaluation.
+  std::optional<double> value;  // Of RunState::monitor.
+  std::optional<double> auc;    // Of the monitor's task.
+};
+
+// The monitor of a run with data.label and without train.monitor.
+inline constexpr char kPlainMonitor[] = "auc";
+
 struct RunState {
   int64_t steps = 0;
   int64_t samples = 0;
@@ -27,11 +39,11 @@ struct RunState {
   int64_t epoch_samples = 0;
   double train_seconds = 0;
   std::optional<double> train_loss;
-  std::optional<double> auc;  // The last evaluation's AUC. It came after `evaluated_step`.
-  int64_t evaluated_step = -1;
-  std::optional<double> best_auc;
-  int64_t best_step = -1;
-  std::optional<double> auc_to_beat;  // The best AUC of those that count for train.patience.
+  std::string monitor = kPlainMonitor;  // As Monitor::name.
+  std::string monitor_settings;         // As Monitor::settings.
+  RunScore last;
+  RunScore best;
+  std::optional<double> value_to_beat;  // The best of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
   LanePlan lanes;
   PassPosition position;  // Where the next batch starts in the lanes.

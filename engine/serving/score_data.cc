@@ -104,20 +104,6 @@ absl::StatusOr<PredictedRows> UnpackPredictions(const Config& config, std::strin
 
 }  // namespace
 
-absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer) {
-  MetricsAccumulator accumulator;
-  const auto add = [&](const Batch& batch, std::span<const float> logits, const SliceNotes&) {
-    accumulator.Add(batch, logits);
-    return absl::OkStatus();
-  };
-  SHOAL_ASSIGN_OR_RETURN(const SkippedRows skipped, ScoreAll(config, cluster, scorer, add));
-  const Metrics metrics = accumulator.Finish(cluster.world, skipped);
-  if (metrics.non_finite == 0) return metrics;
-  return World::OnAllRanks(BadInput(metrics.non_finite, " of ", metrics.samples,
-                                    " predictions are not finite (shoal predict names the first); ",
-                                    kNotFiniteCause));
-}
-
 absl::StatusOr<Predicted> PredictData(const Config& config, Cluster& cluster, Scorer& scorer,
                                       PredictionWriter* writer) {
   const World& world = cluster.world;

@@ -1,13 +1,11 @@
 // One pass of a scorer over a config's pinned data.eval. All ranks call these together.
 #pragma once
 
-#include "engine/metrics/metrics.h"
+#include "engine/metrics/skipped_rows.h"
 #include "engine/serving/scorer.h"
 #include "io/predictions/prediction_writer.h"
 
 namespace shoal {
-
-absl::StatusOr<Metrics> EvaluateData(const Config& config, Cluster& cluster, Scorer& scorer);
 
 struct Predicted {
   int64_t samples = 0;

@@ -1,12 +1,15 @@
-// All that a rank knows of its run at one moment. It holds no pointer, so that a copy is quick.
+// All that a rank knows of its run at one moment. A copy is quick, and allocates nothing.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "engine/metrics/metrics.h"
 #include "kernels/cache/cache_layout.h"
@@ -48,6 +51,14 @@ struct RankReadings {
   int64_t host_table_bytes = 0;
 };
 
+struct EvalReadings {
+  std::vector<TaskMetrics> tasks;  // Of the latest evaluation.
+  std::string monitor;
+  std::string monitored_task;  // As TaskMetrics::name.
+  std::optional<double> best_value;
+  std::optional<double> best_auc;
+};
+
 // The figures of all ranks together.
 struct RunReadings {
   // These count from the run's first step.
@@ -63,8 +74,7 @@ struct RunReadings {
   std::optional<double> loss;
   std::optional<double> sparse_lr;
   std::optional<double> dense_lr;
-  Metrics eval;
-  std::optional<double> best_auc;
+  std::shared_ptr<const EvalReadings> eval;
   std::optional<double> checkpoint_time;  // In Unix seconds.
   std::optional<double> checkpoint_seconds;
   std::optional<double> checkpoint_bytes;

@@ -12,6 +12,7 @@
 
 #include "engine/saved/run_layout.h"
 #include "io/files/disk_file.h"
+#include "io/json.h"
 
 namespace shoal {
 namespace {
@@ -100,21 +101,22 @@ RunLog::RunLog(const fs::path& run, int64_t step, Reporter& reporter)
   events_.Append(EventFileHeader(UnixSeconds(), step + 1));
 }
 
-void RunLog::Add(const char* event, int64_t step, std::initializer_list<LogField> fields) {
+void RunLog::Add(const char* event, int64_t step, const std::vector<LogField>& fields) {
   const double time = std::round(UnixSeconds() * 1000) / 1000;
-  nlohmann::ordered_json line = {
-      {"version", kLogVersion}, {"event", event}, {"step", step}, {"time", time}};
+  Json line = {{"version", kLogVersion}, {"event", event}, {"step", step}, {"time", time}};
   std::vector<TaggedScalar> scalars;
   for (const LogField& field : fields) {
-    nlohmann::ordered_json& value = line[field.key];
+    const std::string task(field.task);
+    Json& value = (task.empty() ? line : line["tasks"][task])[field.key];
     if (const auto* count = std::get_if<int64_t>(&field.value)) {
       value = *count;
     } else if (const auto& figure = std::get<1>(field.value); figure && std::isfinite(*figure)) {
       value = *figure;
     }
-    if (field.tag != nullptr && !value.is_null()) scalars.push_back({field.tag, value});
+    if (field.section == nullptr || value.is_null()) continue;
+    scalars.push_back({Cat(field.section, "/", task, task.empty() ? "" : "/", field.key), value});
   }
-  if (lines_usable_) lines_.Append(line.dump() + "\n");
+  if (lines_usable_) lines_.Append(JsonLine(line));
   if (!scalars.empty()) events_.Append(ScalarsEvent(time, step, scalars));
 }
 

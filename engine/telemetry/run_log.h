@@ -3,12 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "engine/cluster/reporter.h"
 #include "kernels/runtime/status.h"
@@ -16,7 +16,7 @@
 namespace shoal {
 
 struct TaggedScalar {
-  const char* tag;
+  std::string tag;
   float value;
 };
 
@@ -56,7 +56,8 @@ double UnixSeconds();
 struct LogField {
   const char* key;
   std::variant<int64_t, std::optional<double>> value;  // JSON has null if it is not a number.
-  const char* tag = nullptr;                           // Its name in TensorBoard, if it has one.
+  const char* section = nullptr;  // With one, TensorBoard shows it as SECTION/KEY.
+  std::string_view task;          // With one, it is tasks.TASK.KEY, and SECTION/TASK/KEY.
 };
 
 // A file that cannot be written costs a warning, and never the run.
@@ -65,7 +66,7 @@ class RunLog {
   // Forgets what follows `step`, since the run goes on from there.
   RunLog(const std::filesystem::path& run, int64_t step, Reporter& reporter);
 
-  void Add(const char* event, int64_t step, std::initializer_list<LogField> fields);
+  void Add(const char* event, int64_t step, const std::vector<LogField>& fields);
   void Flush();
 
   // Why the files lack something, if they do.

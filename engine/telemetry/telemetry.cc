@@ -88,8 +88,12 @@ absl::Status Telemetry::Watch(Model& model, Pipeline& pipeline, const Checkpoint
   run_.step = state.steps;
   run_.samples = state.samples;
   run_.epoch = state.epoch + (state.record > 0 ? 1 : 0);
-  run_.eval.auc = state.auc;
-  run_.best_auc = state.best_auc;
+  SHOAL_ASSIGN_OR_RETURN(monitor_, FindMonitor(config_));
+  // That is all that a checkpoint keeps of its last evaluation.
+  TaskMetrics monitored = {.name = MonitoredTask()};
+  monitored.auc = state.last.auc;
+  monitored.*monitor_.metric->figure = state.last.value;
+  ShowEvaluation({monitored}, state);
   skipped_rows_before_ = state.skipped_rows;
   window_ = {.before = readings_, .opened = Clock::now()};
   if (cluster_.world.rank() == 0) {
@@ -231,34 +235,43 @@ void Telemetry::LogWindow() {
       {{"epoch", run_.epoch},
        {"samples", run_.samples},
        {"steps", steps},
-       {"loss", run_.loss, "train/loss"},
-       {"sparse_lr", run_.sparse_lr, "train/sparse_lr"},
-       {"dense_lr", run_.dense_lr, "train/dense_lr"},
-       {"skipped_steps", run_.skipped_steps - run_before.skipped_steps, "train/skipped_steps"},
-       {"skipped_rows", run_.skipped_rows - run_before.skipped_rows, "train/skipped_rows"},
-       {"samples_per_s", Quotient(batch * timed_steps, seconds), "speed/samples_per_s"},
-       {"step_ms", Quotient(1000 * seconds, timed_steps), "speed/step_ms"},
+       {"loss", run_.loss, "train"},
+       {"sparse_lr", run_.sparse_lr, "train"},
+       {"dense_lr", run_.dense_lr, "train"},
+       {"skipped_steps", run_.skipped_steps - run_before.skipped_steps, "train"},
+       {"skipped_rows", run_.skipped_rows - run_before.skipped_rows, "train"},
+       {"samples_per_s", Quotient(batch * timed_steps, seconds), "speed"},
+       {"step_ms", Quotient(1000 * seconds, timed_steps), "speed"},
        {"input_wait_share",
-        Quotient(rank_.input_wait_seconds - rank_before.input_wait_seconds, seconds),
-        "speed/input_wait_share"},
+        Quotient(rank_.input_wait_seconds - rank_before.input_wait_seconds, seconds), "speed"},
        {"exchange_wait_share",
         Quotient(rank_.exchange_wait_seconds - rank_before.exchange_wait_seconds, seconds),
-        "speed/exchange_wait_share"},
+        "speed"},
        {"cache_hit_rate", Quotient(cache.hits - cache_before.hits, cache.ids - cache_before.ids),
-        "speed/cache_hit_rate"}});
+        "speed"}});
+}
+
+std::string Telemetry::MonitoredTask() const {
+  return config_.has_named_tasks ? config_.tasks[monitor_.task].name : "";
+}
+
+void Telemetry::ShowEvaluation(std::vector<TaskMetrics> tasks, const RunState& state) {
+  run_.eval = std::make_shared<EvalReadings>(EvalReadings{
+      std::move(tasks), monitor_.name, MonitoredTask(), state.best.value, state.best.auc});
 }
 
 void Telemetry::Evaluated(const Metrics& metrics, const RunState& state) {
-  run_.eval = metrics;
-  run_.best_auc = state.best_auc;
+  ShowEvaluation(metrics.tasks, state);
   if (!log_) return;
-  log_->Add("evaluation", run_.step,
-            {{"eval_samples", metrics.samples},
-             {"auc", metrics.auc, "eval/auc"},
-             {"log_loss", metrics.log_loss, "eval/log_loss"},
-             {"normalized_entropy", metrics.normalized_entropy, "eval/normalized_entropy"},
-             {"calibration", metrics.calibration, "eval/calibration"},
-             {"seconds", std::optional(ToSeconds(Clock::now() - counted_until_))}});
+  std::vector<LogField> fields = {{"eval_samples", metrics.samples}};
+  for (const TaskMetrics& task : metrics.tasks) {
+    for (const MetricKind& kind : kMetricKinds) {
+      if (!kind.IsOf(task.is_binary)) continue;
+      fields.push_back({kind.name, task.*kind.figure, "eval", task.name});
+    }
+  }
+  fields.push_back({"seconds", std::optional(ToSeconds(Clock::now() - counted_until_))});
+  log_->Add("evaluation", run_.step, fields);
 }
 
 void Telemetry::Saved(const Checkpoints& checkpoints) {

@@ -6,8 +6,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/checkpoints.h"
+#include "engine/config/monitor.h"
 #include "engine/telemetry/cache_probe.h"
 #include "engine/telemetry/exchange_timer.h"
 #include "engine/telemetry/readings.h"
@@ -75,6 +77,8 @@ class Telemetry {
     int64_t loss_samples = 0;
   };
 
+  std::string MonitoredTask() const;
+  void ShowEvaluation(std::vector<TaskMetrics> tasks, const RunState& state);
   void CountTime();
   void TimeStep();
   void CloseWindow();
@@ -88,6 +92,7 @@ class Telemetry {
   Reporter& reporter_;
   Model* model_ = nullptr;
   Pipeline* pipeline_ = nullptr;
+  Monitor monitor_;
 
   Readings readings_;
   RankReadings& rank_ = readings_.rank;

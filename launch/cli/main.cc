@@ -39,6 +39,7 @@ constexpr char kTrainExamples[] = R"(Examples:
 
 constexpr char kEvalExamples[] = R"(Examples:
   shoal eval runs/first test.csv
+  shoal eval runs/first test.csv --group-by user --slice country
   shoal eval serving/first 'june/*.csv.gz' --set device=cpu --json)";
 
 constexpr char kPredictExamples[] = R"(Examples:
@@ -192,6 +193,17 @@ void AddScoreOptions(CLI::App& command, RunOptions& options, ScoreRequest& score
   AddJsonFlag(command, options);
 }
 
+void AddEvalOptions(CLI::App& command, EvalOptions& eval) {
+  const auto add_column = [&](const char* name, std::string& column, const char* help) {
+    command.add_option(name, column, help)
+        ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; })
+        ->type_name("COLUMN");
+  };
+  add_column("--group-by", eval.group_by,
+             "Add gAUC and NDCG over its groups, in place of data.group");
+  add_column("--slice", eval.slice, "Repeat the metrics for each of its values");
+}
+
 void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
   const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
   command.add_option("--out", predict.out, "A CSV or .parquet file, in place of standard output")
@@ -259,9 +271,11 @@ int Main(int argc, char** argv) {
   AddRunOptions(*plan.footer(kPlanExamples), options);
   AddPlanOptions(plan, plan_options);
   ScoreRequest score_options;
+  EvalOptions eval_options;
   PredictOptions predict_options;
   CLI::App& eval = *app.add_subcommand("eval", "Measure a saved model on labelled data");
   AddScoreOptions(*eval.footer(kEvalExamples), options, score_options);
+  AddEvalOptions(eval, eval_options);
   CLI::App& predict =
       *app.add_subcommand("predict", "Write a saved model's predictions as CSV or Parquet");
   AddScoreOptions(*predict.footer(kPredictExamples), options, score_options);
@@ -318,7 +332,7 @@ int Main(int argc, char** argv) {
   if (init.parsed()) return Init(init_options, json);
   if (train.parsed()) return Train(config, train_options, json);
   if (plan.parsed()) return ShowPlan(config, plan_options, json);
-  if (eval.parsed()) return Eval(score_options, json);
+  if (eval.parsed()) return Eval(score_options, eval_options, json);
   if (predict.parsed()) return Predict(score_options, predict_options, json);
   if (bench.parsed()) return Bench(config, bench_options, json);
   if (tune.parsed()) return Tune(config, explain, json);

@@ -239,6 +239,13 @@ def telemetry():
         program("telemetry_bench", CONFIGS / "small.yaml", folder)
 
 
+@section()
+def metrics():
+    """Metrics of many groups and slices"""
+    for shape in ("30000000 0", "30000000 10000000", "30000000 1", "1000000 300000 32 10000"):
+        program("metrics_bench", *shape.split())
+
+
 @section("root")
 def hosts():
     """Two hosts on one machine"""

@@ -11,7 +11,6 @@ from sklearn.metrics import log_loss, roc_auc_score
 from torch_model import TorchModel
 
 CROSS = {"interaction": "cross", "cross": {"layers": 2, "rank": 5}}
-FIGURES = ["auc", "log_loss", "normalized_entropy", "calibration", "samples", "skipped_rows"]
 UNPACK = {
     "int8": torch.ops.quantized.embedding_bag_byte_unpack,
     "int4": torch.ops.quantized.embedding_bag_4bit_unpack,
@@ -88,7 +87,7 @@ def test_eval_repeats_the_trainers_metrics_exactly(tmp_path, device, dtype, prec
     overrides = {"table_defaults.dtype": dtype, "model.precision": precision}
     result, _ = train_clicks(tmp_path, overrides, device)
     got = evaluate(tmp_path / "run", tmp_path / "test.csv", device=device)
-    assert {key: got[key] for key in FIGURES} == result["eval"]
+    assert {key: got[key] for key in result["eval"]} == result["eval"]
     assert (got["device"], got["precision"]) == (device, result["precision"])
 
 

@@ -6,6 +6,7 @@
 
 #include "engine/checkpoint/retention.h"
 #include "engine/cluster/in_step.h"
+#include "engine/config/monitor.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"
@@ -44,6 +45,10 @@ absl::Status SetCopyAside(const std::filesystem::path& run, int64_t step, const 
   SHOAL_RETURN_IF_ERROR(Publish(partial, aside));
   reporter.Note(Cat("kept step ", step, " as ", aside.string()));
   return absl::OkStatus();
+}
+
+std::string DescribeMonitor(const RunState& state) {
+  return Cat(state.monitor, state.monitor_settings.empty() ? "" : " with ", state.monitor_settings);
 }
 
 }  // namespace
@@ -110,7 +115,7 @@ absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluste
   SHOAL_ASSIGN_OR_RETURN(const bool same_data, TakeFiles(config, cluster.world, state));
   SHOAL_RETURN_IF_ERROR(CheckScores(config, cluster.world, same_data, state, reporter));
   SHOAL_RETURN_IF_ERROR(OnFirstRank(cluster.world, [&] {
-    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(path_, kBestLink, state.best_step));
+    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(path_, kBestLink, state.best.step));
     return folder_->SaveConfig(config);
   }));
   return state;
@@ -156,25 +161,36 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
   return world.AllGatherOne(int{same}).front() != 0;
 }
 
-// Scores count only while their data is the same, and the best only while it has a checkpoint.
+// Scores count only while their data and their monitor are the same, and the best only while it has
+// a checkpoint.
 absl::Status RunStart::CheckScores(const Config& config, const World& world, bool same_data,
                                    RunState& state, Reporter& reporter) const {
-  if (!state.best_auc) return absl::OkStatus();
-  const bool has_best =
-      world.AllGatherOne(std::ranges::count(ListCheckpoints(path_), state.best_step)).front() > 0;
-  if (same_data && has_best) return absl::OkStatus();
-  const bool competes = has_best && config.data.has_eval() && config.checkpoint.enabled;
-  reporter.Warn(Cat(same_data ? "the best checkpoint is gone" : "the evaluation data has changed",
-                    competes ? ", so the best checkpoint is evaluated again"
-                             : ", so the search for the best AUC starts anew"));
-  const int64_t former = state.best_step;
-  if (!competes) state.best_step = -1;
-  state.best_auc.reset();
-  if (!same_data) {
-    state.auc = state.auc_to_beat = std::nullopt;
-    state.evaluated_step = -1;
+  SHOAL_ASSIGN_OR_RETURN(const Monitor monitor, FindMonitor(config));
+  const std::string former_monitor = DescribeMonitor(state);
+  state.monitor = monitor.name;
+  state.monitor_settings = monitor.settings;
+  const bool comparable = same_data && former_monitor == DescribeMonitor(state);
+  if (!comparable) {
+    state.last = {};
+    state.value_to_beat.reset();
     state.evaluations_without_gain = 0;
   }
+  if (!state.best.value) return absl::OkStatus();
+  const int64_t former = state.best.step;
+  const bool has_best =
+      world.AllGatherOne(std::ranges::count(ListCheckpoints(path_), former)).front() > 0;
+  if (comparable && has_best) return absl::OkStatus();
+  const bool competes = has_best && config.data.has_eval() && config.checkpoint.enabled;
+  std::string cause = "the best checkpoint is gone";
+  if (!comparable) {
+    cause = same_data ? Cat("train.monitor has changed from ", former_monitor, " to ",
+                            DescribeMonitor(state))
+                      : "the evaluation data has changed";
+  }
+  reporter.Warn(Cat(cause, competes ? ", so the best checkpoint is evaluated again"
+                                    : Cat(", so the search for the best ",
+                                          MonitorTitle(monitor.name), " starts anew")));
+  state.best = {.step = competes ? former : -1};
   if (!has_best) return absl::OkStatus();
   return OnFirstRank(world, [&] { return SetCopyAside(path_, former, ".former-best", reporter); });
 }

@@ -27,7 +27,7 @@ class RunStart {
                                         Reporter& reporter);
 
   // Loads the latest checkpoint, or else checkpoint.init_from, and saves the config. A state with
-  // a best step but no best AUC leaves it to the trainer to evaluate that checkpoint again.
+  // a best step but no best value leaves it to the trainer to evaluate that checkpoint again.
   absl::StatusOr<RunState> Restore(const Config& config, Cluster& cluster, Model& model,
                                    Checkpoints& checkpoints, Reporter& reporter) const;
 

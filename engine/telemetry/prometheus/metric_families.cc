@@ -115,6 +115,24 @@ void AddProcessSeries(const RunIdentity& identity, const RankReadings& rank, Ser
                static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
 }
 
+void AddEvalSeries(const EvalReadings& eval, SeriesList& list) {
+  const auto of_task = [](const std::string& name) {
+    return name.empty() ? Labels() : Labels{{"task", name}};
+  };
+  for (const MetricKind& kind : kMetricKinds) {
+    const bool is_ratio = kind.best == MetricKind::Best::kNearestToOne;
+    const std::string name = Cat("shoal_eval_", kind.name, is_ratio ? "_ratio" : "");
+    const std::string help = Cat("The ", kind.title, " of the latest evaluation.");
+    for (const TaskMetrics& task : eval.tasks) {
+      list.Gauge(name.c_str(), help.c_str(), task.*kind.figure, of_task(task.name));
+    }
+  }
+  list.Gauge("shoal_eval_best_value", "The best value of train.monitor in the run.",
+             eval.best_value, {{"monitor", eval.monitor}});
+  list.Gauge("shoal_eval_best_auc", "The AUC of the monitored task in the best evaluation.",
+             eval.best_auc, of_task(eval.monitored_task));
+}
+
 void AddRunSeries(const RunIdentity& identity, const RunReadings& run, SeriesList& list) {
   list.Gauge("shoal_ranks", "Ranks in the run.", identity.ranks);
   list.Gauge("shoal_start_timestamp_seconds", "When the run started or was last resumed.",
@@ -130,11 +148,7 @@ void AddRunSeries(const RunIdentity& identity, const RunReadings& run, SeriesLis
     list.Gauge("shoal_learning_rate", "The optimizer's lr times the schedule's factor.", rate,
                {{"optimizer", name}});
   }
-  list.Gauge("shoal_eval_auc", "AUC of the latest evaluation.", run.eval.auc);
-  list.Gauge("shoal_eval_best_auc", "The highest AUC of the run.", run.best_auc);
-  list.Gauge("shoal_eval_log_loss", "Log loss of the latest evaluation.", run.eval.log_loss);
-  list.Gauge("shoal_eval_calibration_ratio", "Mean prediction over mean label.",
-             run.eval.calibration);
+  if (run.eval != nullptr) AddEvalSeries(*run.eval, list);
   list.Gauge("shoal_checkpoint_timestamp_seconds", "When the latest checkpoint was written.",
              run.checkpoint_time);
   list.Gauge("shoal_checkpoint_duration_seconds", "Time that the latest save took.",

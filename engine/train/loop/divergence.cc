@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "engine/metrics/metrics.h"
+#include "engine/metrics/task_sums.h"
 
 namespace shoal {
 namespace {
@@ -17,80 +17,139 @@ constexpr int64_t kSamplesToJudge = 512;
 constexpr size_t kMostBatchesToJudge = 16;
 // A loss that has grown by this factor has blown up.
 constexpr double kBlowUp = 100;
-// A healthy model rarely passes the first, and only on inputs of a huge scale.
-constexpr float kSaturatedLogit = 50;
-constexpr float kAbsurdLogit = 1e6;
-constexpr float kSureLogit = 2;
+// A healthy model rarely passes the first, and only on inputs of a huge scale. For a regression all
+// three are in units of its deviation.
+constexpr double kSaturatedOutput = 50;
+constexpr double kAbsurdOutput = 1e6;
+constexpr double kFarOff = 2;
 
-// Counts the logits of the samples that have weight.
-struct LogitCounts {
-  void operator+=(const LogitCounts& other) {
+// Counts one task's outputs for the samples that have weight and its label.
+struct OutputCounts {
+  void operator+=(const OutputCounts& other) {
     all += other.all;
-    not_finite += other.not_finite;
     saturated += other.saturated;
     absurd += other.absurd;
-    sure_and_wrong += other.sure_and_wrong;
+    far_off += other.far_off;
     alike += other.alike;
     weight += other.weight;
   }
 
   int64_t all = 0;
-  int64_t not_finite = 0;
   int64_t saturated = 0;
   int64_t absurd = 0;
-  int64_t sure_and_wrong = 0;
+  int64_t far_off = 0;
   int64_t alike = 0;  // Those with the most common value, as a network of dead units gives.
-  double weight = 0;
+  double weight = 0;  // As in the training loss.
 };
 
-class LogitTally {
+// The label of a regression as its loss sees it.
+double Standardized(const TaskConfig& task, double value) {
+  return (value - task.mean.value_or(0)) / task.deviation.value_or(1);
+}
+
+double LossOfError(LossKind loss, double error) {
+  const double size = std::abs(error);
+  return loss == LossKind::kHuber && size > 1 ? size - 0.5 : size * size / 2;
+}
+
+// What the latest batches show of one task.
+class TaskTally {
  public:
-  void Add(const Batch& batch, std::span<const float> logits) {
-    for (size_t i = 0; i < logits.size(); ++i) {
-      const float logit = logits[i];
-      const float weight = batch.sample_weights.data()[i];
-      const float label = batch.labels.data()[i];
-      if (weight == 0) continue;
-      ++counts_.all;
-      if (!std::isfinite(logit)) {
-        ++counts_.not_finite;
-        continue;
-      }
-      counts_.saturated += std::abs(logit) > kSaturatedLogit ? 1 : 0;
-      counts_.absurd += std::abs(logit) > kAbsurdLogit ? 1 : 0;
-      counts_.sure_and_wrong += (1 - 2 * label) * logit > kSureLogit ? 1 : 0;
-      counts_.weight += weight;
-      finite_.push_back(logit);
-      metrics_.Add(logit, label, weight);
+  TaskTally(const Config& config, const TaskLabels& labels, size_t task)
+      : task_(config.tasks[task]),
+        labels_(labels),
+        logit_shift_(std::log(config.data.negative_rate)) {}
+
+  void Add(const Batch& batch, int64_t row, float output) {
+    const float label = labels_.Label(batch, row);
+    if (std::isnan(label)) return;
+    // How large the output is, and how far on the wrong side, as training sees it.
+    double size = 0;
+    double error = 0;
+    if (labels_.is_binary()) {
+      sums_.AddBinary(output, label, labels_.Weight(batch, row));
+      size = std::abs(output - logit_shift_);
+      error = (1 - 2 * label) * (output - logit_shift_);
+    } else {
+      sums_.AddRegression(output, label, labels_.Weight(batch, row));
+      const double wanted = Standardized(task_, label);
+      const double given = Standardized(task_, output);
+      size = std::abs(given) / (1 + std::abs(wanted));  // A large label needs a large output.
+      error = std::abs(given - wanted);
     }
+    ++counts_.all;
+    counts_.saturated += size > kSaturatedOutput ? 1 : 0;
+    counts_.absurd += size > kAbsurdOutput ? 1 : 0;
+    counts_.far_off += error > kFarOff ? 1 : 0;
+    counts_.weight += batch.sample_weights.data()[row];
+    outputs_.push_back(output);
   }
 
-  // Over all ranks. The metrics are those of the finite logits.
-  std::pair<LogitCounts, Metrics> Finish(const World& world) {
-    std::ranges::sort(finite_);
-    for (auto run = finite_.begin(); run != finite_.end();) {
-      const auto past = std::upper_bound(run, finite_.end(), *run);
+  // Adds the samples of the other ranks. All call it together.
+  void Finish(const World& world) {
+    std::ranges::sort(outputs_);
+    for (auto run = outputs_.begin(); run != outputs_.end();) {
+      const auto past = std::upper_bound(run, outputs_.end(), *run);
       counts_.alike = std::max<int64_t>(counts_.alike, past - run);
       run = past;
     }
-    LogitCounts total;
-    for (const LogitCounts& counts : world.AllGatherOne(counts_)) total += counts;
-    return {total, metrics_.Finish(world)};
+    for (const OutputCounts& counts : world.AllGatherOne(std::exchange(counts_, {}))) {
+      counts_ += counts;
+    }
+    SumOverRanks(world, {&sums_, 1});
+  }
+
+  // The run's first and highest loss are for a task of weight 1. The batches have `samples`.
+  std::optional<std::string> Symptom(double first_loss, double highest_loss, int64_t samples,
+                                     int ranks) const {
+    constexpr double kMargin = 0.98;
+    if (sums_.weight == 0) return std::nullopt;
+    const bool is_binary = labels_.is_binary();
+    const TaskMetrics metrics = sums_.ToMetrics(is_binary);
+    const double loss = is_binary ? *metrics.log_loss : RegressionLoss(*metrics.rmse);
+    // Samples with one label have no mean to beat, so a coin or the training mean stands in for it.
+    const double of_guess = is_binary ? std::log(2) : RegressionLoss(task_.deviation.value_or(1));
+    const bool guesses = !(metrics.relative_loss.value_or(loss / of_guess) < kMargin);
+    const std::string symptom =
+        absl::StrFormat("its %s on the latest batches is %.3g", is_binary ? "log loss" : "RMSE",
+                        is_binary ? *metrics.log_loss : *metrics.rmse);
+    // With rare positives, a model that is sure of 0 may have no loss on these samples.
+    if (2 * counts_.absurd > counts_.all && (guesses || !metrics.relative_loss)) {
+      return Cat(symptom, is_binary ? ", and its logits are beyond a million"
+                                    : ", and its predictions are a million deviations off");
+    }
+    const double highest =
+        std::max(highest_loss, loss * counts_.weight / static_cast<double>(samples));
+    if (!guesses || highest <= kBlowUp * first_loss) return std::nullopt;
+    const std::string rise =
+        absl::StrFormat("its loss rose from %.3g to %.3g, and ", first_loss, highest);
+    const bool often_wrong = 5 * counts_.far_off > counts_.all && metrics.relative_loss > 2;
+    if (often_wrong || 10 * counts_.saturated > counts_.all) return Cat(rise, symptom);
+    if (10 * counts_.alike > 9 * counts_.all && counts_.all >= 10 * int64_t{ranks}) {
+      return Cat(rise, "it gives nearly all samples the same prediction");
+    }
+    return std::nullopt;
   }
 
  private:
-  LogitCounts counts_;
-  std::vector<float> finite_;
-  MetricsAccumulator metrics_;
+  double RegressionLoss(double error) const {
+    return LossOfError(task_.loss, error / task_.deviation.value_or(1));
+  }
+
+  const TaskConfig& task_;
+  const TaskLabels& labels_;
+  double logit_shift_;  // What data.negative_rate adds outside training.
+  OutputCounts counts_;
+  std::vector<float> outputs_;
+  TaskSums sums_;
 };
 
-// Samples of one class have no mean label to beat, so a coin stands in for it.
-bool BeatsGuessing(const Metrics& metrics) {
-  constexpr double kMargin = 0.98;
-  return metrics.normalized_entropy.value_or(*metrics.log_loss / std::log(2)) < kMargin;
-}
-
 }  // namespace
+
+DivergenceCheck::DivergenceCheck(const Config& config)
+    : config_(config),
+      labels_(TaskLabels::OfAllTasks(config, config.data.negative_rate)),
+      has_had_label_(labels_.size()) {}
 
 void DivergenceCheck::Submitted(std::shared_ptr<const Batch> batch) {
   samples_ += batch->global_real_samples;
@@ -112,39 +171,99 @@ void DivergenceCheck::Finished(const StepResult& step, int64_t epoch) {
   const std::span<const float> weights(batch.sample_weights.data(), batch.real_samples);
   ++sums_.steps;
   sums_.samples += batch.global_real_samples;
+  trained_samples_ += batch.global_real_samples;
   sums_.loss += step.loss * static_cast<double>(batch.global_real_samples);
   sums_.weight += std::reduce(weights.begin(), weights.end());
-  sums_.positives +=
-      std::transform_reduce(weights.begin(), weights.end(), batch.labels.data(), 0.0F);
+  sums_.tasks.resize(labels_.size());
+  for (size_t task = 0; task < labels_.size(); ++task) AddLabels(batch, task);
 }
 
-std::optional<std::string> DivergenceCheck::DoubtAboutLoss(const World& world) const {
+void DivergenceCheck::AddLabels(const Batch& batch, size_t task) {
+  const TaskLabels& labels = labels_[task];
+  const TaskConfig& settings = config_.tasks[task];
+  LabelSums sums = sums_.tasks[task];
+  for (int64_t row = 0; row < batch.real_samples; ++row) {
+    const double label = labels.Label(batch, row);
+    if (std::isnan(label)) continue;
+    const double weight = batch.sample_weights.data()[row];
+    sums.weight += weight;
+    if (labels.is_binary()) {
+      sums.positives += weight * label;
+    } else {
+      sums.loss_at_mean += weight * LossOfError(settings.loss, Standardized(settings, label));
+    }
+  }
+  sums_.tasks[task] = sums;
+  if (sums.weight > 0) has_had_label_[task] = 1;
+}
+
+DivergenceCheck::Doubts DivergenceCheck::DoubtsAboutTraining(const World& world) const {
   constexpr double kFarAbove = 1.5;
   constexpr int64_t kLeastSamples = 100;
   constexpr double kStepsToLearnTheMean = 200;  // A new model starts no better than a coin.
-  double weight = 0;
-  double positives = 0;
-  for (const EpochSums& sums : world.AllGatherOne(sums_)) {
-    weight += sums.weight;
-    positives += sums.positives;
+  Doubts doubts;
+  const std::vector<double> weights = world.AllGatherOne(sums_.weight);
+  const double weight = std::reduce(weights.begin(), weights.end());
+  if (trained_samples_ < kLeastSamples || weight == 0) return doubts;
+  double guessing = 0;
+  double untrained = 0;
+  for (size_t task = 0; task < labels_.size(); ++task) {
+    if (std::ranges::max(world.AllGatherOne(has_had_label_[task])) == 0) {
+      doubts.unlabelled_tasks.push_back(AboutTask(
+          labels_[task].name(), Cat("none of the ", trained_samples_,
+                                    " training samples had its label, so it has learnt nothing")));
+    }
+    LabelSums all;
+    for (const LabelSums& sums : world.AllGatherOne(sums_.tasks[task])) {
+      all = {all.weight + sums.weight, all.positives + sums.positives,
+             all.loss_at_mean + sums.loss_at_mean};
+    }
+    if (all.weight == 0) continue;
+    const double share = config_.tasks[task].weight * all.weight / weight;
+    if (labels_[task].is_binary()) {
+      const double mean = std::clamp(all.positives / all.weight, 1e-3, 1 - 1e-3);
+      guessing += share * (-mean * std::log(mean) - (1 - mean) * std::log(1 - mean));
+      untrained += share * std::log(2);
+    } else {
+      guessing += share * all.loss_at_mean / all.weight;
+      untrained += share * (all.loss_at_mean / all.weight + 0.5);  // Off by one deviation more.
+    }
   }
-  if (sums_.samples < kLeastSamples || weight == 0) return std::nullopt;
-  const double mean = std::clamp(positives / weight, 1e-3, 1 - 1e-3);
-  const double guessing = -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
   const double early = std::min(1.0, kStepsToLearnTheMean / static_cast<double>(sums_.steps));
   const double loss = sums_.loss / weight;
-  if (loss < kFarAbove * std::lerp(guessing, std::log(2), early)) return std::nullopt;
-  return absl::StrFormat(
-      "the training loss of %.3g is far above the %.3g of predicting the mean label, so the model "
-      "may be useless",
-      loss, guessing);
+  if (sums_.samples >= kLeastSamples && loss > kFarAbove * std::lerp(guessing, untrained, early)) {
+    doubts.high_loss = absl::StrFormat(
+        "the training loss of %.3g is far above the %.3g of predicting the mean label, so the "
+        "model may be useless",
+        loss, guessing);
+  }
+  return doubts;
 }
 
 absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& world,
                                                                 Pipeline& pipeline) const {
-  LogitTally tally;
+  std::vector<TaskTally> tallies;
+  double task_weights = 0;
+  for (size_t task = 0; task < labels_.size(); ++task) {
+    tallies.emplace_back(config_, labels_[task], task);
+    task_weights += config_.tasks[task].weight;
+  }
+  struct RowCounts {
+    int64_t all = 0;
+    int64_t not_finite = 0;
+  };
+  RowCounts rows;
   const auto add = [&](const StepResult& step) {
-    tally.Add(step.batch, step.outputs);
+    for (int64_t row = 0; row < step.batch.real_samples; ++row) {
+      if (step.batch.sample_weights.data()[row] == 0) continue;
+      const auto outputs = step.outputs.subspan(row * tallies.size(), tallies.size());
+      ++rows.all;
+      if (!std::all_of(outputs.begin(), outputs.end(), [](float x) { return std::isfinite(x); })) {
+        ++rows.not_finite;
+        continue;
+      }
+      for (size_t i = 0; i < tallies.size(); ++i) tallies[i].Add(step.batch, row, outputs[i]);
+    }
     return absl::OkStatus();
   };
   for (const std::shared_ptr<const Batch>& batch : batches_) {
@@ -155,28 +274,18 @@ absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& wor
     SHOAL_RETURN_IF_ERROR(status);
   }
   SHOAL_RETURN_IF_ERROR(pipeline.Drain());
-  const auto [logits, metrics] = tally.Finish(world);
-  if (2 * logits.not_finite > logits.all) {
-    return Cat(logits.not_finite, " of ", logits.all, " predictions are not finite");
+  for (const RowCounts& counts : world.AllGatherOne(std::exchange(rows, {}))) {
+    rows = {rows.all + counts.all, rows.not_finite + counts.not_finite};
   }
-  if (!metrics.log_loss) return std::nullopt;
-
-  const bool guesses = !BeatsGuessing(metrics);
-  const std::string symptom =
-      absl::StrFormat("its log loss on the latest batches is %.3g", *metrics.log_loss);
-  // With rare positives, a model that is sure of 0 may have no loss on these samples.
-  if (2 * logits.absurd > logits.all && (guesses || !metrics.auc)) {
-    return Cat(symptom, ", and its logits are beyond a million");
+  if (2 * rows.not_finite > rows.all) {
+    return Cat(rows.not_finite, " of ", rows.all, " predictions are not finite");
   }
-  const double highest =
-      std::max(highest_loss_, *metrics.log_loss * logits.weight / static_cast<double>(samples_));
-  if (!guesses || highest <= kBlowUp * first_loss_) return std::nullopt;
-  const std::string rise =
-      absl::StrFormat("its loss rose from %.3g to %.3g, and ", first_loss_, highest);
-  const bool often_wrong = 5 * logits.sure_and_wrong > logits.all && metrics.normalized_entropy > 2;
-  if (often_wrong || 10 * logits.saturated > logits.all) return Cat(rise, symptom);
-  if (10 * logits.alike > 9 * logits.all && logits.all >= 10 * int64_t{world.size()}) {
-    return Cat(rise, "it gives nearly all samples the same prediction");
+  for (size_t task = 0; task < tallies.size(); ++task) {
+    if (config_.tasks[task].weight == 0) continue;
+    tallies[task].Finish(world);
+    const std::optional<std::string> symptom = tallies[task].Symptom(
+        first_loss_ / task_weights, highest_loss_ / task_weights, samples_, world.size());
+    if (symptom) return AboutTask(labels_[task].name(), *symptom);
   }
   return std::nullopt;
 }

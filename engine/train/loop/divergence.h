@@ -6,15 +6,28 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "engine/metrics/task_labels.h"
 #include "engine/train/pipeline.h"
 
 namespace shoal {
 
 // The training loss alone cannot tell: it includes the sample weights, a wild row makes it huge,
-// and it is a step old. So the model is judged by its predictions for the latest training batches.
+// and it is a step old. So the model is judged by its predictions for the latest training batches,
+// one task at a time.
 class DivergenceCheck {
  public:
+  struct Doubts {
+    // The last epoch's loss was far above that of guessing. Run misses a model whose rows have only
+    // just been forced to fit the latest batches.
+    std::optional<std::string> high_loss;
+    std::vector<std::string> unlabelled_tasks;  // They have learnt nothing.
+  };
+
+  // The config outlives it.
+  explicit DivergenceCheck(const Config& config);
+
   // The trainer calls both for each training step.
   void Submitted(std::shared_ptr<const Batch> batch);
   void Finished(const StepResult& step, int64_t epoch);
@@ -23,20 +36,31 @@ class DivergenceCheck {
   // together, with no step running, and get the same answer.
   absl::StatusOr<std::optional<std::string>> Run(const World& world, Pipeline& pipeline) const;
 
-  // A warning if the last epoch's loss was far above that of guessing. Run misses a model whose
-  // rows have only just been forced to fit the latest batches. All ranks call it together.
-  std::optional<std::string> DoubtAboutLoss(const World& world) const;
+  // All ranks call it together.
+  Doubts DoubtsAboutTraining(const World& world) const;
 
  private:
+  // These are over this rank's samples that have the task's label.
+  struct LabelSums {
+    double weight = 0;
+    double positives = 0;
+    double loss_at_mean = 0;  // Of a regression that predicts its mean.
+  };
   struct EpochSums {
     int64_t epoch = 0;
     int64_t steps = 0;
     int64_t samples = 0;  // Over all ranks, as is the loss.
     double loss = 0;
-    double weight = 0;  // Over this rank's samples, as are the positives.
-    double positives = 0;
+    double weight = 0;  // Over this rank's samples.
+    std::vector<LabelSums> tasks;
   };
 
+  void AddLabels(const Batch& batch, size_t task);
+
+  const Config& config_;
+  const std::vector<TaskLabels> labels_;
+  std::vector<int> has_had_label_;  // By task, on this rank.
+  int64_t trained_samples_ = 0;
   EpochSums sums_;
   std::deque<std::shared_ptr<const Batch>> batches_;
   int64_t samples_ = 0;  // The samples of those batches, on all ranks.

@@ -1,25 +1,43 @@
 // Judges a model on a config's evaluation data, and keeps the score of a run.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 
+#include "absl/functional/function_ref.h"
+#include "engine/config/monitor.h"
 #include "engine/metrics/metrics.h"
 #include "engine/saved/run_state.h"
+#include "engine/train/input.h"
 #include "engine/train/pipeline.h"
-#include "io/batches/batch_reader.h"
 
 namespace shoal {
 
-// Returns nothing if a signal interrupts it. The files must be pinned, and no step running.
+// A model that gives batches their outputs, in order, within `submit` or a later call.
+struct OutputSource {
+  using OnOutputs = std::function<absl::Status(const Batch&, std::span<const float>)>;
+
+  absl::FunctionRef<absl::Status(std::shared_ptr<const Batch>, OnOutputs)> submit;
+  absl::FunctionRef<absl::Status()> drain;
+};
+
+// Both return nothing if a signal interrupts them. All ranks call them together.
+absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const World& world,
+                                                    InputPass& input, const OutputSource& model);
+// The files must be pinned, and no step running.
 absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,
                                                 Model& model, Pipeline& pipeline,
                                                 const std::shared_ptr<BatchShelf>& shelf,
                                                 RunState* run = nullptr);
 
-std::string Describe(const Metrics& metrics);
+// Makes the model of this step the run's best if it beats that. Returns whether it did.
+bool RecordIfBest(const Metrics& metrics, const Monitor& monitor, int64_t step, RunState& state);
 
 // An evaluation that is not `scheduled`, but ends a run that max_steps cut short, leaves the count
 // for train.patience alone, so that a resumed run goes on as an unbroken one would.
-void RecordEvaluation(const std::optional<double>& auc, bool scheduled, RunState& state);
+void RecordEvaluation(const Metrics& metrics, const Monitor& monitor, bool scheduled,
+                      RunState& state);
 
 }  // namespace shoal

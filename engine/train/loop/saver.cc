@@ -25,16 +25,15 @@ absl::Status Saver::SaveAtEnd(const RunState& state) {
   return WithLastSave(SaveWithRetries(state));
 }
 
-absl::Status Saver::SaveInMidRun(RunState& state, const Best& before) {
+absl::Status Saver::SaveInMidRun(RunState& state, const RunScore& before) {
   // Any later checkpoint replaces a periodic one, but none replaces the best.
-  const bool is_new_best = state.best_step != before.step;
+  const bool is_new_best = state.best.step != before.step;
   absl::Status status = is_new_best ? SaveWithRetries(state) : SaveOnce(state);
   const bool failed_before = std::exchange(failing_, !status.ok());
   if (!IsAgreedDiskFailure(status)) return WithLastSave(status);
   if (is_new_best && checkpoints_->latest_step() != state.steps) {
     // Or the next save would delete the best that is on the disk.
-    state.best_auc = before.auc;
-    state.best_step = before.step;
+    state.best = before;
     reporter_.Warn(Cat(status.message(), "; training goes on without the best model so far"));
   } else if (!failed_before) {
     reporter_.Warn(Cat(status.message(), "; training goes on, and will retry"));

@@ -40,11 +40,6 @@ class SaveTimer {
 // All ranks save together, with no step running.
 class Saver {
  public:
-  struct Best {
-    std::optional<double> auc;
-    int64_t step = -1;
-  };
-
   // All arguments outlive it. Without `checkpoints` it only keeps the time, and must not save.
   Saver(const Config& config, const World& world, Checkpoints* checkpoints, Reporter& reporter,
         Telemetry& telemetry)
@@ -65,7 +60,7 @@ class Saver {
   // Retries until the deadline.
   absl::Status SaveAtEnd(const RunState& state);
   // Succeeds even if the disk refuses the save. A new best that is lost so gives way to `before`.
-  absl::Status SaveInMidRun(RunState& state, const Best& before);
+  absl::Status SaveInMidRun(RunState& state, const RunScore& before);
 
   // Adds the step that a resume would start from to a failure of all ranks.
   absl::Status WithLastSave(const absl::Status& failure) const;

@@ -6,7 +6,7 @@
 
 #include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
-#include "engine/metrics/metrics.h"
+#include "engine/metrics/doubts.h"
 #include "engine/train/file_guard.h"
 #include "engine/train/loop/evaluation.h"
 
@@ -27,10 +27,11 @@ StepValues ValuesAtStep(const Schedule& schedule, int64_t step) {
 }
 
 absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
+  SHOAL_ASSIGN_OR_RETURN(monitor_, FindMonitor(config_));
   state_ = start;
   submitted_ = start.steps;
   dropped_before_ = start.dropped_updates;
-  if (state_.best_step >= 0 && !state_.best_auc) SHOAL_RETURN_IF_ERROR(EvaluateFormerBest());
+  if (state_.best.step >= 0 && !state_.best.value) SHOAL_RETURN_IF_ERROR(EvaluateFormerBest());
   // Nothing is saved then, so the next resume evaluates it.
   if (result_.signal != 0) result_.reason = StopReason::kSignal;
   timed_until_ = Clock::now();
@@ -62,14 +63,15 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
 }
 
 absl::Status Trainer::EvaluateFormerBest() {
-  const int64_t step = std::exchange(state_.best_step, -1);
+  const int64_t step = std::exchange(state_.best.step, -1);
   if (checkpoints_ == nullptr) return absl::OkStatus();
   const auto switch_to = [&](int64_t other) {
     return step == state_.steps ? absl::OkStatus() : checkpoints_->Load(other).status();
   };
   if (const absl::Status loaded = switch_to(step); !loaded.ok()) {
     if (!absl::IsInvalidArgument(loaded)) return loaded;
-    reporter_.Warn(Cat(loaded.message(), "; the search for the best AUC starts anew"));
+    reporter_.Warn(Cat(loaded.message(), "; the search for the best ", MonitorTitle(monitor_.name),
+                       " starts anew"));
     return switch_to(state_.steps);
   }
   telemetry_.Enter(Phase::kEvaluation);
@@ -77,10 +79,10 @@ absl::Status Trainer::EvaluateFormerBest() {
                          Evaluate(config_, cluster_, model_, pipeline_, shelf_, &state_));
   if (!best_eval_) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
-  } else if (best_eval_->auc) {
+  } else if (RecordIfBest(*best_eval_, monitor_, step, state_)) {
     reporter_.Note(Cat("the best so far, step ", step, ": ", Describe(*best_eval_)));
-    state_.best_auc = best_eval_->auc;
-    state_.best_step = step;
+  } else {
+    best_eval_.reset();
   }
   return switch_to(state_.steps);
 }
@@ -209,7 +211,7 @@ absl::StatusOr<bool> Trainer::Pause() {
 
   SHOAL_RETURN_IF_ERROR(Drain());
   // A run that ends reports an evaluation, even if the checkpoint it resumed from had this one.
-  const bool evaluated = state_.evaluated_step == submitted_;
+  const bool evaluated = state_.last.step == submitted_;
   const bool wanted = ReasonToStop() ? !(evaluated && result_.eval) : scheduled && !evaluated;
   const bool evaluates = wanted && config_.data.has_eval() && result_.signal == 0;
   bool fit = true;
@@ -217,13 +219,13 @@ absl::StatusOr<bool> Trainer::Pause() {
     telemetry_.Enter(evaluates ? Phase::kEvaluation : Phase::kSetup);
     SHOAL_ASSIGN_OR_RETURN(fit, CheckModel(ends));
   }
-  const Saver::Best before = {state_.best_auc, state_.best_step};
+  const RunScore before = state_.best;
   if (fit && evaluates) SHOAL_RETURN_IF_ERROR(EvaluateNow(scheduled));
 
   const std::optional<StopReason> reason =
       result_.signal != 0 ? StopReason::kSignal : ReasonToStop();
   const bool saves =
-      checkpoints_ != nullptr && fit && (reason || save_due || state_.best_step == submitted_);
+      checkpoints_ != nullptr && fit && (reason || save_due || state_.best.step == submitted_);
   if (saves || save_due) ++save_turns_;
   if (saves) {
     SHOAL_RETURN_IF_ERROR(reason ? saver_.SaveAtEnd(state_) : saver_.SaveInMidRun(state_, before));
@@ -276,15 +278,25 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
     // A model that has diverged must not push out the checkpoints from before.
     return metrics.non_finite < metrics.samples / 2 ? Rescue(failure, "--resume") : failure;
   }
-  if (is_first && !metrics.auc) {
-    reporter_.Warn("AUC needs both classes, and the evaluation data lacks one");
-  }
+  if (is_first) WarnOfMissingFigures(metrics);
   const int64_t epoch = std::max<int64_t>(1, state_.epoch + (state_.record > 0 ? 1 : 0));
   reporter_.Note(Cat("epoch ", epoch, ", step ", state_.steps, ": ", Describe(metrics)));
-  RecordEvaluation(metrics.auc, scheduled, state_);
-  if (state_.best_step == state_.steps) best_eval_ = metrics;
+  RecordEvaluation(metrics, monitor_, scheduled, state_);
+  if (state_.best.step == state_.steps) best_eval_ = metrics;
   telemetry_.Evaluated(metrics, state_);
   return absl::OkStatus();
+}
+
+void Trainer::WarnOfMissingFigures(const Metrics& metrics) {
+  for (const std::string& cause :
+       WhyFiguresAreMissing(metrics.tasks, "the evaluation data", config_.data.spec.group)) {
+    reporter_.Warn(cause);
+  }
+  // Without the plain AUC, the warning above has said enough.
+  if (metrics.tasks[monitor_.task].*monitor_.metric->figure || monitor_.name == kPlainMonitor)
+    return;
+  reporter_.Warn(Cat("train.monitor goes by ", monitor_.name,
+                     ", which has no value, so the run has no best checkpoint and no patience"));
 }
 
 absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
@@ -316,15 +328,27 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
 void Trainer::WarnOfDoubts() {
   if (const std::optional<std::string> doubt = label_runs_.Doubt()) reporter_.Warn(*doubt);
   const auto warn = [&](const std::optional<Metrics>& metrics, int64_t step) {
-    const std::vector<std::string> doubts = DoubtsAbout(metrics.value_or(Metrics()));
+    if (!metrics) return false;
+    const std::vector<std::string> doubts = DoubtsAbout(metrics->tasks);
     for (const std::string& doubt : doubts) reporter_.Warn(Cat("step ", step, ": ", doubt));
     return !doubts.empty();
   };
-  const std::optional<std::string> high_loss = divergence_.DoubtAboutLoss(cluster_.world);
-  if (warn(result_.eval, state_.evaluated_step)) return;
-  const bool has_recovered = result_.eval && result_.eval->normalized_entropy.value_or(1) < 1;
-  if (high_loss && !has_recovered) reporter_.Warn(Cat(*high_loss, "; ", kDivergenceRemedy));
-  if (best_eval_ && best_eval_->auc == state_.best_auc) warn(best_eval_, state_.best_step);
+  const DivergenceCheck::Doubts training = divergence_.DoubtsAboutTraining(cluster_.world);
+  for (const std::string& doubt : training.unlabelled_tasks) reporter_.Warn(doubt);
+  if (warn(result_.eval, state_.last.step)) return;
+  const auto beats_guessing = [](const TaskMetrics& task) {
+    return task.relative_loss.value_or(1) < 1;
+  };
+  const bool has_recovered =
+      result_.eval && std::ranges::all_of(result_.eval->tasks, beats_guessing);
+  if (training.high_loss && !has_recovered) {
+    reporter_.Warn(Cat(*training.high_loss, "; ", kDivergenceRemedy));
+  }
+  // A best that could not be saved has given way to the one before.
+  if (best_eval_ &&
+      best_eval_->tasks[monitor_.task].*monitor_.metric->figure == state_.best.value) {
+    warn(best_eval_, state_.best.step);
+  }
 }
 
 absl::Status Trainer::Rescue(const absl::Status& failure, const char* flags) {
@@ -343,8 +367,8 @@ bool Trainer::IsMultiple(const std::optional<int64_t>& period) const {
 
 std::optional<StopReason> Trainer::ReasonToStop() const {
   const TrainConfig& train = config_.train;
-  if (state_.evaluated_step == submitted_) {
-    if (train.stop_at_auc && state_.auc >= train.stop_at_auc) return StopReason::kStopAtAuc;
+  if (state_.last.step == submitted_) {
+    if (train.stop_at_auc && state_.last.auc >= train.stop_at_auc) return StopReason::kStopAtAuc;
     if (train.patience && state_.evaluations_without_gain >= *train.patience) {
       return StopReason::kPatience;
     }

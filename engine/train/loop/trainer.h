@@ -8,6 +8,7 @@
 #include <string>
 
 #include "engine/checkpoint/checkpoints.h"
+#include "engine/config/monitor.h"
 #include "engine/metrics/metrics.h"
 #include "engine/telemetry/host_traffic.h"
 #include "engine/telemetry/telemetry.h"
@@ -50,7 +51,8 @@ class Trainer {
  private:
   using Clock = std::chrono::steady_clock;
 
-  // Gives the best checkpoint its AUC on changed evaluation data, so that later ones must beat it.
+  // Gives the best checkpoint its value on changed data or by a changed monitor, for later ones to
+  // beat.
   absl::Status EvaluateFormerBest();
   // Returns null at the end of an epoch, after which the position is the start of the next.
   absl::StatusOr<std::shared_ptr<const Batch>> NextBatch();
@@ -62,6 +64,7 @@ class Trainer {
   absl::StatusOr<bool> Pause();
   absl::Status Drain();
   absl::Status EvaluateNow(bool scheduled);
+  void WarnOfMissingFigures(const Metrics& metrics);
   // Returns whether the model is fit to be evaluated and saved. One that has diverged is an error
   // if the run `ends`, or if it has had its time to recover.
   absl::StatusOr<bool> CheckModel(bool ends);
@@ -94,7 +97,8 @@ class Trainer {
   Saver saver_{config_, cluster_.world, checkpoints_, reporter_, telemetry_};
   bool save_requested_ = false;
   int64_t save_turns_ = 0;  // The saves so far, with those that were due and skipped.
-  DivergenceCheck divergence_;
+  Monitor monitor_;
+  DivergenceCheck divergence_{config_};
   LabelRuns label_runs_;
   std::optional<int64_t> recover_by_;  // A step, while the model has diverged.
   std::optional<Metrics> best_eval_;   // If this trainer made it.

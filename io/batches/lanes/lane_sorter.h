@@ -3,16 +3,15 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "io/files/temporary_file.h"
 #include "kernels/runtime/status.h"
 
 namespace shoal {
@@ -36,8 +35,7 @@ class LaneSorter {
 
   const std::function<absl::Status(std::string_view)> sink_;
   std::map<int64_t, Waiting> lanes_;
-  std::unique_ptr<FILE, int (*)(FILE*)> file_ = {nullptr, std::fclose};
-  int64_t file_bytes_ = 0;
+  TemporaryFile file_;
 };
 
 }  // namespace shoal

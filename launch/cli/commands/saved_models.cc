@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/export/export.h"
+#include "engine/metrics/metric_kinds.h"
 #include "launch/cli/commands/blocks_text.h"
 #include "launch/cli/commands/commands.h"
 
@@ -44,10 +45,14 @@ std::string ModelSummary(const Json& model) {
         Counted(model["record"], "record"));
   }
   if (!model["train_loss"].is_null()) add("train loss", MetricText(model["train_loss"]));
-  if (!model["auc"].is_null())
-    add("eval AUC", MetricText(model["auc"]), " at step ", model["evaluated_step"].dump());
-  if (!model["best_auc"].is_null())
-    add("best AUC", MetricText(model["best_auc"]), " at step ", model["best_step"].dump());
+  const std::string monitor = model["monitor"];
+  const auto add_score = [&](const char* kind, const Json& value, const Json& step) {
+    if (value.is_null()) return;
+    add(Cat(kind, MonitorTitle(monitor)), FormatMonitored(monitor, value), " at step ",
+        step.dump());
+  };
+  add_score("eval ", model["monitor_value"], model["evaluated_step"]);
+  add_score("best ", model["best_monitor_value"], model["best_step"]);
   add("state digest", model["state_digest"].get<std::string>());
   add("size", FormatBytes(model["bytes"]), " in ", Counted(std::ssize(model["files"]), "file"));
   add("checksums", model["verified"] ? "all match" : "not checked; add --verify");

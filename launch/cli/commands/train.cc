@@ -1,4 +1,5 @@
 #include "engine/cluster/stop_signal.h"
+#include "engine/metrics/metrics.h"
 #include "engine/saved/run_layout.h"
 #include "launch/cli/commands/commands.h"
 
@@ -18,7 +19,7 @@ std::string TimeText(const Json& seconds) {
 
 std::string TrainText(const Json& result, int stop_signal) {
   std::vector<TextRow> fields;
-  const auto add = [&](const char* name, const Json& value) {
+  const auto add = [&](const std::string& name, const Json& value) {
     if (value.is_string()) fields.push_back({name, value});
     if (value.is_number_float()) fields.push_back({name, MetricText(value)});
     if (value.is_number_integer() && value > 0) fields.push_back({name, value.dump()});
@@ -37,12 +38,20 @@ std::string TrainText(const Json& result, int stop_signal) {
   add("skipped rows", result["skipped_rows"]);
   add("skipped steps", result["skipped_steps"]);
   add("train loss", result["train_loss"]);
-  if (const Json& eval = result["eval"]; !eval.is_null()) {
-    add("eval AUC", eval["auc"]);
-    add("eval log loss", eval["log_loss"]);
+  if (const Json& eval = result["eval"]; eval.contains("tasks")) {
+    for (const auto& task : eval["tasks"].items()) {
+      fields.push_back({"eval " + task.key(), DescribeFigures(task.value())});
+    }
+  } else if (!eval.is_null()) {
+    for (const char* name : {"auc", "log_loss", "auprc", "gauc", "ndcg"}) {
+      add(Cat("eval ", MetricNamed(name)->title), eval[name]);
+    }
   }
-  if (best_step != steps)
-    add("best AUC", Cat(MetricText(result["best"]["auc"]), ", at step ", best_step));
+  if (best_step != steps) {
+    const std::string monitor = result["best"]["monitor"];
+    add("best " + MonitorTitle(monitor),
+        Cat(FormatMonitored(monitor, result["best"]["value"]), ", at step ", best_step));
+  }
   AddHostTraffic(result["host_tables"], fields);
   add("time", TimeText(result["seconds"]));
   add("advice", result["advice"]);

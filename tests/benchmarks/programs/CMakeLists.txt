@@ -21,3 +21,6 @@ target_link_libraries(gemm_bench PRIVATE shoal_test_support CLI11::CLI11)
 
 add_executable(telemetry_bench telemetry_bench.cc)
 target_link_libraries(telemetry_bench PRIVATE shoal_engine)
+
+add_executable(metrics_bench metrics_bench.cc)
+target_link_libraries(metrics_bench PRIVATE shoal_engine)

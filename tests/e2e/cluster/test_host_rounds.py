@@ -110,11 +110,12 @@ def test_a_round_that_outlasts_its_pass_ends_before_mpi(tmp_path, each_mpi):
 def test_the_auc_has_the_same_bits_on_any_ranks(max_bins):
     said = [run(5000, max_bins, program="run_auc", ranks=n).stdout.split() for n in range(1, 6)]
     assert said == [said[0] * n for n in range(1, 6)]
-    assert float.fromhex(said[0][0]) == pytest.approx(0.76, abs=0.02)  # Means one deviation apart.
+    auc = float.fromhex(said[0][0].split(",")[0])
+    assert auc == pytest.approx(0.76, abs=0.02)  # The means are one deviation apart.
 
 
 def test_a_rank_sends_its_bins_to_one_other(tmp_path):
-    ranks, max_bins, bin_bytes = 8, 1000, 24
+    ranks, max_bins, bin_bytes = 8, 1000, 45  # The highest scores add an eighth to 40.
     run(100_000, max_bins, program="run_auc", ranks=ranks, cwd=tmp_path, env=counting(tmp_path))
     received = counts(tmp_path, ranks)[2]
     assert ranks * max_bins * bin_bytes / 4 < sum(received) < ranks * max_bins * bin_bytes

@@ -99,6 +99,10 @@ def test_promtool_accepts_the_config_and_each_alert_fires_when_it_should():
 
 @on_cpu
 def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp_path, config):
+    del config["data"]["label"]
+    config["data"].update(group="user", numeric=["price"])
+    odd_name = 'the "âge"\\'
+    config["tasks"] = {"click": {"label": "clicked"}, odd_name: {"label": "age", "loss": "huber"}}
     port = free_ports(2)
     with (
         endless(tmp_path, config, port, CACHED, ranks=2) as job,
@@ -109,6 +113,9 @@ def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp
         wait_until(lambda: query("sum(shoal_samples_total)")[0] > before)
         wait_until(lambda: query("count(rate(shoal_samples_total[1m]) > 0)") == [2])
         assert query("sum(shoal_ranks)") == [2] and len(query("shoal_train_loss")) == 1
+        assert query(f"shoal_eval_rmse{{task={json.dumps(odd_name)}}}") and query(
+            "shoal_eval_best_auc - shoal_eval_auc"
+        )
 
         for panel in json.loads(DASHBOARD.read_text())["panels"]:
             for target in panel["targets"]:

@@ -15,7 +15,11 @@ namespace {
 RunState SampleRunState() {
   const RowPlaces rows = {22, 23, {{0, 24}, {21, ~uint64_t{0}}}, 25};
   const DataFile file = {"\xff.csv", 14, 15, -19, 13, 20, {{26, 27, 28}}, {{0, {}}, {29, rows}}};
-  RunState run = {1, 2, 3, 4, 18, 5, 6, 7, 8.5, 9, 10.5, 11.5, {}, -1, 0.75, 12, 0.5, 13};
+  RunState run = {1, 2, 3, 4, 18, 5, 6, 7, 8.5, 9, 10.5, 11.5, "buy.gauc", "data.group user"};
+  run.last = {42, 0.625};
+  run.best = {12, 0.875, 0.75};
+  run.value_to_beat = 0.5;
+  run.evaluations_without_gain = 13;
   run.lanes = {2, 30, {{0, 1, 0, 31}, {0, 0, 29, 32}}};
   run.position = {33, {{{34, 35, 36, 37}, 38, 39, 40, 41}, {}}};
   run.train_files = {file};
@@ -36,8 +40,8 @@ TEST(RunStateTest, ComesBackWhole) {
     const RowPlaces& rows = file.rows.at(29);
     return std::tie(r.steps, r.samples, r.epoch, r.record, r.skipped_rows, r.skipped_steps,
                     r.skipped_in_a_row, r.dropped_updates, r.epoch_loss, r.epoch_samples,
-                    r.train_seconds, r.train_loss, r.auc, r.evaluated_step, r.best_auc, r.best_step,
-                    r.auc_to_beat, r.evaluations_without_gain, file.path, file.bytes,
+                    r.train_seconds, r.train_loss, r.monitor, r.monitor_settings, r.last, r.best,
+                    r.value_to_beat, r.evaluations_without_gain, file.path, file.bytes,
                     file.ends_hash, file.modified_us, file.hashed_bytes, file.hash, rows.read,
                     rows.total, rows.marks.at(1).row, rows.marks.at(1).hash, rows.cut_hash,
                     file.ranges.at(0).begin, file.ranges.at(0).end, file.ranges.at(0).crc,
@@ -45,6 +49,15 @@ TEST(RunStateTest, ComesBackWhole) {
                     r.lanes.splits, r.position.batch, r.position.lanes);
   };
   EXPECT_TRUE(fields(back) == fields(sample));
+}
+
+TEST(RunStateTest, WithoutAMonitorTheValuesAreTheAucs) {
+  const std::string stored = absl::StrReplaceAll(FormatRunState(SampleRunState()),
+                                                 {{R"("monitor")", R"("auc_to_beat": 0.25, "x")"}});
+  const RunState run = Must(ReadRunState({.run = stored}, "saved"));
+  EXPECT_EQ(run.monitor, "auc");
+  EXPECT_EQ(run.best, (RunScore{12, 0.75, 0.75}));
+  EXPECT_EQ(ThroughManifest(run).value_to_beat, 0.25);
 }
 
 TEST(RunStateTest, KeepsEveryBitOfADouble) {

@@ -1,4 +1,4 @@
-#include "engine/metrics/auc.h"
+#include "engine/metrics/score_bins.h"
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,8 @@
 #include <numeric>
 #include <span>
 #include <utility>
+
+#include "kernels/runtime/random.h"
 
 namespace shoal {
 namespace {
@@ -46,7 +48,7 @@ void RadixSort(std::span<Item> from, std::span<Item> to) {
 
 // Overwrites a vector from its start with bins that come in order, and sums those of one key. It
 // does not branch on the keys, which cannot be foreseen.
-class Auc::BinWriter {
+class ScoreBins::BinWriter {
  public:
   BinWriter(std::vector<Bin>& bins, int dropped_bits)
       : bins_(bins), kept_bits_(~uint64_t{0} << dropped_bits) {}
@@ -56,7 +58,9 @@ class Auc::BinWriter {
     const bool same = key == last_.key;
     const auto carried = static_cast<double>(same);
     size_ += same ? 0 : 1;
-    last_ = {key, carried * last_.positive + bin.positive, carried * last_.negative + bin.negative};
+    last_ = {key, carried * last_.positive + bin.positive, carried * last_.negative + bin.negative,
+             carried * last_.signed_positive + bin.signed_positive,
+             carried * last_.signed_negative + bin.signed_negative};
     bins_[size_ - 1] = last_;
   }
   void Finish() { bins_.resize(size_); }
@@ -68,7 +72,7 @@ class Auc::BinWriter {
   size_t size_ = 0;
 };
 
-void Auc::Add(float score, float label, float weight) {
+void ScoreBins::Add(float score, float label, float weight) {
   const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);  // -0 ties with +0.
   const uint32_t flips = -(bits >> 31) | 0x80000000;
   pending_.push_back({bits ^ flips, label, weight});
@@ -82,37 +86,53 @@ void Auc::Add(float score, float label, float weight) {
   absorbing_ = std::async(policy, [this] { Absorb(arriving_); });
 }
 
-void Auc::Merge(const auto& sorted, const auto& to_bin) {
-  bins_.reserve(max_bins_ + kMostPending);  // Only the pages in use take memory.
+void ScoreBins::Merge(const auto& sorted, const auto& to_bin, int dropped_bits,
+                      std::vector<Bin>& bins) {
   // With that room before the old bins, the writer never overtakes them.
-  bins_.insert(bins_.begin(), sorted.size(), {});
-  auto old = bins_.begin() + std::ssize(sorted);
-  BinWriter writer(bins_, dropped_bits_);
+  bins.insert(bins.begin(), sorted.size(), {});
+  auto old = bins.begin() + std::ssize(sorted);
+  BinWriter writer(bins, dropped_bits);
   for (const auto& item : sorted) {
-    for (; old != bins_.end() && old->key <= item.key; ++old) writer.Add(*old);
+    for (; old != bins.end() && old->key <= item.key; ++old) writer.Add(*old);
     writer.Add(to_bin(item));
   }
-  for (; old != bins_.end(); ++old) writer.Add(*old);
+  for (; old != bins.end(); ++old) writer.Add(*old);
   writer.Finish();
+}
+
+void ScoreBins::AddToBins(const auto& sorted, const auto& to_bin) {
+  // Only the pages in use take memory.
+  bins_.reserve(max_bins_ + std::min(max_bins_, kMostPending));
+  Merge(sorted, to_bin, dropped_bits_, bins_);
   if (bins_.size() > max_bins_) Coarsen();
 }
 
-void Auc::Absorb(std::vector<Sample>& samples) {
+void ScoreBins::AddToHighest(const auto& sorted, const auto& to_bin) {
+  const size_t most = max_bins_ / 8 + 1;
+  const uint64_t least = highest_.size() == most ? highest_.front().key : 0;
+  const auto first = std::partition_point(sorted.begin(), sorted.end(),
+                                          [&](const auto& item) { return item.key < least; });
+  Merge(std::span(first, sorted.end()), to_bin, /*dropped_bits=*/0, highest_);
+  if (highest_.size() > most)
+    highest_.erase(highest_.begin(), highest_.end() - static_cast<int>(most));
+  highest_.shrink_to_fit();
+}
+
+void ScoreBins::Absorb(std::vector<Sample>& samples) {
   sorted_.resize(samples.size());
   RadixSort<Sample>(samples, sorted_);
   samples.clear();
-  Merge(sorted_, [](const Sample& sample) {
+  const auto to_bin = [](const Sample& sample) {
     const double positive = double{sample.weight} * sample.label;
-    return Bin{sample.key, positive, sample.weight - positive};
-  });
+    const double negative = sample.weight - positive;
+    const double sign = 1 - 2 * static_cast<int>(Mix(sample.key) >> 63);
+    return Bin{sample.key, positive, negative, sign * positive, sign * negative};
+  };
+  AddToBins(sorted_, to_bin);
+  AddToHighest(sorted_, to_bin);
 }
 
-void Auc::AbsorbAll() {
-  if (absorbing_.valid()) absorbing_.get();
-  if (!pending_.empty()) Absorb(pending_);
-}
-
-void Auc::Coarsen() {
+void ScoreBins::Coarsen() {
   // Neighbours stay apart while their highest differing bit is kept.
   std::array<size_t, kKeyBits + 1> by_width = {};
   for (size_t i = 1; i < bins_.size(); ++i) {
@@ -128,9 +148,10 @@ void Auc::Coarsen() {
 
 // The ranks form a binomial tree. So each sends its bins once and receives at most log2(ranks)
 // times, and weights are added in an order that the number of ranks fixes.
-void Auc::MergeOnFirstRank(const World& world) {
+void ScoreBins::MergeOnFirstRank(const World& world) {
   struct Header {
     int64_t bins = 0;
+    int64_t highest = 0;
     int64_t dropped_bits = 0;
   };
   // One message passes between this rank and `peer`, or none if there is no such rank.
@@ -140,39 +161,51 @@ void Auc::MergeOnFirstRank(const World& world) {
     const Messages message = {data, bytes};
     world.AllToAll(sends ? message : Messages(), sends ? Messages() : message);
   };
-  AbsorbAll();
   for (int distance = 1; distance < world.size(); distance *= 2) {
     const bool sends = (world.rank() & distance) != 0;
     const int peer = world.rank() ^ distance;
-    Header header = sends ? Header{std::ssize(bins_), dropped_bits_} : Header();
+    const auto pass_bins = [&](std::vector<Bin>& own, int64_t count) {
+      std::vector<Bin> passed = sends ? std::exchange(own, {}) : std::vector<Bin>(count);
+      pass(peer, sends, passed.data(), passed.size() * sizeof(Bin));
+      return passed;
+    };
+    Header header =
+        sends ? Header{std::ssize(bins_), std::ssize(highest_), dropped_bits_} : Header();
     pass(peer, sends, &header, sizeof(header));
-    std::vector<Bin> passed = sends ? std::exchange(bins_, {}) : std::vector<Bin>(header.bins);
-    pass(peer, sends, passed.data(), passed.size() * sizeof(Bin));
+    const std::vector<Bin> bins = pass_bins(bins_, header.bins);
+    const std::vector<Bin> highest = pass_bins(highest_, header.highest);
     if (sends) return;
     dropped_bits_ = std::max(dropped_bits_, static_cast<int>(header.dropped_bits));
-    Merge(passed, std::identity());
+    AddToBins(bins, std::identity());
+    AddToHighest(highest, std::identity());
   }
 }
 
-std::optional<double> Auc::ValueOfAllRanks(const World& world) {
+CurveSums ScoreBins::Curves() const {
+  CurveSums sums;
+  if (highest_.empty()) return sums;
+  // `highest_` stands in for the bins that it covers whole.
+  const uint64_t exact_from = ((highest_.front().key >> dropped_bits_) + 1) << dropped_bits_;
+  for (auto bin = highest_.rbegin(); bin->key >= exact_from; ++bin) {
+    sums.Add(bin->positive, bin->negative);
+  }
+  for (auto bin = bins_.rbegin(); bin != bins_.rend(); ++bin) {
+    if (bin->key >= exact_from) continue;
+    // All that ties with a positive is ahead of it, and half of the rest.
+    const double tied = bin->positive > 0 ? bin->signed_positive / bin->positive : 0;
+    sums.AddRange(bin->positive, bin->negative, (bin->positive + tied * bin->signed_positive) / 2,
+                  (bin->negative + tied * bin->signed_negative) / 2);
+  }
+  return sums;
+}
+
+CurveSums ScoreBins::Finish(const World& world) {
+  if (absorbing_.valid()) absorbing_.get();
+  if (!pending_.empty()) Absorb(pending_);
   MergeOnFirstRank(world);
-  std::vector<std::optional<double>> value = {Value()};
-  world.Broadcast(value, 0);
-  return value.front();
-}
-
-std::optional<double> Auc::Value() {
-  AbsorbAll();
-  double area = 0;
-  double positives = 0;
-  double negatives = 0;
-  for (const Bin& bin : bins_) {
-    area += bin.positive * (negatives + bin.negative / 2);
-    positives += bin.positive;
-    negatives += bin.negative;
-  }
-  if (positives == 0 || negatives == 0) return std::nullopt;
-  return area / (positives * negatives);
+  std::vector<CurveSums> sums = {Curves()};
+  world.Broadcast(sums, 0);
+  return sums.front();
 }
 
 }  // namespace shoal
