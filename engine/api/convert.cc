@@ -16,6 +16,7 @@
 #include "io/files/staging_folder.h"
 #include "io/formats/converted/converted_writer.h"
 #include "io/formats/converted/shuffle.h"
+#include "io/formats/spec_views.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
@@ -46,7 +47,7 @@ Config ConvertedConfig(Config config, bool shuffled) {
   DataConfig& data = config.data;
   DataSpec& spec = data.spec;
   if (spec.format == DataFormat::kSynthetic) {
-    spec.labels[0].column = "label";
+    if (!config.has_named_tasks) spec.labels[0].column = "label";
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
     for (IdColumn& feature : spec.features) feature.mapping = IdMapping::kIndex;
   }
@@ -62,11 +63,13 @@ Config ConvertedConfig(Config config, bool shuffled) {
   return config;
 }
 
-// Writes the data of `config` in the layout of `stored`.
+// Writes the data of `config`.
 struct Converter {
   using Clock = std::chrono::steady_clock;
 
-  absl::StatusOr<ConvertedPart> Write(bool for_training, const fs::path& path) {
+  // The file gets the layout of `stored`.
+  absl::StatusOr<ConvertedPart> Write(bool for_training, const DataSpec& stored,
+                                      const fs::path& path) {
     const DataConfig& data = config.data;
     const std::unique_ptr<Device> host = OpenCpuDevice(0);
     ReadOptions options = for_training ? TrainingData(data) : EvaluationData(data);
@@ -74,7 +77,9 @@ struct Converter {
     options.shuffle = 0;
     options.seed = config.seed;
     options.threads = threads;
-    SHOAL_ASSIGN_OR_RETURN(const auto reader, OpenBatchReader(*host, data.spec, options));
+    options.skips_group = !ReadsGroup(stored);
+    SHOAL_ASSIGN_OR_RETURN(const auto reader,
+                           OpenBatchReader(*host, WithoutTwins(data.spec), options));
     SHOAL_ASSIGN_OR_RETURN(ConvertedWriter writer, ConvertedWriter::Create(stored, path, threads));
     SkippedRows skipped;
     while (true) {
@@ -95,7 +100,6 @@ struct Converter {
   }
 
   const Config& config;
-  const DataSpec& stored;
   const int threads;
   const OnProgress& on_progress;
   Reporter& reporter;
@@ -117,26 +121,37 @@ absl::StatusOr<Json> ConvertData(const Config& config, const ConvertOptions& opt
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out, "convert"));
   const fs::path& folder = staging->path();
   const Config converted = ConvertedConfig(config, options.shuffle);
-  Converter converter = {config, converted.data.spec, threads, on_progress, reporter};
+  Converter converter = {config, threads, on_progress, reporter};
+  const DataSpec of_eval = WithoutTwins(converted.data.spec);
+  DataSpec of_train = of_eval;
+  const absl::Status has_group = CheckGroupColumn(config.data.spec, config.data.train, on_progress);
+  if (absl::IsInvalidArgument(has_group)) {
+    reporter.Note(
+        Cat(kConvertedTrain, " gets no group, as training needs none: ", has_group.message()));
+    of_train.group.clear();
+  }
 
-  SHOAL_ASSIGN_OR_RETURN(ConvertedPart train, converter.Write(true, folder / kConvertedTrain));
+  SHOAL_ASSIGN_OR_RETURN(ConvertedPart train,
+                         converter.Write(true, of_train, folder / kConvertedTrain));
   Json eval;
   if (config.data.has_eval()) {
-    SHOAL_ASSIGN_OR_RETURN(ConvertedPart part, converter.Write(false, folder / kConvertedEval));
+    SHOAL_ASSIGN_OR_RETURN(ConvertedPart part,
+                           converter.Write(false, of_eval, folder / kConvertedEval));
     SHOAL_RETURN_IF_ERROR(Settle(*staging, part));
     eval = ToJson(part);
   }
   if (options.shuffle) {
     reporter.Note(Cat("shuffling ", Counted(train.records, "record")));
     SHOAL_RETURN_IF_ERROR(ShuffleConvertedFile(
-        converted.data.spec, train.file,
+        of_train, train.file,
         {.seed = config.seed, .threads = threads, .on_progress = on_progress}));
   }
   SHOAL_RETURN_IF_ERROR(Settle(*staging, train));
 
   constexpr char kHeading[] =
       "# Written by shoal convert. The data is already hashed and transformed, so a change to\n"
-      "# rows, ids, a transform or the label needs a new conversion. All else may change.\n";
+      "# rows, ids, a transform, a label or the group needs a new conversion. All else may "
+      "change.\n";
   SHOAL_RETURN_IF_ERROR(
       ReplaceFile(folder / kConvertedConfig, Cat(kHeading, ResolvedYaml(converted))));
   SHOAL_RETURN_IF_ERROR(Publish(folder, staging->target()));

@@ -137,7 +137,7 @@ bool HaveInlineWeights(const std::vector<Bag>& bags) {
   for (const Bag& bag : bags) {
     for (const std::string& item : bag) {
       const WeightedItem parts = SplitInlineWeight(item);
-      if (parts.id.empty() || !ParseIdWeight(parts.weight, DecimalMark::kPoint).ok()) return false;
+      if (parts.id.empty() || !ParseFloat(parts.weight, DecimalMark::kPoint).ok()) return false;
       if (parts.weight.size() > 1 && HasLeadingZero(parts.weight)) return false;
       ids.insert(parts.id);
       weights.insert(parts.weight);

@@ -68,7 +68,8 @@ absl::Status Collect(const Config& config, const std::vector<std::string>& files
                        .shuffle = std::min({config.data.shuffle.value_or(INT64_MAX),
                                             kMostWindowRecords, kMostWindowCells / columns}),
                        .seed = config.seed,
-                       .window_bytes = kMostWindowBytes}));
+                       .window_bytes = kMostWindowBytes,
+                       .skips_group = true}));
   while (!collector.full()) {
     SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, reader->Next());
     if (batch == nullptr) break;

@@ -7,13 +7,17 @@
 #include "absl/strings/str_split.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/difference.h"
+#include "engine/train/label_scales.h"
 #include "engine/train/shared_fingerprints.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
+#include "io/dataset/each_file.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
 #include "io/formats/data_file.h"
 #include "io/formats/file_cursor.h"
+#include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -57,19 +61,25 @@ void ReportListing(const ListingNotes& notes, Reporter& reporter) {
   for (const std::string& warning : notes.Warnings()) reporter.Warn(warning);
 }
 
-absl::Status CheckLabels(const DataSpec& spec, const std::vector<std::string>& files,
+absl::Status CheckLabels(const Config& config, const std::vector<std::string>& files,
                          bool for_training, Reporter& reporter, const OnProgress& on_progress) {
   constexpr int64_t kRowsWorthANote = 1'000'000;
-  bool noted = false;
-  const auto on_rows = [&](int64_t rows) {
-    on_progress();
-    if (rows < kRowsWorthANote || std::exchange(noted, true)) return;
-    reporter.Note(Cat("the rule of data.label puts the first ", rows,
-                      " rows in one class; reading on to find the other"));
-  };
-  SHOAL_RETURN_IF_ERROR(CheckLabelRule(spec, files, /*needs_negatives=*/for_training, on_rows));
-  SHOAL_ASSIGN_OR_RETURN(const std::string doubt, CheckLabelSpellings(spec, files, on_rows));
-  if (!doubt.empty()) reporter.Warn(doubt);
+  for (size_t task = 0; task < config.tasks.size(); ++task) {
+    const std::string key =
+        config.has_named_tasks ? Cat("tasks.", config.tasks[task].name, ".label") : "data.label";
+    bool noted = false;
+    const auto on_rows = [&](int64_t rows) {
+      on_progress();
+      if (rows < kRowsWorthANote || std::exchange(noted, true)) return;
+      reporter.Note(
+          Cat(key, " has at most one class in the first ", rows, " rows; reading on to find more"));
+    };
+    const LabelCheck check = {config.data.spec, task, key, files, for_training, on_rows};
+    for (const auto run : {CheckLabelClasses, CheckLabelSpellings}) {
+      SHOAL_ASSIGN_OR_RETURN(const std::string doubt, run(check));
+      if (!doubt.empty()) reporter.Warn(doubt);
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -86,7 +96,7 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
     reporter.Warn(Cat("the optional column ", Excerpt(column), " is at the start of no training ",
                       "file, so the model may learn nothing of it; check its spelling"));
   };
-  DataSpec alone = data.spec;
+  DataSpec alone = WithoutTwinsAndGroup(data.spec);
   for (size_t i = 0; i < alone.numeric.size(); ++i) {
     NumericColumn& input = alone.numeric[i];
     if (!input.optional || (i > 0 && alone.numeric[i - 1].column == input.column)) continue;
@@ -104,8 +114,8 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
 // The first rank's two turns. Between them, all ranks take the files' fingerprints.
 class FilePinner {
  public:
-  FilePinner(DataConfig& data, const PinOptions& options, Reporter& reporter)
-      : data_(data), options_(options), reporter_(reporter) {}
+  FilePinner(Config& config, const PinOptions& options, Reporter& reporter)
+      : config_(config), options_(options), reporter_(reporter) {}
 
   absl::Status List(const OnProgress& on_progress) {
     if (options_.scoring) data_.train.clear();
@@ -139,12 +149,22 @@ class FilePinner {
       reporter_.Warn(warning);
     }
     if (!train_.files.empty()) WarnOfAbsentColumns(data_, reporter_, on_progress);
-    SHOAL_RETURN_IF_ERROR(CheckLabels(data_.spec, train_.files, true, reporter_, on_progress));
-    return CheckLabels(data_.spec, eval_.files, false, reporter_, on_progress);
+    const absl::Status has_group =
+        CheckGroupColumn(data_.spec, EvaluationData(data_).files, on_progress);
+    if (absl::IsInvalidArgument(has_group)) {
+      return BadInput("data.group: ", has_group.message(),
+                      "; to evaluate without groups, set it to null");
+    }
+    SHOAL_RETURN_IF_ERROR(has_group);
+    SHOAL_RETURN_IF_ERROR(CheckLabels(config_, train_.files, true, reporter_, on_progress));
+    SHOAL_RETURN_IF_ERROR(CheckLabels(config_, eval_.files, false, reporter_, on_progress));
+    if (!options_.scoring) ResolveLabelScales(config_, reporter_, on_progress);
+    return absl::OkStatus();
   }
 
  private:
-  DataConfig& data_;
+  Config& config_;
+  DataConfig& data_ = config_.data;
   const PinOptions& options_;
   Reporter& reporter_;
   ChosenFiles train_ = {.as_written = data_.train};
@@ -158,7 +178,7 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
                           const PinOptions& options) {
   DataConfig& data = config.data;
   data.train_as_written = data.train;
-  FilePinner pinner(data, options, reporter);
+  FilePinner pinner(config, options, reporter);
   const auto on_first_rank = [&](absl::Status (FilePinner::*turn)(const OnProgress&)) {
     return WorkInStep(world, config.cluster.timeout_s, [&](const OnProgress& on_progress) {
       const Wait wait(world, "the data files to open");
@@ -178,11 +198,23 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   SettleFormatDefaults(data);
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
   SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
+  BroadcastLabelScales(config, world);
   if (options.scoring) {
     data.train = data.eval;
     data.train_lanes = data.eval_lanes;
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckGroupColumn(const DataSpec& spec, const std::vector<std::string>& files,
+                              absl::FunctionRef<void()> on_progress) {
+  if (!ReadsGroup(spec)) return absl::OkStatus();
+  const DataSpec read = WithoutTwins(spec);
+  const auto open = [&](const std::string& path) { return OpenFileCursor(read, path).status(); };
+  return LookAtEachFile(NameEachDayOnce(files), open, [&](size_t, const absl::Status& status) {
+    on_progress();
+    return status;
+  });
 }
 
 ReadOptions TrainingData(const DataConfig& data) {
@@ -191,7 +223,8 @@ ReadOptions TrainingData(const DataConfig& data) {
           .shuffle = data.shuffle.value_or(INT64_MAX),
           .holdout = {data.holdout},
           .plan = data.train_lanes,
-          .window_bytes = data.shuffle ? INT64_MAX : auto_bytes};
+          .window_bytes = data.shuffle ? INT64_MAX : auto_bytes,
+          .skips_group = true};
 }
 
 ReadOptions EvaluationData(const DataConfig& data) {

@@ -21,12 +21,17 @@ struct PinOptions {
 };
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now.
-// Checks their columns and labels, and that no rows come twice, and deals them to lanes. All ranks
-// call it together.
+// Checks their columns and labels, and that no rows come twice, and deals them to lanes. Unless it
+// is scoring, it resolves each regression's mean and deviation. All ranks call it together.
 absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter,
                           const PinOptions& options = {});
 
+// Checks that pinned files have the column of the group, if `spec` reads one.
+absl::Status CheckGroupColumn(const DataSpec& spec, const std::vector<std::string>& files,
+                              absl::FunctionRef<void()> on_progress);
+
 // What to read of pinned data and in which order. The rest of the options is left to the caller.
+// Only an evaluation reads the group.
 ReadOptions TrainingData(const DataConfig& data);
 ReadOptions EvaluationData(const DataConfig& data);
 

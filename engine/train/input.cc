@@ -22,7 +22,7 @@ int ReaderThreads(const Cluster& cluster) {
   return std::clamp(cpu ? cluster.threads / 4 + 1 : cluster.threads - 1, 2, kMost);
 }
 
-// What a rank tells the others of its slice.
+// What a rank tells the others of its slice. The ClassCounts of each task follow it.
 struct SliceReport {
   int32_t failed = 0;
   int32_t ended = 0;
@@ -31,14 +31,20 @@ struct SliceReport {
   int32_t samples = 0;
   int32_t samples_of_lanes = 0;
   int32_t bad_rows = 0;
-  int32_t positives = 0;
 };
 using ReportWords = std::array<int32_t, sizeof(SliceReport) / sizeof(int32_t)>;
 
-std::vector<SliceReport> ReportsIn(const RoundValues& all) {
-  std::vector<SliceReport> reports(all.report.size() / ReportWords().size());
-  std::memcpy(static_cast<void*>(reports.data()), all.report.data(),
-              reports.size() * sizeof(SliceReport));
+// Returns the reports by rank, and replaces `classes` by the sums over all ranks.
+std::vector<SliceReport> ReportsIn(const RoundValues& all, std::vector<ClassCounts>& classes) {
+  std::ranges::fill(classes, ClassCounts());
+  std::vector<SliceReport> reports;
+  for (size_t at = 0; at < all.report.size();) {
+    std::memcpy(static_cast<void*>(&reports.emplace_back()), &all.report[at], sizeof(SliceReport));
+    at += ReportWords().size();
+    for (ClassCounts& counts : classes) {
+      for (int32_t& count : counts) count += all.report[at++];
+    }
+  }
   return reports;
 }
 
@@ -107,6 +113,7 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
 
 absl::Status InputPass::OpenReader(const DataSpec& spec, const ReadOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(reader_, OpenBatchReader(*cluster_->device, spec, options));
+  global_classes_.resize(spec.labels.size());
   lanes_before_ = last_.lanes = reader_->positions();
   if (options.ranks == 1) return absl::OkStatus();
   // A rank that has no batch must still send as many counts as the others.
@@ -150,9 +157,13 @@ void InputPass::ReadAhead(int request) {
       .signal = own_signal != 0 ? own_signal : request,
       .samples = static_cast<int32_t>(own != nullptr ? own->real_samples : 0),
       .samples_of_lanes = static_cast<int32_t>(own != nullptr ? own->global_real_samples : 0),
-      .bad_rows = static_cast<int32_t>(notes.bad_rows.size()),
-      .positives = static_cast<int32_t>(notes.positives)});
-  round_->Start({.report = {report.begin(), report.end()},
+      .bad_rows = static_cast<int32_t>(notes.bad_rows.size())});
+  std::vector<int32_t> words(report.begin(), report.end());
+  for (const ClassCounts& counts : notes.classes) {
+    words.insert(words.end(), counts.begin(), counts.end());
+  }
+  words.resize(report.size() + ClassCounts().size() * global_classes_.size());
+  round_->Start({.report = std::move(words),
                  .counts = own != nullptr && world.size() > 1
                                ? own->Counts()
                                : std::vector<int32_t>(counts_per_slice_)});
@@ -166,7 +177,7 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   last_ = *std::exchange(ahead_, std::nullopt);
   auto batch = std::exchange(last_.batch, nullptr);
   RoundValues gathered = round_->Finish();
-  const std::vector<SliceReport> reports = ReportsIn(gathered);
+  const std::vector<SliceReport> reports = ReportsIn(gathered, global_classes_);
   SliceReport all = {.ended = 1};
   bool disagree = false;
   for (const SliceReport& report : reports) {
@@ -174,7 +185,6 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
     all.ended &= report.ended;
     all.alarm |= report.alarm;
     all.samples += report.samples;
-    all.positives += report.positives;
     disagree |= has_one_lane_ && report.samples_of_lanes != reports[0].samples_of_lanes;
     if (report.signal != 0) stop_signal_ = report.signal;
   }
@@ -191,7 +201,6 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   }
   ++next_batch_;
   records_ += all.samples;
-  global_positives_ = all.positives;
   global_bad_rows_ = 0;
   for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, reports[rank].bad_rows);
   if (!all.ended) {

@@ -52,7 +52,7 @@ class InputPass {
   // These three describe the last batch: this rank's slice, and those of all ranks.
   SliceNotes& notes() { return last_.notes; }
   int64_t global_bad_rows() const { return global_bad_rows_; }
-  int64_t global_positives() const { return global_positives_; }
+  const std::vector<ClassCounts>& global_classes() const { return global_classes_; }
   // The rows that all ranks have skipped so far.
   const SkippedRows& skipped() const { return skipped_; }
   int64_t records_to_skip() const { return reader_->records_to_skip(); }
@@ -92,7 +92,7 @@ class InputPass {
   int stop_signal_ = 0;
   int64_t records_;
   int64_t global_bad_rows_ = 0;
-  int64_t global_positives_ = 0;
+  std::vector<ClassCounts> global_classes_;  // By task.
   SkippedRows skipped_;
 };
 

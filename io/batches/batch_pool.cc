@@ -5,6 +5,9 @@
 #include <span>
 #include <utility>
 
+#include "io/formats/limits.h"
+#include "io/formats/spec_views.h"
+
 namespace shoal {
 namespace {
 
@@ -15,12 +18,18 @@ void CopyPadded(const std::vector<T>& values, T* to, int64_t size, T padding = 0
 
 bool HasWeights(const IdColumn& feature) { return !feature.weights_column.empty(); }
 
+const FeatureBags& BagsOfFeature(const Samples& samples, size_t feature) {
+  return samples.features[feature % samples.features.size()];
+}
+
 }  // namespace
 
 BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
                      const std::vector<int64_t>& bucket_rows, Shelf<Batch> shelf)
     : device_(device),
       slice_size_(slice_size),
+      tasks_(std::ssize(spec.labels)),
+      has_group_(ReadsGroup(spec)),
       numeric_columns_(std::ssize(spec.numeric)),
       features_(std::ssize(spec.features)),
       has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)),
@@ -36,10 +45,11 @@ absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
   std::shared_ptr<Batch> batch = shelf_.Take();
   if (batch->samples != slice_size_) SHOAL_RETURN_IF_ERROR(Allocate(*batch));
   batch->samples = slice_size_;
-  batch->real_samples = std::ssize(samples.labels);
+  batch->real_samples = samples.size();
   batch->global_real_samples = global_real_samples;
   CopyPadded(samples.numeric, batch->numeric.data(), slice_size_ * numeric_columns_);
-  CopyPadded(samples.labels, batch->labels.data(), slice_size_);
+  CopyPadded(samples.labels, batch->labels.data(), slice_size_ * tasks_);
+  if (has_group_) CopyPadded(samples.groups, batch->groups.data(), slice_size_, kNoGroup);
   CopyPadded(samples.weights, batch->sample_weights.data(), slice_size_);
   SHOAL_RETURN_IF_ERROR(PackBags(samples, *batch));
   CountBuckets(samples, *batch);
@@ -49,14 +59,16 @@ absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
 absl::Status BatchPool::Allocate(Batch& batch) const {
   constexpr Memory kMemory = Memory::kStaging;
   SHOAL_RETURN_IF_ERROR(batch.numeric.Allocate(device_, slice_size_ * numeric_columns_, kMemory));
-  SHOAL_RETURN_IF_ERROR(batch.labels.Allocate(device_, slice_size_, kMemory));
+  SHOAL_RETURN_IF_ERROR(batch.labels.Allocate(device_, slice_size_ * tasks_, kMemory));
+  if (has_group_) SHOAL_RETURN_IF_ERROR(batch.groups.Allocate(device_, slice_size_, kMemory));
   SHOAL_RETURN_IF_ERROR(batch.sample_weights.Allocate(device_, slice_size_, kMemory));
   return batch.lengths.Allocate(device_, slice_size_ * features_, kMemory);
 }
 
 absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   int64_t ids = 0;
-  for (const FeatureBags& bags : samples.features) ids += bags.CountIds();
+  for (int64_t i = 0; i < features_; ++i) ids += BagsOfFeature(samples, i).CountIds();
+  if (ids > kMaxIdsPerBatch) return TooManyIds();
   SHOAL_RETURN_IF_ERROR(batch.ids.Reserve(device_, ids, Memory::kStaging));
   if (has_id_weights_) {
     SHOAL_RETURN_IF_ERROR(batch.id_weights.Reserve(device_, ids, Memory::kStaging));
@@ -65,7 +77,8 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
   batch.ids_per_feature.clear();
   int32_t* lengths = batch.lengths.data();
   int64_t offset = 0;
-  for (const FeatureBags& bags : samples.features) {
+  for (int64_t feature = 0; feature < features_; ++feature) {
+    const FeatureBags& bags = BagsOfFeature(samples, feature);
     const int64_t count = bags.CountIds();
     CopyPadded(bags.lengths, lengths, slice_size_);
     bags.CopyIds(batch.ids.data() + offset);
@@ -80,7 +93,7 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
 void BatchPool::CountBuckets(const Samples& samples, Batch& batch) const {
   batch.buckets.clear();
   for (const Cut& cut : cuts_) {
-    const FeatureBags& bags = samples.features[cut.feature];
+    const FeatureBags& bags = BagsOfFeature(samples, cut.feature);
     batch.buckets.resize(batch.buckets.size() + cut.buckets);
     BucketCount* counts = &batch.buckets.back() + 1 - cut.buckets;
     std::vector<int64_t> last_bag(cut.buckets, -1);

@@ -15,8 +15,9 @@ class BatchPool {
   BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
             const std::vector<int64_t>& bucket_rows, Shelf<Batch> shelf);
 
-  // Pads `samples` to the slice. Allocates rather than wait for a batch to come back, so the
-  // consumer may hold any number. Thread-safe; a batch may outlive the pool.
+  // Pads `samples` to the slice, and repeats their bags for any twins that they lack. Allocates
+  // rather than wait for a batch to come back, so the consumer may hold any number. Thread-safe; a
+  // batch may outlive the pool.
   absl::StatusOr<std::shared_ptr<Batch>> Pack(const Samples& samples, int64_t global_real_samples);
 
  private:
@@ -33,6 +34,8 @@ class BatchPool {
 
   Device& device_;
   const int64_t slice_size_;
+  const int64_t tasks_;
+  const bool has_group_;
   const int64_t numeric_columns_;
   const int64_t features_;
   const bool has_id_weights_;

@@ -86,6 +86,22 @@ struct Slice {
   absl::StatusOr<std::shared_ptr<Batch>> batch;
 };
 
+std::vector<ClassCounts> CountClasses(const DataSpec& spec, const Samples& samples) {
+  const size_t tasks = spec.labels.size();
+  std::vector<ClassCounts> classes(tasks);
+  for (size_t task = 0; task < tasks; ++task) {
+    if (spec.labels[task].is_number) continue;
+    int32_t zeros = 0;
+    int32_t positives = 0;
+    for (size_t i = task; i < samples.labels.size(); i += tasks) {
+      zeros += samples.labels[i] == 0 ? 1 : 0;
+      positives += samples.labels[i] > 0 ? 1 : 0;
+    }
+    classes[task] = {zeros - static_cast<int32_t>(samples.bad_rows.size()), positives};
+  }
+  return classes;
+}
+
 class LaneReader : public BatchReader {
  public:
   LaneReader(Device& device, const DataSpec& spec, const ReadOptions& options)
@@ -267,9 +283,9 @@ class LaneReader : public BatchReader {
       lock.unlock();
       has_work_.notify_one();
       slice->batch = Decode(*slice, samples);
+      if (slice->batch.ok()) slice->notes.classes = CountClasses(setting_.spec, samples);
       slice->notes.kept = std::move(samples.kept);
       slice->notes.bad_rows = std::move(samples.bad_rows);
-      slice->notes.positives = std::ranges::count_if(samples.labels, [](float y) { return y > 0; });
       slice->ranges = {};  // May free whole windows, which should not happen under the lock.
       lock.lock();
       made_.emplace(number, *std::move(slice));

@@ -1,6 +1,7 @@
 // Streams one pass over a data set as batches, read ahead on threads.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -53,7 +54,11 @@ struct ReadOptions {
   PassPosition start;
   std::shared_ptr<RowLedger> ledger;  // May be null.
   std::shared_ptr<ReadLog> log;       // May be null.
+  bool skips_group = false;  // Then the files need not have its column, and no sample has one.
 };
+
+// The samples whose label is 0, and those with a larger one.
+using ClassCounts = std::array<int32_t, 2>;
 
 // What is known of a slice's real samples beside their values.
 struct SliceNotes {
@@ -62,10 +67,10 @@ struct SliceNotes {
     int64_t samples = 0;
   };
 
-  std::vector<std::string> kept;  // The cells of DataSpec::kept: [sample][column].
-  std::vector<BadRow> bad_rows;   // Those that were skipped.
-  std::vector<FromLane> lanes;    // In the order of the samples.
-  int64_t positives = 0;
+  std::vector<std::string> kept;     // The cells of DataSpec::kept: [sample][column].
+  std::vector<BadRow> bad_rows;      // Those that were skipped.
+  std::vector<FromLane> lanes;       // In the order of the samples.
+  std::vector<ClassCounts> classes;  // By task, without bad rows. A regression has zeros.
 };
 
 // Only so many bad rows of a pass are sure to name their line in the whole file.

@@ -11,6 +11,7 @@ namespace shoal {
 namespace {
 
 constexpr float kPositiveShare = 0.25F;
+constexpr float kNumberLabelRange = 10;
 
 // Spreads the popular ids over the table, as hashing does with real ones.
 int64_t Scatter(uint64_t popularity_rank, uint64_t rows) {
@@ -30,14 +31,12 @@ class SyntheticDecoder : public RecordDecoder {
 
   absl::Status Decode(std::span<const Record> records, bool /*is_last*/,
                       Samples& samples) const override {
-    const uint64_t label_key = ColumnKey(spec_.labels[0].column);
+    DrawLabels(records, samples);
     std::vector<uint64_t> numeric_keys;
     for (const NumericColumn& numeric : spec_.numeric) {
       numeric_keys.push_back(ColumnKey(numeric.column));
     }
     for (const Record& record : records) {
-      const bool positive = UnitFloat(RandomBits(label_key, record.position)) < kPositiveShare;
-      samples.labels.push_back(positive ? 1 : 0);
       for (const uint64_t key : numeric_keys) {
         samples.numeric.push_back(UnitFloat(RandomBits(key, record.position)));
       }
@@ -51,6 +50,20 @@ class SyntheticDecoder : public RecordDecoder {
 
  private:
   uint64_t ColumnKey(const std::string& name) const { return RandomBits(seed_, HashText(name)); }
+
+  void DrawLabels(std::span<const Record> records, Samples& samples) const {
+    const size_t tasks = spec_.labels.size();
+    float* labels = Lengthen(samples.labels, records.size() * tasks);
+    for (size_t task = 0; task < tasks; ++task) {
+      const LabelColumn& label = spec_.labels[task];
+      const uint64_t key = ColumnKey(label.column);
+      for (size_t i = 0; i < records.size(); ++i) {
+        const float u = UnitFloat(RandomBits(key, records[i].position));
+        const float positive = u < kPositiveShare ? 1 : 0;
+        labels[i * tasks + task] = label.is_number ? kNumberLabelRange * u : positive;
+      }
+    }
+  }
 
   void DrawBags(const IdColumn& feature, std::span<const Record> records, FeatureBags& bags) const {
     const int length = BagLength(spec_.synthetic, feature);

@@ -1,10 +1,12 @@
 // Ordinary data repeats rows, and even their order, as when each day lists the same items. What it
 // does not repeat is where the label changes. So the unit is a run of rows with one label, and a
 // fingerprint hashes either many consecutive runs from anywhere, or the file's first 2^k rows.
+// Only one task's label counts, since that of another may follow from the row's inputs.
 #include "io/dataset/fingerprints.h"
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <optional>
 
 #include "io/dataset/row_places.h"
@@ -23,13 +25,13 @@ class RunHasher {
  public:
   explicit RunHasher(bool labelled) : labelled_(labelled) {}
 
-  void Add(uint64_t row, bool positive) {
-    if (runs_.empty() || positive != positive_) runs_.push_back(positive ? 1 : 0);
+  void Add(uint64_t row, uint64_t label) {
+    if (runs_.empty() || label != label_) runs_.push_back(label);
     runs_.back() = RandomBits(runs_.back(), row);
     hash_ = RandomBits(hash_, runs_.back());
     repeats_ += row == last_row_ ? 1 : 0;
     last_row_ = row;
-    positive_ = positive;
+    label_ = label;
     if (!std::has_single_bit(++rows_) || rows_ > kLongestPrefix) return;
     const bool is_varied = 2 * repeats_ < rows_;
     if ((labelled_ ? runs_.size() : rows_) >= kLeastRunsInPrefix ||
@@ -66,8 +68,20 @@ class RunHasher {
   uint64_t repeats_ = 0;  // Rows that equal the row before.
   uint64_t hash_ = 0;
   uint64_t last_row_ = 0;
-  bool positive_ = false;
+  uint64_t label_ = 0;
 };
+
+// The first binary task, or else the first task.
+size_t TaskOfFingerprints(const DataSpec& spec) {
+  const auto binary = std::ranges::find(spec.labels, false, &LabelColumn::is_number);
+  return binary == spec.labels.end() ? 0 : binary - spec.labels.begin();
+}
+
+// A missing label counts as 0.
+uint64_t LabelInFingerprints(const LabelColumn& column, float label) {
+  if (!column.is_number) return label > 0 ? 1 : 0;
+  return std::abs(label) > 0 ? std::bit_cast<uint32_t>(label) : 0;
+}
 
 }  // namespace
 
@@ -80,10 +94,14 @@ Fingerprints TakeFingerprints(const DataSpec& spec, const std::string& path, siz
   constexpr size_t kLeastRowsInCopy = 4;  // Empty and tiny parts of a table are often alike.
   RunHasher hasher(spec.labelled);
   bool has_more = false;
-  VisitSamples(spec, path, [&](const Samples& samples) {
-    const std::vector<std::optional<uint64_t>> rows = HashSamples(spec, samples);
+  DataSpec read = spec;
+  if (spec.labelled) read.kept.clear();  // Then the rows must be known again as training rows.
+  const size_t task = TaskOfFingerprints(spec);
+  VisitSamples(read, path, [&](const Samples& samples) {
+    const std::vector<std::optional<uint64_t>> rows = HashSamples(read, samples);
     for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i]) hasher.Add(*rows[i], samples.labels[i] > 0);
+      const float label = samples.labels[i * spec.labels.size() + task];
+      if (rows[i]) hasher.Add(*rows[i], LabelInFingerprints(spec.labels[task], label));
     }
     has_more = hasher.has_enough() && hasher.rows() >= kRowsInAllFiles / files;
     // A file of nothing but bad rows is not read to its end.

@@ -1,6 +1,7 @@
 #include "io/dataset/label_check.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
@@ -21,27 +22,34 @@ constexpr char kLabelRemedy[] = "; correct the rule or the data";
 
 // Counts the labels of the rows that are not bad.
 struct LabelTally {
-  void Add(const Samples& samples) {
+  void Add(const Samples& samples, size_t task, size_t tasks) {
     constexpr size_t kMostValues = 1000;
     std::span<const BadRow> bad = samples.bad_rows;
     if (!bad.empty()) first_bad_row.Update(bad.front().cause);
-    for (int64_t i = 0; i < std::ssize(samples.labels); ++i) {
+    for (int64_t i = 0; i < samples.size(); ++i) {
       if (!bad.empty() && bad.front().sample == i) {
         bad = bad.subspan(1);
         continue;
       }
-      ++(samples.labels[i] > 0 ? positives : negatives);
+      const float label = samples.labels[i * tasks + task];
+      if (std::isnan(label)) {
+        ++missing;
+        continue;
+      }
+      ++labels;
+      positives += label > 0 ? 1 : 0;
+      negatives += label < 1 ? 1 : 0;
       if (samples.kept.empty()) continue;
       const std::string& value = samples.kept[i];
       if (counts.size() < kMostValues || counts.contains(value)) ++counts[value];
-      if (samples.labels[i] == 0 && negative_values.size() < kMostValues) {
+      if (label == 0 && negative_values.size() < kMostValues) {
         negative_values.insert(absl::AsciiStrToLower(
             ToAbsl(DropZeroFraction(TrimSpaces(value), DecimalMark::kPoint))));
       }
     }
   }
 
-  int64_t rows() const { return positives + negatives; }
+  int64_t rows() const { return labels + missing; }
 
   // The most frequent first.
   std::string ListValues() const {
@@ -54,7 +62,9 @@ struct LabelTally {
     });
   }
 
-  int64_t positives = 0;
+  int64_t labels = 0;
+  int64_t missing = 0;
+  int64_t positives = 0;  // A label between 0 and 1 counts for both classes.
   int64_t negatives = 0;
   std::map<std::string, int64_t> counts;
   std::set<std::string> negative_values;  // In lower case.
@@ -62,34 +72,56 @@ struct LabelTally {
 };
 
 // Adds the labels of a file to `tally`, some at a time and while `goes_on`.
-absl::Status TallyFile(DataSpec spec, const std::string& path, LabelTally& tally,
-                       absl::FunctionRef<void(int64_t)> on_progress,
+absl::Status TallyFile(const LabelCheck& check, const std::string& path, LabelTally& tally,
                        absl::FunctionRef<bool()> goes_on) {
+  DataSpec spec = check.spec;
+  const LabelColumn& label = check.spec.labels[check.task];
   SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(spec, path));
+  spec.kept.clear();
   // A converted file has only what the rule made of its labels.
-  if (format != DataFormat::kShoal) spec.kept = {spec.labels[0].column};
+  if (format != DataFormat::kShoal && label.rule.is_set()) spec.kept = {label.column};
   return VisitSamples(spec, path, [&](const Samples& samples) {
-    tally.Add(samples);
-    on_progress(tally.rows());
+    tally.Add(samples, check.task, spec.labels.size());
+    check.on_progress(tally.rows());
     return goes_on();
   });
 }
 
-std::string DescribeMisfit(const DataSpec& spec, const std::string& where,
+std::string DescribeMisfit(const LabelCheck& check, const std::string& where,
                            const LabelTally& tally) {
-  const LabelRule& rule = spec.labels[0].rule;
+  const LabelColumn& label = check.spec.labels[check.task];
+  const LabelRule& rule = label.rule;
   const std::string values = tally.ListValues();
   const int64_t matched = tally.positives;
-  return Cat(
-      where, ": data.label has ",
-      rule.at_least ? Cat("at_least: ", *rule.at_least)
-                    : Cat("positive: [", absl::StrJoin(rule.positive, ", "), "]"),
-      ", which matches ",
-      matched == 0              ? "no label"
-      : matched == tally.rows() ? "every label"
-                                : Counted(matched, "label"),
-      " in ", Counted(tally.rows(), "row"),
-      values.empty() ? "" : Cat("; the column '", spec.labels[0].column, "' holds ", values));
+  return Cat(where, ": ", check.key, " has ",
+             rule.at_least ? Cat("at_least: ", *rule.at_least)
+                           : Cat("positive: [", absl::StrJoin(rule.positive, ", "), "]"),
+             ", which matches ",
+             matched == 0              ? "no label"
+             : matched == tally.labels ? "every label"
+                                       : Counted(matched, "label"),
+             " in ", Counted(tally.rows(), "row"),
+             tally.missing == 0 ? "" : Cat(", of which ", tally.missing, " have none"),
+             values.empty() ? "" : Cat("; the column '", label.column, "' holds ", values));
+}
+
+// `tally` is of all files, and lacks a class.
+absl::StatusOr<std::string> JudgeOneClass(const LabelCheck& check, const LabelTally& tally) {
+  // Where every row is bad, the first pass over the data says so.
+  if (tally.rows() == 0) return "";
+  const LabelColumn& label = check.spec.labels[check.task];
+  const std::vector<std::string>& files = check.files;
+  const std::string where = Cat(files.front(), files.size() > 1 ? Cat(" to ", files.back()) : "");
+  const std::string column = Cat(where, ": the column '", label.column, "' of ", check.key);
+  if (tally.labels == 0) {
+    const std::string what = Cat(column, " has no value in ", Counted(tally.rows(), "row"));
+    if (!check.for_training) return Cat(what, ", so that task cannot be judged");
+    return BadInput(what, ", so that task would learn nothing; remove it, or correct the data");
+  }
+  if (label.rule.is_set()) return BadInput(DescribeMisfit(check, where, tally), kLabelRemedy);
+  return Cat(column, " is ", tally.positives > 0 ? 1 : 0, " in ", Counted(tally.labels, "row"),
+             " and never ", tally.positives > 0 ? 0 : 1, ", so that task learns one class only",
+             tally.missing == 0 ? "" : "; a missing label is no negative, and does not count");
 }
 
 // Whether a value is a positive one but for quotes or closing punctuation, as 'yes.' for 'yes'.
@@ -103,12 +135,16 @@ bool IsMisspeltPositive(std::string_view value, const LabelRule& rule) {
 
 }  // namespace
 
-absl::Status CheckLabelRule(const DataSpec& spec, const std::vector<std::string>& files,
-                            bool needs_negatives, absl::FunctionRef<void(int64_t)> on_progress) {
-  if (!spec.labels[0].rule.is_set() || !spec.labelled) return absl::OkStatus();
+absl::StatusOr<std::string> CheckLabelClasses(const LabelCheck& check) {
+  const DataSpec& spec = check.spec;
+  const LabelColumn& label = spec.labels[check.task];
+  if (!spec.labelled || !(label.rule.is_set() || label.may_be_missing)) return "";
+  const bool needs_negatives = check.for_training && !label.is_number;
+  const bool needs_positives = needs_negatives || label.rule.is_set();
   LabelTally tally;
   const auto fits = [&] {
-    return tally.positives > 0 && (tally.negatives > 0 || !needs_negatives);
+    return tally.labels > 0 && (tally.positives > 0 || !needs_positives) &&
+           (tally.negatives > 0 || !needs_negatives);
   };
   // The start of each file comes first, since positives may have files of their own.
   for (const bool whole_files : {false, true}) {
@@ -117,35 +153,32 @@ absl::Status CheckLabelRule(const DataSpec& spec, const std::vector<std::string>
       return whole_files && !spec.skip_bad_rows && !tally.first_bad_row.ok();
     };
     const auto goes_on = [&] { return whole_files && !fits() && !stopped_by_bad_row(); };
-    for (const std::string& path : NameEachDayOnce(files)) {
-      SHOAL_RETURN_IF_ERROR(TallyFile(spec, path, tally, on_progress, goes_on));
-      if (fits()) return absl::OkStatus();
+    for (const std::string& path : NameEachDayOnce(check.files)) {
+      SHOAL_RETURN_IF_ERROR(TallyFile(check, path, tally, goes_on));
+      if (fits()) return "";
       if (stopped_by_bad_row()) return tally.first_bad_row;
     }
   }
-  // Where every row is bad, the first pass over the data says so.
-  if (tally.rows() == 0) return absl::OkStatus();
-  const std::string where = Cat(files.front(), files.size() > 1 ? Cat(" to ", files.back()) : "");
-  return BadInput(DescribeMisfit(spec, where, tally), kLabelRemedy);
+  return JudgeOneClass(check, tally);
 }
 
-absl::StatusOr<std::string> CheckLabelSpellings(const DataSpec& spec,
-                                                const std::vector<std::string>& files,
-                                                absl::FunctionRef<void(int64_t)> on_progress) {
+absl::StatusOr<std::string> CheckLabelSpellings(const LabelCheck& check) {
   constexpr int64_t kRowsInAllFiles = 1 << 16;
-  if (spec.labels[0].rule.positive.empty() || !spec.labelled) return "";
+  const LabelRule& rule = check.spec.labels[check.task].rule;
+  const std::vector<std::string>& files = check.files;
+  if (rule.positive.empty() || !check.spec.labelled) return "";
   std::set<std::string> usual;  // The negative values of the files that have positives.
   std::vector<std::pair<std::string, std::set<std::string>>> without_positives;
   for (const std::string& path : NameEachDayOnce(files)) {
     LabelTally tally;
     // Damage is reported by the pass that reaches it.
-    TallyFile(spec, path, tally, on_progress, [&] {
+    TallyFile(check, path, tally, [&] {
       return tally.rows() > 0 && tally.rows() < kRowsInAllFiles / std::ssize(files);
     }).IgnoreError();
     const std::set<std::string>& values = tally.negative_values;
     for (const std::string& value : values) {
-      if (!IsMisspeltPositive(value, spec.labels[0].rule)) continue;
-      return BadInput(DescribeMisfit(spec, path, tally), "; ", Excerpt(value),
+      if (!IsMisspeltPositive(value, rule)) continue;
+      return BadInput(DescribeMisfit(check, path, tally), "; ", Excerpt(value),
                       " would be a negative", kLabelRemedy);
     }
     if (tally.positives > 0) {
@@ -163,10 +196,9 @@ absl::StatusOr<std::string> CheckLabelSpellings(const DataSpec& spec,
     const bool is_other_pair = unusual == 2 && values.size() == 2;
     if (!is_other_pair && (unusual == 0 || !warning.empty())) continue;
     LabelTally tally;
-    SHOAL_RETURN_IF_ERROR(
-        TallyFile(spec, path, tally, on_progress, [&] { return tally.positives == 0; }));
+    SHOAL_RETURN_IF_ERROR(TallyFile(check, path, tally, [&] { return tally.positives == 0; }));
     if (tally.positives > 0) continue;
-    warning = Cat(DescribeMisfit(spec, path, tally), ", unlike the files with positives");
+    warning = Cat(DescribeMisfit(check, path, tally), ", unlike the files with positives");
     if (is_other_pair) return BadInput(warning, kLabelRemedy);
   }
   return warning;

@@ -1,4 +1,4 @@
-// Refuses a label rule that does not fit the data, before a model is trained or judged on it.
+// Refuses labels that do not fit their task, before a model is trained or judged on them.
 #pragma once
 
 #include <string>
@@ -10,17 +10,23 @@
 
 namespace shoal {
 
-// Bad input, with the values seen, if the rule of `spec` matches no label in the files, or with
-// `needs_negatives`, if it matches every one. Reads only until it knows better: as a rule, the
-// first rows of the first file. `on_progress` gets the number of rows so far.
-absl::Status CheckLabelRule(const DataSpec& spec, const std::vector<std::string>& files,
-                            bool needs_negatives, absl::FunctionRef<void(int64_t)> on_progress);
+// Each check returns bad input, or else a warning, or "" if all is well.
+struct LabelCheck {
+  const DataSpec& spec;
+  size_t task = 0;
+  std::string key;  // The config's key of that task's label.
+  const std::vector<std::string>& files;
+  bool for_training = false;
+  absl::FunctionRef<void(int64_t)> on_progress;  // It gets the number of rows so far.
+};
+
+// Refuses, with the values seen, a rule that matches no label, or every training label. Refuses
+// training labels that are all missing. Where labels may be missing, it warns of those of one
+// class. Reads only until it knows better: as a rule, the first rows of the first file.
+absl::StatusOr<std::string> CheckLabelClasses(const LabelCheck& check);
 
 // A `positive` rule makes a negative of any other text, so a file that spells its labels otherwise
-// would lose its positives. Bad input if that is plain, or else a warning, or "" if all is well.
-// Reads the start of each file, and reads on in one that is in doubt.
-absl::StatusOr<std::string> CheckLabelSpellings(const DataSpec& spec,
-                                                const std::vector<std::string>& files,
-                                                absl::FunctionRef<void(int64_t)> on_progress);
+// would lose its positives. Reads the start of each file, and reads on in one that is in doubt.
+absl::StatusOr<std::string> CheckLabelSpellings(const LabelCheck& check);
 
 }  // namespace shoal

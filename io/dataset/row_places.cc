@@ -189,7 +189,7 @@ class MarkSearch {
 std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Samples& samples) {
   std::vector<std::optional<uint64_t>> hashes;
   const size_t width = spec.numeric.size();
-  for (size_t i = 0; i < samples.labels.size(); ++i) {
+  for (int64_t i = 0; i < samples.size(); ++i) {
     hashes.emplace_back(HashValues(std::span(samples.numeric).subspan(i * width, width), 0));
   }
   std::vector<int64_t> ids;

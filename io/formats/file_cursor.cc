@@ -5,6 +5,7 @@
 
 #include "io/formats/blocks/gather.h"
 #include "io/formats/data_file.h"
+#include "io/formats/spec_views.h"
 #include "io/formats/text/text_cursor.h"
 
 namespace shoal {
@@ -114,6 +115,7 @@ absl::Status VisitSamples(DataSpec spec, const std::string& path,
                           absl::FunctionRef<bool(const Samples&)> visit, FilePart part) {
   constexpr int64_t kRowsAtOnce = 256;
   constexpr size_t kKeptBytesAtOnce = 4 << 20;
+  spec = WithoutTwinsAndGroup(std::move(spec));
   spec.skip_bad_rows = true;
   SHOAL_ASSIGN_OR_RETURN(const auto cursor, OpenFileCursor(spec, path, {.part = std::move(part)}));
   Samples samples;
@@ -122,15 +124,15 @@ absl::Status VisitSamples(DataSpec spec, const std::string& path,
     absl::Status failure;
     size_t cells = 0;
     size_t kept_bytes = 0;
-    while (failure.ok() && !cursor->ended() && std::ssize(samples.labels) < kRowsAtOnce) {
+    while (failure.ok() && !cursor->ended() && samples.size() < kRowsAtOnce) {
       RecordChunk chunk;
-      failure = cursor->Read(kRowsAtOnce - std::ssize(samples.labels), chunk);
+      failure = cursor->Read(kRowsAtOnce - samples.size(), chunk);
       if (chunk.records.empty()) continue;
       SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/false, samples));
       for (; cells < samples.kept.size(); ++cells) kept_bytes += samples.kept[cells].size();
       if (kept_bytes >= kKeptBytesAtOnce) break;
     }
-    if (!samples.labels.empty() && !visit(samples)) break;
+    if (samples.size() > 0 && !visit(samples)) break;
     SHOAL_RETURN_IF_ERROR(failure);
   }
   return absl::OkStatus();

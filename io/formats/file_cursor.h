@@ -56,6 +56,7 @@ absl::StatusOr<FileSurvey> SurveyFile(const DataSpec& spec, const std::string& p
                                       int64_t sample_bytes);
 
 // Decodes the rows of one file, bad ones too, some at a time and until `visit` returns false.
+// The samples are those of WithoutTwinsAndGroup(spec).
 absl::Status VisitSamples(DataSpec spec, const std::string& path,
                           absl::FunctionRef<bool(const Samples&)> visit, FilePart part = {});
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/formats/spec_views.h"
 #include "kernels/runtime/cpu/parallel.h"
 
 namespace shoal {
@@ -35,6 +36,7 @@ void Samples::Reset(const DataSpec& spec) {
   numeric.clear();
   labels.clear();
   weights.clear();
+  groups.clear();
   kept.clear();
   bad_rows.clear();
   features.resize(spec.features.size());
@@ -47,13 +49,14 @@ void Samples::Reset(const DataSpec& spec) {
 }
 
 void Samples::BlankLast(const DataSpec& spec, BadRow bad) {
-  const auto blank = [&](std::vector<float>& values, size_t width) {
+  const auto blank = [&](auto& values, size_t width) {
     values.resize(bad.sample * width);
     values.resize((bad.sample + 1) * width);
   };
   blank(numeric, spec.numeric.size());
-  blank(labels, 1);
+  blank(labels, spec.labels.size());
   blank(weights, 1);
+  blank(groups, ReadsGroup(spec) ? 1 : 0);
   kept.resize((bad.sample + 1) * spec.kept.size());
   for (FeatureBags& bags : features) {
     bags.Truncate(bad.sample);

@@ -11,7 +11,7 @@
 
 namespace shoal {
 
-// It keeps its place among the samples, with weight 0, numeric values of 0 and empty bags.
+// It keeps its place among the samples, with empty bags, no group, and 0 for all its numbers.
 struct BadRow {
   int64_t sample = 0;
   absl::Status cause;
@@ -31,6 +31,7 @@ struct FeatureBags {
 };
 
 struct Samples {
+  int64_t size() const { return std::ssize(weights); }
   // Empties the arrays and keeps their memory.
   void Reset(const DataSpec& spec);
   // Makes a bad row of the sample that was being added. Its kept cells stay.
@@ -39,7 +40,7 @@ struct Samples {
   std::vector<float> numeric;  // [sample][column]
   std::vector<float> labels;   // [sample][task]
   std::vector<float> weights;
-  std::vector<uint64_t> groups;  // As Batch::groups.
+  std::vector<uint64_t> groups;  // As Batch::groups, or empty if the spec reads none.
   std::vector<FeatureBags> features;
   std::vector<std::string> kept;  // [sample][column]
   std::vector<BadRow> bad_rows;   // Sorted by sample.

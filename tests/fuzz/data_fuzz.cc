@@ -10,6 +10,7 @@
 #include "io/files/checksum.h"
 #include "io/formats/converted/format.h"
 #include "io/formats/file_cursor.h"
+#include "io/formats/spec_views.h"
 #include "tests/support/temp_dir.h"
 
 namespace shoal {
@@ -17,8 +18,7 @@ namespace {
 
 // That of tests/e2e/converted_v1, whose files are seeds.
 DataSpec NamedSpec() {
-  return {.label = "rating",
-          .label_rule = {.at_least = 4},
+  return {.labels = {{"rating", {.at_least = 4}}},
           .weight = "weight",
           .numeric = {{"price"}, {"price", NumericTransform::kIsMissing}},
           .features = {{.column = "user", .table = "user", .rows = 97},
@@ -39,8 +39,17 @@ DataSpec KeyedSpec() {
   return spec;
 }
 
+// That of tests/e2e/converted_v2, if the number is `seconds`.
+DataSpec TasksSpec(const char* number) {
+  DataSpec spec = NamedSpec();
+  spec.labels.front().may_be_missing = true;
+  spec.labels.push_back({.column = number, .is_number = true, .may_be_missing = true});
+  spec.group = "user";
+  return spec;
+}
+
 DataSpec NumberedSpec(DataFormat format) {
-  DataSpec spec = {.format = format, .label = "label", .skip_bad_rows = true};
+  DataSpec spec = {.format = format, .labels = {{"label"}}, .skip_bad_rows = true};
   spec.features = {{"C1", "", "a", 97, IdMapping::kHash},
                    {"C2", "", "b", 50, IdMapping::kIndex},
                    {"C2", "", "c", int64_t{1} << 40, IdMapping::kModulo}};
@@ -89,11 +98,17 @@ void CheckSamples(const DataSpec& spec, const Samples& samples, size_t count) {
   const auto all_finite = [](const std::vector<float>& values) {
     return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
   };
-  SHOAL_CHECK(samples.labels.size() == count && samples.weights.size() == count);
+  SHOAL_CHECK(samples.labels.size() == count * spec.labels.size());
+  SHOAL_CHECK(samples.weights.size() == count);
+  SHOAL_CHECK(samples.groups.size() == (ReadsGroup(spec) ? count : 0));
   SHOAL_CHECK(samples.numeric.size() == count * spec.numeric.size() && all_finite(samples.numeric));
   SHOAL_CHECK(samples.kept.size() == count * spec.kept.size());
-  for (size_t i = 0; i < count; ++i) {
-    SHOAL_CHECK(samples.labels[i] >= 0 && samples.labels[i] <= 1 && samples.weights[i] >= 0);
+  for (const float weight : samples.weights) SHOAL_CHECK(weight >= 0);
+  for (size_t i = 0; i < samples.labels.size(); ++i) {
+    const LabelColumn& column = spec.labels[i % spec.labels.size()];
+    const float label = samples.labels[i];
+    SHOAL_CHECK((column.is_number ? std::isfinite(label) : label >= 0 && label <= 1) ||
+                (column.may_be_missing && std::isnan(label)));
   }
   for (const BadRow& bad : samples.bad_rows) {
     SHOAL_CHECK(samples.weights.at(bad.sample) == 0 && absl::IsInvalidArgument(bad.cause));
@@ -160,9 +175,14 @@ int64_t FuzzDataFile(std::string_view target, std::string_view input) {
     DataSpec keyed = KeyedSpec();
     if (input.find("::") != std::string_view::npos) keyed.delimiter = "::";
     ReadFuzzed(keyed, Cat("data.", target).c_str(), input);
+    ReadFuzzed(TasksSpec("price"), Cat("data.", target).c_str(), input);
   }
   DataSpec spec = NamedSpec();
-  if (target == "shoal") return ReadFuzzed(spec, "data.shoal", ResealedData(std::string(input)));
+  if (target == "shoal") {
+    const std::string resealed = ResealedData(std::string(input));
+    ReadFuzzed(TasksSpec("seconds"), "data.shoal", resealed);
+    return ReadFuzzed(spec, "data.shoal", resealed);
+  }
   spec.kept = {"items"};
   if (target == "parquet" || target == "orc" || target == "arrow" || target == "jsonl") {
     return ReadFuzzed(spec, Cat("data.", target).c_str(), input);

@@ -171,7 +171,7 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
     return Rescue(status, "--resume");
   }
   divergence_.Submitted(std::move(batch));
-  label_runs_.Add(samples - input_->global_bad_rows(), input_->global_positives());
+  label_runs_.Add(input_->global_classes());
   ++submitted_;
   ++pass_steps_;
   pass_samples_ += samples;
@@ -326,7 +326,7 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
 
 // Early evaluations are often poor, so only the last and the best are looked at.
 void Trainer::WarnOfDoubts() {
-  if (const std::optional<std::string> doubt = label_runs_.Doubt()) reporter_.Warn(*doubt);
+  if (const std::optional<std::string> doubt = label_runs_.Doubt(config_)) reporter_.Warn(*doubt);
   const auto warn = [&](const std::optional<Metrics>& metrics, int64_t step) {
     if (!metrics) return false;
     const std::vector<std::string> doubts = DoubtsAbout(metrics->tasks);

@@ -49,8 +49,8 @@ struct LaneRequest {
   const LanePlan* base = nullptr;
 };
 
-// Checks that each file opens and has the columns of `spec`, and that they have rows. Reads only a
-// sample of each.
+// Checks that each file opens and has the columns of `spec` but for the group, and that they have
+// rows. Reads only a sample of each.
 absl::StatusOr<LanePlan> PlanLanes(
     const DataSpec& spec, const std::vector<std::string>& files, const LaneRequest& request,
     absl::FunctionRef<void()> on_progress = [] {});

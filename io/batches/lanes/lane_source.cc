@@ -7,6 +7,7 @@
 #include "io/dataset/each_file.h"
 #include "io/dataset/row_places.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/spec_views.h"
 #include "kernels/runtime/random.h"
 #include "kernels/runtime/units.h"
 
@@ -29,7 +30,8 @@ std::shared_ptr<const LanePlan> PlanOneLane(const std::vector<std::string>& name
 }  // namespace
 
 LaneSetting::LaneSetting(DataSpec data, ReadOptions given)
-    : spec(std::move(data)),
+    : spec(given.skips_group ? WithoutTwinsAndGroup(std::move(data))
+                             : WithoutTwins(std::move(data))),
       options(std::move(given)),
       names(spec.format == DataFormat::kSynthetic ? std::vector<std::string>(1)
                                                   : NameEachDayOnce(options.files)),
@@ -137,9 +139,10 @@ absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& 
                           const LanePlan& plan, double share) {
   constexpr int64_t kRecordsAtOnce = 4096;
   for (const bool held_out : {false, true}) {
-    const LaneSetting setting(
-        spec,
-        {.files = files, .holdout = {share, held_out}, .plan = std::make_shared<LanePlan>(plan)});
+    const LaneSetting setting(spec, {.files = files,
+                                     .holdout = {share, held_out},
+                                     .plan = std::make_shared<LanePlan>(plan),
+                                     .skips_group = true});
     int64_t records = 0;
     LaneChunk chunk;
     for (int64_t lane = 0; lane < plan.lanes && chunk.rows.records.empty(); ++lane) {

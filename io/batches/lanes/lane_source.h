@@ -27,7 +27,7 @@ struct LaneSetting {
   // Reads the files whole, in one lane, unless `given` has a plan.
   LaneSetting(DataSpec data, ReadOptions given);
 
-  const DataSpec spec;
+  const DataSpec spec;  // Without twins.
   const ReadOptions options;
   const std::vector<std::string> names;  // By Split::file.
   const std::shared_ptr<const LanePlan> plan;

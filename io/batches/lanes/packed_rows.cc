@@ -1,6 +1,7 @@
-// A row is 32-bit words: the label, the weight, the numeric values, a word for each feature, and a
-// tail. A feature's word is its one id, or else kBag plus the bag's length, with the ids in the
-// tail. The kept cells follow those, and in a bad row the address of its cause comes last.
+// A row is 32-bit words: the first label, the weight, the numeric values, a word for each feature,
+// any other labels and the group, and a tail. A feature's word is its one id, or else kBag plus the
+// bag's length, with the ids in the tail. The kept cells follow those, and in a bad row the address
+// of its cause comes last.
 #include "io/batches/lanes/packed_rows.h"
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <utility>
 
 #include "io/formats/limits.h"
+#include "io/formats/spec_views.h"
 #include "kernels/runtime/host_device.h"
 
 namespace shoal {
@@ -20,6 +22,7 @@ namespace {
 constexpr uint32_t kBag = 1U << 31;
 constexpr int64_t kWord = sizeof(uint32_t);
 constexpr int64_t kCauseWords = 2;
+constexpr int64_t kGroupWords = 2;
 // Each feature takes a turn over the rows, so these must stay in the first cache.
 constexpr size_t kRowsAtOnce = 128;
 
@@ -45,7 +48,8 @@ int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
 PackedRows::PackedRows(const DataSpec& spec, Shelf<DiskBuffer> slabs)
     : spec_(spec),
       first_bag_(2 + spec.numeric.size()),
-      fixed_words_(first_bag_ + spec.features.size()),
+      first_extra_(first_bag_ + spec.features.size()),
+      fixed_words_(first_extra_ + spec.labels.size() - 1 + (ReadsGroup(spec) ? kGroupWords : 0)),
       slabs_(std::move(slabs)) {
   for (const IdColumn& feature : spec.features) {
     forms_.push_back({.wide = feature.rows > kBag, .weighted = !feature.weights_column.empty()});
@@ -53,12 +57,12 @@ PackedRows::PackedRows(const DataSpec& spec, Shelf<DiskBuffer> slabs)
 }
 
 int64_t PackedRows::MeanBytes(const DataSpec& spec, const Samples& samples) {
-  return kRecordBytes + kWord * PackedRows(spec).RowStarts(samples).back() /
-                            std::max<int64_t>(1, std::ssize(samples.labels));
+  return kRecordBytes +
+         kWord * PackedRows(spec).RowStarts(samples).back() / std::max<int64_t>(1, samples.size());
 }
 
 std::vector<int64_t> PackedRows::RowStarts(const Samples& samples) const {
-  const size_t rows = samples.labels.size();
+  const size_t rows = samples.size();
   std::vector<int32_t> tail_words(rows);  // The limits on a row and on a bag keep these small.
   for (size_t feature = 0; feature < forms_.size(); ++feature) {
     const int32_t* lengths = samples.features[feature].lengths.data();
@@ -132,6 +136,7 @@ absl::Status PackedRows::PackPiece(const RecordDecoder& decoder, std::span<Recor
     }
   }
 
+  const size_t tasks = spec_.labels.size();
   const size_t numeric = spec_.numeric.size();
   std::vector<uint32_t*> rows(records.size());
   std::vector<uint32_t*> tails(records.size());
@@ -140,13 +145,14 @@ absl::Status PackedRows::PackPiece(const RecordDecoder& decoder, std::span<Recor
     const size_t count = std::min(kRowsAtOnce, rows.size() - first);
     for (size_t i = first; i < first + count; ++i) {
       uint32_t* row = rows[i] = words.get() + starts[i];
-      row[0] = std::bit_cast<uint32_t>(scratch.labels[i]);
+      row[0] = std::bit_cast<uint32_t>(scratch.labels[i * tasks]);
       row[1] = std::bit_cast<uint32_t>(scratch.weights[i]);
       if (numeric > 0) std::memcpy(row + 2, &scratch.numeric[i * numeric], numeric * kWord);
       tails[i] = row + fixed_words_;
       records[i] = {{reinterpret_cast<const char*>(row),
                      static_cast<size_t>((starts[i + 1] - starts[i]) * kWord)}};
     }
+    if (fixed_words_ > first_extra_) PackExtras(scratch, first, {&rows[first], count});
     // The next rows' memory is cold, and comes a little with each feature.
     const int64_t cold = starts[first + count];
     const int64_t cold_words = starts[std::min(rows.size(), first + 2 * kRowsAtOnce)] - cold;
@@ -182,6 +188,31 @@ absl::Status PackedRows::PackPiece(const RecordDecoder& decoder, std::span<Recor
   }
   storage.push_back(bad_rows);
   return absl::OkStatus();
+}
+
+void PackedRows::PackExtras(const Samples& samples, size_t first_row,
+                            std::span<uint32_t* const> rows) const {
+  const size_t tasks = spec_.labels.size();
+  for (size_t i = 0; i < rows.size(); ++i) {
+    uint32_t* word = rows[i] + first_extra_;
+    for (size_t task = 1; task < tasks; ++task) {
+      *word++ = std::bit_cast<uint32_t>(samples.labels[(first_row + i) * tasks + task]);
+    }
+    if (ReadsGroup(spec_)) std::memcpy(word, &samples.groups[first_row + i], kGroupWords * kWord);
+  }
+}
+
+// `labels` are those of these rows, whose groups are appended.
+void PackedRows::UnpackExtras(std::span<const uint32_t* const> rows, float* labels,
+                              Samples& samples) const {
+  const size_t tasks = spec_.labels.size();
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint32_t* word = rows[i] + first_extra_;
+    for (size_t task = 1; task < tasks; ++task) {
+      labels[i * tasks + task] = std::bit_cast<float>(*word++);
+    }
+    if (ReadsGroup(spec_)) std::memcpy(&samples.groups.emplace_back(), word, kGroupWords * kWord);
+  }
 }
 
 // Returns the id after those of these rows.
@@ -221,9 +252,10 @@ int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* 
 absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*/,
                                 Samples& samples) const {
   constexpr size_t kPrefetchDistance = 16;
-  const size_t before = samples.labels.size();
+  const size_t before = samples.size();
   const size_t width = spec_.numeric.size();
-  float* labels = Lengthen(samples.labels, records.size());
+  const size_t tasks = spec_.labels.size();
+  float* labels = Lengthen(samples.labels, records.size() * tasks);
   float* weights = Lengthen(samples.weights, records.size());
   float* numeric = Lengthen(samples.numeric, records.size() * width);
   const uint32_t* rows[kRowsAtOnce];
@@ -235,7 +267,7 @@ absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*
       const std::string_view bytes = records[i].bytes;
       const auto* row = rows[i - first] = reinterpret_cast<const uint32_t*>(bytes.data());
       tails[i - first] = row + fixed_words_;
-      labels[i] = std::bit_cast<float>(row[0]);
+      labels[i * tasks] = std::bit_cast<float>(row[0]);
       weights[i] = std::bit_cast<float>(row[1]);
       if (width > 0) std::memcpy(numeric + i * width, row + 2, width * kWord);
       if (records[i].position != kBad) continue;
@@ -244,6 +276,7 @@ absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*
       samples.bad_rows.push_back(
           {static_cast<int64_t>(before + i), *static_cast<const absl::Status*>(cause)});
     }
+    if (fixed_words_ > first_extra_) UnpackExtras({rows, count}, labels + first * tasks, samples);
     int64_t ids = 0;
     for (size_t feature = 0; feature < forms_.size(); ++feature) {
       UnpackBags(feature, {rows, count}, {tails, count}, samples.features[feature]);

@@ -54,6 +54,8 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
   std::vector<int64_t> RowStarts(const Samples& samples) const;
   absl::Status PackPiece(const RecordDecoder& decoder, std::span<Record> records, Samples& scratch,
                          std::vector<std::shared_ptr<const void>>& storage);
+  void PackExtras(const Samples& samples, size_t first_row, std::span<uint32_t* const> rows) const;
+  void UnpackExtras(std::span<const uint32_t* const> rows, float* labels, Samples& samples) const;
   template <typename Id>
   int64_t PackBags(size_t feature, const FeatureBags& bags, const Id* ids, int64_t next_id,
                    size_t first_row, std::span<uint32_t* const> rows,
@@ -62,7 +64,8 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
                   std::span<const uint32_t*> tails, FeatureBags& bags) const;
 
   const DataSpec& spec_;
-  const size_t first_bag_;  // The word of a row that has its first feature.
+  const size_t first_bag_;    // The word of a row that has its first feature.
+  const size_t first_extra_;  // That of the labels after the first, which the group follows.
   const size_t fixed_words_;
   std::vector<Form> forms_;
 

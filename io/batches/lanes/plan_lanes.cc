@@ -6,6 +6,7 @@
 #include "io/batches/lanes/packed_rows.h"
 #include "io/dataset/each_file.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -40,9 +41,10 @@ absl::Status NoRows(const std::vector<std::string>& files) {
 absl::StatusOr<LanePlan> PlanLanes(const DataSpec& spec, const std::vector<std::string>& files,
                                    const LaneRequest& request,
                                    absl::FunctionRef<void()> on_progress) {
+  const DataSpec read = WithoutTwinsAndGroup(spec);
   const std::vector<std::string> names = NameEachDayOnce(files);
   const auto survey = [&](const std::string& path) {
-    return SurveyFile(spec, path, SampleBytes(path));
+    return SurveyFile(read, path, SampleBytes(path));
   };
   std::vector<FileSurvey> surveys;
   const auto add = [&](size_t /*place*/, absl::StatusOr<FileSurvey> file) {
@@ -54,7 +56,7 @@ absl::StatusOr<LanePlan> PlanLanes(const DataSpec& spec, const std::vector<std::
   const auto largest = std::ranges::max_element(surveys, {}, &FileSurvey::records);
   if (largest == surveys.end() || largest->records == 0) return NoRows(files);
   LanePlan plan = DealSplits(surveys, request);
-  plan.row_bytes = SampleRowBytes(spec, names[largest - surveys.begin()]);
+  plan.row_bytes = SampleRowBytes(read, names[largest - surveys.begin()]);
   return plan;
 }
 

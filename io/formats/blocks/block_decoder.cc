@@ -63,7 +63,8 @@ class ConstantSource : public ColumnSource {
 }  // namespace
 
 std::vector<int> PlacesInUse(const ColumnPlaces& places) {
-  std::vector<int> used = {places.label, places.weight};
+  std::vector<int> used = places.labels;
+  used.insert(used.end(), {places.weight, places.group});
   for (const auto* list :
        {&places.numeric, &places.sparse_indices, &places.ids, &places.id_weights, &places.kept}) {
     used.insert(used.end(), list->begin(), list->end());
@@ -89,10 +90,7 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
 
 BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std::string path,
                            absl::FunctionRef<OwnedSource(int place)> open)
-    : spec_(spec),
-      path_(std::move(path)),
-      has_labels_(places.label != kNoColumn),
-      has_weights_(places.weight != kNoColumn) {
+    : spec_(spec), path_(std::move(path)), has_weights_(places.weight != kNoColumn) {
   const auto source = [&](int place) -> OwnedSource {
     if (place == kNoColumn) return nullptr;
     if (!places.IsConstant(place)) return open(place);
@@ -101,8 +99,11 @@ BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std
   const auto add_numbers = [&](NumberUse use, size_t index, int place) {
     decoders_.push_back(NewNumberDecoder(spec, use, index, source(place)));
   };
-  if (has_labels_) add_numbers(NumberUse::kLabel, 0, places.label);
+  for (size_t i = 0; i < places.labels.size(); ++i) {
+    if (places.labels[i] != kNoColumn) add_numbers(NumberUse::kLabel, i, places.labels[i]);
+  }
   if (has_weights_) add_numbers(NumberUse::kSampleWeight, 0, places.weight);
+  if (places.group != kNoColumn) decoders_.push_back(NewGroupDecoder(spec, source(places.group)));
   for (size_t i = 0; i < places.numeric.size(); ++i) {
     if (spec.numeric[i].width == 0) {
       add_numbers(NumberUse::kFeature, i, places.numeric[i]);
@@ -122,7 +123,6 @@ BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std
 absl::Status BlockDecoder::Decode(int64_t first_row, int64_t rows, int threads,
                                   SampleBlock& block) {
   block.Shape(spec_);
-  if (!has_labels_) block.labels.clear();
   if (!has_weights_) block.weights.clear();
   for (std::vector<float>& column : block.numeric) column.reserve(rows);
   for (BlockBags& bags : block.features) bags.low_words.reserve(rows);

@@ -35,7 +35,6 @@ class BlockDecoder {
  private:
   const DataSpec& spec_;
   const std::string path_;
-  const bool has_labels_;
   const bool has_weights_;
   std::vector<std::unique_ptr<ColumnDecoder>> decoders_;  // They check in the same order as text.
 };

@@ -37,6 +37,7 @@ std::unique_ptr<ColumnDecoder> NewVectorDecoder(const DataSpec& spec, size_t ind
                                                 OwnedSource values, OwnedSource indices);
 std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, size_t index, OwnedSource ids,
                                             OwnedSource weights);
+std::unique_ptr<ColumnDecoder> NewGroupDecoder(const DataSpec& spec, OwnedSource source);
 std::unique_ptr<ColumnDecoder> NewKeptDecoder(const DataSpec& spec, size_t index,
                                               OwnedSource source);
 

@@ -2,11 +2,13 @@
 #include "io/formats/blocks/gather.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
 #include "io/formats/blocks/sample_block.h"
 #include "io/formats/limits.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -46,7 +48,7 @@ absl::StatusOr<Selection> SelectRecords(std::span<const Record> records, Samples
     const SampleBlock& block = *blocks[number];
     for (const auto& cells : block.kept) samples.kept.push_back(cells[sample]);
     if (const BadRow* bad = block.bad_rows.empty() ? nullptr : FindBadRow(block, sample)) {
-      samples.bad_rows.push_back({static_cast<int64_t>(samples.labels.size() + i), bad->cause});
+      samples.bad_rows.push_back({samples.size() + static_cast<int64_t>(i), bad->cause});
       stretches.push_back({0, 0, 1});
     } else if (!stretches.empty() && stretches.back().block == number &&
                stretches.back().first + stretches.back().count == sample) {
@@ -59,15 +61,16 @@ absl::StatusOr<Selection> SelectRecords(std::span<const Record> records, Samples
 }
 
 // Writes every `stride`-th value from `to`.
-void GatherFloats(const Selection& selection, const auto& column_of, float if_absent, float* to,
+template <typename T>
+void GatherValues(const Selection& selection, const auto& column_of, T if_absent, T* to,
                   size_t stride) {
-  static constexpr float kOfBadRow = 0;
-  std::vector<const float*> columns = {&kOfBadRow};
+  static constexpr T kOfBadRow = 0;
+  std::vector<const T*> columns = {&kOfBadRow};
   for (const SampleBlock* block : std::span(selection.blocks).subspan(1)) {
     columns.push_back(column_of(*block).empty() ? nullptr : column_of(*block).data());
   }
   for (const auto [block, first, count] : selection.stretches) {
-    const float* column = columns[block];
+    const T* column = columns[block];
     if (column == nullptr) {
       for (int i = 0; i < count; ++i, to += stride) *to = if_absent;
     } else {
@@ -165,18 +168,21 @@ absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last
                                    Samples& samples) const {
   SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
-  using Floats = const std::vector<float>&;
-  GatherFloats(
-      selection, [](const SampleBlock& block) -> Floats { return block.labels; }, 0,
-      Lengthen(samples.labels, count), 1);
-  GatherFloats(
-      selection, [](const SampleBlock& block) -> Floats { return block.weights; }, 1,
-      Lengthen(samples.weights, count), 1);
-  float* numeric = Lengthen(samples.numeric, count * spec_.numeric.size());
-  for (size_t i = 0; i < spec_.numeric.size(); ++i) {
-    GatherFloats(
-        selection, [i](const SampleBlock& block) -> Floats { return block.numeric[i]; }, 0,
-        numeric + i, spec_.numeric.size());
+  using Columns = std::vector<std::vector<float>> SampleBlock::*;
+  const auto gather_rows = [&](Columns columns, size_t width, std::vector<float>& rows) {
+    float* first = Lengthen(rows, count * width);
+    for (size_t i = 0; i < width; ++i) {
+      const auto column_of = [&](const SampleBlock& block) -> auto& { return (block.*columns)[i]; };
+      GatherValues(selection, column_of, 0.0F, first + i, width);
+    }
+  };
+  gather_rows(&SampleBlock::labels, spec_.labels.size(), samples.labels);
+  gather_rows(&SampleBlock::numeric, spec_.numeric.size(), samples.numeric);
+  GatherValues(selection, std::mem_fn(&SampleBlock::weights), 1.0F,
+               Lengthen(samples.weights, count), 1);
+  if (ReadsGroup(spec_)) {
+    GatherValues(selection, std::mem_fn(&SampleBlock::groups), kNoGroup,
+                 Lengthen(samples.groups, count), 1);
   }
 
   int64_t ids = 0;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -10,7 +9,8 @@
 namespace shoal {
 namespace {
 
-constexpr float kBadNumber = std::numeric_limits<float>::quiet_NaN();
+// Not NaN, which is a missing label.
+constexpr float kBadNumber = std::numeric_limits<float>::infinity();
 
 class NumberDecoder : public ColumnDecoder {
  public:
@@ -19,14 +19,15 @@ class NumberDecoder : public ColumnDecoder {
                                           : ValueRules(spec)),
         use_(use),
         index_(index),
+        label_(use == NumberUse::kLabel ? &spec.labels[index] : nullptr),
         name_(use == NumberUse::kFeature ? spec.numeric[index].column
-              : use == NumberUse::kLabel ? spec.labels[0].column
+              : use == NumberUse::kLabel ? label_->column
                                          : spec.weight),
         transform_(use == NumberUse::kFeature ? spec.numeric[index].transform
                                               : NumericTransform::kNone),
         has_rules_(use == NumberUse::kFeature
                        ? rules_.has_missing_tokens()
-                       : use == NumberUse::kLabel && rules_.has_label_rule()),
+                       : use == NumberUse::kLabel && rules_.HasRulesFor(*label_)),
         source_(std::move(source)),
         of_null_(Parse("").value_or(kBadNumber)) {}
 
@@ -36,7 +37,7 @@ class NumberDecoder : public ColumnDecoder {
     if (!column->coded || converted_.size() != column->values.size()) Convert(column->values);
 
     std::vector<float>& out = use_ == NumberUse::kFeature ? block.numeric[index_]
-                              : use_ == NumberUse::kLabel ? block.labels
+                              : use_ == NumberUse::kLabel ? block.labels[index_]
                                                           : block.weights;
     out.resize(first + rows);
     if (!column->is_list && TakeSingleValues(*column, std::span(out).subspan(first))) {
@@ -49,7 +50,8 @@ class NumberDecoder : public ColumnDecoder {
                            : count == 0 ? of_null_
                                         : kBadNumber;
       out[first + row] = number;
-      if (std::isnan(number)) bad.push_back({first + row, &name_, Explain(*column, value, count)});
+      if (number == kBadNumber)
+        bad.push_back({first + row, &name_, Explain(*column, value, count)});
     }
     return absl::OkStatus();
   }
@@ -79,15 +81,16 @@ class NumberDecoder : public ColumnDecoder {
     const float* taken = out.data();
     const size_t count = out.size();
 #pragma omp simd reduction(+ : bad)
-    for (size_t i = 0; i < count; ++i) bad += std::isnan(taken[i]) ? 1 : 0;
+    for (size_t i = 0; i < count; ++i) bad += taken[i] == kBadNumber ? 1 : 0;
     return bad == 0;
   }
 
   void Convert(const TypedValues& values) {
     converted_.resize(values.size());
     const auto counts = TransformedCounts(transform_);
-    const double least = use_ == NumberUse::kFeature ? -std::numeric_limits<float>::max() : 0;
-    const double most = use_ == NumberUse::kLabel ? 1 : std::numeric_limits<float>::max();
+    const bool is_share = label_ != nullptr && !label_->is_number;
+    const double most = is_share ? 1 : std::numeric_limits<float>::max();
+    const double least = is_share || use_ == NumberUse::kSampleWeight ? 0 : -most;
     const bool is_quick = !has_rules_ && values.kind != ValueKind::kText;
     for (size_t i = 0; i < converted_.size(); ++i) {
       const double x = !is_quick          ? kBadNumber
@@ -110,7 +113,7 @@ class NumberDecoder : public ColumnDecoder {
   absl::StatusOr<float> Parse(std::string_view text) const {
     constexpr DecimalMark kMark = DecimalMark::kPoint;
     if (use_ == NumberUse::kFeature) return rules_.Feature(text, kMark, transform_);
-    return use_ == NumberUse::kLabel ? rules_.Label(text, kMark) : ParseSampleWeight(text, kMark);
+    return label_ != nullptr ? rules_.Label(text, kMark, *label_) : ParseSampleWeight(text, kMark);
   }
 
   absl::StatusOr<float> ParseValue(const TypedValues& values, size_t i) {
@@ -130,6 +133,7 @@ class NumberDecoder : public ColumnDecoder {
   const ValueRules rules_;
   const NumberUse use_;
   const size_t index_;
+  const LabelColumn* const label_;  // Null for the other uses.
   const std::string& name_;
   const NumericTransform transform_;
   const bool has_rules_;

@@ -43,6 +43,7 @@ void BlockBags::Append(const FeatureBags& bags, int64_t rows) {
 }
 
 void SampleBlock::Shape(const DataSpec& spec) {
+  labels.resize(spec.labels.size());
   numeric.resize(spec.numeric.size());
   features.resize(spec.features.size());
   kept.resize(spec.kept.size());

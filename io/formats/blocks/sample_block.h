@@ -37,8 +37,9 @@ struct BlockBags {
 struct SampleBlock {
   void Shape(const DataSpec& spec);
 
-  std::vector<float> labels;                // Without labels, all are 0.
-  std::vector<float> weights;               // Without weights, all are 1.
+  std::vector<std::vector<float>> labels;  // [task][sample]. Without labels, all are 0.
+  std::vector<float> weights;              // Without weights, all are 1.
+  std::vector<uint64_t> groups;
   std::vector<std::vector<float>> numeric;  // [column][sample]
   std::vector<BlockBags> features;
   std::vector<std::vector<std::string>> kept;  // [column][sample]

@@ -58,7 +58,7 @@ absl::Status BagDecoder::AppendWeightedItem(std::string_view item, DecimalMark m
   }
   if (IsMissing(parts.id, mark)) return absl::OkStatus();
   SHOAL_ASSIGN_OR_RETURN(const int64_t id, ParseId(parts.id, mark, feature_));
-  SHOAL_ASSIGN_OR_RETURN(const float weight, ParseIdWeight(parts.weight, mark));
+  SHOAL_ASSIGN_OR_RETURN(const float weight, ParseFloat(parts.weight, mark));
   bags.ids.push_back(id);
   bags.weights.push_back(weight);
   return absl::OkStatus();
@@ -77,7 +77,7 @@ absl::Status BagDecoder::AppendWeights(Items items, DecimalMark mark, FeatureBag
   }
   for (size_t i = 0; i < items.size(); ++i) {
     if (std::ranges::binary_search(dropped_, i)) continue;
-    SHOAL_ASSIGN_OR_RETURN(const float weight, ParseIdWeight(items[i], mark));
+    SHOAL_ASSIGN_OR_RETURN(const float weight, ParseFloat(items[i], mark));
     bags.weights.push_back(weight);
   }
   return absl::OkStatus();

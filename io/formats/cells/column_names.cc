@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "io/characters.h"
+#include "io/formats/spec_views.h"
 #include "io/nearest_name.h"
 
 namespace shoal {
@@ -67,7 +68,7 @@ WantedColumns::WantedColumns(const DataSpec& spec, std::string_view path)
     if (!optional) required_.insert(folded);
   };
   if (spec.labelled) {
-    want(spec.labels[0].column, false);
+    for (const LabelColumn& label : spec.labels) want(label.column, false);
     want(spec.weight, false);
   }
   for (const NumericColumn& numeric : spec.numeric) {
@@ -79,8 +80,7 @@ WantedColumns::WantedColumns(const DataSpec& spec, std::string_view path)
   }
   // With no model yet, only the kept columns can show where the header is.
   if (exact_.empty()) {
-    for (const std::string& name : spec.kept)
-      want(name, spec.kept_optional && name != spec.labels[0].column);
+    for (const std::string& name : spec.kept) want(name, MayLackKeptColumn(spec, name));
   }
   for (const Partition& partition : partitions_) required_.erase(FoldName(partition.column));
 }
@@ -137,7 +137,7 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
   };
 
   if (spec_.labelled) {
-    places.label = locate(spec_.labels[0].column);
+    for (const LabelColumn& label : spec_.labels) places.labels.push_back(locate(label.column));
     places.weight = locate(spec_.weight);
   }
   for (const NumericColumn& numeric : spec_.numeric) {
@@ -160,10 +160,14 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
                                     : locate(feature.weights_column, places.ids.back() == absent));
   }
   SHOAL_RETURN_IF_ERROR(first_failure);
-  // Apart from the model's columns, so that keeping one does not change which the model reads.
+  // Apart from the model's columns, so that these do not change which the model reads.
+  if (ReadsGroup(spec_)) {
+    SHOAL_ASSIGN_OR_RETURN(
+        places.group, lacking.contains(spec_.group) ? absent : LocateColumn(spec_.group, names));
+    last_used = std::max(last_used, places.group);
+  }
   for (const std::string& name : spec_.kept) {
-    const bool optional =
-        lacking.contains(name) || (spec_.kept_optional && name != spec_.labels[0].column);
+    const bool optional = lacking.contains(name) || MayLackKeptColumn(spec_, name);
     absl::StatusOr<int> place = LocateColumn(name, names);
     if (!place.ok() && optional && !HasColumn(name, names)) place = absent;
     SHOAL_ASSIGN_OR_RETURN(places.kept.emplace_back(), place);

@@ -1,6 +1,7 @@
-// What a DataSpec adds to the reading of a cell: its label rule and its missing tokens.
+// What a DataSpec adds to the reading of a cell: its label rules and its missing tokens.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,20 +19,24 @@ class ValueRules {
   // `own_missing` has the tokens of one column. Both arguments outlive the rules.
   explicit ValueRules(const DataSpec& spec, std::span<const std::string> own_missing = {});
 
-  // Where these are false, a number or an id can be taken as it stands.
-  bool has_label_rule() const { return spec_.labels[0].rule.is_set(); }
+  // Where these are false, a number, an id or a label can be taken as it stands.
   bool has_missing_tokens() const { return !missing_.empty(); }
+  bool HasRulesFor(const LabelColumn& label) const {
+    return label.rule.is_set() || (label.may_be_missing && has_missing_tokens());
+  }
 
-  absl::StatusOr<float> Label(std::string_view text, DecimalMark mark) const;
+  // NaN for a missing label, if it may be missing.
+  absl::StatusOr<float> Label(std::string_view text, DecimalMark mark,
+                              const LabelColumn& label) const;
+  // As Batch::groups. Converted files store these, so the hash never changes.
+  uint64_t Group(std::string_view text, DecimalMark mark) const;
   absl::StatusOr<float> Feature(std::string_view text, DecimalMark mark,
                                 NumericTransform transform) const;
   bool IsMissingToken(std::string_view text, DecimalMark mark) const;
 
  private:
-  const std::vector<std::string>& positive() const { return spec_.labels[0].rule.positive; }
   bool IsMissingValue(std::string_view text, DecimalMark mark) const;
 
-  const DataSpec& spec_;
   std::vector<std::string_view> missing_;
   std::vector<double> missing_numbers_;  // So that the token -1 also stands for -1.00.
 };

@@ -107,7 +107,7 @@ absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark) {
   if (value.ok() && *value >= 0 && *value <= 1) return static_cast<float>(*value);
   return BadInput("the label is ", text.empty() ? "empty" : Excerpt(text),
                   "; it must be from 0 to 1, true or false",
-                  text.empty() ? "" : ", unless data.label has at_least or positive");
+                  text.empty() ? "" : ", unless the label has at_least or positive");
 }
 
 absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark) {
@@ -116,7 +116,7 @@ absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark)
   return ToFloat(value, text);
 }
 
-absl::StatusOr<float> ParseIdWeight(std::string_view text, DecimalMark mark) {
+absl::StatusOr<float> ParseFloat(std::string_view text, DecimalMark mark) {
   SHOAL_ASSIGN_OR_RETURN(const double value, ParseNumber(text, mark));
   return ToFloat(value, text);
 }

@@ -29,8 +29,8 @@ absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseFeature(std::string_view text, DecimalMark mark,
                                    NumericTransform transform);
 absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark);
+absl::StatusOr<float> ParseFloat(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark);
-absl::StatusOr<float> ParseIdWeight(std::string_view text, DecimalMark mark);
 
 // The row of the feature's table that an id names.
 absl::StatusOr<int64_t> ParseId(std::string_view text, DecimalMark mark, const IdColumn& feature);

@@ -3,6 +3,7 @@
 #include "io/formats/converted/converted_block.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <limits>
 
@@ -57,6 +58,26 @@ class BlockLoader {
     SHOAL_RETURN_IF_ERROR(Read(index, values));
     if (std::ssize(values) == records_ && AllWithin(values, least, most)) return absl::OkStatus();
     return AbsurdValues();
+  }
+
+  // Lists the samples whose label is missing.
+  absl::Status ReadLabels(size_t index, const LabelColumn& label, std::vector<float>& values,
+                          std::vector<int64_t>& missing) const {
+    SHOAL_RETURN_IF_ERROR(Read(index, values));
+    if (std::ssize(values) != records_) return AbsurdValues();
+    const float most = label.is_number ? std::numeric_limits<float>::max() : 1;
+    const float least = label.is_number ? -most : 0;
+    if (AllWithin(values, least, most)) return absl::OkStatus();
+    for (int64_t sample = 0; sample < records_; ++sample) {
+      if (values[sample] < least || values[sample] > most) return AbsurdValues();
+      if (std::isnan(values[sample])) missing.push_back(sample);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadGroups(size_t index, std::vector<uint64_t>& groups) const {
+    SHOAL_RETURN_IF_ERROR(Read(index, groups));
+    return std::ssize(groups) == records_ ? absl::OkStatus() : AbsurdValues();
   }
 
   absl::Status ReadBags(const ConvertedPlan::Input& input, bool weighted, BlockBags& bags) const {
@@ -117,6 +138,25 @@ absl::Status ReadBadRows(const BlockLoader& loader, const ConvertedPlan& plan,
   return absl::OkStatus();
 }
 
+absl::Status LoadLabels(const BlockLoader& loader, const ConvertedPlan& plan,
+                        const BlockDirectory& directory, size_t task, SampleBlock& block) {
+  const LabelColumn& label = plan.spec.labels[task];
+  std::vector<int64_t> missing;
+  SHOAL_RETURN_IF_ERROR(
+      loader.ReadLabels(plan.inputs[task].first_array, label, block.labels[task], missing));
+  if (label.may_be_missing || missing.empty()) return absl::OkStatus();
+  std::vector<BadRow>& bad_rows = block.bad_rows;
+  for (const int64_t sample : missing) {
+    bad_rows.push_back(
+        {sample, BadInput(plan.path, ", row ", directory.first_record + sample + 1, ", column '",
+                          label.column, "': the label is missing, which only `tasks` allows")});
+  }
+  std::ranges::stable_sort(bad_rows, {}, &BadRow::sample);
+  const auto same_row = [](const BadRow& a, const BadRow& b) { return a.sample == b.sample; };
+  bad_rows.erase(std::unique(bad_rows.begin(), bad_rows.end(), same_row), bad_rows.end());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status DamagedData(std::string_view what) {
@@ -140,13 +180,17 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
   }
 
   constexpr float kLargest = std::numeric_limits<float>::max();
+  size_t task = 0;
   size_t numeric = 0;
   size_t feature = 0;
   for (const ConvertedPlan::Input& input : plan.inputs) {
     absl::Status status;
     switch (input.stored.kind) {
       case InputKind::kLabel:
-        status = loader.ReadFloats(input.first_array, 0, 1, block.labels);
+        status = LoadLabels(loader, plan, directory, task++, block);
+        break;
+      case InputKind::kGroup:
+        status = loader.ReadGroups(input.first_array, block.groups);
         break;
       case InputKind::kWeight:
         status = loader.ReadFloats(input.first_array, 0, kLargest, block.weights);

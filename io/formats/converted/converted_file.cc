@@ -28,7 +28,7 @@ absl::StatusOr<ConvertedPreamble> ReadPreamble(const InputFile& file) {
   if (Checksum(bytes.substr(0, offsetof(ConvertedPreamble, checksum))) != preamble.checksum) {
     return DamagedData("the checksum of its header does not match");
   }
-  if (preamble.version != kConvertedVersion) {
+  if (preamble.version < 1 || preamble.version > kConvertedVersion) {
     return BadInput("the file is in version ", preamble.version,
                     " of the format, which needs a later Shoal");
   }
@@ -49,19 +49,13 @@ std::string DescribeInput(const ConvertedInput& input) {
   return Cat("{", recipe, input.kind == InputKind::kIds ? Cat(", rows: ", input.rows) : "", "}");
 }
 
-// An index names the same row in a larger table.
-bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted) {
-  return stored.kind == wanted.kind && stored.recipe == wanted.recipe &&
-         (stored.rows == wanted.rows ||
-          (stored.rows < wanted.rows && stored.recipe.starts_with("ids: index")));
-}
-
 absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::string& path,
                                           const std::vector<ConvertedInput>& stored) {
   constexpr char kRemedy[] = "; run shoal convert on the original files with this config";
   if (!spec.kept.empty()) {
     return BadInput(
-        "converted data has only the model's inputs, so --keep needs the original files");
+        "converted data has only the model's inputs, so --keep and --slice need the original "
+        "files");
   }
   std::map<std::string, std::vector<ConvertedPlan::Input>> by_column;
   size_t array = 1;
@@ -75,9 +69,11 @@ absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::strin
     const auto found = std::ranges::find_if(
         uses, [&](const ConvertedPlan::Input& use) { return Serves(use.stored, wanted); });
     if (found == uses.end()) {
+      const auto alike = std::ranges::find_if(
+          uses, [&](const ConvertedPlan::Input& use) { return use.stored.kind == wanted.kind; });
       return BadInput("column '", wanted.column, "' was converted with ",
-                      DescribeInput(uses.front().stored), ", and the config has ",
-                      DescribeInput(wanted), kRemedy);
+                      DescribeInput((alike != uses.end() ? *alike : uses.front()).stored),
+                      ", and the config has ", DescribeInput(wanted), kRemedy);
     }
     plan.inputs.push_back(*found);
   }

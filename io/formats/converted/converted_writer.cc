@@ -6,6 +6,7 @@
 
 #include "io/files/checksum.h"
 #include "io/formats/blocks/sample_block.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -76,13 +77,15 @@ void AddArrays(const DataSpec& spec, const Batch& batch, std::span<const BadRow>
                BlockWriter& block) {
   const int64_t records = batch.real_samples;
   block.AddEach<uint32_t>(std::ssize(bad_rows), [&](int64_t i) { return bad_rows[i].sample; });
-  block.Add(BytesOf(batch.labels.data(), records));
+  const auto add_columns = [&](const float* rows, size_t width) {
+    for (size_t column = 0; column < width; ++column) {
+      block.AddEach<float>(records, [&](int64_t i) { return rows[i * width + column]; });
+    }
+  };
+  add_columns(batch.labels.data(), spec.labels.size());
   if (!spec.weight.empty()) block.Add(BytesOf(batch.sample_weights.data(), records));
-  const size_t columns = spec.numeric.size();
-  for (size_t column = 0; column < columns; ++column) {
-    block.AddEach<float>(records,
-                         [&](int64_t i) { return batch.numeric.data()[i * columns + column]; });
-  }
+  if (ReadsGroup(spec)) block.Add(BytesOf(batch.groups.data(), records));
+  add_columns(batch.numeric.data(), spec.numeric.size());
   int64_t first_id = 0;
   for (size_t i = 0; i < spec.features.size(); first_id += batch.ids_per_feature[i++]) {
     AddBags(batch, spec.features[i], i, first_id, block);
@@ -134,7 +137,7 @@ absl::Status ConvertedWriter::AwaitBlocks(size_t most_left) {
 
 absl::Status ConvertedWriter::Finish() {
   SHOAL_RETURN_IF_ERROR(AwaitBlocks(0));
-  ConvertedPreamble preamble = {.version = kConvertedVersion,
+  ConvertedPreamble preamble = {.version = ConvertedVersionFor(*spec_),
                                 .inputs_bytes = static_cast<uint32_t>(inputs_.size()),
                                 .records = records_,
                                 .file_bytes = bytes_,

@@ -6,6 +6,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -17,6 +18,7 @@ static_assert(sizeof(ConvertedPreamble) == 48);
 constexpr const char* kStoredTransforms[] = {"signed_log1p", "none", "log_plus_3", "log_clamped",
                                              "is_missing"};
 constexpr const char* kStoredMappings[] = {"hash", "index", "modulo"};
+constexpr char kMayBeMissing[] = ", may be missing";
 
 std::string QuoteInRecipe(const std::string& text) {
   return Cat("\"", absl::Utf8SafeCHexEscape(text), "\"");
@@ -28,7 +30,9 @@ std::string ListInRecipe(const char* key, const std::vector<std::string>& items)
   return Cat(", ", key, ": [", absl::StrJoin(items, ", ", add), "]");
 }
 
-std::string LabelRecipe(const LabelRule& rule) {
+std::string LabelRecipe(const LabelColumn& label) {
+  const LabelRule& rule = label.rule;
+  if (label.is_number && !rule.is_set()) return "number";
   if (!rule.at_least) return Cat("label", ListInRecipe("positive", rule.positive));
   char digits[32];
   return Cat("label, at_least: ",
@@ -45,16 +49,21 @@ struct InputHead {
 }  // namespace
 
 std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
-  std::vector<ConvertedInput> inputs;
-  if (spec.labelled) {
-    inputs.push_back({InputKind::kLabel, spec.labels[0].column, LabelRecipe(spec.labels[0].rule)});
-    if (!spec.weight.empty()) inputs.push_back({InputKind::kWeight, spec.weight, "weight"});
-  }
   const auto missing = [&](const std::vector<std::string>& own) {
     std::vector<std::string> tokens = spec.missing;
     tokens.insert(tokens.end(), own.begin(), own.end());
     return ListInRecipe("missing", tokens);
   };
+  std::vector<ConvertedInput> inputs;
+  if (spec.labelled) {
+    for (const LabelColumn& label : spec.labels) {
+      const std::string if_missing = label.may_be_missing ? Cat(kMayBeMissing, missing({})) : "";
+      inputs.push_back({InputKind::kLabel, label.column, Cat(LabelRecipe(label), if_missing)});
+    }
+    if (!spec.weight.empty()) inputs.push_back({InputKind::kWeight, spec.weight, "weight"});
+  }
+  if (ReadsGroup(spec))
+    inputs.push_back({InputKind::kGroup, spec.group, Cat("group", missing({}))});
   for (const NumericColumn& numeric : spec.numeric) {
     std::string recipe = Cat("transform: ", kStoredTransforms[static_cast<int>(numeric.transform)],
                              missing(numeric.missing));
@@ -78,6 +87,27 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
   return inputs;
 }
 
+uint32_t ConvertedVersionFor(const DataSpec& spec) {
+  const LabelColumn& label = spec.labels.front();
+  const bool is_plain = spec.labels.size() == 1 && !label.is_number && !label.may_be_missing;
+  return is_plain && !ReadsGroup(spec) ? 1 : 2;
+}
+
+bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted) {
+  if (stored.kind != wanted.kind) return false;
+  if (stored.kind == InputKind::kLabel && stored.recipe != wanted.recipe) {
+    // A missing label then makes a bad row.
+    if (stored.recipe.starts_with(Cat(wanted.recipe, kMayBeMissing))) return true;
+    // A `positive` rule has made negatives of the missing labels; the others have left none.
+    return wanted.recipe.starts_with(Cat(stored.recipe, kMayBeMissing)) &&
+           !stored.recipe.starts_with("label, positive");
+  }
+  // An index names the same row in a larger table.
+  return stored.recipe == wanted.recipe &&
+         (stored.rows == wanted.rows ||
+          (stored.rows < wanted.rows && stored.recipe.starts_with("ids: index")));
+}
+
 std::string FormatInputs(const std::vector<ConvertedInput>& inputs) {
   std::string bytes;
   for (const ConvertedInput& input : inputs) {
@@ -95,7 +125,7 @@ absl::StatusOr<std::vector<ConvertedInput>> ParseInputs(std::string_view bytes) 
     if (bytes.size() < sizeof(head)) break;
     std::memcpy(&head, bytes.data(), sizeof(head));
     const std::string_view rest = bytes.substr(sizeof(head));
-    if (head.kind > InputKind::kIds || head.rows < 0 || head.column_bytes > rest.size() ||
+    if (head.kind > InputKind::kGroup || head.rows < 0 || head.column_bytes > rest.size() ||
         head.recipe_bytes > rest.size() - head.column_bytes) {
       break;
     }

@@ -13,7 +13,7 @@
 namespace shoal {
 
 inline constexpr std::string_view kConvertedMagic = "\x89SHOAL\r\n";
-inline constexpr uint32_t kConvertedVersion = 1;
+inline constexpr uint32_t kConvertedVersion = 2;
 inline constexpr int64_t kUsualBlockRecords = 4096;
 inline constexpr int64_t kMostBlockRecords = 1 << 16;
 
@@ -32,8 +32,8 @@ struct ConvertedPreamble {
 // block's first record, its records, the bytes and checksum of each array, and its own checksum.
 constexpr size_t DirectoryWords(size_t arrays) { return 3 + 2 * arrays; }
 
-enum class InputKind : uint32_t { kLabel, kWeight, kNumeric, kIds };
-// The arrays of an input of kind kIds. The other kinds have one, of floats.
+enum class InputKind : uint32_t { kLabel, kWeight, kNumeric, kIds, kGroup };
+// The arrays of an input of kind kIds. The other kinds have one.
 enum BagArray { kBagStarts, kLowWords, kHighWords, kIdWeights, kBagArrays };
 
 struct ConvertedInput {
@@ -47,6 +47,10 @@ struct ConvertedInput {
 
 // Lists the inputs in the order of a block's arrays, which begin with that of the bad rows.
 std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec);
+// The earliest version that can hold them, so that earlier releases read what they can.
+uint32_t ConvertedVersionFor(const DataSpec& spec);
+// Whether the values of a stored input are those that a spec wants of its column.
+bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted);
 
 std::string FormatInputs(const std::vector<ConvertedInput>& inputs);
 absl::StatusOr<std::vector<ConvertedInput>> ParseInputs(std::string_view bytes);

@@ -51,6 +51,10 @@ std::set<RawShape> PossibleShapes(const DataSpec& spec) {
   for (const IdColumn& feature : spec.features) {
     last_ids = std::max(last_ids, ColumnNumber(feature.column, 'C'));
   }
+  for (const LabelColumn& label : spec.labels) {
+    last_numeric = std::max(last_numeric, ColumnNumber(label.column, 'I'));
+    last_ids = std::max(last_ids, ColumnNumber(label.column, 'C'));
+  }
   const auto shape_of = [&](int numerics, int id_columns) {
     RawShape shape = {spec.raw.numeric_columns.value_or(numerics),
                       spec.raw.id_columns.value_or(id_columns)};

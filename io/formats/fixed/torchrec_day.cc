@@ -139,11 +139,10 @@ absl::StatusOr<FixedLayout> DayLayout(const DataSpec& spec, const std::string& p
   FixedLayout layout = {.name = Cat(*day, "*")};
   if (const std::string labels = Cat(*day, kLabelsFile); spec.labelled || HasPart(labels)) {
     SHOAL_ASSIGN_OR_RETURN(const NpyArray array, OpenNpy(labels));
-    if (array.array.width != 1) {
-      return BadInput(labels, ": the array has ", array.array.width, " columns, and needs one");
-    }
-    SHOAL_RETURN_IF_ERROR(AddDayArray(
-        array, false, [](int64_t) { return "label"; }, layout));
+    const auto name_of = [&](int64_t i) {
+      return array.array.width == 1 ? "label" : Cat("label", i + 1);
+    };
+    SHOAL_RETURN_IF_ERROR(AddDayArray(array, false, name_of, layout));
   }
   if (const std::string dense = Cat(*day, kDenseFile); !spec.numeric.empty() || HasPart(dense)) {
     SHOAL_ASSIGN_OR_RETURN(const NpyArray array, OpenNpy(dense));

@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "io/formats/blocks/block_decoder.h"
 #include "io/formats/json/json_line.h"
+#include "io/formats/spec_views.h"
 #include "io/formats/text/row_splitter.h"
 
 namespace shoal {
@@ -50,8 +51,7 @@ void AddOptionalColumns(const DataSpec& spec, const std::string& path,
     add(feature.column, feature.optional);
     add(feature.weights_column, feature.optional && !feature.has_inline_weights());
   }
-  for (const std::string& name : spec.kept)
-    add(name, spec.kept_optional && name != spec.labels[0].column);
+  for (const std::string& name : spec.kept) add(name, MayLackKeptColumn(spec, name));
 }
 
 // Only the keys in use get a cell.
@@ -65,7 +65,8 @@ JsonPlaces PlacesOfKeys(const DataSpec& spec, const std::vector<std::string>& na
   const auto of = [&](int column) -> JsonPlace& {
     return column == kNoColumn || columns.IsConstant(column) ? none : places[names[column]];
   };
-  of(columns.label).is_number = of(columns.weight).is_number = true;
+  for (const int label : columns.labels) of(label).is_number = true;
+  of(columns.weight).is_number = true;
   for (size_t i = 0; i < spec.numeric.size(); ++i) {
     of(columns.numeric[i]).is_number |= spec.numeric[i].width == 0;
   }

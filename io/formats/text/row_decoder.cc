@@ -116,7 +116,8 @@ absl::Status RowDecoder::SplitJson(std::string_view row, const TextLayout& layou
 }
 
 absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& layout) {
-  SHOAL_RETURN_IF_ERROR(AppendLabelAndWeight(layout));
+  SHOAL_RETURN_IF_ERROR(AppendLabels(layout));
+  SHOAL_RETURN_IF_ERROR(AppendWeightAndGroup(layout));
   SHOAL_RETURN_IF_ERROR(AppendNumeric(row, layout));
   return AppendBags(layout);
 }
@@ -140,25 +141,38 @@ absl::Status RowDecoder::CheckWidth(const TextLayout& layout) const {
                   too_many ? "; a cell that holds the delimiter needs quotes" : "");
 }
 
-absl::Status RowDecoder::AppendLabelAndWeight(const TextLayout& layout) {
-  float label = 0;
-  if (layout.places.label != kNoColumn) {
-    column_ = &spec_.labels[0].column;
-    const std::string_view cell = row_.cells()[layout.places.label];
-    if (!rules_.has_label_rule() && (cell == "0" || cell == "1")) {
-      label = cell == "1" ? 1 : 0;
-    } else {
-      SHOAL_ASSIGN_OR_RETURN(label, rules_.Label(cell, layout.decimal_mark));
+absl::Status RowDecoder::AppendLabels(const TextLayout& layout) {
+  const std::vector<int>& places = layout.places.labels;
+  if (places.empty()) samples_.labels.resize(samples_.labels.size() + spec_.labels.size());
+  const LabelColumn* column = spec_.labels.data();
+  for (const int place : places) {
+    float label = 0;
+    if (place != kNoColumn) {
+      const std::string_view cell = row_.cells()[place];
+      if (!rules_.HasRulesFor(*column) && (cell == "0" || cell == "1")) {
+        label = cell == "1" ? 1 : 0;
+      } else {
+        column_ = &column->column;
+        SHOAL_ASSIGN_OR_RETURN(label, rules_.Label(cell, layout.decimal_mark, *column));
+      }
     }
+    samples_.labels.push_back(label);
+    ++column;
   }
+  return absl::OkStatus();
+}
+
+absl::Status RowDecoder::AppendWeightAndGroup(const TextLayout& layout) {
   float weight = 1;
   if (layout.places.weight != kNoColumn) {
     column_ = &spec_.weight;
     const std::string_view cell = row_.cells()[layout.places.weight];
     SHOAL_ASSIGN_OR_RETURN(weight, ParseSampleWeight(cell, layout.decimal_mark));
   }
-  samples_.labels.push_back(label);
   samples_.weights.push_back(weight);
+  if (layout.places.group != kNoColumn) {
+    samples_.groups.push_back(rules_.Group(row_.cells()[layout.places.group], layout.decimal_mark));
+  }
   return absl::OkStatus();
 }
 

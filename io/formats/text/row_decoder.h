@@ -57,7 +57,8 @@ class RowDecoder {
   absl::Status AppendCells(std::string_view row, const TextLayout& layout);
   void AppendKept(std::string_view row, const TextLayout& layout);
   absl::Status CheckWidth(const TextLayout& layout) const;
-  absl::Status AppendLabelAndWeight(const TextLayout& layout);
+  absl::Status AppendLabels(const TextLayout& layout);
+  absl::Status AppendWeightAndGroup(const TextLayout& layout);
   absl::Status AppendNumeric(std::string_view row, const TextLayout& layout);
   absl::Status DecodeNumber(const Number& number, const TextLayout& layout, float* out);
   absl::Status AppendBags(const TextLayout& layout);

@@ -24,7 +24,7 @@ class TextDecoder : public RecordDecoder {
                       Samples& samples) const override {
     RowDecoder decoder(spec_, samples);
     for (const Record& record : records) {
-      const int64_t sample = std::ssize(samples.labels);
+      const int64_t sample = samples.size();
       absl::Status status = decoder.Append(record.bytes, record.position, layout_);
       if (status.ok()) continue;
       if (decoder.is_full()) return status;

@@ -1,12 +1,14 @@
 #include "io/formats/text/text_layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "io/characters.h"
+#include "io/formats/cells/value_rules.h"
 #include "io/formats/json/json_layout.h"
 #include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_splitter.h"
@@ -30,15 +32,17 @@ HeaderChoice FindHeader(const std::vector<HeadReading>& readings, const WantedCo
   return {best, best->rows[best_row].cells, best_row};
 }
 
-// Data to predict may be written like the training data, or like it without the label, or without
+// Data to predict may be written like the training data, or like it without the labels, or without
 // the weight as well. A width that fits exactly wins over one that needs a trailing delimiter.
 CellTexts GivenNames(const DataSpec& spec, const std::vector<HeadReading>& readings,
                      const WantedColumns& wanted) {
   if (spec.labelled) return spec.columns;
   std::vector<CellTexts> layouts = {spec.columns};
-  for (const std::string& absent : {spec.labels[0].column, spec.weight}) {
+  CellTexts labels;
+  for (const LabelColumn& label : spec.labels) labels.push_back(label.column);
+  for (const CellTexts& absent : {labels, CellTexts{spec.weight}}) {
     CellTexts names = layouts.back();
-    std::erase(names, absent);
+    for (const std::string& name : absent) std::erase(names, name);
     if (wanted.AreIn(names)) layouts.push_back(std::move(names));
   }
   size_t widest = 0;
@@ -94,7 +98,8 @@ DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
                               std::span<const SampledRow> rows) {
   if (layout.syntax.delimiter != ";") return DecimalMark::kPoint;
   std::vector<int> places = PlacesOfNumbers(spec, layout.places);
-  places.insert(places.end(), {layout.places.label, layout.places.weight});
+  places.insert(places.end(), layout.places.labels.begin(), layout.places.labels.end());
+  places.push_back(layout.places.weight);
   bool has_points = false;
   bool has_counts = false;  // Such as 147 and 1.256 in one column.
   for (const int place : places) {
@@ -114,13 +119,20 @@ DecimalMark DetectDecimalMark(const DataSpec& spec, const TextLayout& layout,
 
 bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout& layout) {
   if (row.cells.size() != layout.columns) return false;
-  // Any text is a label to `positive`.
-  if (layout.places.label != kNoColumn && !layout.places.IsConstant(layout.places.label) &&
-      spec.labels[0].rule.positive.empty()) {
-    const std::string& label = row.cells[layout.places.label];
-    return spec.labels[0].rule.at_least ? ParseNumber(label, layout.decimal_mark).ok()
-                                        : ParseLabel(label, layout.decimal_mark).ok();
+  bool has_label = false;
+  for (size_t task = 0; task < layout.places.labels.size(); ++task) {
+    const LabelColumn& label = spec.labels[task];
+    const int place = layout.places.labels[task];
+    // Any text is a label to `positive`.
+    if (place == kNoColumn || layout.places.IsConstant(place) || !label.rule.positive.empty()) {
+      continue;
+    }
+    const absl::StatusOr<float> value =
+        ValueRules(spec).Label(row.cells[place], layout.decimal_mark, label);
+    if (!value.ok()) return false;
+    has_label |= !std::isnan(*value);
   }
+  if (has_label) return true;
   const auto holds_number = [&](int place) {
     return ParseFeature(row.cells[place], layout.decimal_mark, NumericTransform::kNone).ok();
   };
@@ -175,10 +187,14 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   layout.places = *std::move(places);
   layout.syntax.delimiter = reading.delimiter;
   const auto is_label = [&](const std::string& name) {
-    return absl::EqualsIgnoreCase(name, spec.labels[0].column);
+    return std::ranges::any_of(spec.labels, [&](const LabelColumn& label) {
+      return absl::EqualsIgnoreCase(name, label.column);
+    });
   };
-  layout.syntax.keeps_empty_cells = spec.labelled ? layout.places.IsConstant(layout.places.label)
-                                                  : std::ranges::none_of(choice->names, is_label);
+  const auto is_constant = [&](int place) { return layout.places.IsConstant(place); };
+  layout.syntax.keeps_empty_cells = spec.labelled
+                                        ? std::ranges::any_of(layout.places.labels, is_constant)
+                                        : std::ranges::none_of(choice->names, is_label);
 
   std::span<const SampledRow> data = reading.rows;
   if (choice->header_row) {

@@ -47,7 +47,7 @@ struct Timing {
 };
 
 DataSpec CriteoSpec() {
-  DataSpec spec{.label = "label"};
+  DataSpec spec{.labels = {{"label"}}};
   for (int i = 1; i <= kNumeric; ++i) spec.numeric.push_back({Cat("I", i)});
   for (int i = 1; i <= kFeatures; ++i) {
     spec.features.push_back({.column = Cat("C", i), .table = Cat("C", i), .rows = kTableRows});

@@ -1,6 +1,7 @@
 // Writes what each rank reads of a config's data, as the first numeric value of each sample:
 //   dump_batches CONFIG FOLDER
-// FOLDER/RANK.json has the slices of two training epochs and of the evaluation.
+// FOLDER/RANK.json has the slices of two training epochs and of the evaluation. Under `tasks` they
+// also have the labels, with null for a missing one, and any groups.
 #include <fstream>
 
 #include "engine/train/data_files.h"
@@ -10,8 +11,9 @@
 namespace shoal {
 namespace {
 
-absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, int64_t columns) {
+absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, const Config& config) {
   SHOAL_RETURN_IF_ERROR(input.status());
+  const int64_t columns = std::ssize(config.data.spec.numeric);
   Json slices = Json::array();
   while (true) {
     SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, input->Next());
@@ -21,6 +23,13 @@ absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, int64_t columns
       values.push_back(static_cast<int64_t>(batch->numeric.data()[i * columns]));
     }
     slices.push_back({{"values", std::move(values)}, {"global", batch->global_real_samples}});
+    if (!config.has_named_tasks) continue;
+    const float* labels = batch->labels.data();
+    slices.back()["labels"] =
+        std::vector(labels, labels + batch->real_samples * config.tasks.size());
+    if (const uint64_t* groups = batch->groups.data()) {
+      slices.back()["groups"] = std::vector(groups, groups + batch->real_samples);
+    }
   }
 }
 
@@ -29,15 +38,14 @@ absl::StatusOr<Report> DumpBatches(const World& world, const char* path, const c
   SHOAL_ASSIGN_OR_RETURN(Config config, LoadConfig(path, {}));
   SHOAL_RETURN_IF_ERROR(PinDataFiles(config, world, silent));
   SHOAL_ASSIGN_OR_RETURN(Cluster cluster, OpenCluster(world, DeviceChoice::kCpu, silent));
-  const int64_t columns = std::ssize(config.data.spec.numeric);
   Json passes = Json::array();
   for (const int64_t epoch : {0, 1}) {
     SHOAL_ASSIGN_OR_RETURN(passes.emplace_back(),
-                           ReadSlices(InputPass::ForTraining(config, cluster, {}, epoch), columns));
+                           ReadSlices(InputPass::ForTraining(config, cluster, {}, epoch), config));
   }
   if (config.data.has_eval()) {
     SHOAL_ASSIGN_OR_RETURN(passes.emplace_back(),
-                           ReadSlices(InputPass::ForEvaluation(config, cluster, {}), columns));
+                           ReadSlices(InputPass::ForEvaluation(config, cluster, {}), config));
   }
   std::ofstream(Cat(folder, "/", world.rank(), ".json")) << passes;
   return Report{.json = {{"lanes", config.data.train_lanes->lanes}}};

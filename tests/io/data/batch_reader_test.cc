@@ -13,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 
 DataSpec NumberedSpec() {
-  return {.label = "y",
+  return {.labels = {{"y"}},
           .numeric = {{"n", NumericTransform::kNone}},
           .features = {{"bag", "", "bag", 1 << 20, IdMapping::kIndex}}};
 }
@@ -198,7 +198,7 @@ TEST(Batches, ReportProgress) {
 
 DataSpec Synthetic(int64_t records, int64_t rows, IdDistribution ids = IdDistribution::kZipf) {
   return {.format = DataFormat::kSynthetic,
-          .label = "label",
+          .labels = {{"label"}},
           .numeric = {{"I1"}, {"I2"}},
           .features = {{"a", "", "a", rows}, {"b", "", "b", rows}},
           .synthetic = {records, ids, {{"a", 3}}}};

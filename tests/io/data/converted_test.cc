@@ -13,7 +13,7 @@ namespace shoal {
 namespace {
 
 DataSpec ConvertibleSpec() {
-  return {.label = "y",
+  return {.labels = {{"y"}},
           .weight = "w",
           .numeric = {{"n", NumericTransform::kNone}},
           .features = {{"one", "", "a", 1000, IdMapping::kIndex},
@@ -37,18 +37,6 @@ std::string NumberedLog(int rows, int bad_every = 0) {
                 "\n");
   }
   return text;
-}
-
-std::string ConvertLog(const TempDir& dir, const DataSpec& spec, const std::string& text,
-                       int64_t block) {
-  std::string path = dir.Path("data.shoal");
-  const auto reader = Must(
-      OpenBatchReader(TestDevice(), spec, {.files = {dir.Write("log.csv", text)}, .batch = block}));
-  ConvertedWriter writer = Must(ConvertedWriter::Create(spec, path));
-  while (const auto batch = Must(reader->Next()))
-    Must(writer.Append(batch, reader->notes().bad_rows));
-  Must(writer.Finish());
-  return path;
 }
 
 std::string BytesOfFile(const std::string& path) {
@@ -148,11 +136,11 @@ TEST(ConvertedData, ALaterVersionIsNamed) {
   const DataSpec spec = ConvertibleSpec();
   const TempDir dir;
   std::string bytes = BytesOfFile(ConvertLog(dir, spec, NumberedLog(3), 4));
-  bytes[offsetof(ConvertedPreamble, version)] = 2;
+  bytes[offsetof(ConvertedPreamble, version)] = 3;
   constexpr size_t kAt = offsetof(ConvertedPreamble, checksum);
   const uint64_t checksum = Checksum(bytes.substr(0, kAt));
   bytes.replace(kAt, sizeof(checksum), BytesOf(&checksum, 1));
-  EXPECT_THAT(ReadText(spec, bytes).status(), IsBadInput("version 2", "a later Shoal"));
+  EXPECT_THAT(ReadText(spec, bytes).status(), IsBadInput("version 3", "a later Shoal"));
 }
 
 TEST(ConvertedData, ARankReadsOnlyItsOwnBlocks) {

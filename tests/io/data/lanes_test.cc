@@ -19,7 +19,7 @@ using testing::ElementsAre;
 using GlobalBatch = std::vector<int>;
 
 DataSpec LaneSpec() {
-  return {.label = "y",
+  return {.labels = {{"y"}},
           .numeric = {{"n", NumericTransform::kNone}},
           .features = {{"bag", "", "bag", 1 << 20, IdMapping::kIndex},
                        {"bag", "weights", "wide", int64_t{1} << 40, IdMapping::kIndex}}};

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -11,24 +12,32 @@
 #include <vector>
 
 #include "io/batches/batch_reader.h"
+#include "io/formats/converted/converted_writer.h"
+#include "io/formats/spec_views.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
 namespace shoal {
+
+// It stands for NaN in a Sample, so that samples can be compared.
+inline constexpr float kNoLabel = -12345;
 
 struct Sample {
   float label = 0;
   std::vector<float> numeric;
   std::vector<std::vector<int64_t>> bags;
   float weight = 1;
-  std::vector<float> id_weights;  // The weights of all bags' ids, if any feature has weights.
+  std::vector<float> id_weights;    // The weights of all bags' ids, if any feature has weights.
+  std::vector<float> later_labels;  // Those of the tasks after the first.
+  uint64_t group = kNoGroup;
 
   bool operator==(const Sample&) const = default;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Sample& sample) {
-  return out << testing::PrintToString(
-             std::tie(sample.label, sample.numeric, sample.bags, sample.weight, sample.id_weights));
+  return out << testing::PrintToString(std::tie(sample.label, sample.numeric, sample.bags,
+                                                sample.weight, sample.id_weights,
+                                                sample.later_labels, sample.group));
 }
 
 inline Device& TestDevice() {
@@ -41,7 +50,12 @@ inline std::vector<Sample> Unpack(const Batch& batch, const DataSpec& spec) {
   std::vector<Sample> samples(batch.samples);
   const float* numeric = batch.numeric.data();
   for (int64_t i = 0; i < batch.samples; ++i, numeric += spec.numeric.size()) {
-    samples[i].label = batch.labels.data()[i];
+    for (size_t task = 0; task < spec.labels.size(); ++task) {
+      const float label = batch.labels.data()[i * spec.labels.size() + task];
+      (task == 0 ? samples[i].label : samples[i].later_labels.emplace_back()) =
+          std::isnan(label) ? kNoLabel : label;
+    }
+    if (ReadsGroup(spec)) samples[i].group = batch.groups.data()[i];
     samples[i].weight = batch.sample_weights.data()[i];
     samples[i].numeric.assign(numeric, numeric + spec.numeric.size());
   }
@@ -70,7 +84,8 @@ inline absl::StatusOr<std::vector<Sample>> ReadAll(const DataSpec& spec, ReadOpt
   }
   const Sample padding{.numeric = std::vector<float>(spec.numeric.size()),
                        .bags = std::vector<std::vector<int64_t>>(spec.features.size()),
-                       .weight = 0};
+                       .weight = 0,
+                       .later_labels = std::vector<float>(spec.labels.size() - 1)};
   std::vector<Sample> all;
   while (true) {
     std::vector<std::shared_ptr<const Batch>> slices;
@@ -99,6 +114,19 @@ inline absl::StatusOr<std::vector<Sample>> ReadAll(const DataSpec& spec, ReadOpt
 inline absl::StatusOr<std::vector<Sample>> ReadText(const DataSpec& spec, std::string_view bytes) {
   const TempDir dir;
   return ReadAll(spec, {.files = {dir.Write("data.csv", bytes)}, .batch = 64});
+}
+
+// Writes `text` to log.csv, and converts that to data.shoal, whose path it returns.
+inline std::string ConvertLog(const TempDir& dir, const DataSpec& spec, const std::string& text,
+                              int64_t block) {
+  std::string path = dir.Path("data.shoal");
+  const auto reader = Must(
+      OpenBatchReader(TestDevice(), spec, {.files = {dir.Write("log.csv", text)}, .batch = block}));
+  ConvertedWriter writer = Must(ConvertedWriter::Create(spec, path));
+  while (const auto batch = Must(reader->Next()))
+    Must(writer.Append(batch, reader->notes().bad_rows));
+  Must(writer.Finish());
+  return path;
 }
 
 inline std::string Gzip(std::string_view text) {

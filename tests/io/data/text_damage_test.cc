@@ -11,7 +11,7 @@ namespace {
 constexpr char kLogHeader[] = "user,title,price,clicked\n";
 
 DataSpec LogSpec(bool skips = false) {
-  return {.label = "clicked",
+  return {.labels = {{"clicked"}},
           .numeric = {{"price", NumericTransform::kNone}},
           .features = {{"user", "", "user", 1009}},
           .skip_bad_rows = skips};
@@ -80,7 +80,7 @@ TEST(StrayQuotes, ThatSwallowRowsAreRefusedAndReadWithoutQuotes) {
 }
 
 TEST(StrayQuotes, AreFoundInTheFirstAndLastColumnAndInTheHeader) {
-  const DataSpec spec = {.label = "y", .label_rule = {.positive = {"yes"}}};
+  const DataSpec spec = {.labels = {{"y", {.positive = {"yes"}}}}};
   for (const char* text :
        {"y\ttext\nyes\t\"so good\nno\tsaid he\"\n", "text\ty\n\"so good\tyes\nsaid he\"\tno\n",
         "y,text\nyes,\"so good\nno,bad\nno,said he\"\n",
@@ -96,7 +96,7 @@ TEST(StrayQuotes, AreFoundAmongCellsThatStartWithASpace) {
     EXPECT_THAT(ReadText(LogSpec(), text).status(), IsBadInput("line 2:", "look like rows"));
   }
   const std::string first = "title,clicked\n\"Night,1\n" + Repeat(" Film,0\n", 20) + " 24\",1\n";
-  EXPECT_THAT(ReadText({.label = "clicked"}, first).status(), IsBadInput("look like rows"));
+  EXPECT_THAT(ReadText({.labels = {{"clicked"}}}, first).status(), IsBadInput("look like rows"));
 }
 
 TEST(StrayQuotes, AreTextWithoutQuotes) {
@@ -126,7 +126,7 @@ TEST(CellsOfSeveralLines, AreNotTakenForRows) {
     }
     file += row("u", Cat("\"", Repeat("Row your boat,\n", 30), "\""), "0");
     file += row("u", Cat("\"[\n", Repeat("  17,\n", 30), "]\""), "0");
-    EXPECT_EQ(Must(ReadText({.label = "clicked"}, file)).size(), 10'002U) << shape;
+    EXPECT_EQ(Must(ReadText({.labels = {{"clicked"}}}, file)).size(), 10'002U) << shape;
   }
   const std::string bad_label = Cat(kLogHeader, "u1,\"two\nlines\",1,7\nu1,\"too\nshort\"\n");
   EXPECT_EQ(Must(ReadText(LogSpec(true), bad_label + LogRows(3))).size(), 5U);
@@ -162,7 +162,7 @@ TEST(JoinedFiles, WithOtherColumnsAreRefused) {
 TEST(JoinedFiles, AreNotSeenInRowsThatHoldNames) {
   EXPECT_EQ(Must(ReadText(LogSpec(), Cat(kLogHeader, "user,title,1,1\ntitle,user,1,0\n"))).size(),
             2U);
-  const DataSpec numbered = {.label = "1", .numeric = {{"0"}}};
+  const DataSpec numbered = {.labels = {{"1"}}, .numeric = {{"0"}}};
   EXPECT_EQ(Must(ReadText(numbered, "0,1\n0,1\n1,0\n")).size(), 2U);
 }
 

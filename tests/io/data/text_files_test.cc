@@ -17,7 +17,7 @@ constexpr int64_t kRows = 1'000'003;
 constexpr char kClean[] = "label,unit_price,city\n1,1.5,Zürich\n0,-2,42\n";
 
 DataSpec Spec() {
-  return {.label = "label",
+  return {.labels = {{"label"}},
           .numeric = {{"unit_price", NumericTransform::kNone}},
           .features = {{"city", "", "cities", kRows}}};
 }
@@ -99,7 +99,7 @@ TEST(TextFiles, EachHaveTheirOwnLayout) {
 
 TEST(TextFiles, CriteoIsRecognised) {
   const std::string features = "\t5" + Repeat("\t", 12) + "-1\t623049e6" + Repeat("\t", 25);
-  DataSpec spec{.label = "label",
+  DataSpec spec{.labels = {{"label"}},
                 .numeric = {{"I13", NumericTransform::kNone}, {"I1", NumericTransform::kNone}},
                 .features = {{"C26", "", "C26", kRows}, {"C1", "", "C1", kRows}}};
   for (const DataFormat format : {DataFormat::kAuto, DataFormat::kCriteo}) {
@@ -113,7 +113,7 @@ TEST(TextFiles, CriteoIsRecognised) {
                 IsBadInput("line 2", "2 cells", "40 columns"));
     EXPECT_THAT(ReadText(spec, features.substr(1)).status(), IsBadInput("no column 'label'"));
   }
-  spec.label = "";
+  spec.labels[0].column = "";
   EXPECT_THAT(Must(ReadText(spec, features.substr(1))),
               ElementsAre(Sample{0, {-1, 5}, {{}, {530926}}}));
 }
@@ -122,7 +122,7 @@ TEST(TextFiles, CriteoIsRecognised) {
 TEST(TextFiles, RandomCellsSurviveQuoting) {
   const std::u16string wide_pieces[] = {u"a", u"7", u",", u";", u"\t", u"\"", u"\n", u" ", u"😀"};
   const std::string pieces[] = {"a", "7", ",", ";", "\t", "\"", "\n", " ", "😀"};
-  const DataSpec spec{.label = "y", .features = {{"id", "", "id", kRows}}};
+  const DataSpec spec{.labels = {{"y"}}, .features = {{"id", "", "id", kRows}}};
   std::mt19937 random(1);
   for (int round = 0; round < 6; ++round) {
     const char delimiter = ",;\t"[round % 3];

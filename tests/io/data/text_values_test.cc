@@ -19,7 +19,7 @@ absl::StatusOr<std::vector<int64_t>> ReadBag(std::string_view cell,
                                              IdMapping mapping = IdMapping::kHash,
                                              int64_t rows = kTableRows,
                                              std::string separator = "|") {
-  const DataSpec spec{.label = "y",
+  const DataSpec spec{.labels = {{"y"}},
                       .features = {{"item", "", "items", rows, mapping}},
                       .list_separator = separator};
   SHOAL_ASSIGN_OR_RETURN(const auto samples, ReadText(spec, Cat("y,item\n1,", cell, "\n")));
@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<int64_t>> ReadBag(std::string_view cell,
 
 absl::StatusOr<float> ReadNumber(std::string_view cell,
                                  NumericTransform transform = NumericTransform::kNone) {
-  const DataSpec spec{.label = "y", .numeric = {{"x", transform}}};
+  const DataSpec spec{.labels = {{"y"}}, .numeric = {{"x", transform}}};
   SHOAL_ASSIGN_OR_RETURN(const auto samples, ReadText(spec, Cat("y,x\n1,", cell, "\n")));
   return samples.at(0).numeric.at(0);
 }
@@ -120,7 +120,7 @@ TEST(Numbers, ThatAreNotFiniteAreRefused) {
 
 // Counts are read 8 bytes at a time, in another way near the end of a row.
 TEST(Numbers, OfEveryLengthAreReadAnywhereInARow) {
-  const DataSpec spec{.label = "y", .numeric = {{"a", NumericTransform::kNone}, {"b"}}};
+  const DataSpec spec{.labels = {{"y"}}, .numeric = {{"a", NumericTransform::kNone}, {"b"}}};
   for (const std::string digits : {"9876543210", "0010000000", "9999999999"}) {
     for (size_t length = 1; length <= digits.size(); ++length) {
       const std::string cell = digits.substr(0, length);
@@ -140,7 +140,7 @@ TEST(Numbers, ThatMayHaveThousandsSeparatorsAreRefused) {
   EXPECT_EQ(Must(ReadNumber("\"0,125\"")), 0.125);
   EXPECT_THAT(ReadNumber("\"1,125\"").status(), IsBadInput("line 2", "thousands"));
   EXPECT_THAT(ReadNumber("\"1,125.5\"").status(), IsBadInput("line 2", "thousands"));
-  const DataSpec spec{.label = "y", .numeric = {{"x", NumericTransform::kNone}}};
+  const DataSpec spec{.labels = {{"y"}}, .numeric = {{"x", NumericTransform::kNone}}};
   EXPECT_THAT(Must(ReadText(spec, "y;x\n1;1,125\n")).at(0).numeric, ElementsAre(1.125));
   EXPECT_THAT(Must(ReadText(spec, "y;x\n1;1.125\n")).at(0).numeric, ElementsAre(1.125));
   EXPECT_THAT(ReadText(spec, "y;x\n1;147\n0;1.125\n").status(), IsBadInput("line 3", "thousands"));
@@ -149,7 +149,7 @@ TEST(Numbers, ThatMayHaveThousandsSeparatorsAreRefused) {
 }
 
 TEST(Labels, AreFromZeroToOne) {
-  const DataSpec spec{.label = "y", .numeric = {{"x"}}};
+  const DataSpec spec{.labels = {{"y"}}, .numeric = {{"x"}}};
   std::vector<float> labels;
   for (const Sample& sample : Must(ReadText(spec, "y,x\n0,1\n1.0,1\n.25,1\nTRUE,1\nfalse,1\n"))) {
     labels.push_back(sample.label);
@@ -163,7 +163,7 @@ TEST(Labels, AreFromZeroToOne) {
 
 TEST(Weights, BelongToSamplesAndToIds) {
   const DataSpec spec{
-      .label = "y",
+      .labels = {{"y"}},
       .weight = "w",
       .features = {{"a", "", "a", 10, IdMapping::kIndex}, {"b", "bw", "b", 10, IdMapping::kIndex}}};
   EXPECT_THAT(Must(ReadText(spec, "y,w,a,b,bw\n1,2.5,1,2|3,0.5|-2\n0,0,4|5,,\n")),

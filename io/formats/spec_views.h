@@ -1,0 +1,23 @@
+// What follows from a DataSpec, and the parts of it that some readers take.
+#pragma once
+
+#include <string>
+
+#include "io/formats/data_spec.h"
+
+namespace shoal {
+
+inline bool ReadsGroup(const DataSpec& spec) { return spec.labelled && !spec.group.empty(); }
+
+// Whether a file may lack this column of DataSpec::kept.
+bool MayLackKeptColumn(const DataSpec& spec, const std::string& name);
+
+// Drops the features of wide parts. Those are twins of all other features, in their order and
+// after them, so their bags are read once and repeated only in the batch.
+DataSpec WithoutTwins(DataSpec spec);
+
+// Also drops the group, which leaves what training reads. Lanes, windows and fingerprints follow
+// from this, so they depend on neither.
+DataSpec WithoutTwinsAndGroup(DataSpec spec);
+
+}  // namespace shoal
