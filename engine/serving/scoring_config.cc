@@ -25,9 +25,12 @@ absl::Status CheckKey(const std::string& assignment) {
   const std::string key = assignment.substr(0, assignment.find('='));
   std::vector<std::string> settable;
   for (const schema::KeyInfo& declared : schema::DeclaredKeys()) {
-    if ((declared.flags & kFreeWhenScoring) == 0) continue;
+    if ((declared.flags & kFreeWhenScoring) != 0) {
+      settable.push_back(declared.path);
+    } else if (settable.empty() || !declared.path.starts_with(settable.back() + ".")) {
+      continue;  // Nor is it a key of a settable section, which comes right before its keys.
+    }
     if (IsWithinKey(key, declared.path)) return absl::OkStatus();
-    settable.push_back(declared.path);
   }
   if (const std::string nearest = NearestName(key, settable);
       !nearest.empty() && EditDistance(key, nearest) <= 2) {

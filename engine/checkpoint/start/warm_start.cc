@@ -50,6 +50,13 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
   return absl::OkStatus();
 }
 
+bool IsWideLayer(const Config& config, const std::string& tensor) {
+  return std::ranges::any_of(config.model.graph.tasks(), [&](const GraphTask& task) {
+    const std::optional<LinearShape>& layer = task.terms.back().layer;
+    return task.terms.size() > 1 && layer && layer->weight() == tensor;
+  });
+}
+
 class WarmStarter {
  public:
   WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
@@ -150,7 +157,9 @@ class WarmStarter {
         return absl::OkStatus();
     } else if (!fits) {
       new_.push_back(tensor.name);
-      return absl::OkStatus();
+      // As its twins do, a new wide layer starts at 0, so that the task predicts as it did.
+      return IsWideLayer(config_, tensor.name) ? Fill(tensor, std::vector<float>(tensor.cols))
+                                               : absl::OkStatus();
     } else {
       loaded_.push_back(tensor.name);
     }
@@ -160,6 +169,10 @@ class WarmStarter {
     RoundingError none;
     SHOAL_RETURN_IF_ERROR(packed ? ReadDenseRows(saved_, *old, 0, std::nullopt, rows, none)
                                  : ReadRows(*store_, *stored, 0, rows));
+    return Fill(tensor, values);
+  }
+
+  absl::Status Fill(const NamedTensor& tensor, const std::vector<float>& values) {
     for (int64_t row = 0; row < tensor.rows; ++row) {
       stream_.Copy(tensor.values.At<float>(row), &values[row * tensor.cols], tensor.cols);
     }

@@ -56,6 +56,13 @@ def test_new_tasks_blocks_and_wide_parts_leave_the_rest_as_it_was(source, device
     assert_same_tasks({name: new[name] for name in old}, old)
 
 
+def test_4_bit_experts_are_unpacked(source):
+    packed = export(source / "run", source / "packed", dense="int4")
+    unpacked, data = export(packed, source / "unpacked"), source / "test.csv"
+    started = start_from(source, {}, "packed")
+    assert_same_tasks(predict_tasks(started.model, data), predict_tasks(unpacked, data))
+
+
 def test_a_dropped_task_is_listed(source):
     started = start_from(
         source, {"tasks.watch.wide": False, "tasks.buy": None, "tasks.click.wide": True}

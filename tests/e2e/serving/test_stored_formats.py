@@ -1,7 +1,8 @@
 """Every version of what a run stores stays usable.
 
 run_v1/ holds version 1 of a config and a result, and saved_v1/ of checkpoints and exports.
-trained_v1/ has larger ones, with the predictions of the release that wrote them.
+trained_v1/ has larger ones, with the predictions of the release that wrote them, and tasks_v1/
+has those of a model of blocks and tasks.
 """
 
 import csv
@@ -13,9 +14,11 @@ from pathlib import Path
 import pytest
 from clicks import write_clicks
 from programs import run
+from task_models import assert_same_tasks, columns_of, predict_tasks
 
 SAMPLE = Path(__file__).parents[1] / "run_v1"
 TRAINED = SAMPLE.parent / "trained_v1"
+TASKS = SAMPLE.parent / "tasks_v1"
 with (TRAINED / "predictions.csv").open() as file:
     PREDICTED = {
         name: list(map(float, cells)) for name, *cells in zip(*csv.reader(file), strict=True)
@@ -97,3 +100,20 @@ def test_trained_version_1_checkpoints_open_whole_and_go_on(
     finished = resume("--set=train.max_steps=null")
     assert finished["steps"] == 60
     assert finished["train_loss"] == pytest.approx(loss, abs=tolerance)
+
+
+@pytest.mark.parametrize("model", ["run", "export"])
+def test_version_1_models_of_blocks_and_tasks_predict_as_they_did(model):
+    expected = columns_of((TASKS / f"{model}_predictions.csv").read_text())
+    assert_same_tasks(predict_tasks(TASKS / model, TASKS / "score.csv"), expected, tolerance=1e-6)
+
+
+def test_a_version_1_checkpoint_of_blocks_and_tasks_opens_whole_and_goes_on(tmp_path):
+    def resume(*flags):
+        return json.loads(run("train", config, "--resume", "--json", *flags).stdout)
+
+    config = shutil.copytree(TASKS, tmp_path / "tasks") / "model.yaml"
+    assert resume()["state_digest"] == "3a2f1ba67007f3ab"
+    finished = resume("--set=train.max_steps=null")
+    assert finished["steps"] == 30
+    assert finished["train_loss"] == pytest.approx(1.46731, abs=1e-4)

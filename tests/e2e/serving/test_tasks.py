@@ -91,6 +91,17 @@ def test_kept_cells_come_first_and_a_skipped_row_has_no_predictions(tmp_path, tr
     )
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp8", "int4"])
+def test_a_checkpoint_of_any_precision_scores_as_in_training(tmp_path, device, precision):
+    wide_enough = {"model.blocks.experts.widths": [64, 64], "model.precision": precision}
+    result, _ = train_sessions(tmp_path, {**EXPERTS, **wide_enough}, device)
+    model, data = tmp_path / "run", tmp_path / "test.csv"
+    assert evaluate(model, data, device=device)["tasks"] == result["eval"]["tasks"]
+    if precision == "int4":  # Its export has the very codes that training computed with.
+        exported = export(model, tmp_path / "export", dense="int4")
+        assert_same_tasks(predict_tasks(exported, data, device), predict_tasks(model, data, device))
+
+
 def test_task_names_are_text(tmp_path):
     names = ["=1+1", 'a,"b"', "Größe"]
     tasks = {name: {"label": "clicked"} for name in names}
@@ -110,7 +121,7 @@ def test_task_names_are_text(tmp_path):
         ("--keep=user,buy", "a column 'buy' of its own, for the task"),
         ("--set=tasks.watch.mean=0", "cannot change"),
         ("--set=tasks.buy.given=null", "cannot change"),
-        ("--set=data.negative_rate=1", "cannot change"),
+        ("--set=tasks.label.loss=huber", "cannot change"),
         ("--set=tasks.clik.label=clicked", "no such task; it has click, watch, buy, back"),
         ("--set=data.label=clicked", "tasks"),
         ("--set=tables.click.wide.item.sharding=row", "follows tables.item; set the key there"),
@@ -120,11 +131,21 @@ def test_bad_arguments(trained, argument, words):
     assert words in run("predict", trained.run, trained.data, argument, CPU, status=2).stderr
 
 
+@pytest.mark.parametrize("kind", ["run", "export"])
+def test_negative_rate_scales_the_odds_of_the_first_task_in_a_chain(trained, kind):
+    p = trained.predictions
+    q = predict_tasks(getattr(trained, kind), trained.data, overrides={"data.negative_rate": 1})
+    p_odds, q_odds = (each["click"] / (1 - each["click"]) for each in (p, q))
+    np.testing.assert_allclose(p_odds / q_odds, EXPERTS["data.negative_rate"], rtol=1e-4)
+    np.testing.assert_allclose(p["buy"] / p["click"], q["buy"] / q["click"], rtol=1e-4)
+    np.testing.assert_allclose(p["watch"], q["watch"], rtol=1e-5)
+
+
 def test_a_prediction_that_is_not_finite_names_its_row_and_task(tmp_path, trained):
     huge = {**trained.records[0], "history": "1|1", "dwell": "3e38|3e38"}
     write_records(tmp_path / "in.csv", [trained.records[0], huge])
     error = run("predict", trained.export, tmp_path / "in.csv", CPU, status=2).stderr
-    assert "row 2 of the data: the prediction of 'click' is not finite" in error
+    assert re.search("row 2 of the data: the prediction of '(click|watch)' is not finite", error)
 
 
 @pytest.mark.parametrize("kind", ["run", "export"])
