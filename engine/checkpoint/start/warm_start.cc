@@ -9,6 +9,7 @@
 #include "engine/saved/saved_model.h"
 #include "engine/saved/tensors/weights.h"
 #include "engine/saved/trained_files.h"
+#include "optim/rules/ftrl.h"
 #include "sharding/tables/table_shard.h"
 
 namespace shoal {
@@ -103,6 +104,7 @@ class WarmStarter {
     const RuleInfo& rule = RuleOf(table);
     if (rule.element_states + rule.row_states > 0 && !KeepsState(table, *old)) {
       new_.push_back(Cat("the optimizer state of ", name));
+      if (rule.name == Ftrl::kName) erased_.push_back(name);
     }
     return absl::OkStatus();
   }
@@ -197,6 +199,12 @@ class WarmStarter {
     reporter.Note(Cat("warm start from ", store_->folder().string(), "\n  loaded: ", list(loaded_),
                       "\n  new: ", list(new_), "\n  dropped: ", list(dropped_)));
     for (const std::string& change : ChangedMeanings(config_, old_, loaded_)) reporter.Warn(change);
+    if (!erased_.empty()) {
+      reporter.Warn(Cat("ftrl computes weights from its state, which the source lacks for ",
+                        list(erased_),
+                        ". A row's first update erases its loaded values; to keep "
+                        "them, use another rule, or start from a checkpoint trained with ftrl"));
+    }
     return absl::OkStatus();
   }
 
@@ -210,6 +218,7 @@ class WarmStarter {
   const OnProgress& on_progress_;
   std::vector<std::string> loaded_;
   std::vector<std::string> new_;
+  std::vector<std::string> erased_;  // Loaded tables whose rule will not build on their values.
   std::vector<std::string> dropped_;
 };
 

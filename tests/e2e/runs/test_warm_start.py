@@ -157,3 +157,11 @@ def test_eval_says_when_the_model_was_trained_on_the_data(tmp_path, source):
         return [text for text in json.loads(done.stdout)["warnings"] if "was trained on" in text]
 
     assert len(warnings("train.csv")) == 1 and not warnings("test.csv")
+
+
+def test_rows_that_ftrl_would_erase_get_a_warning(tmp_path, source):
+    ftrl = {"tables.user.optimizer": {"name": "ftrl", "lr": 1}}
+    warning = "its state, which the source lacks for tables.user. "
+    assert warning in start_from(tmp_path, "cpu", ftrl | {"output": "second"})["stderr"]
+    again = start_from(tmp_path, "cpu", ftrl | {"checkpoint.init_from": "second"})
+    assert "ftrl computes" not in again["stderr"]
