@@ -4,6 +4,10 @@
 Prints the AUC that the true click probabilities reach on test.csv, which no model can expect to
 beat. Much of the signal is in how a user's taste matches an item, so a model that only adds up the
 effects of single columns stays far below it.
+
+tasks_train.csv and tasks_test.csv have the same rows with two more labels, for models of several
+tasks: `bought`, which is 0 without a click, and the `seconds` watched, which are then missing.
+These give the click away, so the first two files leave them out.
 """
 
 import argparse
@@ -15,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 COLUMNS = ("clicked", "user", "item", "site", "tags", "price", "position")
+LATER_LABELS = ("bought", "seconds")
 TASTE_DIM = 2
 
 
@@ -27,11 +32,24 @@ class Entity:
     taste: tuple[float, ...]
 
 
+@dataclass(frozen=True)
+class Impression:
+    click_probability: float
+    clicked: bool
+    features: tuple[object, ...]
+    later_labels: tuple[object, ...]
+
+
+def sigmoid(logit: float) -> float:
+    return 1 / (1 + math.exp(-logit))
+
+
 class ClickModel:
     """The hidden truth behind the log."""
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
+        self._after_click = random.Random(f"after a click {seed}")
         self._users = self._entities("user", count=500, spread=0.5)
         self._items = self._entities("item", count=100, spread=0.5)
         self._sites = self._entities("site", count=10, spread=0.3)
@@ -48,8 +66,13 @@ class ClickModel:
         """Favours the first few, as real traffic does."""
         return entities[int(len(entities) * self._random.random() ** 2)]
 
-    def draw(self) -> tuple[float, bool, tuple[object, ...]]:
-        """Returns one impression: its click probability, its outcome and its feature cells."""
+    def _later_labels(self, user: Entity, item: Entity, price: float) -> tuple[int, float]:
+        """Whether a click leads to a purchase, and the seconds that it is watched."""
+        logit = 1.5 + user.taste[0] + item.bias - 0.8 * math.log1p(price)
+        seconds = 60 + 12 * user.taste[1] + 8 * item.taste[0] + self._after_click.gauss(0, 10)
+        return int(self._after_click.random() < sigmoid(logit)), round(max(seconds, 0.0), 1)
+
+    def draw(self) -> Impression:
         user, item, site = self._pick(self._users), self._pick(self._items), self._pick(self._sites)
         tags = [self._pick(self._tags) for _ in range(self._random.randrange(4))]
         price = round(self._random.lognormvariate(3, 0.8), 2)
@@ -59,23 +82,30 @@ class ClickModel:
         logit += 0.9 * sum(a * b for a, b in zip(user.taste, item.taste, strict=True))
         logit += sum(tag.bias for tag in tags) / max(len(tags), 1)
         logit += 0.8 - 0.4 * math.log1p(price) - 0.6 * math.log(position)
-        probability = 1 / (1 + math.exp(-logit))
+        probability = sigmoid(logit)
+        clicked = self._random.random() < probability
 
         bag = "|".join(tag.name for tag in tags)
         cells = (user.name, item.name, site.name, bag, price, position)
-        return probability, self._random.random() < probability, cells
+        later = self._later_labels(user, item, price) if clicked else (0, "")
+        return Impression(probability, clicked, cells, later)
 
 
 def write_log(path: Path, model: ClickModel, rows: int) -> list[tuple[float, bool]]:
     """Returns each row's true probability and outcome."""
     outcomes = []
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(COLUMNS)
+    with (
+        path.open("w", newline="", encoding="utf-8") as file,
+        path.with_name(f"tasks_{path.name}").open("w", newline="", encoding="utf-8") as tasks_file,
+    ):
+        clicks, tasks = (csv.writer(each, lineterminator="\n") for each in (file, tasks_file))
+        clicks.writerow(COLUMNS)
+        tasks.writerow(COLUMNS + LATER_LABELS)
         for _ in range(rows):
-            probability, clicked, cells = model.draw()
-            writer.writerow((int(clicked), *cells))
-            outcomes.append((probability, clicked))
+            row = model.draw()
+            clicks.writerow((int(row.clicked), *row.features))
+            tasks.writerow((int(row.clicked), *row.features, *row.later_labels))
+            outcomes.append((row.click_probability, row.clicked))
     return outcomes
 
 

@@ -1,0 +1,20 @@
+# Shared bottom (Caruana, 1997): one MLP for all tasks, and a tower for each.
+# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+seed: 1
+data:
+  train: ../../build/quickstart/tasks_train.csv
+  eval: ../../build/quickstart/tasks_test.csv
+  numeric: [price, position]
+table_defaults: {rows: 50000, dim: 16, init_range: 0.1}
+tables: {user: {}, item: {}, site: {}, tags: {pooling: mean}}
+model:
+  blocks:
+    bottom: {op: mlp, in: [numeric, features], widths: [128, 64]}
+tasks:
+  click: {label: clicked, tower: [32]}
+  buy: {label: bought, tower: [32]}
+  watch: {label: seconds, loss: huber, weight: 0.3, tower: [32]}  # Missing without a click.
+optimizer:
+  sparse: {name: rowwise_adagrad, lr: 0.15}
+  dense: {name: adam, lr: 0.002}
+train: {batch: 256, epochs: 2}
