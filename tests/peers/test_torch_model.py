@@ -19,8 +19,11 @@ def row_count(config, steps=3):
     return (steps - 1) * batch + (batch + 1) // 2
 
 
-def assert_trains_alike(peer, train, result, before, after, tolerance=1e-3):
-    """Takes the peer through `train`, on which Shoal went from `before` to `after`."""
+def assert_trains_alike(peer, train, result, before, after, tolerance=1e-3, rounding=0):
+    """Takes the peer through `train`, on which Shoal went from `before` to `after`.
+
+    A tensor may also be off by the share `rounding` of its initial norm.
+    """
     batch = peer.config["train"]["batch"]
     batches = [train[start : start + batch] for start in range(0, len(train), batch)]
     loss = sum(len(records) * peer.step(records, t) for t, records in enumerate(batches, 1))
@@ -29,7 +32,8 @@ def assert_trains_alike(peer, train, result, before, after, tolerance=1e-3):
         expected = tensor.detach().numpy()
         change = np.linalg.norm(expected - before[name])
         assert change > 0, name
-        assert np.linalg.norm(after[name] - expected) <= tolerance * change, name
+        allowed = tolerance * change + rounding * np.linalg.norm(before[name])
+        assert np.linalg.norm(after[name] - expected) <= allowed, name
     assert result["train_loss"] == pytest.approx(loss / len(train), rel=tolerance / 20)
 
 
