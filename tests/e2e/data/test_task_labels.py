@@ -64,7 +64,7 @@ def read_evaluation(folder, config, ranks=1):
 
 def assert_same_partition(groups, values):
     assert list(groups == 0) == list(pd.isna(values))
-    assert list(pd.factorize(groups)[0]) == list(pd.factorize(pd.Series(values).astype(str))[0])
+    assert list(pd.factorize(groups)[0]) == list(pd.factorize(values, use_na_sentinel=False)[0])
 
 
 @pytest.fixture
