@@ -15,7 +15,8 @@ namespace {
 
 constexpr int kKeyBits = 32;
 // Each merge passes over all bins, and nothing overlaps the last.
-constexpr size_t kMostPending = 1 << 18;
+constexpr size_t kMostPending = 1 << 19;
+constexpr size_t kLeastForAThread = 1 << 16;
 
 // A comparison sort would take longer than a GPU takes to predict. This leaves `from` in disorder.
 template <typename Item>
@@ -81,8 +82,9 @@ void ScoreBins::Add(float score, float label, float weight) {
   if (absorbing_.valid()) absorbing_.get();
   pending_.swap(arriving_);
   pending_.reserve(arriving_.size());
-  const auto policy = arriving_.size() < kMostPending ? std::launch::deferred
-                                                      : std::launch::async | std::launch::deferred;
+  const auto policy = arriving_.size() < kLeastForAThread
+                          ? std::launch::deferred
+                          : std::launch::async | std::launch::deferred;
   absorbing_ = std::async(policy, [this] { Absorb(arriving_); });
 }
 
@@ -108,14 +110,14 @@ void ScoreBins::AddToBins(const auto& sorted, const auto& to_bin) {
 }
 
 void ScoreBins::AddToHighest(const auto& sorted, const auto& to_bin) {
-  const size_t most = max_bins_ / 8 + 1;
-  const uint64_t least = highest_.size() == most ? highest_.front().key : 0;
-  const auto first = std::partition_point(sorted.begin(), sorted.end(),
-                                          [&](const auto& item) { return item.key < least; });
+  const auto most = static_cast<int64_t>(max_bins_ / 8 + 1);
+  const uint64_t least = std::ssize(highest_) == most ? highest_.front().key : 0;
+  auto first = sorted.end();
+  for (int64_t distinct = 0; first != sorted.begin() && first[-1].key >= least; --first) {
+    if ((first == sorted.end() || first[-1].key != first->key) && ++distinct > most) break;
+  }
   Merge(std::span(first, sorted.end()), to_bin, /*dropped_bits=*/0, highest_);
-  if (highest_.size() > most)
-    highest_.erase(highest_.begin(), highest_.end() - static_cast<int>(most));
-  highest_.shrink_to_fit();
+  highest_.erase(highest_.begin(), highest_.end() - std::min(most, std::ssize(highest_)));
 }
 
 void ScoreBins::Absorb(std::vector<Sample>& samples) {
