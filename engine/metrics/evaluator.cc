@@ -9,11 +9,12 @@
 namespace shoal {
 namespace {
 
-constexpr int kAllRows = -1;  // In place of a slice's number.
+constexpr int kAllRows = -1;                // In place of a slice's number.
+constexpr int64_t kRowsInMemory = 1 << 21;  // Of the rankings, on each rank: 48 MiB.
 
 }  // namespace
 
-Evaluator::Evaluator(const Config& config, const World& world, size_t rows_in_memory)
+Evaluator::Evaluator(const Config& config, const World& world)
     : config_(config),
       world_(world),
       // Only a holdout is sampled as the training rows are.
@@ -22,7 +23,7 @@ Evaluator::Evaluator(const Config& config, const World& world, size_t rows_in_me
       is_grouped_(!config.data.spec.group.empty()),
       is_sliced_(!config.data.spec.kept.empty()),
       sums_(tasks_.size()),
-      rankings_(world, rows_in_memory) {
+      rankings_(std::in_place, world, kRowsInMemory) {
   const int64_t binary =
       std::max<int64_t>(1, std::ranges::count_if(tasks_, std::mem_fn(&TaskLabels::is_binary)));
   // More than two binary tasks share the bins of two.
@@ -30,8 +31,8 @@ Evaluator::Evaluator(const Config& config, const World& world, size_t rows_in_me
     bins_.emplace_back(std::min(ScoreBins::kMostBins, 2 * ScoreBins::kMostBins / binary));
   }
   const int64_t rankings_of_a_row = is_grouped_ && is_sliced_ ? 3 * binary : binary;
-  batches_between_passes_ = std::max<int64_t>(
-      1, static_cast<int64_t>(rows_in_memory / 4) / (config.train.batch * rankings_of_a_row));
+  batches_between_passes_ =
+      std::max<int64_t>(1, kRowsInMemory / 4 / (config.train.batch * rankings_of_a_row));
 }
 
 void Evaluator::AddSample(size_t part, uint64_t group, float output, float label, float weight) {
@@ -91,7 +92,7 @@ absl::Status Evaluator::PassOnRankedRows() {
       row.part = PartOf(slices_.SharedNumber(slice), row.part % tasks_.size());
     }
   }
-  SHOAL_RETURN_IF_ERROR(rankings_.Add(ranked_));
+  SHOAL_RETURN_IF_ERROR(rankings_->Add(ranked_));
   ranked_.clear();
   return absl::OkStatus();
 }
@@ -121,7 +122,8 @@ absl::StatusOr<Metrics> Evaluator::Finish(const SkippedRows& skipped) {
   if (is_grouped_ || is_sliced_) {
     SHOAL_RETURN_IF_ERROR(PassOnRankedRows());
     RenumberSums();
-    SHOAL_RETURN_IF_ERROR(rankings_.Finish(config_.cluster.timeout_s, sums_));
+    SHOAL_RETURN_IF_ERROR(rankings_->Finish(config_.cluster.timeout_s, sums_));
+    rankings_.reset();  // The bins need its memory now.
   }
   SumOverRanks(world_, sums_);
   for (size_t task = 0; task < tasks_.size(); ++task) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,9 +18,8 @@ namespace shoal {
 // It groups the rows by data.group, and slices them by the kept column, if there is one.
 class Evaluator {
  public:
-  // The rankings of groups and slices keep `rows_in_memory` rows on each rank before they spill.
   // The config and the world outlive it.
-  Evaluator(const Config& config, const World& world, size_t rows_in_memory = size_t{1} << 21);
+  Evaluator(const Config& config, const World& world);
 
   // The batch is on the host, and `outputs` are as in StepResult. It talks to no other rank.
   void Add(const Batch& batch, std::span<const float> outputs, const SliceNotes& notes);
@@ -50,7 +50,7 @@ class Evaluator {
   std::vector<TaskSums> sums_;  // By part.
   std::vector<RankedRow> ranked_;
   SliceValues slices_;
-  Rankings rankings_;
+  std::optional<Rankings> rankings_;
   std::deque<ScoreBins> bins_;  // By task, for the curve of all rows.
 };
 

@@ -103,8 +103,7 @@ void ScoreBins::Merge(const auto& sorted, const auto& to_bin, int dropped_bits,
 }
 
 void ScoreBins::AddToBins(const auto& sorted, const auto& to_bin) {
-  // Only the pages in use take memory.
-  bins_.reserve(max_bins_ + std::min(max_bins_, kMostPending));
+  bins_.reserve(2 * max_bins_);  // Only the pages in use take memory.
   Merge(sorted, to_bin, dropped_bits_, bins_);
   if (bins_.size() > max_bins_) Coarsen();
 }

@@ -124,7 +124,9 @@ def test_a_rank_sends_its_bins_to_one_other(tmp_path):
 def test_a_saved_model_has_the_same_metrics_on_1_to_4_ranks(tmp_path, device):
     write_clicks(tmp_path / "train.csv", 500)
     write_clicks(tmp_path / "test.csv", 333, seed=1)
-    expected = train(tmp_path, click_config(device) | {"output": "run"})["eval"]
+    expected = train(tmp_path, click_config(device), {"output": "run", "data.group": "user"})[
+        "eval"
+    ]
     for ranks in range(1, 5):
         done = run("eval", "run", "test.csv", "--json", ranks=ranks, cwd=tmp_path)
         metrics = {name: json.loads(done.stdout)[name] for name in expected}

@@ -2,10 +2,13 @@
 
 import json
 import math
+import os
+import resource
+import subprocess
 
 import pytest
 from clicks import write_records
-from programs import run, train
+from programs import BIN, run, train, write_config
 from scoring import read_rows
 from watch_log import watch_config, write_watch_log
 
@@ -52,3 +55,21 @@ def test_one_giant_group_spills_and_has_the_auc_of_all_rows(tmp_path):
     assert not list(tmp_path.iterdir())
     done = run(rows, 1, program="metrics_bench", env={"TMPDIR": str(tmp_path / "gone")}, status=1)
     assert "gone: No such file or directory; set TMPDIR" in done.stderr
+
+
+def test_a_disk_that_fills_up_ends_a_run_after_a_save(tmp_path):
+    write_watch_log(tmp_path / "train.csv", 200)
+    write_watch_log(tmp_path / "test.csv", 100_000, seed=1)
+    config = {**watch_config(), "tasks": {f"t{i}": {"label": "clicked"} for i in range(32)}}
+    spill = tmp_path / "spill"
+    spill.mkdir()
+    done = subprocess.run(
+        [BIN / "shoal", "train", write_config(tmp_path, config)],
+        env={**os.environ, "TMPDIR": str(spill)},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 1 and f"{spill}: File too large; set TMPDIR" in done.stderr
+    assert "step 2 is saved" in done.stderr and not list(spill.iterdir())
