@@ -13,8 +13,9 @@ from watch_log import watch_config, write_watch_log
 TASKS = ["click", "buy", "watch"]
 
 
-def predictions_of(folder, *files):
-    rows = read_rows(run("predict", "run", *files, "--set=device=cpu", cwd=folder).stdout)
+def predictions_of(folder, files, model="run", ranks=1):
+    done = run("predict", model, files, "--set=device=cpu", cwd=folder, ranks=ranks)
+    rows = read_rows(done.stdout)
     return {task: np.array([float(row[task]) for row in rows]) for task in TASKS}
 
 
@@ -96,6 +97,8 @@ def test_a_run_reports_every_task(trained):
 def test_eval_groups_and_slices(tmp_path, trained, ranks, exported):
     folder, _, columns, predicted = trained
     model = export(folder / "run", tmp_path / "export") if exported else "run"
+    if exported:  # Its last, short batch rounds otherwise, which splits some ties.
+        predicted = predictions_of(folder, "test*.csv", model, ranks)
     group = "session" if exported else "user"
     flags = ["--slice=country", "--set=device=cpu", *(["--group-by=session"] if exported else [])]
     got = eval_json(folder, model, *flags, ranks=ranks)

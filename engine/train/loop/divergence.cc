@@ -118,11 +118,15 @@ class TaskTally {
       return Cat(symptom, is_binary ? ", and its logits are beyond a million"
                                     : ", and its predictions are a million deviations off");
     }
-    const double highest =
-        std::max(highest_loss, loss * counts_.weight / static_cast<double>(samples));
-    if (!guesses || highest <= kBlowUp * first_loss) return std::nullopt;
+    if (!guesses) return std::nullopt;
+    const double per_sample = counts_.weight / static_cast<double>(samples);
+    // The run's first loss says little of a regression of small weight, which may start far higher.
+    const double own_start = std::max(first_loss, is_binary ? 0 : per_sample * LossAtTheMean());
+    const bool own_rose = per_sample * loss > kBlowUp * own_start;
+    if (!own_rose && highest_loss <= kBlowUp * first_loss) return std::nullopt;
     const std::string rise =
-        absl::StrFormat("its loss rose from %.3g to %.3g, and ", first_loss, highest);
+        absl::StrFormat("its loss rose from %.3g to %.3g, and ", own_rose ? own_start : first_loss,
+                        std::max(highest_loss, per_sample * loss));
     const bool often_wrong = 5 * counts_.far_off > counts_.all && metrics.relative_loss > 2;
     if (often_wrong || 10 * counts_.saturated > counts_.all) return Cat(rise, symptom);
     if (10 * counts_.alike > 9 * counts_.all && counts_.all >= 10 * int64_t{ranks}) {
@@ -136,6 +140,12 @@ class TaskTally {
     return LossOfError(task_.loss, error / task_.deviation.value_or(1));
   }
 
+  // That of a regression which predicts the mean that it is standardized with, as a new one does.
+  double LossAtTheMean() const {
+    return RegressionLoss(std::hypot(std::sqrt(sums_.label_scatter / sums_.weight),
+                                     sums_.mean_label - task_.mean.value_or(0)));
+  }
+
   const TaskConfig& task_;
   const TaskLabels& labels_;
   double logit_shift_;  // What data.negative_rate adds outside training.
@@ -147,9 +157,7 @@ class TaskTally {
 }  // namespace
 
 DivergenceCheck::DivergenceCheck(const Config& config)
-    : config_(config),
-      labels_(TaskLabels::OfAllTasks(config, config.data.negative_rate)),
-      has_had_label_(labels_.size()) {}
+    : config_(config), labels_(TaskLabels::OfAllTasks(config, config.data.negative_rate)) {}
 
 void DivergenceCheck::Submitted(std::shared_ptr<const Batch> batch) {
   samples_ += batch->global_real_samples;
@@ -171,7 +179,6 @@ void DivergenceCheck::Finished(const StepResult& step, int64_t epoch) {
   const std::span<const float> weights(batch.sample_weights.data(), batch.real_samples);
   ++sums_.steps;
   sums_.samples += batch.global_real_samples;
-  trained_samples_ += batch.global_real_samples;
   sums_.loss += step.loss * static_cast<double>(batch.global_real_samples);
   sums_.weight += std::reduce(weights.begin(), weights.end());
   sums_.tasks.resize(labels_.size());
@@ -194,25 +201,18 @@ void DivergenceCheck::AddLabels(const Batch& batch, size_t task) {
     }
   }
   sums_.tasks[task] = sums;
-  if (sums.weight > 0) has_had_label_[task] = 1;
 }
 
-DivergenceCheck::Doubts DivergenceCheck::DoubtsAboutTraining(const World& world) const {
+std::optional<std::string> DivergenceCheck::DoubtAboutLoss(const World& world) const {
   constexpr double kFarAbove = 1.5;
   constexpr int64_t kLeastSamples = 100;
   constexpr double kStepsToLearnTheMean = 200;  // A new model starts no better than a coin.
-  Doubts doubts;
   const std::vector<double> weights = world.AllGatherOne(sums_.weight);
   const double weight = std::reduce(weights.begin(), weights.end());
-  if (trained_samples_ < kLeastSamples || weight == 0) return doubts;
+  if (sums_.samples < kLeastSamples || weight == 0) return std::nullopt;
   double guessing = 0;
   double untrained = 0;
   for (size_t task = 0; task < labels_.size(); ++task) {
-    if (std::ranges::max(world.AllGatherOne(has_had_label_[task])) == 0) {
-      doubts.unlabelled_tasks.push_back(AboutTask(
-          labels_[task].name(), Cat("none of the ", trained_samples_,
-                                    " training samples had its label, so it has learnt nothing")));
-    }
     LabelSums all;
     for (const LabelSums& sums : world.AllGatherOne(sums_.tasks[task])) {
       all = {all.weight + sums.weight, all.positives + sums.positives,
@@ -231,13 +231,11 @@ DivergenceCheck::Doubts DivergenceCheck::DoubtsAboutTraining(const World& world)
   }
   const double early = std::min(1.0, kStepsToLearnTheMean / static_cast<double>(sums_.steps));
   const double loss = sums_.loss / weight;
-  if (sums_.samples >= kLeastSamples && loss > kFarAbove * std::lerp(guessing, untrained, early)) {
-    doubts.high_loss = absl::StrFormat(
-        "the training loss of %.3g is far above the %.3g of predicting the mean label, so the "
-        "model may be useless",
-        loss, guessing);
-  }
-  return doubts;
+  if (loss <= kFarAbove * std::lerp(guessing, untrained, early)) return std::nullopt;
+  return absl::StrFormat(
+      "the training loss of %.3g is far above the %.3g of predicting the mean label, so the model "
+      "may be useless",
+      loss, guessing);
 }
 
 absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& world,

@@ -18,13 +18,6 @@ namespace shoal {
 // one task at a time.
 class DivergenceCheck {
  public:
-  struct Doubts {
-    // The last epoch's loss was far above that of guessing. Run misses a model whose rows have only
-    // just been forced to fit the latest batches.
-    std::optional<std::string> high_loss;
-    std::vector<std::string> unlabelled_tasks;  // They have learnt nothing.
-  };
-
   // The config outlives it.
   explicit DivergenceCheck(const Config& config);
 
@@ -36,8 +29,9 @@ class DivergenceCheck {
   // together, with no step running, and get the same answer.
   absl::StatusOr<std::optional<std::string>> Run(const World& world, Pipeline& pipeline) const;
 
-  // All ranks call it together.
-  Doubts DoubtsAboutTraining(const World& world) const;
+  // A warning if the last epoch's loss was far above that of guessing. Run misses a model whose
+  // rows have only just been forced to fit the latest batches. All ranks call it together.
+  std::optional<std::string> DoubtAboutLoss(const World& world) const;
 
  private:
   // These are over this rank's samples that have the task's label.
@@ -59,8 +53,6 @@ class DivergenceCheck {
 
   const Config& config_;
   const std::vector<TaskLabels> labels_;
-  std::vector<int> has_had_label_;  // By task, on this rank.
-  int64_t trained_samples_ = 0;
   EpochSums sums_;
   std::deque<std::shared_ptr<const Batch>> batches_;
   int64_t samples_ = 0;  // The samples of those batches, on all ranks.

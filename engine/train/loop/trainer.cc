@@ -333,17 +333,14 @@ void Trainer::WarnOfDoubts() {
     for (const std::string& doubt : doubts) reporter_.Warn(Cat("step ", step, ": ", doubt));
     return !doubts.empty();
   };
-  const DivergenceCheck::Doubts training = divergence_.DoubtsAboutTraining(cluster_.world);
-  for (const std::string& doubt : training.unlabelled_tasks) reporter_.Warn(doubt);
+  const std::optional<std::string> high_loss = divergence_.DoubtAboutLoss(cluster_.world);
   if (warn(result_.eval, state_.last.step)) return;
   const auto beats_guessing = [](const TaskMetrics& task) {
     return task.relative_loss.value_or(1) < 1;
   };
   const bool has_recovered =
       result_.eval && std::ranges::all_of(result_.eval->tasks, beats_guessing);
-  if (training.high_loss && !has_recovered) {
-    reporter_.Warn(Cat(*training.high_loss, "; ", kDivergenceRemedy));
-  }
+  if (high_loss && !has_recovered) reporter_.Warn(Cat(*high_loss, "; ", kDivergenceRemedy));
   // A best that could not be saved has given way to the one before.
   if (best_eval_ &&
       best_eval_->tasks[monitor_.task].*monitor_.metric->figure == state_.best.value) {

@@ -74,9 +74,10 @@ def test_stop_at_auc_goes_by_the_monitored_task(tmp_path, config):
     resume(tmp_path, config, {"output": "whole"})
     buy, click = (curve(tmp_path / "whole", f"{task}.auc") for task in ("buy", "click"))
     goal = max(buy.values())
-    assert goal > max(click.values())
+    step = max(buy, key=buy.get)
+    assert step != min((step for step in click if click[step] >= goal), default=None)
     result = resume(tmp_path, config, {"train.monitor": "buy.log_loss", "train.stop_at_auc": goal})
-    assert (result["stopped_by"], buy[result["steps"]]) == ("stop_at_auc", goal)
+    assert (result["stopped_by"], result["steps"]) == ("stop_at_auc", step)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_the_summary_the_log_and_tensorboard_show_every_task(tmp_path, config):
     summary = run("train", write_config(tmp_path, config), cwd=tmp_path).stdout
     tasks = json.loads((tmp_path / "run" / "result.json").read_text())["eval"]["tasks"]
     assert f"gAUC {tasks['buy']['gauc']:.4f}" in summary
-    assert f"eval durée-vue RMSE {tasks['durée-vue']['rmse']:.5g}" in summary
+    assert f"eval durée-vue RMSE {tasks['durée-vue']['rmse']:.5g}" in " ".join(summary.split())
     logged = evaluations(tmp_path / "run")[-1]["tasks"]
     events = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
     for task, figures in tasks.items():

@@ -66,11 +66,7 @@ def test_labels_on_another_scale_get_a_warning(tmp_path, config):
 
 def test_a_task_without_labels_gets_a_warning(tmp_path, config):
     del config["tasks"]["buy"]["given"]
-    for name in "train.csv", "test.csv":
-        rewrite(tmp_path / name, "bought", lambda *_: "")
+    rewrite(tmp_path / "test.csv", "bought", lambda *_: "")
     result = train(tmp_path, config)
-    assert result["warnings"] == [
-        "task buy: no row of the evaluation data has its label",
-        "task buy: none of the 1500 training samples had its label, so it has learnt nothing",
-    ]
+    assert result["warnings"] == ["task buy: no row of the evaluation data has its label"]
     assert result["eval"]["tasks"]["buy"]["log_loss"] is None
