@@ -73,9 +73,9 @@ def test_a_first_task_without_an_auc_goes_by_rmse_also_across_resumes(tmp_path, 
 def test_stop_at_auc_goes_by_the_monitored_task(tmp_path, config):
     resume(tmp_path, config, {"output": "whole"})
     buy, click = (curve(tmp_path / "whole", f"{task}.auc") for task in ("buy", "click"))
-    goal = max(buy.values())
-    step = max(buy, key=buy.get)
-    assert step != min((step for step in click if click[step] >= goal), default=None)
+    goal = sorted(buy.values())[len(buy) // 2]
+    step, by_click = (min(step for step in aucs if aucs[step] >= goal) for aucs in (buy, click))
+    assert step != by_click
     result = resume(tmp_path, config, {"train.monitor": "buy.log_loss", "train.stop_at_auc": goal})
     assert (result["stopped_by"], result["steps"]) == ("stop_at_auc", step)
 

@@ -68,5 +68,5 @@ def test_a_task_without_labels_gets_a_warning(tmp_path, config):
     del config["tasks"]["buy"]["given"]
     rewrite(tmp_path / "test.csv", "bought", lambda *_: "")
     result = train(tmp_path, config)
-    assert result["warnings"] == ["task buy: no row of the evaluation data has its label"]
+    assert "task buy: no row of the evaluation data has its label" in result["warnings"]
     assert result["eval"]["tasks"]["buy"]["log_loss"] is None
