@@ -60,10 +60,11 @@ def assert_scores_alike(folder, peer, test, checkpoint):
     by_onnx = scorer.session.run(list(peer.tasks), scorer.inputs(read_records(data)))
     assert list(scored) == list(served) == list(peer.tasks)
     for (name, expected), onnx in zip(peer.predict(test).items(), by_onnx, strict=True):
-        unit = peer.scales[name][1] if name in peer.scales else 1
+        # A regression has a unit and no upper bound, so fp32 holds it only to a share of its size.
+        unit, rtol = (peer.scales[name][1], 1e-5) if name in peer.scales else (1, 0)
         assert expected.std() > 5e-5 * unit, name
         for values in (scored[name], onnx, expected):
-            np.testing.assert_allclose(values, served[name], rtol=0, atol=1e-5 * unit, err_msg=name)
+            np.testing.assert_allclose(values, served[name], rtol, atol=1e-5 * unit, err_msg=name)
 
 
 def compare(folder, config, rank_counts=(1, 3), write=write_labelled_clicks):
