@@ -1,4 +1,4 @@
-"""Graphs that no config can express yet: shared values, residual sums and nested concats."""
+"""Graphs of primitives that stress the lowering: shared values, residual sums and nested concats."""
 
 import json
 import random
@@ -13,7 +13,7 @@ from model_inputs import read_records
 from programs import has_gpu, run
 from test_torch_fp8 import FP8_SHARES, Fp8Model
 from test_torch_model import compare
-from torch_graph import graph_of, node, random_graph, with_graph
+from torch_graph import graph_of, node, random_graph, relu_layer, with_graph
 from torch_model import TorchModel
 
 FEATURES = [f"feature.{i}" for i in range(4)]
@@ -57,9 +57,9 @@ def test_a_random_graph_trains_as_in_pytorch_and_scores_alike_everywhere(tmp_pat
 FUSION_TRAP = graph_of(
     [
         node("most", "concat", ["numeric", *FEATURES[:3]]),
-        node("narrow", "linear_relu", ["most"], width=10),
+        relu_layer("narrow", ["most"], 10),
         node("both", "concat", ["narrow", FEATURES[3]]),
-        node("top", "linear_relu", ["both"], width=16),
+        relu_layer("top", ["both"], 16),
     ]
 )
 
@@ -86,12 +86,12 @@ def test_fused_products_lose_no_gradient(tmp_path, seed):
 def test_fp8_codes_serve_every_reader_of_their_value(tmp_path, device):
     graph = graph_of(
         [
-            node("bottom", "linear_relu", ["numeric"], width=64),
+            relu_layer("bottom", ["numeric"], 64),
             node("x0", "concat", ["bottom", *FEATURES]),
             node("cross", "cross", ["x0"], layers=1, rank=64),
-            node("left", "linear_relu", ["cross"], width=72),
-            node("right", "linear_relu", ["cross"], width=64),
-            node("skip", "linear_relu", ["x0"], width=64),
+            relu_layer("left", ["cross"], 72),
+            relu_layer("right", ["cross"], 64),
+            relu_layer("skip", ["x0"], 64),
             node("all", "concat", ["left", "right", "skip", "cross"]),
         ]
     )

@@ -7,14 +7,19 @@ from bf16_model import Bf16Model, bf16, rounded
 
 # Whole column groups let values lie inside a concat, and the others force copies.
 WIDTHS = [5, 8, 12, 16, 19, 24]
+RELU = {"norm": False, "activation": "relu", "dropout": 0}
 
 
 def node(name, op, inputs, **settings):
     return {"name": name, "op": op, "in": inputs, **settings}
 
 
+def relu_layer(name, inputs, width):
+    return node(name, "linear", inputs, width=width, **RELU)
+
+
 def graph_of(nodes):
-    return {"nodes": nodes, "tasks": [{"in": nodes[-1]["name"]}]}
+    return {"nodes": nodes, "tasks": [{"name": "logit", "in": nodes[-1]["name"]}]}
 
 
 def random_graph(seed, input_widths):
@@ -28,7 +33,7 @@ def random_graph(seed, input_widths):
         return name
 
     def linear(x, width):
-        return add("linear_relu", [x], width, width=width)
+        return add("linear", [x], width, width=width, **RELU)
 
     def concat(inputs):
         return add("concat", inputs, sum(widths[x] for x in inputs))
@@ -84,7 +89,7 @@ def with_graph(model_class, graph):
         def run(self, each, inputs):
             x = inputs[0]
             match each["op"]:
-                case "linear_relu":
+                case "linear":
                     return self.linear(each["name"], x).relu()
                 case "concat":
                     return torch.cat(inputs, 1)

@@ -74,7 +74,7 @@ TEST_P(Fp8ModelTest, LeadingRowsAloneGetTheLogitsThatTheyHaveInTheBatch) {
   const auto logits = [&](const Matrix& values, int64_t samples) {
     model->ForwardBottom(stream(), FirstRows(values, samples));
     model->ForwardTop(stream(), targets, samples);
-    return Download(model->logit_layer().logits(), kSamples);
+    return Download(model->heads().outputs(), kSamples);
   };
   const std::vector<float> whole = logits(numeric, kSamples);
   for (const int samples : {1, 37}) {

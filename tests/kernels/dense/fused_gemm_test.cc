@@ -14,10 +14,12 @@ namespace {
 
 class FusedGemmTest : public DeviceTest {
  protected:
-  // Rows, columns and depth: less than a tile, partial tiles, more steps than stages, and more
-  // tiles than blocks.
-  static constexpr std::array<int64_t, 3> kShapes[] = {
-      {1, 8, 8}, {77, 136, 72}, {301, 200, 456}, {256, 256, 1024}, {1100, 4104, 136}};
+  // Rows, columns, depth and parts: less than a tile, partial tiles, more steps than stages, more
+  // tiles than blocks, and parts of one tile and of two.
+  using Shape = std::array<int64_t, 4>;
+  static constexpr Shape kShapes[] = {{1, 8, 8, 1},        {77, 136, 72, 1},     {301, 200, 456, 1},
+                                      {256, 256, 1024, 1}, {1100, 4104, 136, 1}, {301, 384, 128, 3},
+                                      {130, 512, 512, 2}};
 
   Matrix Random(int64_t rows, int64_t cols) {
     return Upload(RandomTable(rows, cols), DType::kBf16);
@@ -40,14 +42,18 @@ class FusedGemmTest : public DeviceTest {
             {Upload<uint32_t>({77}), 5}};
   }
 
-  Gemm NewProduct(const std::array<int64_t, 3>& shape, bool forward, bool fp8) {
-    const auto [rows, cols, depth] = shape;
-    const bool along = forward || fp8;
-    Gemm gemm = {.a = Integers(rows, depth),
-                 .b = along ? Integers(cols, depth) : Integers(depth, cols),
-                 .transpose_b = along,
+  // The parts of b lie as those of a layer's weights do, or backward in FP8 of their transpose.
+  Gemm NewProduct(const Shape& shape, bool forward, bool fp8) {
+    const auto [rows, cols, depth, parts] = shape;
+    Gemm gemm = {.a = Integers(rows, parts * depth),
+                 .b = forward ? Integers(cols, depth)
+                      : fp8   ? Integers(cols / parts, parts * depth)
+                              : Integers(parts * depth, cols / parts),
+                 .transpose_b = forward || fp8,
                  .c = Poisoned(rows, cols, DType::kBf16),
-                 .bias = forward ? Integers(1, cols).data : nullptr};
+                 .bias = forward ? Integers(1, cols).data : nullptr,
+                 .parts = {.count = static_cast<int>(parts),
+                           .b = !forward && fp8 ? GemmParts::kColumns : GemmParts::kRows}};
     return fp8 ? InCodes(gemm, forward ? Fp8Format::kE4m3 : Fp8Format::kE5m2) : gemm;
   }
   Gemm NewWeightGradient(int64_t rows, int64_t cols, int64_t depth, bool fp8) {
@@ -130,7 +136,9 @@ class FusedGemmTest : public DeviceTest {
         if constexpr (SumsStrips<Op>) {
           strip_sums = op.strip_sums = Poisoned(StripsFor(shape[0]), shape[1], DType::kFp32);
         }
-        if (fp8) {
+        if constexpr (std::is_same_v<Op, CombineForward>) {
+          if (!fp8) ExpectFusedIsEqual(gemm, op, outputs, strip_sums);
+        } else if (fp8) {
           const Fp8Tensor to =
               NewCodes(forward ? Fp8Format::kE4m3 : Fp8Format::kE5m2, shape[0], shape[1], 2);
           outputs.insert(outputs.end(), {to.codes, to.transposed, FloatMatrix(to.maximum, 1, 1)});
@@ -183,6 +191,43 @@ TEST_P(FusedGemmTest, ReluBackward) {
   });
 }
 
+TEST_P(FusedGemmTest, ActivationsWithDropout) {
+  for (const Nonlinearity kind : {Nonlinearity::kRelu, Nonlinearity::kGelu, Nonlinearity::kSilu}) {
+    const auto rule = [&](const Gemm& gemm) {
+      return ActivationRule{.width = static_cast<int>(gemm.Part(0).c.cols) - 3,
+                            .kind = kind,
+                            .training_step = Upload<int64_t>({5}),
+                            .least_kept = 20000,
+                            .kept_factor = 2,
+                            .keys = {1, 2, 3}};
+    };
+    CheckAllShapes(/*forward=*/true, [&](const Gemm& gemm) {
+      const ActivateForward op = {gemm.c, Random(gemm.c.rows, gemm.c.cols), true, rule(gemm)};
+      return std::pair(op, std::vector{op.x, op.output});
+    });
+    CheckAllShapes(/*forward=*/false, [&](const Gemm& gemm) {
+      const ActivateBackward op = {
+          gemm.c, Random(gemm.c.rows, gemm.c.cols), gemm.c, {}, rule(gemm)};
+      return std::pair(op, std::vector{op.grad_x});
+    });
+  }
+}
+
+TEST_P(FusedGemmTest, SumsAndProductsKeepTheProduct) {
+  for (const bool multiplies : {false, true}) {
+    CheckAllShapes(/*forward=*/true, [&](Gemm& gemm) {
+      gemm.relu = multiplies;
+      const auto random = [&] { return Random(gemm.c.rows, gemm.c.cols); };
+      const CombineForward op = {.multiplies = multiplies,
+                                 .width = static_cast<int>(gemm.c.cols),
+                                 .first = gemm.c,
+                                 .second = random(),
+                                 .output = random()};
+      return std::pair(op, std::vector{op.first, op.output});
+    });
+  }
+}
+
 TEST_P(FusedGemmTest, CastAlone) {
   for (const bool forward : {true, false}) {
     CheckAllShapes(forward, [&](Gemm& gemm) {
@@ -200,8 +245,8 @@ TEST_P(FusedGemmTest, GroupOfWeightGradients) {
       SCOPED_TRACE(Cat("depth ", depth, fp8 ? " in FP8" : ""));
       std::vector<Gemm> gemms = {NewWeightGradient(1160, 1416, depth, fp8),
                                  NewWeightGradient(1272, 328, depth, fp8)};
-      for (int i = 0; i < 24; ++i) {
-        gemms.push_back(NewWeightGradient(8 + 16 * i, 392 - 16 * i, depth, fp8));
+      for (int i = 0; i < 48; ++i) {
+        gemms.push_back(NewWeightGradient(8 + 8 * i, 392 - 8 * i, depth, fp8));
       }
       stream().Launch(GemmGroup{gemms});
       for (Gemm gemm : gemms) {

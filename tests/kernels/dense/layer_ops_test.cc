@@ -25,6 +25,22 @@ class LayerOpsTest : public DeviceTest {
  protected:
   Matrix NewStripSums() { return Poisoned(StripsFor(kRows), kCols, DType::kFp32); }
 
+  // The rows of `results` get the logits, the losses and their derivatives.
+  TaskLosses OneTask(const Matrix& input, const float* weights, float bias, const Targets& targets,
+                     const Matrix& results) {
+    TaskLosses op = {.type = input.type,
+                     .rows = input.rows,
+                     .tasks = 1,
+                     .targets = targets,
+                     .logits = results.At<float>(0),
+                     .grad_logits = results.At<float>(2),
+                     .losses = results.At<float>(1)};
+    op.heads[0].terms[0] = {input.data, weights, static_cast<int32_t>(input.cols),
+                            static_cast<int32_t>(input.stride)};
+    op.heads[0].bias = Upload<float>({bias});
+    return op;
+  }
+
   void ExpectColumnSums(const Matrix& strip_sums, const Table& values) {
     Table expected = {1, kCols};
     for (int64_t i = 0; i < kRows * kCols; ++i) expected.values[i % kCols] += values.values[i];
@@ -113,13 +129,17 @@ TEST_P(LayerOpsTest, LogitLayerMatchesWeightedCrossEntropy) {
     }
 
     const Matrix results = Poisoned(3, kRows, DType::kFp32);
-    const LogitLoss loss = {
-        Upload(x, type),       Upload(w, DType::kFp32).At<float>(0),
-        Upload<float>({0.25}), {Upload(labels), Upload(weights), Upload<float>({kScale})},
-        results.At<float>(0),  results.At<float>(1),
-        results.At<float>(2)};
-    const LogitBackward backward = {loss.input, loss.weights, loss.grad_logits,
-                                    Poisoned(kRows, kCols, type), NewStripSums()};
+    const Matrix input = Upload(x, type);
+    const float* on_device = Upload(w, DType::kFp32).At<float>(0);
+    const TaskLosses loss =
+        OneTask(input, on_device, 0.25, {Upload(labels), Upload(weights), Upload<float>({kScale})},
+                results);
+    const LogitBackward backward = {.input = input,
+                                    .width = kCols,
+                                    .weights = on_device,
+                                    .grad_logits = loss.grad_logits,
+                                    .grad_input = Poisoned(kRows, kCols, type),
+                                    .strip_sums = NewStripSums()};
     float* sum = Upload<float>({-1});
     stream().Launch(loss);
     stream().Launch(SumVector{loss.losses, kRows, sum});
@@ -136,16 +156,35 @@ TEST_P(LayerOpsTest, LogitLayerMatchesWeightedCrossEntropy) {
 
 TEST_P(LayerOpsTest, LogitsOfAHundredGiveAFiniteLoss) {
   const Matrix results = Poisoned(3, 4, DType::kFp32);
-  stream().Launch(
-      LogitLoss{Upload({4, 1, {100, 100, -100, -100}}, DType::kFp32).Columns(0, 8),
-                Upload<float>({1, 0, 0, 0, 0, 0, 0, 0}),
-                Upload<float>({0}),
-                {Upload<float>({0, 1, 0, 1}), Upload<float>({1, 1, 1, 1}), Upload<float>({1})},
-                results.At<float>(0),
-                results.At<float>(1),
-                results.At<float>(2)});
+  stream().Launch(OneTask(
+      Upload({4, 1, {100, 100, -100, -100}}, DType::kFp32), Upload<float>({1, 0, 0, 0, 0, 0, 0, 0}),
+      0, {Upload<float>({0, 1, 0, 1}), Upload<float>({1, 1, 1, 1}), Upload<float>({1})}, results));
   EXPECT_TRUE(AllClose(Download(results),
                        {3, 4, {100, 100, -100, -100, 100, 0, 0, 100, 1, 0, 0, -1}}, 1e-7));
+}
+
+// In fp32, 1 − σ(40)·σ(40) is 0 and σ(−100)·σ(−100) is 0, so neither may be formed.
+TEST_P(LayerOpsTest, AGivenTaskStaysExactAtExtremeLogits) {
+  const Matrix x = Upload({2, 1, {40, -100}}, DType::kFp32);
+  const Matrix results = Poisoned(6, 2, DType::kFp32);
+  const Targets targets = {Upload<float>({1, 0, 1, 1}), Upload<float>({1, 1}), Upload<float>({1})};
+  TaskLosses op = OneTask(x, Upload<float>({1, 0, 0, 0, 0, 0, 0, 0}), 0, targets, results);
+  op.tasks = 2;
+  op.stride = results.stride;
+  op.losses = results.At<float>(4);
+  op.outputs = results.At<float>(5);
+  op.heads[0].weight = 0;
+  op.heads[1] = op.heads[0];
+  op.heads[1].weight = 1;
+  op.heads[1].given = 0;
+  stream().Launch(op);
+  const double sure = 40 - std::log(2);
+  EXPECT_TRUE(AllClose(Download(results.Block(2, 0, 2, 2)), {2, 2, {0.5, -1, 0.5, -1}}, 1e-5));
+  EXPECT_TRUE(AllClose(Download(results.Block(4, 0, 1, 2)), {1, 2, {sure, 200}}, 1e-6));
+  op.targets = {};
+  stream().Launch(op);
+  EXPECT_TRUE(
+      AllClose(Download(FloatMatrix(op.outputs, 2, 2)), {2, 2, {40, sure, -100, -200}}, 1e-6));
 }
 
 TEST_P(LayerOpsTest, OnlyAValueThatIsNotFiniteRaisesTheFlag) {

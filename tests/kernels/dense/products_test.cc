@@ -71,6 +71,56 @@ class GemmTest : public DeviceTest {
 };
 SHOAL_ON_EACH_DEVICE(GemmTest);
 
+TEST_P(GemmTest, PartsMatchOneProductWithZerosBetweenThem) {
+  for (const DType type : kTypes) {
+    for (const auto [parts, k, n] : {std::array{3, 8, 24}, {4, 136, 72}, {2, 256, 128}}) {
+      SCOPED_TRACE(Cat(DTypeName(type), " ", parts, " of ", k, " x ", n));
+      const int m = 203;
+      const int inputs = parts * k;
+      const int outputs = parts * n;
+      const Table x = RandomTable(m, inputs);
+      const Table w = RandomTable(outputs, k);
+      const Table bias = RandomTable(1, outputs);
+      const Table grad_y = RandomTable(m, outputs);
+      Table diagonal = {outputs, inputs};
+      Table expected_grad_w = {outputs, k};
+      const Table all_pairs = Product(Transposed(grad_y), x);
+      for (int i = 0; i < outputs; ++i) {
+        for (int j = 0; j < k; ++j) {
+          diagonal(i, i / n * k + j) = w(i, j);
+          expected_grad_w(i, j) = all_pairs(i, i / n * k + j);
+        }
+      }
+      Table expected = Product(x, Transposed(diagonal));
+      for (int i = 0; i < m * outputs; ++i) {
+        expected.values[i] = std::max(0.0, expected.values[i] + bias.values[i % outputs]);
+      }
+
+      const Gemm forward = {.a = Upload(x, type),
+                            .b = Upload(w, type),
+                            .transpose_b = true,
+                            .c = Poisoned(m, outputs, type),
+                            .bias = Upload(bias, type).data,
+                            .relu = true,
+                            .parts = {parts}};
+      const Gemm to_x = {.a = Upload(grad_y, type),
+                         .b = forward.b,
+                         .c = Poisoned(m, inputs, type),
+                         .parts = {parts}};
+      const Gemm to_w = {
+          .a = to_x.a,
+          .transpose_a = true,
+          .b = forward.a,
+          .c = Poisoned(outputs, k, DType::kFp32),
+          .parts = {.count = parts, .b = GemmParts::kColumns, .c = GemmParts::kRows}};
+      for (const Gemm& gemm : {forward, to_x, to_w}) stream().Launch(gemm);
+      EXPECT_TRUE(AllClose(Download(forward.c), expected, 2 * ToleranceOf(type)));
+      EXPECT_TRUE(AllClose(Download(to_x.c), Product(grad_y, diagonal), 2 * ToleranceOf(type)));
+      EXPECT_TRUE(AllClose(Download(to_w.c), expected_grad_w, 1e-5));
+    }
+  }
+}
+
 TEST_P(GemmTest, IsWholeWhenOpenMpGrantsFewerThreadsThanWereSet) {
   const CpuThreads threads(8);
   const int levels = omp_get_max_active_levels();
