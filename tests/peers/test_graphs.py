@@ -1,4 +1,4 @@
-"""Graphs of primitives that stress the lowering: shared values, residual sums and nested concats."""
+"""Graphs that stress the lowering: shared values, residual sums and nested concats."""
 
 import json
 import random

@@ -41,11 +41,14 @@ std::map<std::string, std::string> DocumentedDefaults() {
   return defaults;
 }
 
-// The page describes a table's keys and a sparse optimizer's keys once.
+// The page describes the keys of a table, a sparse optimizer and a label once.
 std::string DocumentedPath(std::string path) {
   absl::StrReplaceAll({{"table_defaults.", "tables.NAME."}}, &path);
-  absl::StrReplaceAll(
-      {{"tables.NAME.optimizer.", "optimizer.sparse."}, {"tables.NAME.", "tables."}}, &path);
+  absl::StrReplaceAll({{"tables.NAME.optimizer.", "optimizer.sparse."},
+                       {"optimizer.wide.", "optimizer.sparse."},
+                       {"tasks.NAME.label.", "data.label."}},
+                      &path);
+  absl::StrReplaceAll({{".NAME.", "."}}, &path);
   return path;
 }
 

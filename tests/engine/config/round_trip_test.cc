@@ -5,6 +5,8 @@
 #include <set>
 #include <sstream>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "engine/config/config.h"
 #include "engine/config/names.h"
 #include "optim/parameters.h"
@@ -45,7 +47,10 @@ class ConfigGenerator {
       const bool allowed = pin && CheckSharding(config.tables.back(), *pin).ok();
       config.pins.push_back(allowed ? pin : std::nullopt);
     }
+    if (Coin()) FillBlocks(config);
+    if (Coin()) FillTasks(config);
     config.dense_optimizer = Rule(DenseRules());
+    if (Coin()) config.clip_norm = Fraction();
     config.schedule = {.warmup_steps = Int(0, 9)};
     if (Coin()) config.schedule = {Int(0, 9), Int(9, 99), Int(1, 99), Fraction() * 3.3, Fraction()};
     config.train = {.batch = Int(1, 9999), .epochs = Int(1, 9)};
@@ -97,6 +102,54 @@ class ConfigGenerator {
     return name;
   }
 
+  std::string PartName() { return absl::StrReplaceAll(Name(), {{".", "(dot)"}}); }
+
+  void FillBlocks(Config& config) {
+    config.model = {.precision = config.model.precision, .int4_group = config.model.int4_group};
+    std::vector<std::string> in = {"features"};
+    if (!config.data.spec.numeric.empty()) in.emplace_back("numeric");
+    for (int i = Int(1, 4); i > 0; --i) {
+      const auto activation = static_cast<Nonlinearity>(Int(0, 4));
+      const Activate after = {Coin(), activation, Int(0, 2) / 7.0};
+      const BlockSpec choices[] = {
+          {.op = BlockOp::kMlp, .widths = {Int(1, 99), Int(1, 99)}, .after = after},
+          {.op = BlockOp::kLinear, .width = Int(1, 99), .after = {.activation = activation}},
+          {.op = BlockOp::kDropout, .after = {.dropout = after.dropout}},
+          {.op = BlockOp::kLayerNorm},
+          {.op = BlockOp::kCross, .layers = Int(1, 3), .rank = Int(0, 2)},
+          {.op = BlockOp::kExperts,
+           .widths = {Int(1, 99)},
+           .after = after,
+           .count = Int(1, 3),
+           .per_task = Int(0, 2),
+           .levels = Int(1, 3)}};
+      BlockSpec& block = config.model.blocks.emplace_back(choices[random_() % std::size(choices)]);
+      block.name = PartName();
+      block.in = std::exchange(in, {block.name});
+    }
+  }
+
+  void FillTasks(Config& config) {
+    config.has_named_tasks = true;
+    config.tasks.clear();
+    config.data.spec.labels.clear();
+    for (int i = 0, count = Int(1, 4); i < count; ++i) {
+      TaskConfig& task =
+          config.tasks.emplace_back(TaskConfig{.name = PartName(),
+                                               .tower = std::vector<int>(Int(0, 2), Int(1, 99)),
+                                               .weight = Fraction()});
+      if (i > 0) task.loss = Pick(kLossNames);
+      if (i > 0 && Coin()) task.in = {"features"};
+      const bool binary = task.loss == LossKind::kBinary;
+      if (binary && i > 0 && Coin()) task.given = 0;
+      if (!binary && Coin()) task.mean = Int(-99, 99) / 7.0;
+      if (!binary && Coin()) task.deviation = Int(1, 99) / 7.0;
+      config.data.spec.labels.push_back(
+          {.column = Name(), .is_number = !binary, .may_be_missing = true});
+      if (binary && Coin()) config.data.spec.labels.back().rule.at_least = Int(0, 9);
+    }
+  }
+
   void FillMissing(auto& column) {
     if (Coin()) column.missing = {"0", "\\N"};
     column.optional = Coin();
@@ -127,9 +180,9 @@ class ConfigGenerator {
       for (; vector.element < vector.width; ++vector.element) spec.numeric.push_back(vector);
     }
     if (Coin()) {
-      spec.label_rule.at_least = Int(0, 99) / 7.0 - 5;
+      spec.labels[0].rule.at_least = Int(0, 99) / 7.0 - 5;
     } else if (Coin()) {
-      spec.label_rule.positive = {"null", "a, b"};
+      spec.labels[0].rule.positive = {"null", "a, b"};
     }
     if (Coin()) spec.missing = {"-1", "~", "?"};
     spec.skip_bad_rows = Coin();
@@ -140,8 +193,10 @@ class ConfigGenerator {
     }
     if (Int(0, 1) == 0) data.shuffle = Int(0, 999);
     if (Int(0, 1) == 0) data.lanes = Int(1, 99);
-    spec.label = Name();
+    spec.labels[0].column = Name();
     if (Coin()) spec.weight = Name();
+    if (Coin()) spec.group = Name();
+    if (Coin()) data.negative_rate = Fraction();
     spec.list_separator = Name();
     spec.quoted = Coin();
     if (Coin()) spec.encoding = Name();
@@ -194,23 +249,37 @@ std::string Fields(const Config& config) {
   out << std::hexfloat;
   const auto put = [&](const auto&... fields) { ((out << fields << '|'), ...) << '\n'; };
   const auto put_rule = [&](const Optimizer& optimizer) {
-    const auto& [lr, eps, beta1, beta2, weight_decay, mode, momentum, eta, max_gradient] =
+    const auto& [lr, eps, beta1, beta2, weight_decay, mode, momentum, eta, l1, l2, max_gradient] =
         optimizer.hyper;
     put(optimizer.rule, lr, eps, beta1, beta2, weight_decay, static_cast<int>(mode), momentum, eta,
-        max_gradient);
+        l1, l2, max_gradient);
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
-  const auto& [seed, output, device, data, tables, pins, features, model, sparse, dense, schedule,
-               train, checkpoint, cluster, tuning, metrics] = config;
+  const auto& [seed, output, device, data, tables, pins, features, model, tasks, named, sparse,
+               dense, wide, clip_norm, schedule, train, checkpoint, cluster, tuning, metrics] =
+      config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle.value_or(-1), data.lanes.value_or(-1),
-      code(spec.format), spec.label, spec.weight);
+      code(spec.format), spec.group, spec.weight);
   put(spec.delimiter, spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
-  put(data.holdout, spec.quoted, spec.skip_bad_rows, spec.label_rule.at_least.value_or(-99));
+  put(data.holdout, spec.quoted, spec.skip_bad_rows, data.negative_rate);
   put(spec.encoding, spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),
       spec.raw.id_columns.value_or(-1));
   for (const int length : spec.raw.bags) put("raw bag", length);
-  for (const std::string& token : spec.label_rule.positive) put("positive", token);
+  for (const auto& [column, rule, is_number, may_be_missing] : spec.labels) {
+    put("label", column, rule.at_least.value_or(-99), is_number, may_be_missing);
+    for (const std::string& token : rule.positive) put("positive", token);
+  }
+  put(named, wide.has_value(), clip_norm.value_or(-1));
+  for (const auto& [name, in, tower, is_wide, loss, weight, given, mean, deviation] : tasks) {
+    put("task", name, absl::StrJoin(in, "|"), absl::StrJoin(tower, "|"), is_wide, code(loss),
+        weight, given.value_or(-1), mean.value_or(-1), deviation.value_or(-1));
+  }
+  for (const auto& [name, op, in, widths, width, after, layers, rank, count, per_task, levels] :
+       model.blocks) {
+    put("block", name, code(op), absl::StrJoin(in, "|"), absl::StrJoin(widths, "|"), width,
+        after.norm, code(after.activation), after.dropout, layers, rank, count, per_task, levels);
+  }
   for (const std::string& token : spec.missing) put("missing", token);
   for (const std::string& path : data.train) put("train", path);
   for (const std::string& path : data.eval) put("eval", path);

@@ -73,7 +73,7 @@ TEST_P(Fp8ModelTest, LeadingRowsAloneGetTheLogitsThatTheyHaveInTheBatch) {
 
   const auto logits = [&](const Matrix& values, int64_t samples) {
     model->ForwardBottom(stream(), FirstRows(values, samples));
-    model->ForwardTop(stream(), targets, samples);
+    model->ForwardTop(stream(), {}, samples);
     return Download(model->heads().outputs(), kSamples);
   };
   const std::vector<float> whole = logits(numeric, kSamples);
