@@ -4,6 +4,18 @@
 #include "kernels/quantized/quantized_gemm.h"
 
 namespace shoal {
+namespace {
+
+// The weights of some outputs, of which the first starts a panel.
+QuantizedWeights PanelsOf(QuantizedWeights weights, int64_t first, int64_t count) {
+  weights.packed = weights.Group(first, 0);
+  weights.tiles = weights.Tile(first / kPanel, 0);
+  weights.unpacked = weights.unpacked.Block(first, 0, count, weights.inputs);
+  weights.outputs = count;
+  return weights;
+}
+
+}  // namespace
 
 Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
                bool relu, bool in_parts)
@@ -31,15 +43,6 @@ Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shap
 
 void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const {
   const void* bias = bias_ ? parameters_->Prepared(*bias_).data : nullptr;
-  // One product on what the codes stand for is faster than a 4-bit product for each part.
-  if (const QuantizedWeights* weights = parameters_->Quantized(weight_);
-      weights != nullptr && parts_ == 1) {
-    return queue.Launch(QuantizedGemm{.a = x.Columns(0, weights->inputs),
-                                      .weights = *weights,
-                                      .c = y.Columns(0, weights->outputs),
-                                      .bias = bias,
-                                      .relu = relu_});
-  }
   const Gemm gemm = {.a = x,
                      .b = FirstRows(parameters_->Prepared(weight_), y.cols),
                      .transpose_b = true,
@@ -47,7 +50,22 @@ void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const 
                      .bias = bias,
                      .relu = relu_,
                      .parts = {parts_}};
-  fp8_ != nullptr ? fp8_->Forward(queue, gemm) : queue.Launch(gemm);
+  if (fp8_ != nullptr) return fp8_->Forward(queue, gemm);
+  // On a GPU, one product on what the codes stand for is faster than a 4-bit product for each part.
+  const QuantizedWeights* codes = parameters_->Quantized(weight_);
+  const int64_t part_cols = y.cols / parts_;
+  if (codes == nullptr || (parts_ > 1 && (queue.on_gpu() || part_cols % kPanel != 0))) {
+    return queue.Launch(gemm);
+  }
+  for (int i = 0; i < parts_; ++i) {
+    const Gemm part = gemm.Part(i);
+    const int64_t outputs = codes->outputs - (parts_ - 1) * part_cols;
+    queue.Launch(QuantizedGemm{.a = part.a.Columns(0, codes->inputs),
+                               .weights = PanelsOf(*codes, i * part_cols, outputs),
+                               .c = part.c.Columns(0, outputs),
+                               .bias = part.bias,
+                               .relu = relu_});
+  }
 }
 
 void Linear::BackwardData(LayerQueue& queue, const Matrix& grad_y, const Matrix& grad_x,
