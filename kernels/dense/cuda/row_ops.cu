@@ -11,7 +11,7 @@ namespace {
 
 // 2^lane_bits neighbouring threads own one part of one row. They join their sums in a fixed order.
 template <typename T, typename Op>
-__global__ void __launch_bounds__(kBlock, 4)
+__global__ void __launch_bounds__(kBlock, std::is_same_v<Op, NormGradientMeans> ? 3 : 4)
     RowKernel(const __grid_constant__ Op op, int64_t rows, int parts, int lane_bits) {
   const int64_t item = ThreadIndex() >> lane_bits;
   const int64_t row = item / parts;
