@@ -46,8 +46,10 @@ TaskHeads::TaskHeads(const LayerContext& context, const Config& config,
         continue;
       }
       const LinearShape& layer = *of_graph.layer;
-      term.weights = context.parameters.AddSummedVector({layer.weight()}, input.width,
-                                                        InitialValues::ForFanIn(input.width));
+      // A wide part starts at 0, so that a trained task that gains one predicts as it did.
+      term.weights = context.parameters.AddSummedVector(
+          {layer.weight()}, input.width,
+          term.place == 0 ? InitialValues::ForFanIn(input.width) : InitialValues());
       if (layer.has_bias)
         biases_.push_back(context.parameters.AddScalar(layer.bias(), input.width));
     }

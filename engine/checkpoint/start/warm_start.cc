@@ -51,13 +51,6 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
   return absl::OkStatus();
 }
 
-bool IsWideLayer(const Config& config, const std::string& tensor) {
-  return std::ranges::any_of(config.model.graph.tasks(), [&](const GraphTask& task) {
-    const std::optional<LinearShape>& layer = task.terms.back().layer;
-    return task.terms.size() > 1 && layer && layer->weight() == tensor;
-  });
-}
-
 class WarmStarter {
  public:
   WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
@@ -159,9 +152,7 @@ class WarmStarter {
         return absl::OkStatus();
     } else if (!fits) {
       new_.push_back(tensor.name);
-      // As its twins do, a new wide layer starts at 0, so that the task predicts as it did.
-      return IsWideLayer(config_, tensor.name) ? Fill(tensor, std::vector<float>(tensor.cols))
-                                               : absl::OkStatus();
+      return absl::OkStatus();
     } else {
       loaded_.push_back(tensor.name);
     }
