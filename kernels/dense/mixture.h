@@ -1,5 +1,5 @@
 // Several mixes of experts in one pass: mix = Σ softmax(gate)_k · expert_k, where mixes may share
-// experts. The mixes of a row lie in one block of GPU threads, so an expert is fetched only once.
+// experts. The mixes of a row run side by side, so an expert is fetched from memory only once.
 #pragma once
 
 #include <cmath>
@@ -71,6 +71,9 @@ struct MixForward : RowOp<MixForward> {
 
     for (int col = lanes.first_col(); col < all.width; col += lanes.col_step()) {
       ColumnGroup sum = {};
+#ifdef __CUDA_ARCH__
+#pragma unroll 4
+#endif
       for (int k = 0; k < mix.count; ++k) {
         const auto expert =
             LoadFloats<kColumnGroup>(all.experts[mix.experts[k]].Values<T>(row) + col);
@@ -84,57 +87,63 @@ struct MixForward : RowOp<MixForward> {
   }
 };
 
-// The parts are the gates, and then the experts. Each has one writer, which sums in a fixed order.
+// With d_k = grad · expert_k, column k of a gate gets share_k · (d_k − Σ share · d). An expert gets
+// Σ share · grad over its mixes. One pass over the experts gives both.
 struct MixBackward : RowOp<MixBackward> {
   MixOperands all;
 
-  RowGrid grid() const { return {all.type, all.rows, all.mix_count + all.expert_count, all.width}; }
+  RowGrid grid() const { return {all.type, all.rows, 1, all.width}; }
   template <typename T>
-  SHOAL_HOST_DEVICE void Apply(int64_t row, int part, RowLanes lanes) const {
-    part < all.mix_count ? ToGate<T>(row, part, lanes)
-                         : ToExpert<T>(row, part - all.mix_count, lanes);
+  SHOAL_HOST_DEVICE void Apply(int64_t row, int /*part*/, RowLanes lanes) const {
+    for (int first = 0; first < all.width; first += lanes.col_step()) {
+      for (int expert = 0; expert < all.expert_count; ++expert)
+        ToExpert<T>(row, expert, first, lanes);
+    }
+    for (int mix = 0; mix < all.mix_count; ++mix) ToGate<T>(row, mix, lanes);
   }
 
-  // With d_k = grad · expert_k, column k gets share_k · (d_k − Σ share · d).
+  // Takes a column group for each lane, and adds to the d. Column k's d belongs to one lane.
+  template <typename T>
+  SHOAL_HOST_DEVICE void ToExpert(int64_t row, int index, int first, RowLanes lanes) const {
+    const MixOperands::Operand& expert = all.experts[index];
+    const int col = first + lanes.first_col();
+    const auto load = [&](const T* values) {
+      return col < all.width ? LoadFloats<kColumnGroup>(values + col) : ColumnGroup{};
+    };
+    const ColumnGroup values = load(expert.Values<T>(row));
+    ColumnGroup sum = {};
+    for (int m = 0; m < all.mix_count; ++m) {
+      const int k = all.mixes[m].columns[index];
+      if (k == MixOperands::kAbsent) continue;
+      const int64_t place = all.ShareIndex(row, m) + k;
+      const float share = all.shares[place];
+      const ColumnGroup grad = load(all.mixes[m].output.Gradient<T>(row));
+      float dot = 0;
+      for (int i = 0; i < kColumnGroup; ++i) {
+        sum[i] += share * grad[i];
+        dot += grad[i] * values[i];
+      }
+      dot = lanes.Sum(dot);
+      if ((k & (lanes.count - 1)) != lanes.index) continue;
+      all.dots[place] = first == 0 ? dot : all.dots[place] + dot;
+    }
+    if (expert.gradient != nullptr && col < all.width) {
+      StoreOrAdd(expert.Gradient<T>(row) + col, sum, expert.adds);
+    }
+  }
+
   template <typename T>
   SHOAL_HOST_DEVICE void ToGate(int64_t row, int index, RowLanes lanes) const {
     const MixOperands::Mix& mix = all.mixes[index];
     if (mix.gate.gradient == nullptr) return;
     const float* shares = all.shares + all.ShareIndex(row, index);
-    float* dots = all.dots + all.ShareIndex(row, index);
+    const float* dots = all.dots + all.ShareIndex(row, index);
     float mean = 0;
-    for (int k = 0; k < mix.count; ++k) {
-      ColumnGroup sum = {};
-      for (int col = lanes.first_col(); col < all.width; col += lanes.col_step()) {
-        const auto grad = LoadFloats<kColumnGroup>(mix.output.Gradient<T>(row) + col);
-        const auto expert =
-            LoadFloats<kColumnGroup>(all.experts[mix.experts[k]].Values<T>(row) + col);
-        for (int i = 0; i < kColumnGroup; ++i) sum[i] += grad[i] * expert[i];
-      }
-      const float dot = lanes.Sum(sum);
-      mean += shares[k] * dot;
-      if ((k & (lanes.count - 1)) == lanes.index) dots[k] = dot;  // That lane alone reads it.
-    }
+    for (int k = lanes.index; k < mix.count; k += lanes.count) mean += shares[k] * dots[k];
+    mean = lanes.Sum(mean);
     for (int k = lanes.index; k < mix.count; k += lanes.count) {
       StoreOrAdd(mix.gate.Gradient<T>(row) + k, Floats<1>{shares[k] * (dots[k] - mean)},
                  mix.gate.adds);
-    }
-  }
-
-  template <typename T>
-  SHOAL_HOST_DEVICE void ToExpert(int64_t row, int index, RowLanes lanes) const {
-    const MixOperands::Operand& expert = all.experts[index];
-    if (expert.gradient == nullptr) return;
-    for (int col = lanes.first_col(); col < all.width; col += lanes.col_step()) {
-      ColumnGroup sum = {};
-      for (int m = 0; m < all.mix_count; ++m) {
-        const MixOperands::Mix& mix = all.mixes[m];
-        if (mix.columns[index] == MixOperands::kAbsent) continue;
-        const float share = all.shares[all.ShareIndex(row, m) + mix.columns[index]];
-        const auto grad = LoadFloats<kColumnGroup>(mix.output.Gradient<T>(row) + col);
-        for (int i = 0; i < kColumnGroup; ++i) sum[i] += share * grad[i];
-      }
-      StoreOrAdd(expert.Gradient<T>(row) + col, sum, expert.adds);
     }
   }
 };
