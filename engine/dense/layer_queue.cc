@@ -224,6 +224,10 @@ void LayerQueue::LaunchAsIs(const Gemm& gemm) {
   Account(stream_, [&] { return WorkOf(gemm); });
 }
 
+bool LayerQueue::on_gpu() const {
+  return hopper_multiprocessors_ > 0 || stream_.cuda_queue() != nullptr;
+}
+
 bool LayerQueue::Suits(const GemmGroup& group) const {
   return hopper_multiprocessors_ > 0 && group.FitsHopper() && group.Fills(hopper_multiprocessors_);
 }

@@ -31,7 +31,7 @@ class LayerQueue {
   template <typename Op>
   void Launch(const Op& op);
 
-  bool on_gpu() const { return hopper_multiprocessors_ > 0 || stream_.cuda_queue() != nullptr; }
+  bool on_gpu() const;
   // Whether the device can launch it, and gains by that.
   bool Suits(const GemmGroup& group) const;
 

@@ -108,7 +108,7 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(DenseRules()[config.dense_optimizer.rule].name, "adamw");
   EXPECT_EQ(config.dense_optimizer.hyper.weight_decay, 0.01F);
   EXPECT_THAT(config.train,
-              FieldsAre(10, 1, std::nullopt, std::nullopt, std::nullopt, std::nullopt));
+              FieldsAre(10, 1, std::nullopt, std::nullopt, std::nullopt, std::nullopt, "auc"));
   EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 15, 2, ""));
   EXPECT_TRUE(config.data.spec.quoted);
   EXPECT_THAT(config.cluster,
