@@ -115,12 +115,16 @@ absl::Status Settle(const StagingFolder& staging, ConvertedPart& part) {
 }
 
 // The folder appears whole or not at all.
-absl::StatusOr<Json> ConvertData(const Config& config, const ConvertOptions& options, int threads,
+absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, int threads,
                                  const OnProgress& on_progress, Reporter& reporter) {
   const auto start = std::chrono::steady_clock::now();
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out, "convert"));
   const fs::path& folder = staging->path();
-  const Config converted = ConvertedConfig(config, options.shuffle);
+  // A file of held-out rows would be judged as whole data, although it lacks negatives.
+  const double kept_holdout = config.data.negative_rate < 1 ? config.data.holdout : 0;
+  config.data.holdout -= kept_holdout;
+  Config converted = ConvertedConfig(config, options.shuffle);
+  converted.data.holdout = kept_holdout;
   Converter converter = {config, threads, on_progress, reporter};
   const DataSpec of_eval = WithoutTwins(converted.data.spec);
   DataSpec of_train = of_eval;
@@ -165,14 +169,17 @@ absl::StatusOr<Json> ConvertData(const Config& config, const ConvertOptions& opt
 
 // The first rank does the work, and the others wait for it.
 absl::StatusOr<Json> RunConversion(Session& session, const ConvertOptions& options) {
+  // A `mean` that is `auto` stays so, or a warm start would not take its source's.
+  const std::vector<TaskConfig> tasks = session.config().tasks;
   SHOAL_RETURN_IF_ERROR(session.PinFiles());
+  Config config = session.config();
+  config.tasks = tasks;
   const World& world = session.world();
   const int threads = ChooseThreads(world, session);
   Json result;
   const auto convert = [&](const OnProgress& on_progress) -> absl::Status {
     if (world.rank() != 0) return absl::OkStatus();
-    SHOAL_ASSIGN_OR_RETURN(result,
-                           ConvertData(session.config(), options, threads, on_progress, session));
+    SHOAL_ASSIGN_OR_RETURN(result, ConvertData(config, options, threads, on_progress, session));
     return absl::OkStatus();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(world, session.config().cluster.timeout_s, convert));

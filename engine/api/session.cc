@@ -50,7 +50,7 @@ absl::Status Session::BuildModel(const EditPlan& edit_plan) {
 
   double bytes = 0;
   for (const TableSpec& table : config_.tables) bytes += TableBytes(table);
-  Note(Cat("model: ", Counted(std::ssize(config_.tables), "table"), " in ",
+  Note(Cat("model: ", Counted(static_cast<int64_t>(config_.own_tables()), "table"), " in ",
            FormatBytes(static_cast<int64_t>(bytes)), " on ", Counted(world_.size(), "rank"), ", ",
            PrecisionName(model_->precision()), " dense layers, batch ", config_.train.batch));
   if (model_->precision() == Precision::kFp8 && model_->dense().fp8().empty()) {

@@ -6,6 +6,7 @@
 #include "engine/config/limits.h"
 #include "engine/config/names.h"
 #include "engine/config/sections.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -19,7 +20,7 @@ void AddWideTwins(const YamlValue& root, Config& config) {
     const auto first = static_cast<int>(config.tables.size());
     for (size_t i = 0; i < tables; ++i) {
       const TableSpec own = config.tables[i];
-      const std::string name = Cat(task.name, ".wide.", own.name);
+      const std::string name = TwinName(task.name, own.name);
       if (root["tables"][name].is_mentioned()) {
         root["tables"][name].Fail("the wide part of the task ", task.name, " needs this name");
       }

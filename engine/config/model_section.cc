@@ -110,6 +110,7 @@ void CheckPartName(const YamlValue& entry) {
   if (name == "numeric" || name == "feature" || name == kAllFeatures) {
     entry.Fail("this name stands for the model's inputs; choose another");
   }
+  if (name == kLoneTask) entry.Fail("this is the name of a task's last layer; choose another");
 }
 
 Field ModelSection(Config& config) {

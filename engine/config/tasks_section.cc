@@ -54,8 +54,12 @@ Keys TaskKeys(TaskEntry& task, const TaskEntries& all) {
 
 void CheckTask(const YamlValue& keys, TaskEntry& task, const Config& config) {
   CheckPartName(keys);
-  if (std::ranges::count(config.model.blocks, task.name, &BlockSpec::name) > 0) {
-    keys.Fail("a block has this name too, and their tensors could not be told apart");
+  constexpr std::string_view kOfShortForm[] = {"bottom", "all_vectors", "dot", "cross", "top"};
+  const std::vector<BlockSpec>& blocks = config.model.blocks;
+  if (blocks.empty() ? std::ranges::count(kOfShortForm, task.name) > 0
+                     : std::ranges::count(blocks, task.name, &BlockSpec::name) > 0) {
+    keys.Fail(blocks.empty() ? "a part of the model" : "a block",
+              " has this name too, and their tensors could not be told apart");
   }
   LabelColumn& label = task.label;
   label.is_number = task.loss != LossKind::kBinary;

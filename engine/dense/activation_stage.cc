@@ -34,9 +34,10 @@ ActivationStage::ActivationStage(const LayerCall& call, const Activate& settings
     norm_ = {context.parameters.AddSummedVector(scales, width_, {.centre = 1}),
              context.parameters.AddSummedVector(biases, width_, {}),
              context.arena.New<NormOperands::Moments>(context.samples * std::ssize(call.nodes))};
-  } else if (settings != Activate{}) {
+  } else if (x != nullptr || settings != Activate{}) {
     output_.fp8->cast_by_writer = true;
-    if (!backward_reads_x) ++output_.fp8->bf16_readers;  // It reads the output instead.
+    // A ReLU's backward reads the output in the place of x.
+    if (settings.activation == Nonlinearity::kRelu) ++output_.fp8->bf16_readers;
   }
 }
 

@@ -101,8 +101,8 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForExport(const SavedModel& save
   const auto load = [&](const OnProgress& on_progress) { return scorer->Load(saved, on_progress); };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));
   const ServedTables& tables = scorer->tables();
-  reporter.Note(Cat("model: ", Counted(std::ssize(saved.config.tables), "table"), " of ",
-                    RowTypeName(tables.type()), " in ", FormatBytes(tables.bytes()), ", ",
+  reporter.Note(Cat("model: ", Counted(static_cast<int64_t>(saved.config.own_tables()), "table"),
+                    " of ", RowTypeName(tables.type()), " in ", FormatBytes(tables.bytes()), ", ",
                     PrecisionName(scorer->precision()), " dense layers, batch ",
                     saved.config.train.batch));
   return scorer;

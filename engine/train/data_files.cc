@@ -152,8 +152,8 @@ class FilePinner {
     const absl::Status has_group =
         CheckGroupColumn(data_.spec, EvaluationData(data_).files, on_progress);
     if (absl::IsInvalidArgument(has_group)) {
-      return BadInput("data.group: ", has_group.message(),
-                      "; to evaluate without groups, set it to null");
+      return BadInput(options_.scoring ? "--group-by or " : "", "data.group: ", has_group.message(),
+                      "; to evaluate without groups, set data.group to null");
     }
     SHOAL_RETURN_IF_ERROR(has_group);
     SHOAL_RETURN_IF_ERROR(CheckLabels(config_, train_.files, true, reporter_, on_progress));

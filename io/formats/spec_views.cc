@@ -14,7 +14,7 @@ bool IsTwinOf(const IdColumn& twin, const IdColumn& own) {
     return std::tie(feature.column, feature.weights_column, feature.rows, feature.mapping,
                     feature.separator, feature.missing, feature.optional);
   };
-  return twin.table.ends_with(".wide." + own.table) && reading(twin) == reading(own);
+  return twin.table.ends_with(TwinName("", own.table)) && reading(twin) == reading(own);
 }
 
 }  // namespace

@@ -12,6 +12,11 @@ inline bool ReadsGroup(const DataSpec& spec) { return spec.labelled && !spec.gro
 // Whether a file may lack this column of DataSpec::kept.
 bool MayLackKeptColumn(const DataSpec& spec, const std::string& name);
 
+// The table that holds a task's wide weights for the ids of `table`.
+inline std::string TwinName(const std::string& task, const std::string& table) {
+  return task + ".wide." + table;
+}
+
 // Drops the features of wide parts. Those are twins of all other features, in their order and
 // after them, so their bags are read once and repeated only in the batch.
 DataSpec WithoutTwins(DataSpec spec);

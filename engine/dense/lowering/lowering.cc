@@ -64,14 +64,14 @@ class Lowering {
     return {whole.values.Columns(column, cols), whole.gradient.Columns(column, cols), width};
   }
 
-  void AllocateStacks() {
+  void AllocateStacks(const std::vector<int>& readers) {
     for (const NodeStack& stack : stacks_) {
       if (stack.nodes.size() == 1) continue;
       const int64_t width = stack.nodes[0]->shape.width;
       const int64_t cols = PaddedWidth(width);
       const Activation whole = context_.NewActivation(std::ssize(stack.nodes) * cols);
-      whole.fp8->bf16_readers = 1;
       for (int64_t i = 0; i < std::ssize(stack.nodes); ++i) {
+        whole.fp8->bf16_readers += readers[stack.nodes[i]->output];
         bound_[stack.nodes[i]->output] = {Part(whole, i * cols, cols, width), whole};
       }
     }
@@ -81,7 +81,7 @@ class Lowering {
   void Allocate() {
     const std::vector<int> readers = graph_.CountReaders();
     lowered_.pooled = context_.NewActivation(views_.pooled_width);
-    AllocateStacks();
+    AllocateStacks(readers);
     for (auto id = static_cast<ValueId>(bound_.size()); id-- > 0;) {
       const ValueView& view = views_.of_value[id];
       const int64_t width = graph_.values()[id].width;
@@ -116,11 +116,12 @@ class Lowering {
     return input;
   }
 
-  // The inputs of a product in parts, which nothing else reads.
-  LayerInput ReadSideBySide(const NodeList& nodes) const {
+  // The inputs of a product in parts, as one.
+  LayerInput ReadSideBySide(const NodeList& nodes) {
     const Bound& first = bound_[nodes[0]->inputs[0]];
     const int64_t cols = std::ssize(nodes) * first.activation.values.cols;
-    return {cols == first.stack->width ? *first.stack : Part(first.activation, 0, cols, cols)};
+    return {cols == first.stack->width ? *first.stack : Part(first.activation, 0, cols, cols),
+            ReadInputs(nodes)[0].adds};
   }
 
   std::vector<LayerInput> ReadInputs(const NodeList& nodes) {

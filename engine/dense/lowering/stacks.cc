@@ -61,11 +61,15 @@ class Stacker {
       return false;
     }
     const ValueId input = node.inputs[0];
-    if (input == last.inputs[0]) return true;
-    // A product in parts overwrites its input's gradient, so nothing else may read that input.
+    const ValueId before = last.inputs[0];
+    const bool is_wide = input == before;
+    if (stack.nodes.size() > 1 && is_wide != (stack.nodes[0]->inputs[0] == before)) return false;
+    if (is_wide) return true;
+    // A product in parts either overwrites the gradients of all its inputs, or adds to all.
     const LinearShape& shape = node.shape.products[0];
-    return values_[last.inputs[0]].next_in_stack == input && readers_[input] == 1 &&
-           readers_[last.inputs[0]] == 1 && (!fp8_ || CanBePartInFp8(shape.inputs, shape.outputs));
+    return values_[before].next_in_stack == input &&
+           (later_readers_[input] == 1) == (later_readers_[before] == 1) &&
+           (!fp8_ || CanBePartInFp8(shape.inputs, shape.outputs));
   }
 
   // One kernel writes all their gates' gradients at once, so no gate may have another reader.
@@ -85,6 +89,7 @@ class Stacker {
                      nodes.front()->inputs != nodes.back()->inputs;
     for (size_t i = 0; i < nodes.size(); ++i) {
       values_[nodes[i]->output].made = true;
+      for (const ValueId input : nodes[i]->inputs) --later_readers_[input];
       if (i > 0) values_[nodes[i - 1]->output].next_in_stack = nodes[i]->output;
     }
     stacks_.push_back(std::move(stack));
@@ -93,6 +98,7 @@ class Stacker {
   const ModelGraph& graph_;
   bool fp8_;
   const std::vector<int> readers_ = graph_.CountReaders();
+  std::vector<int> later_readers_ = readers_;  // Those that are in no stack yet.
   std::vector<Value> values_ = std::vector<Value>(graph_.values().size());
   std::vector<NodeStack> stacks_;
 };

@@ -23,7 +23,7 @@ class FullyConnectedLayer : public Layer {
                          : call.context.NewGradient(output_.width)) {
     if (!only_relu_) after_.emplace(call, settings.after);
     if (linear_.fp8() == nullptr) return;
-    input_.fp8->bf16_readers -= static_cast<int>(call.inputs.size());
+    input_.fp8->bf16_readers -= static_cast<int>(call.nodes.size());
     if (output_.values.cols % kColumnGroup != 0) linear_.fp8()->StageOutput(call.context.arena);
   }
 

@@ -22,6 +22,8 @@ constexpr double kBlowUp = 100;
 constexpr double kSaturatedOutput = 50;
 constexpr double kAbsurdOutput = 1e6;
 constexpr double kFarOff = 2;
+// Where most labels are missing, fewer than these may be far off by chance.
+constexpr int64_t kLeastLabels = 40;
 
 // Counts one task's outputs for the samples that have weight and its label.
 struct OutputCounts {
@@ -127,7 +129,9 @@ class TaskTally {
     const std::string rise =
         absl::StrFormat("its loss rose from %.3g to %.3g, and ", own_rose ? own_start : first_loss,
                         std::max(highest_loss, per_sample * loss));
-    const bool often_wrong = 5 * counts_.far_off > counts_.all && metrics.relative_loss > 2;
+    const bool has_labels = counts_.all >= kLeastLabels || 2 * counts_.all > samples;
+    const bool often_wrong =
+        has_labels && 5 * counts_.far_off > counts_.all && metrics.relative_loss > 2;
     if (often_wrong || 10 * counts_.saturated > counts_.all) return Cat(rise, symptom);
     if (10 * counts_.alike > 9 * counts_.all && counts_.all >= 10 * int64_t{ranks}) {
       return Cat(rise, "it gives nearly all samples the same prediction");

@@ -209,6 +209,15 @@ def test_converted_data_keeps_labels_and_groups_and_serves_fewer_tasks(tmp_path,
         assert digests[0] == digests[1]
 
 
+def test_converting_keeps_a_holdouts_weights_and_leaves_the_scale_to_the_run(tmp_path, log):
+    direct = train(tmp_path, task_config(train="test.csv", holdout=0.3, negative_rate=0.1))
+    run("convert", "model.yaml", "--out=fast", cwd=tmp_path)
+    fast = yaml.safe_load((tmp_path / "fast/config.yaml").read_text())
+    assert fast["tasks"]["rate"]["mean"] == fast["tasks"]["rate"]["deviation"] == "auto"
+    again = json.loads(run("train", "fast/config.yaml", "--json", cwd=tmp_path).stdout)
+    assert (again["state_digest"], again["eval"]) == (direct["state_digest"], direct["eval"])
+
+
 def test_synthetic_tasks_convert(tmp_path):
     config = task_config({"click": {}, "watch": {"loss": "squared"}})
     config["data"] = {"format": "synthetic", "synthetic": {"records": 200}, "numeric": ["n"]}

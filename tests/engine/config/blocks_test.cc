@@ -62,6 +62,7 @@ TEST(BlocksTest, AMistakeIsRefusedWithItsLine) {
       {"op: fm", "op: fm, rank: 3", ":9:", "never read by the op fm"},
       {"op: fm", "op: mpl", ":9:", "mlp"},
       {"pairs: {", "features: {", ":9:", "choose another"},
+      {"pairs: {", "logit: {", ":9:", "choose another"},
       {"pairs: {", "a.b: {", ":9:", "dot"},
       {"count: 2", "count: 2\n      per_task: 21", ":10:", "65 experts"},
       {"  blocks:", "  top: [4]\n  blocks:", ":7:", "never read with model.blocks"},
@@ -80,6 +81,8 @@ TEST(BlocksTest, AMistakeIsRefusedWithItsLine) {
   for (const auto& [from, to, place, cause] : cases) {
     EXPECT_THAT(Edited(from, to).status(), IsBadInput(Cat("c.yaml", place), cause)) << to;
   }
+  EXPECT_THAT(Edited("watch:", "top:", {"model={interaction: concat}"}).status(),
+              IsBadInput("c.yaml:20", "a part of the model has this name"));
   EXPECT_THAT(Edited("", "", {"tasks=null"}).status(), IsBadInput("data.label", "required"));
 }
 

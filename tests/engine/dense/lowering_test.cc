@@ -95,6 +95,14 @@ tasks: {one: {tower: [128, 64]}, two: {tower: [128, 64]}})"),
                           "Gemm in 5 parts 256x1280x128 + ReluBackward", "Gemm 256x200x1280"));
 }
 
+TEST(LoweringTest, TheTasksOwnExpertsAndGatesOfALaterLevelAreProductsInParts) {
+  EXPECT_THAT(KernelsOfConfig(R"(
+model:
+  blocks: {all: {op: experts, in: [features, numeric], count: 2, per_task: 1, levels: 2, widths: [64]}}
+tasks: {one: {}, two: {}, three: {}})"),
+              testing::IsSupersetOf({"Gemm in 3 parts 256x192x64", "Gemm in 3 parts 256x24x64"}));
+}
+
 TEST(LoweringTest, ElementwiseBlocksRunInsideTheProductsBeforeThem) {
   EXPECT_THAT(
       KernelsOfConfig(R"(
