@@ -99,7 +99,8 @@ def test_a_checkpoint_of_any_precision_scores_as_in_training(tmp_path, device, p
     assert evaluate(model, data, device=device)["tasks"] == result["eval"]["tasks"]
     if precision == "int4":  # Its export has the very codes that training computed with.
         exported = export(model, tmp_path / "export", dense="int4")
-        assert_same_tasks(predict_tasks(exported, data, device), predict_tasks(model, data, device))
+        one_batch = {"train.batch": 150}  # On a GPU, a short batch gets another 4-bit kernel.
+        assert_same_tasks(*(predict_tasks(m, data, device, one_batch) for m in (exported, model)))
 
 
 def test_task_names_are_text(tmp_path):

@@ -1,8 +1,9 @@
 // What the names in model.blocks and tasks stand for, and the line that each mistake is given.
-#include <utility>
+#include <array>
 
 #include "engine/config/config.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/temp_dir.h"
 
 namespace shoal {
 namespace {
@@ -39,8 +40,9 @@ train: {batch: 10}
 
 absl::StatusOr<Config> Edited(std::string_view from, std::string_view to,
                               const std::vector<std::string>& sets = {}) {
-  return ParseConfig(std::string(kComposed).replace(kComposed.find(from), from.size(), to),
-                     "c.yaml", sets);
+  const TempDir dir;
+  const std::string text = std::string(kComposed).replace(kComposed.find(from), from.size(), to);
+  return LoadConfig(dir.Write("c.yaml", text), sets);
 }
 
 TEST(BlocksTest, AMistakeIsRefusedWithItsLine) {
