@@ -1,5 +1,5 @@
 // Several mixes of experts in one pass: mix = Σ softmax(gate)_k · expert_k, where mixes may share
-// experts. The mixes of a row run side by side, so an expert is fetched from memory only once.
+// experts.
 #pragma once
 
 #include <cmath>
@@ -34,8 +34,8 @@ struct MixOperands {
     Operand gate;
     Operand output;
     int count = 0;
-    uint8_t experts[kMaxExperts] = {};  // By column of the gate.
-    uint8_t columns[kMaxExperts] = {};  // By expert; kAbsent for one of other mixes only.
+    uint8_t columns[kMaxExperts] =
+        {};  // Of the gate, by expert; kAbsent for one of other mixes only.
   };
 
   DType type = DType::kFp32;
@@ -52,38 +52,67 @@ struct MixOperands {
   SHOAL_HOST_DEVICE int64_t ShareIndex(int64_t row, int mix) const {
     return (row * mix_count + mix) * most_columns;
   }
+
+  // The loop is unrolled, so that what `visit` indexes by the mix stays in registers.
+  SHOAL_HOST_DEVICE void ForEachMix(const auto& visit) const {
+    SHOAL_UNROLL_ON_GPU
+    for (int mix = 0; mix < kMostMixes; ++mix) {
+      if (mix < mix_count) visit(mix);
+    }
+  }
+  // Calls visit(mix, the expert's column of its gate).
+  SHOAL_HOST_DEVICE void ForEachMixOf(int expert, const auto& visit) const {
+    ForEachMix([&](int mix) {
+      if (const int column = mixes[mix].columns[expert]; column != kAbsent) visit(mix, column);
+    });
+  }
+  // Calls visit(expert, its column group), while the next one's is on its way.
+  template <typename T>
+  SHOAL_HOST_DEVICE void ForEachExpert(int64_t row, int col, const auto& visit) const {
+    for (int expert = 0; expert < expert_count; ++expert) {
+#ifdef __CUDA_ARCH__
+      if (expert + 1 < expert_count) {
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(experts[expert + 1].Values<T>(row) + col));
+      }
+#endif
+      visit(expert, LoadFloats<kColumnGroup>(experts[expert].Values<T>(row) + col));
+    }
+  }
 };
 
+// The lanes hold a column group of every mix in registers, so each expert is read once.
 struct MixForward : RowOp<MixForward> {
   MixOperands all;
 
-  RowGrid grid() const { return {all.type, all.rows, all.mix_count, all.width}; }
+  RowGrid grid() const { return {all.type, all.rows, 1, all.width}; }
   template <typename T>
-  SHOAL_HOST_DEVICE void Apply(int64_t row, int part, RowLanes lanes) const {
-    const MixOperands::Mix& mix = all.mixes[part];
+  SHOAL_HOST_DEVICE void Apply(int64_t row, int /*part*/, RowLanes lanes) const {
+    for (int m = lanes.index; m < all.mix_count; m += lanes.count) Softmax<T>(row, m);
+    RowLanes::Sync();
+    for (int col = lanes.first_col(); col < all.width; col += lanes.col_step()) {
+      ColumnGroup sums[MixOperands::kMostMixes] = {};
+      all.ForEachExpert<T>(row, col, [&](int expert, const ColumnGroup& values) {
+        all.ForEachMixOf(expert, [&](int m, int k) {
+          const float share = all.shares[all.ShareIndex(row, m) + k];
+          for (int i = 0; i < kColumnGroup; ++i) sums[m][i] += share * values[i];
+        });
+      });
+      all.ForEachMix(
+          [&](int m) { StoreFloats(all.mixes[m].output.Values<T>(row) + col, sums[m]); });
+    }
+  }
+
+  template <typename T>
+  SHOAL_HOST_DEVICE void Softmax(int64_t row, int index) const {
+    const MixOperands::Mix& mix = all.mixes[index];
     const T* gate = mix.gate.Values<T>(row);
     float most = Load(gate);
     for (int k = 1; k < mix.count; ++k) most = fmaxf(most, Load(gate + k));
     float total = 0;
-    for (int k = lanes.index; k < mix.count; k += lanes.count) total += expf(Load(gate + k) - most);
-    const float inverse = 1 / lanes.Sum(total);
-    const auto share_of = [&](int k) { return expf(Load(gate + k) - most) * inverse; };
-
-    for (int col = lanes.first_col(); col < all.width; col += lanes.col_step()) {
-      ColumnGroup sum = {};
-#ifdef __CUDA_ARCH__
-#pragma unroll 4
-#endif
-      for (int k = 0; k < mix.count; ++k) {
-        const auto expert =
-            LoadFloats<kColumnGroup>(all.experts[mix.experts[k]].Values<T>(row) + col);
-        const float share = share_of(k);
-        for (int i = 0; i < kColumnGroup; ++i) sum[i] += share * expert[i];
-      }
-      StoreFloats(mix.output.Values<T>(row) + col, sum);
-    }
-    float* shares = all.shares + all.ShareIndex(row, part);
-    for (int k = lanes.index; k < mix.count; k += lanes.count) shares[k] = share_of(k);
+    for (int k = 0; k < mix.count; ++k) total += expf(Load(gate + k) - most);
+    const float inverse = 1 / total;
+    float* shares = all.shares + all.ShareIndex(row, index);
+    for (int k = 0; k < mix.count; ++k) shares[k] = expf(Load(gate + k) - most) * inverse;
   }
 };
 
@@ -95,53 +124,50 @@ struct MixBackward : RowOp<MixBackward> {
   RowGrid grid() const { return {all.type, all.rows, 1, all.width}; }
   template <typename T>
   SHOAL_HOST_DEVICE void Apply(int64_t row, int /*part*/, RowLanes lanes) const {
-    for (int first = 0; first < all.width; first += lanes.col_step()) {
-      for (int expert = 0; expert < all.expert_count; ++expert)
-        ToExpert<T>(row, expert, first, lanes);
-    }
-    for (int mix = 0; mix < all.mix_count; ++mix) ToGate<T>(row, mix, lanes);
+    for (int first = 0; first < all.width; first += lanes.col_step())
+      ToExperts<T>(row, first, lanes);
+    RowLanes::Sync();
+    for (int m = lanes.index; m < all.mix_count; m += lanes.count) ToGate<T>(row, m);
   }
 
-  // Takes a column group for each lane, and adds to the d. Column k's d belongs to one lane.
+  // Takes a column group for each lane, and adds to the d.
   template <typename T>
-  SHOAL_HOST_DEVICE void ToExpert(int64_t row, int index, int first, RowLanes lanes) const {
-    const MixOperands::Operand& expert = all.experts[index];
-    const int col = first + lanes.first_col();
-    const auto load = [&](const T* values) {
-      return col < all.width ? LoadFloats<kColumnGroup>(values + col) : ColumnGroup{};
-    };
-    const ColumnGroup values = load(expert.Values<T>(row));
-    ColumnGroup sum = {};
-    for (int m = 0; m < all.mix_count; ++m) {
-      const int k = all.mixes[m].columns[index];
-      if (k == MixOperands::kAbsent) continue;
-      const int64_t place = all.ShareIndex(row, m) + k;
-      const float share = all.shares[place];
-      const ColumnGroup grad = load(all.mixes[m].output.Gradient<T>(row));
-      float dot = 0;
-      for (int i = 0; i < kColumnGroup; ++i) {
-        sum[i] += share * grad[i];
-        dot += grad[i] * values[i];
+  SHOAL_HOST_DEVICE void ToExperts(int64_t row, int first, RowLanes lanes) const {
+    const bool inside = first + lanes.first_col() < all.width;
+    const int col = inside ? first + lanes.first_col() : first;
+    ColumnGroup grads[MixOperands::kMostMixes] = {};
+    all.ForEachMix([&](int m) {
+      if (inside) grads[m] = LoadFloats<kColumnGroup>(all.mixes[m].output.Gradient<T>(row) + col);
+    });
+    all.ForEachExpert<T>(row, col, [&](int index, const ColumnGroup& values) {
+      ColumnGroup sum = {};
+      all.ForEachMixOf(index, [&](int m, int k) {
+        const int64_t place = all.ShareIndex(row, m) + k;
+        const float share = all.shares[place];
+        float dot = 0;
+        for (int i = 0; i < kColumnGroup; ++i) {
+          sum[i] += share * grads[m][i];
+          dot += grads[m][i] * values[i];
+        }
+        dot = lanes.Sum(dot);
+        if (lanes.index == 0) all.dots[place] = first == 0 ? dot : all.dots[place] + dot;
+      });
+      const MixOperands::Operand& expert = all.experts[index];
+      if (inside && expert.gradient != nullptr) {
+        StoreOrAdd(expert.Gradient<T>(row) + col, sum, expert.adds);
       }
-      dot = lanes.Sum(dot);
-      if ((k & (lanes.count - 1)) != lanes.index) continue;
-      all.dots[place] = first == 0 ? dot : all.dots[place] + dot;
-    }
-    if (expert.gradient != nullptr && col < all.width) {
-      StoreOrAdd(expert.Gradient<T>(row) + col, sum, expert.adds);
-    }
+    });
   }
 
   template <typename T>
-  SHOAL_HOST_DEVICE void ToGate(int64_t row, int index, RowLanes lanes) const {
+  SHOAL_HOST_DEVICE void ToGate(int64_t row, int index) const {
     const MixOperands::Mix& mix = all.mixes[index];
     if (mix.gate.gradient == nullptr) return;
     const float* shares = all.shares + all.ShareIndex(row, index);
     const float* dots = all.dots + all.ShareIndex(row, index);
     float mean = 0;
-    for (int k = lanes.index; k < mix.count; k += lanes.count) mean += shares[k] * dots[k];
-    mean = lanes.Sum(mean);
-    for (int k = lanes.index; k < mix.count; k += lanes.count) {
+    for (int k = 0; k < mix.count; ++k) mean += shares[k] * dots[k];
+    for (int k = 0; k < mix.count; ++k) {
       StoreOrAdd(mix.gate.Gradient<T>(row) + k, Floats<1>{shares[k] * (dots[k] - mean)},
                  mix.gate.adds);
     }

@@ -7,6 +7,12 @@
 
 namespace shoal {
 
+#ifdef __CUDA_ARCH__
+#define SHOAL_UNROLL_ON_GPU _Pragma("unroll")
+#else
+#define SHOAL_UNROLL_ON_GPU
+#endif
+
 // What an operation's grid() returns.
 struct RowGrid {
   DType type = DType::kFp32;
@@ -22,13 +28,21 @@ struct RowLanes {
   SHOAL_HOST_DEVICE int first_col(int group = kColumnGroup) const { return index * group; }
   SHOAL_HOST_DEVICE int col_step(int group = kColumnGroup) const { return count * group; }
 
-  // All lanes call these, and get the same bits.
+  // All lanes of all rows call these alike, and those of a row get the same bits.
   SHOAL_HOST_DEVICE float Sum(float value) const {
 #ifdef __CUDA_ARCH__
-    const unsigned mask = 0xffffffff >> (32 - count) << (threadIdx.x % 32 - index);
-    for (int step = count / 2; step > 0; step /= 2) value += __shfl_xor_sync(mask, value, step);
+#pragma unroll
+    for (int step = 16; step > 0; step /= 2) {
+      if (step < count) value += __shfl_xor_sync(0xffffffff, value, step);
+    }
 #endif
     return value;
+  }
+  // After it, each lane sees what the others have written.
+  SHOAL_HOST_DEVICE static void Sync() {
+#ifdef __CUDA_ARCH__
+    __syncwarp();
+#endif
   }
   SHOAL_HOST_DEVICE float Sum(const ColumnGroup& values) const {
     float sum = 0;

@@ -38,8 +38,7 @@ class MixLayer : public Layer {
         const MixOperands::Operand expert = next_input();
         if (places.emplace(id, all_.expert_count).second)
           all_.experts[all_.expert_count++] = expert;
-        mix.columns[places[id]] = mix.count;
-        mix.experts[mix.count++] = places[id];
+        mix.columns[places[id]] = mix.count++;
       }
       all_.most_columns = std::max(all_.most_columns, mix.count);
     }

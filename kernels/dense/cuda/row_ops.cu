@@ -9,10 +9,17 @@
 namespace shoal {
 namespace {
 
+// As many as leave an operation the registers that it needs.
+template <typename Op>
+constexpr int kResidentBlocks =
+    std::is_same_v<Op, MixForward> || std::is_same_v<Op, MixBackward> ? 2
+    : std::is_same_v<Op, NormGradientMeans>                           ? 3
+                                                                      : 4;
+
 // 2^lane_bits neighbouring threads own one part of one row. They join their sums in a fixed order.
 // A warp has the same part of neighbouring rows, so that all its threads read the same arguments.
 template <typename T, typename Op>
-__global__ void __launch_bounds__(kBlock, std::is_same_v<Op, NormGradientMeans> ? 3 : 4)
+__global__ void __launch_bounds__(kBlock, kResidentBlocks<Op>)
     RowKernel(const __grid_constant__ Op op, int64_t rows, unsigned parts, int lane_bits) {
   const unsigned warp = blockIdx.x * (kBlock / kWarp) + threadIdx.x / kWarp;
   const int64_t row = (int64_t{warp / parts} * kWarp + threadIdx.x % kWarp) >> lane_bits;

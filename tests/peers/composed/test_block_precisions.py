@@ -159,7 +159,8 @@ def test_fused_and_grouped_products_lose_no_gradient(tmp_path, model):
     """Only a GPU fuses, and only in bf16. The CPU rounds in the same places, but for one.
 
     cuBLASLt rounds a product to bf16 before it adds an earlier gradient. That shows in a layer
-    whose gradient all but cancels, as in graph 11, where bf16 itself is a tenth off. These have none.
+    whose gradient all but cancels, as in graph 11, where bf16 itself is a tenth off. The
+    graphs here have no such layer.
     """
     if not has_gpu():
         pytest.skip("needs a GPU")
