@@ -26,11 +26,14 @@ struct UpdateRows {
 
   SHOAL_HOST_DEVICE bool skipped() const { return *skip != 0 || *bad_mark != 0; }
 
-  // `step_key` is Mix(step). The noise follows the row's number in the table, not its address.
+  // `step_key` is Mix(step). The noise follows the row's key, or its number in the table, and not
+  // its address.
   SHOAL_HOST_DEVICE RowNoise NoiseOf(const TableView& table, int32_t run, int64_t address,
                                      uint64_t step_key) const {
-    const int64_t row = table.first_row + (table.redirected ? rows.run_rows[run] : address);
-    return RowNoise(Mix((table.noise_key ^ step_key) + static_cast<uint64_t>(row)));
+    const uint64_t row = table.keyed && rows.run_keys != nullptr
+                             ? rows.run_keys[run]
+                             : table.first_row + (table.redirected ? rows.run_rows[run] : address);
+    return RowNoise(Mix((table.noise_key ^ step_key) + row));
   }
 
   UpdateRows Tuned(Stream& stream) const;

@@ -93,6 +93,12 @@ struct EmbeddingTables::State {
     return ShardAccess{*device, *stream, options.tables[table], tables->ViewOf(table), sync};
   }
 
+  absl::StatusOr<KeyedShard> Keyed(int table) const {
+    SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, Access(table));
+    if (!shard.table.keyed) return BadInput("table '", shard.table.name, "' is not keyed");
+    return tables->KeyedShardOf(table);
+  }
+
   Options options;
   int64_t width = 0;
   std::unique_ptr<Device> device;
@@ -150,7 +156,8 @@ absl::Status EmbeddingTables::Forward(const Ids& ids, void* vectors, DType type,
   SHOAL_RETURN_IF_ERROR(s.tables->Reserve(s.batch, ids.samples, ids.count));
 
   s.stream->WaitFor(*s.sorting);  // The last batch may have had no Backward to wait for it.
-  s.tables->Resolve(*s.stream, s.batch, {ids.lengths, ids.ids, ids.type, ids.weights});
+  s.tables->Resolve(*s.stream, s.batch, {ids.lengths, ids.ids, ids.type, ids.weights},
+                    for_backward);
   s.stream->Record(*s.resolved);
   if (s.tables->uses_host()) s.tables->Group(*s.stream, s.batch, for_backward);
   s.tables->Lookup(*s.stream, s.batch, matrix);
@@ -221,6 +228,33 @@ absl::Status EmbeddingTables::WriteStored(int table, int64_t first_row,
                                           std::span<const std::byte> bytes) {
   SHOAL_ASSIGN_OR_RETURN(const ShardAccess shard, state_->Access(table));
   return shard.WriteStored(first_row, bytes);
+}
+
+absl::StatusOr<HeldKeys> EmbeddingTables::ReadKeys(int table) {
+  SHOAL_ASSIGN_OR_RETURN(const KeyedShard shard, state_->Keyed(table));
+  return shard.ReadKeys(*state_->stream);
+}
+
+absl::StatusOr<std::vector<int64_t>> EmbeddingTables::WriteKeys(
+    int table, std::span<const uint64_t> keys, std::span<const uint32_t> idle_steps) {
+  SHOAL_ASSIGN_OR_RETURN(const KeyedShard shard, state_->Keyed(table));
+  state_->phase = State::Phase::kForward;  // The last batch's rows may now be those of other keys.
+  return shard.ReplaceKeys(*state_->stream, keys, idle_steps);
+}
+
+absl::StatusOr<IdSketch> EmbeddingTables::ReadSketch(int table) {
+  SHOAL_ASSIGN_OR_RETURN(const KeyedShard shard, state_->Keyed(table));
+  return shard.ReadSketch(*state_->stream);
+}
+
+absl::Status EmbeddingTables::WriteSketch(int table, const IdSketch& sketch) {
+  SHOAL_ASSIGN_OR_RETURN(const KeyedShard shard, state_->Keyed(table));
+  return shard.ReplaceSketch(*state_->stream, sketch);
+}
+
+absl::StatusOr<KeyCounts> EmbeddingTables::CountKeys(int table) {
+  SHOAL_ASSIGN_OR_RETURN(const KeyedShard shard, state_->Keyed(table));
+  return shard.ReadCounts(*state_->device, *state_->stream);
 }
 
 absl::StatusOr<EmbeddingTables::DenseGradient> EmbeddingTables::GradientOf(int table) const {

@@ -35,7 +35,7 @@ class EmbeddingTables {
     int64_t samples = 0;               // From 1 to max_samples.
     const int32_t* lengths = nullptr;  // [feature][sample]
     int64_t count = 0;                 // The sum of the lengths.
-    const void* ids = nullptr;         // Table rows, bag after bag.
+    const void* ids = nullptr;         // Table rows or keys, bag after bag.
     IdType type = IdType::kInt64;
     const float* weights = nullptr;  // One per id, or null.
   };
@@ -50,7 +50,7 @@ class EmbeddingTables {
   int64_t width() const;
 
   // `vectors` is fp32 or bf16, and aligned to 16 bytes, as are the gradients below. Without
-  // `for_backward` the sort that Backward needs is saved.
+  // `for_backward` the sort that Backward needs is saved, and keyed tables admit and count nothing.
   //
   // An id out of range counts as a row of zeros, and lengths that are negative or do not add up to
   // `count` leave `vectors` unwritten. Either way Backward updates nothing for that batch, and the
@@ -74,6 +74,16 @@ class EmbeddingTables {
   // come back with another scale.
   absl::StatusOr<std::vector<std::byte>> ReadStored(int table, int64_t first_row, int64_t rows);
   absl::Status WriteStored(int table, int64_t first_row, std::span<const std::byte> bytes);
+
+  // These five are for keyed tables, and wait too. To restore one, give it its keys, write each
+  // key's values and state to the row that it gets, and give it its sketch.
+  absl::StatusOr<HeldKeys> ReadKeys(int table);
+  // Replaces all keys. Returns the row of each, or -1 if it has expired or lost to younger keys.
+  absl::StatusOr<std::vector<int64_t>> WriteKeys(int table, std::span<const uint64_t> keys,
+                                                 std::span<const uint32_t> idle_steps);
+  absl::StatusOr<IdSketch> ReadSketch(int table);
+  absl::Status WriteSketch(int table, const IdSketch& sketch);
+  absl::StatusOr<KeyCounts> CountKeys(int table);
 
   // What the last Backward left for a table with the rule "dense_gradient", in device memory.
   struct DenseGradient {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/runtime/host_device.h"
+#include "kernels/keyed/key_places.h"
 #include "sharding/tables/table_rules.h"
 
 namespace shoal {
@@ -26,6 +26,11 @@ int ColumnUnit(const TableSpec& table, int pieces) {
 
 absl::Status CheckSharding(const TableSpec& table, Sharding sharding) {
   const RuleInfo& rule = RuleOf(table);
+  if (table.keyed && (sharding == Sharding::kReplicated || sharding == Sharding::kColumn)) {
+    return BadInput(
+        "with `ids: key`, one rank must see all of an id's occurrences and hold its whole row; "
+        "choose table, row or node_row");
+  }
   if (sharding == Sharding::kReplicated && rule.per_occurrence) {
     return BadInput(rule.name,
                     " takes a row's gradients one by one, and replicas only have their sum; "
@@ -76,11 +81,13 @@ TablePlan CutTable(const TableSpec& table, int index, Sharding sharding,
     return shard;
   };
   if (CutsRows(sharding)) {
-    const int64_t rows = CeilDiv(table.rows, std::ssize(ranks));
-    for (int64_t first = 0; first < table.rows; first += rows) {
+    const int64_t units = table.keyed ? PartitionsIn(table.rows) : table.rows;
+    const int64_t unit_rows = table.keyed ? kPartitionRows : 1;
+    const int64_t share = CeilDiv(units, std::ssize(ranks));
+    for (int64_t first = 0; first < units; first += share) {
       Shard& shard = add();
-      shard.first_row = first;
-      shard.rows = std::min(rows, table.rows - first);
+      shard.first_row = first * unit_rows;
+      shard.rows = first + share < units ? share * unit_rows : table.rows - shard.first_row;
     }
   } else if (sharding == Sharding::kColumn) {
     const int pieces = std::min(MostColumnShards(table), static_cast<int>(ranks.size()));

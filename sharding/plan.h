@@ -34,7 +34,8 @@ struct Shard {
 };
 
 // The shards tile the table in order, and each is on another rank. Row shards have equally many
-// rows, except for the last. A replicated table lists one shard, which every rank holds.
+// rows, except for the last, and those of a keyed table are whole partitions. A replicated table
+// lists one shard, which every rank holds.
 struct TablePlan {
   Sharding sharding = Sharding::kTable;
   std::vector<Shard> shards;

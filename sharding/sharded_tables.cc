@@ -129,7 +129,8 @@ void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, bool for_update)
       SetBatch& batch = buffers.sets[i];
       const BagsOut bags = buffers.routed.bags[i].out();
       sets_[i]->Locate(stream, bags.lengths, router_.bucket_lengths(), batch);
-      tables.Resolve(stream, batch.ids, {bags.lengths, bags.ids, bags.type, bags.weights});
+      tables.Resolve(stream, batch.ids, {bags.lengths, bags.ids, bags.type, bags.weights},
+                     for_update);
       tables.Group(stream, batch.ids, for_update);
     }
   };
@@ -235,6 +236,29 @@ std::vector<NamedTensor> ShardedTables::Tensors() const {
     }
   }
   return tensors;
+}
+
+std::vector<KeyedShard> ShardedTables::KeyedShards() const {
+  std::vector<KeyedShard> shards;
+  for (const auto& set : sets_) {
+    const LocalTables& tables = set->tables();
+    for (int i = 0; i < std::ssize(tables.shards()); ++i) {
+      if (tables.ViewOf(i).keyed) shards.push_back(tables.KeyedShardOf(i));
+    }
+  }
+  return shards;
+}
+
+absl::StatusOr<std::vector<ScoredIds>> ShardedTables::TakeScoredIds(Stream& stream) const {
+  std::vector<ScoredIds> by_feature(spec_.features.size());
+  for (size_t set = 0; set < sets_.size(); ++set) {
+    const KeyIndex* index = sets_[set]->tables().key_index();
+    if (index == nullptr) continue;
+    SHOAL_ASSIGN_OR_RETURN(const std::vector<ScoredIds> scored, index->TakeScoredIds(stream));
+    const std::vector<Served>& served = routes_.sets[set].served[links_.world().rank()];
+    for (size_t i = 0; i < served.size(); ++i) by_feature[served[i].feature] = scored[i];
+  }
+  return by_feature;
 }
 
 absl::Status ShardedTables::SyncCaches(Stream& stream, Sync sync) const {

@@ -61,6 +61,11 @@ class ShardedTables {
   std::vector<std::pair<int, TableView>> Shards() const;
   // Their weights and optimizer state; see LocalTables::Tensors.
   std::vector<NamedTensor> Tensors() const;
+  // The shards on this rank whose tables are keyed, which Tensors() leaves out.
+  std::vector<KeyedShard> KeyedShards() const;
+  // By feature: the keys of the batches that did not train, which this rank's shards have looked
+  // for since the last call. No batch may be in flight.
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds(Stream& stream) const;
   absl::Status SyncCaches(Stream& stream, Sync sync) const;
   // Whether any rank has a shard in host memory.
   bool uses_host() const { return UsesHost(spec_.plan); }

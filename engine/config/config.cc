@@ -67,6 +67,7 @@ absl::StatusOr<Config> ReadConfig(YamlNode tree, const std::vector<std::string>&
   schema::CheckVersion(root["version"]);
   Config config;
   schema::TopLevel(config).read(root);
+  config.data.spec.synthetic.batch = config.train.batch;
   if (status.ok()) BuildModelGraph(root, config);
   SHOAL_RETURN_IF_ERROR(status);
   return config;

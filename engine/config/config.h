@@ -47,6 +47,12 @@ struct DataConfig {
   bool has_eval() const { return !eval.empty() || holdout > 0; }
 };
 
+// Where a table's first rows come from.
+struct PretrainedRows {
+  std::string file;    // Absolute; empty for none.
+  std::string tensor;  // Which tensor of a safetensors file.
+};
+
 struct ModelConfig {
   std::vector<BlockSpec> blocks;  // Without any, the next five are the model: the short form.
   std::vector<int> bottom;
@@ -114,8 +120,9 @@ struct Config {
   // Those of the config come first. Then each task with a wide part has a twin of each of them,
   // of dim 1 and in the same order. The same holds for `features`.
   std::vector<TableSpec> tables;
-  std::vector<ShardingPin> pins;      // By table.
-  std::vector<FeatureSpec> features;  // features[i] reads the column data.spec.features[i].
+  std::vector<ShardingPin> pins;           // By table.
+  std::vector<PretrainedRows> pretrained;  // By table, without the twins.
+  std::vector<FeatureSpec> features;       // features[i] reads the column data.spec.features[i].
   ModelConfig model;
   std::vector<TaskConfig> tasks = {{}};  // tasks[i] reads the column data.spec.labels[i].
   bool has_named_tasks = false;          // They come from `tasks`, not from data.label.

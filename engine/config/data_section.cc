@@ -85,6 +85,8 @@ Field SyntheticSection(SyntheticSpec& synthetic) {
       {"ids", OneOf(synthetic.ids, kDistributionNames), "how rows are drawn"},
       {"records", Count(synthetic.records, 1, kMaxSyntheticRecords), "the records in an epoch"},
       {"bags", Value(synthetic.bags, ReadSyntheticBags), "the ids in each column's bag"},
+      {"new_ids", Number(synthetic.new_ids, {.max = 1, .excludes_min = true}),
+       "the share of a batch's distinct keys that are new"},
   });
 }
 

@@ -41,8 +41,10 @@ inline constexpr Choice<bool> kEscapeNames[] = {{"none", false}, {"\\", true}};
 inline constexpr Choice<bool> kSkipBadRowsNames[] = {{"error", false}, {"skip", true}};
 inline constexpr Choice<IdDistribution> kDistributionNames[] = {
     {"zipf", IdDistribution::kZipf}, {"uniform", IdDistribution::kUniform}};
-inline constexpr Choice<IdMapping> kMappingNames[] = {
-    {"hash", IdMapping::kHash}, {"index", IdMapping::kIndex}, {"modulo", IdMapping::kModulo}};
+inline constexpr Choice<IdMapping> kMappingNames[] = {{"hash", IdMapping::kHash},
+                                                      {"index", IdMapping::kIndex},
+                                                      {"modulo", IdMapping::kModulo},
+                                                      {"key", IdMapping::kKey}};
 inline constexpr Choice<Pooling> kPoolingNames[] = {{"sum", Pooling::kSum},
                                                     {"mean", Pooling::kMean}};
 inline constexpr Choice<Interaction> kInteractionNames[] = {

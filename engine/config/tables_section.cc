@@ -17,10 +17,15 @@ struct FeatureEntry : FeatureSpec, IdColumn {};
 // An entry of `tables`, which Config spreads over several lists.
 struct TableEntry : TableSpec {
   ShardingPin sharding;
+  PretrainedRows pretrained;
   IdMapping ids = IdMapping::kHash;
   Pooling pooling = Pooling::kSum;
   std::vector<FeatureEntry> features;
 };
+
+constexpr const char* kAdmissionKeys[] = {"min_count", "ttl_steps"};
+
+bool AdmitsKeys(const TableSpec& table) { return table.keyed && table.trainable; }
 
 Field FeatureList(TableEntry& table, const DataSpec& spec) {
   const Field list = Repeated(table.features, [&table, &spec](FeatureEntry& feature) {
@@ -84,8 +89,13 @@ Keys TableKeys(TableEntry& table, Config& config) {
       Key{"optimizer", OwnOptimizer(table, config.sparse_optimizer), "how this table trains"}
           .DefaultBy([&] { table.optimizer = config.sparse_optimizer; })
           .UnprintedIf(!table.trainable),
-      {"ids", OneOf(table.ids, kMappingNames), "how an id finds its row", 0,
-       OnlyForFiles(config.data.spec)},
+      Key{"ids", OneOf(table.ids, kMappingNames), "how an id finds its row"}.UnprintedIf(
+          config.data.spec.format == DataFormat::kSynthetic && !table.keyed),
+      Key{"min_count", Count(table.min_count, 1, kMaxMinCount),
+          "the occurrences before an id gets a row", kWarnsOnResume}
+          .UnprintedIf(!AdmitsKeys(table)),
+      {"ttl_steps", Count(table.ttl_steps, 1, kMaxTtlSteps),
+       "the steps without use before an id loses its row", kWarnsOnResume},
       Key{"pooling", OneOf(table.pooling, kPoolingNames), "how a bag's rows are combined"}
           .UnprintedIf(true),
       Key{"features", FeatureList(table, config.data.spec), "the columns that read the table"}
@@ -133,6 +143,18 @@ void AddTable(const YamlValue& keys, TableEntry& table, Config& config) {
     keys["optimizer"].NeverRead("with trainable: false");
     table.optimizer = {};
   }
+  table.keyed = table.ids == IdMapping::kKey;
+  if (config.data.spec.format == DataFormat::kSynthetic && !table.keyed &&
+      table.ids != IdMapping::kHash) {
+    keys.Fail("synthetic data draws rows or keys, so `ids` can only be hash or key");
+  }
+  if (!AdmitsKeys(table)) {  // Such a table passes over these keys of table_defaults.
+    for (const char* key : kAdmissionKeys) {
+      keys[key].NeverRead(table.keyed ? "with trainable: false" : "without `ids: key`");
+    }
+    table.min_count = 1;
+    table.ttl_steps.reset();
+  }
   keys.Check(CheckTable(table));
   const absl::Status allowed = CheckSharding(table, table.sharding.value_or(Sharding::kTable));
   if (!allowed.ok()) {
@@ -142,14 +164,17 @@ void AddTable(const YamlValue& keys, TableEntry& table, Config& config) {
   AddFeatures(keys, table, config);
   config.tables.push_back(table);
   config.pins.push_back(table.sharding);
+  config.pretrained.push_back(table.pretrained);
 }
 
 // The inverse of AddTable, for all tables.
 std::vector<TableEntry> EntriesOf(const Config& config) {
   std::vector<TableEntry> tables;
   tables.reserve(config.own_tables());
-  for (size_t i = 0; i < config.own_tables(); ++i)
+  for (size_t i = 0; i < config.own_tables(); ++i) {
     tables.push_back({config.tables[i], config.pins[i]});
+    if (i < config.pretrained.size()) tables.back().pretrained = config.pretrained[i];
+  }
   for (size_t i = 0; i < config.own_features(); ++i) {
     TableEntry& table = tables[config.features[i].table];
     table.features.push_back({config.features[i], config.data.spec.features[i]});
@@ -202,6 +227,14 @@ void CheckTables(const YamlValue& root, Config& config) {
   if (config.tables.empty()) root["tables"].Fail("at least one table is required");
   if (std::ranges::none_of(config.tables, &TableSpec::trainable)) {
     root["table_defaults"]["optimizer"].NeverRead("when no table is trainable");
+  }
+  if (std::ranges::none_of(config.tables, AdmitsKeys)) {
+    for (const char* key : kAdmissionKeys) {
+      root["table_defaults"][key].NeverRead("when no trainable table has `ids: key`");
+    }
+  }
+  if (std::ranges::none_of(config.tables, &TableSpec::keyed)) {
+    root["data"]["synthetic"]["new_ids"].NeverRead("when no table has `ids: key`");
   }
   RefuseHiddenOverrides(root, config);
   CheckSyntheticBags(root, config.data.spec);

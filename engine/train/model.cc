@@ -102,6 +102,20 @@ absl::StatusOr<CacheCounts> Model::ReadCacheCounts() {
   return sum;
 }
 
+absl::StatusOr<std::vector<KeyCounts>> Model::ReadKeyCounts() {
+  const std::vector<TableSpec>& tables = tables_->spec().tables;
+  std::vector<KeyCounts> counts(tables.size());
+  if (std::ranges::none_of(tables, &TableSpec::keyed)) return counts;
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to count the keys");
+  for (const KeyedShard& shard : tables_->KeyedShards()) {
+    SHOAL_ASSIGN_OR_RETURN(counts[shard.table], shard.ReadCounts(*cluster_.device, *stream_));
+  }
+  const std::vector<KeyCounts> all = cluster_.world.AllGather(std::span<const KeyCounts>(counts));
+  counts.assign(counts.size(), {});
+  for (size_t i = 0; i < all.size(); ++i) counts[i % counts.size()] += all[i];
+  return counts;
+}
+
 absl::StatusOr<std::string> Model::Digest() {
   const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to hash the model");
   Buffer<uint64_t> sum;

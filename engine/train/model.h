@@ -43,6 +43,8 @@ class Model {
   absl::StatusOr<int64_t> DroppedUpdates();
   // This rank's counts. No step may be running.
   absl::StatusOr<CacheCounts> ReadCacheCounts();
+  // By table: the counts of all ranks since the model was made. No step may be running.
+  absl::StatusOr<std::vector<KeyCounts>> ReadKeyCounts();
 
  private:
   explicit Model(Cluster& cluster)

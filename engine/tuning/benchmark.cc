@@ -15,6 +15,7 @@
 #include "engine/train/loop/trainer.h"
 #include "engine/train/model.h"
 #include "engine/tuning/as_rank/stand_in.h"
+#include "engine/tuning/fill_keys.h"
 #include "sharding/collectives/gather.h"
 #include "sharding/collectives/gpu_wait.h"
 
@@ -143,8 +144,10 @@ class Bench {
   absl::StatusOr<Json> Run() {
     const int rounds = setup_.rounds;
     if (setup_.profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
-    SHOAL_RETURN_IF_ERROR(model_.uses_host() ? TimeFreshBatches(rounds)
-                                             : TimeRotatingBatches(rounds));
+    SHOAL_RETURN_IF_ERROR(FillKeyedTables(config_, cluster_, model_));
+    const bool needs_fresh_ids = model_.uses_host() || config_.data.spec.synthetic.new_ids > 0;
+    SHOAL_RETURN_IF_ERROR(needs_fresh_ids ? TimeFreshBatches(rounds) : TimeRotatingBatches(rounds));
+    SHOAL_ASSIGN_OR_RETURN(const Json keyed_tables, CountKeys());
     for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
     const double step_ms = MedianOf(step_ms_);
     // The memory is that of the fullest rank, and the bytes sent in a step a mean over the ranks.
@@ -178,6 +181,7 @@ class Bench {
                  {"host_table_bytes", host_bytes},
                  {"warm_up_steps", warm_up_steps_},
                  {"host_tables", host_traffic_}};
+    if (!keyed_tables.empty()) json["keyed_tables"] = keyed_tables;
     if (setup_.profile) {
       SHOAL_ASSIGN_OR_RETURN(json["profile"], ProfileStep(config_, cluster_, model_, setup_));
     }
@@ -208,6 +212,23 @@ class Bench {
     return pipeline_.Submit({.batch = std::move(batch),
                              .values = ValuesAtStep(config_.schedule, steps_),
                              .on_finish = check});
+  }
+
+  // The means over all steps so far, with the warm-up.
+  absl::StatusOr<Json> CountKeys() {
+    SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model_.ReadKeyCounts());
+    const auto per_step = [this](int64_t count) {
+      return static_cast<double>(count) / static_cast<double>(steps_);
+    };
+    Json tables = Json::object();
+    for (size_t i = 0; i < counts.size(); ++i) {
+      if (!config_.tables[i].keyed) continue;
+      tables[config_.tables[i].name] = {{"keys", counts[i].keys},
+                                        {"admitted_per_step", per_step(counts[i].admitted)},
+                                        {"evicted_per_step", per_step(counts[i].evicted)},
+                                        {"refused_per_step", per_step(counts[i].refused)}};
+    }
+    return tables;
   }
 
   absl::Status SubmitRound() {

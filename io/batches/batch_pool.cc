@@ -7,6 +7,7 @@
 
 #include "io/formats/limits.h"
 #include "io/formats/spec_views.h"
+#include "kernels/keyed/key_places.h"
 
 namespace shoal {
 namespace {
@@ -36,7 +37,11 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
       shelf_(std::move(shelf)) {
   for (size_t feature = 0; feature < bucket_rows.size(); ++feature) {
     const int64_t rows = bucket_rows[feature];
-    if (rows > 0) cuts_.push_back({feature, rows, CeilDiv(spec.features[feature].rows, rows)});
+    if (rows == 0) continue;
+    const IdColumn& column = spec.features[feature];
+    cuts_.push_back(column.is_keyed()
+                        ? Cut{feature, rows, KeyedShardCount(column.rows, rows), column.rows}
+                        : Cut{feature, rows, CeilDiv(column.rows, rows)});
   }
 }
 
@@ -101,7 +106,9 @@ void BatchPool::CountBuckets(const Samples& samples, Batch& batch) const {
     const int64_t* id = batch.ids.data() + std::reduce(counts_before.begin(), counts_before.end());
     for (int64_t bag = 0; bag < std::ssize(bags.lengths); ++bag) {
       for (const int64_t* end = id + bags.lengths[bag]; id < end; ++id) {
-        const int64_t bucket = *id / cut.bucket_rows;
+        const int64_t bucket = cut.keyed_rows > 0
+                                   ? ShardOfKey(*id, cut.keyed_rows, cut.bucket_rows, cut.buckets)
+                                   : *id / cut.bucket_rows;
         ++counts[bucket].ids;
         counts[bucket].bags += std::exchange(last_bag[bucket], bag) != bag ? 1 : 0;
       }

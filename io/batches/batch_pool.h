@@ -26,6 +26,7 @@ class BatchPool {
     size_t feature;
     int64_t bucket_rows;
     int64_t buckets;
+    int64_t keyed_rows;  // The table's rows if it is keyed, or 0.
   };
 
   absl::Status Allocate(Batch& batch) const;

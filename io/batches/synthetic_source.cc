@@ -5,7 +5,6 @@
 
 #include "io/formats/id_hash.h"
 #include "io/formats/limits.h"
-#include "kernels/runtime/random.h"
 
 namespace shoal {
 namespace {
@@ -79,9 +78,17 @@ class SyntheticDecoder : public RecordDecoder {
       for (int position = 0; position < length; ++position) {
         const double u = UnitDouble(RandomBits(bag_key, position));
         const auto rank = static_cast<uint64_t>(zipf ? std::exp2(u * log_rows) - 1 : u * rows);
-        bags.ids.push_back(Scatter(std::min<uint64_t>(rank, feature.rows - 1), feature.rows));
+        const uint64_t id = std::min<uint64_t>(rank, feature.rows - 1);
+        bags.ids.push_back(feature.is_keyed() ? DrawKey(id, record) : Scatter(id, feature.rows));
       }
     }
+  }
+
+  // In each batch, a share of the ids stand for keys that only this batch has.
+  int64_t DrawKey(uint64_t id, const Record& record) const {
+    const uint64_t bits = RandomBits(seed_, record.position / spec_.synthetic.batch, id);
+    const bool is_new = UnitDouble(bits) < spec_.synthetic.new_ids;
+    return static_cast<int64_t>(is_new ? Mix(bits) : SyntheticKey(id));
   }
 
   const DataSpec& spec_;

@@ -5,8 +5,13 @@
 #include <memory>
 
 #include "io/formats/record_source.h"
+#include "kernels/runtime/random.h"
 
 namespace shoal {
+
+// The key of the id at this rank of popularity. A keyed table draws as many such ids as it has
+// rows.
+inline uint64_t SyntheticKey(uint64_t id) { return Mix(id); }
 
 absl::Status CheckSyntheticSpec(const DataSpec& spec, int64_t largest_slice);
 

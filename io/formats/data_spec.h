@@ -24,7 +24,7 @@ enum class DataFormat {
 };
 // kIsMissing is the input that a column's missing_flag adds after its value.
 enum class NumericTransform { kSignedLog1p, kNone, kLogPlus3, kLogClamped, kIsMissing };
-enum class IdMapping { kHash, kIndex, kModulo };
+enum class IdMapping { kHash, kIndex, kModulo, kKey };
 enum class IdDistribution { kZipf, kUniform };
 
 // One input of the model. A vector column makes one for each of its elements, in a row.
@@ -43,6 +43,8 @@ inline constexpr char kInlineWeights[] = "inline";
 // A column of bags, and the table whose rows they name.
 struct IdColumn {
   bool has_inline_weights() const { return weights_column == kInlineWeights; }
+  // Whether its ids reach a batch as keys, which have all 64 bits, instead of as rows.
+  bool is_keyed() const { return mapping == IdMapping::kKey; }
 
   std::string column;
   std::string weights_column;  // One number per id; empty for none.
@@ -58,6 +60,8 @@ struct SyntheticSpec {
   int64_t records = 1 << 20;  // The records in one epoch.
   IdDistribution ids = IdDistribution::kZipf;
   std::map<std::string, int> bags;  // Ids per bag, by column; 1 if not listed.
+  double new_ids = 0;               // The share of a batch's distinct keys that no other batch has.
+  int64_t batch = 1;                // The records in a global batch.
 };
 
 // What makes a label of 0 or 1 out of other values. At most one is set.

@@ -18,15 +18,16 @@ int64_t BytesOf(const HeaderEntry& entry) { return entry.rows * entry.cols * Siz
 }  // namespace
 
 const char* StoredTypeName(DType type) {
-  constexpr const char* kNames[] = {"F32", "BF16", "F16"};
-  return SizeOf(type) == 1 ? "U8" : kNames[static_cast<int>(type)];
+  constexpr const char* kNames[] = {"F32", "BF16", "F16", "U8", "U8", "U8", "U32", "U64"};
+  return kNames[static_cast<int>(type)];
 }
 
 DType ReadStoredType(const JsonReader& name) {
-  for (const DType type : {DType::kFp32, DType::kBf16, DType::kFp16, DType::kByte}) {
+  for (const DType type :
+       {DType::kFp32, DType::kBf16, DType::kFp16, DType::kByte, DType::kUint32, DType::kUint64}) {
     if (name.String() == StoredTypeName(type)) return type;
   }
-  name.Fail(Cat("must be F32, BF16, F16 or U8, not ", Excerpt(name.String())));
+  name.Fail(Cat("must be F32, BF16, F16, U8, U32 or U64, not ", Excerpt(name.String())));
   return DType::kFp32;
 }
 

@@ -80,7 +80,7 @@ struct ProbeRows {
   SHOAL_HOST_DEVICE void Visit(int64_t i, CacheCounts& counts) const {
     const Run run = groups.runs[i];
     const HostTable& table = work.tables[run.row.tag()];
-    if (table.index != pool.index) return;
+    if (table.index != pool.index || run.length == 0) return;
     const CacheClock now = work.batch.header->clock;
     const auto row = static_cast<uint32_t>(table.first_row + run.row.address());
     const IndexEntry entry = pool.index[row];

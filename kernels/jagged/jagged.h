@@ -73,6 +73,9 @@ struct BucketRule {
   int32_t buckets = 1;
   int32_t first_segment = 0;  // Bucket k is output segment first_segment + k · segment_stride.
   bool mean = false;          // Divides each weight by the length of its whole bag.
+  // If it is above 0, the ids are the keys of a table with this many rows. They go by ShardOfKey,
+  // unchanged.
+  int64_t keyed_rows = 0;
 };
 
 // Splits bags [feature][sample] into bags [segment][sample], keeping the order within each. No two

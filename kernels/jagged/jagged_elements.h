@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/jagged/jagged.h"
+#include "kernels/keyed/key_places.h"
 
 namespace shoal {
 
@@ -84,6 +85,10 @@ SHOAL_HOST_DEVICE BucketedId Bucketize(const BagsIn& bags, const BucketRule& rul
   WeightedId value = ReadId(bags, position);
   if (rule.mean) value.weight /= static_cast<float>(bag_length);
   if (rule.buckets == 1) return {0, value};
+  if (rule.keyed_rows > 0) {
+    return {static_cast<int32_t>(ShardOfKey(value.id, rule.keyed_rows, rule.block, rule.buckets)),
+            value};
+  }
   const uint64_t id = bags.type == IdType::kInt32 ? static_cast<uint32_t>(value.id)
                                                   : static_cast<uint64_t>(value.id);
   const auto block = static_cast<uint64_t>(rule.block);

@@ -10,10 +10,13 @@
 namespace shoal {
 
 SHOAL_HOST_DEVICE constexpr int64_t SizeOf(DType type) {
-  return type == DType::kFp32 ? 4 : type == DType::kBf16 || type == DType::kFp16 ? 2 : 1;
+  if (type == DType::kUint64) return 8;
+  if (type == DType::kFp32 || type == DType::kUint32) return 4;
+  return type == DType::kBf16 || type == DType::kFp16 ? 2 : 1;
 }
 constexpr const char* DTypeName(DType type) {
-  constexpr const char* kNames[] = {"fp32", "bf16", "fp16", "int8", "fp8", "uint8"};
+  constexpr const char* kNames[] = {"fp32", "bf16",  "fp16",   "int8",
+                                    "fp8",  "uint8", "uint32", "uint64"};
   return kNames[static_cast<int>(type)];
 }
 
@@ -36,7 +39,8 @@ SHOAL_HOST_DEVICE void VisitType(DType type, const Visitor& visit) {
   visit.template operator()<Bf16>();
 }
 
-// Like VisitType, for any DType. Every type of one byte is visited as Int8Code.
+// Like VisitType, for any DType but the wide integers. Every type of one byte is visited as
+// Int8Code.
 SHOAL_CALLS_EITHER_SIDE
 template <typename Visitor>
 SHOAL_HOST_DEVICE void VisitStorage(DType type, const Visitor& visit) {

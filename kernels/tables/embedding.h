@@ -42,12 +42,15 @@ struct alignas(16) TableView {
 
   int64_t first_row = 0;  // The shard's first row in the whole table.
   int64_t rows = 0;
-  int64_t first_key = 0;  // Numbers the rows of all tables in one sequence, for sorting.
+  // Numbers the rows of all tables in one sequence, for sorting. A keyed table has one more number
+  // after its rows, for all its keys without a row.
+  int64_t first_key = 0;
   uint64_t noise_key = 0;
   int32_t group = 0;       // Tables of a group share their launches.
   int32_t first_task = 0;  // Where the tasks of the group's lookup start.
   bool sums_gradients = false;
   bool redirected = false;  // Addresses are not row numbers; see RowGroups::run_rows.
+  bool keyed = false;       // Its ids are keys; see kernels/keyed/find_keys.h.
 
   SHOAL_HOST_DEVICE int32_t dim() const { return blocks * block_dim; }
   SHOAL_HOST_DEVICE std::byte* Block(int64_t address, int block) const {

@@ -65,15 +65,20 @@ struct ResolveIds {
     return 0 <= begin && begin <= end && (last ? end == id_count : end <= id_count);
   }
 
-  // Returns whether the id is in range.
+  SHOAL_HOST_DEVICE void SetRow(const TableView& table, int32_t sample, int32_t position,
+                                int64_t row) const {
+    refs[position] = {row < table.rows ? row : kNoAddress, sample};
+    keys[position] = static_cast<uint64_t>(table.first_key + row) << position_bits | position;
+  }
+
+  // Returns whether the id is in range. A key is, and has no row yet.
   SHOAL_HOST_DEVICE bool Resolve(const TableView& table, int32_t feature, int32_t sample,
                                  int32_t position, int64_t id) const {
-    const auto row = static_cast<uint64_t>(id);
-    const bool valid = row < static_cast<uint64_t>(table.rows);
-    refs[position] = {valid ? static_cast<int64_t>(row) : kNoAddress, sample};
+    const bool is_row =
+        !table.keyed && static_cast<uint64_t>(id) < static_cast<uint64_t>(table.rows);
+    SetRow(table, sample, position, is_row ? id : table.rows);
     bag_of[position] = feature * bags.samples + sample;
-    keys[position] = (table.first_key + row) << position_bits | position;
-    return valid;
+    return is_row || table.keyed;
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

@@ -64,6 +64,7 @@ struct RowGroups {
   Occurrence* occurrences = nullptr;  // Sorted by row.
   Run* runs = nullptr;
   uint32_t* run_rows = nullptr;  // By run, where a cache has redirected it: its row in the shard.
+  uint64_t* run_keys = nullptr;  // By run, if a keyed table rounds its updates: its id.
   int32_t* first_run = nullptr;  // By table, and one more for the end.
   Piece* pieces = nullptr;
   int32_t* piece_count = nullptr;  // Starts at 0.
@@ -106,10 +107,13 @@ struct GroupByRow {
                                           const auto& claim_pieces) const {
     const Bags& bags = resolved.bags;
     const int32_t first = run_starts[index];
-    const int32_t length =
-        (index + 1 < *run_count ? run_starts[index + 1] : resolved.id_count) - first;
+    const int32_t end = index + 1 < *run_count ? run_starts[index + 1] : resolved.id_count;
     const int32_t position = PositionOf(sorted[first]);
-    const int64_t address = resolved.refs[position].address();
+    const int64_t found = resolved.refs[position].address();
+    // The keys without a row make one run, which is left alone.
+    const int32_t length = found != kNoAddress ? end - first : 0;
+    const int64_t address = found != kNoAddress ? found : 0;
+    if (groups.run_keys != nullptr) groups.run_keys[index] = resolved.IdAt(position);
     const int32_t table = bags.features[resolved.bag_of[position] / bags.samples].table;
     RunPieces pieces = {.first = first, .length = length, .table = table};
     if (IsInPieces(bags.tables[table], length)) {

@@ -115,24 +115,32 @@ class StochasticRounder<Int8Code> {
   float inverse_;
 };
 
-// Stores a block with each value rounded to the nearest.
-template <typename S>
-SHOAL_HOST_DEVICE void StoreNearest(std::byte* block, const float* values, int dim) {
+// Stores a block with each value(col) rounded to the nearest. One thread does so alone, or the
+// lanes of a warp together.
+template <typename S, typename Value>
+SHOAL_HOST_DEVICE void StoreNearest(std::byte* block, int dim, const Value& value, int lane = 0,
+                                    int lanes = 1) {
   S* stored = reinterpret_cast<S*>(block);
   if constexpr (kIsInt8<S>) {
-    float low = values[0];
-    float high = values[0];
-    for (int k = 1; k < dim; ++k) {
-      low = values[k] < low ? values[k] : low;
-      high = values[k] > high ? values[k] : high;
+    float low = value(0);
+    float high = low;
+    for (int k = lane; k < dim; k += lanes) {
+      low = value(k) < low ? value(k) : low;
+      high = value(k) > high ? value(k) : high;
     }
-    *ScaleOf(block, dim) = {(high - low) / 255, low};
+#ifdef __CUDA_ARCH__
+    for (int step = lanes / 2; step > 0; step /= 2) {
+      low = fminf(low, __shfl_xor_sync(0xffffffff, low, step));
+      high = fmaxf(high, __shfl_xor_sync(0xffffffff, high, step));
+    }
+#endif
+    if (lane == 0) *ScaleOf(block, dim) = {(high - low) / 255, low};
     const float inverse = 255 / (high - low + 1e-8F);
-    for (int k = 0; k < dim; ++k) {
-      stored[k].code = static_cast<uint8_t>(rintf((values[k] - low) * inverse));
+    for (int k = lane; k < dim; k += lanes) {
+      stored[k].code = static_cast<uint8_t>(rintf((value(k) - low) * inverse));
     }
   } else {
-    for (int k = 0; k < dim; ++k) Store(stored + k, values[k]);
+    for (int k = lane; k < dim; k += lanes) Store(stored + k, value(k));
   }
 }
 

@@ -21,7 +21,7 @@ struct CopyRows {
     const auto block = static_cast<int>(index % table.blocks);
     std::byte* stored = table.Block(first_address + row, block);
     float* wide = values.At<float>(row, int64_t{block} * table.block_dim);
-    if (to_table) return StoreNearest<S>(stored, wide, table.block_dim);
+    if (to_table) return StoreNearest<S>(stored, table.block_dim, [&](int k) { return wide[k]; });
     for (int k = 0; k < table.block_dim; ++k) wide[k] = StoredValue<S>(stored, table.block_dim, k);
   }
   void RunOnCpu() const;

@@ -45,8 +45,10 @@ Routes::Routes(const ShardedTablesSpec& spec, const World& world)
     set.features.push_back(feature);
     set.served.resize(world.size());
     set.weighted |= spec.weighted[feature];
-    set.keeps_order |= RuleOf(spec.tables[spec.features[feature].table]).per_occurrence;
-    if (plan.shards[0].rows > std::numeric_limits<int32_t>::max()) id_type = IdType::kInt64;
+    const TableSpec& table = spec.tables[spec.features[feature].table];
+    set.keeps_order |= RuleOf(table).per_occurrence;
+    if (table.keyed || plan.shards[0].rows > std::numeric_limits<int32_t>::max())
+      id_type = IdType::kInt64;
     if (set.is_local()) {
       for (auto& served : set.served) served.push_back({feature, plan.shards[0], feature});
       continue;
@@ -58,7 +60,8 @@ Routes::Routes(const ShardedTablesSpec& spec, const World& world)
       rules.push_back({.block = plan.shards[0].rows,
                        .buckets = static_cast<int32_t>(plan.shards.size()),
                        .first_segment = buckets,
-                       .mean = spec.features[feature].pooling == Pooling::kMean});
+                       .mean = spec.features[feature].pooling == Pooling::kMean,
+                       .keyed_rows = table.keyed ? table.rows : 0});
       set.weighted |= rules.back().mean;
     }
     for (const Shard& shard : plan.shards) {

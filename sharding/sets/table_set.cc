@@ -10,7 +10,8 @@ absl::Status TableSet::BuildTables(Stream& stream, std::span<const int> columns,
                            .vector_stride = vectors.stride,
                            .seed = spec_.seed,
                            .batches_in_flight = KnowsItsRowsAhead() ? spec_.batches_in_flight : 1,
-                           .prepares_in_graphs = world_.size() > 1};
+                           .prepares_in_graphs = world_.size() > 1,
+                           .keys_are_hashes = true};
   std::vector<int> shard_of_table(spec_.tables.size(), -1);
   for (const auto& [feature, shard, source] : route_.served[world_.rank()]) {
     int& index = shard_of_table[shard.table];

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "kernels/cache/row_cache.h"
+#include "kernels/keyed/key_layout.h"
 #include "kernels/runtime/arena.h"
 
 namespace shoal {
@@ -27,6 +28,8 @@ struct IdBatch {
   GroupByRow grouping;
   IdFault* fault = nullptr;
   CacheBatch cache;
+  KeyBatch keys;
+  bool for_update = false;  // What the last Resolve was told.
 };
 
 }  // namespace shoal

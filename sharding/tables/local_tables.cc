@@ -95,7 +95,7 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
             "; lower the tables' rows or dim, choose another placement, a narrower dtype or an "
             "optimizer with less state, or add ranks");
       }
-      view.first_key = std::exchange(total_rows_, total_rows_ + view.rows);
+      view.first_key = std::exchange(total_rows_, total_rows_ + view.rows + (view.keyed ? 1 : 0));
       view.group = launch.tables.index;
       view.first_task = launch.tables.first_task;
     }
@@ -103,6 +103,7 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
   if (const absl::Status status = BuildCache(stream); !status.ok()) {
     return BadInput("the cached tables do not fit: ", status.message());
   }
+  SHOAL_RETURN_IF_ERROR(BuildKeyIndex(stream));
   // Values are set last, so that a model which cannot fit is refused before any page is touched.
   for (const int shard : shard_of_) {
     SHOAL_RETURN_IF_ERROR(
@@ -121,6 +122,15 @@ absl::Status LocalTables::BuildCache(Stream& stream) {
   }
   cache_ = std::make_unique<RowCache>(device_, spec_.batches_in_flight);
   return cache_->Build(stream, members);
+}
+
+absl::Status LocalTables::BuildKeyIndex(Stream& stream) {
+  if (std::ranges::none_of(views_, &TableView::keyed)) return absl::OkStatus();
+  index_ = std::make_unique<KeyIndex>(device_, spec_.seed, spec_.keys_are_hashes);
+  for (const int shard : shard_of_) {
+    SHOAL_RETURN_IF_ERROR(index_->Add(TableOf(shard), spec_.shards[shard]));
+  }
+  return index_->Finish(stream, std::ssize(spec_.features));
 }
 
 absl::Status LocalTables::Reserve(IdBatch& batch, int64_t samples, int64_t id_count) const {
@@ -156,7 +166,9 @@ void LocalTables::Allocate(IdBatch& batch) const {
   const int64_t bags = std::ssize(spec_.features) * spec_.max_samples;
   const int64_t pieces = MaxPieces(ids);
   int64_t sum_stride = 0;
+  bool rounds_by_key = false;
   for (const TableView& view : views_) {
+    rounds_by_key |= view.keyed && view.storage != DType::kFp32;
     if (view.sums_gradients) sum_stride = std::max(sum_stride, RoundUp(view.dim(), 4));
   }
 
@@ -165,6 +177,7 @@ void LocalTables::Allocate(IdBatch& batch) const {
   batch.counters = arena.New<int32_t>(CounterCount());
   if (cache_) batch.cache = cache_->AllocateBatch(arena, ids);
   if (!arena.status().ok()) return;
+  if (index_) batch.keys = index_->AllocateBatch(arena, ids, batch.counters + kFirstKeyCounter);
   batch.grouping = {
       .resolved = {.bags = {.tables = device_views_.data(),
                             .features = device_features_.data(),
@@ -178,13 +191,14 @@ void LocalTables::Allocate(IdBatch& batch) const {
                    .keys = arena.New<uint64_t>(ids),
                    .bad_mark = batch.counters,
                    .tasks = arena.New<LookupTask>(bags),
-                   .task_counts = batch.counters + 2},
+                   .task_counts = batch.counters + kFirstTaskCounter},
       .vector_stride = spec_.vector_stride,
       .spare_keys = arena.New<uint64_t>(ids),
       .run_starts = arena.New<int32_t>(ids),
       .run_count = arena.New<int32_t>(1),
       .groups = {.occurrences = arena.New<Occurrence>(ids),
                  .runs = arena.New<Run>(ids),
+                 .run_keys = arena.New<uint64_t>(rounds_by_key ? ids : 0),
                  .first_run = arena.New<int32_t>(std::ssize(shard_of_) + 1),
                  .pieces = arena.New<Piece>(pieces),
                  .piece_count = batch.counters + 1,
@@ -196,7 +210,8 @@ void LocalTables::Allocate(IdBatch& batch) const {
   batch.grouping.groups.run_rows = reinterpret_cast<uint32_t*>(batch.grouping.run_starts);
 }
 
-void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays) const {
+void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays,
+                          bool for_update) const {
   if (launches_.empty()) return;
   ResolveIds& resolve = batch.grouping.resolved;
   resolve.ids = arrays.ids;
@@ -209,6 +224,8 @@ void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays
   stream.Launch(resolve);
   stream.Launch(ReportIdFault{.resolved = resolve, .fault = batch.fault});
   Account(stream, [&] { return WorkOf(resolve); });
+  if (index_) index_->Resolve(stream, batch, for_update);
+  batch.for_update = for_update;
 }
 
 void LocalTables::Group(Stream& stream, const IdBatch& batch, bool for_update) const {
@@ -236,7 +253,10 @@ void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vec
   } else if (cache_) {
     cache_->Assign(stream, batch);
     cache_->Swap(stream, batch);
+    // A new row has changed in its slot, even if no Update follows.
+    if (index_ && batch.for_update) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
   }
+  if (index_) index_->StartRows(stream, batch);
   for (const Launch& launch : launches_) {
     stream.Launch(shoal::Lookup{
         .resolved = batch.grouping.resolved, .group = launch.tables, .vectors = vectors});
@@ -286,7 +306,7 @@ void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gra
   const std::vector<UpdateRows> updates = Updates(batch, gradient, step, skip);
   if (updates.empty()) return;
   SumLongRuns(stream, batch, gradient);
-  if (!looks_ahead()) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
+  if (!looks_ahead() && !index_) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
   for (const UpdateRows& update : updates) {
     if (SparseRules()[update.optimizer.rule].gradient_only) {
       for (int32_t index = update.group.first_table; index < update.group.end_table; ++index) {
@@ -315,6 +335,7 @@ absl::Status LocalTables::TakeFault(IdBatch& batch) const {
 std::vector<NamedTensor> LocalTables::Tensors() const {
   std::vector<NamedTensor> tensors;
   for (const int shard : shard_of_) {
+    if (TableOf(shard).keyed) continue;
     std::ranges::move(ShardTensors(TableOf(shard), ViewOf(shard)), std::back_inserter(tensors));
   }
   return tensors;

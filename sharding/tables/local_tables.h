@@ -9,6 +9,8 @@
 #include "kernels/runtime/named_tensor.h"
 #include "optim/update_rows.h"
 #include "sharding/cache/row_cache.h"
+#include "sharding/keyed/key_index.h"
+#include "sharding/keyed/keyed_shard.h"
 #include "sharding/plan.h"
 #include "sharding/tables/id_batch.h"
 
@@ -32,6 +34,7 @@ struct LocalTablesSpec {
   // rows than a batch's own are updated, a cache cannot look ahead and works inside Lookup.
   int batches_in_flight = 1;
   bool prepares_in_graphs = false;  // Asks for LocalTables::prepares_in_graphs.
+  bool keys_are_hashes = false;     // See KeyIndex.
 };
 
 // A step is Reserve, Resolve, Group, Fetch, Lookup, Update. The first four can run ahead of earlier
@@ -45,8 +48,9 @@ class LocalTables {
   // Sets the size of the batch. If it has to grow, it must be idle.
   absl::Status Reserve(IdBatch& batch, int64_t samples, int64_t id_count) const;
   // Checks the ids and finds their addresses. The weights are read until the batch's last
-  // operation.
-  void Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays) const;
+  // operation, and so are keys. A batch `for_update` admits keys, so its Lookup must follow.
+  void Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays,
+               bool for_update = true) const;
   // Sorts the ids by row, for Update and for the cache. Unless uses_host(), it may run beside
   // Lookup.
   void Group(Stream& stream, const IdBatch& batch, bool for_update = true) const;
@@ -74,9 +78,15 @@ class LocalTables {
     return cache_ ? cache_->KernelViews(views_) : views_;
   }
   const TableView& ViewOf(int shard) const { return views_[view_of_[shard]]; }
-  // Weights and optimizer state. Write the cache back before reading them, and reload it after
-  // changing them.
+  // Weights and optimizer state of the tables without keys. Write the cache back before reading
+  // them, and reload it after changing them.
   std::vector<NamedTensor> Tensors() const;
+  // The shard's table must be keyed.
+  KeyedShard KeyedShardOf(int shard) const {
+    return {spec_.shards[shard].table, ViewOf(shard), index_->ViewOf(view_of_[shard])};
+  }
+  // Null if no table is keyed.
+  const KeyIndex* key_index() const { return index_.get(); }
   // See RowCache::Synchronize.
   absl::Status SyncCache(Stream& stream, Sync sync) const;
   void SyncCache(Stream& stream, Sync sync, int shard, Range rows) const;
@@ -90,6 +100,11 @@ class LocalTables {
   const uint64_t* dropped_updates() const { return dropped_; }
 
  private:
+  // IdBatch::counters has the bad mark, the count of pieces, the index's counters and the tasks'.
+  static constexpr int kFirstKeyCounter = 2;
+  static constexpr int kFirstTaskCounter =
+      kFirstKeyCounter + sizeof(KeyBatch::Counters) / sizeof(int32_t);
+
   struct Launch {
     TableGroup tables;
     std::optional<Optimizer> optimizer;  // Empty for frozen tables.
@@ -99,9 +114,10 @@ class LocalTables {
   void GroupShards();
   absl::Status AllocateShards(Stream& stream);
   absl::Status BuildCache(Stream& stream);
+  absl::Status BuildKeyIndex(Stream& stream);
   bool looks_ahead() const { return spec_.batches_in_flight > 1; }
   void Allocate(IdBatch& batch) const;
-  int64_t CounterCount() const { return 2 + std::ssize(launches_); }
+  int64_t CounterCount() const { return kFirstTaskCounter + std::ssize(launches_); }
   const TableSpec& TableOf(int shard) const { return spec_.tables[spec_.shards[shard].table]; }
 
   Device& device_;
@@ -116,6 +132,7 @@ class LocalTables {
   Buffer<FeatureView> device_features_;
   uint64_t* dropped_ = nullptr;
   std::unique_ptr<RowCache> cache_;
+  std::unique_ptr<KeyIndex> index_;
 };
 
 }  // namespace shoal

@@ -1,11 +1,29 @@
 #include "sharding/tables/table_rules.h"
 
+#include "kernels/keyed/key_layout.h"
 #include "kernels/tables/packed_rows.h"
 #include "kernels/tables/stored_row.h"
 
 namespace shoal {
 
 static_assert(kMaxDim <= kMaxRowDim, "an export packs rows of any table");
+
+namespace {
+
+absl::Status CheckKeyRules(const TableSpec& table) {
+  if (table.min_count < 1 || table.min_count > kMaxMinCount) {
+    return BadInput("min_count is ", table.min_count, "; it must be from 1 to ", kMaxMinCount);
+  }
+  if (table.ttl_steps && (*table.ttl_steps < 1 || *table.ttl_steps > kMaxTtlSteps)) {
+    return BadInput("ttl_steps is ", *table.ttl_steps, "; it must be from 1 to ", kMaxTtlSteps);
+  }
+  if ((table.min_count > 1 || table.ttl_steps) && !(table.keyed && table.trainable)) {
+    return BadInput("min_count and ttl_steps need a table that is keyed and trainable");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status CheckTable(const TableSpec& table) {
   if (table.rows < 1 || table.rows > kMaxRows) {
@@ -18,7 +36,7 @@ absl::Status CheckTable(const TableSpec& table) {
     return BadInput("column_blocks is ", table.column_blocks, "; it must divide the dim, ",
                     table.dim);
   }
-  if (table.dtype == DType::kFp8 || table.dtype == DType::kByte) {
+  if (table.dtype > DType::kInt8) {
     return BadInput("dtype is ", DTypeName(table.dtype), "; it must be fp32, bf16, fp16 or int8");
   }
   if (!(table.init_range >= 0 && table.init_range <= LargestStored(table.dtype))) {
@@ -28,8 +46,14 @@ absl::Status CheckTable(const TableSpec& table) {
   if (!(table.cache_fraction >= 0 && table.cache_fraction <= 1)) {
     return BadInput("cache_fraction is ", table.cache_fraction, "; it must be from 0 to 1");
   }
+  SHOAL_RETURN_IF_ERROR(CheckKeyRules(table));
   if (!table.trainable) return absl::OkStatus();
   SHOAL_RETURN_IF_ERROR(CheckSparseOptimizer(table.optimizer));
+  if (RuleOf(table).gradient_only && table.keyed) {
+    return BadInput(RuleOf(table).name,
+                    " leaves the update to its caller, whose state would outlive an evicted key; "
+                    "choose another rule for a keyed table");
+  }
   if (RuleOf(table).gradient_only && IsInHostMemory(table.placement)) {
     return BadInput(RuleOf(table).name,
                     " rewrites the whole table's gradient in each step, so its placement must be "
@@ -54,6 +78,12 @@ double TableBytes(const TableSpec& table) {
 
 double RowBytes(const TableSpec& table, const Shard& shard) {
   return TableBytes(table) / static_cast<double>(table.rows) * shard.cols / table.dim;
+}
+
+double IndexBytesPerRow(const TableSpec& table) {
+  if (!table.keyed) return 0;
+  return sizeof(KeyRecord) + sizeof(uint32_t) + (table.min_count > 1 ? sizeof(CountCell) : 0) +
+         static_cast<double>(sizeof(KeyPartition)) / kPartitionRows;
 }
 
 int BlockDim(const TableSpec& table, const Shard& shard) {

@@ -22,6 +22,12 @@ double TableBytes(const TableSpec& table);
 // The bytes of the weights and optimizer state of one row of a shard.
 double RowBytes(const TableSpec& table, const Shard& shard);
 
+// The bytes of a keyed table's index for each of its rows; 0 for another table.
+double IndexBytesPerRow(const TableSpec& table);
+
+// The index of a cached table stays on the device, since every id of a batch reads it.
+constexpr bool IndexIsInHostMemory(Placement placement) { return placement == Placement::kHost; }
+
 // The width of a column block. A shard that is cut inside a block is one block.
 int BlockDim(const TableSpec& table, const Shard& shard);
 

@@ -13,10 +13,6 @@ namespace {
 
 static_assert(kMaxRows - 1 < kNoAddress);
 
-uint64_t KeyOf(const TableSpec& table, std::string_view part, uint64_t seed) {
-  return RandomBits(seed, HashName(TableTensorName(table, part)));
-}
-
 Memory MemoryFor(Placement placement) {
   if (IsInHostMemory(placement)) return Memory::kHost;
   return placement == Placement::kManaged ? Memory::kManaged : Memory::kDevice;
@@ -81,6 +77,10 @@ int64_t RowBytes(const TableView& view) { return int64_t{view.blocks} * view.blo
 
 }  // namespace
 
+uint64_t RandomKeyOf(const TableSpec& table, std::string_view part, uint64_t seed) {
+  return RandomBits(seed, HashName(TableTensorName(table, part)));
+}
+
 TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed) {
   const RuleInfo& rule = RuleOf(table);
   const int block_dim = BlockDim(table, shard);
@@ -99,8 +99,9 @@ TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard
           .first_col = shard.first_col,
           .first_row = shard.first_row,
           .rows = shard.rows,
-          .noise_key = KeyOf(table, "rounding", seed),
-          .sums_gradients = table.trainable && !rule.per_occurrence};
+          .noise_key = RandomKeyOf(table, "rounding", seed),
+          .sums_gradients = table.trainable && !rule.per_occurrence,
+          .keyed = table.keyed};
 }
 
 absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& table,
@@ -110,7 +111,7 @@ absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& ta
     stream.Launch(FillUniform{.values = matrix,
                               .first_row = view.first_row + local_row,
                               .first_col = view.first_col,
-                              .key = KeyOf(table, "weight", seed),
+                              .key = RandomKeyOf(table, "weight", seed),
                               .range = table.init_range});
     return matrix;
   };

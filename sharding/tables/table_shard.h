@@ -16,6 +16,9 @@
 
 namespace shoal {
 
+// What the random numbers for one part of a table, such as its weights, start from.
+uint64_t RandomKeyOf(const TableSpec& table, std::string_view part, uint64_t seed);
+
 // The fields that relate a table to others are left for the caller, and so is the storage of a
 // cached shard.
 TableView AllocateShard(Arena& arena, const TableSpec& table, const Shard& shard, uint64_t seed);

@@ -110,7 +110,8 @@ class RowCacheTest : public TablesFixture {
         IdBatch& batch = batches[grouped % kInFlight];
         const EmbeddingTables::Ids ids = UploadIds(script[grouped].bags);
         Must(tables->Reserve(batch, samples, ids.count));
-        tables->Resolve(stream(), batch, {ids.lengths, ids.ids, ids.type, ids.weights});
+        tables->Resolve(stream(), batch, {ids.lengths, ids.ids, ids.type, ids.weights},
+                        script[grouped].trains);
         tables->Group(stream(), batch, script[grouped++].trains);
       } else if (phase == 1 && fetched < grouped) {
         tables->Fetch(stream(), batches[fetched++ % kInFlight]);
@@ -189,6 +190,35 @@ TEST_P(RowCacheTest, ThirtyTwoRowsServeBatchesOfAThousandThatShareHalfWithTheNex
   EXPECT_EQ(counts_.ids, 12'000);
   EXPECT_GT(counts_.hits, 0);
   EXPECT_LE(counts_.hits, 11 * 32);
+}
+
+// A key's row differs from run to run, so only the steps' vectors are compared.
+TEST_P(RowCacheTest, RecycledRowsOfKeyedTablesStartAnewInEverySchedule) {
+  for (const DType type : kStorageTypes) {
+    AddTable(400, 8, TestOptimizer(type == DType::kFp32 ? "adam" : "rowwise_adagrad"), type);
+  }
+  Script script = RandomScript(60, 6, 4);
+  for (ScriptedStep& step : script) step.loaded.clear();
+  for (TableSpec& table : options_.tables) {
+    table.rows = 40;
+    table.keyed = true;
+  }
+  options_.tables[1].ttl_steps = 1;
+  options_.tables[2].min_count = 2;
+  const auto vectors = [&](Results results) {
+    results.resize(script.size());
+    return results;
+  };
+  const Results expected = vectors(RunResident(script));
+  EXPECT_GT(Must(tables_->CountKeys(0)).evicted, 100);
+  for (const auto& [placement, fraction] : {std::pair(Placement::kDevice, 0.0),
+                                            {Placement::kHost, 0},
+                                            {Placement::kCached, 0.1},
+                                            {Placement::kCached, 0.6}}) {
+    SCOPED_TRACE(Cat("placement ", static_cast<int>(placement), ", fraction ", fraction));
+    Place(placement, fraction);
+    EXPECT_TRUE(vectors(RunPipelined(script)) == expected);
+  }
 }
 
 TEST_P(RowCacheTest, RandomModelsSurviveRandomSchedules) {

@@ -30,7 +30,10 @@ void AddWideTwins(const YamlValue& root, Config& config) {
                                .optimizer = config.wide_optimizer.value_or(
                                    own.trainable ? own.optimizer : config.sparse_optimizer),
                                .placement = own.placement,
-                               .cache_fraction = own.cache_fraction});
+                               .cache_fraction = own.cache_fraction,
+                               .keyed = own.keyed,
+                               .min_count = own.min_count,
+                               .ttl_steps = own.ttl_steps});
       const ShardingPin pin = config.pins[i];
       config.pins.push_back(pin == Sharding::kColumn ? ShardingPin() : pin);
     }

@@ -52,7 +52,8 @@ PackedRows::PackedRows(const DataSpec& spec, Shelf<DiskBuffer> slabs)
       fixed_words_(first_extra_ + spec.labels.size() - 1 + (ReadsGroup(spec) ? kGroupWords : 0)),
       slabs_(std::move(slabs)) {
   for (const IdColumn& feature : spec.features) {
-    forms_.push_back({.wide = feature.rows > kBag, .weighted = !feature.weights_column.empty()});
+    forms_.push_back({.wide = feature.is_keyed() || feature.rows > kBag,
+                      .weighted = !feature.weights_column.empty()});
   }
 }
 

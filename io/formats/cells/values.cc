@@ -124,6 +124,7 @@ absl::StatusOr<float> ParseFloat(std::string_view text, DecimalMark mark) {
 absl::StatusOr<int64_t> ParseId(std::string_view text, DecimalMark mark, const IdColumn& feature) {
   const std::string_view id = DropZeroFraction(text, mark);
   if (feature.mapping == IdMapping::kHash) return HashedRow(id, feature.rows);
+  if (feature.is_keyed()) return static_cast<int64_t>(HashText(id));
 
   const std::string_view digits = WithoutSign(id);
   const char* end = digits.data() + digits.size();
