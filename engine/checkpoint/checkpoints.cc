@@ -3,18 +3,20 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <numeric>
 
 #include "absl/strings/str_format.h"
+#include "engine/checkpoint/load_keyed.h"
 #include "engine/checkpoint/retention.h"
 #include "engine/checkpoint/start/resume.h"
 #include "engine/cluster/in_step.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
+#include "engine/train/model_state.h"
 #include "io/files/output_file.h"
 #include "io/store/tensor_writer.h"
 #include "kernels/runtime/units.h"
 #include "sharding/collectives/gather.h"
+#include "sharding/tables/table_shard.h"
 
 namespace shoal {
 namespace {
@@ -61,13 +63,49 @@ absl::StatusOr<std::unique_ptr<TensorStore>> OpenEverywhere(const World& world,
   return world.Agree(std::move(store));
 }
 
+struct CheckpointBytes {
+  int64_t now = 0;
+  int64_t full = 0;  // With a key in every row of the keyed tables.
+};
+
+absl::StatusOr<CheckpointBytes> MeasureCheckpoint(const World& world, Model& model) {
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model.ReadKeyCounts());
+  const auto bytes_of = [](const NamedTensor& tensor) {
+    return tensor.values.rows * tensor.values.cols * SizeOf(tensor.values.type);
+  };
+  CheckpointBytes mine;
+  for (const NamedTensor& tensor : model.Tensors()) {
+    if (!tensor.replicated || world.rank() == 0) mine.now += bytes_of(tensor);
+  }
+  mine.full = mine.now;
+  for (const KeyedShard& shard : model.tables().KeyedShards()) {
+    const TableSpec& table = model.tables().spec().tables[shard.table];
+    constexpr int64_t kKeyBytes = sizeof(uint64_t) + sizeof(uint32_t);
+    constexpr int64_t kCellBytes = sizeof(uint64_t) + sizeof(CountCell);
+    int64_t full = shard.view.rows * (kKeyBytes + (table.min_count > 1 ? kCellBytes : 0));
+    for (const NamedTensor& tensor : ShardTensors(table, shard.view)) full += bytes_of(tensor);
+    const double filled =
+        static_cast<double>(counts[shard.table].keys) / static_cast<double>(table.rows);
+    mine.now += static_cast<int64_t>(filled * static_cast<double>(full));
+    mine.full += full;
+  }
+  CheckpointBytes sum;
+  for (const CheckpointBytes& rank : world.AllGatherOne(mine)) {
+    sum.now += rank.now;
+    sum.full += rank.full;
+  }
+  return sum;
+}
+
 }  // namespace
 
 fs::path Checkpoints::latest() const {
   return latest_step_ ? CheckpointPath(run_, *latest_step_) : fs::path();
 }
 
-absl::StatusOr<RunState> Checkpoints::Load(int64_t step) {
+absl::StatusOr<RunState> Checkpoints::Load(int64_t step) { return Load(step, /*to_resume=*/false); }
+
+absl::StatusOr<RunState> Checkpoints::Load(int64_t step, bool to_resume) {
   const Clock::time_point start = Clock::now();
   SHOAL_ASSIGN_OR_RETURN(const auto store,
                          OpenEverywhere(cluster_.world, CheckpointPath(run_, step)));
@@ -82,9 +120,11 @@ absl::StatusOr<RunState> Checkpoints::Load(int64_t step) {
       return IsFp8Maxima(tensor.name) && store->Find(tensor.name) == nullptr;
     });
     SHOAL_RETURN_IF_ERROR(LoadTensors(*store, tensors, *cluster_.device, on_progress));
+    SHOAL_RETURN_IF_ERROR(LoadKeyedTables(*store, model_, *cluster_.device, on_progress));
     return model_.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, load));
+  if (to_resume) SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(store->manifest(), model_, reporter_));
   loaded_ = TimingOf(store->manifest(), start);
   return *state;
 }
@@ -96,7 +136,7 @@ absl::StatusOr<std::optional<RunState>> Checkpoints::LoadLatest() {
   world.Broadcast(steps, 0);
   absl::Status first_damage;
   for (const int64_t step : steps) {
-    const absl::StatusOr<RunState> state = Load(step);
+    const absl::StatusOr<RunState> state = Load(step, /*to_resume=*/true);
     if (!state.ok()) {
       // A disk or a device that fails says nothing about the checkpoint.
       if (!absl::IsInvalidArgument(state.status())) return state.status();
@@ -120,32 +160,24 @@ absl::StatusOr<std::optional<RunState>> Checkpoints::LoadLatest() {
   return std::nullopt;
 }
 
-std::vector<NamedTensor> Checkpoints::TensorsToWrite() const {
-  std::vector<NamedTensor> tensors = model_.Tensors();
-  if (cluster_.world.rank() != 0) std::erase_if(tensors, std::mem_fn(&NamedTensor::replicated));
-  return tensors;
-}
-
 absl::Status Checkpoints::CheckRoom() {
-  int64_t mine = 0;
-  for (const NamedTensor& tensor : TensorsToWrite()) {
-    mine += tensor.values.rows * tensor.values.cols * SizeOf(tensor.values.type);
-  }
-  const std::vector<int64_t> by_rank = cluster_.world.AllGatherOne(mine);
-  const int64_t bytes = std::reduce(by_rank.begin(), by_rank.end());
+  SHOAL_ASSIGN_OR_RETURN(const CheckpointBytes bytes, MeasureCheckpoint(cluster_.world, model_));
   return OnFirstRank(cluster_.world, [&] {
     std::error_code error;
     const fs::space_info space = fs::space(run_, error);
     if (error || space.capacity == 0) return absl::OkStatus();  // Not every file system says.
     const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
-    const std::string facts = Cat("a checkpoint takes ", FormatBytes(bytes), ", and ",
-                                  run_.string(), " has ", FormatBytes(free), " free");
-    if (free < bytes) {
+    const std::string facts = Cat("a checkpoint takes ", FormatBytes(bytes.now),
+                                  bytes.full > bytes.now ? Cat(" now and ", FormatBytes(bytes.full),
+                                                               " once its keyed tables are full")
+                                                         : "",
+                                  ", and ", run_.string(), " has ", FormatBytes(free), " free");
+    if (free < bytes.now) {
       return absl::ResourceExhaustedError(
           Cat(facts, "; make room, choose another output, or set checkpoint.enabled to false"));
     }
     const int64_t most = config_.checkpoint.keep + 2;
-    if (free / bytes + std::ssize(ListCheckpoints(run_)) < most) {
+    if (free < bytes.full || free / bytes.full + std::ssize(ListCheckpoints(run_)) < most) {
       reporter_.Warn(Cat(facts, ", which is too little for the ", most, " that a run may hold"));
     }
     return absl::OkStatus();
@@ -170,10 +202,11 @@ absl::Status Checkpoints::Write(const RunState& state, const fs::path& partial) 
   const Clock::time_point start = Clock::now();
   Manifest manifest = {
       .config = StoredYaml(config_), .model = DescribeModel(config_), .run = FormatRunState(state)};
-  SHOAL_ASSIGN_OR_RETURN(manifest.state_digest, model_.Digest());
+  SHOAL_ASSIGN_OR_RETURN(const auto held, ModelState::Read(cluster_, model_));
+  SHOAL_ASSIGN_OR_RETURN(manifest.state_digest, held->Digest());
   SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] { return MakePartialFolder(partial); }));
 
-  const std::vector<NamedTensor> tensors = TensorsToWrite();
+  const std::vector<HeldTensor>& tensors = held->tensors();
   Manifest mine;
   const auto write = [&](const OnProgress& on_progress) {
     if (tensors.empty()) return absl::OkStatus();

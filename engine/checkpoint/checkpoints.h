@@ -46,7 +46,7 @@ class Checkpoints {
 
  private:
   absl::Status UpdateScores(const RunState& state) const;
-  std::vector<NamedTensor> TensorsToWrite() const;
+  absl::StatusOr<RunState> Load(int64_t step, bool to_resume);
   absl::Status Write(const RunState& state, const std::filesystem::path& partial);
 
   const std::filesystem::path run_;

@@ -1,5 +1,6 @@
 #include "engine/saved/saved_model.h"
 
+#include "engine/saved/tensors/keyed_tensors.h"
 #include "engine/saved/tensors/weights.h"
 
 namespace shoal {
@@ -9,6 +10,7 @@ namespace {
 absl::Status CheckWeights(TensorStore& store, const Config& config) {
   for (const TableSpec& table : config.tables) {
     SHOAL_RETURN_IF_ERROR(TableReader::Open(store, table).status());
+    SHOAL_RETURN_IF_ERROR(CheckKeyedState(store, table));
   }
   const Manifest& manifest = store.manifest();
   const Precision dense = DenseTypeOf(manifest);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/checkpoint/load_keyed.h"
 #include "engine/cluster/in_step.h"
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/units.h"
@@ -89,6 +90,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForCheckpoint(const SavedModel& 
                       " was trained in another precision and has no FP8 scales; set it to bf16");
     }
     SHOAL_RETURN_IF_ERROR(LoadTensors(*saved.store, weights, *cluster.device, on_progress));
+    SHOAL_RETURN_IF_ERROR(LoadKeyedTables(*saved.store, model, *cluster.device, on_progress));
     return model.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));

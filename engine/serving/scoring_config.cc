@@ -65,6 +65,8 @@ void FreezeTables(Config& config) {
   for (TableSpec& table : config.tables) {
     table.trainable = false;
     table.optimizer = {};
+    table.min_count = 1;
+    table.ttl_steps.reset();
   }
 }
 

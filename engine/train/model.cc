@@ -4,8 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "absl/strings/str_format.h"
-#include "kernels/dense/tensor_ops.h"
+#include "engine/train/model_state.h"
 #include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
@@ -117,22 +116,8 @@ absl::StatusOr<std::vector<KeyCounts>> Model::ReadKeyCounts() {
 }
 
 absl::StatusOr<std::string> Model::Digest() {
-  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to hash the model");
-  Buffer<uint64_t> sum;
-  SHOAL_RETURN_IF_ERROR(sum.Allocate(*cluster_.device, 1));
-  for (const NamedTensor& tensor : Tensors()) {
-    if (tensor.replicated && cluster_.world.rank() != 0) continue;
-    stream_->Launch(AddToDigest{.values = tensor.values,
-                                .first_row = tensor.first_row,
-                                .first_col = tensor.first_col,
-                                .key = HashName(tensor.name),
-                                .digest = sum.data()});
-  }
-  uint64_t mine = 0;
-  stream_->Copy(&mine, sum.data(), 1);
-  SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
-  const std::vector<uint64_t> sums = cluster_.world.AllGatherOne(mine);
-  return absl::StrFormat("%016x", std::accumulate(sums.begin(), sums.end(), uint64_t{0}));
+  SHOAL_ASSIGN_OR_RETURN(const auto state, ModelState::Read(cluster_, *this));
+  return state->Digest();
 }
 
 }  // namespace shoal

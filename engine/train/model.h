@@ -33,11 +33,11 @@ class Model {
   Precision precision() const { return dense_->precision(); }
 
   // All weights, optimizer state and FP8 maxima on this rank, with what the caches hold written
-  // back. No step may be running.
+  // back. Keyed tables are left out; ModelState has them too. No step may be running.
   std::vector<NamedTensor> Tensors() const;
   // Must follow any change to those tensors from outside.
   absl::Status PrepareWeights();
-  // A hash of all ranks' tensors, which does not depend on where they live. No step may be running.
+  // See ModelState::Digest. No step may be running.
   absl::StatusOr<std::string> Digest();
   // Updates of a table block or a dense parameter that were not finite, so far and on all ranks.
   absl::StatusOr<int64_t> DroppedUpdates();

@@ -1,5 +1,6 @@
 #include "io/store/manifest.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <tuple>
 #include <unordered_map>
@@ -55,6 +56,18 @@ std::string FormatMember(const nlohmann::json& value) {
   for (const nlohmann::json& item : value)
     text += Cat(text.empty() ? "[" : ",", "\n    ", item.dump());
   return text + "\n  ]";
+}
+
+constexpr std::string_view kKeyedRows = "keyed_rows";
+
+// What a reader must know, or it would misread the tensors.
+nlohmann::json RequiredFeatures(const Manifest& manifest) {
+  const auto holds_keys = [](const StoredTensor& tensor) {
+    return tensor.type == DType::kUint64 && tensor.name.ends_with(".keys");
+  };
+  nlohmann::json features = nlohmann::json::array();
+  if (std::ranges::any_of(manifest.tensors, holds_keys)) features.push_back(kKeyedRows);
+  return features;
 }
 
 constexpr char kNotAManifest[] = "it is damaged, or is not a manifest of Shoal's";
@@ -122,6 +135,7 @@ absl::Status CheckEnvelope(const JsonReader& root, const absl::Status& status) {
                     kNeedsLaterShoal);
   }
   root["requires"].ForEachItem([&](const JsonReader& feature) {
+    if (feature.String() == kKeyedRows) return;
     feature.Fail(
         Cat("is ", Excerpt(feature.String()), ", which this build lacks", kNeedsLaterShoal));
   });
@@ -140,7 +154,7 @@ std::string FormatManifest(const Manifest& manifest) {
   };
   add("format", "shoal");
   add("version", kManifestVersion);
-  add("requires", nlohmann::json::array());
+  add("requires", RequiredFeatures(manifest));
   add("kind", manifest.kind == Manifest::Kind::kExport ? "export" : "checkpoint");
   add("shoal_version", SHOAL_VERSION);
   add("state_digest", EscapeBytes(manifest.state_digest));

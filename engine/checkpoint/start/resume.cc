@@ -214,17 +214,27 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
                       .places = keeps_lanes ? KeptPlaces::kRecords : KeptPlaces::kOnlyTheCount};
 }
 
+// No id depends on the rows of a keyed table, so they may change.
+Config WithKeyedRowsOf(const Config& now, Config stored) {
+  for (TableSpec& table : stored.tables) {
+    const auto same = std::ranges::find(now.tables, table.name, &TableSpec::name);
+    if (table.keyed && same != now.tables.end() && same->keyed) table.rows = same->rows;
+  }
+  return stored;
+}
+
 absl::Status CheckConfig(const Config& now, const Config& stored, Reporter& reporter) {
-  const auto differences = [&](KeyFlags left_out) {
-    return ConfigDifferences(ResolvedYaml(now, left_out), ResolvedYaml(stored, left_out),
+  const auto differences = [&](const Config& other, KeyFlags left_out) {
+    return ConfigDifferences(ResolvedYaml(now, left_out), ResolvedYaml(other, left_out),
                              "in the checkpoint");
   };
-  SHOAL_ASSIGN_OR_RETURN(const auto refused, differences(kFreeOnResume | kWarnsOnResume));
+  SHOAL_ASSIGN_OR_RETURN(const auto refused,
+                         differences(WithKeyedRowsOf(now, stored), kFreeOnResume | kWarnsOnResume));
   if (!refused.empty()) {
     return BadInput(JoinFirstFew(refused, "; "),
                     "; undo that, or start a new run from these weights with checkpoint.init_from");
   }
-  SHOAL_ASSIGN_OR_RETURN(const auto all, differences(kFreeOnResume));
+  SHOAL_ASSIGN_OR_RETURN(const auto all, differences(stored, kFreeOnResume));
   if (!all.empty()) reporter.Warn(Cat("the run changes course: ", JoinFirstFew(all, "; ")));
   return absl::OkStatus();
 }

@@ -1,10 +1,12 @@
 #include "engine/saved/tensors/tensor_io.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 
 #include "io/store/tensor_writer.h"
 #include "kernels/dense/copy_matrix.h"
+#include "kernels/dense/tensor_ops.h"
 #include "kernels/runtime/buffer.h"
 
 namespace shoal {
@@ -18,14 +20,14 @@ bool IsDense(const Matrix& matrix) { return matrix.stride == matrix.cols || matr
 
 // What a rank holds of one tensor: an int8 table has a view for each column block.
 struct Holding {
-  std::vector<const NamedTensor*> views;  // From left to right.
+  std::vector<const HeldTensor*> views;  // From left to right.
   Region region;
 };
 
-std::vector<Holding> GroupByName(std::span<const NamedTensor> tensors) {
+std::vector<Holding> GroupByName(std::span<const HeldTensor> tensors) {
   std::vector<Holding> holdings;
   std::map<std::string_view, size_t> by_name;
-  for (const NamedTensor& tensor : tensors) {
+  for (const HeldTensor& tensor : tensors) {
     const auto [entry, is_new] = by_name.emplace(tensor.name, holdings.size());
     if (is_new)
       holdings.push_back({.region = {tensor.first_row, tensor.first_col, tensor.values.rows, 0}});
@@ -49,11 +51,20 @@ class BlockCopier {
       stream_.CopyBytes(to_device ? on_device.data : host.data,
                         to_device ? host.data : on_device.data, SpannedBytes(host));
     };
-    const NamedTensor& first = *holding.views.front();
-    if (holding.views.size() == 1 && IsDense(host) && first.values.stride == host.cols) {
-      move(first.values.Block(row - first.first_row, 0, host.rows, host.cols));
+    const HeldTensor& first = *holding.views.front();
+    const int64_t skipped = row - first.first_row;
+    if (first.on_host) {
+      SHOAL_CHECK(!to_device);
+      std::memcpy(host.data, first.values.Block(skipped, 0, host.rows, host.cols).data,
+                  SpannedBytes(host));
+      return absl::OkStatus();
+    }
+    if (holding.views.size() == 1 && IsDense(host) && first.values.stride == host.cols &&
+        first.row_numbers == nullptr) {
+      move(first.values.Block(skipped, 0, host.rows, host.cols));
       return stream_.Synchronize();
     }
+    SHOAL_ASSIGN_OR_RETURN(const int64_t* numbers, RowNumbers(first, skipped, host.rows));
     // A GPU's own strided copy crawls on narrow rows, so a kernel does that part.
     const bool stages = device_.kind() == DeviceKind::kCuda;
     Matrix block = host;
@@ -66,19 +77,42 @@ class BlockCopier {
       const int64_t left = std::max(col, view->first_col);
       const int64_t cols = std::min(col + host.cols, view->first_col + view->values.cols) - left;
       if (cols <= 0) continue;
-      const Matrix held =
-          view->values.Block(row - view->first_row, left - view->first_col, host.rows, cols);
+      const Matrix held = view->values.Block(numbers != nullptr ? 0 : skipped,
+                                             left - view->first_col, host.rows, cols);
       const Matrix stored = block.Columns(left - col, cols);
-      stream_.Launch(to_device ? CopyMatrix{stored, held} : CopyMatrix{held, stored});
+      stream_.Launch(to_device ? CopyMatrix{.from = stored, .to = held, .to_rows = numbers}
+                               : CopyMatrix{.from = held, .to = stored, .from_rows = numbers});
     }
     if (stages && !to_device) move(block);
     return stream_.Synchronize();
   }
 
+  // Gathers rows of a tensor with row_numbers into device memory, which is valid until the next
+  // call. The stream must be idle, and this does not wait for it.
+  absl::StatusOr<Matrix> Gather(const HeldTensor& tensor, int64_t skipped, int64_t rows) {
+    const Matrix held = tensor.values.Block(0, 0, rows, tensor.values.cols);
+    Matrix block = {nullptr, held.type, rows, held.cols, held.cols};
+    SHOAL_RETURN_IF_ERROR(staging_.ReserveScratch(device_, SpannedBytes(block)));
+    block.data = staging_.data();
+    SHOAL_ASSIGN_OR_RETURN(const int64_t* numbers, RowNumbers(tensor, skipped, rows));
+    stream_.Launch(CopyMatrix{.from = held, .to = block, .from_rows = numbers});
+    return block;
+  }
+
  private:
+  // Some of the tensor's row_numbers, where a kernel can read them. Null if it has none.
+  absl::StatusOr<const int64_t*> RowNumbers(const HeldTensor& tensor, int64_t skipped,
+                                            int64_t rows) {
+    if (tensor.row_numbers == nullptr) return tensor.row_numbers;
+    SHOAL_RETURN_IF_ERROR(numbers_.ReserveScratch(device_, rows));
+    stream_.Copy(numbers_.data(), tensor.row_numbers + skipped, rows);
+    return numbers_.data();
+  }
+
   Device& device_;
   Stream& stream_;
   Buffer<std::byte> staging_;
+  Buffer<int64_t> numbers_;
 };
 
 absl::StatusOr<const StoredTensor*> FindAlike(const TensorStore& store, const NamedTensor& tensor) {
@@ -96,10 +130,13 @@ absl::StatusOr<const StoredTensor*> FindAlike(const TensorStore& store, const Na
 }  // namespace
 
 absl::Status LoadTensors(TensorStore& store, std::span<const NamedTensor> tensors, Device& device,
-                         const OnProgress& on_progress) {
+                         const OnProgress& on_progress, const int64_t* row_numbers) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
   BlockCopier copier(device, *stream);
-  for (const Holding& holding : GroupByName(tensors)) {
+  std::vector<HeldTensor> held;
+  held.reserve(tensors.size());
+  for (const NamedTensor& tensor : tensors) held.push_back({tensor, row_numbers});
+  for (const Holding& holding : GroupByName(held)) {
     SHOAL_ASSIGN_OR_RETURN(const StoredTensor* stored, FindAlike(store, *holding.views.front()));
     const auto place = [&](int64_t row, int64_t col, const Matrix& block) {
       if (on_progress) on_progress();
@@ -110,8 +147,49 @@ absl::Status LoadTensors(TensorStore& store, std::span<const NamedTensor> tensor
   return absl::OkStatus();
 }
 
+absl::Status ScatterRows(const Matrix& from, const Matrix& to, const int64_t* row_numbers,
+                         Device& device, Stream& stream) {
+  const HeldTensor held = {{.values = to}, row_numbers};
+  return BlockCopier(device, stream).Copy({{&held}}, 0, 0, from, /*to_device=*/true);
+}
+
+absl::StatusOr<uint64_t> HashTensors(std::span<const HeldTensor> tensors, Device& device) {
+  constexpr int64_t kGatheredValues = 1 << 21;
+  SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
+  BlockCopier copier(device, *stream);
+  Buffer<uint64_t> device_sum;
+  SHOAL_RETURN_IF_ERROR(device_sum.ReserveScratch(device, 1));
+  uint64_t host_sum = 0;
+  for (const HeldTensor& tensor : tensors) {
+    const Matrix& values = tensor.values;
+    if (values.rows == 0) continue;
+    AddToDigest add = {values, tensor.first_row, tensor.first_col, HashName(tensor.name),
+                       tensor.on_host ? &host_sum : device_sum.data()};
+    if (tensor.on_host) {  // A value of 64 bits counts as two columns.
+      const int64_t words = values.cols * SizeOf(values.type) / SizeOf(DType::kUint32);
+      add.values = {values.data, DType::kUint32, values.rows, words, words};
+      add.RunOnCpu();
+    } else if (tensor.row_numbers == nullptr) {
+      stream->Launch(add);
+    } else {
+      const int64_t step = kGatheredValues / values.cols;
+      for (int64_t done = 0; done < values.rows; done += step, add.first_row += step) {
+        SHOAL_RETURN_IF_ERROR(stream->Synchronize());
+        SHOAL_ASSIGN_OR_RETURN(add.values,
+                               copier.Gather(tensor, done, std::min(step, values.rows - done)));
+        stream->Launch(add);
+      }
+    }
+  }
+  uint64_t sum = 0;
+  SHOAL_RETURN_IF_ERROR(stream->Synchronize());  // A copy within the host may not wait its turn.
+  stream->Copy(&sum, device_sum.data(), 1);
+  SHOAL_RETURN_IF_ERROR(stream->Synchronize());
+  return sum + host_sum;
+}
+
 absl::Status SaveTensors(const std::filesystem::path& folder, const std::string& name,
-                         std::span<const NamedTensor> tensors, Device& device, Manifest& manifest,
+                         std::span<const HeldTensor> tensors, Device& device, Manifest& manifest,
                          const OnProgress& on_progress) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
   BlockCopier copier(device, *stream);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/saved/tensors/keyed_tensors.h"
+#include "kernels/dense/copy_matrix.h"
 #include "kernels/dense/tensor_ops.h"
 #include "kernels/quantized/quantized_weights.h"
 #include "kernels/runtime/cpu/parallel.h"
@@ -11,16 +13,13 @@ namespace shoal {
 namespace {
 
 void CopyBlock(const Matrix& from, const Matrix& to) {
+  if (to.type == from.type) return CopyMatrix{from, to}.RunOnCpu();
   VisitStorage(from.type, [&]<typename S>() {
     for (int64_t row = 0; row < from.rows; ++row) {
       const S* values = from.At<S>(row);
-      if (to.type == from.type) {
-        std::memcpy(to.At<S>(row), values, from.cols * sizeof(S));
-      } else {
-        float* wide = to.At<float>(row);
+      float* wide = to.At<float>(row);
 #pragma omp simd
-        for (int64_t col = 0; col < from.cols; ++col) wide[col] = Load(values + col);
-      }
+      for (int64_t col = 0; col < from.cols; ++col) wide[col] = Load(values + col);
     }
   });
 }
@@ -117,8 +116,9 @@ StoredTensor ExportedTableTensor(const TableSpec& table, RowType type) {
 absl::StatusOr<TableReader> TableReader::Open(TensorStore& store, const TableSpec& table) {
   TableReader reader(store);
   reader.dim_ = table.dim;
+  SHOAL_ASSIGN_OR_RETURN(const int64_t rows, CountStoredRows(store, table));
   const auto find = [&](std::string_view part, DType type, int64_t cols) {
-    return FindTensor(store, TableTensorName(table, part), type, table.rows, cols);
+    return FindTensor(store, TableTensorName(table, part), type, rows, cols);
   };
   const Manifest& manifest = store.manifest();
   if (manifest.kind == Manifest::Kind::kExport) {

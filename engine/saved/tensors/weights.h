@@ -44,6 +44,8 @@ class TableReader {
   // Checks the table's tensors. Memory is taken by the first Read.
   static absl::StatusOr<TableReader> Open(TensorStore& store, const TableSpec& table);
 
+  // Those of a keyed table go with its stored keys (keyed_tensors.h), and may be none.
+  int64_t rows() const { return weight_->rows; }
   std::optional<RowType> packed_type() const { return packed_type_; }
 
   // Returns 1 to `most` rows, valid until the next call. Reading in order is quickest.

@@ -9,7 +9,8 @@ __global__ void CopyMatrixKernel(CopyMatrix op) {
   for (int64_t i = ThreadIndex(); i < op.from.rows * op.from.cols; i += ThreadCount()) {
     const int64_t row = i / op.from.cols;
     const int64_t col = i % op.from.cols;
-    *op.to.At<T>(row, col) = *op.from.At<T>(row, col);
+    if (op.ToRow(row) < 0) continue;
+    *op.to.At<T>(op.ToRow(row), col) = *op.from.At<T>(op.FromRow(row), col);
   }
 }
 

@@ -51,8 +51,8 @@ TEST(Manifest, IgnoresNewKeysAndRefusesNewNeeds) {
   Must(ParseEdited("{", R"({"note": {"of": ["a later version"]},)"));
   Must(ParseEdited(R"("start")", R"("note": 1, "start")"));
   EXPECT_THAT(ParseEdited(R"("version": 1)", R"("version": 2)"), IsBadInput("version 2", "later"));
-  EXPECT_THAT(ParseEdited(R"("requires": [])", R"("requires": ["keyed_rows"])"),
-              IsBadInput("'keyed_rows'", "later Shoal"));
+  EXPECT_THAT(ParseEdited(R"("requires": [])", R"("requires": ["sparse_layers"])"),
+              IsBadInput("'sparse_layers'", "later Shoal"));
   EXPECT_THAT(ParseEdited(R"("shoal")", R"("other")"), IsBadInput("not a manifest of Shoal's"));
 }
 
