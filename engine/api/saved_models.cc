@@ -4,6 +4,7 @@
 #include "engine/api/engine.h"
 #include "engine/export/export.h"
 #include "engine/graph/graph_json.h"
+#include "engine/saved/delta/delta_chain.h"
 #include "engine/saved/saved_model.h"
 #include "io/store/limits.h"
 #include "io/store/safetensors.h"
@@ -68,7 +69,12 @@ absl::StatusOr<Json> Engine::Inspect(const std::string& model, bool verify) {
     SHOAL_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(model));
     if (!saved.choice.empty()) reporter_.Note(saved.choice);
     SHOAL_RETURN_IF_ERROR(verify ? saved.store->Verify() : saved.store->CheckHeaders());
-    return InspectionJson(saved, verify);
+    Json json = InspectionJson(saved, verify);
+    json["bases"] = Json::array();
+    if (saved.chain != nullptr) {
+      SHOAL_ASSIGN_OR_RETURN(json["bases"], saved.chain->BaseNames());
+    }
+    return json;
   });
 }
 

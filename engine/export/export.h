@@ -18,10 +18,13 @@ inline constexpr char kExportOnnxFile[] = "model.onnx";
 
 struct ExportOptions {
   std::filesystem::path out;
-  RowType tables = RowType::kFp32;
-  Precision dense = Precision::kFp32;  // Or kBf16 or kInt4.
-  std::optional<int> int4_group;  // Empty: the model's own, if it has 4-bit weights, or else 128.
-  bool onnx = false;              // Also write kExportOnnxFile.
+  // An export or a delta beside `out`, which then becomes a delta on it.
+  std::optional<std::string> since;
+  // If empty, these two are as in `since`, or as in a delta that is folded, or else fp32.
+  std::optional<RowType> tables;
+  std::optional<Precision> dense;  // kFp32, kBf16 or kInt4.
+  std::optional<int> int4_group;   // Empty: that of `since` or of the model, or else 128.
+  bool onnx = false;               // Also write kExportOnnxFile.
   // Past this, that file points into kExportTensorFile. Protobuf cannot read 2 GiB.
   int64_t most_onnx_bytes = 2'000'000'000;
 };

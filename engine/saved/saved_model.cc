@@ -1,5 +1,8 @@
 #include "engine/saved/saved_model.h"
 
+#include <utility>
+
+#include "engine/saved/delta/delta_chain.h"
 #include "engine/saved/tensors/keyed_tensors.h"
 #include "engine/saved/tensors/weights.h"
 
@@ -50,6 +53,12 @@ absl::StatusOr<SavedModel> OpenSavedModel(const std::string& path) {
   SHOAL_ASSIGN_OR_RETURN(model.store, TensorStore::Open(found.folder));
   SHOAL_ASSIGN_OR_RETURN(model.run, ReadRunState(model.store->manifest(), found.folder));
   SHOAL_ASSIGN_OR_RETURN(model.config, StoredConfig(*model.store));
+  if (model.store->manifest().base) {
+    SHOAL_ASSIGN_OR_RETURN(auto chain,
+                           DeltaChain::Open(std::move(model.store), model.config.tables));
+    model.chain = chain.get();
+    model.store = std::move(chain);
+  }
   SHOAL_RETURN_IF_ERROR(CheckWeights(*model.store, model.config));
   return model;
 }

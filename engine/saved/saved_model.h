@@ -13,6 +13,8 @@
 
 namespace shoal {
 
+class DeltaChain;
+
 struct FoundModel {
   std::filesystem::path folder;
   std::string choice;  // A line that tells the user which checkpoint of a run folder was taken.
@@ -27,9 +29,10 @@ struct SavedModel {
   Config config;       // The one it was trained with.
   std::string choice;  // See FoundModel.
   RunState run;
+  DeltaChain* chain = nullptr;  // The store, if the model is a delta.
 };
 
-// `path` is a checkpoint, an export, or a run folder, as FindModel takes it.
+// `path` is a checkpoint, an export, a delta, or a run folder, as FindModel takes it.
 absl::StatusOr<SavedModel> OpenSavedModel(const std::string& path);
 
 // Makes Manifest::model.

@@ -1,16 +1,17 @@
 #include "engine/serving/predictor.h"
 
-#include <algorithm>
+#include <mutex>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "engine/serving/probability.h"
-#include "engine/serving/request_decoder.h"
+#include "engine/serving/request_scorer.h"
+#include "engine/serving/scorer_slot.h"
 #include "engine/serving/scoring_config.h"
-#include "engine/serving/served_model.h"
 #include "engine/tuning/tuning_file.h"
+#include "io/characters.h"
 #include "kernels/runtime/batch.h"
 #include "kernels/runtime/host/cpu_threads.h"
-#include "kernels/runtime/host/held_signals.h"
 
 namespace shoal {
 namespace {
@@ -35,64 +36,78 @@ absl::Status CheckOneTask(const std::vector<std::string>& tasks) {
                                            ", and Predict gives one number; call PredictAll"));
 }
 
+absl::StatusOr<std::shared_ptr<const SavedModel>> OpenExportToServe(const std::string& folder,
+                                                                    int max_batch) {
+  SHOAL_ASSIGN_OR_RETURN(SavedModel saved, OpenForScoring(folder, {}));
+  if (saved.store->manifest().kind != Manifest::Kind::kExport) {
+    return BadInput(folder, " is not an export; shoal export makes one from it");
+  }
+  const int64_t most = kMaxIdsPerBatch / std::ssize(saved.config.features);
+  if (max_batch < 1 || max_batch > most) {
+    return BadInput("max_batch must be from 1 to ", most, ", not ", max_batch);
+  }
+  return std::make_shared<SavedModel>(std::move(saved));
+}
+
+absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadVersion(
+    const std::shared_ptr<const SavedModel>& saved, std::unique_ptr<ServedTables> tables,
+    Device& device) {
+  SHOAL_ASSIGN_OR_RETURN(auto weights,
+                         ServedModel::Create(*saved, *tables, device, /*max_samples=*/0));
+  saved->store->CloseFiles();
+  return std::make_shared<ModelVersion>(ModelVersion{saved, std::move(tables), std::move(weights)});
+}
+
+absl::Status CheckIsNextDelta(const TensorStore& delta, const TensorStore& served) {
+  const std::string folder = delta.folder().string();
+  const std::optional<Manifest::Base>& base = delta.manifest().base;
+  if (!base) return BadInput(folder, " is a full export, not a delta; Predictor::Open takes it");
+  const std::string& checksum = served.manifest().checksum;
+  if (base->checksum == checksum) return absl::OkStatus();
+  if (delta.manifest().checksum == checksum) return BadInput(folder, " is being served already");
+  return BadInput(folder, " is a delta on ", Excerpt(base->folder), " with the checksum ",
+                  base->checksum, ", but the predictor serves ", served.folder().string(), " with ",
+                  checksum, "; apply deltas in their order, or open this one");
+}
+
 }  // namespace
 
 // What clones share.
 struct Predictor::Export {
+  // Gives every predictor a scorer of `next`, or leaves all as they are.
+  absl::Status SwitchTo(std::shared_ptr<const ModelVersion> next) {
+    const std::lock_guard lock(cloning);
+    std::vector<std::pair<std::shared_ptr<ScorerSlot>, std::unique_ptr<RequestScorer>>> ready;
+    for (const std::weak_ptr<ScorerSlot>& weak : slots) {
+      std::shared_ptr<ScorerSlot> slot = weak.lock();
+      if (slot == nullptr) continue;
+      SHOAL_ASSIGN_OR_RETURN(auto scorer, RequestScorer::Create(next, options));
+      ready.emplace_back(std::move(slot), std::move(scorer));
+    }
+    std::vector<std::shared_ptr<ScorerSlot::Held>> old;
+    old.reserve(ready.size());
+    for (auto& [slot, scorer] : ready) old.push_back(slot->Exchange(std::move(scorer)));
+    for (const auto& held : old) ScorerSlot::Retire(*held);
+    version = std::move(next);
+    return absl::OkStatus();
+  }
+
   Options options;
-  SavedModel saved;
+  std::shared_ptr<const SavedModel> opened;  // It maps the full export for all versions.
+  std::vector<std::string> columns;
   std::vector<std::string> tasks;
   std::unique_ptr<Tuner> tuner;
   std::unique_ptr<Device> device;
-  std::unique_ptr<ServedTables> tables;
-  std::unique_ptr<ServedModel> weights;  // Never run: clones copy from it.
+
+  std::mutex applying;  // One delta at a time. It is taken before `cloning`.
+  std::mutex cloning;   // Guards `slots`. Changing `version` takes both.
+  std::shared_ptr<const ModelVersion> version;
+  std::vector<std::weak_ptr<ScorerSlot>> slots;
 };
 
 struct Predictor::State {
-  explicit State(std::shared_ptr<const Export> shared)
-      : source(std::move(shared)), decoder(source->saved.config.data.spec) {}
-
-  // The outputs of the samples in the decoder.
-  absl::StatusOr<std::span<const float>> Run() {
-    const Samples& samples = decoder.samples();
-    features.clear();
-    for (const FeatureBags& bags : samples.features) {
-      features.push_back(
-          {bags.lengths.data(), bags.ids, bags.weights.empty() ? nullptr : bags.weights.data()});
-    }
-    const CpuThreads threads(source->options.threads);
-    const HeldSignals held(source->device->kind());
-    return model->Run(std::ssize(samples.weights), samples.numeric.data(), features);
-  }
-
-  // Returns [candidate][task].
-  absl::StatusOr<std::vector<double>> Score(const Request& shared,
-                                            std::span<const Request> candidates) {
-    const auto blame = [](const absl::Status& status, size_t candidate) {
-      return status.ok() ? status : WithContext(status, Cat("candidate ", candidate));
-    };
-    const size_t tasks = source->tasks.size();
-    std::vector<double> predictions;
-    predictions.reserve(candidates.size() * tasks);
-    for (size_t first = 0; first < candidates.size(); first += source->options.max_batch) {
-      const size_t end = std::min(candidates.size(), first + source->options.max_batch);
-      SHOAL_RETURN_IF_ERROR(decoder.Start(shared));
-      for (size_t i = first; i < end; ++i) {
-        SHOAL_RETURN_IF_ERROR(blame(decoder.Append(candidates[i]), i));
-      }
-      SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, Run());
-      for (size_t i = first; i < end; ++i) {
-        const std::span<const float> own = outputs.subspan((i - first) * tasks, tasks);
-        SHOAL_RETURN_IF_ERROR(blame(AppendPredictions(source->saved.config, own, predictions), i));
-      }
-    }
-    return predictions;
-  }
-
-  std::shared_ptr<const Export> source;
-  RequestDecoder decoder;
-  std::unique_ptr<ServedModel> model;
-  std::vector<RequestBags> features;
+  std::shared_ptr<Export> source;
+  std::shared_ptr<ScorerSlot> slot = std::make_shared<ScorerSlot>();
 };
 
 Predictor::Predictor(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -105,16 +120,11 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& fo
 absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& folder,
                                                            const Options& options) {
   if (options.threads < 1) return BadInput("threads must be 1 or more, not ", options.threads);
-  auto model = std::make_shared<Export>(Export{.options = options});
-  SHOAL_ASSIGN_OR_RETURN(model->saved, OpenForScoring(folder, {}));
-  if (model->saved.store->manifest().kind != Manifest::Kind::kExport) {
-    return BadInput(folder, " is not an export; shoal export makes one from it");
-  }
-  model->tasks = NamesOfTasks(model->saved.config);
-  const int64_t most = kMaxIdsPerBatch / std::ssize(model->saved.config.features);
-  if (options.max_batch < 1 || options.max_batch > most) {
-    return BadInput("max_batch must be from 1 to ", most, ", not ", options.max_batch);
-  }
+  auto model = std::make_shared<Export>();
+  model->options = options;
+  SHOAL_ASSIGN_OR_RETURN(model->opened, OpenExportToServe(folder, options.max_batch));
+  model->columns = RequestDecoder(model->opened->config.data.spec).columns();
+  model->tasks = NamesOfTasks(model->opened->config);
 
   const CpuThreads threads(options.threads);
   if (options.gpu) {
@@ -127,27 +137,20 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Open(const std::string& fo
                                                    options.warn ? options.warn : PrintWarning));
     model->device->set_tuner(model->tuner.get());
   }
-  SHOAL_ASSIGN_OR_RETURN(model->tables,
-                         ServedTables::Open(model->saved, *model->device, options.verify));
-  SHOAL_ASSIGN_OR_RETURN(model->weights, ServedModel::Create(model->saved, *model->tables,
-                                                             *model->device, /*max_samples=*/0));
-  return Create(std::move(model));
+  SHOAL_ASSIGN_OR_RETURN(auto tables,
+                         ServedTables::Open(*model->opened, *model->device, options.verify));
+  SHOAL_ASSIGN_OR_RETURN(model->version,
+                         LoadVersion(model->opened, std::move(tables), *model->device));
+  return Create(model);
 }
 
-absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(std::shared_ptr<const Export> model) {
-  const CpuThreads threads(model->options.threads);
-  auto state = std::make_unique<State>(model);
-  SHOAL_ASSIGN_OR_RETURN(state->model, model->weights->Copy(model->options.max_batch));
-  if (model->options.cuda_graphs) state->model->UseGraphs();
-
-  // The libraries set themselves up in their first products, which no request should wait for.
-  Request blank;
-  for (const std::string& column : state->decoder.columns()) blank.push_back({column, ""});
-  SHOAL_RETURN_IF_ERROR(state->decoder.Start(blank));
-  for (int i = 1; i <= model->options.max_batch; ++i) {
-    SHOAL_RETURN_IF_ERROR(state->decoder.Append({}));
-    if (i == 1 || i == model->options.max_batch) SHOAL_RETURN_IF_ERROR(state->Run().status());
-  }
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const std::shared_ptr<Export>& model) {
+  auto state = std::make_unique<State>(State{model});
+  const std::lock_guard lock(model->cloning);
+  SHOAL_ASSIGN_OR_RETURN(auto scorer, RequestScorer::Create(model->version, model->options));
+  state->slot->Exchange(std::move(scorer));
+  std::erase_if(model->slots, [](const auto& slot) { return slot.expired(); });
+  model->slots.push_back(state->slot);
   return std::unique_ptr<Predictor>(new Predictor(std::move(state)));
 }
 
@@ -155,7 +158,23 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Clone() const {
   return Create(state_->source);
 }
 
-const std::vector<std::string>& Predictor::columns() const { return state_->decoder.columns(); }
+absl::Status Predictor::ApplyDelta(const std::string& folder) {
+  Export& model = *state_->source;
+  const std::lock_guard lock(model.applying);
+  SHOAL_ASSIGN_OR_RETURN(const auto delta, OpenExportToServe(folder, model.options.max_batch));
+  SHOAL_RETURN_IF_ERROR(CheckIsNextDelta(*delta->store, *model.version->saved->store));
+  if (RequestDecoder(delta->config.data.spec).columns() != model.columns ||
+      NamesOfTasks(delta->config) != model.tasks) {
+    return BadInput(folder, " has other columns or tasks than the model that is served; ",
+                    "Predictor::Open takes it");
+  }
+  const CpuThreads threads(model.options.threads);
+  SHOAL_ASSIGN_OR_RETURN(auto tables, model.version->tables->After(*delta));
+  SHOAL_ASSIGN_OR_RETURN(auto next, LoadVersion(delta, std::move(tables), *model.device));
+  return model.SwitchTo(std::move(next));
+}
+
+const std::vector<std::string>& Predictor::columns() const { return state_->source->columns; }
 const std::vector<std::string>& Predictor::tasks() const { return state_->source->tasks; }
 
 absl::StatusOr<double> Predictor::Predict(const Request& request) {
@@ -167,21 +186,16 @@ absl::StatusOr<double> Predictor::Predict(const Request& request) {
 absl::StatusOr<std::vector<double>> Predictor::Predict(const Request& shared,
                                                        std::span<const Request> candidates) {
   SHOAL_RETURN_IF_ERROR(CheckOneTask(tasks()));
-  return state_->Score(shared, candidates);
+  return state_->slot->Score(shared, candidates);
 }
 
 absl::StatusOr<std::vector<double>> Predictor::PredictAll(const Request& request) {
-  SHOAL_RETURN_IF_ERROR(state_->decoder.Start(request));
-  SHOAL_RETURN_IF_ERROR(state_->decoder.Append({}));
-  SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, state_->Run());
-  std::vector<double> predictions;
-  SHOAL_RETURN_IF_ERROR(AppendPredictions(state_->source->saved.config, outputs, predictions));
-  return predictions;
+  return state_->slot->Score(request);
 }
 
 absl::StatusOr<std::vector<std::vector<double>>> Predictor::PredictAll(
     const Request& shared, std::span<const Request> candidates) {
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<double> flat, state_->Score(shared, candidates));
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<double> flat, state_->slot->Score(shared, candidates));
   std::vector<std::vector<double>> predictions;
   predictions.reserve(candidates.size());
   for (auto first = flat.begin(); first != flat.end(); first += std::ssize(tasks())) {

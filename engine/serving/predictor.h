@@ -45,7 +45,8 @@ class Predictor {
   // A request has each of columns() once, in any order. Other columns are ignored.
   using Request = std::vector<Field>;
 
-  // The folder's files must not change while it or a clone lives. They may be deleted or renamed.
+  // Opens an export, or a delta with its bases. Their files must not change while the predictor or
+  // a clone lives. They may be deleted or renamed.
   static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder,
                                                          const Options& options);
   static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder);
@@ -54,8 +55,12 @@ class Predictor {
   ~Predictor();
 
   // Makes a predictor that shares the tables, and may outlive this one. Any thread may call Clone,
-  // columns and tasks at any time.
+  // ApplyDelta, columns and tasks at any time.
   absl::StatusOr<std::unique_ptr<Predictor>> Clone() const;
+  // Moves this predictor and all that share its tables on to a delta whose base they serve. They
+  // answer meanwhile, and each call sees the old model or the new one as a whole. After a failure
+  // the old model goes on serving.
+  absl::Status ApplyDelta(const std::string& folder);
   const std::vector<std::string>& columns() const;
   // The names of the model's tasks. The one task of data.label is "prediction".
   const std::vector<std::string>& tasks() const;
@@ -77,7 +82,7 @@ class Predictor {
   struct Export;
   struct State;
   explicit Predictor(std::unique_ptr<State> state);
-  static absl::StatusOr<std::unique_ptr<Predictor>> Create(std::shared_ptr<const Export> model);
+  static absl::StatusOr<std::unique_ptr<Predictor>> Create(const std::shared_ptr<Export>& model);
 
   std::unique_ptr<State> state_;
 };

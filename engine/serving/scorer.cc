@@ -26,6 +26,9 @@ class CheckpointScorer : public Scorer {
         {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});
   }
   absl::Status Drain() override { return pipeline_.Drain(); }
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
+    return model_.tables().TakeScoredIds(pipeline_.main_stream());
+  }
 
  private:
   Model& model_;
@@ -55,6 +58,9 @@ class ExportScorer : public Scorer {
     return on_scored(*batch, outputs);
   }
   absl::Status Drain() override { return absl::OkStatus(); }
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
+    return model_->TakeScoredIds();
+  }
 
  private:
   absl::StatusOr<std::span<const float>> Run(const Batch& batch) {

@@ -8,6 +8,7 @@
 
 #include "engine/saved/saved_model.h"
 #include "engine/train/pipeline.h"
+#include "kernels/keyed/key_layout.h"
 
 namespace shoal {
 
@@ -32,6 +33,8 @@ class Scorer {
   // Batches finish in order, within this call or a later one.
   virtual absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) = 0;
   virtual absl::Status Drain() = 0;
+  // By feature: the keys that this rank has looked for since the last call. Call it after Drain.
+  virtual absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() = 0;
 };
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include "engine/serving/served_model.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/saved/tensors/tensor_io.h"
 #include "kernels/dense/tensor_ops.h"
@@ -107,14 +108,10 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   std::vector<PackedFeature> features;
   for (size_t i = 0; i < config.features.size(); ++i) {
     const FeatureSpec& feature = config.features[i];
-    const TableSpec& table = config.tables[feature.table];
-    features.push_back({.table = tables_.rows(feature.table),
-                        .rows = table.rows,
-                        .dim = table.dim,
-                        .type = tables_.type(),
-                        .column = dense_->feature_columns()[i],
-                        .pooling = feature.pooling});
-    max_dim_ = std::max(max_dim_, table.dim);
+    PackedFeature& packed = features.emplace_back(tables_.Describe(feature.table));
+    packed.column = dense_->feature_columns()[i];
+    packed.pooling = feature.pooling;
+    max_dim_ = std::max(max_dim_, packed.dim);
     weighted_ |= !config.data.spec.features[i].weights_column.empty();
   }
   SHOAL_RETURN_IF_ERROR(features_.Assign(device_, *stream_, features));
@@ -125,7 +122,7 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   SHOAL_RETURN_IF_ERROR(offsets_.Reserve(device_, bags + 1));
   SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, bags));
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
-  bad_position_ = arena_.New<int32_t>(1);
+  scored_ids_.resize(features.size());
   outputs_ = arena_.New<float>(max_samples * dense_->heads().tasks(), Memory::kStaging);
   return arena_.status();
 }
@@ -149,6 +146,10 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
   return std::span<const float>(outputs_, outputs);
 }
 
+std::vector<ScoredIds> ServedModel::TakeScoredIds() {
+  return std::exchange(scored_ids_, std::vector<ScoredIds>(scored_ids_.size()));
+}
+
 absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> features) {
   int64_t count = 0;
   for (const RequestBags& bags : features) count += std::ssize(bags.ids);
@@ -156,8 +157,14 @@ absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> f
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? count : 0));
 
   int32_t* offset = offsets_.host();  // The first stays 0.
-  for (const RequestBags& bags : features) {
-    std::ranges::copy(bags.ids, ids_.host() + *offset);
+  for (size_t feature = 0; feature < features.size(); ++feature) {
+    const RequestBags& bags = features[feature];
+    const int table = saved_.config.features[feature].table;
+    const int64_t unknown = tables_.FindRows(table, bags.ids, ids_.host() + *offset);
+    if (saved_.config.tables[table].keyed) {
+      scored_ids_[feature].ids += std::ssize(bags.ids);
+      scored_ids_[feature].unknown += unknown;
+    }
     if (bags.weights != nullptr && weighted_) {
       std::copy_n(bags.weights, bags.ids.size(), id_weights_.host() + *offset);
     } else if (weighted_) {
@@ -173,8 +180,7 @@ absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> f
                    .offsets = offsets_.Send(*stream_, samples * features_.size() + 1),
                    .ids = ids_.Send(*stream_, count),
                    .id_weights = weighted_ ? id_weights_.Send(*stream_, count) : nullptr,
-                   .vectors = FirstRows(dense_->pooled().values, samples),
-                   .first_bad_position = bad_position_});
+                   .vectors = FirstRows(dense_->pooled().values, samples)});
   return absl::OkStatus();
 }
 

@@ -4,14 +4,16 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "engine/dense/dense_model.h"
 #include "engine/serving/served_tables.h"
+#include "kernels/keyed/key_layout.h"
 #include "kernels/tables/packed_lookup.h"
 
 namespace shoal {
 
-// One feature's bags, in host memory. The ids are rows of its table.
+// One feature's bags, in host memory. The ids are rows of its table, or keys if that is keyed.
 struct RequestBags {
   const int32_t* lengths = nullptr;  // [sample]
   std::span<const int64_t> ids;
@@ -36,6 +38,8 @@ class ServedModel {
   // `numeric` is [sample][column]. Returns TaskHeads::outputs, which are valid until the next call.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
                                              std::span<const RequestBags> features);
+  // By feature: the keys that Run has looked for since the last call. Other tables count nothing.
+  std::vector<ScoredIds> TakeScoredIds();
 
  private:
   // An input as the host writes it and as the device reads it: on the CPU, one array.
@@ -70,7 +74,7 @@ class ServedModel {
   Input<int32_t> offsets_;
   Input<int64_t> ids_;
   Input<float> id_weights_;
-  int32_t* bad_position_ = nullptr;  // Not read either: decoding has checked the ids.
+  std::vector<ScoredIds> scored_ids_;
   float* outputs_ = nullptr;
   bool uses_graphs_ = false;
   std::map<int64_t, Graph> graphs_;

@@ -33,6 +33,10 @@ class ChunkReader {
   absl::Status Read(std::span<const ByteRange> ranges, Consume consume);
 
   absl::StatusOr<std::shared_ptr<DiskFile>> OpenFile(size_t file) const;
+  void CloseFiles() {
+    kept_open_.clear();
+    buffers_ = {};
+  }
   std::string PathOf(size_t file) const { return folder_ / files_[file].name; }
 
  private:

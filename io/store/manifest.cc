@@ -59,6 +59,7 @@ std::string FormatMember(const nlohmann::json& value) {
 }
 
 constexpr std::string_view kKeyedRows = "keyed_rows";
+constexpr std::string_view kBaseFeature = "base";
 
 // What a reader must know, or it would misread the tensors.
 nlohmann::json RequiredFeatures(const Manifest& manifest) {
@@ -66,8 +67,17 @@ nlohmann::json RequiredFeatures(const Manifest& manifest) {
     return tensor.type == DType::kUint64 && tensor.name.ends_with(".keys");
   };
   nlohmann::json features = nlohmann::json::array();
+  if (manifest.base) features.push_back(kBaseFeature);
   if (std::ranges::any_of(manifest.tensors, holds_keys)) features.push_back(kKeyedRows);
   return features;
+}
+
+nlohmann::json BaseJson(const Manifest::Base& base) {
+  nlohmann::json key_counts = nlohmann::json::object();
+  for (const auto& [table, count] : base.key_counts) key_counts[EscapeBytes(table)] = count;
+  return {{"folder", EscapeBytes(base.folder)},
+          {"checksum", base.checksum},
+          {"key_counts", std::move(key_counts)}};
 }
 
 constexpr char kNotAManifest[] = "it is damaged, or is not a manifest of Shoal's";
@@ -113,6 +123,26 @@ StoredTensor ReadTensor(const JsonReader& value) {
   return tensor;
 }
 
+// Only `requires` makes a delta, since any key that it does not announce may be ignored.
+std::optional<Manifest::Base> ReadBase(const JsonReader& root) {
+  bool required = false;
+  root["requires"].ForEachItem(
+      [&](const JsonReader& feature) { required |= feature.String() == kBaseFeature; });
+  if (!required) return std::nullopt;
+  if (root["kind"].String() != "export") root["kind"].Fail("must be export in a delta");
+  const JsonReader value = root["base"];
+  Manifest::Base base = {ReadBytes(value["folder"]), FormatChecksum(value["checksum"].Checksum())};
+  const std::string& name = base.folder;
+  if (name.empty() || name == "." || name == ".." ||
+      std::ranges::any_of(name, [](char c) { return c == '/' || c == '\0'; })) {
+    value["folder"].Fail(Cat("must be the plain name of a folder, not ", Excerpt(name)));
+  }
+  value["key_counts"].ForEachMember([&](std::string_view table, const JsonReader& count) {
+    base.key_counts[UnescapeBytes(table)] = count.Integer();
+  });
+  return base;
+}
+
 void ReadFilesAndTensors(const JsonReader& root, Manifest& manifest) {
   root["files"].ForEachItem(
       [&](const JsonReader& file) { manifest.files.push_back(ReadFile(file)); });
@@ -135,7 +165,7 @@ absl::Status CheckEnvelope(const JsonReader& root, const absl::Status& status) {
                     kNeedsLaterShoal);
   }
   root["requires"].ForEachItem([&](const JsonReader& feature) {
-    if (feature.String() == kKeyedRows) return;
+    if (feature.String() == kKeyedRows || feature.String() == kBaseFeature) return;
     feature.Fail(
         Cat("is ", Excerpt(feature.String()), ", which this build lacks", kNeedsLaterShoal));
   });
@@ -156,6 +186,7 @@ std::string FormatManifest(const Manifest& manifest) {
   add("version", kManifestVersion);
   add("requires", RequiredFeatures(manifest));
   add("kind", manifest.kind == Manifest::Kind::kExport ? "export" : "checkpoint");
+  if (manifest.base) add("base", BaseJson(*manifest.base));
   add("shoal_version", SHOAL_VERSION);
   add("state_digest", EscapeBytes(manifest.state_digest));
   add("table_type", EscapeBytes(manifest.table_type));
@@ -210,7 +241,9 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
       .run = root["run"].ObjectText(),
       .table_type = ReadBytes(root["table_type"]),
       .dense_type = ReadBytes(root["dense_type"]),
-      .shoal_version = ReadBytes(root["shoal_version"])};
+      .shoal_version = ReadBytes(root["shoal_version"]),
+      .checksum = std::string(root["checksum"].String()),
+      .base = ReadBase(root)};
   ReadFilesAndTensors(root, manifest);
   SHOAL_RETURN_IF_ERROR(status);
   SHOAL_RETURN_IF_ERROR(CheckPieces(manifest));

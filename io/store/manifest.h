@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,6 +49,12 @@ struct StoredTensor {
 
 struct Manifest {
   enum class Kind { kCheckpoint, kExport };
+  // The export that a delta holds the differences from.
+  struct Base {
+    std::string folder;                         // A plain name, beside the delta's own folder.
+    std::string checksum;                       // That of its manifest.
+    std::map<std::string, int64_t> key_counts;  // By keyed table: its keys after the delta.
+  };
 
   Kind kind = Kind::kCheckpoint;
   std::string config;  // Resolved YAML.
@@ -61,6 +69,8 @@ struct Manifest {
   std::vector<StoredFile> files;
   std::vector<StoredTensor> tensors;
   std::string shoal_version;  // The writer's version. FormatManifest always writes its own.
+  std::string checksum;       // That of the text that was parsed, which names this very folder.
+  std::optional<Base> base;
 };
 
 // The text carries a checksum of its own. Names that are not UTF-8 come back exactly.

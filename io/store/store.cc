@@ -136,6 +136,8 @@ class FolderStore : public TensorStore {
     return reader_->Read(ranges, [](size_t, std::span<char>) { return absl::OkStatus(); });
   }
 
+  void CloseFiles() override { reader_->CloseFiles(); }
+
  private:
   struct Place {
     const StoredTensor* tensor = nullptr;

@@ -41,6 +41,10 @@ class TensorStore {
   virtual absl::Status CheckHeaders() = 0;
   // Checks every header and every checksum.
   virtual absl::Status Verify() = 0;
+
+  // Gives back the descriptors and buffers of earlier reads. Mappings stay, and a later read opens
+  // its files again.
+  virtual void CloseFiles() = 0;
 };
 
 }  // namespace shoal

@@ -19,9 +19,15 @@ struct PackedFeature {
   RowType type = RowType::kFp32;
   int32_t column = 0;  // The first column of its vectors, in the matrix that holds them.
   Pooling pooling = Pooling::kSum;
+  // More rows of the same kind, which have the ids from `rows` on.
+  const std::byte* extra_table = nullptr;
+  int64_t extra_rows = 0;
 
   SHOAL_HOST_DEVICE bool Holds(int64_t id) const {
-    return static_cast<uint64_t>(id) < static_cast<uint64_t>(rows);
+    return static_cast<uint64_t>(id) < static_cast<uint64_t>(rows + extra_rows);
+  }
+  SHOAL_HOST_DEVICE const std::byte* Row(int64_t id, int64_t row_bytes) const {
+    return id < rows ? table + id * row_bytes : extra_table + (id - rows) * row_bytes;
   }
 };
 
@@ -44,7 +50,7 @@ struct PackedLookup {
   Matrix vectors;                     // fp32 or bf16.
 
   // The caller sets it to kNoBadPosition. It is lowered to the position of the first id that its
-  // table does not hold. Such an id counts as a row of zeros.
+  // table does not hold. Such an id counts as a row of zeros. Null if such ids are expected.
   int32_t* first_bad_position = nullptr;
 
   void RunOnCpu() const;

@@ -62,6 +62,7 @@ constexpr char kPlanExamples[] = R"(Examples:
 
 constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
+  shoal export runs/second --out serving/second --since serving/first
   shoal export runs/first/last --out serving/small --tables int4 --format onnx --json)";
 
 constexpr char kConvertExamples[] = R"(Examples:
@@ -219,13 +220,18 @@ void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
 void AddExportOptions(CLI::App& command, ExportCommand& options) {
   command.add_option("model", options.model, kModelHelp)->required()->type_name("MODEL");
   command.add_option("--out", options.out, "A new or empty folder")->required()->type_name("DIR");
+  command
+      .add_option("--since", options.since,
+                  "Write a delta: only what differs from this export or delta, beside it")
+      ->type_name("EXPORT");
   const auto add_choice = [&](const char* name, std::string& value, const char* help,
                               const std::vector<std::string>& choices) {
     command.add_option(name, value, help)->check(CLI::IsMember(choices))->capture_default_str();
   };
-  add_choice("--tables", options.tables, "The tables' type",
+  add_choice("--tables", options.tables, "The tables' type; by default fp32, or a chain's own",
              {"fp32", "fp16", "int8", "int4", "int2"});
-  add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16", "int4"});
+  add_choice("--dense", options.dense, "The dense layers' type, with the same default",
+             {"fp32", "bf16", "int4"});
   command
       .add_option("--int4-group", options.int4_group,
                   "Weights that share a scale with --dense int4; by default as trained, or 128")

@@ -3,6 +3,8 @@
 // The file has Options' fields, "clones", and "calls": each a request, which is a list of
 // [column, value], and then optionally a list of candidates. Prints each clone's answers.
 // With "all" they are those of PredictAll, after the names of the tasks.
+// With "deltas", the clones repeat the first call while those folders are applied in turn.
+#include <atomic>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -48,6 +50,41 @@ Json Answer(Predictor& predictor, const Json& call, bool all) {
              : ToJson(predictor.Predict(request, candidates));
 }
 
+// Returns how each delta fared, each clone's answers without repeats, and the mapped tensor files.
+Json ServeThroughDeltas(std::span<const std::unique_ptr<Predictor>> clones, const Json& job) {
+  std::vector<Json> answers(clones.size(), Json::array());
+  std::vector<std::atomic<int64_t>> calls(clones.size());
+  const auto serve = [&](const std::stop_token& stop, size_t i) {
+    for (; !stop.stop_requested(); ++calls[i]) {
+      const Json answer = Answer(*clones[i], job["calls"][0], /*all=*/false);
+      if (answers[i].empty() || answers[i].back() != answer) answers[i].push_back(answer);
+    }
+  };
+  const auto await_whole_calls = [&] {
+    for (const std::atomic<int64_t>& count : calls) {
+      for (const int64_t before = count; count < before + 2;) std::this_thread::yield();
+    }
+  };
+  Json result;
+  {
+    std::vector<std::jthread> threads;
+    for (size_t i = 0; i < clones.size(); ++i) threads.emplace_back(serve, i);
+    await_whole_calls();
+    for (const std::string folder : job["deltas"]) {
+      const std::jthread cloner([&] { SHOAL_CHECK(clones.back()->Clone().ok()); });
+      result["statuses"].push_back(clones.front()->ApplyDelta(folder).ToString());
+      await_whole_calls();
+    }
+  }
+  result["answers"] = answers;
+  result["late_clone"] = Answer(*clones.back()->Clone().value(), job["calls"][0], /*all=*/false);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.ends_with(".safetensors")) result["mapped"].push_back(line.substr(line.find('/')));
+  }
+  return result;
+}
+
 Json Run(const std::string& folder, const Json& job) {
   Predictor::Options options;
   options.verify = job.value("verify", options.verify);
@@ -65,6 +102,7 @@ Json Run(const std::string& folder, const Json& job) {
   };
   on_each_thread([&](size_t i) { clones[i] = (*first)->Clone().value(); });
   first->reset();
+  if (job.contains("deltas")) return ServeThroughDeltas(clones, job);
   std::vector<Json> answers(clones.size(), Json::array());
   const bool all = job.value("all", false);
   on_each_thread([&](size_t i) {

@@ -9,7 +9,7 @@ namespace {
 
 [[gnu::always_inline]] inline void Prefetch(const PackedFeature& feature, int64_t id) {
   const int64_t bytes = RowBytes(feature.type, feature.dim);
-  if (feature.Holds(id)) PrefetchBytes(feature.table + id * bytes, bytes);
+  if (feature.Holds(id)) PrefetchBytes(feature.Row(id, bytes), bytes);
 }
 
 template <RowType kType>
@@ -23,12 +23,13 @@ void PoolSamples(const PackedLookup& op, int index, int begin, int end) {
     for (int32_t i = offsets[sample]; i < offsets[sample + 1]; ++i) {
       if (offsets[end] - i > kPrefetchDistance) Prefetch(feature, op.ids[i + kPrefetchDistance]);
       if (!feature.Holds(op.ids[i])) {
+        if (op.first_bad_position == nullptr) continue;
 #pragma omp critical(shoal_bad_position)
         *op.first_bad_position = std::min(*op.first_bad_position, i);
         continue;
       }
       const float weight = op.id_weights != nullptr ? op.id_weights[i] : 1;
-      ForEachValue<kType>(feature.table + op.ids[i] * RowBytes(kType, dim), dim,
+      ForEachValue<kType>(feature.Row(op.ids[i], RowBytes(kType, dim)), dim,
                           [&](int col, float value) { sum[col] = fmaf(weight, value, sum[col]); });
     }
     const int32_t length = offsets[sample + 1] - offsets[sample];

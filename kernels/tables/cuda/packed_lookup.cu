@@ -26,7 +26,7 @@ __device__ void AddRows(const PackedLookup& op, const PackedFeature& feature, in
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
     if (!feature.Holds(ids[i])) continue;
-    const std::byte* row = InGlobalMemory(feature.table) + ids[i] * RowBytes(kType, feature.dim);
+    const std::byte* row = InGlobalMemory(feature.Row(ids[i], RowBytes(kType, feature.dim)));
     readers[i] = {row, feature.dim};
     fetched[i] = readers[i].Fetch(col);
   }
@@ -36,7 +36,7 @@ __device__ void AddRows(const PackedLookup& op, const PackedFeature& feature, in
       const Quad quad = readers[i].Widen(fetched[i]);
 #pragma unroll
       for (int k = 0; k < kQuad; ++k) sum[k] = fmaf(weights[i], quad[k], sum[k]);
-    } else if (col == 0) {
+    } else if (col == 0 && op.first_bad_position != nullptr) {
       atomicMin(op.first_bad_position, first + i);
     }
   }

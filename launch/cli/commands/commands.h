@@ -21,8 +21,9 @@ namespace shoal {
 struct ExportCommand {
   std::string model;
   std::string out;
-  std::string tables = "fp32";
-  std::string dense = "fp32";
+  std::optional<std::string> since;
+  std::string tables;  // Empty if the flag is not given, and so is `dense`.
+  std::string dense;
   std::optional<int> int4_group;
   std::string format = "safetensors";
 };

@@ -10,6 +10,16 @@
 namespace shoal {
 namespace {
 
+std::string DeltaText(const Json& result) {
+  if (result["base"].is_null()) return "";
+  std::vector<TextRow> rows = {
+      {}, {Cat("rows since ", result["base"].get<std::string>()), "changed", "added", "removed"}};
+  for (const auto& [name, table] : result["tables"].items()) {
+    rows.push_back({name, table["changed"].dump(), table["added"].dump(), table["removed"].dump()});
+  }
+  return AlignColumns(rows, {"lrrr"}) + "\n";
+}
+
 std::string ExportText(const Json& result) {
   std::vector<TextRow> rows = {{"table", "shape", "type", "size", "RMS error", "largest error"}};
   const auto add = [&](const std::string& name, const std::string& shape, const Json& weights) {
@@ -18,9 +28,9 @@ std::string ExportText(const Json& result) {
                     absl::StrFormat("%.2g", weights["largest_error"].get<double>())});
   };
   for (const auto& [name, table] : result["tables"].items())
-    add(name, ShapeText(table["rows"], table["dim"]), table);
+    add(name, ShapeText(table.value("keys", table["rows"]), table["dim"]), table);
   add("dense layers", "", result["dense"]);
-  std::string text = AlignColumns(rows, {"lrlrrr", {0, 18, 0, 9}});
+  std::string text = AlignColumns(rows, {"lrlrrr", {0, 18, 0, 9}}) + DeltaText(result);
   const std::filesystem::path folder = result["out"].get<std::string>();
   for (const auto& [name, bytes] : result["files"].items()) {
     text += Cat("wrote ", (folder / name).string(), ", ", FormatBytes(bytes), "\n");
@@ -37,6 +47,9 @@ std::string ModelSummary(const Json& model) {
     fields.push_back({name, Cat(parts...)});
   };
   add(model["kind"], model["path"].get<std::string>());
+  if (const std::vector<std::string> bases = model["bases"]; !bases.empty()) {
+    add("delta on", absl::StrJoin(bases, ", "));
+  }
   add("format", "version ", model["version"].dump(), ", written by Shoal ",
       model["shoal_version"].get<std::string>());
   add("trained", Counted(model["samples"], "sample"), " in ", Counted(model["steps"], "step"));
@@ -87,13 +100,14 @@ std::string ModelNodes(const Json& graph) {
 }  // namespace
 
 int Export(const ExportCommand& command, bool json) {
-  const ExportOptions options = {.out = command.out,
-                                 .tables = RowTypeNamed(command.tables).value(),
-                                 .dense = command.dense == "bf16"   ? Precision::kBf16
-                                          : command.dense == "int4" ? Precision::kInt4
-                                                                    : Precision::kFp32,
-                                 .int4_group = command.int4_group,
-                                 .onnx = command.format == "onnx"};
+  ExportOptions options = {.out = command.out,
+                           .since = command.since,
+                           .tables = RowTypeNamed(command.tables),
+                           .int4_group = command.int4_group,
+                           .onnx = command.format == "onnx"};
+  for (const Precision type : {Precision::kFp32, Precision::kBf16, Precision::kInt4}) {
+    if (command.dense == PrecisionName(type)) options.dense = type;
+  }
   return RunAlone(json, [&](Engine& engine, bool) {
     return ToReport(engine.Export(command.model, options), ExportText);
   });

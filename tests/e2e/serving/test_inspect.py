@@ -173,10 +173,10 @@ def test_a_manifest_that_another_tool_rewrote_opens(copy, docs):
     manifest["checksum"] = docs.manifest_checksum(manifest)
     write()
     assert inspect(copy) == before
-    manifest["requires"] = ["base"]
+    manifest["requires"] = ["later_feature"]
     manifest["checksum"] = docs.manifest_checksum(manifest)
     write()
-    assert "'base', which this build lacks" in inspect(copy, status=2)["error"]
+    assert "'later_feature', which this build lacks" in inspect(copy, status=2)["error"]
 
 
 def test_int4_refuses_a_weight_beyond_fp16_by_name(copy, docs, tmp_path):

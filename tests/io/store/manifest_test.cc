@@ -56,6 +56,21 @@ TEST(Manifest, IgnoresNewKeysAndRefusesNewNeeds) {
   EXPECT_THAT(ParseEdited(R"("shoal")", R"("other")"), IsBadInput("not a manifest of Shoal's"));
 }
 
+TEST(Manifest, NamesItsBaseByAPlainFolderName) {
+  const auto with_base = [](const std::string& folder) {
+    Manifest delta = Sample();
+    delta.base = {folder, "00000000000000ab", {{"caf\xe9", 7}}};
+    return ParseManifest(FormatManifest(delta));
+  };
+  const Manifest::Base base = Must(with_base("day 1\xff")).base.value();
+  EXPECT_EQ(base.folder, "day 1\xff");
+  EXPECT_EQ(base.checksum, "00000000000000ab");
+  EXPECT_EQ(base.key_counts.at("caf\xe9"), 7);
+  for (const char* path : {"", ".", "..", "../day1", "/day1", "days/1"}) {
+    EXPECT_THAT(with_base(path).status(), IsBadInput("base.folder must be the plain name"));
+  }
+}
+
 TEST(Manifest, RefusesAbsurdValuesEvenUnderARightChecksum) {
   const std::array<const char*, 3> cases[] = {
       {R"("export")", R"("other")", "kind must be checkpoint or export"},
