@@ -1,4 +1,5 @@
 // Rewrites a config's data in the `shoal` format, beside a config that trains on it.
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 
@@ -49,7 +50,9 @@ Config ConvertedConfig(Config config, bool shuffled) {
   if (spec.format == DataFormat::kSynthetic) {
     if (!config.has_named_tasks) spec.labels[0].column = "label";
     for (NumericColumn& numeric : spec.numeric) numeric.transform = NumericTransform::kNone;
-    for (IdColumn& feature : spec.features) feature.mapping = IdMapping::kIndex;
+    for (IdColumn& feature : spec.features) {
+      if (!feature.is_keyed()) feature.mapping = IdMapping::kIndex;
+    }
   }
   const bool describes_text = !spec.columns.empty() || !spec.delimiter.empty();
   spec.format = describes_text ? DataFormat::kAuto : DataFormat::kShoal;
@@ -156,8 +159,11 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
       "# Written by shoal convert. The data is already hashed and transformed, so a change to\n"
       "# rows, ids, a transform, a label or the group needs a new conversion. All else may "
       "change.\n";
+  const char* of_keys = std::ranges::any_of(config.tables, &TableSpec::keyed)
+                            ? "# So may the rows of a table with `ids: key`.\n"
+                            : "";
   SHOAL_RETURN_IF_ERROR(
-      ReplaceFile(folder / kConvertedConfig, Cat(kHeading, ResolvedYaml(converted))));
+      ReplaceFile(folder / kConvertedConfig, Cat(kHeading, of_keys, ResolvedYaml(converted))));
   SHOAL_RETURN_IF_ERROR(Publish(folder, staging->target()));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   return Json{{"config", (staging->target() / kConvertedConfig).string()},

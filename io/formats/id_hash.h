@@ -1,4 +1,4 @@
-// The hash behind `ids: hash`. Serving code must find the same rows, so it never changes.
+// The hash behind `ids: hash` and `ids: key`. Serving code needs the same, so it never changes.
 #pragma once
 
 #include <cstdint>

@@ -9,6 +9,11 @@ namespace shoal {
 
 inline bool ReadsGroup(const DataSpec& spec) { return spec.labelled && !spec.group.empty(); }
 
+// Whether the hash of an id's text decides its row or its key.
+inline bool HashesIds(const IdColumn& feature) {
+  return feature.mapping == IdMapping::kHash || feature.is_keyed();
+}
+
 // Whether a file may lack this column of DataSpec::kept.
 bool MayLackKeptColumn(const DataSpec& spec, const std::string& name);
 

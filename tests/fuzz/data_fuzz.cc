@@ -27,8 +27,8 @@ DataSpec NamedSpec() {
           .skip_bad_rows = true};
 }
 
-// The same columns, read with each key that a column can have.
-DataSpec KeyedSpec() {
+// The same columns, read with each setting that a column can have.
+DataSpec SpecOfAllSettings() {
   DataSpec spec = NamedSpec();
   spec.numeric = {{.column = "scores", .width = 2, .missing = {"-1"}, .optional = true}};
   spec.numeric.push_back(spec.numeric.front());
@@ -48,11 +48,19 @@ DataSpec TasksSpec(const char* number) {
   return spec;
 }
 
+// That of tests/e2e/converted_keys_v1.
+DataSpec SpecOfKeyedTables() {
+  DataSpec spec = NamedSpec();
+  for (IdColumn& feature : spec.features) feature.mapping = IdMapping::kKey;
+  return spec;
+}
+
 DataSpec NumberedSpec(DataFormat format) {
   DataSpec spec = {.format = format, .labels = {{"label"}}, .skip_bad_rows = true};
   spec.features = {{"C1", "", "a", 97, IdMapping::kHash},
                    {"C2", "", "b", 50, IdMapping::kIndex},
-                   {"C2", "", "c", int64_t{1} << 40, IdMapping::kModulo}};
+                   {"C2", "", "c", int64_t{1} << 40, IdMapping::kModulo},
+                   {"C1", "", "d", 5, IdMapping::kKey}};
   spec.labelled = format == DataFormat::kHugectrRaw;
   if (spec.labelled) spec.numeric = {{"I1"}};
   spec.raw.bags = {2};
@@ -120,6 +128,7 @@ void CheckSamples(const DataSpec& spec, const Samples& samples, size_t count) {
     bags.CopyIds(ids.data());
     SHOAL_CHECK(std::reduce(bags.lengths.begin(), bags.lengths.end(), size_t{0}) == ids.size());
     SHOAL_CHECK(bags.weights.size() == (spec.features[i].weights_column.empty() ? 0 : ids.size()));
+    if (spec.features[i].is_keyed()) continue;
     for (const int64_t id : ids) SHOAL_CHECK(id >= 0 && id < spec.features[i].rows);
   }
 }
@@ -172,16 +181,18 @@ int64_t FuzzDataFile(std::string_view target, std::string_view input) {
   }
   if (target == "raw") return ReadFuzzed(NumberedSpec(DataFormat::kHugectrRaw), "data", input);
   if (target != "shoal") {
-    DataSpec keyed = KeyedSpec();
-    if (input.find("::") != std::string_view::npos) keyed.delimiter = "::";
-    ReadFuzzed(keyed, Cat("data.", target).c_str(), input);
+    DataSpec all = SpecOfAllSettings();
+    if (input.find("::") != std::string_view::npos) all.delimiter = "::";
+    ReadFuzzed(all, Cat("data.", target).c_str(), input);
+    ReadFuzzed(SpecOfKeyedTables(), Cat("data.", target).c_str(), input);
     ReadFuzzed(TasksSpec("price"), Cat("data.", target).c_str(), input);
   }
   DataSpec spec = NamedSpec();
   if (target == "shoal") {
     const std::string resealed = ResealedData(std::string(input));
     ReadFuzzed(TasksSpec("seconds"), "data.shoal", resealed);
-    return ReadFuzzed(spec, "data.shoal", resealed);
+    return ReadFuzzed(spec, "data.shoal", resealed) +
+           ReadFuzzed(SpecOfKeyedTables(), "data.shoal", resealed);
   }
   spec.kept = {"items"};
   if (target == "parquet" || target == "orc" || target == "arrow" || target == "jsonl") {

@@ -21,6 +21,7 @@ namespace {
 
 constexpr uint32_t kBag = 1U << 31;
 constexpr int64_t kWord = sizeof(uint32_t);
+constexpr int64_t kWideIdWords = 2;
 constexpr int64_t kCauseWords = 2;
 constexpr int64_t kGroupWords = 2;
 // Each feature takes a turn over the rows, so these must stay in the first cache.
@@ -31,6 +32,15 @@ constexpr auto kOnes = [] {
   ones.fill(1);
   return ones;
 }();
+
+// A wide id is two words, which need not be aligned as one.
+void WriteWideId(int64_t id, uint32_t* words) { std::memcpy(words, &id, sizeof(id)); }
+
+int64_t ReadWideId(const uint32_t* words) {
+  int64_t id = 0;
+  std::memcpy(&id, words, sizeof(id));
+  return id;
+}
 
 int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
 
@@ -227,9 +237,17 @@ int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* 
   const int32_t* lengths = bags.lengths.data() + first_row;
   const size_t word = first_bag_ + feature;
   const Id* id = ids + next_id;
-  if (form.is_plain() && std::equal(lengths, lengths + rows.size(), kOnes.data())) {
+  const bool one_each = !form.weighted && std::equal(lengths, lengths + rows.size(), kOnes.data());
+  if (one_each && !form.wide) {
 #pragma GCC unroll 4
     for (uint32_t* row : rows) row[word] = *id++;
+    return id - ids;
+  }
+  if (one_each) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i][word] = kBag + 1;
+      WriteWideId(*id++, std::exchange(tails[i], tails[i] + kWideIdWords));
+    }
     return id - ids;
   }
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -240,9 +258,12 @@ int64_t PackedRows::PackBags(size_t feature, const FeatureBags& bags, const Id* 
     } else {
       rows[i][word] = kBag + length;
       uint32_t* tail = std::exchange(tails[i], tails[i] + length * form.words_per_id());
+      if (form.wide) {
+        for (int64_t k = 0; k < length; ++k) WriteWideId(id[k], tail + k * kWideIdWords);
+      } else {
 #pragma omp simd
-      for (int64_t k = 0; k < length; ++k) tail[k] = id[k];
-      for (int64_t k = 0; form.wide && k < length; ++k) tail[length + k] = int64_t{id[k]} >> 32;
+        for (int64_t k = 0; k < length; ++k) tail[k] = id[k];
+      }
       if (form.weighted) std::memcpy(tails[i] - length, &bags.weights[id - ids], length * kWord);
     }
     id += length;
@@ -316,6 +337,20 @@ void PackedRows::UnpackBags(size_t feature, std::span<const uint32_t* const> row
     ids += lengths[i];
   }
   const Form form = forms_[feature];
+  if (form.wide && !form.weighted && any == kBag + 1) {  // Each bag has one wide id or none.
+    static constexpr uint32_t kNoId[kWideIdWords] = {};
+    int64_t wide[kRowsAtOnce];
+    int64_t* id = wide;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const int64_t length = lengths[i];
+      const uint32_t* const choices[] = {kNoId, tails[i]};
+      *id = ReadWideId(choices[length]);
+      id += length;
+      tails[i] += length * kWideIdWords;
+    }
+    bags.ids.insert(bags.ids.end(), wide, id);
+    return;
+  }
   float* weight = form.weighted ? Lengthen(bags.weights, ids) : nullptr;
   int64_t* id = Lengthen(bags.ids, ids + 1);  // An empty bag writes an id, which the next replaces.
   for (size_t i = 0; i < rows.size(); id += lengths[i++]) {
@@ -325,9 +360,12 @@ void PackedRows::UnpackBags(size_t feature, std::span<const uint32_t* const> row
     }
     const int64_t length = lengths[i];
     const uint32_t* tail = std::exchange(tails[i], tails[i] + length * form.words_per_id());
+    if (form.wide) {
+      for (int64_t k = 0; k < length; ++k) id[k] = ReadWideId(tail + k * kWideIdWords);
+    } else {
 #pragma omp simd
-    for (int64_t k = 0; k < length; ++k) id[k] = tail[k];
-    for (int64_t k = 0; form.wide && k < length; ++k) id[k] |= int64_t{tail[length + k]} << 32;
+      for (int64_t k = 0; k < length; ++k) id[k] = tail[k];
+    }
     if (weight == nullptr) continue;
     std::memcpy(weight, tails[i] - length, length * kWord);
     weight += length;

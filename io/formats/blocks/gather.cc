@@ -116,17 +116,18 @@ class BagGatherer {
 
   // Those of the feature whose lengths were gathered last.
   void GatherIds(int64_t count, bool may_borrow, FeatureBags& out) const {
-    const size_t before = out.ids.size();
     const bool wide =
         std::ranges::any_of(bags_, [](const BlockBags* bags) { return !bags->high_words.empty(); });
     const bool weighted =
         std::ranges::any_of(bags_, [](const BlockBags* bags) { return !bags->weights.empty(); });
     if (may_borrow && !wide && count > kLongSpan * std::ssize(spans_)) {
       for (const auto [words, size] : spans_) out.borrowed.emplace_back(words, size);
+    } else if (wide) {
+      JoinWords(count, out);
     } else {
       CopySpans(count, out);
     }
-    if (wide || weighted) AddHighWordsAndWeights(before, out);
+    if (weighted) AddWeights(out);
   }
 
  private:
@@ -146,14 +147,32 @@ class BagGatherer {
     }
   }
 
-  void AddHighWordsAndWeights(size_t id, FeatureBags& out) const {
-    for (size_t i = 0; i < spans_.size(); id += spans_[i++].count) {
-      const BlockBags& bags = *bags_[selection_.stretches[i].block];
-      const int64_t begin = spans_[i].words - bags.low_words.data();
-      for (uint32_t k = 0; k < spans_[i].count; ++k) {
-        if (!bags.high_words.empty()) out.ids[id + k] |= int64_t{bags.high_words[begin + k]} << 32;
-        if (!bags.weights.empty()) out.weights.push_back(bags.weights[begin + k]);
+  const BlockBags& BagsOf(size_t stretch) const {
+    return *bags_[selection_.stretches[stretch].block];
+  }
+
+  void JoinWords(int64_t count, FeatureBags& out) const {
+    int64_t* to = Lengthen(out.ids, count);
+    for (size_t i = 0; i < spans_.size(); to += spans_[i++].count) {
+      const BlockBags& bags = BagsOf(i);
+      const uint32_t* low = spans_[i].words;
+      const size_t size = spans_[i].count;
+      if (bags.high_words.empty()) {  // The file was converted for a smaller table.
+        std::copy_n(low, size, to);
+        continue;
       }
+      const uint32_t* high = bags.high_words.data() + (low - bags.low_words.data());
+#pragma omp simd
+      for (size_t k = 0; k < size; ++k) to[k] = int64_t{high[k]} << 32 | low[k];
+    }
+  }
+
+  void AddWeights(FeatureBags& out) const {
+    for (size_t i = 0; i < spans_.size(); ++i) {
+      const BlockBags& bags = BagsOf(i);
+      if (bags.weights.empty()) continue;
+      const float* first = bags.weights.data() + (spans_[i].words - bags.low_words.data());
+      out.weights.insert(out.weights.end(), first, first + spans_[i].count);
     }
   }
 

@@ -15,12 +15,15 @@
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/id_hash.h"
 #include "io/formats/limits.h"
+#include "io/formats/record_source.h"
 #include "io/formats/row_modulus.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
 
-// This stands for the row of a value that is no id, several, or a bad one.
+// This stands for the row of a value that is no id, several, or a bad one. Such a value is
+// read again as text, so an id whose key has these very bits keeps it.
 constexpr int64_t kNeedsCare = -1;
 
 // A binary id, such as a digest, is no text, and is spelt with one character for each byte. Stored
@@ -40,7 +43,7 @@ class IdDecoder : public ColumnDecoder {
   IdDecoder(const DataSpec& spec, size_t index, OwnedSource ids, OwnedSource weights)
       : index_(index),
         feature_(spec.features[index]),
-        modulus_(feature_.rows),
+        modulus_(RowModulus::For(feature_)),
         id_source_(std::move(ids)),
         weight_source_(std::move(weights)),
         bag_decoder_(spec, feature_) {
@@ -61,7 +64,7 @@ class IdDecoder : public ColumnDecoder {
 
     BlockBags& out = block.features[index_];
     if (first == 0) out.Clear();
-    if (all_plain_ && weights == nullptr && !HasWideRows(feature_.rows)) {
+    if (all_plain_ && weights == nullptr) {
       AppendPlain(*ids, rows, out);
     } else {
       AppendRowByRow(*ids, weights, first, rows, out, bad);
@@ -80,8 +83,7 @@ class IdDecoder : public ColumnDecoder {
     const bool is_signed = values.kind == ValueKind::kSigned;
     if (feature_.has_inline_weights()) {
       std::ranges::fill(converted_, kNeedsCare);
-    } else if (feature_.mapping == IdMapping::kHash &&
-               (is_signed || values.kind == ValueKind::kUnsigned)) {
+    } else if (HashesIds(feature_) && (is_signed || values.kind == ValueKind::kUnsigned)) {
       HashIntegers(values.integers, is_signed, modulus_, converted_.data());
     } else if (is_signed) {
       each([&](size_t i) { return RowOfInteger(values.integers[i]); });
@@ -106,12 +108,17 @@ class IdDecoder : public ColumnDecoder {
         return missing ? kNeedsCare : converted_[i];
       });
     }
-    int64_t signs = 0;
+    // Of all values, only -1 has a sign bit that adding 1 clears. SSE2 cannot compare 64 bits.
+    static_assert(kNeedsCare == -1);
+    uint64_t signs = 0;
     const int64_t* rows = converted_.data();
     const size_t count = converted_.size();
 #pragma omp simd reduction(| : signs)
-    for (size_t i = 0; i < count; ++i) signs |= rows[i];
-    all_plain_ = signs >= 0;
+    for (size_t i = 0; i < count; ++i) {
+      const auto bits = static_cast<uint64_t>(rows[i]);
+      signs |= bits & ~(bits + 1);
+    }
+    all_plain_ = signs >> 63 == 0;
   }
 
   // Flattened, since the compiler would otherwise call the hash.
@@ -124,7 +131,7 @@ class IdDecoder : public ColumnDecoder {
 
   template <typename Integer>
   int64_t RowOfInteger(Integer id) const {
-    if (feature_.mapping == IdMapping::kHash) {
+    if (HashesIds(feature_)) {
       char text[20];
       return modulus_.Of(HashText({text, std::to_chars(text, std::end(text), id).ptr}));
     }
@@ -150,23 +157,27 @@ class IdDecoder : public ColumnDecoder {
   int64_t RowOfText(std::string_view id, bool may_be_special) const {
     if (id.empty() || id.ends_with(".0") || (may_be_special && HasSpecialByte(id)))
       return kNeedsCare;
-    if (feature_.mapping == IdMapping::kHash) return modulus_.Of(HashText(id));
+    if (HashesIds(feature_)) return modulus_.Of(HashText(id));
     return ParseId(id, DecimalMark::kPoint, feature_).value_or(kNeedsCare);
   }
 
   void AppendPlain(const TypedColumn& ids, int64_t rows, BlockBags& out) const {
-    const size_t ids_before = out.low_words.size();
     const size_t count = out.AppendLengths(std::span(ids.counts).first(rows));
-    out.low_words.resize(ids_before + count);
-    uint32_t* to = out.low_words.data() + ids_before;
+    AppendWords<0>(ids, count, out.low_words);
+    if (HasWideIds(feature_)) AppendWords<32>(ids, count, out.high_words);
+  }
+
+  template <int kShift>
+  void AppendWords(const TypedColumn& ids, size_t count, std::vector<uint32_t>& words) const {
+    uint32_t* to = Lengthen(words, count);
     const int64_t* rows_of = converted_.data();
     const int32_t* codes = ids.codes.data();
     if (ids.coded) {
-      for (size_t i = 0; i < count; ++i) to[i] = rows_of[codes[i]];
+      for (size_t i = 0; i < count; ++i) to[i] = rows_of[codes[i]] >> kShift;
       return;
     }
 #pragma omp simd
-    for (size_t i = 0; i < count; ++i) to[i] = rows_of[i];
+    for (size_t i = 0; i < count; ++i) to[i] = rows_of[i] >> kShift;
   }
 
   void AppendRowByRow(const TypedColumn& ids, const TypedColumn* weights, int64_t first,
@@ -199,7 +210,7 @@ class IdDecoder : public ColumnDecoder {
       bags_.Truncate(row);
       bags_.lengths.push_back(0);
     }
-    out.Append(bags_, feature_.rows);
+    out.Append(bags_, feature_);
   }
 
   absl::Status AppendIds(const TypedColumn& ids, size_t first, int32_t count) {
@@ -245,7 +256,7 @@ class IdDecoder : public ColumnDecoder {
   const OwnedSource weight_source_;
   std::array<int8_t, 3> marks_ = {};  // More bytes with which a text may be more than one plain id.
 
-  std::vector<int64_t> converted_;  // One row for each of the column's values.
+  std::vector<int64_t> converted_;  // One row or key for each of the column's values.
   bool all_plain_ = true;
 
   BagDecoder bag_decoder_;

@@ -32,11 +32,11 @@ size_t BlockBags::AppendLengths(std::span<const int32_t> lengths) {
   return starts.back() - before;
 }
 
-void BlockBags::Append(const FeatureBags& bags, int64_t rows) {
+void BlockBags::Append(const FeatureBags& bags, const IdColumn& feature) {
   SHOAL_CHECK(bags.borrowed.empty());
   AppendLengths(bags.lengths);
   low_words.insert(low_words.end(), bags.ids.begin(), bags.ids.end());
-  if (HasWideRows(rows)) {
+  if (HasWideIds(feature)) {
     for (const int64_t id : bags.ids) high_words.push_back(id >> 32);
   }
   weights.insert(weights.end(), bags.weights.begin(), bags.weights.end());

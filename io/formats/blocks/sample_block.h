@@ -16,18 +16,20 @@ namespace shoal {
 
 // Whether a table's row numbers need more than 32 bits.
 constexpr bool HasWideRows(int64_t rows) { return rows > int64_t{1} << 32; }
+inline bool HasWideIds(const IdColumn& feature) {
+  return feature.is_keyed() || HasWideRows(feature.rows);
+}
 
 struct BlockBags {
   uint32_t Start(int64_t sample) const { return starts.empty() ? sample * length : starts[sample]; }
   void Clear();
   // Adds bags whose ids are still to come, and returns the number of those.
   size_t AppendLengths(std::span<const int32_t> lengths);
-  // Adds the bags, of a table of so many rows.
-  void Append(const FeatureBags& bags, int64_t rows);
+  void Append(const FeatureBags& bags, const IdColumn& feature);
 
   std::vector<uint32_t> starts;  // [sample + 1], or empty if every bag has `length` ids.
   uint32_t length = 0;
-  // Most of a reader's time goes to moving ids, and few tables need their upper halves.
+  // Most of a reader's time goes to moving ids, and only HasWideIds needs their upper halves.
   std::vector<uint32_t> low_words;
   std::vector<uint32_t> high_words;
   std::vector<float> weights;

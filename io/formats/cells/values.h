@@ -32,7 +32,7 @@ absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseFloat(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark);
 
-// The row of the feature's table that an id names.
+// The row of the feature's table that an id names, or the bits of its key.
 absl::StatusOr<int64_t> ParseId(std::string_view text, DecimalMark mark, const IdColumn& feature);
 
 }  // namespace shoal

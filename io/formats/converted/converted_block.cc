@@ -80,7 +80,8 @@ class BlockLoader {
     return std::ssize(groups) == records_ ? absl::OkStatus() : AbsurdValues();
   }
 
-  absl::Status ReadBags(const ConvertedPlan::Input& input, bool weighted, BlockBags& bags) const {
+  absl::Status ReadBags(const ConvertedPlan::Input& input, const IdColumn& feature,
+                        BlockBags& bags) const {
     SHOAL_RETURN_IF_ERROR(Read(input.first_array + kBagStarts, bags.starts));
     SHOAL_RETURN_IF_ERROR(Read(input.first_array + kLowWords, bags.low_words));
     SHOAL_RETURN_IF_ERROR(Read(input.first_array + kHighWords, bags.high_words));
@@ -88,9 +89,10 @@ class BlockLoader {
     const int64_t ids = std::ssize(bags.low_words);
     bags.length = ids / records_;
     constexpr float kLargest = std::numeric_limits<float>::max();
-    const bool possible = ids <= kMaxIdsPerBatch && HasWholeBags(bags) &&
-                          NamesRows(bags, input.stored.rows) &&
-                          std::ssize(bags.weights) == (weighted ? ids : 0) &&
+    const bool has_ids = feature.is_keyed() ? std::ssize(bags.high_words) == ids
+                                            : NamesRows(bags, input.stored.rows);
+    const bool possible = ids <= kMaxIdsPerBatch && HasWholeBags(bags) && has_ids &&
+                          std::ssize(bags.weights) == (feature.weights_column.empty() ? 0 : ids) &&
                           AllWithin(bags.weights, -kLargest, kLargest);
     return possible ? absl::OkStatus() : AbsurdValues();
   }
@@ -200,8 +202,7 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
             loader.ReadFloats(input.first_array, -kLargest, kLargest, block.numeric[numeric++]);
         break;
       case InputKind::kIds:
-        status = loader.ReadBags(input, !plan.spec.features[feature].weights_column.empty(),
-                                 block.features[feature]);
+        status = loader.ReadBags(input, plan.spec.features[feature], block.features[feature]);
         ++feature;
     }
     if (!status.ok())

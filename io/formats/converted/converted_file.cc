@@ -46,7 +46,7 @@ absl::StatusOr<ConvertedPreamble> ReadPreamble(const InputFile& file) {
 
 std::string DescribeInput(const ConvertedInput& input) {
   const std::string recipe = IsUtf8(input.recipe) ? input.recipe : absl::CHexEscape(input.recipe);
-  return Cat("{", recipe, input.kind == InputKind::kIds ? Cat(", rows: ", input.rows) : "", "}");
+  return Cat("{", recipe, input.rows > 0 ? Cat(", rows: ", input.rows) : "", "}");
 }
 
 absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::string& path,

@@ -67,8 +67,7 @@ void AddBags(const Batch& batch, const IdColumn& feature, size_t index, int64_t 
   const int64_t count = batch.ids_per_feature[index];
   const int64_t* ids = batch.ids.data() + first_id;
   block.AddEach<uint32_t>(count, [&](int64_t i) { return ids[i]; });
-  block.AddEach<uint32_t>(HasWideRows(feature.rows) ? count : 0,
-                          [&](int64_t i) { return ids[i] >> 32; });
+  block.AddEach<uint32_t>(HasWideIds(feature) ? count : 0, [&](int64_t i) { return ids[i] >> 32; });
   block.Add(feature.weights_column.empty() ? ""
                                            : BytesOf(batch.id_weights.data() + first_id, count));
 }

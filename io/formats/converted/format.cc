@@ -17,7 +17,7 @@ static_assert(sizeof(ConvertedPreamble) == 48);
 // Files store recipes, so their spelling is part of the format.
 constexpr const char* kStoredTransforms[] = {"signed_log1p", "none", "log_plus_3", "log_clamped",
                                              "is_missing"};
-constexpr const char* kStoredMappings[] = {"hash", "index", "modulo"};
+constexpr const char* kStoredMappings[] = {"hash", "index", "modulo", "key"};
 constexpr char kMayBeMissing[] = ", may be missing";
 
 std::string QuoteInRecipe(const std::string& text) {
@@ -82,7 +82,8 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
     if (!feature.weights_column.empty()) {
       recipe += Cat(", weights: ", QuoteInRecipe(feature.weights_column));
     }
-    inputs.push_back({InputKind::kIds, feature.column, recipe, feature.rows});
+    inputs.push_back(
+        {InputKind::kIds, feature.column, recipe, feature.is_keyed() ? 0 : feature.rows});
   }
   return inputs;
 }

@@ -42,7 +42,7 @@ struct ConvertedInput {
   InputKind kind = InputKind::kLabel;
   std::string column;
   std::string recipe;  // The keys that decided its values, apart from `rows`.
-  int64_t rows = 0;
+  int64_t rows = 0;    // 0 for keys, which serve a table of any size.
 };
 
 // Lists the inputs in the order of a block's arrays, which begin with that of the bad rows.

@@ -7,6 +7,7 @@
 #include "io/characters.h"
 #include "io/formats/id_hash.h"
 #include "io/formats/numeric_transform.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -59,9 +60,9 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
   }
   features_.reserve(spec.features.size());
   for (const IdColumn& feature : spec.features) {
-    const bool plain = feature.mapping == IdMapping::kHash && feature.weights_column.empty() &&
+    const bool plain = HashesIds(feature) && feature.weights_column.empty() &&
                        feature.separator.empty() && spec.missing.empty() && feature.missing.empty();
-    features_.push_back({plain, RowModulus(feature.rows), BagDecoder(spec, feature)});
+    features_.push_back({plain, RowModulus::For(feature), BagDecoder(spec, feature)});
   }
 }
 

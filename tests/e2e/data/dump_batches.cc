@@ -1,7 +1,9 @@
 // Writes what each rank reads of a config's data, as the first numeric value of each sample:
 //   dump_batches CONFIG FOLDER
 // FOLDER/RANK.json has the slices of two training epochs and of the evaluation. Under `tasks` they
-// also have the labels, with null for a missing one, and any groups.
+// also have the labels, with null for a missing one, and any groups. With a keyed table they have
+// each feature's bags, with ids as unsigned numbers.
+#include <algorithm>
 #include <fstream>
 
 #include "engine/train/data_files.h"
@@ -10,6 +12,23 @@
 
 namespace shoal {
 namespace {
+
+Json BagsJson(const Batch& batch) {
+  Json features = Json::array();
+  const int32_t* lengths = batch.lengths.data();
+  const int64_t* ids = batch.ids.data();
+  const float* weights = batch.id_weights.data();
+  for (const int64_t count : batch.ids_per_feature) {
+    features.push_back({{"lengths", std::vector(lengths, lengths + batch.real_samples)},
+                        {"ids", std::vector<uint64_t>(ids, ids + count)}});
+    lengths += batch.samples;
+    ids += count;
+    if (weights == nullptr) continue;
+    features.back()["weights"] = std::vector(weights, weights + count);
+    weights += count;
+  }
+  return features;
+}
 
 absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, const Config& config) {
   SHOAL_RETURN_IF_ERROR(input.status());
@@ -23,6 +42,9 @@ absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, const Config& c
       values.push_back(static_cast<int64_t>(batch->numeric.data()[i * columns]));
     }
     slices.push_back({{"values", std::move(values)}, {"global", batch->global_real_samples}});
+    if (std::ranges::any_of(config.tables, &TableSpec::keyed)) {
+      slices.back()["bags"] = BagsJson(*batch);
+    }
     if (!config.has_named_tasks) continue;
     const float* labels = batch->labels.data();
     slices.back()["labels"] =
@@ -48,7 +70,8 @@ absl::StatusOr<Report> DumpBatches(const World& world, const char* path, const c
                            ReadSlices(InputPass::ForEvaluation(config, cluster, {}), config));
   }
   std::ofstream(Cat(folder, "/", world.rank(), ".json")) << passes;
-  return Report{.json = {{"lanes", config.data.train_lanes->lanes}}};
+  const auto& plan = config.data.train_lanes;  // Synthetic data has none.
+  return Report{.json = {{"lanes", plan == nullptr ? 1 : plan->lanes}}};
 }
 
 }  // namespace
