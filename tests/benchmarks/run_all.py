@@ -60,6 +60,18 @@ def step():
             print_row(f"`{model}`", peer["ids"], *ours, peer["step_ms"], *ratios)
 
 
+@section("gpu", "torch")
+def blocks():
+    """Blocks and tasks"""
+    print_header("Model", "Shoal, ms", "FP8, ms", "int4, ms", "PyTorch without its tables, ms")
+    ours = [
+        shoal("bench", CONFIGS / "mmoe.yaml", f"--set=model.precision={precision}")["step_ms"]
+        for precision in ("bf16", "fp8", "int4")
+    ]
+    peer = json_lines(sys.executable, HERE / "torch_mmoe.py")[0]
+    print_row("`mmoe`", *ours, peer["dense_only_ms"])
+
+
 @section("gpu", "yaml", "pyarrow")
 def fp8_quality():
     """What FP8 learns"""

@@ -143,7 +143,9 @@ def test_negative_rate_scales_the_odds_of_the_first_task_in_a_chain(trained, kin
 
 
 def test_a_prediction_that_is_not_finite_names_its_row_and_task(tmp_path, trained):
-    huge = {**trained.records[0], "history": "1|1", "dwell": "3e38|3e38"}
+    # So many that the pooled vector itself overflows, however small the trained row is.
+    bag = {"history": "|".join(["1"] * 1000), "dwell": "|".join(["3e38"] * 1000)}
+    huge = {**trained.records[0], **bag}
     write_records(tmp_path / "in.csv", [trained.records[0], huge])
     error = run("predict", trained.export, tmp_path / "in.csv", CPU, status=2).stderr
     assert re.search("row 2 of the data: the prediction of '(click|watch)' is not finite", error)
