@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kTeamLanes)
   }
 }
 
-__global__ void __launch_bounds__(kBlock) StartRowsKernel(const __grid_constant__ StartRows op) {
+__global__ void __launch_bounds__(kBlock, 4) StartRowsKernel(const __grid_constant__ StartRows op) {
   const int32_t count = op.count();
   for (int64_t i = ThreadIndex() / kWarp; i < count; i += ThreadCount() / kWarp) {
     op.Start(i, threadIdx.x % kWarp, kWarp);
@@ -64,7 +64,7 @@ void AdmitKeys::RunOnCuda(CudaQueue& queue) const {
 }
 
 void StartRows::RunOnCuda(CudaQueue& queue) const {
-  LaunchKernel(queue, "StartRows", StartRowsKernel, OneWave(queue, BlocksFor(most * kWarp), 8),
+  LaunchKernel(queue, "StartRows", StartRowsKernel, OneWave(queue, BlocksFor(most * kWarp), 4),
                kBlock, *this);
 }
 
