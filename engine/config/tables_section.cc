@@ -146,7 +146,8 @@ void AddTable(const YamlValue& keys, TableEntry& table, Config& config) {
   table.keyed = table.ids == IdMapping::kKey;
   if (config.data.spec.format == DataFormat::kSynthetic && !table.keyed &&
       table.ids != IdMapping::kHash) {
-    keys.Fail("synthetic data draws rows or keys, so `ids` can only be hash or key");
+    (keys["ids"].present() ? keys : keys.Root()["table_defaults"])["ids"].NeverRead(
+        "with synthetic data, unless it is hash or key");
   }
   if (!AdmitsKeys(table)) {  // Such a table passes over these keys of table_defaults.
     for (const char* key : kAdmissionKeys) {

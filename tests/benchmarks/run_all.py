@@ -72,6 +72,24 @@ def blocks():
     print_row("`mmoe`", *ours, peer["dense_only_ms"])
 
 
+@section("gpu")
+def keyed():
+    """Keyed tables"""
+    keys = "--set=table_defaults.ids=key"
+    cases = {
+        "Rows": [],
+        "Keys, all known": [keys],
+        "Keys, a tenth new": [keys, "--set=data.synthetic.new_ids=0.1"],
+    }
+    print_header("Model", "Ids", "Step, ms", "Ratio", "Admitted in a step")
+    for model in ("dcnv2", "dlrm"):
+        results = [shoal("bench", CONFIGS / f"{model}.yaml", *flags) for flags in cases.values()]
+        for case, result in zip(cases, results, strict=True):
+            admitted = sum(t["admitted_per_step"] for t in result.get("keyed_tables", {}).values())
+            ratio = result["step_ms"] / results[0]["step_ms"]
+            print_row(f"`{model}`", case, result["step_ms"], ratio, round(admitted))
+
+
 @section("gpu", "yaml", "pyarrow")
 def fp8_quality():
     """What FP8 learns"""

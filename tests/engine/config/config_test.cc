@@ -291,19 +291,41 @@ TEST_F(ConfigTest, RefusesBadValues) {
 }
 
 TEST_F(ConfigTest, RefusesKeysThatAreNeverRead) {
-  const Sets cases[] = {{"optimizer.sparse.beta1=0.5"},
-                        {"optimizer.schedule.power=2"},
-                        {"model.cross={layers: 1, rank: 1}"},
-                        {"data.numeric=[]", "model.bottom=[8]"},
-                        {"data.synthetic={ids: zipf}"},
-                        {"data.format=criteo", "data.delimiter=;"},
-                        {kSynthetic, "data.train=a.csv"},
-                        {kSynthetic, "data.shuffle=10"},
-                        {kSynthetic, "data.numeric=[{column: a, transform: none}]"},
-                        {kSynthetic, "table_defaults.ids=index"},
-                        {kSynthetic, "tables.user.features=[{column: a, weights: w}]"}};
+  const Sets cases[] = {
+      {"optimizer.sparse.beta1=0.5"},
+      {"optimizer.schedule.power=2"},
+      {"model.cross={layers: 1, rank: 1}"},
+      {"data.numeric=[]", "model.bottom=[8]"},
+      {"data.synthetic={ids: zipf}"},
+      {"data.format=criteo", "data.delimiter=;"},
+      {kSynthetic, "data.train=a.csv"},
+      {kSynthetic, "data.shuffle=10"},
+      {kSynthetic, "data.numeric=[{column: a, transform: none}]"},
+      {kSynthetic, "table_defaults.ids=index"},
+      {kSynthetic, "data.synthetic.new_ids=0.5"},
+      {"tables.user.min_count=2"},
+      {"table_defaults.ttl_steps=2"},
+      {"table_defaults.ids=key", "tables.user.trainable=false", "tables.user.ttl_steps=2"},
+      {kSynthetic, "tables.user.features=[{column: a, weights: w}]"}};
   for (const Sets& sets : cases) {
     EXPECT_THAT(Refusal(sets), IsBadInput(Cat("--set ", sets.back(), ": "), "never read"));
+  }
+}
+
+TEST_F(ConfigTest, OnlyKeyedTablesTakeTheDefaultsForKeys) {
+  const Config config = Must(
+      Load({"tables.item.ids=key", "table_defaults.min_count=3", "table_defaults.ttl_steps=9"}));
+  const auto rules = [](const TableSpec& table) {
+    return std::tuple(table.keyed, table.min_count, table.ttl_steps);
+  };
+  EXPECT_THAT(rules(config.tables[0]), FieldsAre(false, 1, std::nullopt));
+  EXPECT_THAT(rules(config.tables[1]), FieldsAre(true, 3, 9));
+}
+
+TEST_F(ConfigTest, AKeyedTableIsNotCutByColumnOrReplicated) {
+  for (const char* sharding : {"column", "replicated"}) {
+    EXPECT_THAT(Refusal({"tables.item.ids=key", Cat("tables.item.sharding=", sharding)}),
+                IsBadInput(Cat("cannot be ", sharding), "`ids: key`", "table, row or node_row"));
   }
 }
 
@@ -375,7 +397,7 @@ TEST_F(ConfigTest, SyntheticBagsNameFeatures) {
   const Config config =
       Must(Load({kSynthetic, "data.synthetic={ids: uniform, records: 1e3, bags: {item: 4}}"}));
   EXPECT_THAT(config.data.spec.synthetic,
-              FieldsAre(1000, IdDistribution::kUniform, ElementsAre(FieldsAre("item", 4))));
+              FieldsAre(1000, IdDistribution::kUniform, ElementsAre(FieldsAre("item", 4)), 0, 10));
   EXPECT_THAT(Refusal({kSynthetic, "data.synthetic.bags.itme=4"}), IsBadInput("mean item?"));
 }
 

@@ -206,10 +206,15 @@ class ConfigGenerator {
     spec.escaped = spec.delimiter != "\\" && Coin();
   }
 
-  void AddTable(const TableSpec& table, Config& config) {
+  void AddTable(TableSpec table, Config& config) {
     DataSpec& spec = config.data.spec;
     const bool synthetic = spec.format == DataFormat::kSynthetic;
-    const IdMapping mapping = synthetic ? IdMapping::kHash : Pick(kMappingNames);
+    IdMapping mapping = Pick(kMappingNames);
+    table.keyed = mapping == IdMapping::kKey;
+    if (synthetic && !table.keyed) mapping = IdMapping::kHash;
+    if (synthetic && table.keyed) spec.synthetic.new_ids = Int(0, 7) / 7.0;
+    if (table.keyed && table.trainable && Coin()) table.min_count = Int(1, 99);
+    if (table.keyed && table.trainable && Coin()) table.ttl_steps = Int(1, 99999);
     for (int i = Int(1, 3); i > 0; --i) {
       config.features.push_back({static_cast<int>(config.tables.size()), Pick(kPoolingNames)});
       spec.features.push_back(
@@ -219,6 +224,7 @@ class ConfigGenerator {
       if (synthetic && Coin()) spec.synthetic.bags[spec.features.back().column] = Int(1, 99);
     }
     config.tables.push_back(table);
+    config.pretrained.emplace_back();
   }
 
   Optimizer Rule(std::span<const RuleInfo> rules) {
@@ -255,9 +261,9 @@ std::string Fields(const Config& config) {
         l1, l2, max_gradient);
   };
   const auto code = [](auto choice) { return static_cast<int>(choice); };
-  const auto& [seed, output, device, data, tables, pins, features, model, tasks, named, sparse,
-               dense, wide, clip_norm, schedule, train, checkpoint, cluster, tuning, metrics] =
-      config;
+  const auto& [seed, output, device, data, tables, pins, pretrained, features, model, tasks, named,
+               sparse, dense, wide, clip_norm, schedule, train, checkpoint, cluster, tuning,
+               metrics] = config;
   const DataSpec& spec = data.spec;
   put(seed, output, code(device), data.shuffle.value_or(-1), data.lanes.value_or(-1),
       code(spec.format), spec.group, spec.weight);
@@ -288,7 +294,8 @@ std::string Fields(const Config& config) {
     put("numeric", input.column, code(input.transform), input.width, input.element, input.optional);
     for (const std::string& token : input.missing) put(token);
   }
-  put(spec.escaped);
+  put(spec.escaped, spec.synthetic.new_ids);
+  for (const auto& [file, tensor] : pretrained) put("pretrained", file, tensor);
   for (const auto& [column, length] : spec.synthetic.bags) put("bag", column, length);
   for (const auto& [column, weights, table, rows, mapping, separator, missing, optional] :
        spec.features) {
@@ -296,9 +303,9 @@ std::string Fields(const Config& config) {
     for (const std::string& token : missing) put(token);
   }
   for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable, placement,
-                    cached] : tables) {
+                    cached, keyed, min_count, ttl_steps] : tables) {
     put("table", name, rows, dim, init_range, code(dtype), blocks, trainable, code(placement),
-        cached);
+        cached, keyed, min_count, ttl_steps.value_or(-1));
     put_rule(optimizer);
   }
   for (const auto& [table, pooling] : features) put("feature", table, code(pooling));
