@@ -5,6 +5,7 @@
 #include "engine/export/export.h"
 #include "engine/graph/graph_json.h"
 #include "engine/saved/saved_model.h"
+#include "engine/saved/tensors/keyed_tensors.h"
 #include "io/store/limits.h"
 #include "io/store/safetensors.h"
 
@@ -47,6 +48,7 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                               {"type", is_export ? manifest.table_type : DTypeName(table.dtype)},
                               {"rows", table.rows},
                               {"dim", table.dim}});
+    if (table.keyed) json["tables"].back()["keys"] = *CountStoredRows(*model.store, table);
   }
   for (const StoredTensor& tensor : manifest.tensors) {
     json["tensors"].push_back({{"name", tensor.name},
@@ -68,6 +70,10 @@ absl::StatusOr<Json> Engine::Inspect(const std::string& model, bool verify) {
     SHOAL_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(model));
     if (!saved.choice.empty()) reporter_.Note(saved.choice);
     SHOAL_RETURN_IF_ERROR(verify ? saved.store->Verify() : saved.store->CheckHeaders());
+    for (const TableSpec& table : saved.config.tables) {
+      if (verify && table.keyed)
+        SHOAL_RETURN_IF_ERROR(ReadStoredKeys(*saved.store, table).status());
+    }
     return InspectionJson(saved, verify);
   });
 }

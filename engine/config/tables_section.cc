@@ -60,6 +60,14 @@ Field OwnOptimizer(TableEntry& table, Optimizer& common) {
   return field;
 }
 
+Field PretrainedSection(PretrainedRows& rows) {
+  return Section({
+      {"file", Value(rows.file, ReadPath), "a Parquet, safetensors or .npy file of pretrained rows",
+       kRequired | kShortForm},
+      {"tensor", Text(rows.tensor), "the tensor of a safetensors file that has the rows"},
+  });
+}
+
 Keys TableKeys(TableEntry& table, Config& config) {
   constexpr KeyFlags kOfThePlan = kFreeOnResume | kFreeWhenScoring;
   const auto scale_with_rows = [&table] {
@@ -74,6 +82,8 @@ Keys TableKeys(TableEntry& table, Config& config) {
       {"dim", Count(table.dim, 1, kMaxDim), "the values in a row", kRequired},
       Key{"init_range", Number(table.init_range), "the bound on initial values", kWarnsOnResume}
           .DefaultBy(scale_with_rows),
+      {"init_from", PretrainedSection(table.pretrained), "the rows that the table starts from",
+       kFreeOnResume | kNotInManifest},
       {"dtype", OneOf(table.dtype, kStorageNames), "how rows are stored"},
       {"column_blocks", Count(table.column_blocks, 1, kMaxDim),
        "the blocks of a row that have their own norms and scales"},

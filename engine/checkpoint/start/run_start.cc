@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/checkpoint/retention.h"
+#include "engine/checkpoint/start/pretrained.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/monitor.h"
 #include "engine/saved/run_layout.h"
@@ -107,8 +108,12 @@ absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluste
                                            Checkpoints& checkpoints, Reporter& reporter) const {
   SHOAL_ASSIGN_OR_RETURN(const std::optional<RunState> loaded, checkpoints.LoadLatest());
   RunState state = loaded.value_or(RunState());
-  if (!loaded && !config.checkpoint.init_from.empty()) {
-    SHOAL_RETURN_IF_ERROR(WarmStart(config, cluster, model, state, reporter));
+  if (!loaded) {
+    std::vector<std::string> warm_tables;
+    if (!config.checkpoint.init_from.empty()) {
+      SHOAL_ASSIGN_OR_RETURN(warm_tables, WarmStart(config, cluster, model, state, reporter));
+    }
+    SHOAL_RETURN_IF_ERROR(LoadPretrainedRows(config, warm_tables, cluster, model, reporter));
   }
   if (config.checkpoint.enabled) SHOAL_RETURN_IF_ERROR(checkpoints.CheckRoom());
   TakeLanes(config, cluster.world, state);

@@ -26,8 +26,9 @@ class RunStart {
   static absl::StatusOr<RunStart> Claim(Config& config, const Options& options, const World& world,
                                         Reporter& reporter);
 
-  // Loads the latest checkpoint, or else checkpoint.init_from, and saves the config. A state with
-  // a best step but no best value leaves it to the trainer to evaluate that checkpoint again.
+  // Loads the latest checkpoint, or else what the init_from keys name, and saves the config. A
+  // state with a best step but no best value leaves it to the trainer to evaluate that checkpoint
+  // again.
   absl::StatusOr<RunState> Restore(const Config& config, Cluster& cluster, Model& model,
                                    Checkpoints& checkpoints, Reporter& reporter) const;
 
@@ -52,9 +53,10 @@ class RunStart {
 };
 
 // Gives a new model the tensors of the same names in config.checkpoint.init_from, and notes which
-// were loaded, which are new and which were dropped. `state` inherits the source's fingerprints. A
-// failure reaches every rank.
-absl::Status WarmStart(const Config& config, Cluster& cluster, Model& model, RunState& state,
-                       Reporter& reporter);
+// were loaded, which are new and which were dropped. `state` inherits the source's fingerprints. It
+// returns the names of the tables that it loaded. A failure reaches every rank.
+absl::StatusOr<std::vector<std::string>> WarmStart(const Config& config, Cluster& cluster,
+                                                   Model& model, RunState& state,
+                                                   Reporter& reporter);
 
 }  // namespace shoal

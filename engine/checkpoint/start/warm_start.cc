@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <functional>
 
 #include "absl/strings/str_join.h"
+#include "engine/checkpoint/load_keyed.h"
 #include "engine/checkpoint/start/changed_meanings.h"
+#include "engine/checkpoint/start/row_writer.h"
 #include "engine/checkpoint/start/run_start.h"
 #include "engine/cluster/in_step.h"
 #include "engine/cluster/same_run.h"
@@ -43,8 +46,14 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
   };
   if (table.dim != old.dim) return refuse("dim", table.dim, old.dim, "");
   constexpr char kWhy[] = ", so its ids would find other rows";
-  if ((mapping == IdMapping::kHash) != (old_mapping == IdMapping::kHash)) {
-    return refuse("ids", NameOf(mapping, kMappingNames), NameOf(old_mapping, kMappingNames), kWhy);
+  const auto refuse_ids = [&](const char* why) {
+    return refuse("ids", NameOf(mapping, kMappingNames), NameOf(old_mapping, kMappingNames), why);
+  };
+  if (table.keyed && old.keyed) return absl::OkStatus();
+  if (table.keyed)
+    return refuse_ids(", and only a keyed table stores which ids its rows belong to");
+  if (old.keyed || (mapping == IdMapping::kHash) != (old_mapping == IdMapping::kHash)) {
+    return refuse_ids(kWhy);
   }
   const bool numbered = mapping == IdMapping::kIndex && old_mapping == IdMapping::kIndex;
   if (table.rows != old.rows && !numbered) return refuse("rows", table.rows, old.rows, kWhy);
@@ -53,10 +62,10 @@ absl::Status CheckSameRows(const TableSpec& table, IdMapping mapping, const Tabl
 
 class WarmStarter {
  public:
-  WarmStarter(const Config& config, SavedModel saved, Device& device, Stream& stream,
+  WarmStarter(const Config& config, const SavedModel& saved, Device& device, Stream& stream,
               const OnProgress& on_progress)
       : config_(config),
-        saved_(std::move(saved)),
+        saved_(saved),
         device_(device),
         stream_(stream),
         on_progress_(on_progress) {}
@@ -64,7 +73,10 @@ class WarmStarter {
   absl::Status Run(const Model& model, Reporter& reporter) {
     for (const TableSpec& table : config_.tables) SHOAL_RETURN_IF_ERROR(MatchTable(table));
     for (const auto& [index, view] : model.tables().Shards()) {
-      SHOAL_RETURN_IF_ERROR(LoadShard(config_.tables[index], view));
+      if (!view.keyed) SHOAL_RETURN_IF_ERROR(LoadShard(config_.tables[index], view));
+    }
+    for (const KeyedShard& shard : model.tables().KeyedShards()) {
+      SHOAL_RETURN_IF_ERROR(LoadKeyedShard(config_.tables[shard.table], shard));
     }
     for (const NamedTensor& tensor : model.dense().parameters().Tensors()) {
       SHOAL_RETURN_IF_ERROR(LoadDense(tensor));
@@ -90,7 +102,7 @@ class WarmStarter {
     SHOAL_RETURN_IF_ERROR(
         CheckSameRows(table, MappingOf(config_, table), *old, MappingOf(old_, *old)));
     loaded_.push_back(name);
-    if (table.rows != old->rows) {
+    if (table.rows != old->rows && !table.keyed) {
       (table.rows > old->rows ? new_ : dropped_)
           .push_back(Cat("the rows of ", name, " from ", std::min(table.rows, old->rows)));
     }
@@ -102,41 +114,64 @@ class WarmStarter {
     return absl::OkStatus();
   }
 
+  bool IsStoredAlike(const TableSpec& table, const TableSpec& old) const {
+    return store_->manifest().kind == Manifest::Kind::kCheckpoint && table.dtype == old.dtype &&
+           table.column_blocks == old.column_blocks;
+  }
+
+  // The shard's tensors that the source has bit for bit.
+  std::vector<NamedTensor> ExactTensors(const TableSpec& table, const TableSpec& old,
+                                        const TableView& view) const {
+    std::vector<NamedTensor> tensors = ShardTensors(table, view);
+    std::erase_if(tensors, [&](const NamedTensor& tensor) {
+      return !(IsOptimizerState(tensor.name) ? KeepsState(table, old) : IsStoredAlike(table, old));
+    });
+    return tensors;
+  }
+
   absl::Status LoadShard(const TableSpec& table, const TableView& view) {
     const TableSpec* old = FindTable(old_, table.name);
     const int64_t rows = old == nullptr ? 0 : std::min(view.rows, old->rows - view.first_row);
     if (rows <= 0) return absl::OkStatus();
-    const bool stored_alike = store_->manifest().kind == Manifest::Kind::kCheckpoint &&
-                              table.dtype == old->dtype &&
-                              table.column_blocks == old->column_blocks;
-    std::vector<NamedTensor> exact;
-    for (NamedTensor tensor : ShardTensors(table, view)) {
-      if (!(IsOptimizerState(tensor.name) ? KeepsState(table, *old) : stored_alike)) continue;
+    std::vector<NamedTensor> exact = ExactTensors(table, *old, view);
+    for (NamedTensor& tensor : exact) {
       tensor.rows = old->rows;
       tensor.values.rows = rows;
-      exact.push_back(std::move(tensor));
     }
     SHOAL_RETURN_IF_ERROR(LoadTensors(*store_, exact, device_, on_progress_));
-    return stored_alike ? absl::OkStatus() : Convert(*old, {device_, stream_, table, view}, rows);
+    if (IsStoredAlike(table, *old)) return absl::OkStatus();
+    return Convert(*old, view, view.first_row, rows, std::identity());
   }
 
-  absl::Status Convert(const TableSpec& old, const ShardAccess& shard, int64_t rows) {
-    const TableView& view = shard.view;
+  absl::Status LoadKeyedShard(const TableSpec& table, const KeyedShard& shard) {
+    const TableSpec* old = FindTable(old_, table.name);
+    if (old == nullptr) return absl::OkStatus();
+    SHOAL_ASSIGN_OR_RETURN(const PlacedKeys placed, LoadKeys(*store_, *old, shard, stream_));
+    SHOAL_RETURN_IF_ERROR(LoadPlacedRows(*store_, ExactTensors(table, *old, shard.view), placed,
+                                         device_, on_progress_));
+    if (IsStoredAlike(table, *old)) return absl::OkStatus();
+    return Convert(*old, shard.view, placed.first_row, std::ssize(placed.rows),
+                   [&](int64_t i) { return placed.rows[i]; });
+  }
+
+  // Copies the stored weights from `first_row` on, the i-th to the shard's row row_of(i).
+  absl::Status Convert(const TableSpec& old, const TableView& view, int64_t first_row, int64_t rows,
+                       const auto& row_of) {
     SHOAL_ASSIGN_OR_RETURN(TableReader reader, TableReader::Open(*store_, old));
-    std::vector<float> values;
+    RowWriter writer(device_, stream_, view);
     for (int64_t done = 0; done < rows;) {
       on_progress_();
       SHOAL_ASSIGN_OR_RETURN(const TableReader::Rows read,
-                             reader.Read(view.first_row + done, rows - done));
-      values.resize(read.count * view.dim());
-      for (int64_t row = 0; row < read.count; ++row) {
-        std::copy_n(read.values + row * old.dim + view.first_col, view.dim(),
-                    &values[row * view.dim()]);
+                             reader.Read(first_row + done, rows - done));
+      for (int64_t i = 0; i < read.count; ++i, ++done) {
+        if (row_of(done) == KeyedShard::kNoRow) continue;
+        const absl::Status added = writer.Add(row_of(done), read.values + i * old.dim);
+        if (!added.ok()) {
+          return WithContext(added, Cat("table '", old.name, "', row ", first_row + done));
+        }
       }
-      SHOAL_RETURN_IF_ERROR(shard.Write(TablePart::kWeights, done, values));
-      done += read.count;
     }
-    return absl::OkStatus();
+    return writer.Flush();
   }
 
   absl::Status LoadDense(const NamedTensor& tensor) {
@@ -200,7 +235,7 @@ class WarmStarter {
   }
 
   const Config& config_;
-  const SavedModel saved_;
+  const SavedModel& saved_;
   const Config& old_ = saved_.config;
   TensorStore* const store_ = saved_.store.get();
   const std::vector<DenseTensor> old_dense_ = old_.model.graph.Parameters();
@@ -215,11 +250,12 @@ class WarmStarter {
 
 }  // namespace
 
-absl::Status WarmStart(const Config& config, Cluster& cluster, Model& model, RunState& state,
-                       Reporter& reporter) {
+absl::StatusOr<std::vector<std::string>> WarmStart(const Config& config, Cluster& cluster,
+                                                   Model& model, RunState& state,
+                                                   Reporter& reporter) {
   const std::string& path = config.checkpoint.init_from;
   const World& world = cluster.world;
-  SHOAL_ASSIGN_OR_RETURN(SavedModel saved, OpenSource(world, path));
+  SHOAL_ASSIGN_OR_RETURN(const SavedModel saved, OpenSource(world, path));
   state.fingerprints = TrainedFingerprints(saved.run);
   const auto load = [&](const OnProgress& on_progress) {
     if (world.rank() == 0) {
@@ -227,15 +263,20 @@ absl::Status WarmStart(const Config& config, Cluster& cluster, Model& model, Run
           WithContext(CheckEvaluationIsUnseen(saved, config.data, reporter, on_progress), path));
     }
     SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
-    SHOAL_RETURN_IF_ERROR(
-        WithContext(WarmStarter(config, std::move(saved), *cluster.device, *stream, on_progress)
-                        .Run(model, reporter),
-                    path));
+    SHOAL_RETURN_IF_ERROR(WithContext(
+        WarmStarter(config, saved, *cluster.device, *stream, on_progress).Run(model, reporter),
+        path));
     return model.PrepareWeights();
   };
-  return WorkInStep(world, config.cluster.timeout_s, [&](const OnProgress& on_progress) {
-    return WithContext(load(on_progress), kInitFromKey);
-  });
+  SHOAL_RETURN_IF_ERROR(WorkInStep(
+      world, config.cluster.timeout_s,
+      [&](const OnProgress& on_progress) { return WithContext(load(on_progress), kInitFromKey); }));
+  SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(saved.store->manifest(), model, reporter));
+  std::vector<std::string> loaded;
+  for (const TableSpec& table : config.tables) {
+    if (FindTable(saved.config, table.name) != nullptr) loaded.push_back(table.name);
+  }
+  return loaded;
 }
 
 }  // namespace shoal

@@ -3,15 +3,12 @@
 #include <arrow/config.h>
 
 #include <algorithm>
-#include <new>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
-#include "io/files/arrow_file.h"
 #include "io/formats/blocks/block_decoder.h"
-#include "io/formats/columnar/columnar_reader.h"
+#include "io/formats/columnar/columnar_source.h"
 #include "io/formats/limits.h"
 
 namespace shoal {
@@ -22,50 +19,6 @@ constexpr int64_t kColumnarBlockBytes = 4 << 20;
 constexpr int64_t kColumnarBlockRows = 1 << 16;
 constexpr int64_t kBytesPerDecodedCell = 8;
 constexpr int64_t kBytesPerKeptCell = 64;
-
-struct ColumnarSource {
-  // Turns exceptions into errors, and lets a failed read pass as what it is.
-  absl::Status Try(absl::FunctionRef<absl::Status()> call) const {
-    absl::Status status;
-    try {
-      status = call();
-    } catch (const std::bad_alloc&) {
-      return ReaderOutOfMemory();
-    } catch (const std::exception& failure) {
-      status = WithContext(Damaged(format, failure.what()), path);
-    }
-    if (!status.ok()) SHOAL_RETURN_IF_ERROR(file->failure());
-    return status;
-  }
-
-  DataFormat format;
-  std::string path;
-  std::shared_ptr<ArrowInputFile> file;
-  std::unique_ptr<ColumnarReader> reader;
-  std::vector<int64_t> group_starts = {0};  // By group, and then the number of rows.
-};
-
-absl::StatusOr<ColumnarSource> OpenColumnarSource(DataFormat format, const std::string& path,
-                                                  std::shared_ptr<ReadLog> log) {
-  constexpr int64_t kMostRows = int64_t{1} << 48;
-  SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(path, std::move(log)));
-  ColumnarSource source = {format, path, std::make_shared<ArrowInputFile>(input)};
-  SHOAL_RETURN_IF_ERROR(source.Try([&] {
-    const auto open = format == DataFormat::kParquet ? OpenParquetReader
-                      : format == DataFormat::kOrc   ? OpenOrcReader
-                                                     : OpenIpcReader;
-    source.reader = open({source.file, input->good_read_bytes()});
-    for (const int64_t rows : source.reader->group_rows) {
-      if (rows < 0 || rows > kMostRows - source.group_starts.back()) {
-        throw std::runtime_error("a count of rows is absurd");
-      }
-      source.group_starts.push_back(source.group_starts.back() + rows);
-    }
-    if (std::ssize(source.reader->columns) <= kMaxColumns) return absl::OkStatus();
-    return BadInput(path, ": more than the limit of ", kMaxColumns, " columns");
-  }));
-  return source;
-}
 
 class ColumnarFile : public BlockFile {
  public:
@@ -145,6 +98,28 @@ class ColumnarFile : public BlockFile {
 };
 
 }  // namespace
+
+absl::StatusOr<ColumnarSource> OpenColumnarSource(DataFormat format, const std::string& path,
+                                                  std::shared_ptr<ReadLog> log) {
+  constexpr int64_t kMostRows = int64_t{1} << 48;
+  SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(path, std::move(log)));
+  ColumnarSource source = {format, path, std::make_shared<ArrowInputFile>(input)};
+  SHOAL_RETURN_IF_ERROR(source.Try([&] {
+    const auto open = format == DataFormat::kParquet ? OpenParquetReader
+                      : format == DataFormat::kOrc   ? OpenOrcReader
+                                                     : OpenIpcReader;
+    source.reader = open({source.file, input->good_read_bytes()});
+    for (const int64_t rows : source.reader->group_rows) {
+      if (rows < 0 || rows > kMostRows - source.group_starts.back()) {
+        throw std::runtime_error("a count of rows is absurd");
+      }
+      source.group_starts.push_back(source.group_starts.back() + rows);
+    }
+    if (std::ssize(source.reader->columns) <= kMaxColumns) return absl::OkStatus();
+    return BadInput(path, ": more than the limit of ", kMaxColumns, " columns");
+  }));
+  return source;
+}
 
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenColumnarFile(const DataSpec& spec, DataFormat format,
                                                             const std::string& path,

@@ -24,22 +24,6 @@ struct FixedPlan {
   std::shared_ptr<OpenFiles> files;
 };
 
-// Leaves the rows one after another, whatever their order on disk.
-absl::Status ReadFixedRows(const InputFile& file, const FixedArray& array, int64_t records,
-                           int64_t first, int64_t rows, std::vector<char>& bytes) {
-  const int64_t item = array.item_bytes;
-  bytes.resize(rows * array.width * item);
-  if (!array.by_column) return file.Read(array.offset + first * array.width * item, bytes);
-  std::vector<char> items(rows * item);
-  for (int64_t column = 0; column < array.width; ++column) {
-    SHOAL_RETURN_IF_ERROR(file.Read(array.offset + (column * records + first) * item, items));
-    for (int64_t row = 0; row < rows; ++row) {
-      std::memcpy(&bytes[(row * array.width + column) * item], &items[row * item], item);
-    }
-  }
-  return absl::OkStatus();
-}
-
 class StridedSource : public ColumnSource {
  public:
   StridedSource(const FixedColumn& column, const char* rows, int64_t row_bytes)
@@ -173,6 +157,21 @@ class FixedFile : public BlockFile {
 };
 
 }  // namespace
+
+absl::Status ReadFixedRows(const InputFile& file, const FixedArray& array, int64_t records,
+                           int64_t first, int64_t rows, std::vector<char>& bytes) {
+  const int64_t item = array.item_bytes;
+  bytes.resize(rows * array.width * item);
+  if (!array.by_column) return file.Read(array.offset + first * array.width * item, bytes);
+  std::vector<char> items(rows * item);
+  for (int64_t column = 0; column < array.width; ++column) {
+    SHOAL_RETURN_IF_ERROR(file.Read(array.offset + (column * records + first) * item, items));
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memcpy(&bytes[(row * array.width + column) * item], &items[row * item], item);
+    }
+  }
+  return absl::OkStatus();
+}
 
 std::vector<ColumnInfo> FixedLayout::Columns() const {
   std::vector<ColumnInfo> infos;

@@ -47,6 +47,10 @@ struct FixedLayout {
   std::vector<FixedColumn> columns;
 };
 
+// Leaves `rows` of the array's `records` one after another, whatever their order on disk.
+absl::Status ReadFixedRows(const InputFile& file, const FixedArray& array, int64_t records,
+                           int64_t first, int64_t rows, std::vector<char>& bytes);
+
 // `spec` outlives the file and its blocks.
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenFixedFile(const DataSpec& spec, FixedLayout layout,
                                                          const BlockFileOptions& options = {});

@@ -30,7 +30,7 @@ std::string_view AfterKey(std::string_view header, std::string_view key) {
   return colon == std::string_view::npos ? "" : TrimSpaces(header.substr(colon + 1));
 }
 
-absl::StatusOr<FixedType> ParseNpyType(std::string_view text) {
+absl::StatusOr<FixedType> ParseNpyType(std::string_view text, bool takes_float16) {
   if (text.starts_with('[')) return BadInput("the array has named fields; save a plain matrix");
   const size_t end = text.empty() ? std::string_view::npos : text.find(text.front(), 1);
   if (end == std::string_view::npos) return DamagedNpyHeader();
@@ -38,8 +38,8 @@ absl::StatusOr<FixedType> ParseNpyType(std::string_view text) {
   if (name.size() == 3 && std::string_view("<>|=").find(name[0]) != std::string_view::npos) {
     FixedType type = {.bytes = name[2] - '0', .big_endian = name[0] == '>'};
     const bool wide = type.bytes == 4 || type.bytes == 8;
-    if (name[1] == 'f' && wide) {
-      type.kind = type.bytes == 4 ? ValueKind::kFloat32 : ValueKind::kFloat64;
+    if (name[1] == 'f' && (wide || (takes_float16 && type.bytes == 2))) {
+      type.kind = type.bytes == 8 ? ValueKind::kFloat64 : ValueKind::kFloat32;
       return type;
     }
     if ((name[1] == 'i' || name[1] == 'u' || name[1] == 'b') &&
@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<int64_t>> ParseNpyShape(std::string_view text) {
 
 // Reads the header of the array that takes `bytes` from `offset`.
 absl::StatusOr<NpyArray> ReadNpyHeader(const InputFile& file, const std::string& path,
-                                       int64_t offset, int64_t bytes) {
+                                       int64_t offset, int64_t bytes, bool takes_float16 = false) {
   std::string start(std::min(bytes, kMostNpyHeaderBytes), '\0');
   SHOAL_RETURN_IF_ERROR(file.Read(offset, start));
   if (start.size() < 12 || !start.starts_with("\x93NUMPY")) {
@@ -90,7 +90,8 @@ absl::StatusOr<NpyArray> ReadNpyHeader(const InputFile& file, const std::string&
   if (text_bytes > start.size() - text_begin) return DamagedNpyHeader();
   const std::string_view header = std::string_view(start).substr(text_begin, text_bytes);
 
-  SHOAL_ASSIGN_OR_RETURN(const FixedType type, ParseNpyType(AfterKey(header, "descr")));
+  SHOAL_ASSIGN_OR_RETURN(const FixedType type,
+                         ParseNpyType(AfterKey(header, "descr"), takes_float16));
   SHOAL_ASSIGN_OR_RETURN(const auto shape, ParseNpyShape(AfterKey(header, "shape")));
   const std::string_view order = AfterKey(header, "fortran_order");
   if (!order.starts_with("True") && !order.starts_with("False")) return DamagedNpyHeader();
@@ -173,9 +174,9 @@ struct ZipSource {
 
 }  // namespace
 
-absl::StatusOr<NpyArray> OpenNpy(const std::string& path) {
+absl::StatusOr<NpyArray> OpenNpy(const std::string& path, bool takes_float16) {
   SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
-  absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, 0, file->bytes());
+  absl::StatusOr<NpyArray> array = ReadNpyHeader(*file, path, 0, file->bytes(), takes_float16);
   return array.ok() ? array : WithContext(array.status(), path);
 }
 

@@ -16,7 +16,8 @@ struct NpyArray {
   int64_t rows = 0;
 };
 
-absl::StatusOr<NpyArray> OpenNpy(const std::string& path);
+// A float16 is kFloat32 with 2 bytes, which a FixedLayout cannot have.
+absl::StatusOr<NpyArray> OpenNpy(const std::string& path, bool takes_float16 = false);
 
 // By their names in the archive, which must not be compressed.
 absl::StatusOr<std::map<std::string, NpyArray>> OpenNpz(const std::string& path);

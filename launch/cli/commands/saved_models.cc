@@ -63,6 +63,10 @@ std::string ModelContents(const Json& model) {
   std::vector<TextRow> rows = {{}, {"table", "type", "rows x dim"}};
   for (const Json& table : model["tables"]) {
     rows.push_back({table["name"], table["type"], ShapeText(table["rows"], table["dim"])});
+    if (table.contains("keys")) {
+      rows[1].resize(4, "keys");
+      rows.back().push_back(table["keys"].dump());
+    }
   }
   rows.insert(rows.end(), {{}, {"tensor", "type", "shape", "size", "pieces"}});
   for (const Json& tensor : model["tensors"]) {
