@@ -15,9 +15,11 @@ import xxhash
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Keys = NDArray[np.uint64]
 Record = dict[str, str]
 Json = dict[str, Any]
 
+NO_ROW = -1
 MISSING = {"", "na", "n/a", "nan", "null", "none"}
 DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # Such as [deleted], which is one id. Shoal takes other text in brackets for a list.
@@ -25,7 +27,7 @@ WORD_IN_BRACKETS = re.compile(r"\[(?!nan|NaN|None|null)[A-Za-z][^,]*\]")
 
 
 class Bags(NamedTuple):
-    ids: NDArray[np.int64]  # Table rows, bag after bag.
+    ids: NDArray[np.int64]  # Table rows, bag after bag. NO_ROW for an id that has none.
     lengths: NDArray[np.int64]  # One for each record.
     weights: Floats | None  # One for each id.
 
@@ -105,10 +107,21 @@ def id_text(text: str) -> str:
     return text[:-2] if re.fullmatch(r"-?[0-9]+\.0", text) else text  # pandas writes 42 as 42.0.
 
 
+def id_key(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(id_text(text).encode())
+
+
+def keyed_rows(ids: list[str], keys: Keys) -> NDArray[np.int64]:
+    """Row i of a keyed table belongs to keys[i], and those rise."""
+    wanted = np.array([id_key(text) for text in ids], np.uint64)
+    first, end = np.searchsorted(keys, wanted, "left"), np.searchsorted(keys, wanted, "right")
+    return np.where(first < end, first, NO_ROW).astype(np.int64)
+
+
 def table_row(text: str, rows: int, rule: str = "hash") -> int:
-    text = id_text(text)
     if rule == "hash":
-        return xxhash.xxh3_64_intdigest(text.encode()) % rows
+        return id_key(text) % rows
+    text = id_text(text)
     if not re.fullmatch(r"[-+]?[0-9]+", text) or abs(int(text)) >= 2**64:
         raise ValueError(f"id {text!r} is not an integer of 64 bits")
     if rule == "index" and not 0 <= int(text) < rows:
@@ -165,7 +178,10 @@ def raw_numeric(model: Json, records: list[Record]) -> Floats:
     return np.array(columns, np.float32).reshape(len(columns), len(records)).T.copy()
 
 
-def feature_bags(model: Json, feature: Json, records: list[Record]) -> Bags:
+def feature_bags(
+    model: Json, feature: Json, records: list[Record], keys: Keys | None = None
+) -> Bags:
+    """`keys` are those of the feature's table, if that is keyed."""
     tokens = missing_tokens(model, feature)
     separator = feature.get("separator", model["list_separator"])
 
@@ -194,9 +210,15 @@ def feature_bags(model: Json, feature: Json, records: list[Record]) -> Bags:
             raise ValueError(f"{feature['weights']} needs one weight for each id")
     present = [[id_text(item) not in tokens for item in bag] for bag in bags]
     kept = list(chain(*present))
-    ids = [table_row(id_, feature["rows"], feature["ids"]) for id_ in compress(chain(*bags), kept)]
+    ids = list(compress(chain(*bags), kept))
+    if feature["ids"] != "key":
+        rows = np.array([table_row(id_, feature["rows"], feature["ids"]) for id_ in ids], np.int64)
+    elif keys is None:
+        raise ValueError(f"table {feature['table']!r} is keyed, and its keys were not given")
+    else:
+        rows = keyed_rows(ids, keys)
     lengths = [sum(bag) for bag in present]
     weights = None
     if lists is not None:
         weights = np.array([number(item) for item in compress(chain(*lists), kept)], np.float32)
-    return Bags(np.array(ids, np.int64), np.array(lengths, np.int64), weights)
+    return Bags(rows, np.array(lengths, np.int64), weights)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from model_inputs import Floats, Json, Record, feature_bags, raw_numeric, read_records
+from model_inputs import NO_ROW, Floats, Json, Record, feature_bags, raw_numeric, read_records
 from numpy.typing import NDArray
 from task_outputs import only_task, print_rows
 
@@ -33,7 +33,7 @@ def sigmoid(x: Floats) -> Floats:
 
 
 def to_array(tensor: Json) -> NDArray[Any]:
-    stored = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}[tensor["dtype"]]
+    stored = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "U64": "<u8"}[tensor["dtype"]]
     array: NDArray[Any] = np.frombuffer(tensor["data"], stored).reshape(tensor["shape"])
     if tensor["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of an fp32.
         return (array.astype(np.uint32) << 16).view(np.float32)
@@ -77,6 +77,8 @@ def short_form_graph(model: Json) -> Json:
 class Scorer:
     def __init__(self, export: Path) -> None:
         manifest = json.loads((export / "manifest.json").read_bytes())
+        if manifest.get("base"):
+            raise ValueError(f"{export} is a delta; make it whole with `shoal export` first")
         self.model: Json = manifest["model"]
         if "tasks" not in self.model:  # An export of Shoal 0.1.0 has only the short form.
             self.model["graph"] = short_form_graph(self.model)
@@ -87,9 +89,12 @@ class Scorer:
         self.tensors = {name: to_array(tensor) for name, tensor in tensors}
 
     def pool(self, feature: Json, records: list[Record]) -> Floats:
-        ids, lengths, weights = feature_bags(self.model, feature, records)
-        table = self.tensors[f"tables.{feature['table']}.weight"]
-        vectors = unpack(table[ids], self.table_type, feature["dim"])
+        name = f"tables.{feature['table']}"
+        keys = self.tensors[f"{name}.keys"][:, 0] if feature["ids"] == "key" else None
+        ids, lengths, weights = feature_bags(self.model, feature, records, keys)
+        vectors, known = np.zeros((len(ids), feature["dim"]), np.float32), ids != NO_ROW
+        rows = self.tensors[f"{name}.weight"][ids[known]]
+        vectors[known] = unpack(rows, self.table_type, feature["dim"])
         if weights is not None:
             vectors *= weights[:, None]
         pooled = np.zeros((len(records), feature["dim"]), np.float32)

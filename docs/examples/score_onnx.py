@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from model_inputs import Floats, Record, feature_bags, raw_numeric, read_records
 from task_outputs import only_task, print_rows
@@ -19,13 +20,19 @@ class Scorer:
         # An export of Shoal 0.1.0 lists no tasks.
         self.tasks = [task["name"] for task in self.model.get("tasks", [{"name": "prediction"}])]
         self.output_names = json.loads(metadata.get("shoal.task_outputs", '["prediction"]'))
+        self.keys = {
+            table: np.fromfile(
+                Path(path).with_name(keys["file"]), "<u8", keys["count"], offset=keys["offset"]
+            )
+            for table, keys in json.loads(metadata.get("shoal.keyed_tables", "{}")).items()
+        }
 
     def inputs(self, records: list[Record]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
         if self.model["numeric"]:
             inputs["numeric"] = raw_numeric(self.model, records)
         for feature, names in zip(self.model["features"], self.input_names, strict=True):
-            bags = feature_bags(self.model, feature, records)
+            bags = feature_bags(self.model, feature, records, self.keys.get(feature["table"]))
             inputs[names["ids"]], inputs[names["lengths"]] = bags.ids, bags.lengths
             if bags.weights is not None:
                 inputs[names["weights"]] = bags.weights

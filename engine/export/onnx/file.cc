@@ -6,6 +6,7 @@
 
 #include "engine/export/onnx/graph.h"
 #include "io/files/disk_file.h"
+#include "io/json.h"
 #include "io/store/safetensors.h"
 #include "kernels/runtime/dtype.h"
 
@@ -104,21 +105,42 @@ onnx::ModelProto ModelWithoutGraph(const OnnxGraph& graph) {
   return model;
 }
 
-absl::StatusOr<std::vector<Weight>> FindWeights(const OnnxGraph& graph, const DiskFile& tensors) {
+// With offsets from the start of the file.
+using TensorPlaces = std::vector<HeaderEntry>;
+
+absl::StatusOr<TensorPlaces> ReadTensorPlaces(const DiskFile& tensors) {
   std::string text(kHeaderLengthBytes, '\0');
   SHOAL_RETURN_IF_ERROR(tensors.Read(0, text, /*direct=*/false));
   SHOAL_ASSIGN_OR_RETURN(const int64_t length, ParseHeaderLength(text, tensors.bytes()));
   text.resize(length);
   SHOAL_RETURN_IF_ERROR(tensors.Read(kHeaderLengthBytes, text, /*direct=*/false));
-  SHOAL_ASSIGN_OR_RETURN(const auto entries, ParseHeader(text, tensors.bytes()));
-  SHOAL_CHECK(entries.size() == graph.weights.size());
+  SHOAL_ASSIGN_OR_RETURN(TensorPlaces places, ParseHeader(text, tensors.bytes()));
+  for (HeaderEntry& entry : places) entry.offset += kHeaderLengthBytes + length;
+  return places;
+}
+
+std::vector<Weight> FindWeights(const OnnxGraph& graph, const TensorPlaces& places) {
   std::vector<Weight> weights;
-  for (const HeaderEntry& entry : entries) {
-    weights.push_back(
-        {Tensor(graph.weights.at(entry.name), TypeOf(entry.type), {entry.rows, entry.cols}),
-         kHeaderLengthBytes + length + entry.offset, entry.rows * entry.cols * SizeOf(entry.type)});
+  for (const HeaderEntry& entry : places) {
+    const auto value = graph.weights.find(entry.name);
+    if (value == graph.weights.end()) continue;
+    weights.push_back({Tensor(value->second, TypeOf(entry.type), {entry.rows, entry.cols}),
+                       entry.offset, entry.rows * entry.cols * SizeOf(entry.type)});
   }
+  SHOAL_CHECK(weights.size() == graph.weights.size());
   return weights;
+}
+
+std::string DescribeKeys(const OnnxGraph& graph, const TensorPlaces& places,
+                         const std::string& file) {
+  Json tables = Json::object();
+  for (const auto& [table, tensor] : graph.key_tensors) {
+    const auto keys = std::ranges::find(places, tensor, &HeaderEntry::name);
+    SHOAL_CHECK(keys != places.end());
+    tables[table] = {{"hash", "xxh3_64"},      {"file", file},        {"tensor", tensor},
+                     {"offset", keys->offset}, {"count", keys->rows}, {"no_row", kOnnxNoRow}};
+  }
+  return tables.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 // On protobuf's wire, what comes before `bytes` bytes of a message or a string.
@@ -156,9 +178,9 @@ std::vector<Stretch> LayOut(const OnnxGraph& graph, const std::vector<Weight>& w
                             const std::string& external_file) {
   std::vector<Stretch> stretches = {{GraphWithoutWeights(graph).SerializeAsString()}};
   for (const Weight& weight : weights) {
-    Stretch& added =
-        stretches.emplace_back(external_file.empty() ? CopiedInitializer(weight)
-                                                     : ExternalInitializer(weight, external_file));
+    Stretch& added = stretches.emplace_back(external_file.empty() || weight.bytes == 0
+                                                ? CopiedInitializer(weight)
+                                                : ExternalInitializer(weight, external_file));
     added.text.insert(0,
                       FieldStart(onnx::GraphProto::kInitializerFieldNumber, BytesOf({&added, 1})));
   }
@@ -188,12 +210,16 @@ absl::Status WriteStretches(std::span<const Stretch> stretches, const DiskFile& 
 
 }  // namespace
 
-absl::StatusOr<bool> WriteOnnxFile(const OnnxGraph& graph, const std::filesystem::path& tensors,
+absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const std::filesystem::path& tensors,
                                    const std::filesystem::path& path, int64_t most_bytes) {
   SHOAL_ASSIGN_OR_RETURN(const auto from, DiskFile::Open(tensors));
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<Weight> weights, FindWeights(graph, *from));
+  SHOAL_ASSIGN_OR_RETURN(const TensorPlaces places, ReadTensorPlaces(*from));
+  const std::vector<Weight> weights = FindWeights(graph, places);
+  const bool has_keys = !graph.key_tensors.empty();
+  if (has_keys)
+    graph.metadata["shoal.keyed_tables"] = DescribeKeys(graph, places, tensors.filename());
   std::vector<Stretch> stretches = LayOut(graph, weights, "");
-  const bool external_data = BytesOf(stretches) > most_bytes;
+  const bool external_data = has_keys || BytesOf(stretches) > most_bytes;
   if (external_data) stretches = LayOut(graph, weights, tensors.filename());
   SHOAL_ASSIGN_OR_RETURN(const auto to, DiskFile::Create(path, BytesOf(stretches)));
   SHOAL_RETURN_IF_ERROR(WriteStretches(stretches, *from, *to));

@@ -16,6 +16,9 @@ namespace shoal {
 // The numbers of TensorProto.DataType.
 enum class OnnxType { kFloat = 1, kUint8 = 2, kInt64 = 7, kFloat16 = 10, kBfloat16 = 16 };
 
+// The row number that stands for an id without a row in a keyed table.
+inline constexpr int64_t kOnnxNoRow = -1;
+
 struct OnnxAttribute {
   std::string name;
   std::variant<int64_t, std::vector<int64_t>, std::string> value;
@@ -69,6 +72,9 @@ struct OnnxGraph {
   std::vector<OnnxNode> nodes;
   std::map<OnnxConstant, Value> constants;
   std::map<std::string, Value> weights;
+  // By keyed table, the export's tensor of its keys. The caller reads those, and the graph does
+  // not.
+  std::map<std::string, std::string> key_tensors;
   std::vector<OnnxPort> inputs;
   std::vector<OnnxPort> outputs;
   std::map<std::string, std::string> metadata;
@@ -78,8 +84,9 @@ struct OnnxGraph {
 std::string OnnxIdentifier(std::string_view text);
 
 // Streams the weights from the safetensors file `tensors`, which is beside `path`. If they would
-// take the file past `most_bytes`, it points at them instead. Returns whether it does.
-absl::StatusOr<bool> WriteOnnxFile(const OnnxGraph& graph, const std::filesystem::path& tensors,
+// take the file past `most_bytes`, it points at them instead. So it does for a model with keys,
+// whose rows thus come from the same file as its keys. Returns whether it does.
+absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const std::filesystem::path& tensors,
                                    const std::filesystem::path& path, int64_t most_bytes);
 
 }  // namespace shoal

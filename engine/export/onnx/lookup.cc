@@ -114,14 +114,22 @@ Value AddLookup(OnnxGraph& g, const OnnxLookup& lookup) {
   const auto shape = [&](const Value& rows, int64_t cols) {
     return g.Op("Concat", {rows, g.Ints({cols})}, {{"axis", 0}});
   };
-  const Value rows = g.Op("Gather", {lookup.table, RefuseNegative(g, lookup.ids)});
+  // An id without a row is dropped with its weight and its bag's number. It stays in `lengths`.
+  const Value has_row =
+      lookup.keyed ? g.Op("Not", {g.Op("Equal", {lookup.ids, g.Int(kOnnxNoRow)})}) : Value();
+  const auto with_rows = [&](const Value& by_id) {
+    return lookup.keyed ? g.Op("Compress", {by_id, has_row}, {{"axis", 0}}) : by_id;
+  };
+  const Value ids = with_rows(lookup.ids);
+  const Value rows = g.Op("Gather", {lookup.table, RefuseNegative(g, ids)});
   Value vectors = Unpack(g, rows, lookup.type, lookup.dim);
   if (!lookup.weights.empty()) {  // Reshaped, so that a single weight is not spread over all ids.
     const Value weights = g.Op("Reshape", {lookup.weights, shape(id_count, 1)}, {{"allowzero", 1}});
-    vectors = g.Op("Mul", {vectors, weights});
+    vectors = g.Op("Mul", {vectors, with_rows(weights)});
   }
-  const Value bags = Unsqueeze(g, BagOfEachId(g, lookup.lengths, id_count, batch), 1);
-  const Value bag_of_value = g.Op("Expand", {bags, shape(id_count, lookup.dim)});
+  const Value bags = Unsqueeze(g, with_rows(BagOfEachId(g, lookup.lengths, id_count, batch)), 1);
+  const Value row_count = lookup.keyed ? g.Op("Shape", {ids}) : id_count;
+  const Value bag_of_value = g.Op("Expand", {bags, shape(row_count, lookup.dim)});
   Value sums = AddAt(g, g.Float(0), shape(batch, lookup.dim), bag_of_value, vectors);
   if (lookup.pooling == Pooling::kSum) return sums;
   const Value divisors = g.Op("Max", {g.Cast(lookup.lengths, OnnxType::kFloat), g.Float(1)});

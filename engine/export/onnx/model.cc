@@ -46,6 +46,8 @@ class ModelBuilder {
 
  private:
   Value Numeric();
+  std::string NewFeatureName(const IdColumn& column);
+  Value IdsInput(const IdColumn& column, const std::string& name);
   OnnxLookup FeatureInputs(size_t index);
   Value Feature(size_t index);
   Value Logit(size_t index, const std::vector<Value>& values);
@@ -173,20 +175,31 @@ Value ModelBuilder::Numeric() {
   return g_.Op("Gather", {g_.Op("Concat", results, {{"axis", 1}}), g_.Ints(picks)}, {{"axis", 1}});
 }
 
-// Adds a feature's inputs, and returns them in a lookup that has no table yet.
-OnnxLookup ModelBuilder::FeatureInputs(size_t index) {
-  const IdColumn& column = config_.data.spec.features[index];
+std::string ModelBuilder::NewFeatureName(const IdColumn& column) {
   const std::string stem = OnnxIdentifier(column.column);
   std::string name = stem;
   for (int n = 2; !feature_names_.insert(name).second; ++n) name = Cat(stem, "_", n);
-  g_.scope = name;
+  return name;
+}
 
+Value ModelBuilder::IdsInput(const IdColumn& column, const std::string& name) {
+  const std::string rows = column.is_keyed() ? Cat("Places among the keys of table ", column.table,
+                                                   " (see the metadata shoal.keyed_tables), or ",
+                                                   kOnnxNoRow, " for none")
+                                             : Cat("Table rows below ", column.rows);
+  return g_.Input({.name = Cat(name, "_ids"),
+                   .type = OnnxType::kInt64,
+                   .length = Cat(name, "_count"),
+                   .description = Cat(rows, ", bag after bag")});
+}
+
+// Adds a feature's inputs, and returns them in a lookup that has no table yet.
+OnnxLookup ModelBuilder::FeatureInputs(size_t index) {
+  const IdColumn& column = config_.data.spec.features[index];
+  const std::string name = g_.scope = NewFeatureName(column);
   const std::string id_count = Cat(name, "_count");
   OnnxLookup lookup = {
-      .ids = g_.Input({.name = Cat(name, "_ids"),
-                       .type = OnnxType::kInt64,
-                       .length = id_count,
-                       .description = Cat("Table rows below ", column.rows, ", bag after bag")}),
+      .ids = IdsInput(column, name),
       .lengths = g_.Input({.name = Cat(name, "_lengths"),
                            .type = OnnxType::kInt64,
                            .length = kBatch,
@@ -207,6 +220,13 @@ Value ModelBuilder::Feature(size_t index) {
     g_.scope = OnnxIdentifier(table.name);
   }
   OnnxLookup lookup = own_inputs_[index % own_inputs_.size()];
+  if (table.keyed) {
+    const IdColumn& column = config_.data.spec.features[index];
+    // A twin has keys of its own, which a warm start or a frozen table leaves unlike its table's.
+    if (index >= config_.own_features()) lookup.ids = IdsInput(column, NewFeatureName(column));
+    lookup.keyed = true;
+    g_.key_tensors[table.name] = TableTensorName(table, "keys");
+  }
   lookup.table = g_.Weight(TableTensorName(table));
   lookup.type = tables_;
   lookup.dim = table.dim;

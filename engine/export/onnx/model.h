@@ -33,6 +33,7 @@ struct OnnxLookup {
   RowType type = RowType::kFp32;
   int dim = 0;
   Pooling pooling = Pooling::kSum;
+  bool keyed = false;        // An id may be kOnnxNoRow, and the table may be empty.
   OnnxGraph::Value ids;      // int64: the rows of all bags, one bag after another.
   OnnxGraph::Value lengths;  // int64 [batch]
   OnnxGraph::Value weights;  // One float for each id; empty for none.
