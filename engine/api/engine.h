@@ -43,6 +43,7 @@ class Engine {
   absl::StatusOr<Json> Evaluate(const ScoreRequest& request, const EvalOptions& options = {});
   // The result's `out` is null if the predictions went to standard output.
   absl::StatusOr<Json> Predict(const ScoreRequest& request, const PredictOptions& options);
+  absl::StatusOr<Json> Embed(const ScoreRequest& request, const EmbedOptions& options);
   absl::StatusOr<Json> Bench(const ConfigFile& config, const BenchOptions& options = {});
   // The result lists each operation's candidates, as with --explain.
   absl::StatusOr<Json> Tune(const ConfigFile& config);

@@ -51,6 +51,13 @@ struct PredictOptions {
   bool standard_output_is_taken = false;  // Refuses an `out` that leads there.
 };
 
+struct EmbedOptions {
+  std::string block;              // A block or a feature.
+  std::string out;                // A Parquet file; "-" for standard output.
+  std::vector<std::string> keep;  // The input columns to write before the vector.
+  bool standard_output_is_taken = false;
+};
+
 struct BenchOptions {
   int rounds = 7;
   bool profile = false;

@@ -1,4 +1,4 @@
-// Evaluate and Predict: one pass of a saved model over data.
+// Evaluate, Predict and Embed: one pass of a saved model over data.
 #include <algorithm>
 #include <memory>
 #include <span>
@@ -12,6 +12,7 @@
 #include "engine/config/tuning_section.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
+#include "engine/serving/embedding.h"
 #include "engine/serving/evaluate_data.h"
 #include "engine/serving/probability.h"
 #include "engine/serving/score_data.h"
@@ -107,6 +108,9 @@ absl::StatusOr<std::unique_ptr<PredictionWriter>> WriterFor(std::unique_ptr<Outp
                                                             const Config& config,
                                                             const PredictOptions& options) {
   if (output == nullptr) return nullptr;
+  if (const int64_t width = EmbeddingWidth(config.model); width > 0) {
+    return NewParquetWriter(std::move(output), {options.keep, {kVectorColumn}, width});
+  }
   const PredictedColumns columns = {.kept = options.keep, .tasks = NamesOfTasks(config)};
   if (absl::EndsWithIgnoreCase(options.out, ".parquet")) {
     return NewParquetWriter(std::move(output), columns);
@@ -145,6 +149,36 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
   return json;
 }
 
+absl::StatusOr<Config> OpenModelToEmbed(const ScoreRequest& request, const EmbedOptions& options,
+                                        SavedModel& saved) {
+  if (absl::EndsWithIgnoreCase(options.out, ".csv")) {
+    return BadInput("--out ", options.out, ": embed writes Parquet; end the name in .parquet");
+  }
+  if (std::ranges::count(options.keep, kVectorColumn) > 0) {
+    return BadInput("--keep: the result has a column '", kVectorColumn,
+                    "' of its own; rename the input's");
+  }
+  SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
+  SHOAL_RETURN_IF_ERROR(ChooseEmbedding(options.block, config));
+  const auto is_feature = [&](ValueId id) { return id < config.model.graph.feature_count(); };
+  const auto sets_precision = [](const std::string& set) {
+    return set.starts_with("model.precision=");
+  };
+  // A feature's vector passes no layer, so a narrow precision would only round it.
+  if (std::ranges::all_of(config.model.embedded, is_feature) &&
+      std::ranges::none_of(request.overrides, sets_precision)) {
+    config.model.precision = Precision::kFp32;
+  }
+  saved.config.model = config.model;  // An export's layers are built from this one.
+  config.data.spec.labelled = false;
+  config.data.spec.kept = options.keep;
+  return config;
+}
+
+std::string KeepFlag(const std::vector<std::string>& keep) {
+  return keep.empty() ? "" : Cat(" --keep ", absl::StrJoin(keep, ","));
+}
+
 }  // namespace
 
 absl::StatusOr<Json> Engine::Evaluate(const ScoreRequest& request, const EvalOptions& options) {
@@ -175,10 +209,24 @@ absl::StatusOr<Json> Engine::Predict(const ScoreRequest& request, const PredictO
     return config;
   };
   const std::string command =
-      Cat("predict", options.keep.empty() ? "" : " --keep ", absl::StrJoin(options.keep, ","),
-          options.verbatim ? " --verbatim" : "");
+      Cat("predict", KeepFlag(options.keep), options.verbatim ? " --verbatim" : "");
   return Run(command, load, [&](Session& session) {
     return RunPrediction(session, saved, request.data, options);
+  });
+}
+
+absl::StatusOr<Json> Engine::Embed(const ScoreRequest& request, const EmbedOptions& options) {
+  SavedModel saved;
+  const auto load = [&] { return OpenModelToEmbed(request, options, saved); };
+  const std::string command = Cat("embed --block ", options.block, KeepFlag(options.keep));
+  return Run(command, load, [&](Session& session) -> absl::StatusOr<Json> {
+    const PredictOptions output = {.out = options.out,
+                                   .keep = options.keep,
+                                   .standard_output_is_taken = options.standard_output_is_taken};
+    SHOAL_ASSIGN_OR_RETURN(Json json, RunPrediction(session, saved, request.data, output));
+    json.erase("escaped_cells");
+    json.update({{"block", options.block}, {"width", EmbeddingWidth(session.config().model)}});
+    return json;
   });
 }
 

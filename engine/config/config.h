@@ -63,6 +63,8 @@ struct ModelConfig {
   Precision precision = Precision::kAuto;
   int int4_group = 128;  // Inputs whose 4-bit weights share a scale and an offset.
   ModelGraph graph;      // The structure that the keys above stand for. The engine reads only this.
+  // For `embed`: the values that a prediction gives, side by side, in place of the tasks' outputs.
+  std::vector<ValueId> embedded;
 };
 
 // The name of the task that data.label stands for.

@@ -162,7 +162,12 @@ void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
 void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const {
   LayerQueue queue(stream);
   for (const auto& layer : layers_.top) layer->Forward(queue, samples);
-  layers_.heads->Forward(queue, targets, samples);
+  if (layers_.embedding.cols == 0) layers_.heads->Forward(queue, targets, samples);
+}
+
+Matrix DenseModel::outputs() const {
+  if (layers_.embedding.cols > 0) return layers_.embedding;
+  return FloatMatrix(heads().outputs(), pooled().values.rows, heads().tasks());
 }
 
 std::optional<Gemm> DenseModel::BackwardEarly(Stream& stream) const {

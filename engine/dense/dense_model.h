@@ -35,6 +35,8 @@ class DenseModel {
   const Fp8Layers& fp8() const { return fp8_; }
   Fp8Layers& fp8() { return fp8_; }
   const TaskHeads& heads() const { return *layers_.heads; }
+  // What a prediction gives for each sample, in fp32: TaskHeads::outputs, or the embedded values.
+  Matrix outputs() const;
 
   // Before training. `first_sample` is the place of this rank's samples in the global batch.
   void SeedNoise(uint64_t seed, int64_t first_sample);

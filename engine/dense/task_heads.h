@@ -18,7 +18,7 @@ class TaskHeads {
   int64_t tasks() const { return losses_.tasks; }
   // [sample][task], after a pass without targets: the logit of a binary task's probability, with
   // `given` and data.negative_rate applied, or a regression's value in its label's unit.
-  const float* outputs() const { return losses_.outputs; }
+  float* outputs() const { return losses_.outputs; }
 
   void Forward(LayerQueue& queue, const Targets& targets, int64_t samples) const;
   // This rank's share of the batch's loss.

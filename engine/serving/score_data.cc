@@ -1,11 +1,13 @@
 #include "engine/serving/score_data.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "engine/cluster/in_step.h"
+#include "engine/serving/embedding.h"
 #include "engine/serving/probability.h"
 #include "engine/train/input.h"
 #include "io/batches/lanes/lane_sorter.h"
@@ -57,11 +59,25 @@ std::string_view TakeText(std::string_view& bytes) {
   return std::exchange(bytes, bytes.substr(size)).substr(0, size);
 }
 
+size_t OutputsOfRow(const Config& config) {
+  return config.model.embedded.empty() ? config.tasks.size() : EmbeddingWidth(config.model);
+}
+
+absl::Status AppendOutputs(const Config& config, std::span<const float> outputs,
+                           std::vector<double>& values) {
+  if (config.model.embedded.empty()) return AppendPredictions(config, outputs, values);
+  if (!std::ranges::all_of(outputs, [](float value) { return std::isfinite(value); })) {
+    return BadInput("the vector is not finite; ", kNotFiniteCause);
+  }
+  values.insert(values.end(), outputs.begin(), outputs.end());
+  return absl::OkStatus();
+}
+
 // For each lane of a slice, its number and a text of its rows. A row is whether it was skipped, its
 // outputs and its kept cells.
 std::string PackSlice(const Config& config, std::span<const float> outputs,
                       const SliceNotes& notes) {
-  const size_t tasks = config.tasks.size();
+  const size_t width = OutputsOfRow(config);
   const size_t columns = config.data.spec.kept.size();
   std::string packed;
   auto bad = notes.bad_rows.begin();
@@ -72,7 +88,7 @@ std::string PackSlice(const Config& config, std::span<const float> outputs,
       const bool skipped = bad != notes.bad_rows.end() && bad->sample == row;
       if (skipped) ++bad;
       PutBytes(skipped, rows);
-      for (const float output : outputs.subspan(row * tasks, tasks)) PutBytes(output, rows);
+      for (const float output : outputs.subspan(row * width, width)) PutBytes(output, rows);
       for (size_t i = 0; i < columns; ++i) PutText(notes.kept[row * columns + i], rows);
     }
     PutBytes(lane, packed);
@@ -85,14 +101,14 @@ std::string PackSlice(const Config& config, std::span<const float> outputs,
 absl::StatusOr<PredictedRows> UnpackPredictions(const Config& config, std::string_view packed,
                                                 int64_t rows_before) {
   PredictedRows rows;
-  std::vector<float> outputs(config.tasks.size());
+  std::vector<float> outputs(OutputsOfRow(config));
   while (!packed.empty()) {
     ++rows.count;
     const auto skipped = TakeBytes<bool>(packed);
     for (float& output : outputs) output = TakeBytes<float>(packed);
     if (skipped) {
       rows.predictions.insert(rows.predictions.end(), outputs.size(), NAN);
-    } else if (const absl::Status status = AppendPredictions(config, outputs, rows.predictions);
+    } else if (const absl::Status status = AppendOutputs(config, outputs, rows.predictions);
                !status.ok()) {
       return WithContext(status, Cat("row ", rows_before + rows.count, " of the data"));
     }

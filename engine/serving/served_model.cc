@@ -126,7 +126,7 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, bags));
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
   bad_position_ = arena_.New<int32_t>(1);
-  outputs_ = arena_.New<float>(max_samples * dense_->heads().tasks(), Memory::kStaging);
+  outputs_ = arena_.New<float>(max_samples * dense_->outputs().cols, Memory::kStaging);
   return arena_.status();
 }
 
@@ -137,12 +137,12 @@ absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const f
   SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
   const int64_t values = samples * numeric_count_;
   std::copy_n(numeric, values, numeric_.host());
-  const int64_t outputs = samples * dense_->heads().tasks();
+  const int64_t outputs = samples * dense_->outputs().cols;
   const auto forward = [&] {
     dense_->ForwardBottom(*stream_,
                           FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
     dense_->ForwardTop(*stream_, {}, samples);
-    stream_->Copy(outputs_, dense_->heads().outputs(), outputs);
+    stream_->Copy(outputs_, dense_->outputs().At<float>(0), outputs);
   };
   uses_graphs_ ? stream_->Replay(graphs_[samples], forward) : forward();
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());

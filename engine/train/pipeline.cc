@@ -77,7 +77,8 @@ absl::Status Pipeline::FinishOldest() {
                               .skipped = buffers.host_outcome->skip != 0});
   }
   return request.on_finish(
-      {.batch = batch, .outputs = buffers.host_outputs.first(batch.real_samples * step_.tasks())});
+      {.batch = batch,
+       .outputs = buffers.host_outputs.first(batch.real_samples * step_.outputs())});
 }
 
 }  // namespace shoal

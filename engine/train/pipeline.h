@@ -15,7 +15,7 @@ struct StepResult {
   const Batch& batch;
   float loss = 0;        // A training step's loss, over the global batch.
   bool skipped = false;  // A training step whose loss was not finite.
-  // A prediction's TaskHeads::outputs, for this rank's real samples.
+  // A prediction's DenseModel::outputs, for this rank's real samples.
   std::span<const float> outputs;
 };
 

@@ -67,8 +67,8 @@ absl::Status Step::AllocateBuffers(BatchBuffers& buffers, int64_t numeric_count)
   buffers.outcome = storage_.New<BatchBuffers::Outcome>(1);
   buffers.host_inputs = storage_.New<BatchBuffers::Inputs>(1, Memory::kStaging);
   buffers.host_outcome = storage_.New<BatchBuffers::Outcome>(1, Memory::kStaging);
-  buffers.host_outputs = {storage_.New<float>(samples * tasks(), Memory::kStaging),
-                          static_cast<size_t>(samples * tasks())};
+  buffers.host_outputs = {storage_.New<float>(samples * outputs(), Memory::kStaging),
+                          static_cast<size_t>(samples * outputs())};
   buffers.loaded = cluster_.device->NewEvent();
   buffers.finished = cluster_.device->NewEvent();
   buffers.turn = cluster_.device->NewEvent();
@@ -196,7 +196,7 @@ void Step::LookUp(BatchBuffers& buffers) {
 
 void Step::Predict(BatchBuffers& buffers) {
   main_->Replay(buffers.graphs.top, [&] { model_.dense().ForwardTop(*main_, {}); });
-  main_->Copy(buffers.host_outputs.data(), model_.dense().heads().outputs(),
+  main_->Copy(buffers.host_outputs.data(), model_.dense().outputs().At<float>(0),
               std::ssize(buffers.host_outputs));
 }
 

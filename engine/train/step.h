@@ -77,6 +77,7 @@ class Step {
   // The stream on which steps follow one another.
   Stream& main_stream() { return *main_; }
   int64_t tasks() const { return model_.dense().heads().tasks(); }
+  int64_t outputs() const { return model_.dense().outputs().cols; }
   double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:

@@ -45,7 +45,15 @@ std::shared_ptr<parquet::schema::GroupNode> SchemaOfPredictions(const PredictedC
                                          parquet::Type::BYTE_ARRAY));
   }
   for (const std::string& name : columns.tasks) {
-    fields.push_back(PrimitiveNode::Make(name, Repetition::OPTIONAL, parquet::Type::FLOAT));
+    const auto number = [](const std::string& field) {
+      return PrimitiveNode::Make(field, Repetition::OPTIONAL, parquet::Type::FLOAT);
+    };
+    fields.push_back(
+        columns.list_width == 0
+            ? number(name)
+            : GroupNode::Make(name, Repetition::OPTIONAL,
+                              {GroupNode::Make("list", Repetition::REPEATED, {number("element")})},
+                              parquet::LogicalType::List()));
   }
   return std::static_pointer_cast<GroupNode>(
       GroupNode::Make("schema", Repetition::REQUIRED, fields));
@@ -64,7 +72,9 @@ class ParquetWriter : public PredictionWriter {
     return Try([&] {
       if (group_ == nullptr) group_ = file_->AppendBufferedRowGroup();
       for (int column = 0; column < std::ssize(columns_.kept); ++column) WriteKept(rows, column);
-      for (int task = 0; task < std::ssize(columns_.tasks); ++task) WriteTask(rows, task);
+      for (int task = 0; task < std::ssize(columns_.tasks); ++task) {
+        columns_.list_width > 0 ? WriteLists(rows) : WriteTask(rows, task);
+      }
       if (group_bytes_ < kWrittenGroupBytes) return;
       std::exchange(group_, nullptr)->Close();
       group_bytes_ = 0;
@@ -81,7 +91,9 @@ class ParquetWriter : public PredictionWriter {
     if (file_ == nullptr) {
       parquet::WriterProperties::Builder properties;
       properties.compression(parquet::Compression::SNAPPY)->enable_page_checksum();
-      for (const std::string& task : columns_.tasks) properties.disable_dictionary(task);
+      for (const std::string& task : columns_.tasks) {
+        properties.disable_dictionary(columns_.list_width > 0 ? task + ".list.element" : task);
+      }
       file_ = parquet::ParquetFileWriter::Open(sink_, SchemaOfPredictions(columns_),
                                                properties.build());
     }
@@ -117,6 +129,26 @@ class ParquetWriter : public PredictionWriter {
     static_cast<parquet::FloatWriter*>(
         group_->column(static_cast<int>(columns_.kept.size()) + task))
         ->WriteBatch(std::ssize(present), present.data(), nullptr, values.data());
+  }
+
+  void WriteLists(const PredictedRows& rows) {
+    constexpr int16_t kElementLevel = 3;  // The list, its entry and its element are all present.
+    std::vector<int16_t> present;
+    std::vector<int16_t> repeats;
+    std::vector<float> values;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const double* list = rows.predictions.data() + row * columns_.list_width;
+      const bool skipped = std::isnan(list[0]);
+      present.push_back(skipped ? 0 : kElementLevel);
+      repeats.push_back(0);
+      if (skipped) continue;
+      present.insert(present.end(), columns_.list_width - 1, kElementLevel);
+      repeats.insert(repeats.end(), columns_.list_width - 1, 1);
+      values.insert(values.end(), list, list + columns_.list_width);
+    }
+    group_bytes_ += 4 * std::ssize(present);
+    static_cast<parquet::FloatWriter*>(group_->column(static_cast<int>(columns_.kept.size())))
+        ->WriteBatch(std::ssize(present), present.data(), repeats.data(), values.data());
   }
 
   const PredictedColumns columns_;

@@ -1,4 +1,5 @@
-// Writes the result of `shoal predict`: the kept columns and the predictions, for each row.
+// Writes the result of `predict` or `embed`: each row's kept columns, and its predictions or
+// vector.
 #pragma once
 
 #include <cstdint>
@@ -15,12 +16,13 @@ namespace shoal {
 struct PredictedColumns {
   std::vector<std::string> kept;
   std::vector<std::string> tasks;
+  int64_t list_width = 0;  // Only for Parquet: the one task has a list of so many values in a row.
 };
 
 struct PredictedRows {
   int64_t count = 0;
   std::vector<std::string> kept;    // [row][column]
-  std::vector<double> predictions;  // [row][task]; NaN in a skipped row.
+  std::vector<double> predictions;  // [row][task or element]; NaN in a skipped row.
 };
 
 class PredictionWriter {

@@ -46,6 +46,10 @@ constexpr char kPredictExamples[] = R"(Examples:
   shoal predict runs/first new.csv --keep user,item --out scores.csv
   shoal predict serving/first new.txt --set 'data.columns=[user, item, price]' | head)";
 
+constexpr char kEmbedExamples[] = R"(Examples:
+  shoal embed runs/first items.csv --block item --keep item --out items.parquet
+  shoal embed serving/first visits.parquet --block top --out visits.vectors.parquet)";
+
 constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml --profile
   shoal bench configs/bench/mlperf.yaml --as-rank slowest/8
@@ -216,6 +220,19 @@ void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
                    "Copy kept cells as they are, even those a spreadsheet would run as formulas");
 }
 
+void AddEmbedOptions(CLI::App& command, EmbedOptions& embed) {
+  command.add_option("--block", embed.block, "A block of the model, or a feature")
+      ->required()
+      ->type_name("NAME");
+  command.add_option("--out", embed.out, "A Parquet file")
+      ->required()
+      ->check([](const std::string& path) { return path.empty() ? "is empty" : ""; })
+      ->type_name("FILE");
+  command.add_option("--keep", embed.keep, "Input columns to write before the vectors")
+      ->type_name("A,B,...")
+      ->allow_extra_args(false);
+}
+
 void AddExportOptions(CLI::App& command, ExportCommand& options) {
   command.add_option("model", options.model, kModelHelp)->required()->type_name("MODEL");
   command.add_option("--out", options.out, "A new or empty folder")->required()->type_name("DIR");
@@ -280,6 +297,11 @@ int Main(int argc, char** argv) {
       *app.add_subcommand("predict", "Write a saved model's predictions as CSV or Parquet");
   AddScoreOptions(*predict.footer(kPredictExamples), options, score_options);
   AddPredictOptions(predict, predict_options);
+  EmbedOptions embed_options;
+  CLI::App& embed =
+      *app.add_subcommand("embed", "Write the vectors of a block or a feature as Parquet");
+  AddScoreOptions(*embed.footer(kEmbedExamples), options, score_options);
+  AddEmbedOptions(embed, embed_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
   AddBenchOptions(bench, bench_options);
@@ -334,6 +356,7 @@ int Main(int argc, char** argv) {
   if (plan.parsed()) return ShowPlan(config, plan_options, json);
   if (eval.parsed()) return Eval(score_options, eval_options, json);
   if (predict.parsed()) return Predict(score_options, predict_options, json);
+  if (embed.parsed()) return Embed(score_options, embed_options, json);
   if (bench.parsed()) return Bench(config, bench_options, json);
   if (tune.parsed()) return Tune(config, explain, json);
   if (convert.parsed()) return Convert(config, convert_options, json);

@@ -28,6 +28,21 @@ class JoinGradients : public Layer {
   std::vector<std::pair<Matrix, LayerInput>> joins_;
 };
 
+// Copies a value out as soon as it is made. The next layer might fuse its product away.
+class TapValue : public Layer {
+ public:
+  TapValue(const Matrix& from, const Matrix& to) : from_(from), to_(to) {}
+
+  void Forward(LayerQueue& queue, int64_t samples) const override {
+    queue.Launch(Convert{.from = FirstRows(from_, samples), .to = FirstRows(to_, samples)});
+  }
+  void BackwardData(LayerQueue& /*queue*/) const override {}
+
+ private:
+  Matrix from_;
+  Matrix to_;
+};
+
 class Lowering {
  public:
   Lowering(const Config& config, const LayerContext& context)
@@ -40,6 +55,10 @@ class Lowering {
       lowered_.feature_columns.push_back(static_cast<int>(views_.of_value[feature].column));
     }
     JoinReaders(0, graph_.feature_count(), lowered_.top);
+    AllocateEmbedding();
+    if (graph_.numeric()) Tap(*graph_.numeric(), lowered_.bottom);
+    for (ValueId feature = 0; feature < graph_.feature_count(); ++feature)
+      Tap(feature, lowered_.top);
     for (const NodeStack& stack : stacks_) Build(stack);
 
     std::vector<ValueId> terms;
@@ -49,6 +68,8 @@ class Lowering {
     std::vector<LayerInput> inputs(terms.size());
     for (size_t i = terms.size(); i-- > 0;) inputs[i] = Read(terms[i], false);
     lowered_.heads = std::make_unique<TaskHeads>(context_, config_, inputs);
+    // All layers were built, since their tensors are loaded and FP8 codes may be theirs.
+    if (!embedded_.empty()) lowered_.top.resize(tapped_top_layers_);
     return std::move(lowered_);
   }
 
@@ -107,6 +128,29 @@ class Lowering {
     }
   }
 
+  void AllocateEmbedding() {
+    if (embedded_.empty()) return;
+    int64_t width = 0;
+    for (const ValueId id : embedded_) width += graph_.values()[id].width;
+    lowered_.embedding =
+        FloatMatrix(context_.arena.New<float>(context_.samples * width), context_.samples, width);
+  }
+
+  void Tap(ValueId id, Layers& stage) {
+    int64_t column = 0;
+    for (const ValueId embedded : embedded_) {
+      const int64_t width = graph_.values()[embedded].width;
+      if (embedded == id) {
+        const Bound& bound = bound_[id];
+        ++bound.stack.value_or(bound.activation).fp8->bf16_readers;
+        stage.push_back(std::make_unique<TapValue>(bound.activation.values.Columns(0, width),
+                                                   lowered_.embedding.Columns(column, width)));
+        if (&stage == &lowered_.top) tapped_top_layers_ = stage.size();
+      }
+      column += width;
+    }
+  }
+
   // In the backward pass, the first writer of a gradient overwrites it and the later ones add.
   LayerInput Read(ValueId id, bool in_place) {
     Bound& bound = bound_[id];
@@ -149,6 +193,7 @@ class Lowering {
     Layers& stage = stack.needs_table ? lowered_.top : lowered_.bottom;
     stage.push_back(std::visit([&](const auto& op) { return op.NewLayer(call); }, first.primitive));
     JoinReaders(first.output, first.output + 1, stage);
+    for (const GraphNode* node : stack.nodes) Tap(node->output, stage);
   }
 
   void JoinReaders(ValueId first, ValueId end, Layers& stage) {
@@ -165,6 +210,8 @@ class Lowering {
   const Config& config_;
   const LayerContext& context_;
   const ModelGraph& graph_ = config_.model.graph;
+  const std::vector<ValueId>& embedded_ = config_.model.embedded;
+  size_t tapped_top_layers_ = 0;
   const std::vector<NodeStack> stacks_ = StackNodes(graph_, context_.fp8 != nullptr);
   const ValueViews views_ = ChooseViews(graph_, stacks_);
   std::vector<Bound> bound_ = std::vector<Bound>(graph_.values().size());

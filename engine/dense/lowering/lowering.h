@@ -19,6 +19,8 @@ struct LoweredGraph {
   Layers bottom;                     // These need no table, and so run beside the lookup.
   Layers top;
   std::unique_ptr<TaskHeads> heads;
+  // ModelConfig::embedded in fp32, if there are any. The layers then end with the last of them.
+  Matrix embedding;
 };
 
 LoweredGraph LowerGraph(const Config& config, const LayerContext& context);

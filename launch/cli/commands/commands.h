@@ -40,8 +40,9 @@ int Init(const InitCommand& command, bool json);
 int Train(const ConfigFile& config, TrainOptions options, bool json);
 int ShowPlan(const ConfigFile& config, const PlanOptions& options, bool json);
 int Eval(const ScoreRequest& request, const EvalOptions& options, bool json);
-// Each entry of `options.keep` is still a list of columns.
+// In both, each entry of `options.keep` is still a list of columns.
 int Predict(const ScoreRequest& request, PredictOptions options, bool json);
+int Embed(const ScoreRequest& request, EmbedOptions options, bool json);
 int Bench(const ConfigFile& config, const BenchOptions& options, bool json);
 int Tune(const ConfigFile& config, bool explain, bool json);
 int Convert(const ConfigFile& config, const ConvertOptions& options, bool json);
