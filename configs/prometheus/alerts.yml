@@ -1,4 +1,4 @@
-# Each alert fires once for a run, however many ranks it has.
+# Each alert fires once for a run or one of its tables, however many ranks it has.
 groups:
   - name: shoal
     rules:
@@ -73,3 +73,13 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.run }} waits for rows from host memory. Raise cache_fraction."
+
+      - alert: ShoalTableTooSmall
+        expr: |
+          sum by (job, run, table) (rate(shoal_keys_refused_total[10m])) > 0
+          or sum by (job, run, table) (rate(shoal_keys_returned_total[10m]))
+          > 0.02 * sum by (job, run, table) (rate(shoal_keys_evicted_total[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Table {{ $labels.table }} of {{ $labels.run }} loses ids that are in demand. Raise rows or min_count."

@@ -32,6 +32,17 @@ Json BestToJson(const RunState& state, const std::filesystem::path& run, bool sa
           {"checkpoint", saves ? Json(CheckpointPath(run, state.best.step).string()) : Json()}};
 }
 
+Json KeyedTablesToJson(const Config& config, const RunState& state) {
+  Json tables = Json::object();
+  for (const TableSpec& table : config.tables) {
+    const auto totals = state.keyed_tables.find(table.name);
+    if (totals == state.keyed_tables.end()) continue;
+    Json& entry = tables[table.name] = {{"rows", table.rows}};
+    KeyTotals::Visit(totals->second, [&](const char* key, int64_t count) { entry[key] = count; });
+  }
+  return tables;
+}
+
 const char* StopReasonName(StopReason reason) {
   constexpr const char* kNames[] = {"epochs", "max_steps", "stop_at_auc", "patience", "signal"};
   return kNames[static_cast<int>(reason)];
@@ -87,6 +98,7 @@ Json SummarizeRun(Session& session, const TrainResult& result, Telemetry& teleme
                {"log_problem", OrNull(telemetry.log_problem())},
                {"warnings", session.Warnings()},
                {"host_tables", result.host_tables},
+               {"keyed_tables", KeyedTablesToJson(session.config(), state)},
                {"eval", ToJson(result.eval)},
                {"best", BestToJson(state, run, saves)},
                {"output", run},

@@ -83,6 +83,10 @@ std::string FormatRunState(const RunState& run) {
   }
   if (!run.train_files.empty()) json["lanes"] = LanesJson(run.lanes, run.position);
   if (run.skipped_rows > 0) json["skipped_rows"] = run.skipped_rows;
+  for (const auto& [name, totals] : run.keyed_tables) {
+    nlohmann::json& table = json["keyed_tables"][name];
+    KeyTotals::Visit(totals, [&](const char* key, int64_t count) { table[key] = count; });
+  }
   for (const uint64_t print : run.fingerprints)
     json["fingerprints"].push_back(FormatChecksum(print));
   return json.dump(2);
@@ -109,6 +113,12 @@ absl::StatusOr<RunState> ReadRunState(const Manifest& manifest,
     ReadRunField(value["auc_to_beat"], run.value_to_beat);
   }
   if (value.Has("skipped_rows")) run.skipped_rows = value["skipped_rows"].Integer();
+  if (value.Has("keyed_tables")) {
+    value["keyed_tables"].ForEachMember([&](std::string_view name, const JsonReader& table) {
+      KeyTotals::Visit(run.keyed_tables[std::string(name)],
+                       [&](const char* key, int64_t& count) { count = table[key].Integer(); });
+    });
+  }
   run.train_files = ReadDataFiles(value["train_files"]);
   run.eval_files = ReadDataFiles(value["eval_files"]);
   if (value.Has("lanes")) ReadLanes(value["lanes"], run.lanes, run.position);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,24 @@ struct RunScore {
   int64_t step = -1;            // It came after this step; -1 for no evaluation.
   std::optional<double> value;  // Of RunState::monitor.
   std::optional<double> auc;    // Of the monitor's task.
+};
+
+// What has happened to the ids of a keyed table since the run began; see KeyCounts.
+struct KeyTotals {
+  // Calls visit(name, count) for each, by its name in manifests and results.
+  static void Visit(auto& totals, const auto& visit) {
+    visit("keys", totals.keys);
+    visit("admitted", totals.admitted);
+    visit("evicted", totals.evicted);
+    visit("expired", totals.expired);
+    visit("refused", totals.refused);
+  }
+
+  int64_t keys = 0;
+  int64_t admitted = 0;
+  int64_t evicted = 0;
+  int64_t expired = 0;
+  int64_t refused = 0;
 };
 
 // The monitor of a run with data.label and without train.monitor.
@@ -45,6 +64,7 @@ struct RunState {
   RunScore best;
   std::optional<double> value_to_beat;  // The best of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
+  std::map<std::string, KeyTotals> keyed_tables;  // By name, without the twins of wide parts.
   LanePlan lanes;
   PassPosition position;  // Where the next batch starts in the lanes.
   std::vector<DataFile> train_files;

@@ -13,6 +13,7 @@
 
 #include "engine/metrics/metrics.h"
 #include "kernels/cache/cache_layout.h"
+#include "kernels/types.h"
 
 namespace shoal {
 
@@ -36,6 +37,14 @@ struct StepTimes {
   double seconds = 0;
 };
 
+// One rank's shards of a keyed table.
+struct KeyReadings {
+  int table = 0;
+  std::string name;
+  int64_t rows = 0;
+  KeyCounts counts;
+};
+
 // Totals count from the last start or resume. All but the phases cover only training steps.
 struct RankReadings {
   Phase phase = Phase::kSetup;
@@ -47,6 +56,7 @@ struct RankReadings {
   int64_t sent_bytes = 0;
   std::optional<CacheCounts> cache;  // Set only if tables are in host memory.
   double cache_wait_seconds = 0;
+  std::shared_ptr<const std::vector<KeyReadings>> keyed_tables;  // Null until they are read.
   int64_t peak_device_bytes = 0;
   int64_t host_table_bytes = 0;
 };

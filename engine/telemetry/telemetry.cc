@@ -53,6 +53,7 @@ Telemetry::~Telemetry() {
   FlushLog();
   const Wait wait(cluster_.world, "the device to finish its work");
   cache_probe_ = {};
+  key_probe_ = {};
 }
 
 absl::Status Telemetry::Listen() {
@@ -106,7 +107,11 @@ absl::Status Telemetry::Watch(Model& model, Pipeline& pipeline, const Checkpoint
                {"ranks", int64_t{cluster_.world.size()}},
                {"batch", config_.train.batch}});
   }
-  return cluster_.world.Agree(cache_probe_.Open(*cluster_.device, pipeline.main_stream(), counts));
+  absl::Status opened = cache_probe_.Open(*cluster_.device, pipeline.main_stream(), counts);
+  opened.Update(key_probe_.Open(config_, *cluster_.device, pipeline.main_stream(),
+                                model.tables().KeyedShards(),
+                                /*counts_keys=*/published_ != nullptr));
+  return cluster_.world.Agree(opened);
 }
 
 TimeSpent Telemetry::Conclude() {
@@ -167,6 +172,7 @@ void Telemetry::WaitedForInput(Clock::duration wait) {
 void Telemetry::Submitting(int64_t step) {
   if (exchange_timer_ != nullptr) exchange_timer_->Submitting(step, in_flight_);
   cache_probe_.Submitting(step, counted_until_);
+  key_probe_.Submitting(step, counted_until_);
 }
 
 // The first call after a drain starts no step, and the next drain starts one. So each step is timed
@@ -195,6 +201,7 @@ void Telemetry::TimeStep() {
 void Telemetry::Finished(const StepResult& step, const RunState& state, const Progress& progress) {
   if (exchange_timer_ != nullptr) exchange_timer_->Finished(state.steps);
   cache_probe_.Finished(state.steps, rank_.cache);
+  key_probe_.Finished(state.steps, rank_.keyed_tables);
   rank_.cache_wait_seconds = pipeline_->cache_wait_seconds();
   rank_.samples += step.batch.real_samples;
   const int64_t samples = state.samples - std::exchange(run_.samples, state.samples);

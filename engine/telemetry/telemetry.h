@@ -12,6 +12,7 @@
 #include "engine/config/monitor.h"
 #include "engine/telemetry/cache_probe.h"
 #include "engine/telemetry/exchange_timer.h"
+#include "engine/telemetry/key_probe.h"
 #include "engine/telemetry/readings.h"
 #include "engine/telemetry/run_log.h"
 #include "engine/train/pipeline.h"
@@ -55,6 +56,8 @@ class Telemetry {
   // Why the first rank's log is not whole, if it is not.
   std::optional<std::string> log_problem() const { return log_ ? log_->problem() : std::nullopt; }
   bool has_steps() const { return run_.steps > 0; }
+  // This rank's counts of a few seconds ago, or null.
+  const std::vector<KeyReadings>* keyed_tables() const { return rank_.keyed_tables.get(); }
 
   // The trainer tells of its work through the rest, from its own thread. None talks to another
   // rank.
@@ -102,6 +105,7 @@ class Telemetry {
   std::optional<RunLog> log_;                // The first rank alone has one.
   ExchangeTimer* exchange_timer_ = nullptr;  // The cluster owns it. Null on one rank.
   CacheProbe cache_probe_;
+  KeyProbe key_probe_;
   Window window_;
 
   Clock::time_point counted_until_;

@@ -94,6 +94,28 @@ void AddCacheSeries(const CacheCounts& cache, double wait_seconds, SeriesList& l
                cache.written_bytes);
 }
 
+void AddKeySeries(const std::vector<KeyReadings>& tables, SeriesList& list) {
+  for (const KeyReadings& table : tables) {
+    list.Gauge("shoal_keys", "Ids that have a row in a keyed table.", table.counts.keys,
+               {{"table", table.name}});
+  }
+  for (const KeyReadings& table : tables) {
+    list.Gauge("shoal_key_capacity", "The rows of a keyed table.", table.rows,
+               {{"table", table.name}});
+  }
+  const auto add = [&](const char* name, const char* help, int64_t KeyCounts::*count) {
+    for (const KeyReadings& table : tables) {
+      list.Counter(name, help, table.counts.*count, {{"table", table.name}});
+    }
+  };
+  add("shoal_keys_admitted_total", "Times that an id got a row.", &KeyCounts::admitted);
+  add("shoal_keys_evicted_total", "Times that an id lost its row to another.", &KeyCounts::evicted);
+  add("shoal_keys_refused_total", "Times that an id was due a row and found none.",
+      &KeyCounts::refused);
+  add("shoal_keys_returned_total", "Admissions of an id that had lately been evicted.",
+      &KeyCounts::returned);
+}
+
 std::optional<double> ResidentBytes() {
   int64_t pages = 0;
   int64_t resident_pages = 0;
@@ -164,6 +186,7 @@ std::vector<MetricFamily> MetricFamilies(const RunIdentity& identity, const Read
   SeriesList of_rank(families, {{"run", identity.run}, {"rank", std::to_string(identity.rank)}});
   AddWorkSeries(rank, of_rank);
   if (rank.cache) AddCacheSeries(*rank.cache, rank.cache_wait_seconds, of_rank);
+  if (rank.keyed_tables != nullptr) AddKeySeries(*rank.keyed_tables, of_rank);
   AddProcessSeries(identity, rank, of_rank);
   if (identity.rank == 0) {
     SeriesList of_run(families, {{"run", identity.run}});

@@ -7,8 +7,10 @@
 #include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
 #include "engine/metrics/doubts.h"
+#include "engine/metrics/unknown_ids.h"
 #include "engine/train/file_guard.h"
 #include "engine/train/loop/evaluation.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
@@ -31,6 +33,7 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
   state_ = start;
   submitted_ = start.steps;
   dropped_before_ = start.dropped_updates;
+  SHOAL_RETURN_IF_ERROR(key_tally_.Start(state_));
   if (state_.best.step >= 0 && !state_.best.value) SHOAL_RETURN_IF_ERROR(EvaluateFormerBest());
   // Nothing is saved then, so the next resume evaluates it.
   if (result_.signal != 0) result_.reason = StopReason::kSignal;
@@ -176,6 +179,7 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   ++pass_steps_;
   pass_samples_ += samples;
   state_.record += samples;
+  if (status.ok()) key_tally_.Glance(submitted_, telemetry_.keyed_tables());
   return status;
 }
 
@@ -253,11 +257,12 @@ absl::Status Trainer::Drain() {
             "not finite or too large for their type; lower the learning rates");
     before == dropped_before_ ? reporter_.Warn(text) : reporter_.Note(text);
   }
-  return absl::OkStatus();
+  return key_tally_.Update(state_);
 }
 
 absl::Status Trainer::EvaluateNow(bool scheduled) {
   telemetry_.Enter(Phase::kEvaluation);
+  SHOAL_RETURN_IF_ERROR(TakeScoredIds().status());  // CheckModel has scored training batches.
   const auto evaluated = Evaluate(config_, cluster_, model_, pipeline_, shelf_, &state_);
   if (!evaluated.ok()) {
     const absl::Status& failure = evaluated.status();
@@ -267,6 +272,8 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
     return absl::OkStatus();
   }
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<ScoredIds> scored, TakeScoredIds());
+  doubts_about_ids_ = DoubtsAboutIds(config_, cluster_.world, scored);
   const bool is_first = !result_.eval;
   if (is_first) (*evaluated)->skipped.ReportCauses(reporter_);
   const Metrics& metrics = result_.eval.emplace(**evaluated);
@@ -285,6 +292,11 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   if (state_.best.step == state_.steps) best_eval_ = metrics;
   telemetry_.Evaluated(metrics, state_);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<ScoredIds>> Trainer::TakeScoredIds() {
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to count the unknown ids");
+  return model_.tables().TakeScoredIds(pipeline_.main_stream());
 }
 
 void Trainer::WarnOfMissingFigures(const Metrics& metrics) {
@@ -327,6 +339,9 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
 // Early evaluations are often poor, so only the last and the best are looked at.
 void Trainer::WarnOfDoubts() {
   if (const std::optional<std::string> doubt = label_runs_.Doubt(config_)) reporter_.Warn(*doubt);
+  for (const std::string& doubt : doubts_about_ids_) {
+    reporter_.Warn(Cat("in the evaluation data, ", doubt));
+  }
   const auto warn = [&](const std::optional<Metrics>& metrics, int64_t step) {
     if (!metrics) return false;
     const std::vector<std::string> doubts = DoubtsAbout(metrics->tasks);

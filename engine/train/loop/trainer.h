@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/checkpoints.h"
 #include "engine/config/monitor.h"
@@ -14,6 +15,7 @@
 #include "engine/telemetry/telemetry.h"
 #include "engine/train/input.h"
 #include "engine/train/loop/divergence.h"
+#include "engine/train/loop/key_tally.h"
 #include "engine/train/loop/label_runs.h"
 #include "engine/train/loop/saver.h"
 #include "engine/train/pipeline.h"
@@ -64,6 +66,7 @@ class Trainer {
   absl::StatusOr<bool> Pause();
   absl::Status Drain();
   absl::Status EvaluateNow(bool scheduled);
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds();
   void WarnOfMissingFigures(const Metrics& metrics);
   // Returns whether the model is fit to be evaluated and saved. One that has diverged is an error
   // if the run `ends`, or if it has had its time to recover.
@@ -100,8 +103,10 @@ class Trainer {
   Monitor monitor_;
   DivergenceCheck divergence_{config_};
   LabelRuns label_runs_;
-  std::optional<int64_t> recover_by_;  // A step, while the model has diverged.
-  std::optional<Metrics> best_eval_;   // If this trainer made it.
+  KeyTally key_tally_{config_, cluster_.world, model_, reporter_};
+  std::vector<std::string> doubts_about_ids_;  // Of the last evaluation.
+  std::optional<int64_t> recover_by_;          // A step, while the model has diverged.
+  std::optional<Metrics> best_eval_;           // If this trainer made it.
 };
 
 // The schedule's values at a step, which counts from 1.

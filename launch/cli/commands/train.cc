@@ -17,6 +17,15 @@ std::string TimeText(const Json& seconds) {
   return text;
 }
 
+std::string KeysText(const Json& table) {
+  std::string text = Cat(table["keys"].dump(), " in ", Counted(table["rows"], "row"), ";");
+  for (const char* count : {"admitted", "evicted", "expired", "refused"}) {
+    text += Cat(" ", table[count].dump(), " ", count, ",");
+  }
+  text.pop_back();
+  return text;
+}
+
 std::string TrainText(const Json& result, int stop_signal) {
   std::vector<TextRow> fields;
   const auto add = [&](const std::string& name, const Json& value) {
@@ -51,6 +60,9 @@ std::string TrainText(const Json& result, int stop_signal) {
     const std::string monitor = result["best"]["monitor"];
     add("best " + MonitorTitle(monitor),
         Cat(FormatMonitored(monitor, result["best"]["value"]), ", at step ", best_step));
+  }
+  for (const auto& table : result["keyed_tables"].items()) {
+    add("keys of " + table.key(), KeysText(table.value()));
   }
   AddHostTraffic(result["host_tables"], fields);
   add("time", TimeText(result["seconds"]));

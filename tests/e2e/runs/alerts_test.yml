@@ -118,3 +118,23 @@ tests:
         exp_alerts:
           - exp_labels: {run: bad, severity: info}
             exp_annotations: {summary: bad waits for rows from host memory. Raise cache_fraction.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'shoal_keys_refused_total{run="bad", rank="0", table="tiny"}', values: 0x30}
+      - {series: 'shoal_keys_refused_total{run="bad", rank="1", table="tiny"}', values: 0+5x30}
+      - {series: 'shoal_keys_evicted_total{run="bad", rank="0", table="user"}', values: 0+100x30}
+      - {series: 'shoal_keys_returned_total{run="bad", rank="0", table="user"}', values: 0+10x30}
+      - {series: 'shoal_keys_refused_total{run="bad", rank="0", table="query"}', values: 0x30}
+      - {series: 'shoal_keys_evicted_total{run="bad", rank="0", table="query"}', values: 0+1000x30}
+      - {series: 'shoal_keys_returned_total{run="bad", rank="0", table="query"}', values: 0+1x30}
+    alert_rule_test:
+      - alertname: ShoalTableTooSmall
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {run: bad, table: tiny, severity: warning}
+            exp_annotations:
+              summary: Table tiny of bad loses ids that are in demand. Raise rows or min_count.
+          - exp_labels: {run: bad, table: user, severity: warning}
+            exp_annotations:
+              summary: Table user of bad loses ids that are in demand. Raise rows or min_count.

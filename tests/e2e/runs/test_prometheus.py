@@ -101,6 +101,7 @@ def test_promtool_accepts_the_config_and_each_alert_fires_when_it_should():
 def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp_path, config):
     del config["data"]["label"]
     config["data"].update(group="user", numeric=["price"])
+    config["tables"]["user"]["ids"] = "key"
     odd_name = 'the "âge"\\'
     config["tasks"] = {"click": {"label": "clicked"}, odd_name: {"label": "age", "loss": "huber"}}
     port = free_ports(2)
