@@ -10,6 +10,7 @@
 #include "engine/cluster/same_run.h"
 #include "engine/config/difference.h"
 #include "engine/config/tuning_section.h"
+#include "engine/metrics/unknown_ids.h"
 #include "engine/saved/run_layout.h"
 #include "engine/saved/saved_model.h"
 #include "engine/serving/embedding.h"
@@ -19,6 +20,7 @@
 #include "engine/serving/scoring_config.h"
 #include "io/files/output_file.h"
 #include "kernels/runtime/units.h"
+#include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
 namespace {
@@ -30,6 +32,24 @@ absl::StatusOr<Config> OpenModelToScore(const ScoreRequest& request, SavedModel&
   config.data.train = config.data.eval = request.data;  // The planner samples data.train.
   SHOAL_ASSIGN_OR_RETURN(config.tuning, TuningWithoutConfig(request.overrides));
   return config;
+}
+
+absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds(Session& session, Scorer& scorer) {
+  const GpuWait wait(session.world(), *session.cluster().device,
+                     "the GPU to count the unknown ids");
+  return scorer.TakeScoredIds();
+}
+
+absl::Status WarnOfUnknownIds(Session& session, Scorer& scorer) {
+  SHOAL_ASSIGN_OR_RETURN(std::vector<ScoredIds> scored, TakeScoredIds(session, scorer));
+  const std::vector<bool> in_use = ValuesInUse(session.config().model);
+  for (size_t feature = 0; feature < scored.size(); ++feature) {
+    if (!in_use[feature]) scored[feature] = {};
+  }
+  for (const std::string& doubt : DoubtsAboutIds(session.config(), session.world(), scored)) {
+    session.Warn(doubt);
+  }
+  return absl::OkStatus();
 }
 
 // Opens the device, loads the weights, and tunes if the config asks for that.
@@ -47,6 +67,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(Session& session, const Saved
                                                          session.pipeline()));
   }
   SHOAL_RETURN_IF_ERROR(session.TuneScoring(*scorer));
+  SHOAL_RETURN_IF_ERROR(TakeScoredIds(session, *scorer).status());  // Those that tuning has scored.
   return scorer;
 }
 
@@ -64,6 +85,7 @@ absl::StatusOr<Json> RunEvaluation(Session& session, const SavedModel& saved) {
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, LoadScorer(session, saved));
   SHOAL_ASSIGN_OR_RETURN(const Metrics metrics, EvaluateData(session.config(), saved.run,
                                                              session.cluster(), *scorer, session));
+  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, *scorer));
   Json json = DescribeScoring(session, saved, *scorer);
   json.update(ToJson(metrics));
   return json;
@@ -141,6 +163,7 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
         Cat("put an apostrophe before ", Counted(escaped_cells, noun),
             " that a spreadsheet would run as a formula; --verbatim copies cells as they are"));
   }
+  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, *scorer));
   Json json = DescribeScoring(session, saved, *scorer);
   json.update({{"samples", predicted.samples},
                {"skipped_rows", predicted.skipped.count},

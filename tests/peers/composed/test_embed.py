@@ -128,6 +128,26 @@ def test_rows_keep_their_order_and_a_skipped_one_has_no_vector(tmp_path, device)
     np.testing.assert_array_equal(vectors, np.delete(expected["item"], 70, 0))
 
 
+def test_the_vectors_of_a_keyed_table_can_start_another(tmp_path, device):
+    config = click_config(device)
+    config["tables"]["user"]["ids"] = "key"
+    write_labelled_clicks(tmp_path / "train.csv", 200)
+    write_labelled_clicks(tmp_path / "test.csv", 10, seed=1)
+    first, tensors = train_to_tensors(tmp_path, config)
+    write_records(tmp_path / "users.csv", [{"user": f"user {i}"} for i in range(41)])
+    options = {"data": "users.csv", "device": device}
+    result = embed(tmp_path, first["last"], "user", "--keep=user", **options)
+    vectors = vectors_of(result)
+    assert not vectors[40].any()
+    assert {*map(tuple, vectors[vectors.any(1)])} == {*map(tuple, tensors["tables.user.weight"])}
+
+    pq.write_table(result["table"].rename_columns(["id", "vector"]), tmp_path / "users.parquet")
+    config["tables"]["user"] |= {"init_from": "users.parquet", "trainable": False}
+    second, _ = train_to_tensors(tmp_path, config, {"seed": 4})
+    again = embed(tmp_path, second["last"], "user", **options)
+    np.testing.assert_array_equal(vectors_of(again), vectors)
+
+
 def test_names_that_stand_for_no_vector_are_answered_with_those_that_do(tmp_path):
     blocks = {
         "lone": {"op": "experts", "in": "numeric", "count": 2, "widths": [3]},
