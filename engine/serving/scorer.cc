@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/checkpoint/load_keyed.h"
 #include "engine/cluster/in_step.h"
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/units.h"
@@ -25,6 +26,9 @@ class CheckpointScorer : public Scorer {
         {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});
   }
   absl::Status Drain() override { return pipeline_.Drain(); }
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
+    return model_.tables().TakeScoredIds(pipeline_.main_stream());
+  }
 
  private:
   Model& model_;
@@ -54,6 +58,9 @@ class ExportScorer : public Scorer {
     return on_scored(*batch, outputs);
   }
   absl::Status Drain() override { return absl::OkStatus(); }
+  absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
+    return model_->TakeScoredIds();
+  }
 
  private:
   absl::StatusOr<std::span<const float>> Run(const Batch& batch) {
@@ -89,6 +96,7 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForCheckpoint(const SavedModel& 
                       " was trained in another precision and has no FP8 scales; set it to bf16");
     }
     SHOAL_RETURN_IF_ERROR(LoadTensors(*saved.store, weights, *cluster.device, on_progress));
+    SHOAL_RETURN_IF_ERROR(LoadKeyedTables(*saved.store, model, *cluster.device, on_progress));
     return model.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));
