@@ -87,6 +87,9 @@ class Scorer:
         data = (export / "model.safetensors").read_bytes()
         tensors = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
         self.tensors = {name: to_array(tensor) for name, tensor in tensors}
+        for tensor in manifest["tensors"]:
+            if tensor["shape"][0] == 0:  # The file lacks a keyed table that has no keys.
+                self.tensors[tensor["name"]] = to_array(tensor | {"data": b""})
 
     def pool(self, feature: Json, records: list[Record]) -> Floats:
         name = f"tables.{feature['table']}"

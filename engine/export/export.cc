@@ -107,7 +107,7 @@ absl::StatusOr<Json> ExportModel(const std::string& path, const ExportOptions& o
   if (options.onnx) {
     const OnnxGraph graph = BuildOnnxModel(config, types.tables, types.dense);
     SHOAL_ASSIGN_OR_RETURN(
-        external_data, WriteOnnxFile(graph, staging->path() / kExportTensorFile,
+        external_data, WriteOnnxFile(graph, manifest, staging->path() / kExportTensorFile,
                                      staging->path() / kExportOnnxFile, options.most_onnx_bytes));
     SHOAL_RETURN_IF_ERROR(AddOtherFile(staging->path(), kExportOnnxFile, manifest));
   }

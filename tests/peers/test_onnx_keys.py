@@ -59,7 +59,7 @@ def test_the_metadata_names_the_keys_and_only_no_row_may_be_outside_a_table(fold
     assert "age" not in keyed
     for table, keys in keyed.items():
         assert (keys["hash"], keys["no_row"]) == ("xxh3_64", NO_ROW)
-        stored = load_file(out / keys["file"])[keys["tensor"]]
+        stored = load_file(out / keys["file"]).get(keys["tensor"], np.empty((0, 1)))
         np.testing.assert_array_equal(stored[:, 0], scorer.keys[table])
 
     records = read_records(folder / "test.csv")

@@ -7,6 +7,7 @@
 #include "engine/export/onnx/graph.h"
 #include "io/files/disk_file.h"
 #include "io/json.h"
+#include "io/store/manifest.h"
 #include "io/store/safetensors.h"
 #include "kernels/runtime/dtype.h"
 
@@ -108,7 +109,7 @@ onnx::ModelProto ModelWithoutGraph(const OnnxGraph& graph) {
 // With offsets from the start of the file.
 using TensorPlaces = std::vector<HeaderEntry>;
 
-absl::StatusOr<TensorPlaces> ReadTensorPlaces(const DiskFile& tensors) {
+absl::StatusOr<TensorPlaces> ReadTensorPlaces(const DiskFile& tensors, const Manifest& manifest) {
   std::string text(kHeaderLengthBytes, '\0');
   SHOAL_RETURN_IF_ERROR(tensors.Read(0, text, /*direct=*/false));
   SHOAL_ASSIGN_OR_RETURN(const int64_t length, ParseHeaderLength(text, tensors.bytes()));
@@ -116,6 +117,9 @@ absl::StatusOr<TensorPlaces> ReadTensorPlaces(const DiskFile& tensors) {
   SHOAL_RETURN_IF_ERROR(tensors.Read(kHeaderLengthBytes, text, /*direct=*/false));
   SHOAL_ASSIGN_OR_RETURN(TensorPlaces places, ParseHeader(text, tensors.bytes()));
   for (HeaderEntry& entry : places) entry.offset += kHeaderLengthBytes + length;
+  for (const StoredTensor& tensor : manifest.tensors) {  // The file lacks those without rows.
+    if (tensor.rows == 0) places.push_back({tensor.name, tensor.type, 0, tensor.cols});
+  }
   return places;
 }
 
@@ -210,14 +214,16 @@ absl::Status WriteStretches(std::span<const Stretch> stretches, const DiskFile& 
 
 }  // namespace
 
-absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const std::filesystem::path& tensors,
+absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const Manifest& manifest,
+                                   const std::filesystem::path& tensors,
                                    const std::filesystem::path& path, int64_t most_bytes) {
   SHOAL_ASSIGN_OR_RETURN(const auto from, DiskFile::Open(tensors));
-  SHOAL_ASSIGN_OR_RETURN(const TensorPlaces places, ReadTensorPlaces(*from));
+  SHOAL_ASSIGN_OR_RETURN(const TensorPlaces places, ReadTensorPlaces(*from, manifest));
   const std::vector<Weight> weights = FindWeights(graph, places);
   const bool has_keys = !graph.key_tensors.empty();
-  if (has_keys)
+  if (has_keys) {
     graph.metadata["shoal.keyed_tables"] = DescribeKeys(graph, places, tensors.filename());
+  }
   std::vector<Stretch> stretches = LayOut(graph, weights, "");
   const bool external_data = has_keys || BytesOf(stretches) > most_bytes;
   if (external_data) stretches = LayOut(graph, weights, tensors.filename());

@@ -13,6 +13,8 @@
 
 namespace shoal {
 
+struct Manifest;
+
 // The numbers of TensorProto.DataType.
 enum class OnnxType { kFloat = 1, kUint8 = 2, kInt64 = 7, kFloat16 = 10, kBfloat16 = 16 };
 
@@ -83,10 +85,11 @@ struct OnnxGraph {
 // Letters, digits and underscores, not starting with a digit, as ONNX asks of names.
 std::string OnnxIdentifier(std::string_view text);
 
-// Streams the weights from the safetensors file `tensors`, which is beside `path`. If they would
-// take the file past `most_bytes`, it points at them instead. So it does for a model with keys,
-// whose rows thus come from the same file as its keys. Returns whether it does.
-absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const std::filesystem::path& tensors,
+// Streams the weights from the manifest's safetensors file `tensors`, which is beside `path`. If
+// they would take the file past `most_bytes`, it points at them instead. So it does for a model
+// with keys, whose rows thus come from the same file as its keys. Returns whether it does.
+absl::StatusOr<bool> WriteOnnxFile(OnnxGraph graph, const Manifest& manifest,
+                                   const std::filesystem::path& tensors,
                                    const std::filesystem::path& path, int64_t most_bytes);
 
 }  // namespace shoal

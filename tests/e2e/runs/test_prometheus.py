@@ -129,7 +129,7 @@ def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp
         stop(job)
     for page in pages:
         promtool("check", "metrics", text=page)
-    served = set(re.findall(f"^# TYPE ({METRIC_NAME})", pages[0], re.MULTILINE))
+    served = set(re.findall(f"^# TYPE ({METRIC_NAME})", "".join(pages), re.MULTILINE))
     documented = re.findall(METRIC_NAME, (ROOT / "docs" / "monitoring.md").read_text())
     assert served == set(documented)
 

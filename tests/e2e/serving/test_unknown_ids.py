@@ -73,11 +73,11 @@ def test_ids_that_are_spelt_otherwise_than_in_training(tmp_path, device, ranks):
 
 
 def test_neither_early_evaluations_nor_the_rehearsals_of_tuning_count(tmp_path, device):
-    records = [{"y": i % 2, "user": i} for i in range(500)]
+    records = [{"y": i % 2, "user": i, "price": i} for i in range(500)]
     write_records(tmp_path / "train.csv", records)
-    write_records(tmp_path / "test.csv", records[200:300])
+    write_records(tmp_path / "test.csv", [record | {"price": -1} for record in records[200:300]])
     config = config_of(device, "user")
-    config["data"]["eval"] = "test.csv"
+    config["data"] |= {"eval": "test.csv", "numeric": ["price"]}
     config["train"]["eval_every_steps"] = 1
     assert not of_unknown_ids(train(tmp_path, config))
     (warning,) = of_unknown_ids(train(tmp_path, config, {"output": "early", "train.max_steps": 2}))
