@@ -87,6 +87,7 @@ absl::Status Session::BuildTunedModel(const EditPlan& edit_plan) {
 
 absl::Status Session::TuneTraining() {
   if (config_.tuning.mode != TuningMode::kTune) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(WaiveMinCount(config_, *cluster_, *model_));
   SHOAL_ASSIGN_OR_RETURN(
       InputPass input,
       InputPass::ForTraining(config_, *cluster_, model_->tables().bucket_rows(), 0));

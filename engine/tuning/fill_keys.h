@@ -9,4 +9,8 @@ namespace shoal {
 // Does nothing for data from files. All ranks call it.
 absl::Status FillKeyedTables(const Config& config, Cluster& cluster, Model& model);
 
+// Counts every key as frequent enough, so that the first batch finds rows for its keys as later
+// ones would. For a model that is thrown away. All ranks call it.
+absl::Status WaiveMinCount(const Config& config, Cluster& cluster, Model& model);
+
 }  // namespace shoal

@@ -1,6 +1,7 @@
 // Gives the rows of a batch's admitted keys their initial values, and clears their state.
 #pragma once
 
+#include "kernels/cache/cache_layout.h"
 #include "kernels/keyed/find_keys.h"
 #include "kernels/tables/stored_row.h"
 
@@ -10,7 +11,8 @@ namespace shoal {
 // row, and a cache has settled where it lies.
 struct StartRows {
   KeyWork work;
-  int64_t most = 0;  // As in KeyOp.
+  const HostTable* cached = nullptr;  // By table. With it, a new row's slot is marked as changed.
+  int64_t most = 0;                   // As in KeyOp.
 
   SHOAL_HOST_DEVICE int32_t count() const { return work.batch.counters->newcomers; }
 
@@ -24,6 +26,10 @@ struct StartRows {
     const int64_t looked_up = work.resolved.refs[newcomer.position].address();
     const TableView& table = bags.tables[looked_up < kInCache ? number : bags.table_count + number];
     const int64_t address = looked_up % kInCache;
+    if (cached != nullptr && looked_up >= kInCache && lane == 0) {
+      uint32_t& use = cached[number].uses[address];
+      use = RowUse(use).Dirty(true).bits();
+    }
     const uint64_t row_key = Mix(keyed.init_key) ^ newcomer.key;
     for (int block = 0; block < table.blocks; ++block) {
       const auto value = [&](int col) {

@@ -50,6 +50,8 @@ class RowCache {
   // Synchronizes only some rows. It needs a cache that never has more than one batch in flight.
   void Synchronize(Stream& stream, Sync sync, int member, Range rows) const;
 
+  // By member, in device memory.
+  const HostTable* tables() const { return device_tables_.data(); }
   // The totals so far, in device memory.
   const CacheCounts* counts() const { return counts_; }
 

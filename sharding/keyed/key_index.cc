@@ -88,8 +88,8 @@ void KeyIndex::Resolve(Stream& stream, const IdBatch& batch, bool trains) const 
   AccountAdmission(stream, "AdmitKeys");
 }
 
-void KeyIndex::StartRows(Stream& stream, const IdBatch& batch) const {
-  stream.Launch(shoal::StartRows{WorkOn(batch), batch.capacity});
+void KeyIndex::StartRows(Stream& stream, const IdBatch& batch, const HostTable* cached) const {
+  stream.Launch(shoal::StartRows{WorkOn(batch), cached, batch.capacity});
   AccountAdmission(stream, "StartRows");
 }
 

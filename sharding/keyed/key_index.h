@@ -28,7 +28,7 @@ class KeyIndex {
   // Follows ResolveIds. Only a batch that `trains` changes the index.
   void Resolve(Stream& stream, const IdBatch& batch, bool trains) const;
   // Runs in the batch's step, once its rows are where its lookup reads them.
-  void StartRows(Stream& stream, const IdBatch& batch) const;
+  void StartRows(Stream& stream, const IdBatch& batch, const HostTable* cached) const;
 
   const KeyedView& ViewOf(int member) const { return views_[member]; }
   // By feature, since the last call. It waits for `stream`, and no batch may be in flight.

@@ -71,6 +71,16 @@ struct KeysByPartition {
   std::vector<size_t> numbers;
 };
 
+// Returns `cell` with no counter below that of `words`, whose counters may have another width.
+CountCell Raised(CountCell cell, PackedCounters own, const uint32_t* words, PackedCounters given) {
+  for (int word = 0; word < CountCell::kWords; ++word) {
+    for (uint32_t choice = 0; choice < CountCell::kChoices; ++choice) {
+      cell.words[word] = own.Raise(cell.words[word], choice, given.Get(words[word], choice));
+    }
+  }
+  return cell;
+}
+
 absl::Status CheckSketch(const IdSketch& sketch) {
   const std::vector<int64_t>& places = sketch.places;
   const bool sound =
@@ -199,13 +209,9 @@ absl::Status KeyedShard::ReplaceSketch(Stream& stream, const IdSketch& sketch) c
       const int64_t last = PlaceOfKey(LastKeyAt(*place, sketch.rows), places) - first;
       if (begin >= run.rows) break;
       const uint32_t* words = &sketch.words[(place - sketch.places.begin()) * CountCell::kWords];
+      const CountCell alone = Raised({}, own, words, given);
       for (int64_t i = std::max<int64_t>(begin, 0); i <= std::min(last, run.rows - 1); ++i) {
-        for (int word = 0; word < CountCell::kWords; ++word) {
-          for (uint32_t choice = 0; choice < CountCell::kChoices; ++choice) {
-            uint32_t& held = cells[i].words[word];
-            held = own.Raise(held, choice, given.Get(words[word], choice));
-          }
-        }
+        cells[i] = cells[i].words[0] == 0 ? alone : Raised(cells[i], own, words, given);
       }
     }
     SHOAL_RETURN_IF_ERROR(CopyNow(stream, index.counts + run.first_row, cells.data(), run.rows));

@@ -29,7 +29,6 @@ struct IdBatch {
   IdFault* fault = nullptr;
   CacheBatch cache;
   KeyBatch keys;
-  bool for_update = false;  // What the last Resolve was told.
 };
 
 }  // namespace shoal

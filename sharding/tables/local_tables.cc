@@ -225,7 +225,6 @@ void LocalTables::Resolve(Stream& stream, IdBatch& batch, const IdArrays& arrays
   stream.Launch(ReportIdFault{.resolved = resolve, .fault = batch.fault});
   Account(stream, [&] { return WorkOf(resolve); });
   if (index_) index_->Resolve(stream, batch, for_update);
-  batch.for_update = for_update;
 }
 
 void LocalTables::Group(Stream& stream, const IdBatch& batch, bool for_update) const {
@@ -253,10 +252,11 @@ void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vec
   } else if (cache_) {
     cache_->Assign(stream, batch);
     cache_->Swap(stream, batch);
-    // A new row has changed in its slot, even if no Update follows.
-    if (index_ && batch.for_update) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
   }
-  if (index_) index_->StartRows(stream, batch);
+  // A cache that looks ahead has marked the batch's slots as changed. Another does so only if an
+  // Update follows.
+  if (index_)
+    index_->StartRows(stream, batch, cache_ && !looks_ahead() ? cache_->tables() : nullptr);
   for (const Launch& launch : launches_) {
     stream.Launch(shoal::Lookup{
         .resolved = batch.grouping.resolved, .group = launch.tables, .vectors = vectors});
@@ -306,7 +306,7 @@ void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gra
   const std::vector<UpdateRows> updates = Updates(batch, gradient, step, skip);
   if (updates.empty()) return;
   SumLongRuns(stream, batch, gradient);
-  if (!looks_ahead() && !index_) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
+  if (!looks_ahead()) RouteRuns(stream, batch, batch.grouping.groups, batch.capacity);
   for (const UpdateRows& update : updates) {
     if (SparseRules()[update.optimizer.rule].gradient_only) {
       for (int32_t index = update.group.first_table; index < update.group.end_table; ++index) {

@@ -212,6 +212,18 @@ TEST_P(KeyedPlacementTest, InHostMemory) { RunEveryRuleAndType(Placement::kHost)
 TEST_P(KeyedPlacementTest, BehindASmallCache) { RunEveryRuleAndType(Placement::kCached, 0.2); }
 TEST_P(KeyedPlacementTest, BehindAWholeCache) { RunEveryRuleAndType(Placement::kCached, 1); }
 
+TEST_P(KeyedTablesTest, ReadingBetweenForwardAndBackwardLosesNoCachedUpdate) {
+  TableSpec& table = AddKeyed(1, 1, "sgd");
+  table.placement = Placement::kCached;
+  table.cache_fraction = 1;
+  BuildWithoutReference(1);
+  const TestBags bags = {{{{7}}}, {{}}};
+  Forward(bags);
+  const Table before = Read(0);
+  Must(tables_->Backward(UploadVectors({1, 2, {1, 1}}, DType::kFp32), DType::kFp32));
+  EXPECT_LT(Read(0)(0, 0), before(0, 0));
+}
+
 TEST_P(KeyedTablesTest, SeveralPartitionsAdmitEvictAndExpire) {
   AddKeyed(13'000);
   AddKeyed(9000, 4, "adam", DType::kBf16).ttl_steps = 7;
