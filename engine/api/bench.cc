@@ -102,6 +102,12 @@ absl::StatusOr<Json> RunAsRank(Session& session, const BenchOptions& options) {
 
 absl::StatusOr<Json> RunBenchmark(Session& session, const BenchOptions& options) {
   if (options.rounds < 1) return World::OnAllRanks(BadInput("--rounds must be 1 or more"));
+  if (session.config().data.spec.synthetic.new_ids > 0 &&
+      (options.profile || !options.as_rank.empty())) {
+    return World::OnAllRanks(BadInput(
+        options.profile ? "--profile" : "--as-rank",
+        " repeats its batches, whose keys are then not new; remove data.synthetic.new_ids"));
+  }
   if (!options.as_rank.empty()) return RunAsRank(session, options);
   SHOAL_RETURN_IF_ERROR(session.PinFiles());
   SHOAL_RETURN_IF_ERROR(session.BuildTunedModel());

@@ -6,6 +6,7 @@
 #include "engine/config/tuning_section.h"
 #include "engine/planning/plan_run.h"
 #include "engine/serving/scorer.h"
+#include "engine/tuning/fill_keys.h"
 #include "engine/tuning/run_tuning.h"
 #include "kernels/runtime/units.h"
 #include "sharding/tables/table_rules.h"

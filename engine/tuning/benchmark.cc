@@ -113,6 +113,12 @@ constexpr std::chrono::seconds kLongestWarmUp(60);
 constexpr int kLastStepBefore = 3;
 constexpr int kLastStepTimed = kBenchBatches - 2;
 
+bool BringsNewKeys(const Config& config) {
+  const DataSpec& spec = config.data.spec;
+  if (spec.format == DataFormat::kSynthetic) return spec.synthetic.new_ids > 0;
+  return std::ranges::any_of(config.tables, &TableSpec::keyed);
+}
+
 double MeanOverRanks(const World& world, double mine) {
   const std::vector<double> all = world.AllGatherOne(mine);
   return std::reduce(all.begin(), all.end()) / world.size();
@@ -145,7 +151,8 @@ class Bench {
     const int rounds = setup_.rounds;
     if (setup_.profile) SHOAL_RETURN_IF_ERROR(CheckCanProfile(cluster_, model_));
     SHOAL_RETURN_IF_ERROR(FillKeyedTables(config_, cluster_, model_));
-    const bool needs_fresh_ids = model_.uses_host() || config_.data.spec.synthetic.new_ids > 0;
+    const bool needs_fresh_ids =
+        model_.uses_host() || (setup_.stand_in == nullptr && BringsNewKeys(config_));
     SHOAL_RETURN_IF_ERROR(needs_fresh_ids ? TimeFreshBatches(rounds) : TimeRotatingBatches(rounds));
     SHOAL_ASSIGN_OR_RETURN(const Json keyed_tables, CountKeys());
     for (double& time : step_ms_) time = std::ranges::max(world_.AllGatherOne(time));
