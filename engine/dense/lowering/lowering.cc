@@ -57,8 +57,9 @@ class Lowering {
     JoinReaders(0, graph_.feature_count(), lowered_.top);
     AllocateEmbedding();
     if (graph_.numeric()) Tap(*graph_.numeric(), lowered_.bottom);
-    for (ValueId feature = 0; feature < graph_.feature_count(); ++feature)
+    for (ValueId feature = 0; feature < graph_.feature_count(); ++feature) {
       Tap(feature, lowered_.top);
+    }
     for (const NodeStack& stack : stacks_) Build(stack);
 
     std::vector<ValueId> terms;
