@@ -103,6 +103,9 @@ Json PlanResult::ToJson() const {
                      {"dense_bytes", WholeBytes(rank.memory.dense)},
                      {"vector_bytes", WholeBytes(rank.memory.vectors)},
                      {"input_bytes", WholeBytes(rank.memory.input)},
+                     {"index_bytes", WholeBytes(rank.memory.index)},
+                     {"host_index_bytes", WholeBytes(rank.memory.host_index)},
+                     {"key_scratch_bytes", WholeBytes(rank.memory.key_scratch)},
                      {"ids_per_step", rank.ids},
                      {"predicted_ms", rank.seconds * 1000},
                      {"bytes_inside_node", std::llround(rank.sent.inside_node)},
@@ -131,6 +134,7 @@ Json PlanResult::ToJson() const {
         {"placement", NameOf(table.placement(), kPlacementNames)},
         {"cache_fraction", CacheFraction(table)},
         {"bytes", WholeBytes(TableBytes(tables[i]))},
+        {"index_bytes", WholeBytes(IndexBytes(tables[i]))},
         {"ids_per_step", forecast.tables[i].traffic.ids},
         {"distinct_rows_per_step", forecast.tables[i].traffic.distinct_rows},
         {"why", forecast.tables[i].why},
@@ -140,17 +144,17 @@ Json PlanResult::ToJson() const {
   for (const auto& [name, part] : kStepParts) {
     parts[absl::StrReplaceAll(name, {{" ", "_"}, {"-", "_"}})] = forecast.step.*part * 1000;
   }
-  return {{"device", machine.hardware.gpu ? "cuda" : "cpu"},
-          {"hardware", hardware},
-          {"batch", batch},
-          {"sampled_records", sampled_records},
-          {"predicted_step_ms", forecast.step.total() * 1000},
-          {"predicted_transfers_ms", forecast.step.transfers() * 1000},
-          {"predicted_parts_ms", std::move(parts)},
-          {"ranks", std::move(ranks)},
-          {"tables", std::move(by_table)},
-          {"blocks", model["blocks"]},
-          {"tasks", model["tasks"]}};
+  Json json = {{"device", machine.hardware.gpu ? "cuda" : "cpu"},
+               {"hardware", hardware},
+               {"batch", batch},
+               {"sampled_records", sampled_records},
+               {"predicted_step_ms", forecast.step.total() * 1000},
+               {"predicted_transfers_ms", forecast.step.transfers() * 1000},
+               {"predicted_parts_ms", std::move(parts)},
+               {"ranks", std::move(ranks)},
+               {"tables", std::move(by_table)}};
+  if (model.is_object()) json.update(model);  // Only the first rank has a plan.
+  return json;
 }
 
 absl::StatusOr<PlanResult> Engine::Plan(const ConfigFile& config, const PlanOptions& options) {

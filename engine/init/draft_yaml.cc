@@ -93,7 +93,8 @@ YamlOutput DraftTableDefaults(const Draft& draft) {
 YamlOutput DraftTables(const Draft& draft) {
   YamlOutput tables = YamlOutput::Map();
   tables.heading = {
-      "Each table reads the column of its name. Spare rows keep ids apart, and take new ones."};
+      "Each table reads the column of its name. Spare rows keep ids apart, and take new ones.",
+      "With `ids: key` in table_defaults, no two ids share a row."};
   std::set<std::string> taken;
   for (const ColumnUse& column : draft.columns) taken.insert(column.name);
   for (const ColumnUse& column : draft.columns) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "absl/strings/str_format.h"
 #include "engine/init/draft.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "kernels/runtime/units.h"
@@ -49,6 +50,20 @@ void SizeTables(Draft& draft) {
   draft.warnings.push_back(Cat("two rows for each id would take ", FormatBytes(wanted),
                                ", so the largest tables are cut to ", FormatBytes(kMostTableBytes),
                                " in all; raise their rows as far as shoal plan finds room"));
+}
+
+// Ten rows for each id stay below this share, so only tables that gave up headroom pass it.
+void WarnOfSharedRows(Draft& draft) {
+  constexpr double kMostSharing = 0.1;
+  const auto sharing = [](const ColumnUse& column) {
+    return column.ids == 0 || column.placeholder ? 0 : CollidingShare(column);
+  };
+  const auto worst = std::ranges::max_element(draft.columns, {}, sharing);
+  if (worst == draft.columns.end() || sharing(*worst) <= kMostSharing) return;
+  draft.warnings.push_back(absl::StrFormat(
+      "%.0f%% of the ids of %s are expected to share a row; with `ids: key` in table_defaults, "
+      "each id has a row of its own",
+      100 * sharing(*worst), Excerpt(worst->name)));
 }
 
 // Enough rows of the rarer class for a steady AUC, and no more.
@@ -112,6 +127,7 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
 
   SizeTables(draft);
   WarnOfSortedLabels(row_bytes, draft);
+  WarnOfSharedRows(draft);
 }
 
 }  // namespace shoal

@@ -19,7 +19,10 @@ constexpr int64_t kMostWindowBytes = 64'000'000;
 class Collector {
  public:
   explicit Collector(const Config& config)
-      : features_(config.features), ids_(config.tables.size()), bags_(config.tables.size()) {}
+      : tables_(config.tables),
+        features_(config.features),
+        ids_(config.tables.size()),
+        bags_(config.tables.size()) {}
 
   bool full() const { return records_ >= kMostRecords || items_ >= kMostItems; }
 
@@ -43,11 +46,15 @@ class Collector {
 
   DataSample Finish(absl::Status status) && {
     DataSample sample = {.records = records_, .status = std::move(status)};
-    for (auto& ids : ids_) sample.tables.emplace_back(std::move(ids), records_);
+    for (size_t i = 0; i < ids_.size(); ++i) {
+      sample.tables.emplace_back(std::move(ids_[i]), records_,
+                                 tables_[i].keyed ? tables_[i].rows : 0);
+    }
     return sample;
   }
 
  private:
+  const std::vector<TableSpec>& tables_;
   const std::vector<FeatureSpec>& features_;
   std::vector<std::vector<TableSample::Id>> ids_;  // By table.
   std::vector<int32_t> bags_;

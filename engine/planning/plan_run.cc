@@ -133,8 +133,9 @@ absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const W
     for (const Shard& shard : table.shards) {
       const int64_t copies =
           table.sharding == Sharding::kReplicated ? ranks_here : int64_t{is_here(shard.rank)};
-      bytes +=
-          static_cast<double>(copies * shard.rows) * RowBytes(config.tables[shard.table], shard);
+      const TableSpec& spec = config.tables[shard.table];
+      const double index = IndexIsInHostMemory(shard.placement) ? IndexBytesPerRow(spec) : 0;
+      bytes += static_cast<double>(copies * shard.rows) * (RowBytes(spec, shard) + index);
     }
   }
   const HostMemory memory = MeasureHostMemory();

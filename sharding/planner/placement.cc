@@ -106,7 +106,7 @@ double FreeBytes(const CostModel& model, const Plan& plan) {
     free += model.Room(rank) - model.MemoryOf(rank, loads.everywhere, loads.by_rank[rank]).total();
   }
   for (const TableSpec& table : model.workload().tables) {
-    if (table.placement == Placement::kAuto) free += TableBytes(table);
+    if (table.placement == Placement::kAuto) free += BytesWithIndex(table);
   }
   return free;
 }
@@ -115,7 +115,7 @@ double FreeBytes(const CostModel& model, const Plan& plan) {
 std::vector<int> LeftOut(const Workload& workload, std::span<const int> order, double bytes) {
   std::vector<int> tables;
   for (const int table : order) {
-    const double size = TableBytes(workload.tables[table]);
+    const double size = BytesWithIndex(workload.tables[table]);
     if (size <= bytes) {
       bytes -= size;
     } else {
@@ -135,7 +135,7 @@ bool HostsMayHelp(const CostModel& model) {
   for (int rank = 0; rank < model.machine().size(); ++rank) room += RoomInAll(model, rank);
   bool any_open = false;
   for (const TableSpec& table : model.workload().tables) {
-    room -= TableBytes(table);
+    room -= BytesWithIndex(table);
     any_open |= table.placement == Placement::kAuto;
   }
   return any_open && room > 0;
@@ -146,10 +146,21 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
   const std::vector<int> order = ByWorth(model.workload());
   Workload workload = model.workload();
   const auto move_out = [&](std::span<const int> tables) {
-    for (const int table : order) workload.tables[table].placement = Placement::kAuto;
+    double left = free_bytes;
+    for (const int table : order) {
+      workload.tables[table].placement = Placement::kAuto;
+      left -= BytesWithIndex(workload.tables[table]);
+    }
+    for (const int table : tables) left += BytesWithIndex(workload.tables[table]);
     for (const int table : tables) {
       TableSpec& spec = workload.tables[table];
-      const bool can_be_cached = spec.rows <= CachePool::kMostRows;
+      // One key index that is too large must not cost the other tables their caches.
+      const double indexes =
+          spec.keyed ? IndexBytes(spec) + static_cast<double>(spec.rows) * RowCache::kBytesPerRow
+                     : 0;
+      const bool can_be_cached =
+          spec.rows <= CachePool::kMostRows && (!spec.keyed || indexes <= left);
+      if (can_be_cached) left -= indexes;
       spec.placement = can_be_cached ? placement : Placement::kHost;
     }
     return CostModel(workload, model.machine());
@@ -228,9 +239,9 @@ double FewestRanks(const CostModel& model, int rank) {
   double on_hosts = 0;
   double open = 0;
   for (const TableSpec& table : model.workload().tables) {
-    (table.placement == Placement::kAuto ? open
-     : IsInHostMemory(table.placement)   ? on_hosts
-                                         : on_devices) += TableBytes(table);
+    on_hosts += BytesOnHost(table);
+    (table.placement == Placement::kAuto ? open : on_devices) +=
+        BytesWithIndex(table) - BytesOnHost(table);
   }
   return std::max({on_devices / model.Room(rank), on_hosts / model.HostRoom(rank),
                    (on_devices + on_hosts + open) / RoomInAll(model, rank)});

@@ -108,6 +108,9 @@ Forecast Explain(const Workload& workload, const Machine& machine, const Plan& p
     if (workload.tables[whole.table].placement == Placement::kAuto &&
         IsInHostMemory(table.placement())) {
       forecast.tables.back().why += "; the device lacks room for it";
+      if (workload.tables[whole.table].keyed && IndexIsInHostMemory(table.placement())) {
+        forecast.tables.back().why += " and its key index";
+      }
     }
     if (table.sharding == Sharding::kReplicated) {
       for (Forecast::Rank& rank : forecast.ranks) ++rank.shards;

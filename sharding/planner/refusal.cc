@@ -30,7 +30,7 @@ double TotalBytes(const Workload& workload, const Change& change) {
   double bytes = 0;
   for (TableSpec table : workload.tables) {
     change(table);
-    bytes += TableBytes(table);
+    bytes += BytesWithIndex(table);
   }
   return bytes;
 }
@@ -168,10 +168,10 @@ void SuggestSmallerTables(Workload workload, double needed, std::vector<std::str
   suggest("use rowwise_adagrad, an optimizer with less state", [](TableSpec& table) {
     if (RuleOf(table).element_states > 0) table.optimizer.rule = SparseRule("rowwise_adagrad");
   });
-  const TableSpec& largest = *std::ranges::max_element(workload.tables, {}, TableBytes);
+  const TableSpec& largest = *std::ranges::max_element(workload.tables, {}, BytesWithIndex);
   if (bytes > kWorthwhile * needed) {
     remedies.push_back(Cat("lower the tables' rows or dim; the largest, '", largest.name,
-                           "', takes ", Size(TableBytes(largest))));
+                           "', takes ", Size(BytesWithIndex(largest))));
   }
 }
 
@@ -194,9 +194,11 @@ std::string DescribeNodePins(const CostModel& model) {
       }
       most = std::max(most, room);
     }
-    if (TableBytes(table) <= most) continue;
+    const double bytes =
+        IsInHostMemory(table.placement) ? BytesOnHost(table) : BytesWithIndex(table);
+    if (bytes <= most) continue;
     return Cat("\n  no node can hold table '", table.name,
-               "', whose sharding is node_row: it takes ", Size(TableBytes(table)),
+               "', whose sharding is node_row: it takes ", Size(bytes),
                ", and the largest node has ", Size(most));
   }
   return "";
@@ -263,6 +265,10 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
   if (memory.host > 0) {
     text += Cat("\n  its tables in host memory take ", Size(memory.host), "; there it has ",
                 Size(model.HostRoom(worst)), ", from ", model.machine().ranks[worst].host.source);
+  }
+  if (memory.index > 0) {
+    text += Cat("\n  key indexes are ", Size(memory.index),
+                " of its tables; only placement: host takes them off the device");
   }
   if (too_many) text += Cat("\n  ", DescribeCounts(counts));
   text += DescribeNodePins(model);

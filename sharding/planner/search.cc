@@ -11,6 +11,7 @@
 #include <set>
 #include <tuple>
 
+#include "kernels/keyed/key_places.h"
 #include "sharding/planner/layout.h"
 #include "sharding/tables/table_rules.h"
 
@@ -62,6 +63,10 @@ Kinds KindOf(const TablePlan& plan) {
   if (CutsRows(plan.sharding)) return plan.node_sums ? kSummedCuts : kSparseCuts;
   if (plan.sharding == Sharding::kTable) return kWholeCuts;
   return plan.sharding == Sharding::kColumn ? kColumnCuts : kReplicaCuts;
+}
+
+int64_t MostRowShards(const TableSpec& table) {
+  return table.keyed ? PartitionsIn(table.rows) : table.rows;
 }
 
 // Lists of ranks for row shards that answer every bag.
@@ -221,7 +226,7 @@ class Searcher {
       if (measure == Measure::kSeconds) return model_.Busy(rank, load);
       // Host bytes count as the same share of the device's.
       return std::max(model_.MemoryOf(rank, {}, load).total() - base_bytes_,
-                      load.host_bytes / model_.HostRoom(0) * free_bytes_);
+                      (load.host_bytes + load.host_index_bytes) / model_.HostRoom(0) * free_bytes_);
     };
     Weight weight = {.total = of(0, cut.everywhere) * model_.machine().size()};
     if (cut.loads.empty()) weight.largest = of(0, cut.everywhere);
@@ -254,13 +259,15 @@ class Searcher {
 
   void AddSummedRows(int table) {
     const bool one_node = model_.links().topology().nodes() == 1;
-    const int64_t rows = workload_.tables[table].rows;
+    const TableSpec& spec = workload_.tables[table];
+    const int64_t most = MostRowShards(spec);
+    if (spec.keyed && most == 1) return;
     bool small = false;
     for (const std::vector<int>& node : groups_.single) {
       if (node.size() > 1) small |= AddCut(table, Sharding::kNodeRow, node) && !one_node;
     }
     for (const std::vector<int>& ranks : groups_.several) {
-      if (small || std::ssize(ranks) > rows || (one_node && ranks.size() == ranks_.size())) return;
+      if (small || std::ssize(ranks) > most || (one_node && ranks.size() == ranks_.size())) return;
       small = AddCut(table, Sharding::kRow, ranks, /*node_sums=*/true);
     }
   }
@@ -283,7 +290,7 @@ class Searcher {
     const bool small = AddCut(table, Sharding::kTable, ranks_);
     if (ranks_.size() == 1) return;
     if (!small) {
-      AddDoublings(table, Sharding::kRow, spec.rows);
+      AddDoublings(table, Sharding::kRow, MostRowShards(spec));
       if (CheckSharding(spec, Sharding::kColumn).ok()) {
         AddDoublings(table, Sharding::kColumn, MostColumnShards(spec));
       }
@@ -339,7 +346,8 @@ bool IsHopeless(const CostModel& model) {
     free_on_hosts += model.HostRoom(rank);
   }
   for (const TableSpec& table : model.workload().tables) {
-    (IsInHostMemory(table.placement) ? free_on_hosts : free) -= TableBytes(table);
+    free_on_hosts -= BytesOnHost(table);
+    free -= BytesWithIndex(table) - BytesOnHost(table);
   }
   return free < 0 || free_on_hosts < 0;
 }

@@ -66,6 +66,12 @@ def fp8_quality():
     script("fp8_quality.py")
 
 
+@section("gpu", "yaml", "pyarrow")
+def keyed_quality():
+    """What keyed tables learn"""
+    script("keyed_quality.py")
+
+
 @section("gpu")
 def profile():
     """Where the step's time goes"""

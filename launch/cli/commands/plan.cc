@@ -50,17 +50,35 @@ std::string PlacementText(const TablePlan& table) {
 }
 
 std::string TablesText(const PlanResult& report) {
-  std::vector<TextRow> rows = {
-      {"table", "sharding", "ranks", "placement", "size", "ids a step", "distinct", "why"}};
+  std::vector<TextRow> rows = {{"table", "sharding", "ranks", "placement", "size", "key index",
+                                "ids a step", "distinct", "why"}};
   for (size_t i = 0; i < report.plan.tables.size(); ++i) {
     const TableSpec& spec = report.tables[i];
     const TablePlan& plan = report.plan.tables[i];
     const auto& [traffic, why] = report.forecast.tables[i];
     rows.push_back({spec.name, ShardingText(plan), RankList(plan, report.machine.size()),
-                    PlacementText(plan), Size(TableBytes(spec)), Count(traffic.ids),
+                    PlacementText(plan), Size(TableBytes(spec)),
+                    spec.keyed ? Size(IndexBytes(spec)) : "", Count(traffic.ids),
                     Count(traffic.distinct_rows), why});
   }
+  if (std::ranges::any_of(report.tables, &TableSpec::keyed))
+    return AlignColumns(rows, {"llllrrrrl"});
+  constexpr int kIndexColumn = 5;
+  for (TextRow& row : rows) row.erase(row.begin() + kIndexColumn);
   return AlignColumns(rows, {"llllrrrl"});
+}
+
+std::string KeysText(const PlanResult& report) {
+  if (std::ranges::none_of(report.tables, &TableSpec::keyed)) return "";
+  const auto most = [&](double RankMemory::*part) {
+    double bytes = 0;
+    for (const Forecast::Rank& rank : report.forecast.ranks)
+      bytes = std::max(bytes, rank.memory.*part);
+    return Size(bytes);
+  };
+  return Cat("On a rank, key indexes are up to ", most(&RankMemory::index), " of the tables and ",
+             most(&RankMemory::host_index), " of the host tables; their scratch space is up to ",
+             most(&RankMemory::key_scratch), " of the input.\n");
 }
 
 std::string RanksText(const Forecast& forecast) {
@@ -117,7 +135,7 @@ std::string PlanText(const PlanResult& report) {
              Counted(report.machine.topology().nodes(), "node"), ", ", report.hardware, ", batch ",
              report.batch, "; ids from a sample of ", Counted(report.sampled_records, "record"),
              "\n\n", BlocksText(report.model), "\n", TablesText(report), "\n",
-             RanksText(report.forecast), "Each rank also keeps about ",
+             RanksText(report.forecast), KeysText(report), "Each rank also keeps about ",
              Size(report.forecast.host_bytes), " of batches and shuffled rows in host memory.\n\n",
              StepText(report));
 }

@@ -45,6 +45,7 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
       batch_(static_cast<double>(workload.batch)),
       slice_(static_cast<double>(CeilDiv(workload.batch, machine.size()))),
       weight_bytes_(workload.weighted_tables.empty() ? 0 : sizeof(float)),
+      has_keys_(std::ranges::any_of(workload.tables, &TableSpec::keyed)),
       pooled_(Wire{.type = workload.wire}.pooled_type()),
       dense_(workload.dense(CeilDiv(workload.batch, machine.size()))),
       dense_seconds_{Seconds(hardware_, dense_.bottom), Seconds(hardware_, dense_.top),
@@ -104,20 +105,25 @@ double CostModel::RelayBytes(int rank, const RankLoad& load) const {
 
 RankMemory CostModel::MemoryOf(int rank, const RankLoad& everywhere, const RankLoad& own) const {
   double set_bytes = 0;
+  double key_scratch = 0;
   for (const SetLoad* set : {&everywhere.direct, &own.direct, &own.relayed, &own.sparse}) {
     set_bytes += set->ids *
                  (kPiecesPerId * sizeof(float) * set->widest + (set->cached ? sizeof(RowSwap) : 0));
+    key_scratch += workload_.batches_in_flight * kHeadroom * set->ids * set->key_scratch;
   }
   const double input = input_bytes_ + everywhere.id_bytes + own.id_bytes +
-                       workload_.batches_in_flight * kHeadroom * set_bytes;
+                       workload_.batches_in_flight * kHeadroom * set_bytes + key_scratch;
   const double start = std::max(everywhere.start_bytes, own.start_bytes) - everywhere.message_bytes;
-  return {.tables = everywhere.table_bytes + own.table_bytes,
+  return {.tables = everywhere.table_bytes + own.table_bytes + own.index_bytes,
           .dense = dense_.bytes + (hardware_.gpu ? kWorkspaceBytes : 0),
           .vectors = everywhere.message_bytes + own.message_bytes + OwnerBytes(own.direct) +
                      OwnerBytes(own.relayed) + OwnerBytes(own.sparse) + RelayBytes(rank, own),
           .input = std::max(input, start),
           .start = std::max(0.0, start - input),
-          .host = everywhere.host_bytes + own.host_bytes};
+          .host = everywhere.host_bytes + own.host_bytes + own.host_index_bytes,
+          .index = own.index_bytes,
+          .host_index = own.host_index_bytes,
+          .key_scratch = key_scratch};
 }
 
 double CostModel::Used(int rank, const RankMemory& memory) const {

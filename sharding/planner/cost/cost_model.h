@@ -10,6 +10,7 @@
 #include "kernels/tables/row_groups.h"
 #include "sharding/planner/cost/link_model.h"
 #include "sharding/planner/cost/workload.h"
+#include "sharding/tables/table_rules.h"
 
 namespace shoal {
 
@@ -40,6 +41,20 @@ inline constexpr double kPiecesPerId = 2.0 / kPieceSize;
 
 inline double Bytes(DType type) { return static_cast<double>(SizeOf(type)); }
 
+inline double IndexBytes(const TableSpec& table) {
+  return static_cast<double>(table.rows) * IndexBytesPerRow(table);
+}
+
+inline double BytesWithIndex(const TableSpec& table) {
+  return TableBytes(table) + IndexBytes(table);
+}
+
+// The part of that which the table's placement keeps in host memory.
+inline double BytesOnHost(const TableSpec& table) {
+  return (IsInHostMemory(table.placement) ? TableBytes(table) : 0) +
+         (IndexIsInHostMemory(table.placement) ? IndexBytes(table) : 0);
+}
+
 // What a BagBuffers takes.
 inline double BagBytes(double bags, double ids, double id_bytes) {
   return bags * 2 * sizeof(int32_t) + kHeadroom * ids * id_bytes;
@@ -53,6 +68,11 @@ struct RankMemory {
 
   double start = 0;  // The part of that which only the initial values need.
   double host = 0;   // Tables in host memory, which are no part of the total.
+
+  // The parts of `tables`, `host` and `input` that find keys.
+  double index = 0;
+  double host_index = 0;
+  double key_scratch = 0;
 
   double total() const { return tables + dense + vectors + input; }
 };
@@ -153,6 +173,8 @@ class CostModel {
   RankLoad PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
                      DType vectors) const;
   void PoolCaches();
+  double IdBytes(const Shard& shard) const;
+  void PriceKeys(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const;
   void PriceHostRows(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const;
   RankLoad PriceReplica(const Shard& shard) const;
   void PriceIds(const Shard& shard, const TableTraffic& traffic, const TablePlan& plan,
@@ -177,6 +199,7 @@ class CostModel {
   double batch_;
   double slice_;         // The samples of the largest slice.
   double weight_bytes_;  // The bytes of an id's weight.
+  bool has_keys_;        // Whether any table is keyed.
   DType pooled_;         // What an owner pools into.
   DenseCost dense_;
   struct {

@@ -16,6 +16,8 @@ struct SetLoad {
   double columns = 0;   // The width of an owner's matrix of vectors.
   double widest = 0;    // The widest row whose gradients are summed. A maximum.
   bool cached = false;  // Whether any shard is cached.
+  // With a keyed shard, each id of the set takes so many bytes of scratch space. A maximum.
+  double key_scratch = 0;
 
   void Add(const SetLoad& other) {
     ids += other.ids;
@@ -23,6 +25,7 @@ struct SetLoad {
     columns += other.columns;
     widest = std::max(widest, other.widest);
     cached |= other.cached;
+    key_scratch = std::max(key_scratch, other.key_scratch);
   }
 };
 
@@ -43,8 +46,10 @@ struct RankLoad {
   double gathered_columns = 0;
   double summed_columns = 0;
 
-  double table_bytes = 0;    // Weights and optimizer state on the device, and caches.
-  double host_bytes = 0;     // Weights and optimizer state in host memory.
+  double table_bytes = 0;       // Weights and optimizer state on the device, and caches.
+  double host_bytes = 0;        // Weights and optimizer state in host memory.
+  double index_bytes = 0;       // Key indexes on the device.
+  double host_index_bytes = 0;  // Key indexes in host memory.
   double message_bytes = 0;  // Buffers for vectors and gradients, beside an owner's and a relay's.
   double id_bytes = 0;       // Buffers for ids, beside the sums of long runs.
   double start_bytes = 0;    // For initial values, and freed before messages and input. A maximum.
@@ -74,6 +79,8 @@ struct RankLoad {
     summed_columns += other.summed_columns;
     table_bytes += other.table_bytes;
     host_bytes += other.host_bytes;
+    index_bytes += other.index_bytes;
+    host_index_bytes += other.host_index_bytes;
     message_bytes += other.message_bytes;
     id_bytes += other.id_bytes;
     start_bytes = std::max(start_bytes, other.start_bytes);

@@ -7,6 +7,7 @@
 #include "kernels/jagged/jagged.h"
 #include "sharding/cache/row_cache.h"
 #include "sharding/collectives/collectives.h"
+#include "sharding/keyed/key_index.h"
 #include "sharding/planner/cost/cost_model.h"
 #include "sharding/tables/table_shard.h"
 
@@ -27,11 +28,20 @@ constexpr double kCacheTraffic = 150;  // Bytes moved for an id, to find its slo
 // A narrower vector leaves lanes idle, and takes as long.
 constexpr double kNarrowestColumns = 64;
 
-double IdBytes(const Shard& shard) {
-  return shard.rows > std::numeric_limits<int32_t>::max() ? sizeof(int64_t) : sizeof(int32_t);
-}
+// Finding a key on the device takes as long as so many bytes of random rows.
+constexpr double kFindKeyBytes = 128;
+// In host memory it takes so many reads over the bus. Each takes as long as a row of the size that
+// the bus was timed with, since the pages visited bound the bus, and not the bytes.
+constexpr double kFindKeyBusReads = 2.5;
+constexpr double kBusReadBytes = 512;
 
 }  // namespace
+
+// All ids travel in one type, so a keyed table widens those of the others.
+double CostModel::IdBytes(const Shard& shard) const {
+  const bool wide = has_keys_ || shard.rows > std::numeric_limits<int32_t>::max();
+  return wide ? sizeof(int64_t) : sizeof(int32_t);
+}
 
 // Tables with rows of one size share their slots, so the busy ones take those of the others. The
 // caches that the planner sizes are in that proportion already.
@@ -82,6 +92,7 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   load.lookup = distinct * shard.cols * Bytes(table.dtype) / hardware_.memory_rate +
                 (ids - distinct) * cached + matrix;
   load.prepare = ids * kSortTraffic / hardware_.memory_rate;
+  if (table.keyed) PriceKeys(shard, traffic, load);
   if (IsInHostMemory(shard.placement)) PriceHostRows(shard, traffic, load);
   if (!table.trainable) return load;
 
@@ -93,6 +104,19 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
     load.direct.widest = static_cast<double>(RoundUp(shard.cols, 4));
   }
   return load;
+}
+
+void CostModel::PriceKeys(const Shard& shard, const TableTraffic& traffic, RankLoad& load) const {
+  const TableSpec& table = workload_.tables[shard.table];
+  const bool on_host = IndexIsInHostMemory(shard.placement);
+  (on_host ? load.host_index_bytes : load.index_bytes) =
+      static_cast<double>(shard.rows) * IndexBytesPerRow(table);
+  // Only stochastic rounding keeps the key of each run.
+  const double unused = table.dtype == DType::kFp32 ? sizeof(uint64_t) : 0;
+  load.direct.key_scratch = KeyIndex::kBytesPerId - unused;
+  load.prepare += traffic.ids * (on_host && hardware_.gpu
+                                     ? kFindKeyBusReads * kBusReadBytes / hardware_.bus_read_rate
+                                     : kFindKeyBytes / hardware_.row_rate);
 }
 
 void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,

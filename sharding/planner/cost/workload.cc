@@ -5,6 +5,8 @@
 #include <numbers>
 #include <utility>
 
+#include "kernels/keyed/key_places.h"
+
 namespace shoal {
 namespace {
 
@@ -29,10 +31,14 @@ double TableTraffic::Misses(double cached, double rows) const {
   return std::min(distinct_rows, std::max(misses, distinct_rows - cached));
 }
 
-TableSample::TableSample(std::vector<Id> ids, int64_t samples)
-    : ids_(std::move(ids)), samples_(samples) {
-  std::ranges::sort(ids_, {}, &Id::row);
+TableSample::TableSample(std::vector<Id> ids, int64_t samples, int64_t keyed_rows)
+    : ids_(std::move(ids)), samples_(samples), keyed_rows_(keyed_rows) {
+  std::ranges::sort(ids_, {}, [](const Id& id) { return static_cast<uint64_t>(id.row); });
   for (const Id& id : ids_) bags_ = std::max(bags_, id.bag + 1);
+}
+
+int64_t TableSample::PlaceOf(const Id& id) const {
+  return keyed_rows_ > 0 ? PlaceOfKey(id.row, keyed_rows_) : id.row;
 }
 
 std::vector<TableTraffic> TableSample::Estimate(std::span<const Shard> shards,
@@ -49,8 +55,9 @@ std::vector<TableTraffic> TableSample::Estimate(std::span<const Shard> shards,
     TableTraffic& mine = traffic.emplace_back();
     double seen = 0;
     double seen_once = 0;
-    auto id = std::ranges::lower_bound(ids_, shard.first_row, {}, &Id::row);
-    while (id != ids_.end() && id->row < shard.first_row + shard.rows) {
+    auto id = std::ranges::lower_bound(ids_, shard.first_row, {},
+                                       [this](const Id& of) { return PlaceOf(of); });
+    while (id != ids_.end() && PlaceOf(*id) < shard.first_row + shard.rows) {
       const auto run = id;
       int in_one_batch = 0;
       for (; id != ids_.end() && id->row == run->row; ++id) {

@@ -27,14 +27,15 @@ struct TableTraffic {
 class TableSample {
  public:
   struct Id {
-    int64_t row;
+    int64_t row;  // Or the bits of its key.
     int32_t sample;
     int32_t bag;  // Numbers the table's bags from 0, in any order.
   };
 
   // Without samples, the table has no traffic.
   TableSample() = default;
-  TableSample(std::vector<Id> ids, int64_t samples);
+  // `keyed_rows` is the rows of the table if it is keyed, and otherwise 0.
+  TableSample(std::vector<Id> ids, int64_t samples, int64_t keyed_rows = 0);
 
   // The traffic to each shard's rows.
   std::vector<TableTraffic> Estimate(std::span<const Shard> shards, int64_t batch) const;
@@ -43,8 +44,12 @@ class TableSample {
   }
 
  private:
-  std::vector<Id> ids_;  // Sorted by row.
+  // A row in the shard that serves the id. Several keys may have one place.
+  int64_t PlaceOf(const Id& id) const;
+
+  std::vector<Id> ids_;  // Sorted by row or key, and so by place.
   int64_t samples_ = 0;
+  int64_t keyed_rows_ = 0;
   int32_t bags_ = 0;
 };
 

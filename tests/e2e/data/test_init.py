@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import random
 import shutil
 import subprocess
@@ -135,6 +136,19 @@ def test_distinct_counts_and_collisions_match_a_real_count(tmp_path):
     assert 5 * distinct < table["rows"] < 20 * distinct
     load = np.bincount(np.random.default_rng(1).integers(0, table["rows"], distinct))
     assert table["colliding_share"] == pytest.approx(load[load > 1].sum() / distinct, rel=0.1)
+
+
+def test_keys_are_named_where_many_ids_share_a_row(tmp_path):
+    write_columns(tmp_path / "log.csv", small_log())
+    assert not any("share a row" in text for text in init(tmp_path)["warnings"])
+    columns = small_log(4000) | {"visitor": [f"v{i // 4}x" for i in range(4000)]}
+    write_columns(tmp_path / "log.csv", columns)
+    os.truncate(tmp_path / "log.csv", 10**9)  # Only the start is read, and the rest is a hole.
+    result = init(tmp_path, "--scan-rows=2000")
+    assert result["tables"]["visitor"]["colliding_share"] > 0.3
+    [warning] = [text for text in result["warnings"] if "share a row" in text]
+    assert "'visitor'" in warning and "`ids: key`" in warning
+    assert "ids" not in result["parsed"]["table_defaults"]
 
 
 def test_a_sample_says_so_and_looks_at_all_parts(tmp_path):

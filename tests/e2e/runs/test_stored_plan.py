@@ -63,6 +63,16 @@ def test_a_stored_plan_that_no_longer_fits_is_replaced(tmp_path, stored):
     assert json.loads(stored.read_text())["tables"][0]["placement"] == "cached"
 
 
+def test_a_keyed_table_with_fewer_shards_than_ranks_keeps_its_plan(tmp_path, stored):
+    keyed = {"rows": 10000, "dim": 16, "ids": "key", "sharding": "row"}
+    train(tmp_path, CONFIG | {"output": "keyed", "tables": {"items": keyed}}, ranks=3)
+    [table] = json.loads((tmp_path / "keyed" / "plan.json").read_text())["tables"]
+    assert len(table["ranks"]) == 2
+    assert "as stored with the run" in resume(tmp_path, 3, ranks=3)["stderr"]
+    grown = resume(tmp_path, 4, {"tables.items.rows": 20000}, ranks=3)
+    assert "the stored plan was made for other tables" in grown["stderr"]
+
+
 def test_a_damaged_plan_is_a_warning_and_a_missing_one_a_note(tmp_path, stored):
     whole = stored.read_text()
     stored.write_text(whole[:-40])

@@ -106,6 +106,109 @@ def test_memory_is_as_planned_for_a_file_with_weights_and_mixed_pins(tmp_path, m
     assert_memory_is_as_planned(write_config(tmp_path, config), ranks, {"train.batch": 300})
 
 
+# The first is dominated by indexes, and the second by scratch space, also for a hashed table's ids.
+KEYED_MODELS = {
+    "indexes": synthetic(
+        {
+            "a": {"rows": 45000, "dim": 1, "ids": "key", "min_count": 2},
+            "b": {"rows": 11000, "dim": 2, "ids": "key", "trainable": False},
+        },
+        batch=64,
+    ),
+    "scratch": synthetic(
+        {
+            "a": {"rows": 13000, "dim": 4, "ids": "key", "dtype": "bf16"},
+            "b": {"rows": 500, "dim": 4, "pooling": "mean"},
+        },
+        bags={"a": 20, "b": 10},
+        batch=256,
+    ),
+}
+
+
+@pytest.mark.parametrize("model", KEYED_MODELS)
+@pytest.mark.parametrize(
+    ("sharding", "ranks"), [("auto", 1), ("table", 2), ("row", 3), ("node_row", "aabb")]
+)
+def test_memory_is_as_planned_with_keys(tmp_path, model, sharding, ranks):
+    path = write_config(tmp_path, KEYED_MODELS[model])
+    assert_memory_is_as_planned(path, ranks, {"table_defaults.sharding": sharding})
+
+
+@pytest.mark.parametrize("placement", ["host", "cached"])
+def test_a_key_index_leaves_the_device_only_with_placement_host(tmp_path, placement):
+    path = write_config(tmp_path, KEYED_MODELS["indexes"])
+    settings = {"table_defaults.placement": placement}
+    if placement == "cached":
+        settings["table_defaults.cache_fraction"] = 0.1
+    planned = plan(path, overrides=settings)
+    [rank] = planned["ranks"]
+    counted = json.loads(run("bench", path, "--json", "--rounds=1", *set_flags(settings)).stdout)
+    assert rank["device_bytes"] == pytest.approx(counted["peak_device_bytes"], rel=0.1)
+    assert rank["host_table_bytes"] == pytest.approx(counted["host_table_bytes"], rel=0.02)
+    index = pytest.approx(45000 * 36 + 11000 * 20, rel=0.005)  # Partitions add a little.
+    assert sum(table["index_bytes"] for table in planned["tables"].values()) == index
+    places = (0, index) if placement == "host" else (index, 0)
+    assert (rank["index_bytes"], rank["host_index_bytes"]) == places
+    text = run("plan", path, *set_flags(settings), env=NO_GPU).stdout
+    assert re.search(r"size +key index.*\na .* 1\.6 MB", text) and "scratch space is up to" in text
+
+
+def test_auto_keeps_on_the_host_only_the_table_whose_key_index_finds_no_room(tmp_path):
+    tables = {"huge": {"rows": 10**9, "dim": 4}, "large": {"rows": 10**8, "dim": 64}}
+    config = synthetic(tables, device="auto", table_defaults={"ids": "key"})
+    path = write_config(tmp_path, config | {"cluster": {"device_memory": "16GB"}})
+
+    def placements(overrides):
+        return [table["placement"] for table in plan(path, overrides=overrides)["tables"].values()]
+
+    assert placements({"table_defaults.ids": "hash"}) == ["cached", "cached"]
+    assert placements({}) == ["host", "cached"]
+    flags = set_flags({"table_defaults.placement": "cached"})
+    said = run("plan", path, *flags, env=NO_GPU, status=2).stderr
+    assert "key indexes are 22.1 GB" in said and "leave placement" in said
+
+
+def test_keyed_tables_and_their_twins_are_never_cut_by_column_or_replicated(tmp_path):
+    tables = {"tiny": {"rows": 10, "dim": 256}, "busy": {"rows": 10000, "dim": 256}}
+    config = synthetic(tables, {"busy": 50}, batch=16384, device="auto")
+    config["tasks"] = {"y": {"label": "y", "wide": True}}
+    path = write_config(tmp_path, config)
+
+    def shardings(ids):
+        planned = plan(path, "--ranks", 16, overrides={"table_defaults.ids": ids})["tables"]
+        assert len(planned) == 4
+        return {table["sharding"] for table in planned.values()}
+
+    assert shardings("hash") & {"column", "replicated"}
+    assert shardings("key") <= {"table", "row", "node_row"}
+    for pin in ("column", "replicated"):
+        flags = set_flags({"table_defaults.ids": "key", "tables.busy.sharding": pin})
+        said = run("plan", path, *flags, env=NO_GPU, status=2).stderr
+        assert "with `ids: key`" in said and "choose table, row or node_row" in said
+
+
+def test_keyed_row_shards_are_whole_partitions_with_their_share_of_the_ids(tmp_path):
+    tables = {"a": {"rows": 10000, "dim": 8, "ids": "key", "sharding": "row"}}
+    config = synthetic(tables, {"a": 8}, batch=64)
+    config["data"]["synthetic"]["ids"] = "uniform"
+    path = write_config(tmp_path, config)
+    planned = plan(path, "--ranks", 4)
+    shards = planned["tables"]["a"]["shards"]
+    assert [(shard["first_row"], shard["rows"]) for shard in shards] == [(0, 4096), (4096, 5904)]
+    for shard in shards:
+        ids = planned["ranks"][shard["rank"]]["ids_per_step"]
+        assert ids == pytest.approx(512 * shard["rows"] / 10000, rel=0.05)
+
+    def bench(*flags, **options):
+        return json.loads(run("bench", path, "--json", "--rounds=1", *flags, **options).stdout)
+
+    sent = bench(ranks=4)["bytes_inside_node"]
+    assert total(planned, "bytes_inside_node") / 4 == pytest.approx(sent, rel=0.05)
+    imagined = [bench(f"--as-rank={rank}/4")["bytes_inside_node"] for rank in range(4)]
+    assert sum(imagined) // 4 == sent
+
+
 # Each case gives the bags of two tables, their pin, and whether the plan sums inside nodes.
 SETS = {
     "direct": ((40, 25), "table", False),

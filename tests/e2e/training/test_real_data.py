@@ -22,6 +22,11 @@ def test_movietweetings_learns_repeats_and_agrees_over_ranks(tmp_path, movies, o
         assert spread["eval"]["auc"] == pytest.approx(alone["eval"]["auc"], abs=0.002)
 
 
+def test_movietweetings_learns_with_keys_in_a_tenth_of_the_rows(tmp_path, movies):
+    result = train(tmp_path, movies, {"table_defaults.ids": "key", "table_defaults.rows": 50000})
+    assert result["eval"]["auc"] >= 0.765
+
+
 def test_movietweetings_gives_one_model_in_every_format(tmp_path, movies):
     text = train(tmp_path, movies)
     run("convert", tmp_path / "model.yaml", "--out", tmp_path / "fast")
