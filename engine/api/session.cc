@@ -6,6 +6,7 @@
 #include "engine/config/tuning_section.h"
 #include "engine/planning/plan_run.h"
 #include "engine/serving/scorer.h"
+#include "engine/tuning/fill_keys.h"
 #include "engine/tuning/run_tuning.h"
 #include "kernels/runtime/units.h"
 #include "sharding/tables/table_rules.h"
@@ -87,6 +88,7 @@ absl::Status Session::BuildTunedModel(const EditPlan& edit_plan) {
 
 absl::Status Session::TuneTraining() {
   if (config_.tuning.mode != TuningMode::kTune) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(WaiveMinCount(config_, *cluster_, *model_));
   SHOAL_ASSIGN_OR_RETURN(
       InputPass input,
       InputPass::ForTraining(config_, *cluster_, model_->tables().bucket_rows(), 0));

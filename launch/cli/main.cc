@@ -46,6 +46,10 @@ constexpr char kPredictExamples[] = R"(Examples:
   shoal predict runs/first new.csv --keep user,item --out scores.csv
   shoal predict serving/first new.txt --set 'data.columns=[user, item, price]' | head)";
 
+constexpr char kEmbedExamples[] = R"(Examples:
+  shoal embed runs/first items.csv --block item --keep item --out items.parquet
+  shoal embed serving/first visits.parquet --block top --out visits.vectors.parquet)";
+
 constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml --profile
   shoal bench configs/bench/mlperf.yaml --as-rank slowest/8
@@ -62,6 +66,7 @@ constexpr char kPlanExamples[] = R"(Examples:
 
 constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
+  shoal export runs/second --out serving/second --since serving/first
   shoal export runs/first/last --out serving/small --tables int4 --format onnx --json)";
 
 constexpr char kConvertExamples[] = R"(Examples:
@@ -216,16 +221,34 @@ void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
                    "Copy kept cells as they are, even those a spreadsheet would run as formulas");
 }
 
+void AddEmbedOptions(CLI::App& command, EmbedOptions& embed) {
+  command.add_option("--block", embed.block, "A block of the model, or a feature")
+      ->required()
+      ->type_name("NAME");
+  command.add_option("--out", embed.out, "A Parquet file")
+      ->required()
+      ->check([](const std::string& path) { return path.empty() ? "is empty" : ""; })
+      ->type_name("FILE");
+  command.add_option("--keep", embed.keep, "Input columns to write before the vectors")
+      ->type_name("A,B,...")
+      ->allow_extra_args(false);
+}
+
 void AddExportOptions(CLI::App& command, ExportCommand& options) {
   command.add_option("model", options.model, kModelHelp)->required()->type_name("MODEL");
   command.add_option("--out", options.out, "A new or empty folder")->required()->type_name("DIR");
+  command
+      .add_option("--since", options.since,
+                  "Write a delta: only what differs from this export or delta, beside it")
+      ->type_name("EXPORT");
   const auto add_choice = [&](const char* name, std::string& value, const char* help,
                               const std::vector<std::string>& choices) {
     command.add_option(name, value, help)->check(CLI::IsMember(choices))->capture_default_str();
   };
-  add_choice("--tables", options.tables, "The tables' type",
+  add_choice("--tables", options.tables, "The tables' type; by default fp32, or a chain's own",
              {"fp32", "fp16", "int8", "int4", "int2"});
-  add_choice("--dense", options.dense, "The dense layers' type", {"fp32", "bf16", "int4"});
+  add_choice("--dense", options.dense, "The dense layers' type, with the same default",
+             {"fp32", "bf16", "int4"});
   command
       .add_option("--int4-group", options.int4_group,
                   "Weights that share a scale with --dense int4; by default as trained, or 128")
@@ -280,6 +303,11 @@ int Main(int argc, char** argv) {
       *app.add_subcommand("predict", "Write a saved model's predictions as CSV or Parquet");
   AddScoreOptions(*predict.footer(kPredictExamples), options, score_options);
   AddPredictOptions(predict, predict_options);
+  EmbedOptions embed_options;
+  CLI::App& embed =
+      *app.add_subcommand("embed", "Write the vectors of a block or a feature as Parquet");
+  AddScoreOptions(*embed.footer(kEmbedExamples), options, score_options);
+  AddEmbedOptions(embed, embed_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
   AddBenchOptions(bench, bench_options);
@@ -334,6 +362,7 @@ int Main(int argc, char** argv) {
   if (plan.parsed()) return ShowPlan(config, plan_options, json);
   if (eval.parsed()) return Eval(score_options, eval_options, json);
   if (predict.parsed()) return Predict(score_options, predict_options, json);
+  if (embed.parsed()) return Embed(score_options, embed_options, json);
   if (bench.parsed()) return Bench(config, bench_options, json);
   if (tune.parsed()) return Tune(config, explain, json);
   if (convert.parsed()) return Convert(config, convert_options, json);

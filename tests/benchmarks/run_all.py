@@ -60,6 +60,36 @@ def step():
             print_row(f"`{model}`", peer["ids"], *ours, peer["step_ms"], *ratios)
 
 
+@section("gpu", "torch")
+def blocks():
+    """Blocks and tasks"""
+    print_header("Model", "Shoal, ms", "FP8, ms", "int4, ms", "PyTorch without its tables, ms")
+    ours = [
+        shoal("bench", CONFIGS / "mmoe.yaml", f"--set=model.precision={precision}")["step_ms"]
+        for precision in ("bf16", "fp8", "int4")
+    ]
+    peer = json_lines(sys.executable, HERE / "torch_mmoe.py")[0]
+    print_row("`mmoe`", *ours, peer["dense_only_ms"])
+
+
+@section("gpu")
+def keyed():
+    """Keyed tables"""
+    keys = "--set=table_defaults.ids=key"
+    cases = {
+        "Rows": [],
+        "Keys, all known": [keys],
+        "Keys, a tenth new": [keys, "--set=data.synthetic.new_ids=0.1"],
+    }
+    print_header("Model", "Ids", "Step, ms", "Ratio", "Admitted in a step")
+    for model in ("dcnv2", "dlrm"):
+        results = [shoal("bench", CONFIGS / f"{model}.yaml", *flags) for flags in cases.values()]
+        for case, result in zip(cases, results, strict=True):
+            admitted = sum(t["admitted_per_step"] for t in result.get("keyed_tables", {}).values())
+            ratio = result["step_ms"] / results[0]["step_ms"]
+            print_row(f"`{model}`", case, result["step_ms"], ratio, round(admitted))
+
+
 @section("gpu", "yaml", "pyarrow")
 def fp8_quality():
     """What FP8 learns"""
