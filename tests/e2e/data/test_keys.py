@@ -37,6 +37,7 @@ TABLES = {
     "tags": {},
     "items": {"features": [{"column": "items", "weights": "scores"}]},
     "hashed": {"ids": "hash", "features": ["user"]},
+    "wide": {"ids": "hash", "features": ["number"], "rows": 2**40 - 1},
 }
 SAMPLE = Path(__file__).parents[1] / "converted_keys_v1"
 
@@ -107,6 +108,7 @@ def expected_samples(records):
             keys(row["tags"]),
             keys(row["items"], row["scores"]),
             [(key_of(row["user"].encode()) % 1009, 1)],
+            [(key_of(str(row["number"]).encode()) % (2**40 - 1), 1)],
         ]
 
     return [(row["n"], bags(row)) for row in records]
@@ -144,7 +146,7 @@ def test_lanes_and_holdouts_keep_the_keys_and_do_not_depend_on_rows(tmp_path):
     assert read_samples(tmp_path, config, ranks=2) == expected_samples(records)
     before = read_passes(tmp_path, config)
     config["tables"] = {
-        name: table if name == "hashed" else table | {"rows": 3} for name, table in TABLES.items()
+        name: table if "ids" in table else table | {"rows": 3} for name, table in TABLES.items()
     }
     assert read_passes(tmp_path, config) == before
 
