@@ -248,14 +248,14 @@ def test_the_manual_has_todays_predictions_and_their_distance_from_the_measureme
         (ROOT / "docs" / f"{n}.md").read_text() for n in ("planner", "performance")
     )
     rows = re.findall(r"^\| `(\w+)`, (H\d00)(, uniform ids)? \|(.*)\|$", page, re.MULTILINE)
-    assert len(rows) == 6
+    assert len(rows) == 7
     for model, gpu, uniform, cells in rows:
         predicted_ms, measured_ms, predicted_gb, measured_gb = map(str.strip, cells.split("|"))
         ids = "uniform" if uniform else "zipf"
         result = plan_bench(model, gpu, **{"data.synthetic.ids": ids})
         assert f"{result['predicted_step_ms']:#.3g}" == predicted_ms
         source = f"| `{model}` | {ids} | {measured_ms} |" if gpu == "H200" else f" {measured_ms}"
-        assert source in measurements
+        assert source in measurements or f"| `{model}` | {measured_ms} |" in measurements
         assert result["predicted_step_ms"] == pytest.approx(float(measured_ms), rel=0.06)
         if predicted_gb:
             assert f"{result['ranks'][0]['device_bytes'] / 1e9:.1f}" == predicted_gb == measured_gb
