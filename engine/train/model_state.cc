@@ -44,6 +44,8 @@ absl::Status ModelState::ReadKeys(const ShardedTables& tables) {
     const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to hand over the keys");
     ShardKeys& read = shards_.emplace_back(ShardKeys{shard});
     SHOAL_ASSIGN_OR_RETURN(read.held, shard.ReadKeys(*stream));
+    // A frozen table does not note the use of its rows, which must not look stale for that.
+    if (!shard.index.trains) std::ranges::fill(read.held.idle_steps, 0);
     SHOAL_ASSIGN_OR_RETURN(read.sketch, shard.ReadSketch(*stream));
   }
   return absl::OkStatus();

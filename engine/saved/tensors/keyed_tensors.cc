@@ -95,7 +95,7 @@ absl::StatusOr<StoredKeys> ReadStoredKeys(TensorStore& store, const TableSpec& t
 absl::StatusOr<std::vector<uint32_t>> ReadStoredIdleSteps(TensorStore& store,
                                                           const TableSpec& table,
                                                           const StoredKeys& keys) {
-  if (!HasKeyedState(store) || !table.trainable) return std::vector<uint32_t>(keys.keys.size());
+  if (!HasKeyedState(store)) return std::vector<uint32_t>(keys.keys.size());
   SHOAL_RETURN_IF_ERROR(CheckKeyedState(store, table));
   return ReadIntegers<uint32_t>(store, *store.Find(TableTensorName(table, kIdleStepsPart)),
                                 keys.first_row, std::ssize(keys.keys));

@@ -39,7 +39,7 @@ struct StoredKeys {
 absl::StatusOr<StoredKeys> ReadStoredKeys(TensorStore& store, const TableSpec& table,
                                           KeyRange range = {});
 
-// All 0 for an export, and for a frozen table, which does not note the use of its rows.
+// All 0 for an export.
 absl::StatusOr<std::vector<uint32_t>> ReadStoredIdleSteps(TensorStore& store,
                                                           const TableSpec& table,
                                                           const StoredKeys& keys);

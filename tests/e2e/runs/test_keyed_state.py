@@ -2,15 +2,17 @@
 
 import json
 import random
+import re
 import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 from clicks import write_records
 from keyed_runs import assert_says, by_key, key_of, read_stored, train_in, weights_of
-from programs import run, set_flags, train, write_config
+from programs import ROOT, run, set_flags, train, write_config
 
 BATCH = 64
 # The ids in a bag, step by step: a rush that fills the tables, and a lull in which keys expire.
@@ -336,6 +338,28 @@ def test_a_resume_may_change_the_rows_and_rules_of_a_keyed_table(tmp_path, confi
     user, item = report["tables"]
     assert (user["keys"], user["rows"]) == (5000, 5000) and item["keys"] > TABLES["item"]["rows"]
     assert_says(run("inspect", tmp_path / "run/last").stdout, rf"99999 x 4 +{item['keys']}\n")
+
+
+def test_keys_out_of_order_are_refused_even_under_right_checksums(tmp_path, data, day):
+    docs = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S):
+        exec(code, docs)
+    copy = shutil.copytree(data / "day/last", tmp_path / "copy")
+    keys = docs["read_tensor"](copy, "tables.user.keys").numpy()
+    np.testing.assert_equal(keys, day["tensors"]["tables.user.keys"])
+    manifest = json.loads((copy / "manifest.json").read_text())
+    for file in manifest["files"]:
+        path = copy / file["name"]
+        path.write_bytes(
+            path.read_bytes().replace(keys[-3:].tobytes(), keys[[-3, -1, -2]].tobytes())
+        )
+        file["checksums"] = [xxhash.xxh3_64_hexdigest(path.read_bytes())]
+    manifest["checksum"] = docs["manifest_checksum"](manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    cause = f"tables.user.keys must rise strictly, and does not at row {len(keys) - 1}"
+    assert cause in run("inspect", copy, "--verify", status=2).stderr
+    words = ["eval", copy, data / "test.csv", "--set=table_defaults.sharding=row"]
+    assert cause in run(*words, ranks=2, status=2).stderr
 
 
 def test_a_version_1_checkpoint_with_keys_opens_scores_and_resumes(tmp_path):

@@ -188,7 +188,7 @@ def cut_to(size, write):
 
 
 BAD_FILES = {
-    "absent": (lambda path: None, {}, "No such file"),
+    "absent": (lambda path: None, {}, "the file is missing"),
     "text": (lambda path: path.write_text("tea 0.1 0.2\n"), {}, "not a Parquet, safetensors or"),
     "no column": (lambda p: pq.write_table(pa.table({"id": [1], "v": [ROW]}), p), {}, "'vector'"),
     "short": (columns([1, 2], [ROW, ROW[1:]]), {}, "row 2, .*dim is 16, but the vector has 15"),

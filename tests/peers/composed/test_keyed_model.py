@@ -20,7 +20,7 @@ def keyed_config(device):
     config["tasks"] = {"click": {"label": config["data"].pop("label"), "wide": True}}
     config["tables"]["user"] = {"rows": 9000, "ids": "key"}
     config["tables"]["item"] |= {"rows": 20000, "ids": "key", "min_count": 3}
-    config["tables"]["tags"] |= {"ids": "key", "pooling": "mean"}
+    config["tables"]["tags"] |= {"ids": "key", "features": [{"column": "tags", "pooling": "mean"}]}
     return config
 
 
@@ -64,7 +64,7 @@ class DictionaryModel(BlockModel):
             weights = split(record[feature["weights"]]) if "weights" in feature else [1] * len(ids)
             for text, share in zip(ids, weights, strict=True):
                 if (row := held.get(key_of(text))) is not None:
-                    divisor = len(ids) if feature["pooling"] == "mean" else 1
+                    divisor = len(ids) if feature.get("pooling") == "mean" else 1
                     shares[sample, row] += float(share) / divisor
         return shares @ weight
 
