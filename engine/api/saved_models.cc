@@ -4,6 +4,7 @@
 #include "engine/api/engine.h"
 #include "engine/export/export.h"
 #include "engine/graph/graph_json.h"
+#include "engine/saved/delta/delta_chain.h"
 #include "engine/saved/saved_model.h"
 #include "engine/saved/tensors/keyed_tensors.h"
 #include "io/store/limits.h"
@@ -74,7 +75,12 @@ absl::StatusOr<Json> Engine::Inspect(const std::string& model, bool verify) {
       if (verify && table.keyed)
         SHOAL_RETURN_IF_ERROR(ReadStoredKeys(*saved.store, table).status());
     }
-    return InspectionJson(saved, verify);
+    Json json = InspectionJson(saved, verify);
+    json["bases"] = Json::array();
+    if (saved.chain != nullptr) {
+      SHOAL_ASSIGN_OR_RETURN(json["bases"], saved.chain->BaseNames());
+    }
+    return json;
   });
 }
 

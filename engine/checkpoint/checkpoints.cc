@@ -124,7 +124,7 @@ absl::StatusOr<RunState> Checkpoints::Load(int64_t step, bool to_resume) {
     return model_.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, load));
-  if (to_resume) SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(store->manifest(), model_, reporter_));
+  if (to_resume) SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(*store, model_, reporter_));
   loaded_ = TimingOf(store->manifest(), start);
   return *state;
 }
