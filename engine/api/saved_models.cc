@@ -6,6 +6,7 @@
 #include "engine/graph/graph_json.h"
 #include "engine/saved/delta/delta_chain.h"
 #include "engine/saved/saved_model.h"
+#include "engine/saved/tensors/keyed_tensors.h"
 #include "io/store/limits.h"
 #include "io/store/safetensors.h"
 
@@ -48,6 +49,7 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                               {"type", is_export ? manifest.table_type : DTypeName(table.dtype)},
                               {"rows", table.rows},
                               {"dim", table.dim}});
+    if (table.keyed) json["tables"].back()["keys"] = *CountStoredRows(*model.store, table);
   }
   for (const StoredTensor& tensor : manifest.tensors) {
     json["tensors"].push_back({{"name", tensor.name},
@@ -69,6 +71,10 @@ absl::StatusOr<Json> Engine::Inspect(const std::string& model, bool verify) {
     SHOAL_ASSIGN_OR_RETURN(const SavedModel saved, OpenSavedModel(model));
     if (!saved.choice.empty()) reporter_.Note(saved.choice);
     SHOAL_RETURN_IF_ERROR(verify ? saved.store->Verify() : saved.store->CheckHeaders());
+    for (const TableSpec& table : saved.config.tables) {
+      if (verify && table.keyed)
+        SHOAL_RETURN_IF_ERROR(ReadStoredKeys(*saved.store, table).status());
+    }
     Json json = InspectionJson(saved, verify);
     json["bases"] = Json::array();
     if (saved.chain != nullptr) {

@@ -54,15 +54,14 @@ absl::Status LoadKeyedTables(TensorStore& store, const Model& model, Device& dev
   return absl::OkStatus();
 }
 
-absl::Status WarnOfDroppedKeys(const Manifest& loaded, Model& model, Reporter& reporter) {
+absl::Status WarnOfDroppedKeys(const TensorStore& loaded, Model& model, Reporter& reporter) {
   SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model.ReadKeyCounts());
   for (size_t i = 0; i < counts.size(); ++i) {
     const TableSpec& table = model.tables().spec().tables[i];
-    const auto stored =
-        std::ranges::find(loaded.tensors, TableTensorName(table, kKeysPart), &StoredTensor::name);
+    const StoredTensor* stored = loaded.Find(TableTensorName(table, kKeysPart));
     const auto kept = static_cast<int64_t>(counts[i].keys);
-    if (stored == loaded.tensors.end() || stored->rows <= kept) continue;
-    const bool has_ages = loaded.kind == Manifest::Kind::kCheckpoint;
+    if (stored == nullptr || stored->rows <= kept) continue;
+    const bool has_ages = loaded.manifest().kind == Manifest::Kind::kCheckpoint;
     reporter.Warn(Cat(
         "tables.", table.name, " keeps ", kept, " of its ", stored->rows,
         " stored keys, and drops ", stored->rows - kept, " that found no room in its ", table.rows,
