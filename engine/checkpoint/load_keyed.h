@@ -32,6 +32,6 @@ absl::Status LoadKeyedTables(TensorStore& store, const Model& model, Device& dev
                              const OnProgress& on_progress);
 
 // Warns of each table that has not taken all its stored keys. All ranks call it, after a load.
-absl::Status WarnOfDroppedKeys(const Manifest& loaded, Model& model, Reporter& reporter);
+absl::Status WarnOfDroppedKeys(const TensorStore& loaded, Model& model, Reporter& reporter);
 
 }  // namespace shoal

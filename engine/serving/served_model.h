@@ -35,7 +35,7 @@ class ServedModel {
 
   Precision precision() const { return dense_->precision(); }
 
-  // `numeric` is [sample][column]. Returns TaskHeads::outputs, which are valid until the next call.
+  // `numeric` is [sample][column]. Returns DenseModel::outputs, valid until the next call.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
                                              std::span<const RequestBags> features);
   // By feature: the keys that Run has looked for since the last call. Other tables count nothing.

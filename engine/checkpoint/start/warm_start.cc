@@ -271,7 +271,7 @@ absl::StatusOr<std::vector<std::string>> WarmStart(const Config& config, Cluster
   SHOAL_RETURN_IF_ERROR(WorkInStep(
       world, config.cluster.timeout_s,
       [&](const OnProgress& on_progress) { return WithContext(load(on_progress), kInitFromKey); }));
-  SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(saved.store->manifest(), model, reporter));
+  SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(*saved.store, model, reporter));
   std::vector<std::string> loaded;
   for (const TableSpec& table : config.tables) {
     if (FindTable(saved.config, table.name) != nullptr) loaded.push_back(table.name);

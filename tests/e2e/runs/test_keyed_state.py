@@ -2,19 +2,21 @@
 
 import json
 import random
+import re
 import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 from clicks import write_records
 from keyed_runs import assert_says, by_key, key_of, read_stored, train_in, weights_of
-from programs import run, set_flags, train, write_config
+from programs import ROOT, run, set_flags, train, write_config
 
 BATCH = 64
 # The ids in a bag, step by step: a rush that fills the tables, and a lull in which keys expire.
-BAGS = [40, 50, 110, 120, 70, 60, 10, 4, 4, 4, 30, 30]
+BAGS = [50, 80, 150, 160, 90, 40, 10, 4, 4, 4, 30, 30]
 TABLES = {"user": {"rows": 4 * 4096}, "item": {"rows": 18001, "min_count": 2, "ttl_steps": 6}}
 
 
@@ -23,7 +25,7 @@ def draw_records(seed, bags):
     records = []
     for step, size in enumerate(bags):
         for _ in range(BATCH):
-            ids = [draw.randrange(300 if draw.random() < 0.1 else 50000) for _ in range(size)]
+            ids = [draw.randrange(300 if draw.random() < 0.1 else 200000) for _ in range(size)]
             twice = [i for i in ids if i % 5 != 0]
             records.append(
                 {
@@ -225,7 +227,7 @@ def test_a_checkpoint_opens_and_scores_alike_on_any_plan(tmp_path, data, config,
 
     def evaluate(*flags, **options):
         words = ["eval", data / "day/last", data / "test.csv", "--json", f"--set=device={device}"]
-        return json.loads(run(*words, *flags, **options).stdout)["eval"]["log_loss"]
+        return json.loads(run(*words, *flags, **options).stdout)["log_loss"]
 
     expected = pytest.approx(day["eval"]["log_loss"], abs=1e-6)
     assert evaluate("--set=train.batch=16", "--set=table_defaults.placement=cached") == expected
@@ -297,12 +299,21 @@ def test_a_warm_start_converts_rows_and_starts_the_state_of_another_rule(
     assert not new["tables.item.row_state"].any()
 
 
-def test_an_export_gives_a_warm_start_its_keys_and_weights(tmp_path, data, config, day):
-    run("export", data / "day", "--out", tmp_path / "export", "--tables", "fp32")
-    overrides = {"table_defaults.sharding": "row"}
-    new = warm_start(tmp_path, config, tmp_path / "export", overrides, ranks=2)["tensors"]
-    assert by_key(new, "item", "weight") == by_key(day["tensors"], "item", "weight")
+@pytest.mark.parametrize("source", ["export", "delta"])
+def test_an_export_gives_a_warm_start_its_keys_and_weights(tmp_path, data, config, day, source):
+    since = []
+    if source == "delta":
+        train(tmp_path, config, {"train.max_steps": 1, "output": "early"})
+        run("export", "early", "--out=base", "--tables=fp32", cwd=tmp_path)
+        since = ["--since=base"]
+    run("export", data / "day", "--out", source, "--tables=fp32", *since, cwd=tmp_path)
+    overrides = {"table_defaults.sharding": "row", "tables.user.rows": 100}
+    result = warm_start(tmp_path, config, tmp_path / source, overrides, ranks=2)
+    old, new = day["tensors"], result["tensors"]
+    assert by_key(new, "item", "weight") == by_key(old, "item", "weight")
     assert not any(new[f"tables.item.{p}"].any() for p in ("idle_steps", "state0", "count_words"))
+    assert by_key(new, "user", "weight").items() < by_key(old, "user", "weight").items()
+    assert_says(result["stderr"], "user keeps 100 of its 16384 .* an export does not say")
 
 
 def test_hashed_and_keyed_tables_do_not_start_from_each_other(tmp_path, data, config, day):
@@ -336,6 +347,28 @@ def test_a_resume_may_change_the_rows_and_rules_of_a_keyed_table(tmp_path, confi
     user, item = report["tables"]
     assert (user["keys"], user["rows"]) == (5000, 5000) and item["keys"] > TABLES["item"]["rows"]
     assert_says(run("inspect", tmp_path / "run/last").stdout, rf"99999 x 4 +{item['keys']}\n")
+
+
+def test_keys_out_of_order_are_refused_even_under_right_checksums(tmp_path, data, day):
+    docs = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S):
+        exec(code, docs)
+    copy = shutil.copytree(data / "day/last", tmp_path / "copy")
+    keys = docs["read_tensor"](copy, "tables.user.keys").numpy()
+    np.testing.assert_equal(keys, day["tensors"]["tables.user.keys"])
+    manifest = json.loads((copy / "manifest.json").read_text())
+    for file in manifest["files"]:
+        path = copy / file["name"]
+        path.write_bytes(
+            path.read_bytes().replace(keys[-3:].tobytes(), keys[[-3, -1, -2]].tobytes())
+        )
+        file["checksums"] = [xxhash.xxh3_64_hexdigest(path.read_bytes())]
+    manifest["checksum"] = docs["manifest_checksum"](manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    cause = f"tables.user.keys must rise strictly, and does not at row {len(keys) - 1}"
+    assert cause in run("inspect", copy, "--verify", status=2).stderr
+    words = ["eval", copy, data / "test.csv", "--set=table_defaults.sharding=row"]
+    assert cause in run(*words, ranks=2, status=2).stderr
 
 
 def test_a_version_1_checkpoint_with_keys_opens_scores_and_resumes(tmp_path):
