@@ -21,9 +21,8 @@ std::vector<std::string> DoubtsAboutIds(const Config& config, const World& world
     doubts.push_back(Cat("most ids of column '", config.data.spec.features[feature].column,
                          "' are unknown to table '", table.name, "' and read as zeros (",
                          sum.unknown, " of ", sum.ids,
-                         "); they are spelt otherwise than in training, are new, ",
-                         table.min_count > 1 ? "were rarer than min_count, " : "",
-                         table.ttl_steps ? "have expired, " : "", "or were evicted"));
+                         "); they are spelt otherwise than in training, are new, were rarer than "
+                         "min_count, have expired, or were evicted"));
   }
   return doubts;
 }

@@ -112,9 +112,12 @@ class VectorNames {
 
 absl::Status ChooseEmbedding(const std::string& name, Config& config) {
   SHOAL_ASSIGN_OR_RETURN(config.model.embedded, VectorNames(config).Find(name));
-  const std::vector<bool> in_use = ValuesInUse(config.model);
+  std::vector<bool> in_use = ValuesInUse(config.model);
   DataSpec& spec = config.data.spec;
-  // A twin must go on reading its column as its feature does.
+  // A feature and its twins must go on reading their column alike.
+  for (size_t i = config.own_features(); i < spec.features.size(); ++i) {
+    if (in_use[i]) in_use[i % config.own_features()] = true;
+  }
   for (size_t i = 0; i < spec.features.size(); ++i) {
     spec.features[i].optional |= !in_use[i % config.own_features()];
   }

@@ -124,7 +124,12 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
   scored_ids_.resize(features.size());
   outputs_ = arena_.New<float>(max_samples * dense_->outputs().cols, Memory::kStaging);
-  return arena_.status();
+  SHOAL_RETURN_IF_ERROR(arena_.status());
+  if (device_.kind() == DeviceKind::kCpu || max_samples == 0) return absl::OkStatus();
+  // The first products take their scratch space, and failing there would stop every model on the
+  // device. So the room is tried now.
+  constexpr int64_t kScratchBytes = 128 << 20;
+  return Buffer<std::byte>().Allocate(device_, kScratchBytes);
 }
 
 absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const float* numeric,

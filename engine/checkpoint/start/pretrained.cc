@@ -20,7 +20,7 @@ struct LoadedVectors {
   int64_t taken = 0;  // The others share their row with an earlier id.
 };
 
-// Loads one shard. Its rank reads all ids, and keeps 24 bytes for each of the shard's.
+// Loads one shard. Its rank reads all ids, and keeps a few words for each of the shard's.
 class PretrainedShard {
  public:
   PretrainedShard(const VectorSpec& spec, VectorFile& file, const TableView& view,
@@ -202,8 +202,14 @@ absl::Status LoadPretrainedRows(const Config& config, std::span<const std::strin
     const TableSpec& table = config.tables[index];
     const std::string& path = config.pretrained[index].file;
     const std::string key = Cat("tables.", table.name, ".init_from");
+    const bool is_loaded = std::ranges::find(loaded, table.name) != loaded.end();
+    if (path.empty() && !is_loaded && table.keyed && !table.trainable) {
+      return World::OnAllRanks(BadInput(
+          "tables.", table.name,
+          " has `ids: key` and does not train, so no id would ever get a row; give it init_from"));
+    }
     if (path.empty()) continue;
-    if (std::ranges::find(loaded, table.name) != loaded.end()) {
+    if (is_loaded) {
       reporter.Note(Cat(key, " is not read, since the warm start has loaded this table"));
       continue;
     }

@@ -214,7 +214,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
                       .places = keeps_lanes ? KeptPlaces::kRecords : KeptPlaces::kOnlyTheCount};
 }
 
-// No id depends on the rows of a keyed table, so they may change.
+// No key in a file depends on the rows of its table, so they may change.
 Config WithKeyedRowsOf(const Config& now, Config stored) {
   for (TableSpec& table : stored.tables) {
     const auto same = std::ranges::find(now.tables, table.name, &TableSpec::name);

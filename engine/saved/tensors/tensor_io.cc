@@ -83,7 +83,11 @@ class BlockCopier {
       stream_.Launch(to_device ? CopyMatrix{.from = stored, .to = held, .to_rows = numbers}
                                : CopyMatrix{.from = held, .to = stored, .from_rows = numbers});
     }
-    if (stages && !to_device) move(block);
+    if (stages && !to_device) {
+      // The staging buffer may be in host memory, and a copy within the host may not wait its turn.
+      SHOAL_RETURN_IF_ERROR(stream_.Synchronize());
+      move(block);
+    }
     return stream_.Synchronize();
   }
 

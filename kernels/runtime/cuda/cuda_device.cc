@@ -54,6 +54,7 @@ class CudaDevice : public Device {
   int64_t l2_cache_bytes() const override { return properties_.l2CacheSize; }
 
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(Priority priority) override {
+    SHOAL_RETURN_IF_ERROR(Available(cudaSetDevice(ordinal_)));
     std::unique_ptr<Stream> stream = NewCudaStream(*this, context_, priority);
     SHOAL_RETURN_IF_ERROR(context_.status());
     return stream;
