@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/init/draft.h"
 #include "io/batches/lanes/lane_plan.h"
+#include "io/characters.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {

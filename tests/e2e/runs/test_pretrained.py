@@ -159,6 +159,15 @@ def test_only_a_fresh_start_reads_the_file_and_no_stored_model_names_it(tmp_path
     assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "export").iterdir())
 
 
+def test_a_frozen_keyed_table_needs_rows_from_somewhere(tmp_path):
+    config = config_of(tmp_path, {"item": {"rows": 9, "ids": "key", "trainable": False}})
+    path = tmp_path / "frozen.yaml"
+    path.write_text(json.dumps(config))
+    assert_says(
+        run("train", path, cwd=tmp_path, status=2).stderr, "tables.item .* give it init_from"
+    )
+
+
 ROW = [0.5] * DIM
 
 
