@@ -66,7 +66,7 @@ TEST_F(ConfigTest, ATableMayHaveItsOwnOptimizerAndType) {
               FieldsAre("item", 1000000, 8, 0.001F,
                         Optimizer{SparseRule("lars_sgd"),
                                   {.lr = 2, .momentum = 0.9F, .eta = 0.001F, .max_gradient = 0.5}},
-                        DType::kInt8, 4, true, Placement::kAuto, 0));
+                        DType::kInt8, 4, true, Placement::kAuto, 0, false, 1, std::nullopt));
 }
 
 TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
