@@ -38,7 +38,7 @@ struct StripAddends {
 template <typename Op>
 struct StripView {
   static constexpr bool kSeveral = requires { Op::kSums; };
-  static constexpr int kSums = sizeof(Op::strip_sums) / sizeof(Matrix);
+  static constexpr int kSums = kSeveral ? std::extent_v<decltype(Op::strip_sums)> : 1;
 
   SHOAL_HOST_DEVICE static const Matrix& Sums(const Op& op, int i) {
     if constexpr (kSeveral) {

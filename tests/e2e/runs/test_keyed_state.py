@@ -264,7 +264,7 @@ def test_a_warm_start_with_other_rows_keeps_the_youngest_keys_whole(tmp_path, da
 
 
 def test_a_warm_start_of_the_same_model_has_all_its_state(tmp_path, data, config, day):
-    result = warm_start(tmp_path, config, data / "day")
+    result = warm_start(tmp_path, config, data / "day", {"data.eval": None})
     assert result["state_digest"] == day["state_digest"] and not result["warnings"]
 
 

@@ -96,10 +96,11 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(config.device, DeviceChoice::kAuto);
   EXPECT_EQ(config.data.shuffle, std::nullopt);
   EXPECT_THAT(config.data.spec.numeric[1], IsNumeric("price", NumericTransform::kSignedLog1p));
-  EXPECT_THAT(config.tables, ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32,
-                                                   1, true, Placement::kAuto, 0),
-                                         FieldsAre("item", 1000000, 8, 0.001F, testing::_,
-                                                   DType::kFp32, 1, true, Placement::kAuto, 0)));
+  EXPECT_THAT(config.tables,
+              ElementsAre(FieldsAre("user", 100, 8, 0.1F, testing::_, DType::kFp32, 1, true,
+                                    Placement::kAuto, 0, false, 1, std::nullopt),
+                          FieldsAre("item", 1000000, 8, 0.001F, testing::_, DType::kFp32, 1, true,
+                                    Placement::kAuto, 0, false, 1, std::nullopt)));
   EXPECT_THAT(config.data.spec.features[1], FieldsAre("item", "", "item", 1000000, IdMapping::kHash,
                                                       "", testing::IsEmpty(), false));
   EXPECT_THAT(config.features[1], FieldsAre(1, Pooling::kSum));
