@@ -101,7 +101,7 @@ TEST_F(Damage, AnAbsurdHeaderIsRefusedEvenUnderARightChecksum) {
       {edit("[2,3]", std::string(100'000, '[')), "nests deeper"},
       {edit(R"("b")", R"("a")"), "'a' appears twice"},
       {edit(R"("b")", "\"\xff\""), "not JSON"},
-      {edit("F32", "F64"), "a.dtype must be F32, BF16, F16 or U8"},
+      {edit("F32", "F64"), "a.dtype must be F32, BF16, F16, U8, U32 or U64"},
       {edit("[2,3]", "[6]"), "a.shape must be a list of two"},
       {edit("[2,3]", "[-2,-3]"), "a.shape[0] must be a whole number"},
       {edit("[2,3]", "[4611686018427387906,3]"), "a.shape[0] must be a whole number"},
