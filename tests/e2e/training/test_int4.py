@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from clicks import click_config
 from exports import contents, read_tensors
-from programs import run, train, write_config
+from programs import ROOT, run, train, write_config
 from scoring import evaluate, export, predict, train_clicks
 
 WIDE = {"model.top": [150, 70], "train.epochs": 3}
@@ -98,5 +98,6 @@ def test_a_group_that_cannot_apply_is_refused(tmp_path, model, message):
 
 
 def test_a_group_for_another_type_of_export_is_refused(tmp_path):
-    error = run("export", tmp_path, "--out", tmp_path / "out", "--int4-group=64", status=2).stderr
+    model = ROOT / "tests/e2e/saved_v1/export"
+    error = run("export", model, "--out", tmp_path / "out", "--int4-group=64", status=2).stderr
     assert "--int4-group needs --dense int4" in error
