@@ -14,6 +14,8 @@ TASKS = ["click", "buy", "watch"]
 
 
 def predictions_of(folder, files, model="run", ranks=1):
+    """A row's place in its slice may change its last bit and so split a tie. To get the scores that
+    an evaluation had, predict the same rows on as many ranks."""
     done = run("predict", model, files, "--set=device=cpu", cwd=folder, ranks=ranks)
     rows = read_rows(done.stdout)
     return {task: np.array([float(row[task]) for row in rows]) for task in TASKS}
@@ -95,10 +97,9 @@ def test_a_run_reports_every_task(trained):
 
 @pytest.mark.parametrize("ranks, exported", [(1, False), (3, False), (3, True)])
 def test_eval_groups_and_slices(tmp_path, trained, ranks, exported):
-    folder, _, columns, predicted = trained
+    folder, _, columns, _ = trained
     model = export(folder / "run", tmp_path / "export") if exported else "run"
-    if exported:  # Its last, short batch rounds otherwise, which splits some ties.
-        predicted = predictions_of(folder, "test*.csv", model, ranks)
+    predicted = predictions_of(folder, "test*.csv", model, ranks)
     group = "session" if exported else "user"
     flags = ["--slice=country", "--set=device=cpu", *(["--group-by=session"] if exported else [])]
     got = eval_json(folder, model, *flags, ranks=ranks)
@@ -139,6 +140,9 @@ def test_a_holdout_counts_each_negative_for_those_that_were_dropped(tmp_path, ra
     config["data"].update(holdout=0.4, negative_rate=0.25)
     result = train(tmp_path, config, ranks=ranks)
     assert result["warnings"] == []
-    held_out = np.isin(columns["row"], held_out_rows(tmp_path, config))
+    held_out = np.flatnonzero(np.isin(columns["row"], held_out_rows(tmp_path, config)))
+    records = read_rows((tmp_path / "train.csv").read_text())
+    write_records(tmp_path / "held_out.csv", [records[i] for i in held_out])
+    columns = {name: values[held_out] for name, values in columns.items()}
     columns["importance"] = np.where(columns["clicked"] == 0, 4, 1) * columns["importance"]
-    check_tasks(result["eval"], columns, predictions_of(tmp_path, "train.csv"), rows=held_out)
+    check_tasks(result["eval"], columns, predictions_of(tmp_path, "held_out.csv", ranks=ranks))

@@ -101,7 +101,7 @@ def test_under_data_label_the_logit_is_corrected_and_the_short_form_is_left_out(
 
 
 def test_any_task_name_gets_its_own_output(tmp_path):
-    names = ["user_ids", "user_ids_output", "watch time", "watch_time", "年/x", "logit", "7"]
+    names = ["user_ids", "user_ids_output", "watch time", "watch_time", "年/x", "prediction", "7"]
     tasks = {name: {"label": "clicked", "tower": [3 + i]} for i, name in enumerate(names)}
     train_sessions(tmp_path, {"tasks": tasks, "data.label": None})
     out, data = tmp_path / "out", tmp_path / "test.csv"
