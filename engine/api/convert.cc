@@ -60,7 +60,7 @@ Config ConvertedConfig(Config config, bool shuffled) {
   spec.synthetic = {};
   data.train = {kConvertedTrain};
   if (data.has_eval()) data.eval = {kConvertedEval};
-  data.holdout = 0;
+  data.holdout = {};
   if (shuffled) data.shuffle = 0;
   config.output.clear();  // That folder may hold a run on the original files.
   return config;
@@ -124,10 +124,10 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out, "convert"));
   const fs::path& folder = staging->path();
   // A file of held-out rows would be judged as whole data, although it lacks negatives.
-  const double kept_holdout = config.data.negative_rate < 1 ? config.data.holdout : 0;
-  config.data.holdout -= kept_holdout;
+  const double kept_holdout = config.data.negative_rate < 1 ? config.data.holdout.share : 0;
+  config.data.holdout.share -= kept_holdout;
   Config converted = ConvertedConfig(config, options.shuffle);
-  converted.data.holdout = kept_holdout;
+  converted.data.holdout.share = kept_holdout;
   Converter converter = {config, threads, on_progress, reporter};
   const DataSpec of_eval = WithoutTwins(converted.data.spec);
   DataSpec of_train = of_eval;

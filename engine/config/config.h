@@ -25,8 +25,20 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 enum class Interaction { kDot, kCross, kConcat };
 enum class Precision { kAuto, kFp32, kBf16, kFp8, kInt4 };
 
+enum class NumericScaling { kAuto, kStandard, kNone };
+
 struct FingerprintBook;
 struct LanePlan;
+
+// What a sample of the training data says of one numeric input, after its transform.
+struct NumericStatistics {
+  bool operator==(const NumericStatistics&) const = default;
+
+  std::optional<float> mean;  // Both are empty for `auto`, until a run starts.
+  std::optional<float> deviation;
+  std::vector<float> edges;      // With bins: the distinct quantiles, rising.
+  std::vector<float> bin_means;  // One fewer than the edges.
+};
 
 struct DataConfig {
   DataSpec spec;
@@ -38,13 +50,15 @@ struct DataConfig {
   std::shared_ptr<const LanePlan> train_lanes;  // Both are set when the files are pinned.
   std::shared_ptr<const LanePlan> eval_lanes;
   std::shared_ptr<const FingerprintBook> fingerprints;  // On the first rank, and may be null.
-  double holdout = 0;        // The share of `train` that is evaluated on instead of `eval`.
+  HoldoutRule holdout;       // The rows of `train` that are evaluated on instead of `eval`.
   double negative_rate = 1;  // The share of negatives that the training files kept.
   std::optional<NumericTransform> numeric_transform;  // Already applied to spec.numeric.
   // Entries of spec.numeric that name no transform, which the files' format may still change.
   std::vector<size_t> default_transforms;
+  NumericScaling numeric_scaling = NumericScaling::kAuto;
+  std::vector<NumericStatistics> statistics;  // By entry of spec.numeric.
 
-  bool has_eval() const { return !eval.empty() || holdout > 0; }
+  bool has_eval() const { return !eval.empty() || holdout.is_set(); }
 };
 
 // Where a table's first rows come from.
@@ -88,9 +102,12 @@ struct TrainConfig {
   int64_t epochs = 1;
   std::optional<int64_t> max_steps;
   std::optional<int64_t> eval_every_steps;
+  int64_t evals_per_epoch = 1;
   std::optional<double> stop_at_auc;
   std::optional<int64_t> patience;
-  std::string monitor = "auc";  // METRIC or TASK.METRIC.
+  std::string monitor = "auc";   // METRIC or TASK.METRIC.
+  std::optional<float> average;  // The decay of a moving average of the dense weights.
+  bool finish_on_holdout = false;
 };
 
 struct CheckpointConfig {

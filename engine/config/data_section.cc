@@ -175,7 +175,7 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
     return;
   }
   if (data.train.empty()) keys["train"].Fail("expected at least one file, folder or glob");
-  if (data.holdout > 0 && !data.eval.empty()) {
+  if (data.holdout.is_set() && !data.eval.empty()) {
     keys["holdout"].Fail("data.eval is given too, and only one can be; unset the other with null");
   }
   if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
@@ -245,8 +245,9 @@ Field DataSection(Config& config) {
        kRequired | kFreeOnResume, files},
       Key{"eval", Value(data.eval, ReadPatterns), "the files, folders or globs to evaluate on",
           kFreeOnResume, files}
-          .UnprintedIf(data.holdout > 0),
-      {"holdout", Number(data.holdout, {.max = 1, .excludes_min = true, .excludes_max = true}),
+          .UnprintedIf(data.holdout.is_set()),
+      {"holdout",
+       Number(data.holdout.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
        "the share of the training records to evaluate on", 0, files},
       Key{"label", LabelSection(spec.labels[0]), kLabelHelp, kFreeWhenScoring, files}.UnprintedIf(
           config.has_named_tasks),

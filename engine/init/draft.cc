@@ -125,7 +125,7 @@ absl::Status CheckFilesAndHoldout(Draft& draft) {
   if (draft.rows >= kSurelyEnoughRows) return absl::OkStatus();
   for (const double share : {draft.recipe.holdout, 0.3, 0.5}) {
     draft.recipe.holdout = share;
-    if (CheckHoldout(spec, draft.files, plan, share).ok()) return absl::OkStatus();
+    if (CheckHoldout(spec, draft.files, plan, {share}).ok()) return absl::OkStatus();
   }
   return BadInput(draft.files.front(), ": ", Counted(draft.rows, "row"),
                   " are too few to train on some and evaluate on others");

@@ -18,8 +18,8 @@ Evaluator::Evaluator(const Config& config, const World& world)
     : config_(config),
       world_(world),
       // Only a holdout is sampled as the training rows are.
-      tasks_(
-          TaskLabels::OfAllTasks(config, config.data.holdout > 0 ? config.data.negative_rate : 1)),
+      tasks_(TaskLabels::OfAllTasks(config,
+                                    config.data.holdout.is_set() ? config.data.negative_rate : 1)),
       is_grouped_(!config.data.spec.group.empty()),
       is_sliced_(!config.data.spec.kept.empty()),
       sums_(tasks_.size()),

@@ -15,7 +15,7 @@ namespace {
 // smaller share. Removes from `seen` the leading files whose rows all do.
 void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
                        std::set<std::string>& seen, OnPiece on_progress) {
-  if (data.holdout > source.config.data.holdout) return;
+  if (data.holdout.share > source.config.data.holdout.share) return;
   const LanePlan& lanes = *data.train_lanes;
   if (lanes.lanes != source.run.lanes.lanes) return;
   const std::vector<std::string> names = NameEachDayOnce(data.train);
@@ -79,10 +79,10 @@ std::vector<std::string> FilesTrainedOn(const RunState& run, const DataSpec& spe
 }
 
 void InheritLanes(const std::string& path, DataConfig& data) {
-  if (path.empty() || data.holdout == 0) return;
+  if (path.empty() || !data.holdout.is_set()) return;
   // The warm start reports a source that does not open.
   const absl::StatusOr<SavedModel> source = OpenSavedModel(path);
-  if (!source.ok() || source->config.data.holdout == 0) return;
+  if (!source.ok() || !source->config.data.holdout.is_set()) return;
   const RunState& run = source->run;
   const int64_t wanted = data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes);
   if (wanted != run.lanes.lanes && wanted != source->config.data.lanes) return;
@@ -109,14 +109,15 @@ absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig&
   former_spec.any_format = true;
   std::set<std::string> seen;
   for (const DataSpec& spec : {data.spec, former_spec}) {
-    const std::vector<std::string> found =
-        FilesTrainedOn(source.run, spec, data.holdout > 0 ? data.train : data.eval, on_progress);
+    const std::vector<std::string> found = FilesTrainedOn(
+        source.run, spec, data.holdout.is_set() ? data.train : data.eval, on_progress);
     seen.insert(found.begin(), found.end());
   }
-  if (data.holdout > 0) ExcuseRowsInPlace(source, data, seen, on_progress);
+  if (data.holdout.is_set()) ExcuseRowsInPlace(source, data, seen, on_progress);
   if (seen.empty()) return absl::OkStatus();
   const std::string what = Cat("it was trained on rows of ", *seen.begin());
-  if (data.holdout == 0) return BadInput(what, ", which is in data.eval; evaluate on other files");
+  if (!data.holdout.is_set())
+    return BadInput(what, ", which is in data.eval; evaluate on other files");
   if (source.store->manifest().kind == Manifest::Kind::kCheckpoint) {
     return BadInput(what, " that data.holdout would now evaluate on; train on new files alone, or ",
                     "evaluate on new ones with data.eval");

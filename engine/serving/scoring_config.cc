@@ -78,7 +78,7 @@ void ForgetTraining(const Manifest& manifest, Config& config) {
   config.data.lanes.reset();
   config.data.train.resize(1);  // The key is required, and a long list is slow to read.
   config.data.eval.clear();
-  config.data.holdout = 0;
+  config.data.holdout = {};
   DataSpec& spec = config.data.spec;
   if (!IsTextFormat(spec.format) && spec.format != DataFormat::kHugectrRaw) {
     spec.format = DataFormat::kAuto;

@@ -51,7 +51,8 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                     .base = plan.get()},
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
-  return data.holdout > 0 ? CheckHoldout(data.spec, files, *plan, data.holdout) : absl::OkStatus();
+  return data.holdout.is_set() ? CheckHoldout(data.spec, files, *plan, data.holdout)
+                               : absl::OkStatus();
 }
 
 void ReportListing(const ListingNotes& notes, Reporter& reporter) {
@@ -140,7 +141,7 @@ class FilePinner {
   }
 
   absl::Status Check(const OnProgress& on_progress) {
-    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout > 0,
+    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout.is_set(),
                                              on_progress, data_.fingerprints.get());
     // A refusal would strand a run that an earlier release began on such files.
     if (!warnings.ok() && !goes_on_) return warnings.status();
@@ -228,7 +229,7 @@ ReadOptions TrainingData(const DataConfig& data) {
 }
 
 ReadOptions EvaluationData(const DataConfig& data) {
-  if (data.holdout == 0) return {.files = data.eval, .plan = data.eval_lanes};
+  if (!data.holdout.is_set()) return {.files = data.eval, .plan = data.eval_lanes};
   return {.files = data.train,
           .holdout = {data.holdout, /*reads_held_out=*/true},
           .plan = data.train_lanes};

@@ -40,8 +40,9 @@ absl::Status FileGuard::Start(ReadOptions& options) {
   if (options.plan != nullptr) splits_ = std::ssize(options.plan->splits);
   const auto [notes_bytes, notes_rows] =
       world_
-          .AllGatherOne(std::array{!std::ranges::all_of(files_, HasAllChecksums),
-                                   options.holdout.share > 0 && CountReadSplits(files_) < splits_})
+          .AllGatherOne(
+              std::array{!std::ranges::all_of(files_, HasAllChecksums),
+                         options.holdout.rule.share > 0 && CountReadSplits(files_) < splits_})
           .front();
   if (notes_bytes) options.log = log_ = std::make_shared<RangeLog>();
   if (notes_rows || (options.plan != nullptr && options.plan->lanes > 1)) {

@@ -89,7 +89,7 @@ absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster
   options.bucket_rows = bucket_rows;
   options.shelf = std::move(shelf);
   return Open(config, cluster, std::move(options), run,
-              config.data.holdout > 0 ? &RunState::train_files : &RunState::eval_files);
+              config.data.holdout.is_set() ? &RunState::train_files : &RunState::eval_files);
 }
 
 absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster,

@@ -363,7 +363,7 @@ class LaneReader : public BatchReader {
   bool HoldsMuchElse(const RecordChunk& rows) const {
     constexpr int64_t kLongRowBytes = 1024;
     const Holdout& holdout = options_.holdout;
-    if (holdout.share > 0 && holdout.reads_held_out == (holdout.share < 0.5)) return true;
+    if (holdout.rule.share > 0 && holdout.reads_held_out == (holdout.rule.share < 0.5)) return true;
     const std::string_view first = rows.records.front().bytes;
     return rows.records.back().bytes.end() - first.begin() > kLongRowBytes * rows.size();
   }

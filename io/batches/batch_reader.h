@@ -29,7 +29,7 @@ struct BatchShelf {
 };
 
 struct Holdout {
-  double share = 0;
+  HoldoutRule rule;
   bool reads_held_out = false;  // Or else all other records.
 };
 
@@ -118,8 +118,8 @@ struct ListingNotes {
 absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns,
                                                        ListingNotes* notes = nullptr);
 
-// Checks that both sides of a holdout of this share have records.
+// Checks that both sides of a holdout have records.
 absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& files,
-                          const LanePlan& plan, double share);
+                          const LanePlan& plan, const HoldoutRule& rule);
 
 }  // namespace shoal

@@ -35,6 +35,8 @@ struct NumericColumn {
   int element = 0;
   std::vector<std::string> missing;  // In addition to DataSpec::missing.
   bool optional = false;             // A file may lack the column, whose values are then missing.
+  int bins = 0;                      // The model reads so many more inputs for this one.
+  bool marks_missing = false;  // A missing value reaches a batch as NaN, instead of as 0 would.
 };
 
 // As a weights_column, this says that each item of the bag is id:weight.
@@ -86,6 +88,19 @@ struct RawSpec {
   std::optional<int> numeric_columns;
   std::optional<int> id_columns;
   std::vector<int> bags;  // Ids per bag, from C1 on; 1 past its end.
+};
+
+// Which rows of the training files are kept for evaluation. Without a column, a share of them by
+// their place. With one, the rows from a time on, or else a share of its values with all their
+// rows.
+struct HoldoutRule {
+  bool operator==(const HoldoutRule&) const = default;
+  bool is_set() const { return share > 0 || !from.empty(); }
+  bool goes_by_place() const { return is_set() && column.empty(); }
+
+  double share = 0;
+  std::string column;
+  std::string from;  // As the config spells it.
 };
 
 struct DataSpec {

@@ -175,14 +175,15 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   SHOAL_RETURN_IF_ERROR(CheckEvalWasNotTrainedOn(run, data, on_progress));
   const bool as_many = now.size() == stored.size();
   if (as_many && changed.empty()) {
-    const bool same_eval =
-        data.holdout > 0 || std::ranges::equal(data.eval, run.eval_files, {}, {}, &DataFile::path);
+    const bool same_eval = data.holdout.is_set() ||
+                           std::ranges::equal(data.eval, run.eval_files, {}, {}, &DataFile::path);
     return ResumedFiles{std::move(now), /*as_before=*/same_eval};
   }
 
   const std::vector<std::string> other_paths = PathDifferences(now, stored);
   const std::string what = JoinFirstFew(other_paths.empty() ? changes : other_paths, "; ");
-  if (data.holdout > 0 && !as_many) return HoldoutWouldShift(Cat("data.train differs: ", what));
+  if (data.holdout.is_set() && !as_many)
+    return HoldoutWouldShift(Cat("data.train differs: ", what));
   if (!accept_changes) {
     return BadInput("data.train differs: ", what,
                     "; undo that, or add --accept-changed-data to go on from the same place");
@@ -193,15 +194,15 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
            std::abs(now[i].bytes - stored[i].bytes) <= stored[i].bytes / kMostChange;
   };
   // Files that are added at the end are dealt to the lanes as they are.
-  const bool keeps_lanes =
-      data.holdout > 0 || (now.size() >= stored.size() && std::ranges::all_of(changed, is_mended));
+  const bool keeps_lanes = data.holdout.is_set() ||
+                           (now.size() >= stored.size() && std::ranges::all_of(changed, is_mended));
   std::string lost_cuts;
   if (keeps_lanes) {
     SHOAL_ASSIGN_OR_RETURN(lost_cuts, FollowCuts(stored, now, changed, lanes));
   } else {
     lanes.splits.clear();
   }
-  if (data.holdout > 0) {
+  if (data.holdout.is_set()) {
     SHOAL_RETURN_IF_ERROR(
         CheckRowsStay(run, data, now, changed, lost_cuts, lanes, reporter, on_progress));
   }

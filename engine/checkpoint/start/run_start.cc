@@ -154,7 +154,7 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
                                                   ? resumed_->train
                                                   : IdentifyFiles(config.data.train, on_progress));
     SHOAL_ASSIGN_OR_RETURN(state.eval_files, IdentifyFiles(config.data.eval, on_progress));
-    SHOAL_ASSIGN_OR_RETURN(same, config.data.holdout > 0
+    SHOAL_ASSIGN_OR_RETURN(same, config.data.holdout.is_set()
                                      ? HaveSameBytes(former_train, state.train_files, on_progress)
                                      : HaveSameBytes(former_eval, state.eval_files, on_progress));
     if (config.train.max_steps != 0) NoteTrainingFiles(config.data, state, on_progress);

@@ -119,11 +119,11 @@ absl::Status LaneSource::Find(int64_t most, RecordChunk& rows) {
 
 void LaneSource::KeepOwnSide(RecordChunk& rows) const {
   const Holdout& holdout = setting_.options.holdout;
-  if (holdout.share == 0) return;
+  if (holdout.rule.share == 0) return;
   uint64_t number = place_.number + (static_cast<uint64_t>(lane_) << 48);
   size_t size = 0;
   for (const Record& record : rows.records) {
-    const bool held_out = UnitDouble(RandomBits(kHoldoutKey, number++)) < holdout.share;
+    const bool held_out = UnitDouble(RandomBits(kHoldoutKey, number++)) < holdout.rule.share;
     if (held_out == holdout.reads_held_out) rows.records[size++] = record;
   }
   rows.records.resize(size);
@@ -136,11 +136,11 @@ double LaneSource::Progress() const {
 }
 
 absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& files,
-                          const LanePlan& plan, double share) {
+                          const LanePlan& plan, const HoldoutRule& rule) {
   constexpr int64_t kRecordsAtOnce = 4096;
   for (const bool held_out : {false, true}) {
     const LaneSetting setting(spec, {.files = files,
-                                     .holdout = {share, held_out},
+                                     .holdout = {rule, held_out},
                                      .plan = std::make_shared<LanePlan>(plan),
                                      .skips_group = true});
     int64_t records = 0;

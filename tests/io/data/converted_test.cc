@@ -95,7 +95,7 @@ TEST(ConvertedData, ReadsAsItsSourceInAnyOrderSliceAndPart) {
                            .seed = random(),
                            .first_record = upto(9) - 1,
                            .threads = upto(3),
-                           .holdout = {round % 2 * 0.3, round % 4 == 1}};
+                           .holdout = {{round % 2 * 0.3}, round % 4 == 1}};
     options.files.assign(2, dir.Path("log.csv"));
     const std::vector<Sample> expected = Must(ReadAll(spec, options));
     options.files[round % 2] = options.files[round / 2 % 2] = path;

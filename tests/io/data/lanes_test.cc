@@ -104,16 +104,16 @@ TEST(Lanes, UseEachRowOnceWhateverTheRanksAndThreadsAndGoOnFromAnyBatch) {
     ReadOptions options = InLanes(files, {.lanes = 1 + draw(7)}, 1 + draw(trial % 4 ? 90 : 6));
     options.shuffle = std::array<int64_t, 3>{0, draw(300), INT64_MAX}[draw(3)];
     options.window_bytes = draw(2) == 0 ? INT64_MAX : 1 + draw(20'000);
-    options.holdout.share = draw(3) * 0.3;
+    options.holdout.rule.share = draw(3) * 0.3;
     const LanePass pass = Must(ReadLanes(LaneSpec(), options));
 
     std::vector<int> rows = AllRows(pass);
-    if (options.holdout.share > 0) {
+    if (options.holdout.rule.share > 0) {
       ReadOptions held_out = options;
       held_out.holdout.reads_held_out = true;
       held_out.shuffle = 0;
       const std::vector<int> others = AllRows(Must(ReadLanes(LaneSpec(), held_out)));
-      EXPECT_NEAR(others.size(), total * options.holdout.share, 2 * std::sqrt(total));
+      EXPECT_NEAR(others.size(), total * options.holdout.rule.share, 2 * std::sqrt(total));
       rows.insert(rows.end(), others.begin(), others.end());
     }
     std::vector<int> expected(total);
@@ -144,7 +144,7 @@ TEST(Lanes, HaveTheSameOrderOnEveryBuild) {
   ReadOptions options = InLanes({dir.Write("a", NumberedRows(0, 300, "\n"))}, {.lanes = 3}, 8);
   options.shuffle = INT64_MAX;
   options.window_bytes = 2000;
-  options.holdout.share = 0.25;
+  options.holdout.rule.share = 0.25;
   const LanePass pass = Must(ReadLanes(LaneSpec(), options));
   EXPECT_THAT(pass.batches.at(9), ElementsAre(30, 29, 27, 176, 173, 279, 275, 274));
 }
