@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -59,7 +60,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
           {"scanned_rows", draft.scanned_rows},
           {"sampled", draft.sampled},
           {"label", draft.spec.labels[0].column},
-          {"positive_share", draft.label.positive_share},
+          {"positive_share", draft.labels.front().positive_share},
           {"numeric", numeric},
           {"tables", tables},
           {"left_out", left_out},
@@ -69,8 +70,10 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
 
 absl::StatusOr<InitResult> RunInit(const InitRequest& request, const InitOptions& options,
                                    Reporter& reporter) {
-  if (request.spec.labels[0].column.empty()) return BadInput("--label is empty");
-  if (!std::isfinite(request.spec.labels[0].rule.at_least.value_or(0)))
+  if (request.labels.empty() || std::ranges::count(request.labels, "") > 0) {
+    return BadInput("--label is empty");
+  }
+  if (!std::isfinite(request.rule.at_least.value_or(0)))
     return BadInput("--at-least must be finite");
   SHOAL_ASSIGN_OR_RETURN(Draft draft, DraftConfig(request));
   std::string yaml = DraftYaml(draft, "");

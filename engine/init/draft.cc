@@ -74,14 +74,14 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
                  .rows = scan.total_rows,
                  .sampled = !scan.whole,
                  .warnings = std::move(source.warnings)};
-  SHOAL_ASSIGN_OR_RETURN(draft.label, scan.label.Choose(scan.whole));
-  draft.spec.labels[0].rule = draft.label.rule;
+  SHOAL_ASSIGN_OR_RETURN(draft.labels.emplace_back(), scan.label.Choose(scan.whole));
+  draft.spec.labels[0].rule = draft.labels.front().rule;
   if (scan.bad_rows > 0) {
     draft.warnings.push_back(Cat("skipped ", Counted(scan.bad_rows, "bad row"), ", first ",
                                  scan.first_bad_row.message()));
   }
   if (const int64_t rows = scan.label.unlabelled_rows(); rows > 0) {
-    const bool skipped = draft.label.rule.positive.empty();
+    const bool skipped = draft.labels.front().rule.positive.empty();
     draft.spec.skip_bad_rows |= skipped;
     draft.warnings.push_back(
         Cat("the label is missing in ", Counted(rows, "row"),
@@ -95,7 +95,7 @@ absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
   ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
 
   constexpr double kFewToJudge = 20;
-  const double share = draft.label.positive_share;
+  const double share = draft.labels.front().positive_share;
   const double rarer = std::min(share, 1 - share) * static_cast<double>(draft.rows);
   if (rarer > 0 && rarer * draft.recipe.holdout < kFewToJudge) {
     draft.warnings.push_back(Cat("only ", Counted(std::llround(rarer), "row"),
@@ -206,7 +206,7 @@ std::string DescribeRows(const Draft& draft) {
   const std::string rows =
       draft.sampled ? Cat("about ", draft.rows, " rows, judged by a sample of ", draft.scanned_rows)
                     : Counted(draft.rows, "row");
-  return absl::StrFormat("%s, %.3g%% positive", rows, 100 * draft.label.positive_share);
+  return absl::StrFormat("%s, %.3g%% positive", rows, 100 * draft.labels.front().positive_share);
 }
 
 std::string DescribeTable(const ColumnUse& column) {

@@ -7,22 +7,10 @@
 
 #include "engine/init/column_use.h"
 #include "engine/init/label_profile.h"
+#include "engine/init/recipe.h"
 #include "engine/init/request.h"
 
 namespace shoal {
-
-// The sizes and rates of a DCN-v2 model.
-struct Recipe {
-  double holdout = 0;
-  int dim = 0;
-  std::vector<int> bottom;
-  int cross_rank = 0;
-  std::vector<int> top;
-  double sparse_lr = 0;
-  double dense_lr = 0;
-  int64_t batch = 0;
-  int64_t epochs = 0;
-};
 
 struct Draft {
   std::vector<std::string> data;  // The request's files, folders or globs.
@@ -31,16 +19,13 @@ struct Draft {
   int64_t scanned_rows = 0;
   int64_t rows = 0;  // An estimate if `sampled`.
   bool sampled = false;
-  LabelChoice label;
+  std::vector<LabelChoice> labels;  // By entry of spec.labels. Several are written as `tasks`.
   std::vector<ColumnUse> columns;
   Recipe recipe;
   std::vector<std::string> warnings;
 };
 
 absl::StatusOr<Draft> DraftConfig(const InitRequest& request);
-
-// Fills in the draft's recipe and the rows of its tables. `row_bytes` is a mean, as text.
-void ChooseRecipe(double row_bytes, Draft& draft);
 
 // Commented YAML, with paths for a file in `folder`; absolute ones if that is empty.
 std::string DraftYaml(const Draft& draft, const std::filesystem::path& folder);

@@ -84,12 +84,6 @@ std::string TableNameFor(const ColumnUse& column, std::set<std::string>& taken) 
   }
 }
 
-YamlOutput DraftTableDefaults(const Draft& draft) {
-  YamlOutput defaults = YamlOutput::Map().Add("dim", draft.recipe.dim).Add("init_range", 0.05);
-  if (draft.spec.format == DataFormat::kTorchrecNpy) defaults.Add("ids", "modulo");
-  return defaults;
-}
-
 YamlOutput DraftTables(const Draft& draft) {
   YamlOutput tables = YamlOutput::Map();
   tables.heading = {
@@ -117,20 +111,19 @@ YamlOutput DraftTables(const Draft& draft) {
   return tables;
 }
 
-void AddRecipe(const Recipe& recipe, YamlOutput& config) {
-  YamlOutput model = YamlOutput::Map();
-  if (!recipe.bottom.empty()) model.Add("bottom", recipe.bottom);
-  model.Add("interaction", "cross");
-  model.Add("cross", YamlOutput::Map().Add("layers", 2).Add("rank", recipe.cross_rank));
-  config.Add("model", model.Add("top", recipe.top));
-  YamlOutput rules = YamlOutput::Map();
-  rules.Add("sparse", YamlOutput::Map().Add("name", "rowwise_adagrad").Add("lr", recipe.sparse_lr));
-  rules.Add("dense", YamlOutput::Map().Add("name", "adam").Add("lr", recipe.dense_lr));
-  config.Add("optimizer", rules);
-  YamlOutput train = YamlOutput::Map().Add("batch", recipe.batch);
-  train.Add("epochs", recipe.epochs,
-            "The rarer the ids, the sooner further passes only learn them by heart.");
-  config.Add("train", train);
+// Empty for one label, which is data.label.
+YamlOutput DraftTasks(const Draft& draft) {
+  YamlOutput tasks = YamlOutput::Map();
+  if (draft.labels.size() == 1) return tasks;
+  for (size_t i = 0; i < draft.labels.size(); ++i) {
+    const LabelChoice& label = draft.labels[i];
+    LabelColumn column = draft.spec.labels[i];
+    YamlOutput task = YamlOutput::Map().Add("label", schema::LabelSection(column).write(0));
+    if (label.is_number) task.Add("loss", "huber");
+    if (label.given) task.Add("given", draft.labels[*label.given].task);
+    tasks.Add(label.task, task);
+  }
+  return tasks;
 }
 
 }  // namespace
@@ -142,7 +135,7 @@ std::string DraftYaml(const Draft& draft, const fs::path& folder) {
     config.heading.push_back(Cat("Warning: ", warning, "."));
   config.Add("version", 1).Add("data", DraftData(draft, folder));
   config.Add("table_defaults", DraftTableDefaults(draft)).Add("tables", DraftTables(draft));
-  AddRecipe(draft.recipe, config);
+  AddRecipe(draft, DraftTasks(draft), config);
   return PrintYaml(config) + "\n";
 }
 

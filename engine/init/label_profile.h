@@ -13,8 +13,11 @@
 namespace shoal {
 
 struct LabelChoice {
+  std::string task;  // Its name in `tasks`.
   LabelRule rule;
-  double positive_share = 0;
+  bool is_number = false;     // The task is a regression, which only one of several labels can be.
+  std::optional<int> given;   // An earlier label, without which this one is never 1.
+  double positive_share = 0;  // Among the rows that have the label; 0 for a regression.
   bool sorted = false;
 };
 

@@ -1,4 +1,6 @@
 // Sizes tables, layers, batch and rates from the amount of data. docs/init.md gives the rules.
+#include "engine/init/recipe.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -79,11 +81,12 @@ double ChooseHoldout(double rows, double positive_share) {
 }
 
 void WarnOfSortedLabels(double row_bytes, Draft& draft) {
-  if (!draft.label.sorted) return;
+  if (!draft.labels.front().sorted) return;
   // A window holds a row in about the bytes of its text, and a few more.
   constexpr double kBytesBesideText = 48;
   const double bytes = static_cast<double>(draft.rows) * (row_bytes + kBytesBesideText);
-  const bool one_class = draft.label.positive_share == 0 || draft.label.positive_share == 1;
+  const bool one_class =
+      draft.labels.front().positive_share == 0 || draft.labels.front().positive_share == 1;
   draft.warnings.push_back(
       Cat(one_class ? "the sample has one class only, so the rows may be sorted by label"
                     : "the rows are sorted by label",
@@ -104,7 +107,8 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
     ids += static_cast<double>(column.ids);
   }
   Recipe& recipe = draft.recipe;
-  recipe.holdout = ChooseHoldout(static_cast<double>(draft.rows), draft.label.positive_share);
+  recipe.holdout =
+      ChooseHoldout(static_cast<double>(draft.rows), draft.labels.front().positive_share);
   const double rows = static_cast<double>(draft.rows) * (1 - recipe.holdout);
 
   const bool large = rows >= 1e7;

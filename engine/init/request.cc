@@ -184,6 +184,7 @@ DataSpec SpecOfCells(const DataSource& source) {
 
 absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
   DataSource source = {.spec = request.spec};
+  source.spec.labels = {{request.labels.front(), request.rule}};
   ListingNotes notes;
   SHOAL_ASSIGN_OR_RETURN(source.files, ListDataFiles(request.data, &notes));
   SHOAL_RETURN_IF_ERROR(notes.refusal);
@@ -198,7 +199,7 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
     if (place.ok()) return place;
     return WithContext(place.status(), source.files.front());
   };
-  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.spec.labels[0].column));
+  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.labels.front()));
   source.spec.labels[0].column = names[label];
   source.label_is_list = all[label].info.is_list;
 
@@ -207,6 +208,13 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
                            request.spec.columns.empty() || !source.spec.columns.empty());
   for (const std::string& name : request.spec.columns) {
     SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
+    chosen[place] = true;
+  }
+  for (const auto& [name, spelt] :
+       {std::pair(request.time, &source.time), std::pair(request.group, &source.group)}) {
+    if (name.empty()) continue;
+    SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
+    *spelt = names[place];
     chosen[place] = true;
   }
   chosen[label] = false;

@@ -12,14 +12,37 @@ namespace shoal {
 
 struct InitRequest {
   std::vector<std::string> data;  // Files, folders or globs.
-  // The label and how to read the files. Its `columns` are those to use, or the names of all if the
-  // files have no header.
+  std::vector<std::string> eval;  // Likewise, to evaluate on in place of a holdout.
+  // Each names a column. One that names none, and has a comma, is a list as a line of CSV.
+  std::vector<std::string> labels;
+  LabelRule rule;  // For the labels that need one.
+  // How to read the files. Its `columns` are those to use, or the names of all if the files have no
+  // header.
   DataSpec spec;
+  std::string time;  // These three name a column, or are empty.
+  std::string group;
+  std::string weight;
+  // The columns of these four lists are not guessed at.
+  std::vector<std::string> ids;
+  std::vector<std::string> numeric;
+  std::vector<std::string> drop;
+  std::vector<std::string> use;
   std::optional<int64_t> scan_rows;  // By default, as many as take some seconds.
+};
+
+// Which of the request's lists name a column.
+struct ColumnWish {
+  bool keeps() const { return ids || numeric || use; }
+
+  bool ids = false;
+  bool numeric = false;
+  bool drop = false;
+  bool use = false;
 };
 
 struct SourceColumn {
   ColumnInfo info;
+  ColumnWish wish;
   std::string unusable;  // Why no config can read it; empty if one can.
   bool is_partition = false;
   int64_t lacking_files = 0;
@@ -30,6 +53,8 @@ struct DataSource {
   std::vector<std::string> files;
   DataSpec spec;          // How to read them: all but the features.
   std::string delimiter;  // That of the first text file, given or not.
+  std::string time;       // The request's, as the files spell them. Both are among `columns`.
+  std::string group;
   bool label_is_list = false;
   std::vector<SourceColumn> columns;  // Without the label.
   std::vector<std::string> warnings;

@@ -119,19 +119,27 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   command.add_option("data", request.data, "Files, folders or globs")
       ->required()
       ->type_name("DATA");
-  command.add_option("--label", spec.labels[0].column, "The column to predict")
-      ->required()
+  add_list("--label", request.labels, "The column to predict, or one for each task")->required();
+  command.add_option("--eval", request.eval, "Evaluate on these files, in place of a holdout")
+      ->type_name("DATA")
+      ->allow_extra_args(false);
+  command.add_option("--time", request.time, "Hold out the latest rows by this column")
       ->type_name("COLUMN");
+  command.add_option("--group", request.group, "The user or request, for grouped metrics")
+      ->type_name("COLUMN");
+  command.add_option("--weight", request.weight, "The weight of each row")->type_name("COLUMN");
+  add_list("--ids", request.ids, "Give these columns a table");
+  add_list("--numeric", request.numeric, "Read these columns as numbers");
+  add_list("--drop", request.drop, "Leave these columns out");
+  add_list("--use", request.use, "Keep these columns, whatever speaks against them");
   command
       .add_option("--out", init.out, "Where the config goes: shoal.yaml by default, - to print it")
       ->type_name("CONFIG");
   add_list("--columns", spec.columns,
            "The columns to use, or the names of all in a file without a header");
-  command
-      .add_option("--at-least", spec.labels[0].rule.at_least,
-                  "Count labels from this value on as 1")
+  command.add_option("--at-least", request.rule.at_least, "Count labels from this value on as 1")
       ->type_name("X")
-      ->excludes(add_list("--positive", spec.labels[0].rule.positive, "Count these labels as 1"));
+      ->excludes(add_list("--positive", request.rule.positive, "Count these labels as 1"));
   command.add_option("--encoding", spec.encoding, "If it is not UTF-8, such as windows-1252")
       ->type_name("NAME");
   command.add_option("--delimiter", spec.delimiter, "If it is not a comma, tab, semicolon or bar")

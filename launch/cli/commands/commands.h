@@ -32,7 +32,7 @@ struct ExportCommand {
 inline constexpr char kDefaultConfig[] = "shoal.yaml";
 
 struct InitCommand {
-  InitRequest request;  // Its columns, positive labels and delimiter are still as they were typed.
+  InitRequest request;  // Its lists and its delimiter are still as they were typed.
   std::string out;
   bool force = false;
 };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -17,9 +18,13 @@ namespace {
 
 absl::StatusOr<InitRequest> ParseFlags(InitRequest request) {
   DataSpec& spec = request.spec;
-  SHOAL_ASSIGN_OR_RETURN(spec.columns, SplitFlagLists("--columns", spec.columns));
-  SHOAL_ASSIGN_OR_RETURN(spec.labels[0].rule.positive,
-                         SplitFlagLists("--positive", spec.labels[0].rule.positive));
+  const std::pair<const char*, std::vector<std::string>*> lists[] = {
+      {"--columns", &spec.columns}, {"--positive", &request.rule.positive},
+      {"--ids", &request.ids},      {"--numeric", &request.numeric},
+      {"--drop", &request.drop},    {"--use", &request.use}};
+  for (const auto& [flag, list] : lists) {
+    SHOAL_ASSIGN_OR_RETURN(*list, SplitFlagLists(flag, *list));
+  }
   if (!spec.delimiter.empty()) {
     const absl::StatusOr<std::string> delimiter = ParseDelimiter(spec.delimiter);
     SHOAL_RETURN_IF_ERROR(WithContext(delimiter.status(), "--delimiter"));
