@@ -100,7 +100,8 @@ struct HoldoutRule {
 
   double share = 0;
   std::string column;
-  std::string from;  // As the config spells it.
+  std::string from;               // As the config spells it.
+  std::optional<bool> day_first;  // Whether 01/02/2024 is in February.
 };
 
 struct DataSpec {
@@ -126,6 +127,9 @@ struct DataSpec {
   std::vector<std::string> kept;  // Columns to pass on as they are written.
   bool kept_optional = false;     // A file may lack a kept column, whose cells are then empty.
   bool any_format = false;        // `format` is only for files that do not say what they are.
+
+  // A pass over one side of a holdout by column sets this, and so has that column read.
+  HoldoutRule sifted_by;
 };
 
 }  // namespace shoal
