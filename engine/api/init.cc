@@ -41,6 +41,12 @@ absl::StatusOr<std::string> SaveDraft(const Draft& draft, const std::string& pat
   return yaml;
 }
 
+// The expected share of the column's ids that have their row in common with another.
+double CollidingShare(const Draft& draft, const ColumnUse& column) {
+  if (draft.spec.format != DataFormat::kTorchrecNpy) return 0;  // The table is keyed.
+  return 1 - std::pow(1 - 1 / static_cast<double>(column.table_rows), column.ids - 1);
+}
+
 Json DraftJson(const Draft& draft, const std::string& path, const std::string& yaml) {
   Json numeric = Json::array();
   Json tables = Json::object();
@@ -52,8 +58,15 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
     tables[column.name] = {{"bag", column.kind == ColumnKind::kBag},
                            {"ids", column.ids},
                            {"rows", column.table_rows},
-                           {"colliding_share", CollidingShare(column)}};
+                           {"colliding_share", CollidingShare(draft, column)}};
     if (!column.example.empty()) tables[column.name]["example"] = column.example;
+  }
+  Json tasks = Json::object();
+  for (size_t i = 0; draft.labels.size() > 1 && i < draft.labels.size(); ++i) {
+    const LabelChoice& label = draft.labels[i];
+    tasks[label.task] = {{"label", draft.spec.labels[i].column},
+                         {"positive_share", label.is_number ? Json() : Json(label.positive_share)},
+                         {"given", label.given ? Json(draft.labels[*label.given].task) : Json()}};
   }
   return {{"config", path.empty() ? Json() : Json(path)},
           {"rows", draft.rows},
@@ -61,6 +74,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
           {"sampled", draft.sampled},
           {"label", draft.spec.labels[0].column},
           {"positive_share", draft.labels.front().positive_share},
+          {"tasks", tasks},
           {"numeric", numeric},
           {"tables", tables},
           {"left_out", left_out},

@@ -163,7 +163,7 @@ std::optional<std::string> FindPaddingAtEnd(const std::vector<Bag>& bags) {
 
 }  // namespace
 
-int GuessVectorWidth(std::span<const std::string> cells) {
+int GuessVectorWidth(std::span<const std::string> cells, bool are_numbers) {
   std::vector<std::string_view> items;
   std::vector<size_t> fractions;  // By element.
   bool enclosed = true;
@@ -185,7 +185,10 @@ int GuessVectorWidth(std::span<const std::string> cells) {
   // Without brackets, 1,234.5 and 1.234,5 are single numbers.
   const bool has_fractions =
       enclosed ? std::ranges::max(fractions) > 0 : fractions.front() > 0 && fractions.back() > 0;
-  return has_fractions || (binary && fractions.size() > 2) ? static_cast<int>(fractions.size()) : 0;
+  const bool is_vector =
+      has_fractions || (binary && fractions.size() > 2) ||
+      (are_numbers && (enclosed || cells.front().find(',') == std::string::npos));
+  return is_vector ? static_cast<int>(fractions.size()) : 0;
 }
 
 void GuessBagKeys(std::span<const std::string> cells, IdColumn& feature) {

@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-// The width of a column of vectors, or 0.
-int GuessVectorWidth(std::span<const std::string> cells);
+// The width of a column of vectors, or 0. Lists of whole numbers are bags, unless `are_numbers`.
+int GuessVectorWidth(std::span<const std::string> cells, bool are_numbers);
 
 // Sets the keys that read the cells as bags: separator, inline weights and missing tokens.
 void GuessBagKeys(std::span<const std::string> cells, IdColumn& feature);

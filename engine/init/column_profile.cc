@@ -1,7 +1,6 @@
 #include "engine/init/column_profile.h"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <utility>
 
@@ -9,10 +8,19 @@
 #include "engine/init/cell_syntax.h"
 #include "io/characters.h"
 #include "io/formats/cells/vector_decoder.h"
-#include "io/formats/id_hash.h"
+#include "kernels/runtime/random.h"
 
 namespace shoal {
 namespace {
+
+bool IsNullMarker(std::string_view cell) {
+  // Hive, PostgreSQL and MySQL write the first. The others are a spreadsheet's failed formulas.
+  constexpr std::string_view kMarkers[] = {"\\N",     "#DIV/0!", "#N/A",   "#VALUE!",
+                                           "#REF!",   "#NAME?",  "#NUM!",  "#NULL!",
+                                           "#SPILL!", "#CALC!",  "#ERROR!"};
+  return (cell.starts_with('#') || cell.starts_with('\\')) &&
+         std::ranges::count(kMarkers, cell) > 0;
+}
 
 // In a shape, 9 is one digit or two.
 bool StartsWithShape(std::string_view text, std::string_view shape) {
@@ -55,38 +63,56 @@ bool IsFraction(std::string_view item) {
          item.find("e+") == std::string_view::npos && item.rfind('.') == point;
 }
 
-void AddNumber(ColumnProfile& column, std::string_view cell, double value, bool positive) {
+// Spreadsheets drop digits from 12 on, and pandas from 17. R writes 1e+05 where that is exact.
+bool IsRounded(std::string_view item) {
+  const size_t plus = item.find('+');
+  return plus != std::string_view::npos && plus > 0 && MayBeNumber(item) &&
+         std::abs(ParseNumber(item, DecimalMark::kPoint).value_or(0)) >= 1e11;
+}
+
+void AddNumber(ColumnProfile& column, std::string_view cell, double value, RowLabels labels) {
   ++column.numbers;
-  column.integers += value == std::floor(value) ? 1 : 0;
+  // Every large float is whole, but no integer of 64 bits is as large as this.
+  column.integers +=
+      value == std::floor(value) && (std::abs(value) < 2e19 || IsDigits(cell)) ? 1 : 0;
   column.padded += cell.size() > 1 && cell.front() == '0' && IsDigits(cell) ? 1 : 0;
   column.ascents += value > column.latest ? 1 : 0;
   column.latest = value;
   column.least = std::min(column.least, value);
   column.most = std::max(column.most, value);
+  column.histogram.Add(value, labels);
 
   // A reservoir, whose draws depend on the position alone.
   if (column.number_sample.size() < column.sample_size) {
-    column.number_sample.push_back({value, positive});
-  } else if (const uint64_t place =
-                 XXH3_64bits(&column.numbers, sizeof(column.numbers)) % column.numbers;
+    column.number_sample.push_back(value);
+  } else if (const uint64_t place = Mix(column.numbers) % column.numbers;
              place < column.sample_size) {
-    column.number_sample[place] = {value, positive};
+    column.number_sample[place] = value;
   }
 }
 
 void AddText(ColumnProfile& column, std::string_view cell) {
-  constexpr size_t kLongestOddText = 100;
   column.times += IsDateOrTime(cell) ? 1 : 0;
   column.decorated += IsDecoratedNumber(cell) ? 1 : 0;
   column.words += 1 + std::ranges::count(cell, ' ');
-  if (column.odd_texts.size() <= ColumnProfile::kMostOddTexts) {
-    column.odd_texts.emplace(cell.substr(0, kLongestOddText));
+  const std::string_view start = cell.substr(0, ColumnProfile::kLongestOddText);
+  if (column.odd_texts.size() <= ColumnProfile::kMostOddTexts &&
+      !column.odd_texts.contains(start)) {
+    column.odd_texts.emplace(start);
   }
 }
 
-IdColumn GuessFeature(std::span<const std::string> cells, int vector_width) {
+int WidthInForm(std::span<const std::string> cells, CellForm form) {
+  if (form != CellForm::kAny && form != CellForm::kNumbers) return 0;
+  return GuessVectorWidth(cells, form == CellForm::kNumbers);
+}
+
+IdColumn FeatureInForm(std::span<const std::string> cells, CellForm form, int vector_width) {
   IdColumn feature = {.rows = ValueSample::kHashes};
-  if (vector_width == 0) GuessBagKeys(cells, feature);
+  if (form == CellForm::kSpacedIds) feature.separator = " ";
+  if (form == CellForm::kIds || (form == CellForm::kAny && vector_width == 0)) {
+    GuessBagKeys(cells, feature);
+  }
   return feature;
 }
 
@@ -113,7 +139,7 @@ void AddVector(ColumnProfile& column, std::string_view cell) {
 }
 
 // `number` is the cell's, or NaN.
-absl::Status AddItems(ColumnProfile& column, std::string_view cell, double number, bool positive,
+absl::Status AddItems(ColumnProfile& column, std::string_view cell, double number, RowLabels labels,
                       DecimalMark mark) {
   CellReader& reader = *column.reader;
   reader.bag.Truncate(0);
@@ -122,7 +148,7 @@ absl::Status AddItems(ColumnProfile& column, std::string_view cell, double numbe
   const bool is_list = std::isnan(number) && (items.size() != 1 || items.front() != cell);
   column.lists += is_list ? 1 : 0;
   for (const std::string_view item : items) {
-    column.exponents += item.find("e+") != std::string_view::npos && MayBeNumber(item) ? 1 : 0;
+    column.rounded_items += IsRounded(item) ? 1 : 0;
     column.fractional_items += IsFraction(item) ? 1 : 0;
     int64_t whole = 0;
     if (is_list && absl::SimpleAtoi(ToAbsl(item.substr(item.starts_with('-') ? 1 : 0)), &whole)) {
@@ -135,34 +161,34 @@ absl::Status AddItems(ColumnProfile& column, std::string_view cell, double numbe
   }
   column.longest_list = std::max(column.longest_list, length);
   column.items += length;
-  for (const int64_t hash : reader.bag.ids) column.values.Add(hash, number, positive);
+  for (const int64_t hash : reader.bag.ids) column.values.Add(hash, labels);
+  const int64_t first_id = length > 0 ? reader.bag.ids.front() : -1;
+  column.changes += std::exchange(column.latest_id, first_id) != first_id ? 1 : 0;
   return absl::OkStatus();
 }
 
 }  // namespace
 
-CellReader::CellReader(std::span<const std::string> first_cells)
-    : width(GuessVectorWidth(first_cells)),
-      feature(GuessFeature(first_cells, width)),
+CellReader::CellReader(std::span<const std::string> first_cells, CellForm form)
+    : width(WidthInForm(first_cells, form)),
+      feature(FeatureInForm(first_cells, form, width)),
       decoder(spec, feature) {}
 
-void ColumnProfile::Add(std::string_view cell, bool positive, DecimalMark mark) {
+void ColumnProfile::Add(std::string_view cell, RowLabels labels, DecimalMark mark) {
   constexpr size_t kMostFirstCells = 1024;
-  has_null_marker |= cell == kNullMarker;
-  if (IsMissingNumber(cell) || cell == "[]" || cell == kNullMarker) {
-    absent.Add(positive);
-    return;
-  }
+  const bool is_marker = IsNullMarker(cell);
+  if (is_marker && !null_markers.contains(cell)) null_markers.emplace(cell);
+  if (is_marker || IsMissingNumber(cell) || cell == "[]") return absent.Add(labels);
   if (reader == nullptr) {
     first_bytes += first_cells.emplace_back(cell).size();
-    first_labels.push_back(positive);
+    first_labels.insert(first_labels.end(), labels.begin(), labels.end());
     if (first_cells.size() >= std::min(kMostFirstCells, sample_size) ||
         first_bytes > 32 * sample_size) {
       Settle(mark);
     }
     return;
   }
-  present.Add(positive);
+  present.Add(labels);
   if (reader->width > 0) return AddVector(*this, cell);
   double number = NAN;
   if (reader->feature.separator.empty() && MayBeNumber(cell)) {
@@ -171,34 +197,39 @@ void ColumnProfile::Add(std::string_view cell, bool positive, DecimalMark mark) 
   if (std::isnan(number)) {
     AddText(*this, cell);
   } else {
-    AddNumber(*this, cell, number, positive);
+    AddNumber(*this, cell, number, labels);
   }
 
-  if (const absl::Status status = AddItems(*this, cell, number, positive, mark); !status.ok()) {
+  if (const absl::Status status = AddItems(*this, cell, number, labels, mark); !status.ok()) {
     if (bag_failure.empty()) bag_failure = std::string(status.message());
     return;
   }
-  if (std::has_single_bit(static_cast<uint64_t>(present.count))) {
-    ids_at_doublings.push_back(values.distinct());
-  }
+  id_growth.Note(present.count, values.distinct());
 }
 
 void ColumnProfile::Settle(DecimalMark mark) {
   if (reader != nullptr) return;
   const std::vector<std::string> cells = std::exchange(first_cells, {});
-  reader = std::make_unique<CellReader>(cells);
-  for (size_t i = 0; i < cells.size(); ++i) Add(cells[i], first_labels[i], mark);
+  const std::vector<LabelValue> labels = std::exchange(first_labels, {});
+  reader = std::make_unique<CellReader>(cells, form);
+  for (size_t i = 0; i < cells.size(); ++i) {
+    const size_t count = labels.size() / cells.size();
+    Add(cells[i], std::span(labels).subspan(i * count, count), mark);
+  }
 }
 
-// Vocabularies grow as a power of the text's length, and the last doublings give the exponent.
 int64_t ColumnProfile::ExpectedIds(double growth) const {
   const int64_t seen = std::min(values.distinct(), items);
-  if (growth <= 1 || ids_at_doublings.size() < 2) return seen;
-  const size_t earlier = ids_at_doublings.size() - 2;
-  const double exponent =
-      std::log2(static_cast<double>(seen) / std::max<double>(1, ids_at_doublings[earlier])) /
-      (std::log2(present.count) - static_cast<double>(earlier));
-  return std::llround(seen * std::pow(growth, std::clamp(exponent, 0.0, 1.0)));
+  if (growth <= 1 || seen == 0) return seen;
+  const double expected = id_growth.Extrapolate(present.count, seen, values.is_exact(), growth);
+  return std::llround(std::min(expected, static_cast<double>(items) * growth));
+}
+
+bool ColumnProfile::KnowsAllOddTexts() const {
+  const auto is_whole = [](const std::string& text) {
+    return text.size() < kLongestOddText && IsUtf8(text);
+  };
+  return odd_texts.size() <= kMostOddTexts && std::ranges::all_of(odd_texts, is_whole);
 }
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 // What the cells of one column look like, gathered in bounded memory.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <set>
@@ -9,25 +10,22 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/init/id_growth.h"
+#include "engine/init/number_histogram.h"
 #include "engine/init/value_sample.h"
 #include "io/formats/cells/bag_decoder.h"
 #include "io/formats/cells/values.h"
 
 namespace shoal {
 
-struct LabelledNumber {
-  double value = 0;
-  bool positive = false;
-};
-
-// How Hive, PostgreSQL and MySQL write a null.
-inline constexpr char kNullMarker[] = "\\N";
+// What a flag or the column's name says that its cells are. The rest is guessed.
+enum class CellForm { kAny, kNumbers, kIds, kOneId, kSpacedIds };
 
 // Reads a column's cells as training would, with the keys that its first cells suggest.
 struct CellReader {
   CellReader(const CellReader&) = delete;
   CellReader& operator=(const CellReader&) = delete;
-  explicit CellReader(std::span<const std::string> first_cells);
+  CellReader(std::span<const std::string> first_cells, CellForm form);
 
   const DataSpec spec;
   const int width;  // Of a vector; otherwise 0.
@@ -37,27 +35,37 @@ struct CellReader {
 };
 
 struct ColumnProfile {
-  static constexpr size_t kMostOddTexts = 4;
+  static constexpr size_t kMostOddTexts = 16;
+  static constexpr size_t kLongestOddText = 100;
 
-  explicit ColumnProfile(size_t sample_size) : values(sample_size), sample_size(sample_size) {}
+  ColumnProfile(size_t sample_size, CellForm form)
+      : form(form),
+        values(sample_size),
+        histogram(std::max<size_t>(256, sample_size / 4)),
+        sample_size(sample_size) {}
 
   // `cell` is trimmed UTF-8.
-  void Add(std::string_view cell, bool positive, DecimalMark mark);
+  void Add(std::string_view cell, RowLabels labels, DecimalMark mark);
   // Counts the cells that Add has held back. Call it before reading any field.
   void Settle(DecimalMark mark);
 
   // The distinct ids to expect in `growth` times as many rows.
   int64_t ExpectedIds(double growth) const;
+  // Whether `odd_texts` has every cell that is no number, in full.
+  bool KnowsAllOddTexts() const;
 
+  CellForm form;
   // The first cells wait here until they are enough to make the reader.
   std::vector<std::string> first_cells;
-  std::vector<bool> first_labels;
+  std::vector<LabelValue> first_labels;  // [cell][label]
   size_t first_bytes = 0;
   std::unique_ptr<CellReader> reader;
 
-  bool has_null_marker = false;
-  Tally absent;   // Empty cells, and spellings of a missing number.
-  Tally present;  // All others. The following count among these.
+  // What databases and spreadsheets wrote in place of a value, such as \N or #DIV/0!.
+  std::set<std::string, std::less<>> null_markers;
+  Tallies absent;       // Those, empty cells, and spellings of a missing number.
+  Tallies present;      // All others. The following count among these.
+  int64_t changes = 0;  // Cells whose first id is not that of the cell before.
   int64_t numbers = 0;
   int64_t integers = 0;
   int64_t padded = 0;     // Such as 007.
@@ -71,18 +79,20 @@ struct ColumnProfile {
   int64_t largest_item = 0;  // Among the whole numbers in lists, without their signs.
   int64_t other_widths = 0;  // Cells that do not fit the reader's vector.
   int64_t fractional_items = 0;
-  int64_t exponents = 0;  // Items such as 3.6e+18.
+  int64_t rounded_items = 0;  // Such as 3.6e+18.
   double least = INFINITY;
   double most = -INFINITY;
   double latest = NAN;
+  int64_t latest_id = -1;
 
   // The first that are no numbers; one past the most.
   std::set<std::string, std::less<>> odd_texts;
-  std::string bag_failure;                    // Why some cell cannot be read as ids.
-  std::string example;                        // One of the first cells, and the ids that it has.
-  ValueSample values;                         // A sample of the bags' items.
-  std::vector<int64_t> ids_at_doublings;      // Distinct, after 1, 2, 4, ... present cells.
-  std::vector<LabelledNumber> number_sample;  // The cells' numbers, drawn evenly.
+  std::string bag_failure;  // Why some cell cannot be read as ids.
+  std::string example;      // One of the first cells, and the ids that it has.
+  ValueSample values;       // A sample of the bags' items.
+  IdGrowth id_growth;
+  NumberHistogram histogram;
+  std::vector<double> number_sample;  // The cells' numbers, drawn evenly.
   size_t sample_size;
 };
 

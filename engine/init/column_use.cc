@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_join.h"
+#include "engine/init/column_guess.h"
+#include "engine/init/column_wishes.h"
 #include "engine/init/evidence.h"
+#include "engine/init/label_evidence.h"
 #include "io/characters.h"
-#include "io/formats/blocks/typed_column.h"
 #include "io/formats/cells/column_names.h"
 #include "io/formats/cells/vector_decoder.h"
 #include "kernels/runtime/units.h"
@@ -14,182 +15,76 @@
 namespace shoal {
 namespace {
 
-constexpr char kTimesReason[] = "timestamps, which never come again";
-constexpr char kFractionsReason[] = "lists of fractions; they may be the `weights` of a bag";
-// Ages, positions and years span less.
-constexpr double kSmallSpan = 150;
-
-ColumnUse Use(ColumnKind kind, std::string reason) {
-  return {.kind = kind, .reason = std::move(reason)};
+void AddWarning(ColumnUse& use, const std::string& warning) {
+  use.warning += Cat(use.warning.empty() ? "" : ". It also ", warning);
 }
 
-ColumnUse UseOfIds(const ColumnProfile& profile, double growth, std::string reason) {
-  // Ids that are rare in a sample may still repeat in the rest.
-  const double least_repeated = growth > 1 ? 0.001 : 0.02;
-  if (RepeatedShare(profile) < least_repeated) return Use(ColumnKind::kLeftOut, "unique per row");
-  return Use(ColumnKind::kId, std::move(reason));
-}
-
-// Why integers are ids, or null if they are quantities.
-const char* WhyIntegersAreIds(const ColumnProfile& profile, NameHint hint) {
-  if (profile.padded > 0) return "integers with leading zeros";
-  if (hint == NameHint::kId) return "integers, named like ids";
-  if (hint == NameHint::kQuantity) return nullptr;
-  const LabelResponse response = MeasureLabelResponse(profile);
-  if (response == LabelResponse::kJumps) return "integers whose neighbours have unrelated labels";
-  const double span = profile.most - profile.least;
-  if (span <= kSmallSpan && profile.most < 1e4) return nullptr;
-  if (std::max(Quantile(profile, 0.75), -Quantile(profile, 0.25)) >= 1e7) {
-    return "integers too large for counts";
+// Ids that were rounded as floats would share rows, and a few such cells are only worth a warning.
+void CheckForRoundedIds(const ColumnFacts& column, ColumnUse& use) {
+  const ColumnProfile& profile = column.profile;
+  const bool inexact = HoldsInexactFloats(column.source.info, profile);
+  if (use.ids == 0 || (!inexact && profile.rounded_items == 0)) return;
+  const bool are_few = profile.rounded_items <= std::max<int64_t>(1, profile.items / 100);
+  if (use.kind == ColumnKind::kNumber && !column.source.wish.ids) {
+    use.ids = 0;
+    return;
   }
-  if (response == LabelResponse::kSmooth) return nullptr;
-  // Counts and amounts crowd at one end or in the middle. Even values have 0.5 here.
-  const double middle_half = Quantile(profile, 0.75) - Quantile(profile, 0.25);
-  if (middle_half >= 0.33 * span) return "integers spread evenly over a wide range";
-  const bool large_and_repeated = Quantile(profile, 0.1) >= 1e5 && RepeatedShare(profile) > 0.5;
-  return large_and_repeated ? "large integers that repeat" : nullptr;
+  if (inexact || (!are_few && !column.source.wish.keeps()))
+    use = {.reason = "ids stored as floats"};
+  AddWarning(use, "has ids as floats, which may have rounded them; store them as integers or text");
 }
 
-ColumnUse UseOfNumbers(const ColumnProfile& profile, NameHint hint, double growth) {
-  const bool integers = profile.integers == profile.numbers;
-  if (hint == NameHint::kTime || (hint != NameHint::kId && HoldsNumericTimes(profile))) {
-    return Use(ColumnKind::kLeftOut, kTimesReason);
+// Leaves out a column that a model would do well with now, and could not have when it predicts.
+void CheckForLeak(const ColumnFacts& column, ColumnUse& use) {
+  const ColumnProfile& profile = column.profile;
+  if (IsSamplingWeight(column.source.info.name, profile, column.labels)) {
+    use = {.reason = "a sampling weight",
+           .warning =
+               "looks like a sampling weight, and is left out; name it in --weight to weigh "
+               "the rows by it, or in --use to learn from it"};
+    return;
   }
-  constexpr int64_t kLeastAscents = 5;
-  if (integers && profile.ascents == profile.numbers - 1 && profile.ascents >= kLeastAscents) {
-    return Use(ColumnKind::kLeftOut, "unique per row, and rising like a row number");
+  for (size_t i = 0; i < column.labels.size(); ++i) {
+    if (!GivesLabelAway(profile, column.labels, i)) continue;
+    use = {.reason = "gives the label away"};
+    use.warning = Cat(
+        use.reason,
+        column.labels.size() > 1 ? Cat(" in the task ", Excerpt(column.labels[i].task)) : "",
+        ", and is left out; name it in --use if it is known before the label is",
+        IsConstantInClass(profile, column.labels) ? ", or in --weight if it is a sampling weight"
+                                                  : "");
+    return;
   }
-  if (const char* why = integers ? WhyIntegersAreIds(profile, hint) : nullptr) {
-    return UseOfIds(profile, growth, why);
-  }
-  ColumnUse use = Use(ColumnKind::kNumber, Cat(integers ? "integers" : "numbers", " from ",
-                                               profile.least, " to ", profile.most));
-  const double span = profile.most - profile.least;
-  if (integers && span > 0 && span <= kSmallSpan && profile.least > 5 * span) {
-    use.reason += "; also a table, as their logarithms hardly differ";
-    use.ids = profile.ExpectedIds(growth);
-  }
-  return use;
 }
 
-// Words that stand in for a number, such as ? or unknown.
-bool HasOnlyMissingTokens(const ColumnProfile& profile) {
-  const auto is_token = [](const std::string& text) {
-    return text.size() <= 20 && std::ranges::none_of(text, IsDigit);
-  };
-  return profile.odd_texts.size() <= ColumnProfile::kMostOddTexts &&
-         std::ranges::all_of(profile.odd_texts, is_token);
-}
-
-// Nothing unless the column is one of numbers, perhaps with a few cells of something else.
-std::optional<ColumnUse> UseOfMostlyNumbers(const ColumnProfile& profile, NameHint hint,
-                                            double growth) {
-  const int64_t others = profile.present.count - profile.numbers;
-  const int64_t distinct_numbers = profile.values.distinct() - std::ssize(profile.odd_texts);
-  const bool tokens = HasOnlyMissingTokens(profile) && distinct_numbers >= 10 &&
-                      2 * others <= profile.present.count;
-  if (others > 0 && !tokens && 100 * others > profile.present.count) return std::nullopt;
-  ColumnUse use = UseOfNumbers(profile, hint, growth);
-  if (use.kind != ColumnKind::kNumber) return use;
-
-  int64_t missing = profile.absent.count;
-  if (others > 0 && HasOnlyMissingTokens(profile)) {
-    use.missing_tokens.assign(profile.odd_texts.begin(), profile.odd_texts.end());
-    use.reason += Cat("; missing if ", absl::StrJoin(use.missing_tokens, " or "));
-    missing += others;
-  } else if (others > 0) {
-    use.has_bad_cells = true;
-    use.warning = Cat("is no number in ", others, " of the rows, as with ",
-                      Excerpt(*profile.odd_texts.begin()), "; data.bad_rows skips them");
+absl::StatusOr<ColumnUse> DecideUse(const ColumnFacts& column, const DataSpec& spec) {
+  const SourceColumn& source = column.source;
+  if (!source.unusable.empty()) return ColumnUse{.reason = source.unusable};
+  const bool is_weight = source.info.name == spec.weight;
+  if (is_weight) SHOAL_RETURN_IF_ERROR(CheckWeights(column, spec.skip_bad_rows));
+  ColumnUse use;
+  if (source.wish.keeps()) {
+    SHOAL_ASSIGN_OR_RETURN(use, UseAsWished(column));
+  } else if (is_weight || source.wish.drop) {
+    use.reason = is_weight ? "the weight of each row" : "on request";
+  } else {
+    use = GuessUse(column);
+    if (use.kind != ColumnKind::kLeftOut) CheckForLeak(column, use);
   }
-  use.missing_flag = 100 * missing >= profile.present.count;
-  return use;
-}
-
-ColumnUse UseAsNumber(const ColumnProfile& profile, std::string reason) {
-  ColumnUse use = Use(ColumnKind::kNumber, std::move(reason));
-  use.missing_flag = 100 * profile.absent.count >= profile.present.count;
-  return use;
-}
-
-ColumnUse UseAsVector(int width, const char* kind) {
-  ColumnUse use = Use(ColumnKind::kNumber, Cat(kind, " of ", Counted(width, "number")));
-  use.width = width;
-  return use;
-}
-
-ColumnUse UseOfLists(const ColumnProfile& profile, double growth) {
-  if (2 * profile.fractional_items > profile.items) {
-    return Use(ColumnKind::kLeftOut, kFractionsReason);
-  }
-  ColumnUse use = UseOfIds(profile, growth, "");
+  CheckForRoundedIds(column, use);
   if (use.kind == ColumnKind::kLeftOut) return use;
-  const double length =
-      static_cast<double>(profile.items) / (profile.present.count + profile.absent.count);
-  use = Use(ColumnKind::kBag, Cat("lists of ", std::round(10 * length) / 10, " ids on average"));
-  const IdColumn& feature = profile.reader->feature;
-  use.separator = feature.separator;
-  use.inline_weights = feature.has_inline_weights();
-  use.missing_tokens = feature.missing;
-  return use;
-}
 
-ColumnUse UseOfText(const ColumnProfile& profile, double growth) {
-  const int64_t cells = profile.present.count;
-  if (10 * profile.times >= 9 * cells) return Use(ColumnKind::kLeftOut, kTimesReason);
-  if (profile.words >= 4 * cells && RepeatedShare(profile) < 0.5) {
-    return Use(ColumnKind::kLeftOut, "free text");
+  if (use.kind == ColumnKind::kNumber && use.ids > 0) use.reason += "; also a table";
+  for (const std::string& marker : column.profile.null_markers) {
+    use.missing_tokens.push_back(marker);
+    use.reason += Cat("; missing if ", marker);
   }
-  ColumnUse use = UseOfIds(profile, growth, "text");
-  const bool like_numbers = 10 * (profile.numbers + profile.decorated) >= 9 * cells;
-  if (like_numbers && profile.values.distinct() > 20 && !profile.odd_texts.empty()) {
-    use.warning = Cat("looks like numbers, but ", Excerpt(*profile.odd_texts.begin()),
-                      " is none; to use them as such, write them without units and separators");
+  use.optional = source.lacking_files > 0;
+  if (use.optional) {
+    AddWarning(use, Cat("is not in ", Counted(source.lacking_files, "file"), ", such as ",
+                        source.first_lacking, ", so it is optional"));
   }
   return use;
-}
-
-ColumnUse UseOfValues(const SourceColumn& source, const ColumnProfile& profile, DataFormat format,
-                      double growth) {
-  const ColumnInfo& column = source.info;
-  const char* where = growth > 1 ? " in the sample" : "";
-  if (profile.present.count == 0) return Use(ColumnKind::kLeftOut, Cat("empty", where));
-  if (const int width = profile.reader->width; width > 0) {
-    if (profile.other_widths == 0) return UseAsVector(width, "vectors");
-    return Use(ColumnKind::kLeftOut, kFractionsReason);
-  }
-  if (profile.values.distinct() == 1 && profile.absent.count == 0 && profile.bag_failure.empty()) {
-    return Use(ColumnKind::kLeftOut, Cat("constant", where));
-  }
-  const bool has_lists = !profile.reader->feature.separator.empty() ||
-                         100 * profile.lists > (column.is_list ? 0 : profile.present.count);
-  const bool fixed_layout =
-      (format == DataFormat::kCriteo || format == DataFormat::kTorchrecNpy) && !source.is_partition;
-  if (fixed_layout && column.name.starts_with('C')) {
-    return Use(has_lists ? ColumnKind::kBag : ColumnKind::kId, "ids in this format");
-  }
-  if (fixed_layout) return UseAsNumber(profile, "numbers in this format");
-  if (column.type == ColumnType::kDuration && profile.numbers == profile.present.count) {
-    return UseAsNumber(profile, Cat("durations from ", profile.least, " to ", profile.most));
-  }
-  if (!has_lists && profile.numbers > 0) {
-    if (auto use = UseOfMostlyNumbers(profile, HintOfName(column.name), growth)) return *use;
-  }
-  if (!profile.bag_failure.empty()) return Use(ColumnKind::kLeftOut, profile.bag_failure);
-  return has_lists ? UseOfLists(profile, growth) : UseOfText(profile, growth);
-}
-
-bool HoldsRoundedIds(const ColumnInfo& column, const ColumnProfile& profile) {
-  if (profile.exponents > 0) return true;
-  if (column.type != ColumnType::kFloat32 && column.type != ColumnType::kFloat) return false;
-  const double largest =
-      std::max({profile.most, -profile.least, static_cast<double>(profile.largest_item)});
-  return largest >= LargestExactId(column.type == ColumnType::kFloat32 ? ValueKind::kFloat32
-                                                                       : ValueKind::kFloat64);
-}
-
-bool HoldsIds(const ColumnUse& use) {
-  return use.kind == ColumnKind::kId || use.kind == ColumnKind::kBag;
 }
 
 // Makes one vector of the fields NAME.values and NAME.indices, if there is also NAME.size. Without
@@ -197,7 +92,8 @@ bool HoldsIds(const ColumnUse& use) {
 void JoinSparseVector(size_t values, std::span<const SourceColumn> columns,
                       std::span<const ColumnProfile> profiles, std::vector<ColumnUse>& uses) {
   const ColumnInfo& info = columns[values].info;
-  if (!info.is_list || !info.name.ends_with(kSparseValues)) return;
+  const ColumnWish& wish = columns[values].wish;
+  if (!info.is_list || !info.name.ends_with(kSparseValues) || wish.drop || wish.ids) return;
   const std::string name = info.name.substr(0, info.name.rfind('.'));
   const auto profile_of = [&](const std::string& field) -> const ColumnProfile* {
     const auto found = std::ranges::find(uses, name + field, &ColumnUse::name);
@@ -216,43 +112,19 @@ void JoinSparseVector(size_t values, std::span<const SourceColumn> columns,
   uses[values].optional = columns[values].lacking_files > 0;
 }
 
-void Complete(const SourceColumn& source, const ColumnProfile& profile, double growth,
-              ColumnUse& use) {
-  const ColumnInfo& column = source.info;
-  if (HoldsIds(use) && HoldsRoundedIds(column, profile)) {
-    use = Use(ColumnKind::kLeftOut, "ids stored as floats");
-    use.warning = "has ids as floats, which may have rounded them; store them as integers or text";
-  }
-  use.name = column.name;
-  if (HoldsIds(use)) use.ids = std::max<int64_t>(1, profile.ExpectedIds(growth));
-  if (use.kind == ColumnKind::kLeftOut) return;
-  if (use.kind == ColumnKind::kBag) use.example = profile.example;
-  if (profile.has_null_marker) use.missing_tokens.emplace_back(kNullMarker);
-  const auto warn = [&](const std::string& warning) {
-    use.warning += Cat(use.warning.empty() ? "" : ". It also ", warning);
-  };
-  if (GivesLabelAway(profile)) {
-    warn("gives the label away; remove it from the config unless it is known before the label is");
-  }
-  use.optional = source.lacking_files > 0;
-  if (use.optional) {
-    warn(Cat("is not in ", Counted(source.lacking_files, "file"), ", such as ",
-             source.first_lacking, ", so it is optional"));
-  }
-}
-
 }  // namespace
 
-std::vector<ColumnUse> DecideUses(std::span<const SourceColumn> columns,
-                                  std::span<const ColumnProfile> profiles, DataFormat format,
-                                  double growth) {
+absl::StatusOr<std::vector<ColumnUse>> DecideUses(const DataSource& source,
+                                                  std::span<const ColumnProfile> profiles,
+                                                  std::span<const LabelChoice> labels,
+                                                  double growth) {
+  const std::vector<SourceColumn>& columns = source.columns;
   std::vector<ColumnUse> uses;
   for (size_t i = 0; i < columns.size(); ++i) {
-    uses.push_back(columns[i].unusable.empty()
-                       ? UseOfValues(columns[i], profiles[i], format, growth)
-                       : Use(ColumnKind::kLeftOut, columns[i].unusable));
+    const ColumnFacts column = {columns[i], profiles[i], labels, source.spec.format, growth};
+    SHOAL_ASSIGN_OR_RETURN(uses.emplace_back(), DecideUse(column, source.spec));
+    uses.back().name = columns[i].info.name;
   }
-  for (size_t i = 0; i < uses.size(); ++i) Complete(columns[i], profiles[i], growth, uses[i]);
   for (size_t i = 0; i < uses.size(); ++i) JoinSparseVector(i, columns, profiles, uses);
   return uses;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/init/column_profile.h"
+#include "engine/init/label_profile.h"
 #include "engine/init/request.h"
 
 namespace shoal {
@@ -27,6 +28,8 @@ struct ColumnUse {
 
   // These fields describe a numeric column.
   int width = 0;  // Of a vector.
+  bool takes_logarithm = false;
+  int bins = 0;
   bool missing_flag = false;
   bool has_bad_cells = false;
 
@@ -36,9 +39,11 @@ struct ColumnUse {
   bool placeholder = false;  // The table has one row, and is there only because a model needs one.
 };
 
-// `growth` is the rows of the data over those scanned.
-std::vector<ColumnUse> DecideUses(std::span<const SourceColumn> columns,
-                                  std::span<const ColumnProfile> profiles, DataFormat format,
-                                  double growth);
+// Gives a use for each of the source's columns. `growth` is the rows of the data over those
+// scanned.
+absl::StatusOr<std::vector<ColumnUse>> DecideUses(const DataSource& source,
+                                                  std::span<const ColumnProfile> profiles,
+                                                  std::span<const LabelChoice> labels,
+                                                  double growth);
 
 }  // namespace shoal

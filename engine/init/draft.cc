@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "engine/init/evidence.h"
 #include "engine/init/scan.h"
+#include "engine/init/tasks.h"
 #include "io/batches/batch_reader.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
@@ -25,7 +26,8 @@ absl::Status NoUsableColumn(const std::vector<ColumnUse>& columns) {
 }
 
 // A model needs a table, so with numbers alone the one with the fewest values gets it.
-absl::Status EnsureTable(const DataScan& scan, double growth, Draft& draft) {
+absl::Status EnsureTable(const DataSource& source, const DataScan& scan, double growth,
+                         Draft& draft) {
   std::vector<ColumnUse>& columns = draft.columns;
   if (std::ranges::any_of(columns, [](const ColumnUse& use) { return use.ids > 0; })) {
     return absl::OkStatus();
@@ -34,13 +36,16 @@ absl::Status EnsureTable(const DataScan& scan, double growth, Draft& draft) {
   int64_t fewest_ids = INT64_MAX;
   for (size_t i = 0; i < columns.size(); ++i) {
     const int64_t ids = scan.columns[i].ExpectedIds(growth);
-    if (columns[i].kind != ColumnKind::kNumber || columns[i].width > 0 || ids >= fewest_ids)
+    const SourceColumn& column = source.columns[i];
+    if (columns[i].kind != ColumnKind::kNumber || columns[i].width > 0 || ids >= fewest_ids ||
+        column.wish.numeric || HoldsInexactFloats(column.info, scan.columns[i])) {
       continue;
+    }
     fewest = &columns[i];
     fewest_ids = ids;
   }
   if (fewest == nullptr) {
-    if (std::ranges::all_of(columns, std::logical_not(), &ColumnUse::width)) {
+    if (std::ranges::count(columns, ColumnKind::kNumber, &ColumnUse::kind) == 0) {
       return NoUsableColumn(columns);
     }
     columns.push_back({.name = "no ids",
@@ -67,30 +72,47 @@ void GatherFromColumns(Draft& draft) {
   }
 }
 
-absl::StatusOr<Draft> DraftFromScan(DataSource source, const DataScan& scan) {
-  Draft draft = {.files = std::move(source.files),
-                 .spec = std::move(source.spec),
+void GatherFromLabels(const DataScan& scan, Draft& draft) {
+  for (size_t i = 0; i < draft.labels.size(); ++i) {
+    LabelColumn& label = draft.spec.labels[i];
+    label.rule = draft.labels[i].rule;
+    label.is_number = draft.labels[i].is_number;
+    if (label.is_number) {
+      draft.warnings.push_back(Cat("the label ", Excerpt(label.column),
+                                   " holds many different numbers, so its task is a regression"));
+    }
+    const int64_t rows = scan.labels[i].unlabelled_rows();
+    if (rows == 0) continue;
+    const std::string missing = Cat(" is missing in ", Counted(rows, "row"));
+    if (label.may_be_missing) {
+      draft.warnings.push_back(
+          Cat("the label ", Excerpt(label.column), missing, ", which its task passes over"));
+      continue;
+    }
+    const bool skipped = label.rule.positive.empty();
+    draft.spec.skip_bad_rows |= skipped;
+    draft.warnings.push_back(Cat(
+        "the label", missing, skipped ? "; data.bad_rows skips them" : ", where it counts as 0"));
+  }
+}
+
+absl::StatusOr<Draft> DraftFromScan(const DataSource& source, const DataScan& scan) {
+  Draft draft = {.files = source.files,
+                 .spec = source.spec,
                  .scanned_rows = scan.rows,
                  .rows = scan.total_rows,
                  .sampled = !scan.whole,
-                 .warnings = std::move(source.warnings)};
-  SHOAL_ASSIGN_OR_RETURN(draft.labels.emplace_back(), scan.label.Choose(scan.whole));
-  draft.spec.labels[0].rule = draft.labels.front().rule;
+                 .warnings = source.warnings};
+  SHOAL_ASSIGN_OR_RETURN(draft.labels, ChooseLabels(scan));
   if (scan.bad_rows > 0) {
     draft.warnings.push_back(Cat("skipped ", Counted(scan.bad_rows, "bad row"), ", first ",
                                  scan.first_bad_row.message()));
   }
-  if (const int64_t rows = scan.label.unlabelled_rows(); rows > 0) {
-    const bool skipped = draft.labels.front().rule.positive.empty();
-    draft.spec.skip_bad_rows |= skipped;
-    draft.warnings.push_back(
-        Cat("the label is missing in ", Counted(rows, "row"),
-            skipped ? "; data.bad_rows skips them" : ", where it counts as 0"));
-  }
+  GatherFromLabels(scan, draft);
 
   const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
-  draft.columns = DecideUses(source.columns, scan.columns, draft.spec.format, growth);
-  SHOAL_RETURN_IF_ERROR(EnsureTable(scan, growth, draft));
+  SHOAL_ASSIGN_OR_RETURN(draft.columns, DecideUses(source, scan.columns, draft.labels, growth));
+  SHOAL_RETURN_IF_ERROR(EnsureTable(source, scan, growth, draft));
   GatherFromColumns(draft);
   ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
 
@@ -188,9 +210,15 @@ absl::StatusOr<DataScan> ScanWithOrWithoutQuotes(DataSource& source,
 absl::StatusOr<Draft> DraftConfig(const InitRequest& request) {
   SHOAL_ASSIGN_OR_RETURN(DataSource source, FindColumns(request));
   absl::Status stray_quote;
-  SHOAL_ASSIGN_OR_RETURN(const DataScan scan,
+  SHOAL_ASSIGN_OR_RETURN(DataScan scan,
                          ScanWithOrWithoutQuotes(source, request.scan_rows, stray_quote));
-  absl::StatusOr<Draft> draft = DraftFromScan(std::move(source), scan);
+  if (source.spec.labels.size() > 1 && request.rule.is_set()) {
+    // Only a scan shows which labels need the rule, and the profiles depend on it.
+    SHOAL_RETURN_IF_ERROR(ShareOutRule(request.rule, scan, source.spec.labels));
+    scan = {};
+    SHOAL_ASSIGN_OR_RETURN(scan, ScanData(source, request.scan_rows));
+  }
+  absl::StatusOr<Draft> draft = DraftFromScan(source, scan);
   if (!draft.ok()) return WithContext(draft.status(), request.data.front());
   draft->data = request.data;
   if (!stray_quote.ok()) {
@@ -206,17 +234,20 @@ std::string DescribeRows(const Draft& draft) {
   const std::string rows =
       draft.sampled ? Cat("about ", draft.rows, " rows, judged by a sample of ", draft.scanned_rows)
                     : Counted(draft.rows, "row");
-  return absl::StrFormat("%s, %.3g%% positive", rows, 100 * draft.labels.front().positive_share);
+  return draft.labels.size() == 1 ? Cat(rows, ", ", DescribeLabel(draft, 0)) : rows;
+}
+
+std::string DescribeLabel(const Draft& draft, size_t label) {
+  const LabelChoice& choice = draft.labels[label];
+  if (choice.is_number) return "a regression";
+  return Cat(absl::StrFormat("%.3g%% positive", 100 * choice.positive_share),
+             choice.given
+                 ? Cat(", and only where ", Excerpt(draft.labels[*choice.given].task), " is")
+                 : "");
 }
 
 std::string DescribeTable(const ColumnUse& column) {
-  if (column.placeholder) return "one row for all values";
-  return absl::StrFormat("%s, %.1f%% expected to share a row", Counted(column.ids, "id"),
-                         100 * CollidingShare(column));
-}
-
-double CollidingShare(const ColumnUse& column) {
-  return 1 - std::pow(1 - 1 / static_cast<double>(column.table_rows), column.ids - 1);
+  return column.placeholder ? "one row for all values" : Counted(column.ids, "id");
 }
 
 }  // namespace shoal

@@ -30,11 +30,9 @@ absl::StatusOr<Draft> DraftConfig(const InitRequest& request);
 // Commented YAML, with paths for a file in `folder`; absolute ones if that is empty.
 std::string DraftYaml(const Draft& draft, const std::filesystem::path& folder);
 
-// These give texts such as "90000 rows, 43.1% positive" and "about 16000 ids, 7.7% share a row".
+// These give texts such as "90000 rows, 43.1% positive", "a regression" and "16000 ids".
 std::string DescribeRows(const Draft& draft);
+std::string DescribeLabel(const Draft& draft, size_t label);
 std::string DescribeTable(const ColumnUse& column);
-
-// The expected share of the column's ids that have their row in common with another.
-double CollidingShare(const ColumnUse& column);
 
 }  // namespace shoal

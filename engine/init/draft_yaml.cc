@@ -32,8 +32,8 @@ void AddReadingKeys(DataSpec spec, YamlOutput& data) {
     spec.format = DataFormat::kAuto;
   }
   spec.numeric.clear();
-  const auto keys_of = [](const DataConfig& of_data) {
-    Config config = {.data = of_data};
+  const auto keys_of = [&](const DataConfig& of_data) {
+    Config config = {.data = of_data, .has_named_tasks = spec.labels.size() > 1};
     return schema::DataSection(config).write(0).children;
   };
   const std::vector<YamlOutput> defaults = keys_of({});
@@ -46,10 +46,13 @@ void AddReadingKeys(DataSpec spec, YamlOutput& data) {
   if (is_numpy) data.Add("numeric_transform", "none", "These files hold logarithms already.");
 }
 
+void AddMissing(const ColumnUse& column, YamlOutput& keys) {
+  if (!column.missing_tokens.empty()) keys.Add("missing", column.missing_tokens);
+}
+
 // An entry of data.numeric or of a table's features: `keys` with those that both kinds have, or
 // else just the column's name.
 YamlOutput ColumnEntry(const ColumnUse& column, YamlOutput keys) {
-  if (!column.missing_tokens.empty()) keys.Add("missing", column.missing_tokens);
   if (column.optional) keys.Add("optional", true);
   return keys.children.size() == 1 ? ToYaml(column.name) : keys;
 }
@@ -68,7 +71,12 @@ YamlOutput DraftData(const Draft& draft, const fs::path& folder) {
     if (column.kind != ColumnKind::kNumber) continue;
     YamlOutput keys = YamlOutput::Map().Add("column", column.name);
     if (column.width > 0) keys.Add("width", column.width);
+    if (!column.takes_logarithm && draft.spec.format != DataFormat::kTorchrecNpy) {
+      keys.Add("transform", "none");
+    }
+    if (column.bins > 0) keys.Add("bins", column.bins);
     if (column.missing_flag) keys.Add("missing_flag", true);
+    AddMissing(column, keys);
     numeric.Add("", ColumnEntry(column, keys), column.reason);
   }
   if (!numeric.children.empty()) data.Add("numeric", numeric);
@@ -86,9 +94,7 @@ std::string TableNameFor(const ColumnUse& column, std::set<std::string>& taken) 
 
 YamlOutput DraftTables(const Draft& draft) {
   YamlOutput tables = YamlOutput::Map();
-  tables.heading = {
-      "Each table reads the column of its name. Spare rows keep ids apart, and take new ones.",
-      "With `ids: key` in table_defaults, no two ids share a row."};
+  tables.heading = {"Each table reads the column of its name. Its spare rows take new ids."};
   std::set<std::string> taken;
   for (const ColumnUse& column : draft.columns) taken.insert(column.name);
   for (const ColumnUse& column : draft.columns) {
@@ -98,10 +104,13 @@ YamlOutput DraftTables(const Draft& draft) {
     if (column.ids == 0) continue;
     const std::string name = TableNameFor(column, taken);
     YamlOutput table = YamlOutput::Map().Add("rows", column.table_rows);
+    if (column.placeholder) table.Add("ids", "hash");
     if (column.kind == ColumnKind::kBag) table.Add("pooling", "mean");
     YamlOutput keys = YamlOutput::Map().Add("column", column.name);
     keys.Add("separator", column.separator);
     if (column.inline_weights) keys.Add("weights", kInlineWeights);
+    // What is missing as a number is an id like any other.
+    if (column.kind != ColumnKind::kNumber) AddMissing(column, keys);
     const YamlOutput feature = ColumnEntry(column, keys);
     if (feature != ToYaml(name)) table.Add("features", std::vector{feature});
     tables.Add(name, table,
@@ -119,9 +128,9 @@ YamlOutput DraftTasks(const Draft& draft) {
     const LabelChoice& label = draft.labels[i];
     LabelColumn column = draft.spec.labels[i];
     YamlOutput task = YamlOutput::Map().Add("label", schema::LabelSection(column).write(0));
-    if (label.is_number) task.Add("loss", "huber");
+    if (label.is_number) task.Add("loss", "squared");
     if (label.given) task.Add("given", draft.labels[*label.given].task);
-    tasks.Add(label.task, task);
+    tasks.Add(label.task, task, DescribeLabel(draft, i));
   }
   return tasks;
 }

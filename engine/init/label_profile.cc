@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "io/characters.h"
 #include "io/formats/cells/value_rules.h"
+#include "io/formats/numeric_transform.h"
 #include "io/yaml/scalar.h"
 
 namespace shoal {
@@ -31,10 +32,14 @@ std::optional<bool> YesOrNo(std::string_view text) {
 
 }  // namespace
 
-std::optional<bool> LabelProfile::Add(std::string_view cell, DecimalMark mark) {
-  if (given_.positive.empty() && IsMissingNumber(cell)) {
+LabelValue LabelProfile::Add(std::string_view cell, DecimalMark mark) {
+  // Under `positive`, a lone label is never missing, and for a task `none` is a class.
+  const auto is_class = [&] {
+    return !is_task_ || absl::EqualsIgnoreCase(ToAbsl(cell), "none") || Classify(cell, {}, mark);
+  };
+  if (IsMissingNumber(cell) && (given_.positive.empty() || !is_class())) {
     ++unlabelled_;
-    return std::nullopt;
+    return {};
   }
   auto spelling = spellings_.find(cell);
   std::optional<double> number;
@@ -50,13 +55,37 @@ std::optional<bool> LabelProfile::Add(std::string_view cell, DecimalMark mark) {
   if (spelling != spellings_.end()) ++spelling->second.count;
   if (!number && texts_++ == 0) first_text_ = cell;
   within_unit_ = within_unit_ && number && *number >= 0 && *number <= 1;
+  has_fractions_ |= number && *number > 0 && *number < 1;
   sum_ += number.value_or(0);
 
   const bool positive = Classify(cell, number, mark);
   changes_ += classes_.count > 0 && positive != latest_ ? 1 : 0;
   latest_ = positive;
-  classes_.Add(positive);
-  return positive;
+  const double logged = ApplyTransform(NumericTransform::kSignedLog1p, number.value_or(0));
+  const LabelValue value = {static_cast<float>(logged), positive};
+  classes_.Add(value);
+  return value;
+}
+
+bool LabelProfile::Holds(const std::string& value) const {
+  return std::ranges::any_of(spellings_, [&](const auto& spelling) {
+    return IsSameLabel(spelling.first, value, DecimalMark::kPointOrComma);
+  });
+}
+
+bool LabelProfile::HasManyNumbers() const {
+  constexpr size_t kMostGrades = 11;  // Such as ratings from 0 to 10.
+  std::set<double> values;
+  for (const auto& [text, spelling] : spellings_) values.insert(spelling.number.value_or(0));
+  return texts_ == 0 && values.size() > kMostGrades;
+}
+
+RuleNeed LabelProfile::NeedOf(const LabelRule& rule) const {
+  const bool holds_one =
+      std::ranges::any_of(rule.positive, [&](const std::string& value) { return Holds(value); });
+  if (rule.at_least ? texts_ > 0 : !holds_one) return RuleNeed::kCannotTake;
+  if (HasManyNumbers()) return RuleNeed::kElseRegression;
+  return texts_ > 0 || !InferRule().ok() ? RuleNeed::kNeeds : RuleNeed::kCanDoWithout;
 }
 
 bool LabelProfile::Classify(std::string_view cell, std::optional<double> number, DecimalMark mark) {
@@ -77,6 +106,7 @@ absl::StatusOr<LabelChoice> LabelProfile::Choose(bool whole) const {
     return BadInput("--at-least needs numbers, but the label '", column_, "' holds ",
                     Excerpt(first_text_), "; name the values that count as 1 with --positive");
   }
+  if (is_task_ && !given_.is_set() && HasManyNumbers()) return LabelChoice{.is_number = true};
   LabelChoice choice = {.rule = given_, .positive_share = classes_.rate()};
   if (!given_.is_set()) {
     SHOAL_ASSIGN_OR_RETURN(choice.rule, InferRule());
@@ -91,7 +121,8 @@ absl::StatusOr<LabelChoice> LabelProfile::Choose(bool whole) const {
   const bool one_class = choice.positive_share == 0 || choice.positive_share == 1;
   if (choice.positive_share == 1 && whole && unlabelled_rows() > 0) {
     return BadInput("the label '", column_, "' is empty or holds ", ListValues(),
-                    "; name that with --positive, and the empty ones count as 0");
+                    is_task_ ? "; a task passes over empty labels, so write 0 where that is meant"
+                             : "; name that with --positive, and the empty ones count as 0");
   }
   if (one_class && whole) {
     return BadInput("the label '", column_, "' is ", choice.positive_share,

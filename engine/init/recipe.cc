@@ -55,20 +55,6 @@ void SizeTables(Draft& draft) {
                                " in all; raise their rows as far as shoal plan finds room"));
 }
 
-// Ten rows for each id stay below this share, so only tables that gave up headroom pass it.
-void WarnOfSharedRows(Draft& draft) {
-  constexpr double kMostSharing = 0.1;
-  const auto sharing = [](const ColumnUse& column) {
-    return column.ids == 0 || column.placeholder ? 0 : CollidingShare(column);
-  };
-  const auto worst = std::ranges::max_element(draft.columns, {}, sharing);
-  if (worst == draft.columns.end() || sharing(*worst) <= kMostSharing) return;
-  draft.warnings.push_back(absl::StrFormat(
-      "%.0f%% of the ids of %s are expected to share a row; with `ids: key` in table_defaults, "
-      "each id has a row of its own",
-      100 * sharing(*worst), Excerpt(worst->name)));
-}
-
 // Enough rows of the rarer class for a steady AUC, and no more.
 double ChooseHoldout(double rows, double positive_share) {
   if (rows < 5000) return 0.2;
@@ -132,7 +118,6 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
 
   SizeTables(draft);
   WarnOfSortedLabels(row_bytes, draft);
-  WarnOfSharedRows(draft);
 }
 
 }  // namespace shoal

@@ -1,168 +1,142 @@
 #include "engine/init/request.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <set>
 #include <span>
+#include <tuple>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "engine/config/limits.h"
+#include "engine/init/column_listing.h"
+#include "engine/init/name_hints.h"
 #include "io/batches/batch_reader.h"
+#include "io/characters.h"
 #include "io/dataset/repeated_files.h"
-#include "io/formats/columnar/columnar_file.h"
-#include "io/formats/fixed/torchrec_day.h"
-#include "io/formats/json/json_layout.h"
-#include "io/formats/limits.h"
-#include "io/formats/text/head_sample.h"
-#include "io/formats/text/row_reader.h"
-#include "io/formats/text/text_columns.h"
+#include "io/formats/cells/cell_splitter.h"
+#include "io/formats/cells/column_names.h"
+#include "kernels/dense/layer_kinds.h"
 
 namespace shoal {
 namespace {
 
-// The runs of punctuation and control characters at the start of a file, most frequent first.
-std::vector<std::string> PossibleDelimiters(std::string_view head) {
-  constexpr size_t kBytesSeen = 8192;
-  constexpr size_t kMostTried = 6;
-  const auto may_delimit = [](char c) {
-    return absl::ascii_isascii(c) && !absl::ascii_isalnum(c) &&
-           std::string_view("\"\\._-\r\n").find(c) == std::string_view::npos;
-  };
-  head = head.substr(0, kBytesSeen);
-  std::map<std::string, int> counts;
-  for (auto at = head.begin(); at != head.end();) {
-    const auto begin = std::find_if(at, head.end(), may_delimit);
-    at = std::find_if_not(begin, head.end(), may_delimit);
-    if (begin != at) ++counts[{begin, at}];
-  }
-  std::vector<std::string> runs;
-  for (const auto& [run, count] : counts) runs.push_back(run);
-  std::ranges::stable_sort(runs, std::greater(),
-                           [&](const std::string& run) { return counts[run]; });
-  runs.resize(std::min(runs.size(), kMostTried));
-  return runs;
+// One column's name, unless it has a comma and reads as a line of CSV.
+std::vector<std::string> SplitLabelList(const std::string& list) {
+  CellSplitter splitter;
+  if (list.find(',') == std::string::npos || !splitter.Split(list, {}).ok()) return {list};
+  return {splitter.cells().begin(), splitter.cells().end()};
 }
 
-// Where the usual delimiters do not fit the rows and another does, `spec` gets that.
-absl::StatusOr<TextColumns> ListWithBestDelimiter(DataSpec& spec, const std::string& path,
-                                                  const RowReader& rows) {
-  const auto list = [&](const DataSpec& with) {
-    return ListTextColumns(with, path, rows.head(), rows.head_ends_file());
-  };
-  absl::StatusOr<TextColumns> best = list(spec);
-  const auto fits = [](const absl::StatusOr<TextColumns>& text) {
-    return text.ok() && text->fitting_rows > text->other_rows;
-  };
-  if (!spec.delimiter.empty() || fits(best) || IsLibsvm(rows.head())) return best;
-  DataSpec trial = spec;
-  for (const std::string& delimiter : PossibleDelimiters(rows.head())) {
-    trial.delimiter = delimiter;
-    absl::StatusOr<TextColumns> text = list(trial);
-    if (!fits(text) || text->names.size() < 2) continue;
-    spec.delimiter = delimiter;
-    return text;
-  }
-  return best;
-}
-
-// None for an empty text file. The first file with rows settles how text is read.
-absl::StatusOr<std::vector<ColumnInfo>> ListColumnsOfFile(const std::string& path,
-                                                          DataSource& source) {
-  DataSpec& spec = source.spec;
-  if (IsColumnarFormat(spec.format)) return ListColumnarColumns(spec.format, path);
-  if (!IsTextFormat(spec.format)) {
-    SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(spec, path));
-    return day.Columns();
-  }
-  SHOAL_ASSIGN_OR_RETURN(const RowReader rows, RowReader::Open(path, spec.encoding));
-  if (IsJsonText(spec, path, rows.head())) {
-    if (source.delimiter.empty()) spec.columns.clear();
-    return ListJsonColumns(path, rows.head(), rows.head_ends_file());
-  }
-  const bool is_first = source.delimiter.empty();
-  DataSpec later = spec;
-  SHOAL_ASSIGN_OR_RETURN(const TextColumns text,
-                         ListWithBestDelimiter(is_first ? spec : later, path, rows));
-  if (is_first && !text.names.empty()) {
-    source.delimiter = text.delimiter;
-    if (text.has_header) spec.columns.clear();
-    if (!text.has_header && spec.columns.empty()) spec.format = DataFormat::kCriteo;
-  }
-  std::vector<ColumnInfo> columns;
-  columns.reserve(text.names.size());
-  for (const std::string& name : text.names) columns.push_back({name});
-  return columns;
-}
-
-// Adds the columns that are new in a file, and notes those that it lacks. `earlier` are the files
-// with rows before it.
-void MergeColumns(const std::string& path, const std::vector<ColumnInfo>& own,
-                  std::span<const std::string> earlier, std::vector<SourceColumn>& all) {
-  std::vector<SourceColumn> found;
-  std::set<std::string> present;
-  for (const ColumnInfo& column : own) {
-    found.push_back({column});
-    present.insert(FoldName(column.name));
-  }
-  for (const Partition& partition : PartitionsOf(path)) {
-    if (!present.insert(FoldName(partition.column)).second) continue;
-    found.push_back({.info = {partition.column}, .is_partition = true});
-  }
-  std::set<std::string> known;
-  for (SourceColumn& column : all) {
-    const std::string& folded = *known.insert(FoldName(column.info.name)).first;
-    if (!present.contains(folded) && column.lacking_files++ == 0) column.first_lacking = path;
-  }
-  for (SourceColumn& column : found) {
-    if (known.contains(FoldName(column.info.name))) continue;
-    column.lacking_files = std::ssize(earlier);
-    if (!earlier.empty()) column.first_lacking = earlier.front();
-    all.push_back(std::move(column));
-  }
-}
-
-// The columns of all files and their partition folders. Empty files are passed over, as in
-// training.
-absl::StatusOr<std::vector<SourceColumn>> ListAllColumns(DataSource& source) {
-  DataSpec& spec = source.spec;
-  const std::string& first = source.files.front();
-  SHOAL_ASSIGN_OR_RETURN(spec.format, DetectFormat(spec, first));
-  if (spec.format == DataFormat::kShoal) {
-    return BadInput(first, ": shoal convert wrote this, and with it a config; train the ",
-                    "config.yaml in its folder");
-  }
-  if (spec.format != DataFormat::kAuto) {
-    if (!spec.delimiter.empty()) return BadInput(first, ": --delimiter is only for text");
-    if (!spec.encoding.empty()) return BadInput(first, ": --encoding is only for text");
-    spec.columns.clear();
-  }
-  std::vector<SourceColumn> all;
-  std::vector<std::string> listed;
-  for (const std::string& path : NameEachDayOnce(source.files)) {
-    const absl::StatusOr<std::vector<ColumnInfo>> own = ListColumnsOfFile(path, source);
-    if (listed.empty()) SHOAL_RETURN_IF_ERROR(own.status());
-    // The reader says what is wrong with a later file.
-    if (!own.ok() || own->empty()) continue;
-    MergeColumns(path, *own, listed, all);
-    listed.push_back(path);
-    if (std::ssize(all) > kMaxColumns) {
-      return BadInput(path, ": with it, the files have more than ", kMaxColumns, " columns");
+// Every name that a label may have in the header, with the likeliest first.
+std::vector<LabelColumn> PossibleLabels(const InitRequest& request) {
+  std::vector<LabelColumn> labels;
+  for (const std::string& list : request.labels) {
+    std::vector<std::string> names = SplitLabelList(list);
+    names.push_back(list);
+    std::erase(names, "");
+    for (const std::string& name : names) {
+      for (const std::string_view suffix : kTypeSuffixes) labels.push_back({Cat(name, suffix)});
     }
   }
-  if (listed.empty()) return BadInput(first, ": the file has no rows");
-  return all;
+  return labels;
 }
 
-std::string WhyUnusable(const ColumnInfo& column, int namesakes) {
+// Finds the columns that flags name. A flag may leave out the type at the end of a name.
+class ColumnFinder {
+ public:
+  ColumnFinder(std::span<const SourceColumn> columns, std::string file) : file_(std::move(file)) {
+    for (const SourceColumn& column : columns) {
+      names_.push_back(column.info.name);
+      untyped_.emplace_back(WithoutType(column.info.name));
+    }
+  }
+
+  bool Has(const std::string& name) const {
+    return HasColumn(name, names_) || HasColumn(name, untyped_);
+  }
+
+  absl::StatusOr<int> Find(const char* flag, const std::string& name) const {
+    const bool is_typed = HasColumn(name, names_) || TypeInName(name) != DeclaredType::kNone;
+    const absl::StatusOr<int> place = LocateColumn(name, is_typed ? names_ : untyped_);
+    if (place.ok()) return place;
+    return WithContext(place.status(), Cat(file_, ": ", flag));
+  }
+
+ private:
+  std::string file_;
+  std::vector<std::string> names_;
+  std::vector<std::string> untyped_;
+};
+
+absl::StatusOr<std::vector<int>> FindLabels(const InitRequest& request,
+                                            const ColumnFinder& finder) {
+  std::vector<int> places;
+  for (const std::string& list : request.labels) {
+    for (const std::string& name : finder.Has(list) ? std::vector{list} : SplitLabelList(list)) {
+      if (name.empty()) return BadInput("--label '", list, "': an item is empty");
+      SHOAL_ASSIGN_OR_RETURN(const int place, finder.Find("--label", name));
+      if (std::ranges::count(places, place) > 0) {
+        return BadInput("--label: ", Excerpt(name), " is given twice");
+      }
+      places.push_back(place);
+    }
+  }
+  if (std::ssize(places) > kMaxTasks) {
+    return BadInput("--label: a model has at most ", kMaxTasks, " tasks");
+  }
+  if (places.size() == 1 && request.rule.at_least && !request.rule.positive.empty()) {
+    return BadInput("--at-least excludes --positive, unless they are for different labels");
+  }
+  return places;
+}
+
+// Notes in `all` which lists name each column, and in `source` the columns that have a role.
+absl::Status FindWishes(const InitRequest& request, const ColumnFinder& finder,
+                        std::span<const int> labels, std::span<SourceColumn> all,
+                        DataSource& source) {
+  const auto find = [&](const char* flag, const std::string& name) -> absl::StatusOr<int> {
+    SHOAL_ASSIGN_OR_RETURN(const int place, finder.Find(flag, name));
+    if (std::ranges::count(labels, place) > 0) {
+      return BadInput(flag, ": ", Excerpt(name), " is a label, and can be nothing else");
+    }
+    if (all[place].info.type == ColumnType::kUnreadable && std::string_view(flag) != "--drop") {
+      return BadInput(flag, ": column ", Excerpt(name), " has a type that Shoal cannot read");
+    }
+    return place;
+  };
+  for (const auto& [flag, names, wished] :
+       {std::tuple("--drop", &request.drop, &ColumnWish::drop),
+        std::tuple("--ids", &request.ids, &ColumnWish::ids),
+        std::tuple("--numeric", &request.numeric, &ColumnWish::numeric),
+        std::tuple("--use", &request.use, &ColumnWish::use)}) {
+    for (const std::string& name : *names) {
+      SHOAL_ASSIGN_OR_RETURN(const int place, find(flag, name));
+      ColumnWish& wish = all[place].wish;
+      wish.*wished = true;
+      if (wish.drop && wish.keeps()) {
+        return BadInput("column ", Excerpt(name), " is named in both --drop and ", flag);
+      }
+    }
+  }
+  for (const auto& [flag, name, spelt] :
+       {std::tuple("--time", &request.time, &source.time),
+        std::tuple("--group", &request.group, &source.group),
+        std::tuple("--weight", &request.weight, &source.spec.weight)}) {
+    if (name->empty()) continue;
+    SHOAL_ASSIGN_OR_RETURN(const int place, find(flag, *name));
+    *spelt = all[place].info.name;
+  }
+  return absl::OkStatus();
+}
+
+// `is_named` if a flag asks for the column.
+std::string WhyUnusable(const ColumnInfo& column, int namesakes, bool is_named) {
   if (column.name.empty()) return "has no name, like pandas' index";
-  if (column.name.starts_with("Unnamed: ") || column.name.starts_with("__index_level_")) {
+  if (!is_named &&
+      (column.name.starts_with("Unnamed: ") || column.name.starts_with("__index_level_"))) {
     return "pandas' index";
   }
   if (namesakes > 1) return "several columns have this name; rename them to use them";
   if (column.type == ColumnType::kUnreadable) return "has a type that Shoal cannot read";
-  if (column.type == ColumnType::kTime) return "timestamps, which never come again";
   return "";
 }
 
@@ -171,9 +145,12 @@ std::string WhyUnusable(const ColumnInfo& column, int namesakes) {
 DataSpec SpecOfCells(const DataSource& source) {
   DataSpec spec = source.spec;
   spec.labelled = false;
-  spec.labels[0].rule = {};
   spec.skip_bad_rows = true;
-  spec.kept = {spec.labels[0].column};
+  spec.kept.clear();
+  for (LabelColumn& label : spec.labels) {
+    label.rule = {};
+    spec.kept.push_back(label.column);
+  }
   for (const SourceColumn& column : source.columns) {
     if (!column.unusable.empty()) continue;
     spec.kept.push_back(column.info.name);
@@ -184,43 +161,45 @@ DataSpec SpecOfCells(const DataSource& source) {
 
 absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
   DataSource source = {.spec = request.spec};
-  source.spec.labels = {{request.labels.front(), request.rule}};
   ListingNotes notes;
   SHOAL_ASSIGN_OR_RETURN(source.files, ListDataFiles(request.data, &notes));
   SHOAL_RETURN_IF_ERROR(notes.refusal);
   source.warnings = notes.Warnings();
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<SourceColumn> all, ListAllColumns(source));
+  source.spec.labels = PossibleLabels(request);
+  SHOAL_ASSIGN_OR_RETURN(std::vector<SourceColumn> all, ListAllColumns(source));
 
-  std::vector<std::string> names;
-  std::map<std::string, int> namesakes;
-  for (const SourceColumn& column : all) ++namesakes[names.emplace_back(column.info.name)];
-  const auto locate = [&](const std::string& name) -> absl::StatusOr<int> {
-    const absl::StatusOr<int> place = LocateColumn(name, names);
-    if (place.ok()) return place;
-    return WithContext(place.status(), source.files.front());
-  };
-  SHOAL_ASSIGN_OR_RETURN(const int label, locate(request.labels.front()));
-  source.spec.labels[0].column = names[label];
-  source.label_is_list = all[label].info.is_list;
+  const ColumnFinder finder(all, source.files.front());
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<int> labels, FindLabels(request, finder));
+  const bool are_tasks = labels.size() > 1;
+  source.spec.labels.clear();
+  for (const int label : labels) {
+    source.spec.labels.push_back({.column = all[label].info.name,
+                                  .rule = are_tasks ? LabelRule{} : request.rule,
+                                  .may_be_missing = are_tasks});
+    source.label_is_list.push_back(all[label].info.is_list);
+  }
+  SHOAL_RETURN_IF_ERROR(FindWishes(request, finder, labels, all, source));
 
   // For a file without a header, the request names all its columns, and leaves out no partition.
   std::vector<bool> chosen(all.size(),
                            request.spec.columns.empty() || !source.spec.columns.empty());
   for (const std::string& name : request.spec.columns) {
-    SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
+    SHOAL_ASSIGN_OR_RETURN(const int place, finder.Find("--columns", name));
     chosen[place] = true;
   }
-  for (const auto& [name, spelt] :
-       {std::pair(request.time, &source.time), std::pair(request.group, &source.group)}) {
-    if (name.empty()) continue;
-    SHOAL_ASSIGN_OR_RETURN(const int place, locate(name));
-    *spelt = names[place];
-    chosen[place] = true;
-  }
-  chosen[label] = false;
+  for (const int label : labels) chosen[label] = false;
+  std::map<std::string, int> namesakes;
+  for (const SourceColumn& column : all) ++namesakes[column.info.name];
   for (size_t i = 0; i < all.size(); ++i) {
-    if (!chosen[i]) continue;
-    source.columns.emplace_back(all[i]).unusable = WhyUnusable(all[i].info, namesakes[names[i]]);
+    SourceColumn& column = all[i];
+    const std::string& name = column.info.name;
+    const bool has_role = !name.empty() && (name == source.time || name == source.group ||
+                                            name == source.spec.weight);
+    const bool is_named = has_role || column.wish.keeps();
+    if (!chosen[i] && !is_named) continue;
+    column.wish.drop |= !chosen[i] && !column.wish.keeps();
+    column.unusable = WhyUnusable(column.info, namesakes[name], is_named);
+    source.columns.push_back(std::move(column));
   }
   if (source.columns.empty()) {
     return BadInput(source.files.front(), ": there is no column beside the label");

@@ -55,14 +55,14 @@ struct DataSource {
   std::string delimiter;  // That of the first text file, given or not.
   std::string time;       // The request's, as the files spell them. Both are among `columns`.
   std::string group;
-  bool label_is_list = false;
-  std::vector<SourceColumn> columns;  // Without the label.
+  std::vector<bool> label_is_list;
+  std::vector<SourceColumn> columns;  // Without the labels.
   std::vector<std::string> warnings;
 };
 
 absl::StatusOr<DataSource> FindColumns(const InitRequest& request);
 
-// Reads nothing but the cells as they are written: the label, then the usable columns.
+// Reads nothing but the cells as they are written: the labels, then the usable columns.
 DataSpec SpecOfCells(const DataSource& source);
 
 }  // namespace shoal

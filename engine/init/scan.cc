@@ -2,24 +2,37 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <exception>
 #include <span>
+#include <utility>
 
-#include "io/characters.h"
-#include "io/dataset/each_file.h"
+#include "absl/functional/function_ref.h"
+#include "engine/init/name_hints.h"
+#include "engine/init/sample_reader.h"
 #include "io/formats/cells/cell_splitter.h"
-#include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "kernels/runtime/host/cpu_threads.h"
 
 namespace shoal {
 namespace {
 
-constexpr int64_t kMostScannedCells = 30'000'000;
-constexpr int64_t kMostScannedBytes = 300'000'000;
-constexpr int64_t kCellsAtOnce = 1 << 16;
-constexpr int64_t kMostRowsAtOnce = 1024;
-constexpr size_t kMostSampledFiles = 16;
 constexpr int64_t kSampledValuesInAll = 1 << 21;
+
+// An exception, as for want of memory, must not leave an OpenMP region.
+void ForEachOnThreads(size_t count, absl::FunctionRef<void(size_t)> work) {
+  std::vector<std::exception_ptr> thrown(count);
+#pragma omp parallel for schedule(dynamic)
+  for (size_t i = 0; i < count; ++i) {
+    try {
+      work(i);
+    } catch (...) {
+      thrown[i] = std::current_exception();
+    }
+  }
+  for (const std::exception_ptr& exception : thrown) {
+    if (exception != nullptr) std::rethrow_exception(exception);
+  }
+}
 
 // Training takes a stored list of one value for that value, which the list's text would not be.
 std::string_view UnwrapSingleNumber(std::string_view list) {
@@ -27,155 +40,166 @@ std::string_view UnwrapSingleNumber(std::string_view list) {
   return is_single ? WithoutBrackets(list) : list;
 }
 
+CellForm FormOfCells(const SourceColumn& column) {
+  if (column.wish.numeric) return CellForm::kNumbers;
+  const DeclaredType type = TypeInName(column.info.name);
+  if (type == DeclaredType::kTokenSeq && !column.info.is_list) return CellForm::kSpacedIds;
+  if (type == DeclaredType::kToken) return CellForm::kOneId;
+  if (column.wish.ids) return CellForm::kIds;
+  const bool is_float = type == DeclaredType::kFloat || type == DeclaredType::kFloatSeq;
+  return is_float ? CellForm::kNumbers : CellForm::kAny;
+}
+
+// The trimmed cells of a chunk's good rows, column by column.
+struct CellChunk {
+  std::string_view Cell(size_t column, size_t row) const {
+    const size_t at = column * rows + row;
+    return {text.data() + starts[at], starts[at + 1] - starts[at]};
+  }
+
+  absl::Status failure;
+  size_t rows = 0;
+  std::string text;
+  std::vector<size_t> starts;
+  std::vector<BadRow> bad_rows;
+  int64_t written_bytes = 0;       // Of all rows.
+  std::vector<LabelValue> labels;  // [row][label]
+};
+
+CellChunk DecodeCells(const DataSpec& spec, const RecordChunk& records) {
+  Samples samples;
+  samples.Reset(spec);
+  const size_t width = spec.kept.size();
+  samples.kept.reserve(records.records.size() * width);
+  CellChunk chunk = {records.decoder->Decode(records.records, /*is_last=*/true, samples)};
+  if (!chunk.failure.ok()) return chunk;
+  for (const std::string& cell : samples.kept) chunk.written_bytes += std::ssize(cell) + 1;
+  std::vector<bool> is_bad(samples.kept.size() / width);
+  for (const BadRow& bad : samples.bad_rows) is_bad[bad.sample] = true;
+  chunk.rows = is_bad.size() - samples.bad_rows.size();
+  chunk.bad_rows = std::move(samples.bad_rows);
+
+  chunk.text.reserve(chunk.written_bytes);
+  chunk.starts.reserve(chunk.rows * width + 1);
+  chunk.starts.push_back(0);
+  CellSplitter trimmer;
+  std::vector<std::string_view> written;
+  for (size_t column = 0; column < width; ++column) {
+    written.clear();
+    for (size_t row = 0; row < is_bad.size(); ++row) {
+      if (!is_bad[row]) written.emplace_back(samples.kept[row * width + column]);
+    }
+    trimmer.Adopt(written);
+    for (const std::string_view cell : trimmer.cells()) {
+      chunk.starts.push_back(chunk.text.append(cell).size());
+    }
+  }
+  return chunk;
+}
+
 class Scanner {
  public:
   Scanner(const DataSource& source, std::optional<int64_t> most_rows)
-      : spec_(SpecOfCells(source)),
-        may_skip_(source.spec.skip_bad_rows),
-        label_is_list_(source.label_is_list),
+      : source_(source),
+        spec_(SpecOfCells(source)),
         mark_(source.delimiter == ";" ? DecimalMark::kPointOrComma : DecimalMark::kPoint),
-        scan_{.label = LabelProfile(source.spec.labels[0].column, source.spec.labels[0].rule)} {
-    const int64_t sample_size =
-        std::clamp<int64_t>(kSampledValuesInAll / std::ssize(source.columns), 256, 16384);
+        reader_(spec_, NameEachDayOnce(source.files), most_rows) {
+    for (const LabelColumn& label : source.spec.labels) scan_.labels.emplace_back(label);
+    scan_.independent_of.resize(scan_.labels.size());
+    const int64_t sample_size = std::clamp<int64_t>(
+        kSampledValuesInAll / std::ssize(source.columns) / std::ssize(scan_.labels), 256, 16384);
     for (const SourceColumn& column : source.columns) {
-      if (column.unusable.empty()) profile_of_.push_back(scan_.columns.size());
-      scan_.columns.emplace_back(sample_size);
-      is_list_.push_back(column.info.is_list);
+      if (column.unusable.empty()) scanned_.push_back(scan_.columns.size());
+      scan_.columns.emplace_back(sample_size, FormOfCells(column));
     }
-    most_rows_ = most_rows.value_or(kMostScannedCells / std::ssize(spec_.kept));
-    most_bytes_ = most_rows ? INT64_MAX : kMostScannedBytes;
   }
 
-  // Reads on until `share` of the budget is spent, one of the file's blocks at most at a time,
-  // since those are bounded in bytes. Returns the share of the file that it has read, or nothing
-  // if it has read all.
-  absl::StatusOr<std::optional<double>> Read(const std::string& path, double share) {
-    const int64_t at_once =
-        std::clamp<int64_t>(kCellsAtOnce / std::ssize(spec_.kept), 1, kMostRowsAtOnce);
-    SHOAL_ASSIGN_OR_RETURN(const auto cursor, OpenFileCursor(spec_, path));
-    Samples samples;
-    while (!cursor->ended()) {
-      const double progress = cursor->share_read();
-      RecordChunk chunk;
-      const absl::Status failure = cursor->Read(at_once, chunk);
-      if (!chunk.records.empty()) {
-        if (spent_share_ >= share) {
-          scan_.whole = false;
-          return progress;
-        }
-        samples.Reset(spec_);
-        SHOAL_RETURN_IF_ERROR(chunk.decoder->Decode(chunk.records, /*is_last=*/true, samples));
-        AddRows(samples.kept, samples.bad_rows);
-        if (scan_.rows >= share * static_cast<double>(most_rows_) ||
-            scan_.bytes >= share * static_cast<double>(most_bytes_)) {
-          spent_share_ = share;
-        }
-      }
-      if (scan_.bad_rows > 0 && !may_skip_) {
-        return BadInput(scan_.first_bad_row.message(), "; correct it, or add --skip-bad-rows");
-      }
+  // Threads share out a round's chunks to decode them, and then its columns to profile them, while
+  // one of them finds the records of the next round.
+  absl::StatusOr<DataScan> Scan() && {
+    std::vector<RecordChunk> round;
+    absl::Status failure = reader_.Read(round);
+    while (!round.empty()) {
+      std::vector<CellChunk> chunks(round.size());
+      ForEachOnThreads(round.size(), [&](size_t i) { chunks[i] = DecodeCells(spec_, round[i]); });
+      for (CellChunk& chunk : chunks) SHOAL_RETURN_IF_ERROR(CountRowsAndLabels(chunk));
       SHOAL_RETURN_IF_ERROR(failure);
+      ForEachOnThreads(1 + scanned_.size(), [&](size_t i) {
+        if (i > 0) return ProfileColumn(i - 1, chunks);
+        round.clear();
+        failure = reader_.Read(round);
+      });
     }
-    return std::nullopt;
-  }
-
-  DataScan Finish(double share_read) && {
-    for (ColumnProfile& column : scan_.columns) column.Settle(mark_);
-    scan_.whole = scan_.whole && share_read >= 1;
-    scan_.total_rows = std::llround(static_cast<double>(scan_.rows) / std::max(share_read, 1e-9));
+    SHOAL_RETURN_IF_ERROR(failure);
+    ForEachOnThreads(scan_.columns.size(), [&](size_t i) { scan_.columns[i].Settle(mark_); });
+    scan_.whole = reader_.whole();
+    const double share = scan_.whole ? 1 : std::max(reader_.share_read(), 1e-9);
+    scan_.total_rows = std::llround(static_cast<double>(scan_.rows) / share);
     return std::move(scan_);
   }
 
  private:
-  void AddRows(const std::vector<std::string>& cells, std::span<const BadRow> bad_rows) {
-    const size_t width = spec_.kept.size();
-    BagSplitter labels("");
-    std::vector<std::string_view> written(width);
-    for (size_t first = 0; first < cells.size(); first += width) {
-      ++scan_.rows;
-      for (size_t i = 0; i < width; ++i) {
-        written[i] = cells[first + i];
-        scan_.bytes += std::ssize(written[i]) + 1;
+  absl::Status CountRowsAndLabels(CellChunk& chunk) {
+    SHOAL_RETURN_IF_ERROR(chunk.failure);
+    if (scan_.bad_rows == 0 && !chunk.bad_rows.empty()) {
+      scan_.first_bad_row = chunk.bad_rows.front().cause;
+      if (!source_.spec.skip_bad_rows) {
+        return BadInput(scan_.first_bad_row.message(), "; correct it, or add --skip-bad-rows");
       }
-      if (!bad_rows.empty() && static_cast<size_t>(bad_rows.front().sample) == first / width) {
-        if (scan_.bad_rows++ == 0) scan_.first_bad_row = bad_rows.front().cause;
-        bad_rows = bad_rows.subspan(1);
-        continue;
+    }
+    scan_.bad_rows += std::ssize(chunk.bad_rows);
+    scan_.rows += static_cast<int64_t>(chunk.rows + chunk.bad_rows.size());
+    scan_.bytes += chunk.written_bytes;
+    reader_.CountBytes(chunk.written_bytes);
+
+    BagSplitter list("");
+    chunk.labels.reserve(chunk.rows * scan_.labels.size());
+    for (size_t row = 0; row < chunk.rows; ++row) {
+      uint32_t zeros = 0;
+      uint32_t ones = 0;
+      for (size_t i = 0; i < scan_.labels.size(); ++i) {
+        std::string_view cell = chunk.Cell(i, row);
+        if (source_.label_is_list[i] && list.Split(cell).ok() && list.items().size() <= 1) {
+          cell = list.items().empty() ? "" : list.items().front();
+        }
+        const LabelValue label = chunk.labels.emplace_back(scan_.labels[i].Add(cell, mark_));
+        scan_.independent_of[i] |= label.positive ? ~ones : label.is_known() ? 0 : zeros;
+        if (label.is_known()) (label.positive ? ones : zeros) |= 1U << i;
       }
-      row_.Adopt(written);
-      std::string_view label = row_.cells().front();
-      if (label_is_list_ && labels.Split(label).ok() && labels.items().size() <= 1) {
-        label = labels.items().empty() ? "" : labels.items().front();
-      }
-      const std::optional<bool> positive = scan_.label.Add(label, mark_);
-      if (!positive) continue;
-      for (size_t i = 1; i < width; ++i) {
-        const size_t column = profile_of_[i - 1];
-        const std::string_view cell = row_.cells()[i];
-        scan_.columns[column].Add(is_list_[column] ? UnwrapSingleNumber(cell) : cell, *positive,
-                                  mark_);
+    }
+    return absl::OkStatus();
+  }
+
+  // `place` counts the columns that are scanned.
+  void ProfileColumn(size_t place, std::span<const CellChunk> chunks) {
+    ColumnProfile& profile = scan_.columns[scanned_[place]];
+    const bool is_list = source_.columns[scanned_[place]].info.is_list;
+    const size_t count = scan_.labels.size();
+    for (const CellChunk& chunk : chunks) {
+      for (size_t row = 0; row < chunk.rows; ++row) {
+        const RowLabels labels = std::span(chunk.labels).subspan(row * count, count);
+        if (std::ranges::none_of(labels, &LabelValue::is_known)) continue;
+        const std::string_view cell = chunk.Cell(count + place, row);
+        profile.Add(is_list ? UnwrapSingleNumber(cell) : cell, labels, mark_);
       }
     }
   }
 
-  DataSpec spec_;
-  bool may_skip_;
-  bool label_is_list_;
-  DecimalMark mark_;
+  const DataSource& source_;
+  const DataSpec spec_;
+  const DecimalMark mark_;
+  SampleReader reader_;
   DataScan scan_;
-  std::vector<size_t> profile_of_;
-  std::vector<bool> is_list_;  // By profile.
-  int64_t most_rows_ = 0;
-  int64_t most_bytes_ = 0;
-  double spent_share_ =
-      -1;  // The last that Read has used up. A larger one gets some rows at least.
-  CellSplitter row_;
+  std::vector<size_t> scanned_;  // Places among the source's columns.
 };
-
-// Runs of files of about equal size, each of which is sampled from its start.
-std::vector<std::vector<std::string>> GroupFiles(const std::vector<std::string>& files,
-                                                 const std::map<std::string, int64_t>& sizes,
-                                                 double total_bytes) {
-  constexpr double kLeastGroupBytes = 1 << 16;
-  const double wanted = std::max(kLeastGroupBytes, total_bytes / kMostSampledFiles / 1.5);
-  std::vector<std::vector<std::string>> groups(1);
-  double bytes = 0;
-  double left = total_bytes;
-  for (const std::string& file : files) {
-    if (bytes >= wanted && left >= wanted) {
-      groups.emplace_back();
-      bytes = 0;
-    }
-    groups.back().push_back(file);
-    const int64_t size = sizes.at(file);
-    bytes += size;
-    left -= size;
-  }
-  return groups;
-}
 
 }  // namespace
 
 absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows) {
-  const std::vector<std::string> files = NameEachDayOnce(source.files);
-  double total_bytes = 0;
-  std::map<std::string, int64_t> sizes;
-  for (size_t i = 0; const int64_t bytes : BytesOfEachFile(files))
-    total_bytes += sizes[files[i++]] = bytes;
-  Scanner scanner(source, most_rows);
-  double bytes_passed = 0;
-  double bytes_read = 0;
-  for (const std::vector<std::string>& group : GroupFiles(files, sizes, total_bytes)) {
-    for (const std::string& file : group) bytes_passed += sizes.at(file);
-    for (const std::string& file : group) {
-      SHOAL_ASSIGN_OR_RETURN(const std::optional<double> part,
-                             scanner.Read(file, bytes_passed / total_bytes));
-      bytes_read += part.value_or(1) * sizes.at(file);
-      if (part) break;
-    }
-  }
-  DataScan scan = std::move(scanner).Finish(bytes_read / total_bytes);
+  const CpuThreads threads(DefaultThreads());
+  SHOAL_ASSIGN_OR_RETURN(DataScan scan, Scanner(source, most_rows).Scan());
   if (scan.rows > 0) return scan;
+  const std::vector<std::string> files = NameEachDayOnce(source.files);
   return BadInput(files.front(), files.size() == 1
                                      ? ": the file has no rows"
                                      : Cat(" to ", files.back(), ": the files have no rows"));

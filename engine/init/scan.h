@@ -1,6 +1,7 @@
-// Reads the data, or a sample of it, once.
+// Profiles the labels and columns of the data, or of a sample of it, in one pass on all threads.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,10 @@
 namespace shoal {
 
 struct DataScan {
-  LabelProfile label;
+  std::vector<LabelProfile> labels;
+  // By label, a bit for each earlier one that it cannot be `given`: in some row that one is not 1
+  // and this one is, or that one is 0 and this one is missing.
+  std::vector<uint32_t> independent_of;
   std::vector<ColumnProfile> columns;  // One for each source column; empty if it is unusable.
   int64_t rows = 0;
   int64_t bytes = 0;       // The size of those rows as text.
@@ -23,6 +27,7 @@ struct DataScan {
 };
 
 // Without `most_rows`, the work is bounded by a count of cells and bytes, so the result repeats.
+// Each profile sees its cells in the order of the rows, so the number of threads changes nothing.
 absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_t> most_rows);
 
 }  // namespace shoal

@@ -5,25 +5,10 @@
 
 #include <cstdint>
 #include <unordered_map>
-#include <vector>
+
+#include "engine/init/tally.h"
 
 namespace shoal {
-
-struct Tally {
-  int64_t count = 0;
-  int64_t positives = 0;
-
-  void Add(bool positive) {
-    ++count;
-    positives += positive ? 1 : 0;
-  }
-  double rate() const { return static_cast<double>(positives) / static_cast<double>(count); }
-};
-
-struct SampledValue {
-  Tally tally;
-  double number = 0;  // NaN for text.
-};
 
 class ValueSample {
  public:
@@ -32,11 +17,9 @@ class ValueSample {
 
   explicit ValueSample(size_t capacity) : capacity_(capacity) {}
 
-  void Add(int64_t hash, double number, bool positive) {
+  void Add(int64_t hash, RowLabels labels) {
     if (hash > kHashes >> halvings_) return;
-    SampledValue& value = values_[hash];
-    value.number = number;
-    value.tally.Add(positive);
+    values_[hash].Add(labels);
     while (values_.size() > capacity_) {
       ++halvings_;
       std::erase_if(values_, [&](const auto& entry) { return entry.first > kHashes >> halvings_; });
@@ -44,18 +27,13 @@ class ValueSample {
   }
 
   int64_t distinct() const { return static_cast<int64_t>(values_.size()) << halvings_; }
-
-  std::vector<SampledValue> Values() const {
-    std::vector<SampledValue> values;
-    values.reserve(values_.size());
-    for (const auto& [hash, value] : values_) values.push_back(value);
-    return values;
-  }
+  bool is_exact() const { return halvings_ == 0; }
+  const std::unordered_map<int64_t, Tallies>& by_hash() const { return values_; }
 
  private:
   size_t capacity_;
   int halvings_ = 0;
-  std::unordered_map<int64_t, SampledValue> values_;
+  std::unordered_map<int64_t, Tallies> values_;
 };
 
 }  // namespace shoal

@@ -28,6 +28,7 @@ Exit status: 0 done; 2 bad usage, config or data; 1 any other failure;
 
 constexpr char kInitExamples[] = R"(Examples:
   shoal init clicks.parquet --label clicked
+  shoal init feed.parquet --label clicked,bought,seconds --time ts --ids shop --drop note
   shoal init 'logs/*.csv.gz' --label event --positive click,buy --out clicks.yaml
   shoal init u.data --columns user,item,stars,time --label stars --at-least 4 > ratings.yaml)";
 
@@ -138,8 +139,8 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   add_list("--columns", spec.columns,
            "The columns to use, or the names of all in a file without a header");
   command.add_option("--at-least", request.rule.at_least, "Count labels from this value on as 1")
-      ->type_name("X")
-      ->excludes(add_list("--positive", request.rule.positive, "Count these labels as 1"));
+      ->type_name("X");
+  add_list("--positive", request.rule.positive, "Count these labels as 1");
   command.add_option("--encoding", spec.encoding, "If it is not UTF-8, such as windows-1252")
       ->type_name("NAME");
   command.add_option("--delimiter", spec.delimiter, "If it is not a comma, tab, semicolon or bar")

@@ -69,8 +69,9 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   SHOAL_ASSIGN_OR_RETURN(const std::vector<HeadReading> readings,
                          ReadHead(spec, path, head, head_ends_file, offset));
   if (readings.front().rows.empty()) return TextColumns{};
-  const DataSpec only_label = {.labels = {{spec.labels[0].column}}};
-  if (std::optional<HeaderChoice> header = FindWidestRowWith(readings, WantedColumns(only_label))) {
+  const DataSpec only_labels = {.labels = spec.labels};
+  if (std::optional<HeaderChoice> header =
+          FindWidestRowWith(readings, WantedColumns(only_labels))) {
     return ColumnsOfChoice(*std::move(header));
   }
 
@@ -79,7 +80,7 @@ absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::str
   const bool has_numbers =
       std::ranges::any_of(top.cells, [](const auto& cell) { return IsDigits(cell); });
   const auto is_label = [&](const Partition& partition) {
-    return FoldName(partition.column) == FoldName(spec.labels[0].column);
+    return WantedColumns(only_labels).CountIn({&partition.column, 1}) > 0;
   };
   const bool names_fit = std::ranges::any_of(
       spec.columns, [&](const std::string& name) { return HasColumn(name, top.cells); });

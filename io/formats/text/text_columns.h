@@ -20,7 +20,7 @@ struct TextColumns {
 };
 
 // Lists the columns of a file that no config describes yet. The header is the row that has
-// the first label; without one, the names are `spec.columns` or Criteo's. If that label is a
+// most of the labels; without one, the names are `spec.columns` or Criteo's. If a label is a
 // partition column, a first row without numbers is the header.
 absl::StatusOr<TextColumns> ListTextColumns(const DataSpec& spec, const std::string& path,
                                             std::string_view head, bool head_ends_file);

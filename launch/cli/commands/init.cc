@@ -68,10 +68,13 @@ std::string QuotedForShell(const std::string& path) {
 
 std::string DraftSummary(const Draft& draft, const std::string& path) {
   std::vector<TextRow> rows;
+  for (size_t i = 0; draft.labels.size() > 1 && i < draft.labels.size(); ++i) {
+    rows.push_back(
+        {"  " + YamlText(draft.spec.labels[i].column), "label", DescribeLabel(draft, i)});
+  }
   for (const ColumnUse& column : draft.columns) {
     rows.push_back({"  " + YamlText(column.name), KindName(column.kind), column.reason});
-    if (column.ids > 0)
-      rows.back().back() += Cat(": ", DescribeTable(column), " (of ", column.table_rows, ")");
+    if (column.ids > 0) rows.back().back() += Cat(": ", DescribeTable(column));
     if (!column.example.empty()) rows.push_back({"", "", column.example});
   }
   const std::string text = Cat(DescribeRows(draft), "\n", AlignColumns(rows, {"lll", {0, 8}}));

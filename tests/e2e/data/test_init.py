@@ -1,9 +1,7 @@
-"""`shoal init`: what it makes of columns and labels, where it writes, and that it trains."""
+"""`shoal init`: what it makes of a label, what it reads, where it writes, and that it trains."""
 
-import csv
 import json
 import math
-import os
 import random
 import shutil
 import subprocess
@@ -13,35 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
+from drafts import draft, init, numeric_entries, small_log, train, uses, write_columns
 from programs import BIN, ROOT, run
-
-
-def write_columns(path, columns, **dialect):
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file, **dialect).writerows([list(columns), *zip(*columns.values(), strict=True)])
-
-
-def small_log(rows=300, label=lambda clicked: clicked, seed=0):
-    draw = random.Random(seed)
-    shops = [draw.randrange(8) for _ in range(rows)]
-    return {
-        "y": [label(int(draw.random() < (0.15, 0.85)[shop % 2])) for shop in shops],
-        "shop": [f"s{shop}" for shop in shops],
-        "cost": [round(draw.uniform(0, 9), 2) for _ in shops],
-    }
-
-
-def init(folder, *args, data="log.csv", label="y", **options):
-    done = run("init", data, "--label", label, "--json", "--force", *args, cwd=folder, **options)
-    result = json.loads(done.stdout)
-    if "error" not in result:
-        result["parsed"] = yaml.safe_load(result["yaml"])
-    return {**result, "stderr": done.stderr}
-
-
-def train(folder, *args):
-    return json.loads(run("train", *args, "--json", "--set=device=cpu", cwd=folder).stdout)
 
 
 @pytest.fixture
@@ -50,81 +21,7 @@ def log(tmp_path):
     return tmp_path / "log.csv"
 
 
-def test_columns_are_told_apart_by_their_values_alone(tmp_path):
-    draw = np.random.default_rng(0)
-    n = 12000
-    few, ranked = draw.integers(0, 60, n), (400 * draw.random(n) ** 4).astype(int)
-    level = draw.integers(0, 1000, n)
-    logit = draw.normal(size=60)[few] + draw.normal(size=400)[ranked] + (level - 500) / 400
-    moments = 1_700_000_000 + draw.integers(0, 10**7, n)
-    words = np.array(
-        ["the", "a", "red", "old", "big", "cat", "dog", "ran", "sat", "on", "off", "it"]
-    )
-    columns = {
-        "number": [
-            draw.integers(18, 90, n),
-            draw.poisson(3, n),
-            draw.lognormal(5, 2, n).astype(int),
-            draw.normal(650, 80, n).astype(int),
-            draw.normal(size=n),
-            draw.random(n) < 0.3,
-            level,
-            [draw.random(3).round(3).tolist() for _ in range(n)],
-        ],
-        "id": [
-            few,
-            ranked,
-            draw.integers(0, 3000, n),
-            np.where(draw.random(n) < 0.1, np.nan, draw.integers(0, 3000, n)),
-            draw.integers(0, 2**62, 500)[draw.integers(0, 500, n)],
-            [f"{value:05}" for value in draw.integers(0, 90, n)],
-            draw.choice(["NA", "DE", "New York, NY"], n),
-        ],
-        "bag": [
-            ["|".join(draw.choice(words, draw.integers(0, 4))) for _ in range(n)],
-            [draw.integers(0, 99, draw.integers(0, 5)).tolist() for _ in range(n)],
-        ],
-        "unique": [np.arange(n), draw.permutation(n), [draw.bytes(8).hex() for _ in range(n)]],
-        "constant": [["eu"] * n, [7] * n],
-        "empty": [[None] * n],
-        "timestamps": [moments, moments * 1000, pd.to_datetime(moments, unit="s")],
-        "free text": [[" ".join(draw.choice(words, 9)) for _ in range(n)]],
-        "fractions": [[draw.random(1 + i % 3).round(3).tolist() for i in range(n)]],
-    }
-    listed = [(kind, values) for kind, group in columns.items() for values in group]
-    frame = pd.DataFrame({f"x{i}": values for i, (_, values) in enumerate(listed)})
-    frame["y"] = draw.random(n) < 1 / (1 + np.exp(-logit))
-    frame.to_csv(tmp_path / "log.csv")
-    frame.set_index(draw.permutation(n)).to_parquet(tmp_path / "log.parquet")
-
-    for data in ("log.csv", "log.parquet"):
-        result = init(tmp_path, data=data)
-        found = {name: "number" for name in result["numeric"]} | result["left_out"]
-        found |= {name: "bag" if table["bag"] else "id" for name, table in result["tables"].items()}
-        wrong = {
-            i: found[f"x{i}"] for i, (kind, _) in enumerate(listed) if kind not in found[f"x{i}"]
-        }
-        assert wrong == {}
-        assert sum("pandas' index" in reason for reason in found.values()) == 1
-        assert result["warnings"] == []
-        assert "unique per row" in result["stderr"]
-        assert train(tmp_path)["eval"]["auc"] > 0.72
-
-
-def test_names_decide_where_values_cannot(tmp_path):
-    draw = random.Random(0)
-    names = ["storeId", "zip_code", "Customer", "num_orders", "Price (cents)"]
-    extra = {
-        name: [draw.randrange(40 if i < 3 else 5000) for _ in range(300)]
-        for i, name in enumerate(names)
-    }
-    write_columns(tmp_path / "log.csv", small_log() | extra)
-    result = init(tmp_path)
-    assert list(result["tables"]) == ["shop", *names[:3]]
-    assert result["numeric"] == ["cost", *names[3:]]
-
-
-def test_distinct_counts_and_collisions_match_a_real_count(tmp_path):
+def test_distinct_counts_match_a_real_count(tmp_path):
     ids = np.random.default_rng(0).integers(0, 60000, 150000)
     write_columns(
         tmp_path / "log.csv",
@@ -133,22 +30,36 @@ def test_distinct_counts_and_collisions_match_a_real_count(tmp_path):
     table = init(tmp_path)["tables"]["who"]
     distinct = len(set(ids))
     assert table["ids"] == pytest.approx(distinct, rel=0.03)
-    assert 5 * distinct < table["rows"] < 20 * distinct
-    load = np.bincount(np.random.default_rng(1).integers(0, table["rows"], distinct))
-    assert table["colliding_share"] == pytest.approx(load[load > 1].sum() / distinct, rel=0.1)
+    assert table["rows"] > distinct and table["colliding_share"] == 0
 
 
-def test_keys_are_named_where_many_ids_share_a_row(tmp_path):
-    write_columns(tmp_path / "log.csv", small_log())
-    assert not any("share a row" in text for text in init(tmp_path)["warnings"])
-    columns = small_log(4000) | {"visitor": [f"v{i // 4}x" for i in range(4000)]}
-    write_columns(tmp_path / "log.csv", columns)
-    os.truncate(tmp_path / "log.csv", 10**9)  # Only the start is read, and the rest is a hole.
-    result = init(tmp_path, "--scan-rows=2000")
-    assert result["tables"]["visitor"]["colliding_share"] > 0.3
-    [warning] = [text for text in result["warnings"] if "share a row" in text]
-    assert "'visitor'" in warning and "`ids: key`" in warning
-    assert "ids" not in result["parsed"]["table_defaults"]
+def test_ids_that_keep_coming_are_foreseen_from_a_sample(tmp_path):
+    rng, n = np.random.default_rng(0), 200000
+    columns = {
+        "y": rng.integers(0, 2, n),
+        "stock": rng.integers(0, 300, n),
+        "churn": np.where(np.arange(n) % 200 == 0, 300 + np.arange(n), rng.integers(0, 300, n)),
+        "zipf": (1e6 ** rng.random(n)).astype(int),
+    }
+    columns |= {name: [f"k{i:06}" for i in columns[name]] for name in list(columns)[1:]}
+    result = draft(tmp_path, columns, "--scan-rows=10000")
+    assert result["scanned_rows"] < 12000
+    for name in ("stock", "churn", "zipf"):
+        assert 0.9 < result["tables"][name]["ids"] / len(set(columns[name])) < 1.5, name
+
+
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.parquet"])
+def test_the_number_of_threads_changes_nothing(tmp_path, name):
+    """The sample is read in several rounds."""
+    rng, n = np.random.default_rng(0), 4000
+    frame = pd.DataFrame(rng.zipf(1.2, (n, 300)) % 10**6).add_prefix("x")
+    frame["y"] = rng.integers(0, 2, n)
+    frame.to_parquet(tmp_path / name) if "parquet" in name else frame.to_csv(tmp_path / name)
+    one, five = (
+        init(tmp_path, "--scan-rows=3000", data=name, env={"OMP_NUM_THREADS": threads})
+        for threads in "15"
+    )
+    assert one == five and one["sampled"]
 
 
 def test_a_sample_says_so_and_looks_at_all_parts(tmp_path):
@@ -164,16 +75,6 @@ def test_a_sample_says_so_and_looks_at_all_parts(tmp_path):
     assert result["tables"]["visitor"]["ids"] == pytest.approx(20000, rel=0.1)
     assert result["parsed"]["data"]["train"] == "part*.csv"
     assert init(tmp_path, data="part*.csv")["rows"] == 80000
-
-
-def test_columns_that_give_the_label_away_are_named(tmp_path):
-    columns, draw = small_log(), random.Random(1)
-    columns["outcome"] = [draw.choice(["paid", "sent"] if y else ["left"]) for y in columns["y"]]
-    columns["dwell"] = [draw.random() + y for y in columns["y"]]
-    columns["coupon"] = [draw.choice("abc") if y else "" for y in columns["y"]]
-    write_columns(tmp_path / "log.csv", columns)
-    warnings = [text for text in init(tmp_path)["warnings"] if "gives the label away" in text]
-    assert [text.split("'")[1] for text in warnings] == ["outcome", "dwell", "coupon"]
 
 
 @pytest.mark.parametrize(
@@ -227,9 +128,12 @@ def test_untidy_cells_still_train(tmp_path):
         file.write("1,s1\n")
     assert "log.csv, line 302" in init(tmp_path, status=2)["error"]
     result = init(tmp_path, "--skip-bad-rows")
-    data = result["parsed"]["data"]
     assert result["parsed"]["tables"]["topics"]["features"][0]["separator"] == ";"
-    assert data["numeric"] == [{"column": "cost", "missing_flag": True, "missing": ["?"]}, "mass"]
+    assert {name: entry["missing"] for name, entry in numeric_entries(result).items()} == {
+        "cost": ["?"],
+        "mass": ["12 kg"],
+    }
+    assert numeric_entries(result)["cost"]["missing_flag"]
     assert result["tables"]["topics"]["ids"] == 5
     assert all(text in result["stderr"] for text in ("'12 kg'", "missing in 1 row", "line 302"))
     assert train(tmp_path)["eval"]["auc"] > 0.7
@@ -244,28 +148,6 @@ def test_sizes_amounts_and_a_label_named_as_its_value_are_not_mistaken(tmp_path)
     result = init(tmp_path, "--positive=y")
     assert result["rows"] == 300 and "cut" in result["parsed"]["tables"]
     assert "missing:" not in result["yaml"] and "separator:" not in result["yaml"]
-
-
-def test_a_word_among_numbers_takes_no_id_from_another_column(tmp_path):
-    log = small_log()
-    log["cut"] = ["M" if i % 30 == 0 else 34 + i % 14 for i in range(300)]
-    log["gender"] = ["M", "F", "?"] * 100
-    log["cost"][::10] = ["?"] * 30
-    write_columns(tmp_path / "log.csv", log)
-    result = init(tmp_path)
-    data = result["parsed"]["data"]
-    assert {n["column"]: n["missing"] for n in data["numeric"]} == {"cost": ["?"], "cut": ["M"]}
-    assert "missing" not in data and result["tables"]["gender"]["ids"] == 3
-    assert "missing if ?" in result["stderr"]
-
-
-@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
-def test_ids_that_pandas_has_rounded_are_left_out(tmp_path, name):
-    frame = pd.DataFrame(small_log() | {"user_id": [None, 3**39, 5**26] * 100})
-    frame.to_csv(tmp_path / "log.csv", index=False)
-    frame.to_parquet(tmp_path / "log.parquet")
-    assert init(tmp_path, data=name)["left_out"] == {"user_id": "ids stored as floats"}
-    assert train(tmp_path)["steps"] > 0
 
 
 def test_what_is_not_read_is_named(tmp_path):
@@ -388,10 +270,20 @@ def test_movietweetings(tmp_path, real_data, ending):
     folder = real_data / "movietweetings"
     result = init(tmp_path, data=folder / f"train.{ending}", label="label")
     assert result["numeric"] == ["age", "seen"]
-    bags = {name: table["bag"] for name, table in result["tables"].items()}
-    assert bags == {"user": False, "movie": False, "genres": True, "history": True}
+    assert uses(result) == {
+        **dict.fromkeys(["age", "seen", "movie"], "both"),
+        **dict.fromkeys(["genres", "history"], "bag"),
+        "user": "id",
+    }
     scored = run("eval", train(tmp_path)["output"], folder / f"test.{ending}", "--json")
     assert json.loads(scored.stdout)["auc"] >= 0.75
+
+
+@pytest.mark.parametrize("rows", [5000, 30000])
+def test_movies_are_ids_in_the_first_rows_too(tmp_path, real_data, rows):
+    frame = pd.read_parquet(real_data / "movietweetings" / "train.parquet").head(rows)
+    frame.rename(columns={"user": "a", "movie": "b"}).to_csv(tmp_path / "log.csv", index=False)
+    assert {"a", "b"} <= set(init(tmp_path, label="label")["tables"])
 
 
 def test_coupon_survey(tmp_path, real_data):
