@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "engine/api/engine.h"
@@ -16,6 +17,7 @@
 #include "io/files/publish.h"
 #include "io/files/staging_folder.h"
 #include "io/formats/converted/converted_writer.h"
+#include "io/formats/converted/format.h"
 #include "io/formats/converted/shuffle.h"
 #include "io/formats/spec_views.h"
 #include "kernels/runtime/units.h"
@@ -26,7 +28,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kConvertedTrain[] = "train.shoal";
-constexpr char kConvertedEval[] = "eval.shoal";
 constexpr char kConvertedConfig[] = "config.yaml";
 
 struct ConvertedPart {
@@ -59,8 +60,14 @@ Config ConvertedConfig(Config config, bool shuffled) {
   spec.raw = {};
   spec.synthetic = {};
   data.train = {kConvertedTrain};
-  if (data.has_eval()) data.eval = {kConvertedEval};
-  data.holdout = {};
+  // Unlike those of data.eval, a holdout's rows lack negatives, and can be trained on in the end.
+  if (data.holdout.is_set() && (data.negative_rate < 1 || config.train.finish_on_holdout)) {
+    data.train.emplace_back(kConvertedEval);
+    data.holdout = {.column = kConvertedSideColumn, .from = "1"};
+  } else {
+    if (data.has_eval()) data.eval = {kConvertedEval};
+    data.holdout = {};
+  }
   if (shuffled) data.shuffle = 0;
   config.output.clear();  // That folder may hold a run on the original files.
   return config;
@@ -123,11 +130,11 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
   const auto start = std::chrono::steady_clock::now();
   SHOAL_ASSIGN_OR_RETURN(const auto staging, StagingFolder::Create(options.out, "convert"));
   const fs::path& folder = staging->path();
-  // A file of held-out rows would be judged as whole data, although it lacks negatives.
-  const double kept_holdout = config.data.negative_rate < 1 ? config.data.holdout.share : 0;
-  config.data.holdout.share -= kept_holdout;
+  // A plain share of rows that lack negatives stays in one file, and is drawn from that anew.
+  const bool keeps_share = config.data.negative_rate < 1 && config.data.holdout.goes_by_place();
+  const HoldoutRule kept = keeps_share ? std::exchange(config.data.holdout, {}) : HoldoutRule();
   Config converted = ConvertedConfig(config, options.shuffle);
-  converted.data.holdout.share = kept_holdout;
+  if (keeps_share) converted.data.holdout = kept;
   Converter converter = {config, threads, on_progress, reporter};
   const DataSpec of_eval = WithoutTwins(converted.data.spec);
   DataSpec of_train = of_eval;

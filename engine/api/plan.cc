@@ -42,7 +42,7 @@ absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions&
 }
 
 absl::StatusOr<PlanResult> RunPlanner(Session& session, const PlanOptions& options) {
-  SHOAL_RETURN_IF_ERROR(session.PinFiles());
+  SHOAL_RETURN_IF_ERROR(session.PinFiles({.reads_rows = false}));
   const World& world = session.world();
   SHOAL_ASSIGN_OR_RETURN(const PlanTarget target,
                          world.Agree(ChooseTarget(session.config(), options, world)));

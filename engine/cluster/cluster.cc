@@ -65,15 +65,20 @@ int ShareOfCpus(const CpuRights& mine, std::vector<CpuRights> all) {
   return std::max(1, static_cast<int>(share));
 }
 
-int ChooseThreads(const World& world, Reporter& reporter) {
+int CountThreads(const World& world) {
   const CpuRights mine = ReadCpuRights(world.host());
   int threads = ShareOfCpus(mine, world.AllGatherOne(mine));
-  if (IsBoundToOneCore(world)) {
-    reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
-  }
   if (const char* by_level = std::getenv("OMP_NUM_THREADS")) {
     const std::string outermost(by_level, std::strcspn(by_level, ","));
     if (int asked = 0; absl::SimpleAtoi(outermost, &asked) && asked > 0) threads = asked;
+  }
+  return threads;
+}
+
+int ChooseThreads(const World& world, Reporter& reporter) {
+  const int threads = CountThreads(world);
+  if (IsBoundToOneCore(world)) {
+    reporter.Note("hint: this rank is bound to one core; mpirun --bind-to none lifts that");
   }
   return GrantedThreads(threads);
 }

@@ -29,6 +29,8 @@ int ShareOfCpus(const CpuRights& mine, std::vector<CpuRights> all);
 
 // This rank's share, or else OMP_NUM_THREADS, and at most OMP_THREAD_LIMIT.
 int ChooseThreads(const World& world, Reporter& reporter);
+// The threads that ChooseThreads asks for. All ranks call it together.
+int CountThreads(const World& world);
 
 struct Cluster {
   const World& world;

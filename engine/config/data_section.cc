@@ -11,6 +11,7 @@
 #include "engine/config/sections.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
+#include "io/formats/cells/holdout_keys.h"
 #include "io/formats/cells/row_syntax.h"
 #include "io/formats/cells/vector_decoder.h"
 #include "io/formats/limits.h"
@@ -169,6 +170,25 @@ Field NumericList(DataConfig& data) {
   });
 }
 
+Field HoldoutSection(HoldoutRule& rule) {
+  const Field keys = Section({
+      {"share", Number(rule.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
+       "the share of the records, or of the column's values, to evaluate on", kShortForm},
+      {"column", Text(rule.column), "the time or the group that the holdout goes by"},
+      {"from", Text(rule.from), "the earliest time that is held out", 0,
+       ReadOnlyIf([&rule] { return rule.share == 0; }, "with a share; unset one with null")},
+      {"day_first", Value(rule.day_first, &YamlValue::Boolean),
+       "whether 01/02/2024 is the first of February", 0,
+       ReadOnlyIf([&rule] { return !rule.from.empty(); }, "without `from`")},
+  });
+  return Checked(keys, [&rule](const YamlValue& value) {
+    if (!rule.is_set()) return value.Fail("expected a share, or a column and `from`");
+    if (rule.from.empty()) return;
+    if (rule.column.empty()) return value.Fail("`from` needs the column that has the rows' times");
+    value["from"].Check(ParseHoldoutStart(rule).status());
+  });
+}
+
 void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.spec.format == DataFormat::kSynthetic) {
     data.shuffle = 0;
@@ -177,6 +197,9 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.train.empty()) keys["train"].Fail("expected at least one file, folder or glob");
   if (data.holdout.is_set() && !data.eval.empty()) {
     keys["holdout"].Fail("data.eval is given too, and only one can be; unset the other with null");
+  }
+  if (!data.holdout.column.empty() && data.holdout.column == data.spec.labels[0].column) {
+    keys["holdout"].Fail("it cannot go by the label");
   }
   if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
     keys["escape"].Fail("data.delimiter has this character too");
@@ -246,9 +269,7 @@ Field DataSection(Config& config) {
       Key{"eval", Value(data.eval, ReadPatterns), "the files, folders or globs to evaluate on",
           kFreeOnResume, files}
           .UnprintedIf(data.holdout.is_set()),
-      {"holdout",
-       Number(data.holdout.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
-       "the share of the training records to evaluate on", 0, files},
+      {"holdout", HoldoutSection(data.holdout), "the training records to evaluate on", 0, files},
       Key{"label", LabelSection(spec.labels[0]), kLabelHelp, kFreeWhenScoring, files}.UnprintedIf(
           config.has_named_tasks),
       {"weight", Text(spec.weight), "the column of sample weights", kFreeWhenScoring, files},

@@ -130,6 +130,7 @@ nlohmann::json LanesJson(const LanePlan& plan, const PassPosition& position) {
                          {"batch", position.batch},
                          {"splits", nlohmann::json::array()},
                          {"positions", nlohmann::json::array()}};
+  if (!plan.latest_time.empty()) json["latest_time"] = plan.latest_time;
   // One lane has each file whole.
   for (size_t i = 0; plan.lanes > 1 && i < plan.splits.size(); ++i) {
     const Split& split = plan.splits[i];
@@ -147,6 +148,7 @@ void ReadLanes(const JsonReader& value, LanePlan& plan, PassPosition& position) 
   if (plan.lanes > kMaxLanes) value["count"].Fail(Cat("must be at most ", kMaxLanes));
   plan.window_bytes = value["window_bytes"].Integer(1);
   value["splits"].ForEachItem([&](const JsonReader& split) { ReadSplit(split, plan); });
+  if (value.Has("latest_time")) plan.latest_time = value["latest_time"].String();
   position.batch = value["batch"].Integer();
   value["positions"].ForEachItem([&](const JsonReader& lane) {
     const auto [split, record, byte, number, before, window, size, taken] = ReadNumbers<8>(lane);

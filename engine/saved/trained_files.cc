@@ -6,6 +6,9 @@
 
 #include "io/dataset/fingerprints.h"
 #include "io/dataset/row_places.h"
+#include "io/formats/cells/column_names.h"
+#include "io/formats/cells/holdout_keys.h"
+#include "io/formats/converted/format.h"
 #include "io/formats/fixed/torchrec_day.h"
 
 namespace shoal {
@@ -15,7 +18,8 @@ namespace {
 // smaller share. Removes from `seen` the leading files whose rows all do.
 void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
                        std::set<std::string>& seen, OnPiece on_progress) {
-  if (data.holdout.share > source.config.data.holdout.share) return;
+  const HoldoutRule& former_rule = source.config.data.holdout;
+  if (!former_rule.goes_by_place() || data.holdout.share > former_rule.share) return;
   const LanePlan& lanes = *data.train_lanes;
   if (lanes.lanes != source.run.lanes.lanes) return;
   const std::vector<std::string> names = NameEachDayOnce(data.train);
@@ -35,6 +39,53 @@ void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
   }
 }
 
+// The files of data.train that have rows on one side of the holdout, as far as is known.
+std::set<std::string> FilesWithRows(const DataConfig& data, bool held_out) {
+  const std::vector<std::string> names = NameEachDayOnce(data.train);
+  const LanePlan* plan = data.train_lanes.get();
+  if (plan == nullptr || plan->sides.empty()) return {names.begin(), names.end()};
+  std::set<std::string> files;
+  for (size_t i = 0; i < plan->splits.size(); ++i) {
+    if (plan->sides[i][held_out ? 1 : 0].records > 0) files.insert(names[plan->splits[i].file]);
+  }
+  return files;
+}
+
+// Whether the source cannot have learnt from a row that `rule`, which has a column, holds out.
+bool HasKeptClearOf(const HoldoutRule& rule, const SavedModel& source) {
+  const HoldoutRule& former = source.config.data.holdout;
+  if (FoldName(former.column) != FoldName(rule.column) ||
+      former.from.empty() != rule.from.empty() || rule.column == kConvertedSideColumn) {
+    return false;
+  }
+  const bool has_seen_holdout = source.config.train.finish_on_holdout;
+  if (rule.from.empty()) return !has_seen_holdout && rule.share <= former.share;
+  const absl::StatusOr<EventTime> start = ParseHoldoutStart(rule);
+  const absl::StatusOr<EventTime> limit = ParseHoldoutStart(
+      has_seen_holdout ? HoldoutRule{.from = source.run.lanes.latest_time} : former);
+  return start.ok() && limit.ok() && start->is_date == limit->is_date &&
+         start->value >= limit->value + (has_seen_holdout ? 1 : 0);
+}
+
+// Removes from `seen` the files whose held-out rows the source cannot have learnt from.
+void ExcuseByColumn(const SavedModel& source, const DataConfig& data, std::set<std::string>& seen) {
+  if (HasKeptClearOf(data.holdout, source)) return seen.clear();
+  const std::set<std::string> judged = FilesWithRows(data, /*held_out=*/true);
+  std::erase_if(seen, [&](const std::string& path) { return !judged.contains(path); });
+}
+
+// How to hold out only rows that are later than those which the source has seen.
+std::string AdviseLaterStart(const SavedModel& source, const HoldoutRule& rule) {
+  const HoldoutRule& former = source.config.data.holdout;
+  if (rule.from.empty() || former.from.empty() || former.column != rule.column ||
+      rule.column == kConvertedSideColumn) {
+    return "";
+  }
+  return source.config.train.finish_on_holdout
+             ? Cat("set data.holdout.from later than ", source.run.lanes.latest_time, ", ")
+             : Cat("set data.holdout.from to ", former.from, " or later, ");
+}
+
 }  // namespace
 
 std::vector<uint64_t> TrainedFingerprints(const RunState& run) {
@@ -45,11 +96,14 @@ std::vector<uint64_t> TrainedFingerprints(const RunState& run) {
   return prints;
 }
 
-void NoteTrainingFiles(const DataConfig& data, RunState& run, OnPiece on_progress) {
+void NoteTrainingFiles(const Config& config, RunState& run, OnPiece on_progress) {
+  const DataConfig& data = config.data;
+  const std::set<std::string> trained = FilesWithRows(data, /*held_out=*/false);
   constexpr ptrdiff_t kMostKept = 1 << 17;
   std::set<uint64_t> added;
   const std::vector<std::string> files = NameEachDayOnce(data.train);
   for (size_t i = 0; i < files.size(); ++i) {
+    if (!trained.contains(files[i]) && !config.train.finish_on_holdout) continue;
     on_progress();
     const Fingerprints prints =
         FingerprintsFrom(data.fingerprints.get(), data.spec, files[i], files.size());
@@ -79,10 +133,10 @@ std::vector<std::string> FilesTrainedOn(const RunState& run, const DataSpec& spe
 }
 
 void InheritLanes(const std::string& path, DataConfig& data) {
-  if (path.empty() || !data.holdout.is_set()) return;
+  if (path.empty() || !data.holdout.goes_by_place()) return;
   // The warm start reports a source that does not open.
   const absl::StatusOr<SavedModel> source = OpenSavedModel(path);
-  if (!source.ok() || !source->config.data.holdout.is_set()) return;
+  if (!source.ok() || !source->config.data.holdout.goes_by_place()) return;
   const RunState& run = source->run;
   const int64_t wanted = data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes);
   if (wanted != run.lanes.lanes && wanted != source->config.data.lanes) return;
@@ -113,14 +167,16 @@ absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig&
         source.run, spec, data.holdout.is_set() ? data.train : data.eval, on_progress);
     seen.insert(found.begin(), found.end());
   }
-  if (data.holdout.is_set()) ExcuseRowsInPlace(source, data, seen, on_progress);
+  if (data.holdout.goes_by_place()) ExcuseRowsInPlace(source, data, seen, on_progress);
+  if (!data.holdout.column.empty()) ExcuseByColumn(source, data, seen);
   if (seen.empty()) return absl::OkStatus();
   const std::string what = Cat("it was trained on rows of ", *seen.begin());
   if (!data.holdout.is_set())
     return BadInput(what, ", which is in data.eval; evaluate on other files");
   if (source.store->manifest().kind == Manifest::Kind::kCheckpoint) {
-    return BadInput(what, " that data.holdout would now evaluate on; train on new files alone, or ",
-                    "evaluate on new ones with data.eval");
+    return BadInput(what, " that data.holdout would now evaluate on; ",
+                    AdviseLaterStart(source, data.holdout),
+                    "train on new files alone, or evaluate on new ones with data.eval");
   }
   reporter.Warn(Cat("checkpoint.init_from: ", what,
                     ", so the holdout's AUC is too high unless it had the same holdout; ",

@@ -15,8 +15,9 @@ namespace shoal {
 // The fingerprints of all that the run's model has been trained on, the oldest first.
 std::vector<uint64_t> TrainedFingerprints(const RunState& run);
 
-// Adds the fingerprints of data.train, which must be pinned, to those of `run`.
-void NoteTrainingFiles(const DataConfig& data, RunState& run, OnPiece on_progress);
+// Adds the fingerprints of data.train, which must be pinned, to those of `run`. It leaves out the
+// files that are wholly held out, unless the run will finish on them.
+void NoteTrainingFiles(const Config& config, RunState& run, OnPiece on_progress);
 
 // Those of `files` that have rows which the run's model was trained on, as `spec` reads them.
 std::vector<std::string> FilesTrainedOn(

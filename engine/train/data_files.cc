@@ -9,11 +9,13 @@
 #include "engine/config/difference.h"
 #include "engine/train/label_scales.h"
 #include "engine/train/shared_fingerprints.h"
+#include "engine/train/shared_survey.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
+#include "io/formats/cells/column_names.h"
 #include "io/formats/data_file.h"
 #include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -51,7 +53,7 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                     .base = plan.get()},
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
-  return data.holdout.is_set() ? CheckHoldout(data.spec, files, *plan, data.holdout)
+  return data.holdout.goes_by_place() ? CheckHoldout(data.spec, files, *plan, data.holdout)
                                : absl::OkStatus();
 }
 
@@ -112,6 +114,16 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
   }
 }
 
+// Whether the holdout may put two copies of a row on different sides.
+bool MaySplitCopies(const DataConfig& data) {
+  const auto is_holdouts = [&](const Partition& partition) {
+    return FoldName(partition.column) == FoldName(data.holdout.column);
+  };
+  return data.holdout.goes_by_place() || std::ranges::any_of(data.train, [&](const auto& path) {
+           return std::ranges::any_of(PartitionsOf(path), is_holdouts);
+         });
+}
+
 // The first rank's two turns. Between them, all ranks take the files' fingerprints.
 class FilePinner {
  public:
@@ -141,7 +153,7 @@ class FilePinner {
   }
 
   absl::Status Check(const OnProgress& on_progress) {
-    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout.is_set(),
+    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, MaySplitCopies(data_),
                                              on_progress, data_.fingerprints.get());
     // A refusal would strand a run that an earlier release began on such files.
     if (!warnings.ok() && !goes_on_) return warnings.status();
@@ -197,6 +209,9 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   data.shuffle = order[0];
   data.lanes = order[1];
   SettleFormatDefaults(data);
+  if (!data.holdout.column.empty() && options.reads_rows) {
+    SHOAL_RETURN_IF_ERROR(SurveyHoldout(data, world, config.cluster.timeout_s, reporter));
+  }
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
   SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
   BroadcastLabelScales(config, world);

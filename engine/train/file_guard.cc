@@ -42,7 +42,7 @@ absl::Status FileGuard::Start(ReadOptions& options) {
       world_
           .AllGatherOne(
               std::array{!std::ranges::all_of(files_, HasAllChecksums),
-                         options.holdout.rule.share > 0 && CountReadSplits(files_) < splits_})
+                         options.holdout.rule.goes_by_place() && CountReadSplits(files_) < splits_})
           .front();
   if (notes_bytes) options.log = log_ = std::make_shared<RangeLog>();
   if (notes_rows || (options.plan != nullptr && options.plan->lanes > 1)) {

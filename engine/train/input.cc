@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <chrono>
 #include <cstring>
+#include <thread>
 #include <utility>
 
+#include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
 #include "engine/train/data_files.h"
 #include "engine/train/file_guard.h"
@@ -108,7 +111,22 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
   }
   SHOAL_RETURN_IF_ERROR(world.Agree(pass.OpenReader(config.data.spec, options)));
   SHOAL_ASSIGN_OR_RETURN(pass.round_, HostRound::Open(world));
+  // A side of such a holdout may begin late in a file that can only be read from its start.
+  if (!options.holdout.rule.column.empty()) {
+    SHOAL_RETURN_IF_ERROR(pass.AwaitFirstBatch(config.cluster.timeout_s));
+  }
   return pass;
+}
+
+absl::Status InputPass::AwaitFirstBatch(double timeout_s) const {
+  return WorkInStep(cluster_->world, timeout_s, [&](const OnProgress& on_progress) {
+    for (int64_t left = INT64_MAX; left > 0;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      const int64_t now = reader_->records_to_skip();
+      if (now < std::exchange(left, now)) on_progress();
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status InputPass::OpenReader(const DataSpec& spec, const ReadOptions& options) {

@@ -70,6 +70,8 @@ class InputPass {
   InputPass(Cluster& cluster, const ReadOptions& options, RunState* run);
   static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster, ReadOptions options,
                                         RunState* run, std::vector<DataFile> RunState::*files);
+  // That may outlast the deadline, which here bounds only a stall.
+  absl::Status AwaitFirstBatch(double timeout_s) const;
   absl::Status OpenReader(const DataSpec& spec, const ReadOptions& options);
   // Reads the next slice, and starts the round that tells the other ranks of it.
   void ReadAhead(int request);

@@ -341,7 +341,7 @@ class LaneReader : public BatchReader {
     const int64_t number = lane.chunks_found++;
     lock.unlock();
     has_work_.notify_one();
-    LaneChunk chunk = lane.source.Next(kRecordsFoundAtOnce);
+    LaneChunk chunk = lane.source.NextMixed(kRecordsFoundAtOnce);
     lock.lock();
     lane.is_finding = false;
     lane.found_all |= chunk.is_last;
@@ -349,7 +349,10 @@ class LaneReader : public BatchReader {
     lane.records_to_skip = lane.source.records_to_skip();
     lock.unlock();
 
-    if (!chunk.rows.records.empty() && (lane.windows || HoldsMuchElse(chunk.rows))) {
+    const int64_t found = chunk.rows.size();
+    if (chunk.is_mixed) has_work_.notify_one();
+    lane.source.SiftByColumn(chunk);
+    if (!chunk.rows.records.empty() && (lane.windows || HoldsMuchElse(chunk.rows, found))) {
       has_work_.notify_one();
       if (absl::Status failure = lane.packer->Pack(chunk.rows, samples); !failure.ok()) {
         chunk = {.is_last = true, .failure = std::move(failure)};
@@ -360,10 +363,14 @@ class LaneReader : public BatchReader {
   }
 
   // Whether records that wait for their batch would keep much memory that they do not need.
-  bool HoldsMuchElse(const RecordChunk& rows) const {
+  // They are what SiftByColumn has left of so many that were `found`.
+  bool HoldsMuchElse(const RecordChunk& rows, int64_t found) const {
     constexpr int64_t kLongRowBytes = 1024;
     const Holdout& holdout = options_.holdout;
-    if (holdout.rule.share > 0 && holdout.reads_held_out == (holdout.rule.share < 0.5)) return true;
+    if (holdout.rule.goes_by_place() ? holdout.reads_held_out == (holdout.rule.share < 0.5)
+                                     : 2 * rows.size() < found) {
+      return true;
+    }
     const std::string_view first = rows.records.front().bytes;
     return rows.records.back().bytes.end() - first.begin() > kLongRowBytes * rows.size();
   }

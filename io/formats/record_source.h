@@ -15,6 +15,7 @@
 namespace shoal {
 
 class LazyBlock;
+struct RecordKeys;
 
 // Where a decoder finds one sample. Only that decoder interprets the fields.
 struct Record {
@@ -31,6 +32,12 @@ class RecordDecoder {
   // appended, and the samples may borrow from the records' storage. Thread-safe.
   virtual absl::Status Decode(std::span<const Record> records, bool is_last,
                               Samples& samples) const = 0;
+  // Replaces `found` by the records' keys under DataSpec::sifted_by. Decode finds the cause of a
+  // bad one. Thread-safe.
+  virtual absl::Status ReadHoldoutKeys(std::span<const Record> /*records*/,
+                                       RecordKeys& /*found*/) const {
+    return absl::InternalError("these records have no column to hold out by");
+  }
 };
 
 // Appends `count` zeros for a decoder to fill, and returns the first.

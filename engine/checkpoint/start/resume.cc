@@ -24,14 +24,17 @@ std::set<std::string> PathsOf(const std::vector<DataFile>& files) {
   return paths;
 }
 
-// Whether the folders of two paths give the model the same columns.
-bool HaveSamePartitions(const DataSpec& spec, const std::string& one, const std::string& other) {
+// Whether the folders of two paths give the model and the holdout the same columns.
+bool HaveSamePartitions(const DataConfig& data, const std::string& one, const std::string& other) {
   if (one == other) return true;
-  const WantedColumns wanted(spec);
+  const WantedColumns wanted(data.spec);
   const auto in_use = [&](const std::string& path) {
     std::map<std::string, std::string> values;
     for (const Partition& partition : PartitionsOf(path)) {
-      if (wanted.CountIn({&partition.column, 1}) > 0) values[partition.column] = partition.value;
+      if (wanted.CountIn({&partition.column, 1}) > 0 ||
+          HasColumn(data.holdout.column, {&partition.column, 1})) {
+        values[partition.column] = partition.value;
+      }
     }
     return values;
   };
@@ -167,7 +170,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   std::vector<std::string> changes;
   for (size_t i = 0; i < std::min(now.size(), stored.size()); ++i) {
     SHOAL_ASSIGN_OR_RETURN(const bool same, HasSameBytes(stored[i], now[i], on_progress));
-    const bool same_values = HaveSamePartitions(data.spec, stored[i].path, now[i].path);
+    const bool same_values = HaveSamePartitions(data, stored[i].path, now[i].path);
     if (same && same_values) continue;
     changed.push_back(i);
     changes.push_back(DescribeChange(stored[i], now[i]));
@@ -182,7 +185,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
 
   const std::vector<std::string> other_paths = PathDifferences(now, stored);
   const std::string what = JoinFirstFew(other_paths.empty() ? changes : other_paths, "; ");
-  if (data.holdout.is_set() && !as_many)
+  if (data.holdout.goes_by_place() && !as_many)
     return HoldoutWouldShift(Cat("data.train differs: ", what));
   if (!accept_changes) {
     return BadInput("data.train differs: ", what,
@@ -194,7 +197,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
            std::abs(now[i].bytes - stored[i].bytes) <= stored[i].bytes / kMostChange;
   };
   // Files that are added at the end are dealt to the lanes as they are.
-  const bool keeps_lanes = data.holdout.is_set() ||
+  const bool keeps_lanes = data.holdout.goes_by_place() ||
                            (now.size() >= stored.size() && std::ranges::all_of(changed, is_mended));
   std::string lost_cuts;
   if (keeps_lanes) {
@@ -202,7 +205,7 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   } else {
     lanes.splits.clear();
   }
-  if (data.holdout.is_set()) {
+  if (data.holdout.goes_by_place()) {
     SHOAL_RETURN_IF_ERROR(
         CheckRowsStay(run, data, now, changed, lost_cuts, lanes, reporter, on_progress));
   }

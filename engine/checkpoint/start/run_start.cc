@@ -157,7 +157,7 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
     SHOAL_ASSIGN_OR_RETURN(same, config.data.holdout.is_set()
                                      ? HaveSameBytes(former_train, state.train_files, on_progress)
                                      : HaveSameBytes(former_eval, state.eval_files, on_progress));
-    if (config.train.max_steps != 0) NoteTrainingFiles(config.data, state, on_progress);
+    if (config.train.max_steps != 0) NoteTrainingFiles(config, state, on_progress);
     SHOAL_RETURN_IF_ERROR(
         HashFirstBytes(config.data.train_lanes.get(), state.train_files, on_progress));
     return HashFirstBytes(config.data.eval_lanes.get(), state.eval_files, on_progress);

@@ -119,9 +119,14 @@ bool LanePlan::Continues(const LanePlan& other) const {
   return lanes == other.lanes && (lanes == 1 || starts_alike);
 }
 
+int LanePlan::MostOpenFiles(int wanted) const {
+  return std::clamp<int64_t>(kMostOpenBytes / (working_bytes + 1), 1, wanted);
+}
+
 LanePlan DealSplits(std::span<const FileSurvey> files, const LaneRequest& request) {
   LanePlan plan = request.base != nullptr ? *request.base : LanePlan();
   plan.file_bytes.clear();
+  plan.sides.clear();
   int64_t bytes = 0;
   int64_t records = 0;
   for (const FileSurvey& file : files) {

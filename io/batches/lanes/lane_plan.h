@@ -2,6 +2,7 @@
 // A plan follows from the data and the config, and never from the ranks, threads or memory.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -27,10 +28,21 @@ struct Split {
   int64_t records = 0;  // An estimate, which decides the lanes' shares of a batch.
 };
 
+// The records of a split that lie on one side of a holdout by column.
+struct SideOfSplit {
+  int64_t records = 0;  // An estimate for text under a partition folder, and 0 only for none.
+  int64_t begin = 0;    // They are all among the split's records from `begin` to before `end`.
+  int64_t end = 0;
+  int64_t byte = 0;  // As RecordSource::next_byte, at `begin`.
+};
+using SplitSides = std::array<SideOfSplit, 2>;  // That of training, and the held-out one.
+
 struct LanePlan {
   FilePart PartOf(size_t split) const;
   // Whether it starts with the splits of `other` in their lanes, wherever their cuts lie.
   bool Continues(const LanePlan& other) const;
+  // How many of `wanted` files may be open at once, for the memory that they take.
+  int MostOpenFiles(int wanted) const;
 
   // A checkpoint stores these three.
   int64_t lanes = 1;
@@ -40,6 +52,10 @@ struct LanePlan {
   std::vector<int64_t> file_bytes;
   int64_t working_bytes = 0;  // About the memory of the largest open file.
   int64_t row_bytes = 0;      // About what a row takes of a window.
+
+  // A HoldoutSurvey finds these two. A checkpoint stores the time, which is the data's latest.
+  std::vector<SplitSides> sides;  // By split, or empty.
+  std::string latest_time;
 };
 
 struct LaneRequest {

@@ -21,7 +21,10 @@ LaneSlots::LaneSlots(const LanePlan& plan, int64_t batch) : batch_(batch), edges
   if (std::ranges::max(weights) <= mean + mean / 100) std::ranges::fill(weights, 1);
   // A tiny lane might otherwise wait for its slots long after the others have ended.
   const int64_t least = std::ranges::max(weights) / (1000 * plan.lanes) + 1;
-  for (int64_t& weight : weights) weight = std::max(weight, least);
+  for (int64_t& weight : weights) {
+    const bool is_known_empty = weight == 0 && !plan.sides.empty();
+    if (!is_known_empty) weight = std::max(weight, least);
+  }
   const int64_t total = std::reduce(weights.begin(), weights.end());
   __uint128_t before = 0;
   for (const int64_t weight : weights) {

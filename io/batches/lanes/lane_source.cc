@@ -6,6 +6,7 @@
 #include "io/batches/synthetic_source.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/row_places.h"
+#include "io/formats/cells/holdout_keys.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "io/formats/spec_views.h"
 #include "kernels/runtime/random.h"
@@ -27,15 +28,28 @@ std::shared_ptr<const LanePlan> PlanOneLane(const std::vector<std::string>& name
   return plan;
 }
 
+std::shared_ptr<const LanePlan> PlanOfSide(const ReadOptions& options) {
+  if (options.plan->sides.empty() || options.holdout.rule.column.empty()) return options.plan;
+  auto plan = std::make_shared<LanePlan>(*options.plan);
+  for (size_t i = 0; i < plan->splits.size(); ++i) {
+    plan->splits[i].records = plan->sides[i][options.holdout.reads_held_out ? 1 : 0].records;
+  }
+  return plan;
+}
+
+DataSpec SpecOfPass(DataSpec spec, const ReadOptions& options) {
+  if (!options.holdout.rule.column.empty()) spec.sifted_by = options.holdout.rule;
+  return options.skips_group ? WithoutTwinsAndGroup(std::move(spec)) : WithoutTwins(std::move(spec));
+}
+
 }  // namespace
 
 LaneSetting::LaneSetting(DataSpec data, ReadOptions given)
-    : spec(given.skips_group ? WithoutTwinsAndGroup(std::move(data))
-                             : WithoutTwins(std::move(data))),
+    : spec(SpecOfPass(std::move(data), given)),
       options(std::move(given)),
       names(spec.format == DataFormat::kSynthetic ? std::vector<std::string>(1)
                                                   : NameEachDayOnce(options.files)),
-      plan(options.plan != nullptr ? options.plan : PlanOneLane(names)) {}
+      plan(options.plan != nullptr ? PlanOfSide(options) : PlanOneLane(names)) {}
 
 LaneSource::LaneSource(const LaneSetting& setting, int64_t lane, const LanePlace& start,
                        int threads)
@@ -50,11 +64,19 @@ LaneSource::LaneSource(const LaneSetting& setting, int64_t lane, const LanePlace
 }
 
 LaneChunk LaneSource::Next(int64_t most) {
+  LaneChunk chunk = NextMixed(most);
+  SiftByColumn(chunk);
+  return chunk;
+}
+
+LaneChunk LaneSource::NextMixed(int64_t most) {
+  if (cursor_ == nullptr) PassOverOtherSide();
   LaneChunk chunk = {.start = {place_}, .progress_before = Progress()};
-  if (place_.split < std::ssize(splits_)) chunk.failure = Find(most, chunk.rows);
+  if (place_.split < std::ssize(splits_)) chunk.failure = Find(most, chunk);
   chunk.is_last = !chunk.failure.ok() || place_.split == std::ssize(splits_);
   chunk.progress_after = Progress();
-  if (chunk.is_last && chunk.failure.ok() && place_.number == 0 && setting_.plan->lanes == 1) {
+  if (chunk.is_last && chunk.failure.ok() && place_.number == 0 && setting_.plan->lanes == 1 &&
+      setting_.plan->sides.empty()) {
     chunk.failure = NoRows(setting_.options.files);
   }
   return chunk;
@@ -90,12 +112,33 @@ absl::Status LaneSource::OpenSplit() {
   return absl::OkStatus();
 }
 
-absl::Status LaneSource::Find(int64_t most, RecordChunk& rows) {
+// Of the current split. Without a survey, either side may be anywhere.
+SideOfSplit LaneSource::Side(bool own) const {
+  const std::vector<SplitSides>& sides = setting_.plan->sides;
+  if (sides.empty() || setting_.spec.sifted_by.column.empty()) return {.end = INT64_MAX};
+  return sides[splits_[place_.split]][own == setting_.options.holdout.reads_held_out ? 1 : 0];
+}
+
+void LaneSource::PassOverOtherSide() {
+  for (; place_.split < std::ssize(splits_);
+       place_ = {.split = place_.split + 1, .number = place_.number}) {
+    const SideOfSplit own = Side(/*own=*/true);
+    if (place_.record < own.begin) {
+      place_.record = own.begin;
+      place_.byte = own.byte;
+    }
+    if (place_.record < own.end) return;
+  }
+}
+
+absl::Status LaneSource::Find(int64_t most, LaneChunk& chunk) {
+  RecordChunk& rows = chunk.rows;
   if (cursor_ == nullptr) SHOAL_RETURN_IF_ERROR(OpenSplit());
   const int64_t first = cursor_->next_record();
   const bool skips = first < place_.record;
   absl::Status status = cursor_->Read(skips ? std::min(most, place_.record - first) : most, rows);
-  const bool ended = status.ok() && cursor_->ended();
+  const bool ended =
+      status.ok() && (cursor_->ended() || cursor_->next_record() >= Side(/*own=*/true).end);
   if (RowLedger* ledger = setting_.options.ledger.get(); ledger != nullptr && first >= 0) {
     const Split& split = setting_.plan->splits[splits_[place_.split]];
     ledger->Note(setting_.spec, setting_.names[split.file], split.begin, first, rows,
@@ -107,7 +150,10 @@ absl::Status LaneSource::Find(int64_t most, RecordChunk& rows) {
     place_.record = cursor_->next_record();
     place_.byte = cursor_->next_byte();
     const int64_t found = rows.size();
-    KeepOwnSide(rows);
+    const SideOfSplit other = Side(/*own=*/false);
+    chunk.is_mixed = found > 0 && !setting_.spec.sifted_by.column.empty() && first < other.end &&
+                     other.begin < first + found;
+    SiftByPlace(rows);
     place_.number += found;
   }
   if (ended) {
@@ -117,9 +163,26 @@ absl::Status LaneSource::Find(int64_t most, RecordChunk& rows) {
   return status;
 }
 
-void LaneSource::KeepOwnSide(RecordChunk& rows) const {
+void LaneSource::SiftByColumn(LaneChunk& chunk) const {
+  if (!std::exchange(chunk.is_mixed, false)) return;
+  std::vector<Record>& records = chunk.rows.records;
+  RecordKeys found;
+  if (absl::Status failure = chunk.rows.decoder->ReadHoldoutKeys(records, found); !failure.ok()) {
+    chunk = {.is_last = true, .failure = std::move(failure)};
+    return;
+  }
+  const HoldoutKeyReader reader(setting_.spec);
+  size_t size = 0;
+  for (size_t i = 0; i < records.size(); ++i) {
+    const bool is_own = reader.IsHeldOut(found.keys[i]) == setting_.options.holdout.reads_held_out;
+    if (is_own) records[size++] = records[i];
+  }
+  records.resize(size);
+}
+
+void LaneSource::SiftByPlace(RecordChunk& rows) const {
   const Holdout& holdout = setting_.options.holdout;
-  if (holdout.rule.share == 0) return;
+  if (!holdout.rule.goes_by_place()) return;
   uint64_t number = place_.number + (static_cast<uint64_t>(lane_) << 48);
   size_t size = 0;
   for (const Record& record : rows.records) {
@@ -131,7 +194,13 @@ void LaneSource::KeepOwnSide(RecordChunk& rows) const {
 
 double LaneSource::Progress() const {
   double done = weight_before_[place_.split];
-  if (cursor_ != nullptr) done += cursor_->share_read() * (weight_before_[place_.split + 1] - done);
+  if (cursor_ != nullptr) {
+    const SideOfSplit own = Side(/*own=*/true);
+    const double share = own.end == INT64_MAX ? cursor_->share_read()
+                                              : static_cast<double>(place_.record - own.begin) /
+                                                    static_cast<double>(own.end - own.begin);
+    done += share * (weight_before_[place_.split + 1] - done);
+  }
   return done >= weight_before_.back() ? 1 : done / weight_before_.back();
 }
 

@@ -19,6 +19,7 @@ struct LaneChunk {
   double progress_before = 0;  // The shares of the lane that are read before and after it.
   double progress_after = 0;
   bool is_last = false;
+  bool is_mixed = false;  // It may still have records of the other side of a holdout by column.
   absl::Status failure;  // Why the lane cannot be read past it.
 };
 
@@ -30,7 +31,7 @@ struct LaneSetting {
   const DataSpec spec;  // Without twins.
   const ReadOptions options;
   const std::vector<std::string> names;  // By Split::file.
-  const std::shared_ptr<const LanePlan> plan;
+  const std::shared_ptr<const LanePlan> plan;  // With sides, its splits count this side's records.
   const Shelf<SampleBlock> shelf;
 };
 
@@ -41,6 +42,9 @@ class LaneSource {
 
   // Looks at up to `most` records, of which the chunk may keep none. Stop after the last chunk.
   LaneChunk Next(int64_t most);
+  // The two halves of Next. Any thread may do the second, while the source goes on.
+  LaneChunk NextMixed(int64_t most);
+  void SiftByColumn(LaneChunk& chunk) const;
 
   // The records of the lane that it has passed, on both sides of the holdout.
   int64_t records() const { return place_.number; }
@@ -49,8 +53,10 @@ class LaneSource {
 
  private:
   absl::Status OpenSplit();
-  absl::Status Find(int64_t most, RecordChunk& rows);
-  void KeepOwnSide(RecordChunk& rows) const;
+  SideOfSplit Side(bool own) const;
+  void PassOverOtherSide();
+  absl::Status Find(int64_t most, LaneChunk& chunk);
+  void SiftByPlace(RecordChunk& rows) const;
   double Progress() const;
 
   const LaneSetting& setting_;

@@ -64,7 +64,7 @@ class ConstantSource : public ColumnSource {
 
 std::vector<int> PlacesInUse(const ColumnPlaces& places) {
   std::vector<int> used = places.labels;
-  used.insert(used.end(), {places.weight, places.group});
+  used.insert(used.end(), {places.weight, places.group, places.holdout});
   for (const auto* list :
        {&places.numeric, &places.sparse_indices, &places.ids, &places.id_weights, &places.kept}) {
     used.insert(used.end(), list->begin(), list->end());
@@ -104,6 +104,10 @@ BlockDecoder::BlockDecoder(const DataSpec& spec, const ColumnPlaces& places, std
   }
   if (has_weights_) add_numbers(NumberUse::kSampleWeight, 0, places.weight);
   if (places.group != kNoColumn) decoders_.push_back(NewGroupDecoder(spec, source(places.group)));
+  if (places.holdout != kNoColumn) {
+    decoders_.push_back(
+        NewHoldoutDecoder(spec, source(places.holdout), places.IsConstant(places.holdout)));
+  }
   for (size_t i = 0; i < places.numeric.size(); ++i) {
     if (spec.numeric[i].width == 0) {
       add_numbers(NumberUse::kFeature, i, places.numeric[i]);

@@ -38,6 +38,8 @@ std::unique_ptr<ColumnDecoder> NewVectorDecoder(const DataSpec& spec, size_t ind
 std::unique_ptr<ColumnDecoder> NewIdDecoder(const DataSpec& spec, size_t index, OwnedSource ids,
                                             OwnedSource weights);
 std::unique_ptr<ColumnDecoder> NewGroupDecoder(const DataSpec& spec, OwnedSource source);
+std::unique_ptr<ColumnDecoder> NewHoldoutDecoder(const DataSpec& spec, OwnedSource source,
+                                                 bool is_constant);
 std::unique_ptr<ColumnDecoder> NewKeptDecoder(const DataSpec& spec, size_t index,
                                               OwnedSource source);
 

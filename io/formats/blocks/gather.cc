@@ -216,4 +216,18 @@ absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last
   return absl::OkStatus();
 }
 
+absl::Status BlockGatherer::ReadHoldoutKeys(std::span<const Record> records,
+                                            RecordKeys& found) const {
+  found.keys.resize(records.size());
+  const SampleBlock* block = nullptr;
+  for (size_t i = 0; i < records.size(); ++i) {
+    if (i == 0 || records[i].block != records[i - 1].block) {
+      SHOAL_ASSIGN_OR_RETURN(block, records[i].block->Get());
+      found.is_constant = block->holdout.is_constant;
+    }
+    found.keys[i] = block->holdout.keys[records[i].position];
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace shoal

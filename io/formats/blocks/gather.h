@@ -13,6 +13,7 @@ class BlockGatherer : public RecordDecoder {
 
   absl::Status Decode(std::span<const Record> records, bool is_last,
                       Samples& samples) const override;
+  absl::Status ReadHoldoutKeys(std::span<const Record> records, RecordKeys& found) const override;
 
  private:
   const DataSpec& spec_;

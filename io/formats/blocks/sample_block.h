@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "io/formats/cells/holdout_keys.h"
 #include "io/formats/samples.h"
 #include "io/shelf.h"
 
@@ -35,13 +36,14 @@ struct BlockBags {
   std::vector<float> weights;
 };
 
-// The values of a bad row mean nothing, apart from its kept cells.
+// The values of a bad row mean nothing, apart from its kept cells and its holdout key.
 struct SampleBlock {
   void Shape(const DataSpec& spec);
 
   std::vector<std::vector<float>> labels;  // [task][sample]. Without labels, all are 0.
   std::vector<float> weights;              // Without weights, all are 1.
   std::vector<uint64_t> groups;
+  RecordKeys holdout;
   std::vector<std::vector<float>> numeric;  // [column][sample]
   std::vector<BlockBags> features;
   std::vector<std::vector<std::string>> kept;  // [column][sample]

@@ -161,10 +161,17 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
   }
   SHOAL_RETURN_IF_ERROR(first_failure);
   // Apart from the model's columns, so that these do not change which the model reads.
+  const auto locate_apart = [&](const std::string& name) -> absl::StatusOr<int> {
+    SHOAL_ASSIGN_OR_RETURN(const int place,
+                           lacking.contains(name) ? absent : LocateColumn(name, names));
+    last_used = std::max(last_used, place);
+    return place;
+  };
   if (ReadsGroup(spec_)) {
-    SHOAL_ASSIGN_OR_RETURN(
-        places.group, lacking.contains(spec_.group) ? absent : LocateColumn(spec_.group, names));
-    last_used = std::max(last_used, places.group);
+    SHOAL_ASSIGN_OR_RETURN(places.group, locate_apart(spec_.group));
+  }
+  if (!spec_.sifted_by.column.empty()) {
+    SHOAL_ASSIGN_OR_RETURN(places.holdout, locate_apart(spec_.sifted_by.column));
   }
   for (const std::string& name : spec_.kept) {
     const bool optional = lacking.contains(name) || MayLackKeptColumn(spec_, name);

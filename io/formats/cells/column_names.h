@@ -22,6 +22,7 @@ struct ColumnPlaces {
   std::vector<int> labels;  // By task; none for data without labels.
   int weight = kNoColumn;
   int group = kNoColumn;
+  int holdout = kNoColumn;
   std::vector<int> numeric;
   std::vector<int> sparse_indices;  // One place for each of `numeric`, if a vector has indices.
   std::vector<int> ids;
@@ -51,7 +52,7 @@ class WantedColumns {
   explicit WantedColumns(const DataSpec& spec, std::string_view path = "");
 
   // How many of the wanted names are among `names`, out of size(). Kept columns count only if
-  // no others are wanted, and the group never does.
+  // no others are wanted, and those of the group and the holdout never do.
   size_t CountIn(std::span<const std::string> names) const;
   size_t size() const { return folded_.size(); }
   // Whether `names` has some wanted name, and all that a file must have.

@@ -173,6 +173,10 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
   }
   const BlockLoader loader(file.get(), directory);
   block.Shape(plan.spec);
+  if (plan.holdout_key) {
+    block.holdout.keys.assign(directory.records, *plan.holdout_key);
+    block.holdout.is_constant = true;
+  }
   const auto place = [&] {
     return Cat(plan.path, ", rows ", directory.first_record + 1, " to ",
                directory.first_record + directory.records);

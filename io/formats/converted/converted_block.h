@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,7 @@ struct ConvertedPlan {
   std::string path;
   std::vector<Input> inputs;  // One for each of InputsOfSpec(spec).
   std::shared_ptr<OpenFiles> files;
+  std::optional<HoldoutKey> holdout_key;  // That of all rows, if the spec sifts them.
 };
 
 absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory& directory,

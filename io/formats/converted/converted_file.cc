@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "io/characters.h"
 #include "io/files/checksum.h"
+#include "io/formats/cells/column_names.h"
 #include "io/formats/converted/converted_block.h"
 #include "kernels/runtime/host_device.h"
 
@@ -49,6 +50,21 @@ std::string DescribeInput(const ConvertedInput& input) {
   return Cat("{", recipe, input.rows > 0 ? Cat(", rows: ", input.rows) : "", "}");
 }
 
+// A converted file does not store the holdout's column, so only its path can give it.
+absl::StatusOr<HoldoutKey> HoldoutKeyOfPath(const DataSpec& spec, const std::string& path) {
+  const std::string& column = spec.sifted_by.column;
+  for (const Partition& partition : PartitionsOf(path)) {
+    if (FoldName(partition.column) != FoldName(column)) continue;
+    return HoldoutKeyReader(spec).KeyOf(TrimSpaces(partition.value), DecimalMark::kPoint);
+  }
+  if (column == kConvertedSideColumn) {
+    const bool is_eval = path.ends_with(Cat("/", kConvertedEval));
+    return HoldoutKeyReader(spec).KeyOf(is_eval ? "1" : "0", DecimalMark::kPoint);
+  }
+  return BadInput("converted data has only the model's inputs, and no column ", Excerpt(column),
+                  " to hold out by; run shoal convert on the original files with this config");
+}
+
 absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::string& path,
                                           const std::vector<ConvertedInput>& stored) {
   constexpr char kRemedy[] = "; run shoal convert on the original files with this config";
@@ -63,6 +79,9 @@ absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::strin
     by_column[input.column].push_back({input, std::exchange(array, array + input.arrays())});
   }
   ConvertedPlan plan = {spec, path};
+  if (!spec.sifted_by.column.empty()) {
+    SHOAL_ASSIGN_OR_RETURN(plan.holdout_key, HoldoutKeyOfPath(spec, path));
+  }
   for (const ConvertedInput& wanted : InputsOfSpec(spec)) {
     const std::vector<ConvertedPlan::Input>& uses = by_column[wanted.column];
     if (uses.empty()) return BadInput("column '", wanted.column, "' was not converted", kRemedy);

@@ -17,6 +17,11 @@ inline constexpr uint32_t kConvertedVersion = 2;
 inline constexpr int64_t kUsualBlockRecords = 4096;
 inline constexpr int64_t kMostBlockRecords = 1 << 16;
 
+// The two sides of a holdout can be read as one data set again: to data.holdout, this column is 1
+// in a converted file of this name, and 0 in any other.
+inline constexpr char kConvertedSideColumn[] = "is_eval";
+inline constexpr char kConvertedEval[] = "eval.shoal";
+
 // The start of a file. The list of inputs follows, and then the blocks.
 struct ConvertedPreamble {
   char magic[8];

@@ -47,7 +47,7 @@ bool MayHaveZeroFraction(std::string_view id) {
 }  // namespace
 
 RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
-    : spec_(spec), samples_(samples), rules_(spec), row_(spec.list_separator) {
+    : spec_(spec), samples_(samples), rules_(spec), holdout_(spec), row_(spec.list_separator) {
   for (size_t i = 0; i < spec.numeric.size(); i += std::max(1, spec.numeric[i].width)) {
     const NumericColumn& column = spec.numeric[i];
     numbers_.push_back(
@@ -119,6 +119,7 @@ absl::Status RowDecoder::SplitJson(std::string_view row, const TextLayout& layou
 absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& layout) {
   SHOAL_RETURN_IF_ERROR(AppendLabels(layout));
   SHOAL_RETURN_IF_ERROR(AppendWeightAndGroup(layout));
+  if (layout.places.holdout != kNoColumn) SHOAL_RETURN_IF_ERROR(CheckHoldoutKey(layout));
   SHOAL_RETURN_IF_ERROR(AppendNumeric(row, layout));
   return AppendBags(layout);
 }
@@ -175,6 +176,11 @@ absl::Status RowDecoder::AppendWeightAndGroup(const TextLayout& layout) {
     samples_.groups.push_back(rules_.Group(row_.cells()[layout.places.group], layout.decimal_mark));
   }
   return absl::OkStatus();
+}
+
+absl::Status RowDecoder::CheckHoldoutKey(const TextLayout& layout) {
+  column_ = &spec_.sifted_by.column;
+  return holdout_.KeyOf(row_.cells()[layout.places.holdout], layout.decimal_mark).status();
 }
 
 absl::Status RowDecoder::AppendNumeric(std::string_view row, const TextLayout& layout) {

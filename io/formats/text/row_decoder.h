@@ -9,6 +9,7 @@
 
 #include "io/formats/cells/bag_decoder.h"
 #include "io/formats/cells/cell_splitter.h"
+#include "io/formats/cells/holdout_keys.h"
 #include "io/formats/cells/vector_decoder.h"
 #include "io/formats/json/json_line.h"
 #include "io/formats/limits.h"
@@ -59,6 +60,7 @@ class RowDecoder {
   absl::Status CheckWidth(const TextLayout& layout) const;
   absl::Status AppendLabels(const TextLayout& layout);
   absl::Status AppendWeightAndGroup(const TextLayout& layout);
+  absl::Status CheckHoldoutKey(const TextLayout& layout);
   absl::Status AppendNumeric(std::string_view row, const TextLayout& layout);
   absl::Status DecodeNumber(const Number& number, const TextLayout& layout, float* out);
   absl::Status AppendBags(const TextLayout& layout);
@@ -67,6 +69,7 @@ class RowDecoder {
   const DataSpec& spec_;
   Samples& samples_;
   const ValueRules rules_;
+  const HoldoutKeyReader holdout_;
   std::vector<Number> numbers_;
   std::vector<Ids> features_;
   JsonSplitter json_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "io/characters.h"
 #include "io/formats/text/row_decoder.h"
 #include "io/formats/text/row_reader.h"
 #include "io/formats/text/streams/line_numbers.h"
@@ -14,6 +15,54 @@ namespace {
 
 // The buffers of a TextFile and of its unpacker, and a block of rows.
 constexpr int64_t kOpenTextBytes = 3 << 19;
+
+// Finds one cell of each row, with less work than splitting all of it.
+class CellFinder {
+ public:
+  CellFinder(const TextLayout& layout, int place) : layout_(layout), place_(place) {}
+
+  // Nothing for a row that has no such cell, or cannot be split. Valid until the next call.
+  std::optional<std::string_view> Find(std::string_view row) {
+    const ColumnPlaces& places = layout_.places;
+    if (places.IsConstant(place_)) {
+      return TrimSpaces(places.constants[place_ - places.first_constant]);
+    }
+    if (layout_.json) {
+      if (!json_.Split(row, *layout_.json).ok()) return std::nullopt;
+      splitter_.Adopt(json_.cells());
+    } else if (const std::optional<std::string_view> cell = FindAmongPlainCells(row)) {
+      return cell;
+    } else if (!splitter_.Split(row, layout_.syntax).ok()) {
+      return std::nullopt;
+    }
+    if (place_ >= std::ssize(splitter_.cells())) return std::nullopt;
+    return splitter_.cells()[place_];
+  }
+
+ private:
+  // Gives up at a quote or an escape, and for a late cell, which CellSplitter reaches sooner.
+  std::optional<std::string_view> FindAmongPlainCells(std::string_view row) const {
+    constexpr int kLatestPlace = 4;
+    const std::string& delimiter = layout_.syntax.delimiter;
+    if (delimiter.size() != 1 || place_ > kLatestPlace) return std::nullopt;
+    size_t begin = 0;
+    int place = 0;
+    for (size_t at = 0; at <= row.size(); ++at) {
+      if (at == row.size() || row[at] == delimiter[0]) {
+        if (place++ == place_) return TrimSpaces(row.substr(begin, at - begin));
+        begin = at + 1;
+      } else if (row[at] == '"' || row[at] == '\\') {
+        break;
+      }
+    }
+    return std::nullopt;
+  }
+
+  const TextLayout& layout_;
+  const int place_;
+  JsonSplitter json_;
+  CellSplitter splitter_;
+};
 
 class TextDecoder : public RecordDecoder {
  public:
@@ -30,6 +79,19 @@ class TextDecoder : public RecordDecoder {
       if (decoder.is_full()) return status;
       samples.BlankLast(spec_,
                         {sample, CountedFrom(line_origin_, layout_.path, record.position, status)});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadHoldoutKeys(std::span<const Record> records, RecordKeys& found) const override {
+    const HoldoutKeyReader reader(spec_);
+    CellFinder finder(layout_, layout_.places.holdout);
+    found.is_constant = layout_.places.IsConstant(layout_.places.holdout);
+    found.keys.clear();
+    for (const Record& record : records) {
+      const std::optional<std::string_view> cell = finder.Find(record.bytes);
+      found.keys.push_back(cell ? reader.KeyOf(*cell, layout_.decimal_mark).value_or(kKeyOfBadRow)
+                                : kKeyOfBadRow);
     }
     return absl::OkStatus();
   }
