@@ -1,4 +1,4 @@
-// One pass that updates every dense parameter and refreshes its narrow copy.
+// One pass that updates every dense parameter and refreshes its narrow copy and its average.
 #pragma once
 
 #include "kernels/runtime/floats.h"
@@ -33,6 +33,9 @@ struct UpdateDense {
   // With this, the squared norm of all gradients, they are scaled down to a norm of `clip_norm`.
   const float* squared_norm = nullptr;
   float clip_norm = 0;
+  // May be null. It becomes a + (w - a) * max(1 - average_decay, 1 / step).
+  float* average = nullptr;
+  float average_decay = 0;
 
   // As torch.nn.utils.clip_grad_norm_.
   SHOAL_HOST_DEVICE float GradientFactor() const {
@@ -64,6 +67,11 @@ struct UpdateDense {
     StoreFloats(weights + first, w);
     for (int s = 0; s < R::kElementStates; ++s) StoreFloats(states + s * count + first, state[s]);
     if (narrow_copy != nullptr) StoreFloats(narrow_copy + first, w);
+    if (average == nullptr) return;
+    const float rate = fmaxf(1 - average_decay, 1 / static_cast<float>(step->step));
+    auto a = LoadFloats<kVector>(average + first);
+    for (int i = 0; i < kVector; ++i) a[i] += (w[i] - a[i]) * rate;
+    StoreFloats(average + first, a);
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

@@ -2,6 +2,7 @@
 #include "engine/api/blocks_json.h"
 #include "engine/api/catch_failure.h"
 #include "engine/api/engine.h"
+#include "engine/api/finish_json.h"
 #include "engine/export/export.h"
 #include "engine/graph/graph_json.h"
 #include "engine/saved/delta/delta_chain.h"
@@ -36,6 +37,7 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                {"monitor", run.monitor},
                {"monitor_value", OrNull(run.last.value)},
                {"best_monitor_value", OrNull(run.best.value)},
+               {"finish", FinishToJson(run)},
                {"state_digest", manifest.state_digest},
                {"bytes", bytes},
                {"verified", verified},

@@ -40,13 +40,14 @@ absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds(Session& session, Scorer& s
   return scorer.TakeScoredIds();
 }
 
-absl::Status WarnOfUnknownIds(Session& session, Scorer& scorer) {
+absl::Status WarnOfUnknownIds(Session& session, const SavedModel& saved, Scorer& scorer) {
   SHOAL_ASSIGN_OR_RETURN(std::vector<ScoredIds> scored, TakeScoredIds(session, scorer));
   const std::vector<bool> in_use = ValuesInUse(session.config().model);
   for (size_t feature = 0; feature < scored.size(); ++feature) {
     if (!in_use[feature]) scored[feature] = {};
   }
-  for (const std::string& doubt : DoubtsAboutIds(session.config(), session.world(), scored)) {
+  for (const std::string& doubt :
+       DoubtsAboutIds(session.config(), session.world(), scored, saved.run.known_in_holdout)) {
     session.Warn(doubt);
   }
   return absl::OkStatus();
@@ -85,7 +86,7 @@ absl::StatusOr<Json> RunEvaluation(Session& session, const SavedModel& saved) {
   SHOAL_ASSIGN_OR_RETURN(const auto scorer, LoadScorer(session, saved));
   SHOAL_ASSIGN_OR_RETURN(const Metrics metrics, EvaluateData(session.config(), saved.run,
                                                              session.cluster(), *scorer, session));
-  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, *scorer));
+  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, saved, *scorer));
   Json json = DescribeScoring(session, saved, *scorer);
   json.update(ToJson(metrics));
   return json;
@@ -163,7 +164,7 @@ absl::StatusOr<Json> RunPrediction(Session& session, const SavedModel& saved,
         Cat("put an apostrophe before ", Counted(escaped_cells, noun),
             " that a spreadsheet would run as a formula; --verbatim copies cells as they are"));
   }
-  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, *scorer));
+  SHOAL_RETURN_IF_ERROR(WarnOfUnknownIds(session, saved, *scorer));
   Json json = DescribeScoring(session, saved, *scorer);
   json.update({{"samples", predicted.samples},
                {"skipped_rows", predicted.skipped.count},

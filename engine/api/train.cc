@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/api/engine.h"
+#include "engine/api/finish_json.h"
 #include "engine/api/session.h"
 #include "engine/checkpoint/retry_write.h"
 #include "engine/checkpoint/start/run_start.h"
@@ -30,6 +31,13 @@ Json BestToJson(const RunState& state, const std::filesystem::path& run, bool sa
           {"auc", OrNull(state.best.auc)},
           {"step", state.best.step},
           {"checkpoint", saves ? Json(CheckpointPath(run, state.best.step).string()) : Json()}};
+}
+
+// A finished run reports the evaluation of the checkpoint that it went back to.
+Json ReportedEvaluation(const TrainResult& result) {
+  if (!result.state.finish) return ToJson(result.eval);
+  const Json eval = Json::parse(result.state.finish->eval, nullptr, /*allow_exceptions=*/false);
+  return eval.is_object() ? eval : Json();
 }
 
 Json KeyedTablesToJson(const Config& config, const RunState& state) {
@@ -80,7 +88,9 @@ Json SummarizeRun(Session& session, const TrainResult& result, Telemetry& teleme
                   const Checkpoints& checkpoints, const std::string& run) {
   const RunState& state = result.state;
   const bool saves = session.config().checkpoint.enabled;
-  const int64_t model_step = state.best.value ? state.best.step : state.steps;
+  const int64_t model_step = state.best.value && !state.finish ? state.best.step : state.steps;
+  const Json eval = ReportedEvaluation(result);
+  const int64_t evaluated_step = state.finish ? state.finish->from_step : state.last.step;
   const TimeSpent time = telemetry.Conclude();
   Json json = session.Describe();
   json.update({{"result_version", kResultVersion},
@@ -99,7 +109,9 @@ Json SummarizeRun(Session& session, const TrainResult& result, Telemetry& teleme
                {"warnings", session.Warnings()},
                {"host_tables", result.host_tables},
                {"keyed_tables", KeyedTablesToJson(session.config(), state)},
-               {"eval", ToJson(result.eval)},
+               {"eval", eval},
+               {"evaluated_step", eval.is_null() ? Json() : Json(evaluated_step)},
+               {"finish", FinishToJson(state)},
                {"best", BestToJson(state, run, saves)},
                {"output", run},
                {"checkpoint", saves ? Json(checkpoints.latest().string()) : Json()},

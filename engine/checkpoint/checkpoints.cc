@@ -63,6 +63,31 @@ absl::StatusOr<std::unique_ptr<TensorStore>> OpenEverywhere(const World& world,
   return world.Agree(std::move(store));
 }
 
+// Training goes on from the raw weights also if train.average has been set or removed since the
+// checkpoint. A new average starts at them.
+absl::Status LoadToTrain(TensorStore& store, std::vector<NamedTensor> tensors, bool has_average,
+                         Device& device, const OnProgress& on_progress) {
+  std::vector<NamedTensor> second_copies;  // One load cannot fill two places from the same values.
+  std::erase_if(tensors, [&](const NamedTensor& tensor) {
+    if (!tensor.name.ends_with(kRawSuffix) || store.Find(tensor.name) != nullptr) return false;
+    second_copies.emplace_back(tensor).name = WithoutRawSuffix(tensor.name);
+    return true;
+  });
+  for (NamedTensor& tensor : tensors) {
+    if (!has_average && store.Find(tensor.name + kRawSuffix) != nullptr) tensor.name += kRawSuffix;
+  }
+  SHOAL_RETURN_IF_ERROR(LoadTensors(store, tensors, device, on_progress));
+  return LoadTensors(store, second_copies, device, on_progress);
+}
+
+// The checkpoints that a run needs, however old they are.
+std::vector<int64_t> StepsToSpare(const RunState& state) {
+  std::vector steps = {state.best.step};
+  if (state.scheduled_best) steps.push_back(state.scheduled_best->step);
+  if (state.finish) steps.push_back(state.finish->after_step);
+  return steps;
+}
+
 struct CheckpointBytes {
   int64_t now = 0;
   int64_t full = 0;  // With a key in every row of the keyed tables.
@@ -119,7 +144,8 @@ absl::StatusOr<RunState> Checkpoints::Load(int64_t step, bool to_resume) {
     std::erase_if(tensors, [&](const NamedTensor& tensor) {
       return IsFp8Maxima(tensor.name) && store->Find(tensor.name) == nullptr;
     });
-    SHOAL_RETURN_IF_ERROR(LoadTensors(*store, tensors, *cluster_.device, on_progress));
+    SHOAL_RETURN_IF_ERROR(LoadToTrain(*store, std::move(tensors), config_.train.average.has_value(),
+                                      *cluster_.device, on_progress));
     SHOAL_RETURN_IF_ERROR(LoadKeyedTables(*store, model_, *cluster_.device, on_progress));
     return model_.PrepareWeights();
   };
@@ -252,7 +278,7 @@ absl::Status Checkpoints::Save(const RunState& state) {
     if (!is_new) SHOAL_RETURN_IF_ERROR(UpdateScores(state));
     SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kLastLink, state.steps));
     SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kBestLink, state.best.step));
-    return Prune(run_, config_.checkpoint.keep, state.best.step);
+    return Prune(run_, config_.checkpoint.keep, StepsToSpare(state));
   });
 }
 

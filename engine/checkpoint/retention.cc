@@ -1,5 +1,6 @@
 #include "engine/checkpoint/retention.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "engine/saved/run_layout.h"
@@ -49,9 +50,9 @@ absl::Status LinkCheckpoint(const fs::path& run, const char* name, int64_t step)
   return Publish(spare, link);
 }
 
-absl::Status Prune(const fs::path& run, int64_t keep, int64_t best_step) {
+absl::Status Prune(const fs::path& run, int64_t keep, std::span<const int64_t> spared) {
   for (const int64_t step : ListCheckpoints(run)) {
-    if (keep-- > 0 || step == best_step) continue;
+    if (keep-- > 0 || std::ranges::count(spared, step) > 0) continue;
     const fs::path path = CheckpointPath(run, step);
     std::error_code error;
     fs::rename(path, path.parent_path() / Cat(kPartialPrefix, path.filename().string()), error);

@@ -18,10 +18,22 @@ absl::StatusOr<int> FindMonitoredTask(const Config& config, const std::string& n
                                          : "with data.label, name the metric alone");
 }
 
+Monitor MonitorOfTotalLoss(const Config& config) {
+  std::vector<float> weights;
+  for (const TaskConfig& task : config.tasks) weights.push_back(task.weight);
+  Monitor monitor = {.metric = &kTotalLoss, .name = kTotalLoss.name};
+  monitor.settings = Cat("the task weights ", absl::StrJoin(weights, ", "));
+  if (config.data.negative_rate != 1) {
+    monitor.settings += Cat(" and data.negative_rate ", config.data.negative_rate);
+  }
+  return monitor;
+}
+
 }  // namespace
 
 absl::StatusOr<Monitor> FindMonitor(const Config& config) {
   const std::string& text = config.train.monitor;
+  if (text == kTotalLoss.name) return MonitorOfTotalLoss(config);
   const size_t dot = text.rfind('.');
   Monitor monitor;
   if (dot != std::string::npos) {
@@ -36,9 +48,10 @@ absl::StatusOr<Monitor> FindMonitor(const Config& config) {
     for (const MetricKind& kind : kMetricKinds) {
       if (kind.IsOf(is_binary)) names.emplace_back(kind.name);
     }
-    return BadInput(config.has_named_tasks ? Cat("the task ", task.name) : "a binary task",
-                    " has no metric '", metric, "'; expected one of ", absl::StrJoin(names, ", "),
-                    config.tasks.size() > 1 ? ", or TASK.METRIC for another task" : "");
+    return BadInput(
+        config.has_named_tasks ? Cat("the task ", task.name) : "a binary task", " has no metric '",
+        metric, "'; expected one of ", absl::StrJoin(names, ", "),
+        config.tasks.size() > 1 ? ", or TASK.METRIC for another task, or loss for all" : "");
   }
   if (monitor.metric->of == MetricKind::Of::kBinaryInGroups && config.data.spec.group.empty()) {
     return BadInput(metric, " needs data.group");

@@ -40,7 +40,8 @@ void CheckIdsInBatch(const YamlValue& batch, const Config& config) {
 void CheckMonitor(const YamlValue& train, const Config& config) {
   const absl::StatusOr<Monitor> monitor = FindMonitor(config);
   train["monitor"].Check(monitor.status());
-  if (monitor.ok() && config.train.stop_at_auc && !monitor->metric->IsOf(/*is_binary=*/true)) {
+  if (monitor.ok() && config.train.stop_at_auc &&
+      config.tasks[monitor->task].loss != LossKind::kBinary) {
     train["stop_at_auc"].Fail("it goes by the task of train.monitor, and ",
                               config.tasks[monitor->task].name, " has no AUC");
   }
@@ -72,6 +73,8 @@ Field TrainSection(Config& config) {
        kFreeOnResume},
       {"eval_every_steps", Count(train.eval_every_steps, 1, kMaxSteps),
        "the steps between evaluations", kFreeOnResume, evaluates},
+      {"evals_per_epoch", Count(train.evals_per_epoch, 1, kMaxEvalsPerEpoch),
+       "the evaluations in each epoch", kFreeOnResume, evaluates},
       {"stop_at_auc", Number(train.stop_at_auc, {.max = 1}), "the AUC at which the run stops",
        kFreeOnResume, evaluates},
       {"patience", Count(train.patience, 1, kMaxSteps),
@@ -79,6 +82,11 @@ Field TrainSection(Config& config) {
        evaluates},
       {"monitor", Text(train.monitor), "the metric that the best checkpoint and patience go by",
        kFreeOnResume},
+      {"average", Number(train.average, {.max = 1, .excludes_max = true}),
+       "the decay of a moving average of the dense weights", kWarnsOnResume},
+      Key{"finish_on_holdout", Boolean(train.finish_on_holdout),
+          "whether the best checkpoint is trained on the holdout at the end", kFreeOnResume}
+          .UnprintedIf(!train.finish_on_holdout),
   });
   return Checked(keys, [&config](const YamlValue& value) {
     CheckIdsInBatch(value["batch"], config);

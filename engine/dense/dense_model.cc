@@ -75,7 +75,8 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
       parameters_(
           type,
           precision_ == Precision::kInt4 ? std::optional(config.model.int4_group) : std::nullopt,
-          trainable ? std::optional(config.dense_optimizer) : std::nullopt, config.clip_norm) {
+          trainable ? std::optional(config.dense_optimizer) : std::nullopt, config.clip_norm,
+          config.train.average) {
   layers_ = LowerGraph(config, {arena_, parameters_, type, samples,
                                 precision_ == Precision::kFp8 ? &fp8_ : nullptr, dropout_});
   parameters_.Allocate(arena_, samples);

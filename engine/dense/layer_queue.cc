@@ -151,9 +151,11 @@ KernelWork WorkOf(const QuantizeWeights& op) {
   return {"QuantizeWeights", MatrixBytes({op.from, op.to.unpacked}) + codes};
 }
 
-// It reads the gradient, reads and writes the weight and its state, and writes the narrow copy.
+// It reads the gradient, reads and writes the weight, its state and its average, and writes the
+// narrow copy.
 KernelWork WorkOf(const UpdateDense& op) {
-  const int states = DenseRules()[op.optimizer.rule].element_states;
+  const int states =
+      DenseRules()[op.optimizer.rule].element_states + (op.average != nullptr ? 1 : 0);
   const int64_t each = 4 + 8 * (1 + states) + (op.narrow_copy != nullptr ? 2 : 0);
   return {"UpdateDense", static_cast<double>(op.count * each)};
 }

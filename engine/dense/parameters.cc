@@ -62,6 +62,7 @@ void DenseParameters::Allocate(Arena& arena, int64_t samples) {
   if (!trainable_) return;
   gradients_ = arena.NewMatrix(DType::kFp32, 1, size);
   states_ = arena.NewMatrix(DType::kFp32, DenseRules()[optimizer_.rule].element_states, size);
+  if (has_average()) average_ = arena.NewMatrix(DType::kFp32, 1, size);
   if (clip_norm_) squares_ = arena.New<float>(SumSquares::kParts + 1);
   dropped_ = arena.New<uint64_t>(1);
 }
@@ -76,6 +77,19 @@ void DenseParameters::Initialize(Stream& stream, uint64_t seed) const {
                                 .centre = entry.initial.centre});
     }
   }
+  if (has_average()) stream.Copy(average_.At<float>(0), master_.At<float>(0), master_.cols);
+  PrepareWeights(stream);
+}
+
+// Between steps, the gradients' memory is free to serve as the third place of the swap.
+void DenseParameters::SwapAverage(Stream& stream) const {
+  const auto copy = [&](const Matrix& from, const Matrix& to) {
+    stream.Copy(to.At<float>(0), from.At<float>(0), master_.cols);
+  };
+  copy(master_, gradients_);
+  copy(average_, master_);
+  copy(gradients_, average_);
+  stream.ZeroBytes(gradients_.data, master_.cols * SizeOf(DType::kFp32));
   PrepareWeights(stream);
 }
 
@@ -173,7 +187,9 @@ void DenseParameters::Update(Stream& stream, const StepValues* step, const int32
                   .skip = skip,
                   .dropped = dropped_,
                   .squared_norm = squared_norm,
-                  .clip_norm = clip_norm_.value_or(0)});
+                  .clip_norm = clip_norm_.value_or(0),
+                  .average = has_average() ? average_.At<float>(0) : nullptr,
+                  .average_decay = average_decay_.value_or(0)});
   Quantize(stream);
 }
 
@@ -189,7 +205,8 @@ std::vector<NamedTensor> DenseParameters::Tensors() const {
                            .values = Tensor(buffer, id, i),
                            .replicated = true});
       };
-      add("", master_);
+      add("", has_average() ? average_ : master_);
+      if (has_average()) add(kRawSuffix, master_);
       for (int64_t s = 0; s < states_.rows; ++s) {
         add(Cat(".state", s), states_.Block(s, 0, 1, states_.cols));
       }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/quantized/quantized_weights.h"
@@ -14,6 +15,16 @@
 #include "optim/step_values.h"
 
 namespace shoal {
+
+// With an average, a parameter's name stands for that, so every reader of a checkpoint takes the
+// weights that were evaluated. Those that training goes on from have this after the name.
+inline constexpr char kRawSuffix[] = ".raw_state";
+
+// The parameter's own name if `name` is that of its raw weights, and otherwise `name`.
+inline std::string WithoutRawSuffix(std::string name) {
+  if (name.ends_with(kRawSuffix)) name.resize(name.size() - std::string_view(kRawSuffix).size());
+  return name;
+}
 
 // A parameter starts uniform in centre ± range.
 struct InitialValues {
@@ -34,14 +45,17 @@ class DenseParameters {
   // Without an optimizer there are only weights: no gradients, no state and no Update.
   // With `int4_group`, products read 4-bit weights.
   DenseParameters(DType compute_type, std::optional<int> int4_group,
-                  const std::optional<Optimizer>& optimizer, std::optional<float> clip_norm)
+                  const std::optional<Optimizer>& optimizer, std::optional<float> clip_norm,
+                  std::optional<float> average_decay = std::nullopt)
       : compute_type_(compute_type),
         int4_group_(int4_group),
         trainable_(optimizer.has_value()),
         optimizer_(optimizer.value_or(Optimizer{})),
-        clip_norm_(clip_norm) {}
+        clip_norm_(clip_norm),
+        average_decay_(trainable_ ? average_decay : std::nullopt) {}
 
   bool trainable() const { return trainable_; }
+  bool has_average() const { return average_decay_.has_value(); }
 
   // A number whose gradient its layer writes.
   Id AddScalar(const std::string& name, int64_t fan_in);
@@ -56,6 +70,9 @@ class DenseParameters {
   // Makes the weights that products read from the fp32 ones. Update does so as it goes; call this
   // after any other change.
   void PrepareWeights(Stream& stream) const;
+  // Makes the layers read the average in place of the weights, or the weights again. It moves the
+  // values, since captured graphs hold the addresses. No step may be running.
+  void SwapAverage(Stream& stream) const;
 
   Matrix Master(Id id) const { return View(master_, id); }
   Matrix Prepared(Id id) const { return View(prepared_, id); }
@@ -79,7 +96,7 @@ class DenseParameters {
   // UpdateDense::dropped, in device memory.
   const uint64_t* dropped_updates() const { return dropped_; }
 
-  // Weights and optimizer state, without the padding.
+  // Weights, averages and optimizer state, without the padding.
   std::vector<NamedTensor> Tensors() const;
 
  private:
@@ -110,9 +127,11 @@ class DenseParameters {
   bool trainable_;
   Optimizer optimizer_;
   std::optional<float> clip_norm_;
+  std::optional<float> average_decay_;
   std::vector<Entry> entries_;
   Matrix master_;
   Matrix prepared_;
+  Matrix average_;
   Matrix gradients_;
   Matrix states_;             // One row for each state of the rule.
   Matrix strip_sums_;         // For the summed vectors, which lead the buffer.

@@ -42,12 +42,16 @@ Config ShippedConfig(const Config& trained) {
 }
 
 Manifest StartManifest(const SavedModel& source, const Config& config, const WeightTypes& types) {
+  std::optional<RunFinish> finish = source.run.finish;
+  if (finish) finish->eval.clear();
   return {.kind = Manifest::Kind::kExport,
           .config = ResolvedYaml(config),
           .model = DescribeModel(config),
           .state_digest = source.store->manifest().state_digest,
           .run = FormatRunState({.steps = source.run.steps,
                                  .samples = source.run.samples,
+                                 .finish = finish,
+                                 .known_in_holdout = source.run.known_in_holdout,
                                  .fingerprints = TrainedFingerprints(source.run)}),
           .table_type = RowTypeName(types.tables),
           .dense_type = std::string(PrecisionName(types.dense))};

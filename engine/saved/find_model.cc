@@ -56,6 +56,10 @@ absl::StatusOr<std::optional<FoundModel>> FindBest(const fs::path& run, const fs
 }
 
 absl::StatusOr<FoundModel> FindInRun(const fs::path& run, const fs::path& last) {
+  if (const absl::StatusOr<RunState> state = RunStateIn(last); state.ok() && state->finish) {
+    return FoundModel{last, Cat(run.string(), " means its final model, which is step ",
+                                state->finish->from_step, " trained on the holdout too")};
+  }
   SHOAL_ASSIGN_OR_RETURN(const std::optional<FoundModel> best, FindBest(run, last));
   return best.value_or(FoundModel{
       last, Cat(run.string(), " means its last checkpoint, since no evaluation gave it a score")});

@@ -39,6 +39,20 @@ void VisitMonitorFields(auto& run, const auto& visit) {
   visit("value_to_beat", run.value_to_beat);
 }
 
+void VisitScoreFields(auto& score, const auto& visit) {
+  visit("step", score.step, -1);
+  visit("value", score.value);
+  visit("auc", score.auc);
+}
+
+void VisitFinishFields(auto& finish, const auto& visit) {
+  visit("from_step", finish.from_step);
+  visit("after_step", finish.after_step);
+  visit("samples", finish.samples);
+  visit("eval", finish.eval);
+}
+
+nlohmann::json RunFieldJson(const std::string& value) { return value; }
 nlohmann::json RunFieldJson(int64_t value) { return value; }
 
 nlohmann::json RunFieldJson(const std::optional<double>& value) {
@@ -66,21 +80,38 @@ void ReadRunField(const JsonReader& value, std::optional<double>& field) {
   if (!value.json().is_null()) ReadRunField(value, field.emplace());
 }
 
+void ReadRunField(const JsonReader& value, std::string& field) { field = value.String(); }
+
+// Visitors of the fields of one object.
+auto WriteFieldsTo(nlohmann::json& json) {
+  return [&json](const char* key, const auto& field, auto...) { json[key] = RunFieldJson(field); };
+}
+
+auto ReadFieldsFrom(const JsonReader& object) {
+  return [object](const char* key, auto& field, auto... least) {
+    ReadRunField(object[key], field, least...);
+  };
+}
+
 }  // namespace
 
 std::string FormatRunState(const RunState& run) {
   nlohmann::json json = {{"train_files", DataFilesJson(run.train_files)},
                          {"eval_files", DataFilesJson(run.eval_files)}};
-  VisitRunFields(
-      run, [&](const char* key, const auto& field, auto...) { json[key] = RunFieldJson(field); });
+  VisitRunFields(run, WriteFieldsTo(json));
   if (run.monitor == kPlainMonitor) {
     json["auc_to_beat"] = RunFieldJson(run.value_to_beat);
   } else {
     nlohmann::json& monitor =
         json["monitor"] = {{"name", run.monitor}, {"settings", run.monitor_settings}};
-    VisitMonitorFields(
-        run, [&](const char* key, const auto& field) { monitor[key] = RunFieldJson(field); });
+    VisitMonitorFields(run, WriteFieldsTo(monitor));
   }
+  if (run.scheduled_best)
+    VisitScoreFields(*run.scheduled_best, WriteFieldsTo(json["scheduled_best"]));
+  if (run.finish) VisitFinishFields(*run.finish, WriteFieldsTo(json["finish"]));
+  if (run.epoch_records > 0) json["epoch_records"] = run.epoch_records;
+  if (run.evaluation_due != (run.record == 0)) json["evaluation_due"] = int{run.evaluation_due};
+  if (!run.known_in_holdout.empty()) json["known_in_holdout"] = run.known_in_holdout;
   if (!run.train_files.empty()) json["lanes"] = LanesJson(run.lanes, run.position);
   if (run.skipped_rows > 0) json["skipped_rows"] = run.skipped_rows;
   for (const auto& [name, totals] : run.keyed_tables) {
@@ -98,19 +129,27 @@ absl::StatusOr<RunState> ReadRunState(const Manifest& manifest,
   absl::Status status;
   const JsonReader value(json, status, "run");
   RunState run;
-  VisitRunFields(run, [&](const char* key, auto& field, auto... least) {
-    ReadRunField(value[key], field, least...);
-  });
+  VisitRunFields(run, ReadFieldsFrom(value));
   if (value.Has("monitor")) {
     const JsonReader monitor = value["monitor"];
     run.monitor = monitor["name"].String();
     run.monitor_settings = monitor["settings"].String();
-    VisitMonitorFields(run,
-                       [&](const char* key, auto& field) { ReadRunField(monitor[key], field); });
+    VisitMonitorFields(run, ReadFieldsFrom(monitor));
   } else {
     run.last.value = run.last.auc;
     run.best.value = run.best.auc;
     ReadRunField(value["auc_to_beat"], run.value_to_beat);
+  }
+  if (value.Has("scheduled_best")) {
+    VisitScoreFields(run.scheduled_best.emplace(), ReadFieldsFrom(value["scheduled_best"]));
+  }
+  if (value.Has("finish")) VisitFinishFields(run.finish.emplace(), ReadFieldsFrom(value["finish"]));
+  if (value.Has("epoch_records")) run.epoch_records = value["epoch_records"].Integer();
+  run.evaluation_due =
+      value.Has("evaluation_due") ? value["evaluation_due"].Integer() != 0 : run.record == 0;
+  if (value.Has("known_in_holdout")) {
+    value["known_in_holdout"].ForEachItem(
+        [&](const JsonReader& share) { run.known_in_holdout.push_back(share.Number()); });
   }
   if (value.Has("skipped_rows")) run.skipped_rows = value["skipped_rows"].Integer();
   if (value.Has("keyed_tables")) {

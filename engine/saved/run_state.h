@@ -42,15 +42,26 @@ struct KeyTotals {
   int64_t refused = 0;
 };
 
+// The pass through the holdout that made a run's final model. The run's position and scores are
+// those from before it.
+struct RunFinish {
+  int64_t from_step = 0;   // The checkpoint that it went back to.
+  int64_t after_step = 0;  // The last step before it, from which the run's steps count on.
+  int64_t samples = 0;
+  std::string eval;  // That checkpoint's evaluation, as the JSON of a result. Empty in an export.
+};
+
 // The monitor of a run with data.label and without train.monitor.
 inline constexpr char kPlainMonitor[] = "auc";
 
 struct RunState {
   int64_t steps = 0;
   int64_t samples = 0;
-  int64_t epoch = 0;         // The epoch of the next batch, from 0.
-  int64_t record = 0;        // The records of that epoch that batches have had.
-  int64_t skipped_rows = 0;  // Bad rows of the training data, which `samples` leaves out.
+  int64_t epoch = 0;           // The epoch of the next batch, from 0.
+  int64_t record = 0;          // The records of that epoch that batches have had.
+  int64_t epoch_records = 0;   // Those of a whole epoch, or an estimate, or 0; see EvalSchedule.
+  bool evaluation_due = true;  // Whether train.evals_per_epoch asks for one at this position.
+  int64_t skipped_rows = 0;    // Bad rows of the training data, which `samples` leaves out.
   int64_t skipped_steps = 0;
   int64_t skipped_in_a_row = 0;
   int64_t dropped_updates = 0;
@@ -62,7 +73,12 @@ struct RunState {
   std::string monitor_settings;         // As Monitor::settings.
   RunScore last;
   RunScore best;
-  std::optional<double> value_to_beat;  // The best of those that count for train.patience.
+  // The best of an unbroken run, if `best` is from an evaluation that only train.max_steps caused,
+  // and the run is to finish on its holdout.
+  std::optional<RunScore> scheduled_best;
+  std::optional<RunFinish> finish;
+  std::vector<double> known_in_holdout;  // By feature, the share of its ids that had a row.
+  std::optional<double> value_to_beat;   // The best of those that count for train.patience.
   int64_t evaluations_without_gain = 0;
   std::map<std::string, KeyTotals> keyed_tables;  // By name, without the twins of wide parts.
   LanePlan lanes;

@@ -17,7 +17,7 @@ void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
                        std::set<std::string>& seen, OnPiece on_progress) {
   if (data.holdout.share > source.config.data.holdout.share) return;
   const LanePlan& lanes = *data.train_lanes;
-  if (lanes.lanes != source.run.lanes.lanes) return;
+  if (lanes.lanes != source.run.lanes.lanes || source.run.finish) return;
   const std::vector<std::string> names = NameEachDayOnce(data.train);
   const auto dealt_anew = std::ranges::mismatch(lanes.splits, source.run.lanes.splits).in1;
   const bool all_alike = lanes.lanes == 1 || dealt_anew == lanes.splits.end();

@@ -93,7 +93,7 @@ absl::Status Telemetry::Watch(Model& model, Pipeline& pipeline, const Checkpoint
   // That is all that a checkpoint keeps of its last evaluation.
   TaskMetrics monitored = {.name = MonitoredTask()};
   monitored.auc = state.last.auc;
-  monitored.*monitor_.metric->figure = state.last.value;
+  if (!monitor_.is_total_loss()) monitored.*monitor_.metric->figure = state.last.value;
   ShowEvaluation({monitored}, state);
   skipped_rows_before_ = state.skipped_rows;
   window_ = {.before = readings_, .opened = Clock::now()};
@@ -220,7 +220,7 @@ void Telemetry::Finished(const StepResult& step, const RunState& state, const Pr
 
 void Telemetry::CloseWindow() {
   if (run_.steps == window_.before.run.steps) return;
-  const double factor = config_.schedule.Factor(run_.step);
+  const double factor = config_.schedule.Factor(run_.step - steps_undone_);
   run_.loss = Quotient(window_.loss_sum, window_.loss_samples);
   run_.sparse_lr = config_.sparse_optimizer.hyper.lr * factor;
   run_.dense_lr = config_.dense_optimizer.hyper.lr * factor;
@@ -277,6 +277,7 @@ void Telemetry::Evaluated(const Metrics& metrics, const RunState& state) {
       fields.push_back({kind.name, task.*kind.figure, "eval", task.name});
     }
   }
+  if (monitor_.is_total_loss()) fields.push_back({kTotalLoss.name, state.last.value, "eval"});
   fields.push_back({"seconds", std::optional(ToSeconds(Clock::now() - counted_until_))});
   log_->Add("evaluation", run_.step, fields);
 }
@@ -289,6 +290,12 @@ void Telemetry::Saved(const Checkpoints& checkpoints) {
   run_.checkpoint_seconds = save.seconds;
   run_.checkpoint_bytes = save.bytes;
   log_->Add("checkpoint", run_.step, {{"bytes", save.bytes}, {"seconds", run_.checkpoint_seconds}});
+}
+
+// The line has the pass's first step, so that a resume from before the pass cuts it off.
+void Telemetry::Finishing(int64_t from_step) {
+  steps_undone_ = run_.step - from_step;
+  if (log_) log_->Add("finish", run_.step + 1, {{"from_step", from_step}});
 }
 
 void Telemetry::FlushLog() {

@@ -70,6 +70,8 @@ class Telemetry {
   void Drained();
   void Evaluated(const Metrics& metrics, const RunState& state);
   void Saved(const Checkpoints& checkpoints);
+  // The next steps train on the holdout, from the checkpoint of `from_step`.
+  void Finishing(int64_t from_step);
 
  private:
   // The steps that one line of the log sums up.
@@ -114,6 +116,7 @@ class Telemetry {
   int64_t sent_bytes_seen_ = 0;
   double exchange_seconds_seen_ = 0;
   int64_t skipped_rows_before_ = 0;
+  int64_t steps_undone_ = 0;  // The schedule is so far behind the step.
   std::filesystem::path checkpoint_;
 };
 

@@ -81,6 +81,17 @@ absl::StatusOr<InputPass> InputPass::ForTraining(const Config& config, Cluster& 
   return Open(config, cluster, std::move(options), run, &RunState::train_files);
 }
 
+absl::StatusOr<InputPass> InputPass::ForFinishing(const Config& config, Cluster& cluster,
+                                                  const std::vector<int64_t>& bucket_rows,
+                                                  std::shared_ptr<BatchShelf> shelf,
+                                                  RunState* run) {
+  ReadOptions options = TrainingData(config.data);
+  options.holdout.reads_held_out = true;
+  options.bucket_rows = bucket_rows;
+  options.shelf = std::move(shelf);
+  return Open(config, cluster, std::move(options), run, &RunState::train_files);
+}
+
 absl::StatusOr<InputPass> InputPass::ForEvaluation(const Config& config, Cluster& cluster,
                                                    const std::vector<int64_t>& bucket_rows,
                                                    std::shared_ptr<BatchShelf> shelf,

@@ -30,6 +30,10 @@ class InputPass {
                                                int64_t epoch,
                                                std::shared_ptr<BatchShelf> shelf = nullptr,
                                                RunState* run = nullptr);
+  // The held-out rows from their start, shuffled as training shuffles. It must not UpdateRun.
+  static absl::StatusOr<InputPass> ForFinishing(const Config& config, Cluster& cluster,
+                                                const std::vector<int64_t>& bucket_rows,
+                                                std::shared_ptr<BatchShelf> shelf, RunState* run);
   static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows,
                                                  std::shared_ptr<BatchShelf> shelf = nullptr,

@@ -78,6 +78,13 @@ absl::Status Model::PrepareWeights() {
   return stream_->Synchronize();
 }
 
+absl::Status Model::SwapAverage() {
+  if (!dense_->parameters().has_average()) return absl::OkStatus();
+  const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to swap in other weights");
+  dense_->parameters().SwapAverage(*stream_);
+  return stream_->Synchronize();
+}
+
 absl::StatusOr<int64_t> Model::DroppedUpdates() {
   const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to finish its work");
   std::vector<const uint64_t*> counters = tables_->dropped_updates();

@@ -37,6 +37,9 @@ class Model {
   std::vector<NamedTensor> Tensors() const;
   // Must follow any change to those tensors from outside.
   absl::Status PrepareWeights();
+  // With train.average, makes steps predict with the average, or go back to the weights. No step
+  // may be running, and only predictions may come between two calls.
+  absl::Status SwapAverage();
   // See ModelState::Digest. No step may be running.
   absl::StatusOr<std::string> Digest();
   // Updates of a table block or a dense parameter that were not finite, so far and on all ranks.

@@ -11,6 +11,7 @@
 #include "engine/saved/run_layout.h"
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"
+#include "engine/train/loop/stopping.h"
 #include "io/files/publish.h"
 
 namespace shoal {
@@ -104,9 +105,35 @@ absl::StatusOr<RunStart> RunStart::Claim(Config& config, const Options& options,
   return start;
 }
 
+absl::StatusOr<std::optional<RunState>> RunStart::LoadLatest(const Config& config,
+                                                             const World& world,
+                                                             Checkpoints& checkpoints,
+                                                             Reporter& reporter) const {
+  SHOAL_ASSIGN_OR_RETURN(const std::optional<RunState> loaded, checkpoints.LoadLatest());
+  if (!loaded || !loaded->finish) return loaded;
+  SHOAL_ASSIGN_OR_RETURN(const Monitor monitor, FindMonitor(config));
+  const bool same_data = world.AllGatherOne(int{resumed_ && resumed_->as_before}).front() != 0;
+  const std::optional<StopReason> reason =
+      ReasonToStop(config.train, *loaded, loaded->finish->after_step);
+  if (FinishesOnHoldout(config) && reason && !IsInterruption(*reason) && same_data &&
+      loaded->monitor == monitor.name && loaded->monitor_settings == monitor.settings) {
+    return loaded;
+  }
+  SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] {
+    if (ListCheckpoints(path_).size() == 1) {
+      return BadInput("cannot resume ", path_, ": only its final model is left, which was trained ",
+                      "on the holdout; start a new run from it with checkpoint.init_from");
+    }
+    reporter.Note("the final model was trained on the holdout, so the run goes on from before it");
+    return SetAside(path_, loaded->steps, ".former-final", reporter);
+  }));
+  return checkpoints.LoadLatest();
+}
+
 absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluster, Model& model,
                                            Checkpoints& checkpoints, Reporter& reporter) const {
-  SHOAL_ASSIGN_OR_RETURN(const std::optional<RunState> loaded, checkpoints.LoadLatest());
+  SHOAL_ASSIGN_OR_RETURN(const std::optional<RunState> loaded,
+                         LoadLatest(config, cluster.world, checkpoints, reporter));
   RunState state = loaded.value_or(RunState());
   if (!loaded) {
     std::vector<std::string> warm_tables;
@@ -170,6 +197,7 @@ absl::StatusOr<bool> RunStart::TakeFiles(const Config& config, const World& worl
 // a checkpoint.
 absl::Status RunStart::CheckScores(const Config& config, const World& world, bool same_data,
                                    RunState& state, Reporter& reporter) const {
+  if (state.finish) return absl::OkStatus();
   SHOAL_ASSIGN_OR_RETURN(const Monitor monitor, FindMonitor(config));
   const std::string former_monitor = DescribeMonitor(state);
   state.monitor = monitor.name;
@@ -180,10 +208,17 @@ absl::Status RunStart::CheckScores(const Config& config, const World& world, boo
     state.value_to_beat.reset();
     state.evaluations_without_gain = 0;
   }
+  const auto is_kept = [&](int64_t step) {
+    return world.AllGatherOne(std::ranges::count(ListCheckpoints(path_), step)).front() > 0;
+  };
+  if (const std::optional<RunScore>& other = state.scheduled_best;
+      other &&
+      (!comparable || !FinishesOnHoldout(config) || (other->value && !is_kept(other->step)))) {
+    state.scheduled_best.reset();
+  }
   if (!state.best.value) return absl::OkStatus();
   const int64_t former = state.best.step;
-  const bool has_best =
-      world.AllGatherOne(std::ranges::count(ListCheckpoints(path_), former)).front() > 0;
+  const bool has_best = is_kept(former);
   if (comparable && has_best) return absl::OkStatus();
   const bool competes = has_best && config.data.has_eval() && config.checkpoint.enabled;
   std::string cause = "the best checkpoint is gone";

@@ -38,6 +38,10 @@ class RunStart {
 
  private:
   absl::Status ClaimFolder(const Config& config, const Options& options, Reporter& reporter);
+  // The latest checkpoint; but the one before a final model, if the config would not end there.
+  absl::StatusOr<std::optional<RunState>> LoadLatest(const Config& config, const World& world,
+                                                     Checkpoints& checkpoints,
+                                                     Reporter& reporter) const;
   // Completes `state` with the files that the run reads from here on. Returns whether they give the
   // evaluations that its former files gave.
   absl::StatusOr<bool> TakeFiles(const Config& config, const World& world, RunState& state) const;

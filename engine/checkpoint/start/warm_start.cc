@@ -78,7 +78,9 @@ class WarmStarter {
     for (const KeyedShard& shard : model.tables().KeyedShards()) {
       SHOAL_RETURN_IF_ERROR(LoadKeyedShard(config_.tables[shard.table], shard));
     }
-    for (const NamedTensor& tensor : model.dense().parameters().Tensors()) {
+    for (NamedTensor& tensor : model.dense().parameters().Tensors()) {
+      // The raw weights too start from those that the source was evaluated with.
+      tensor.name = WithoutRawSuffix(tensor.name);
       SHOAL_RETURN_IF_ERROR(LoadDense(tensor));
     }
     return Report(reporter);
@@ -186,9 +188,9 @@ class WarmStarter {
       if (!fits || config_.dense_optimizer.rule != old_.dense_optimizer.rule)
         return absl::OkStatus();
     } else if (!fits) {
-      new_.push_back(tensor.name);
+      if (std::ranges::count(new_, tensor.name) == 0) new_.push_back(tensor.name);
       return absl::OkStatus();
-    } else {
+    } else if (std::ranges::count(loaded_, tensor.name) == 0) {
       loaded_.push_back(tensor.name);
     }
     on_progress_();

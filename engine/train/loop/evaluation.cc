@@ -1,10 +1,29 @@
 #include "engine/train/loop/evaluation.h"
 
+#include <cmath>
 #include <utility>
 
 #include "engine/metrics/evaluator.h"
 
 namespace shoal {
+namespace {
+
+// As in training, a task counts by its weight and by the share of the rows that have its label, and
+// a regression in units of its deviation.
+std::optional<double> TotalLoss(const Metrics& metrics, const Config& config) {
+  std::optional<double> total;
+  for (size_t i = 0; i < metrics.tasks.size(); ++i) {
+    const TaskMetrics& task = metrics.tasks[i];
+    std::optional<double> loss = task.log_loss;
+    if (task.rmse) loss = std::pow(*task.rmse / config.tasks[i].deviation.value_or(1), 2) / 2;
+    if (!loss) continue;
+    const double share = static_cast<double>(task.samples) / static_cast<double>(metrics.samples);
+    total = total.value_or(0) + config.tasks[i].weight * share * *loss;
+  }
+  return total;
+}
+
+}  // namespace
 
 absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const World& world,
                                                     InputPass& input, const OutputSource& model) {
@@ -40,28 +59,38 @@ absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& c
     return pipeline.Submit(
         {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});
   };
-  return EvaluatePass(config, cluster.world, input, {submit, [&] { return pipeline.Drain(); }});
+  SHOAL_RETURN_IF_ERROR(model.SwapAverage());
+  auto metrics =
+      EvaluatePass(config, cluster.world, input, {submit, [&] { return pipeline.Drain(); }});
+  // After a failure of one rank, steps may still be running, and nothing will be saved.
+  if (metrics.ok() || World::IsOnAllRanks(metrics.status())) {
+    SHOAL_RETURN_IF_ERROR(model.SwapAverage());
+  }
+  return metrics;
 }
 
-bool RecordIfBest(const Metrics& metrics, const Monitor& monitor, int64_t step, RunState& state) {
+RunScore ScoreOf(const Metrics& metrics, const Config& config, const Monitor& monitor,
+                 int64_t step) {
   const TaskMetrics& task = metrics.tasks[monitor.task];
-  const std::optional<double>& value = task.*monitor.metric->figure;
-  if (!value || !monitor.metric->Beats(*value, state.best.value)) return false;
-  state.best = {step, value, task.auc};
+  return {step, monitor.is_total_loss() ? TotalLoss(metrics, config) : task.*monitor.metric->figure,
+          task.auc};
+}
+
+bool RecordIfBest(const RunScore& score, const Monitor& monitor, RunState& state) {
+  if (!score.value || !monitor.metric->Beats(*score.value, state.best.value)) return false;
+  state.best = score;
   return true;
 }
 
-void RecordEvaluation(const Metrics& metrics, const Monitor& monitor, bool scheduled,
+void RecordEvaluation(const RunScore& score, const Monitor& monitor, bool scheduled,
                       RunState& state) {
-  if (state.last.step == state.steps) return;
-  const TaskMetrics& task = metrics.tasks[monitor.task];
-  const std::optional<double>& value = task.*monitor.metric->figure;
-  state.last = {state.steps, value, task.auc};
-  RecordIfBest(metrics, monitor, state.steps, state);
-  if (!value || !scheduled) return;
-  const bool gains = monitor.metric->Beats(*value, state.value_to_beat);
+  if (state.last.step == score.step) return;
+  state.last = score;
+  RecordIfBest(score, monitor, state);
+  if (!score.value || !scheduled) return;
+  const bool gains = monitor.metric->Beats(*score.value, state.value_to_beat);
   state.evaluations_without_gain = gains ? 0 : state.evaluations_without_gain + 1;
-  if (gains) state.value_to_beat = value;
+  if (gains) state.value_to_beat = score.value;
 }
 
 }  // namespace shoal

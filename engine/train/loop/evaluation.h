@@ -26,18 +26,22 @@ struct OutputSource {
 // Both return nothing if a signal interrupts them. All ranks call them together.
 absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const World& world,
                                                     InputPass& input, const OutputSource& model);
-// The files must be pinned, and no step running.
+// The files must be pinned, and no step running. With train.average, it judges the average.
 absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,
                                                 Model& model, Pipeline& pipeline,
                                                 const std::shared_ptr<BatchShelf>& shelf,
                                                 RunState* run = nullptr);
 
-// Makes the model of this step the run's best if it beats that. Returns whether it did.
-bool RecordIfBest(const Metrics& metrics, const Monitor& monitor, int64_t step, RunState& state);
+// The figure that the monitor names, with the AUC of its task.
+RunScore ScoreOf(const Metrics& metrics, const Config& config, const Monitor& monitor,
+                 int64_t step);
+
+// Makes this score the run's best if it beats that. Returns whether it did.
+bool RecordIfBest(const RunScore& score, const Monitor& monitor, RunState& state);
 
 // An evaluation that is not `scheduled`, but ends a run that max_steps cut short, leaves the count
 // for train.patience alone, so that a resumed run goes on as an unbroken one would.
-void RecordEvaluation(const Metrics& metrics, const Monitor& monitor, bool scheduled,
+void RecordEvaluation(const RunScore& score, const Monitor& monitor, bool scheduled,
                       RunState& state);
 
 }  // namespace shoal

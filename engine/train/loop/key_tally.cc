@@ -42,6 +42,7 @@ KeyTally::KeyTally(const Config& config, const World& world, Model& model, Repor
 absl::Status KeyTally::Start(RunState& state) {
   SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model_.ReadKeyCounts());
   before_.resize(counts.size());
+  at_start_ = counts;
   for (const size_t i : tables_) {
     KeyTotals& totals = state.keyed_tables[config_.tables[i].name];
     totals.keys = counts[i].keys;
@@ -54,7 +55,10 @@ absl::Status KeyTally::Update(RunState& state) {
   SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model_.ReadKeyCounts());
   for (const size_t i : tables_) {
     const KeyTotals& before = before_[i];
-    const KeyCounts& since = counts[i];
+    KeyCounts since = counts[i];
+    since.admitted -= at_start_[i].admitted;
+    since.evicted -= at_start_[i].evicted;
+    since.refused -= at_start_[i].refused;
     // A key that had a row, and was neither evicted nor has one now, has expired.
     const int64_t expired = before.keys + since.admitted - since.evicted - since.keys;
     state.keyed_tables[config_.tables[i].name] = {.keys = since.keys,

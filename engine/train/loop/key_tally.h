@@ -33,9 +33,10 @@ class KeyTally {
   const World& world_;
   Model& model_;
   Reporter& reporter_;
-  std::vector<size_t> tables_;     // The keyed ones, without the twins of wide parts.
-  std::vector<size_t> unwarned_;   // Those of them that may still get a warning.
-  std::vector<KeyTotals> before_;  // By table, at the start.
+  std::vector<size_t> tables_;       // The keyed ones, without the twins of wide parts.
+  std::vector<size_t> unwarned_;     // Those of them that may still get a warning.
+  std::vector<KeyTotals> before_;    // By table, at the start.
+  std::vector<KeyCounts> at_start_;  // The model's own, which loading a checkpoint does not reset.
 };
 
 }  // namespace shoal

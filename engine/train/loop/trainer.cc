@@ -10,6 +10,7 @@
 #include "engine/metrics/unknown_ids.h"
 #include "engine/train/file_guard.h"
 #include "engine/train/loop/evaluation.h"
+#include "engine/train/loop/finisher.h"
 #include "sharding/collectives/gpu_wait.h"
 
 namespace shoal {
@@ -34,6 +35,26 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
   submitted_ = start.steps;
   dropped_before_ = start.dropped_updates;
   SHOAL_RETURN_IF_ERROR(key_tally_.Start(state_));
+  if (state_.finish) {
+    result_.reason = *shoal::ReasonToStop(config_.train, state_, state_.finish->after_step);
+  } else {
+    SHOAL_RETURN_IF_ERROR(TrainUntilStopped());
+  }
+  SHOAL_ASSIGN_OR_RETURN(const HostCounters counters, ReadHostCounters(model_, pipeline_));
+  result_.host_tables =
+      HostTrafficOf(cluster_.world, model_, {}, counters, state_.steps - start.steps);
+  SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
+  if (FinishesOnHoldout(config_) && !state_.finish) SHOAL_RETURN_IF_ERROR(FinishOnHoldout());
+  WarnOfDoubts();
+  return result_;
+}
+
+absl::Status Trainer::TrainUntilStopped() {
+  if (!ReasonToStop()) {
+    // The run goes on to the final model of an unbroken one.
+    state_.best = std::exchange(state_.scheduled_best, std::nullopt).value_or(state_.best);
+  }
+  eval_schedule_.Start(cluster_);
   if (state_.best.step >= 0 && !state_.best.value) SHOAL_RETURN_IF_ERROR(EvaluateFormerBest());
   // Nothing is saved then, so the next resume evaluates it.
   if (result_.signal != 0) result_.reason = StopReason::kSignal;
@@ -57,12 +78,42 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
     if (!ends && *batch != nullptr) SHOAL_RETURN_IF_ERROR(Submit(*std::move(batch)));
   }
   telemetry_.Enter(Phase::kSetup);
-  WarnOfDoubts();
-  SHOAL_ASSIGN_OR_RETURN(const HostCounters counters, ReadHostCounters(model_, pipeline_));
-  result_.host_tables =
-      HostTrafficOf(cluster_.world, model_, {}, counters, state_.steps - start.steps);
-  SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
-  return result_;
+  return absl::OkStatus();
+}
+
+// Unless it succeeds, the result stays that of the last checkpoint.
+absl::Status Trainer::FinishOnHoldout() {
+  if (checkpoints_ == nullptr) {
+    reporter_.Note("the holdout is not trained on, since checkpoint.enabled is false");
+    return absl::OkStatus();
+  }
+  if (!IsInterruption(result_.reason)) {
+    input_.reset();
+    if (!state_.best.value || state_.best.step == state_.steps) {
+      best_eval_ = result_.eval;
+    } else if (!HoldsBestEval()) {
+      best_eval_.reset();
+    }
+    Finisher finisher({config_, cluster_, model_, pipeline_, reporter_, *checkpoints_, telemetry_,
+                       saver_, key_tally_, shelf_},
+                      state_);
+    SHOAL_ASSIGN_OR_RETURN(const std::optional<RunState> finished, finisher.Run(best_eval_));
+    telemetry_.Enter(Phase::kSetup);
+    if (finished) {
+      state_ = *finished;
+      SHOAL_ASSIGN_OR_RETURN(result_.state_digest, model_.Digest());
+    }
+    result_.signal = finisher.signal();
+    if (result_.signal == 0) return absl::OkStatus();
+    result_.reason = StopReason::kSignal;
+  }
+  reporter_.Note("the holdout is not trained on yet; --resume does that once the run has ended");
+  return absl::OkStatus();
+}
+
+// A best that could not be saved has given way to the one before.
+bool Trainer::HoldsBestEval() const {
+  return best_eval_ && ScoreOf(*best_eval_, config_, monitor_, state_.best.step) == state_.best;
 }
 
 absl::Status Trainer::EvaluateFormerBest() {
@@ -82,7 +133,7 @@ absl::Status Trainer::EvaluateFormerBest() {
                          Evaluate(config_, cluster_, model_, pipeline_, shelf_, &state_));
   if (!best_eval_) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
-  } else if (RecordIfBest(*best_eval_, monitor_, step, state_)) {
+  } else if (RecordIfBest(ScoreOf(*best_eval_, config_, monitor_, step), monitor_, state_)) {
     reporter_.Note(Cat("the best so far, step ", step, ": ", Describe(*best_eval_)));
   } else {
     best_eval_.reset();
@@ -110,6 +161,7 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
   if (batch.ok() && *batch == nullptr) {
     WarnOfPadding();
     input_.reset();
+    eval_schedule_.EndEpoch();
     ++state_.epoch;
     state_.record = 0;
     state_.position = {};
@@ -178,6 +230,7 @@ absl::Status Trainer::Submit(std::shared_ptr<const Batch> batch) {
   ++submitted_;
   ++pass_steps_;
   pass_samples_ += samples;
+  eval_schedule_.Advance(samples);
   state_.record += samples;
   if (status.ok()) key_tally_.Glance(submitted_, telemetry_.keyed_tables());
   return status;
@@ -206,8 +259,8 @@ absl::Status Trainer::RecordStep(const StepResult& step, int64_t bad_rows) {
 }
 
 absl::StatusOr<bool> Trainer::Pause() {
-  const bool epoch_ended = state_.record == 0 && submitted_ > 0;
-  const bool scheduled = epoch_ended || IsMultiple(config_.train.eval_every_steps);
+  const bool scheduled =
+      (state_.evaluation_due && submitted_ > 0) || IsMultiple(config_.train.eval_every_steps);
   const bool save_due = std::exchange(save_requested_, false) || recover_by_ == submitted_ ||
                         IsMultiple(config_.checkpoint.every_steps);
   const bool ends = ReasonToStop() || result_.signal != 0;
@@ -272,8 +325,7 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
     result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
     return absl::OkStatus();
   }
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<ScoredIds> scored, TakeScoredIds());
-  doubts_about_ids_ = DoubtsAboutIds(config_, cluster_.world, scored);
+  SHOAL_RETURN_IF_ERROR(CountUnknownIds());
   const bool is_first = !result_.eval;
   if (is_first) (*evaluated)->skipped.ReportCauses(reporter_);
   const Metrics& metrics = result_.eval.emplace(**evaluated);
@@ -287,8 +339,14 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
   }
   if (is_first) WarnOfMissingFigures(metrics);
   const int64_t epoch = std::max<int64_t>(1, state_.epoch + (state_.record > 0 ? 1 : 0));
-  reporter_.Note(Cat("epoch ", epoch, ", step ", state_.steps, ": ", Describe(metrics)));
-  RecordEvaluation(metrics, monitor_, scheduled, state_);
+  const RunScore score = ScoreOf(metrics, config_, monitor_, state_.steps);
+  reporter_.Note(Cat("epoch ", epoch, ", step ", state_.steps, ": ", Describe(metrics),
+                     monitor_.is_total_loss() ? "; loss " + kTotalLoss.Format(score.value) : ""));
+  const RunScore former_best = state_.best;
+  RecordEvaluation(score, monitor_, scheduled, state_);
+  if (state_.best != former_best && !scheduled && FinishesOnHoldout(config_)) {
+    state_.scheduled_best = former_best;
+  }
   if (state_.best.step == state_.steps) best_eval_ = metrics;
   telemetry_.Evaluated(metrics, state_);
   return absl::OkStatus();
@@ -299,14 +357,27 @@ absl::StatusOr<std::vector<ScoredIds>> Trainer::TakeScoredIds() {
   return model_.tables().TakeScoredIds(pipeline_.main_stream());
 }
 
+// A holdout is spelt as the training rows are, so its unknown ids are simply new. Their share tells
+// later scoring what to expect.
+absl::Status Trainer::CountUnknownIds() {
+  SHOAL_ASSIGN_OR_RETURN(const std::vector<ScoredIds> scored, TakeScoredIds());
+  if (config_.data.holdout.is_set()) {
+    state_.known_in_holdout = SharesOfKnownIds(config_, cluster_.world, scored);
+  } else {
+    doubts_about_ids_ = DoubtsAboutIds(config_, cluster_.world, scored, {});
+  }
+  return absl::OkStatus();
+}
+
 void Trainer::WarnOfMissingFigures(const Metrics& metrics) {
   for (const std::string& cause :
        WhyFiguresAreMissing(metrics.tasks, "the evaluation data", config_.data.spec.group)) {
     reporter_.Warn(cause);
   }
   // Without the plain AUC, the warning above has said enough.
-  if (metrics.tasks[monitor_.task].*monitor_.metric->figure || monitor_.name == kPlainMonitor)
+  if (ScoreOf(metrics, config_, monitor_, state_.steps).value || monitor_.name == kPlainMonitor) {
     return;
+  }
   reporter_.Warn(Cat("train.monitor goes by ", monitor_.name,
                      ", which has no value, so the run has no best checkpoint and no patience"));
 }
@@ -336,7 +407,8 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
   return false;
 }
 
-// Early evaluations are often poor, so only the last and the best are looked at.
+// Early evaluations are often poor, so only the last and the best are looked at. Nor is the last,
+// where early stopping has rightly left it behind.
 void Trainer::WarnOfDoubts() {
   if (const std::optional<std::string> doubt = label_runs_.Doubt(config_)) reporter_.Warn(*doubt);
   for (const std::string& doubt : doubts_about_ids_) {
@@ -349,18 +421,16 @@ void Trainer::WarnOfDoubts() {
     return !doubts.empty();
   };
   const std::optional<std::string> high_loss = divergence_.DoubtAboutLoss(cluster_.world);
-  if (warn(result_.eval, state_.last.step)) return;
+  const bool leaves_last = state_.best.value && state_.best.step != state_.last.step &&
+                           (result_.reason == StopReason::kPatience || state_.finish);
+  if (!leaves_last && warn(result_.eval, state_.last.step)) return;
   const auto beats_guessing = [](const TaskMetrics& task) {
     return task.relative_loss.value_or(1) < 1;
   };
-  const bool has_recovered =
-      result_.eval && std::ranges::all_of(result_.eval->tasks, beats_guessing);
+  const std::optional<Metrics>& kept = leaves_last && HoldsBestEval() ? best_eval_ : result_.eval;
+  const bool has_recovered = kept && std::ranges::all_of(kept->tasks, beats_guessing);
   if (high_loss && !has_recovered) reporter_.Warn(Cat(*high_loss, "; ", kDivergenceRemedy));
-  // A best that could not be saved has given way to the one before.
-  if (best_eval_ &&
-      best_eval_->tasks[monitor_.task].*monitor_.metric->figure == state_.best.value) {
-    warn(best_eval_, state_.best.step);
-  }
+  if (HoldsBestEval()) warn(best_eval_, state_.best.step);
 }
 
 absl::Status Trainer::Rescue(const absl::Status& failure, const char* flags) {
@@ -378,16 +448,7 @@ bool Trainer::IsMultiple(const std::optional<int64_t>& period) const {
 }
 
 std::optional<StopReason> Trainer::ReasonToStop() const {
-  const TrainConfig& train = config_.train;
-  if (state_.last.step == submitted_) {
-    if (train.stop_at_auc && state_.last.auc >= train.stop_at_auc) return StopReason::kStopAtAuc;
-    if (train.patience && state_.evaluations_without_gain >= *train.patience) {
-      return StopReason::kPatience;
-    }
-  }
-  if (state_.epoch >= train.epochs) return StopReason::kEpochs;
-  if (train.max_steps && submitted_ >= *train.max_steps) return StopReason::kMaxSteps;
-  return std::nullopt;
+  return shoal::ReasonToStop(config_.train, state_, submitted_);
 }
 
 double Trainer::ShareDone(double of_epoch) const {

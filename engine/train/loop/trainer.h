@@ -15,20 +15,20 @@
 #include "engine/telemetry/telemetry.h"
 #include "engine/train/input.h"
 #include "engine/train/loop/divergence.h"
+#include "engine/train/loop/eval_schedule.h"
 #include "engine/train/loop/key_tally.h"
 #include "engine/train/loop/label_runs.h"
 #include "engine/train/loop/saver.h"
+#include "engine/train/loop/stopping.h"
 #include "engine/train/pipeline.h"
 
 namespace shoal {
-
-enum class StopReason { kEpochs, kMaxSteps, kStopAtAuc, kPatience, kSignal };
 
 struct TrainResult {
   RunState state;
   StopReason reason = StopReason::kEpochs;
   int signal = 0;
-  std::optional<Metrics> eval;  // The last one.
+  std::optional<Metrics> eval;  // The last one. RunFinish has the one that a finished run reports.
   Json host_tables;             // The traffic's mean since this run started or resumed.
   std::string state_digest;
 };
@@ -53,6 +53,8 @@ class Trainer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  absl::Status TrainUntilStopped();
+  absl::Status FinishOnHoldout();
   // Gives the best checkpoint its value on changed data or by a changed monitor, for later ones to
   // beat.
   absl::Status EvaluateFormerBest();
@@ -67,6 +69,7 @@ class Trainer {
   absl::Status Drain();
   absl::Status EvaluateNow(bool scheduled);
   absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds();
+  absl::Status CountUnknownIds();
   void WarnOfMissingFigures(const Metrics& metrics);
   // Returns whether the model is fit to be evaluated and saved. One that has diverged is an error
   // if the run `ends`, or if it has had its time to recover.
@@ -75,6 +78,7 @@ class Trainer {
   // Saves the steps so far, and says so in `failure`, which all ranks have met.
   absl::Status Rescue(const absl::Status& failure, const char* flags);
 
+  bool HoldsBestEval() const;
   bool IsMultiple(const std::optional<int64_t>& period) const;
   std::optional<StopReason> ReasonToStop() const;
   double ShareDone(double of_epoch) const;
@@ -101,6 +105,7 @@ class Trainer {
   bool save_requested_ = false;
   int64_t save_turns_ = 0;  // The saves so far, with those that were due and skipped.
   Monitor monitor_;
+  EvalSchedule eval_schedule_{config_, state_};
   DivergenceCheck divergence_{config_};
   LabelRuns label_runs_;
   KeyTally key_tally_{config_, cluster_.world, model_, reporter_};

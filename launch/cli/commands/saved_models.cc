@@ -66,6 +66,10 @@ std::string ModelSummary(const Json& model) {
   };
   add_score("eval ", model["monitor_value"], model["evaluated_step"]);
   add_score("best ", model["best_monitor_value"], model["best_step"]);
+  if (const Json& finish = model["finish"]; !finish.is_null()) {
+    add("finished", "from step ", finish["from_step"].dump(), ", on ",
+        Counted(finish["samples"], "held-out sample"));
+  }
   add("state digest", model["state_digest"].get<std::string>());
   add("size", FormatBytes(model["bytes"]), " in ", Counted(std::ssize(model["files"]), "file"));
   add("checksums", model["verified"] ? "all match" : "not checked; add --verify");

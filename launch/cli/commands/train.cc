@@ -26,6 +26,20 @@ std::string KeysText(const Json& table) {
   return text;
 }
 
+// Says what the run folder means, and which model the evaluation describes.
+std::string ModelText(const Json& result, int64_t best_step) {
+  if (const Json& finish = result["finish"]; !finish.is_null()) {
+    return Cat("the run folder means that checkpoint: step ", finish["from_step"].dump(),
+               " trained on the ", Counted(finish["samples"], "held-out sample"),
+               " too. The eval figures are from before that");
+  }
+  const int64_t steps = result["steps"];
+  if (best_step == steps) return "the run folder means that checkpoint";
+  return Cat("the run folder means its best checkpoint, step ", best_step, "; add /", kLastLink,
+             " for step ", steps,
+             result["eval"].is_null() ? "" : ", which the eval figures are of");
+}
+
 std::string TrainText(const Json& result, int stop_signal) {
   std::vector<TextRow> fields;
   const auto add = [&](const std::string& name, const Json& value) {
@@ -58,8 +72,11 @@ std::string TrainText(const Json& result, int stop_signal) {
   }
   if (best_step != steps) {
     const std::string monitor = result["best"]["monitor"];
+    const Json& auc = result["best"]["auc"];
     add("best " + MonitorTitle(monitor),
-        Cat(FormatMonitored(monitor, result["best"]["value"]), ", at step ", best_step));
+        Cat(FormatMonitored(monitor, result["best"]["value"]), ", at step ", best_step,
+            auc.is_null() || auc == result["best"]["value"] ? ""
+                                                            : ", with AUC " + MetricText(auc)));
   }
   for (const auto& table : result["keyed_tables"].items()) {
     add("keys of " + table.key(), KeysText(table.value()));
@@ -71,11 +88,7 @@ std::string TrainText(const Json& result, int stop_signal) {
   add("state digest", result["state_digest"]);
   add("checkpoint", result["checkpoint"]);
   add("run folder", result["output"]);
-  if (!result["checkpoint"].is_null()) {
-    add("model", best_step == steps ? "the run folder means that checkpoint"
-                                    : Cat("the run folder means its best checkpoint, step ",
-                                          best_step, "; add /", kLastLink, " for step ", steps));
-  }
+  if (!result["checkpoint"].is_null()) add("model", ModelText(result, best_step));
   return AlignFields(fields);
 }
 

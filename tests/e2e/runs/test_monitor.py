@@ -162,3 +162,23 @@ def test_data_label_has_the_same_metrics_without_a_task(tmp_path):
     best = resume(tmp_path, config, {"data.group": "user", "train.monitor": "ndcg"})["best"]
     assert (best["monitor"], best["value"], best["auc"]) == ("ndcg", grouped["ndcg"], plain["auc"])
     assert evaluations(tmp_path / "run")[-1]["gauc"] == grouped["gauc"]
+
+
+def test_the_monitor_loss_sums_all_tasks_with_their_weights(tmp_path, config):
+    config["tasks"]["buy"]["weight"] = 3
+    config["tasks"]["watch"].update(mean=5e6, deviation=4e5)
+    result = resume(tmp_path, config, {"train.monitor": "loss"})
+    counts = {name: task["samples"] / 300 for name, task in result["eval"]["tasks"].items()}
+    expected = {}
+    for line in evaluations(tmp_path / "run"):
+        click, buy, watch = line["tasks"].values()
+        expected[line["step"]] = (
+            counts["click"] * click["log_loss"]
+            + 3 * counts["buy"] * buy["log_loss"]
+            + counts["watch"] * (watch["rmse"] / 4e5) ** 2 / 2
+        )
+        assert line["loss"] == pytest.approx(expected[line["step"]])
+    best = result["best"]
+    assert (best["monitor"], best["step"]) == ("loss", min(expected, key=expected.get))
+    changed = resume(tmp_path, config, {"train.monitor": "loss", "tasks.buy.weight": 1})
+    assert "evaluated again" in changed["warnings"][-1]
