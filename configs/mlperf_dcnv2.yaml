@@ -11,6 +11,7 @@ data:
   label: label
   numeric: [I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13]
   numeric_transform: none  # The files hold logarithms already.
+  numeric_scaling: none  # As in the benchmark.
   shuffle: 0  # They are shuffled already, too.
 table_defaults: {dim: 128, pooling: sum, ids: modulo}
 tables:

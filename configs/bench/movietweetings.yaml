@@ -4,6 +4,7 @@ data:
   train: movietweetings/train.csv.gz # Name yours with --set data.train=FILE.
   label: label
   numeric: [age, seen]
+  numeric_scaling: none
 table_defaults: {rows: 500000, dim: 16, pooling: mean, init_range: 0.01}
 tables: {user: {}, movie: {}, genres: {rows: 5000}, history: {}}
 model: {bottom: [64, 16], interaction: dot, top: [128, 64]}

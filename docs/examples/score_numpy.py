@@ -32,6 +32,25 @@ def sigmoid(x: Floats) -> Floats:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
+def encode(column: Json, raw: Floats) -> NDArray[Any]:
+    """[records, 1 + bins]: one numeric input as the model reads it. A missing value is NaN."""
+    steps, missing = column.get("encoding", column), np.isnan(raw)[:, None]
+    if steps["transform"] == "is_missing":
+        return missing
+    # Scaling magnifies the last bit, so the transform is rounded to fp32 once, as in Shoal.
+    exact = TRANSFORMS[steps["transform"]](np.nan_to_num(raw).astype(np.float64))
+    x = exact.astype(np.float32).astype(np.float64)[:, None]
+    value, bins = x, np.zeros((len(x), steps.get("bins", 0)))
+    if "mean" in steps:
+        scaled = np.clip((x - steps["mean"]) / steps["deviation"], -steps["limit"], steps["limit"])
+        value = np.where(missing, 0, scaled)
+    if "bins" in steps:
+        edges = np.array(steps["edges"])
+        filled = np.clip((x - edges[:-1]) / np.diff(edges), 0, 1) - steps["bin_means"]
+        bins[:, : len(edges) - 1] = np.where(missing, 0, filled)
+    return np.hstack([value, bins])
+
+
 def to_array(tensor: Json) -> NDArray[Any]:
     stored = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "U64": "<u8"}[tensor["dtype"]]
     array: NDArray[Any] = np.frombuffer(tensor["data"], stored).reshape(tensor["shape"])
@@ -161,12 +180,9 @@ class Scorer:
 
     def values(self, records: list[Record]) -> dict[str, Floats]:
         """The graph's inputs and the output of each node, by name."""
-        numeric = raw_numeric(self.model, records)
-        for i, column in enumerate(self.model["numeric"]):
-            name, raw = column["transform"], numeric[:, i]
-            is_flag = name == "is_missing"
-            numeric[:, i] = np.isnan(raw) if is_flag else TRANSFORMS[name](np.nan_to_num(raw))
-        values = {"numeric": numeric}
+        raw = raw_numeric(self.model, records)
+        inputs = map(encode, self.model["numeric"], raw.T)
+        values = {"numeric": np.hstack([raw[:, :0], *inputs], dtype=np.float32)}
         for i, feature in enumerate(self.model["features"]):
             values[f"feature.{i}"] = self.pool(feature, records)
         for node in self.model["graph"]["nodes"]:

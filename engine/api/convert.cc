@@ -175,11 +175,21 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
 
 // The first rank does the work, and the others wait for it.
 absl::StatusOr<Json> RunConversion(Session& session, const ConvertOptions& options) {
-  // A `mean` that is `auto` stays so, or a warm start would not take its source's.
+  // Statistics that are `auto` stay so, or a warm start would not take its source's.
   const std::vector<TaskConfig> tasks = session.config().tasks;
+  const DataConfig as_written = session.config().data;
   SHOAL_RETURN_IF_ERROR(session.PinFiles());
   Config config = session.config();
   config.tasks = tasks;
+  // Synthetic data keeps what it has resolved, since `auto` means something else for files.
+  if (config.data.spec.format != DataFormat::kSynthetic) {
+    config.data.statistics = as_written.statistics;
+    config.data.numeric_scaling = as_written.numeric_scaling;
+    // The files then serve any scaling and any bins.
+    for (NumericColumn& input : config.data.spec.numeric) {
+      input.marks_missing = input.transform != NumericTransform::kIsMissing;
+    }
+  }
   const World& world = session.world();
   const int threads = ChooseThreads(world, session);
   Json result;

@@ -39,6 +39,7 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                {"state_digest", manifest.state_digest},
                {"bytes", bytes},
                {"verified", verified},
+               {"numeric", Json::parse(DescribeModel(model.config))["numeric"]},
                {"graph", GraphToJson(model.config.model.graph)},
                {"tables", Json::array()},
                {"tensors", Json::array()},

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <memory>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -12,7 +11,6 @@
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/formats/cells/row_syntax.h"
-#include "io/formats/cells/vector_decoder.h"
 #include "io/formats/limits.h"
 
 namespace shoal::schema {
@@ -60,6 +58,10 @@ std::vector<int> ReadRawBags(const YamlValue& bags) {
   return lengths;
 }
 
+constexpr Choice<NumericScaling> kScalingNames[] = {{"auto", NumericScaling::kAuto},
+                                                    {"standard", NumericScaling::kStandard},
+                                                    {"none", NumericScaling::kNone}};
+
 Field RawSection(RawSpec& raw) {
   const auto read_id_columns = [&raw](const YamlValue& value) {
     return value.Count<int>(std::max<int>(1, std::ssize(raw.bags)), kMaxColumns);
@@ -87,85 +89,6 @@ Field SyntheticSection(SyntheticSpec& synthetic) {
       {"bags", Value(synthetic.bags, ReadSyntheticBags), "the ids in each column's bag"},
       {"new_ids", Number(synthetic.new_ids, {.max = 1, .excludes_min = true}),
        "the share of a batch's distinct keys that are new"},
-  });
-}
-
-// An entry of data.numeric. In DataSpec::numeric, each element and each flag is an input of its
-// own.
-struct NumericEntry {
-  NumericColumn input;
-  bool missing_flag = false;
-  bool has_default_transform = false;
-};
-
-NumericTransform DefaultTransform(const DataSpec& spec) {
-  const bool logged = spec.format == DataFormat::kTorchrecNpy ||
-                      (spec.format == DataFormat::kHugectrRaw && !spec.raw.integer_numerics);
-  return logged ? NumericTransform::kNone : NumericColumn{}.transform;
-}
-
-Field NumericEntrySection(NumericEntry& entry, DataConfig& data) {
-  const auto take_common_transform = [&entry, &data] {
-    entry.input.transform = data.numeric_transform.value_or(DefaultTransform(data.spec));
-    entry.has_default_transform = !data.numeric_transform;
-  };
-  const WhyUnread files = OnlyForFiles(data.spec);
-  return Section({
-      {"column", Text(entry.input.column), "a numeric column", kRequired | kShortForm},
-      Key{"transform", OneOf(entry.input.transform, kTransformNames),
-          "the function of the column that the model reads", 0, files}
-          .DefaultBy(take_common_transform),
-      Key{"missing_flag", Boolean(entry.missing_flag),
-          "whether a second input marks missing values", 0, files}
-          .UnprintedIf(!entry.missing_flag),
-      Key{"width", Count(entry.input.width, 1, kMaxVectorWidth), "the numbers in a vector column"}
-          .DefaultBy([] {})
-          .UnprintedIf(entry.input.width == 0),
-      Key{"missing", Value(entry.input.missing, ReadTokens),
-          "more spellings of a missing value in this column", 0, files}
-          .UnprintedIf(entry.input.missing.empty()),
-      Key{"optional", Boolean(entry.input.optional), "whether a file may lack the column",
-          kFreeOnResume, files}
-          .UnprintedIf(!entry.input.optional),
-  });
-}
-
-Field NumericList(DataConfig& data) {
-  struct State {
-    std::vector<NumericEntry> entries;
-    std::set<std::pair<std::string, NumericTransform>> seen;
-  };
-  const auto state = std::make_shared<State>();
-  for (const NumericColumn& input : data.spec.numeric) {
-    if (input.element > 0) continue;
-    if (input.transform == NumericTransform::kIsMissing) {
-      state->entries.back().missing_flag = true;
-    } else {
-      state->entries.push_back({input});
-    }
-  }
-  const auto add = [state, &spec = data.spec](const YamlValue& item, NumericColumn input) {
-    if (input.column == spec.labels[0].column) item.Fail(LabelIsFeature(input.column));
-    if (!state->seen.emplace(input.column, input.transform).second) {
-      item.Fail("column ", input.column, " is listed twice");
-    }
-    if (input.width > 0 && std::ssize(spec.numeric) + input.width > kMaxColumns) {
-      return item.Fail("the model has more than ", kMaxColumns, " numeric inputs");
-    }
-    for (; input.element < std::max(1, input.width); ++input.element) spec.numeric.push_back(input);
-  };
-  return Repeated(state->entries, [add, &data](NumericEntry& entry) {
-    const auto add_all = [add, &entry, &data](const YamlValue& item) {
-      size_t next = data.spec.numeric.size();
-      add(item, entry.input);
-      while (entry.has_default_transform && next < data.spec.numeric.size()) {
-        data.default_transforms.push_back(next++);
-      }
-      NumericColumn flag = entry.input;
-      flag.transform = NumericTransform::kIsMissing;
-      if (entry.missing_flag) add(item, flag);
-    };
-    return Checked(NumericEntrySection(entry, data), add_all);
   });
 }
 
@@ -286,6 +209,8 @@ Field DataSection(Config& config) {
       Key{"numeric_transform", OneOf(data.numeric_transform, kTransformNames),
           "the transform of numeric columns that name none", 0, files}
           .UnprintedIf(true),
+      {"numeric_scaling", OneOf(data.numeric_scaling, kScalingNames),
+       "how numeric inputs are scaled after their transform"},
       {"numeric", NumericList(data), "the numeric columns"},
   });
   return Checked(keys, [&data](const YamlValue& value) { CheckData(value, data); });

@@ -27,6 +27,7 @@ std::string ReadPathPattern(const YamlValue& value);
 namespace schema {
 
 Field DataSection(Config& config);
+Field NumericList(DataConfig& data);
 Field OptimizerSection(Config& config);
 Field TableDefaultsSection(Config& config);
 Field TablesSection(Config& config);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/config/numeric_inputs.h"
+#include "engine/dense/numeric_rules.h"
+
 namespace shoal {
 namespace {
 
@@ -62,8 +65,15 @@ absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, S
                     "; lower train.batch or the layers' widths");
   }
   model->parameters_.Initialize(stream, config.seed);
-  SHOAL_RETURN_IF_ERROR(stream.Synchronize());
+  SHOAL_RETURN_IF_ERROR(model->UploadNumericRules(stream, config.data));
   return model;
+}
+
+// Waits for the stream.
+absl::Status DenseModel::UploadNumericRules(Stream& stream, const DataConfig& data) {
+  const std::vector<NumericRule> rules = NumericRules(data);
+  if (!rules.empty()) stream.Copy(numeric_rules_, rules.data(), numeric_rule_count_);
+  return stream.Synchronize();
 }
 
 DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples,
@@ -80,6 +90,10 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
                                 precision_ == Precision::kFp8 ? &fp8_ : nullptr, dropout_});
   parameters_.Allocate(arena_, samples);
   fp8_.Allocate(arena_, parameters_);
+  if (EncodesNumeric(config.data)) {
+    numeric_rule_count_ = static_cast<int>(EncodedWidth(config.data.spec));
+    numeric_rules_ = arena_.New<NumericRule>(numeric_rule_count_);
+  }
   if (!trainable || !arena_.status().ok()) return;
   buckets_ = {{0, WeightGradientsOf(layers_.top).size(), Joined(parameters_.GradientSpans())}};
 }
@@ -131,7 +145,7 @@ void DenseModel::CutIntoBuckets() {
   buckets_.push_back({0, end, Joined(std::move(rest))});
 }
 
-absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device,
+absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device, Stream& stream,
                                                                      const Config& config,
                                                                      DType type, int64_t samples) {
   if (config.model.precision == Precision::kFp8) {
@@ -141,9 +155,12 @@ absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& dev
   }
   std::unique_ptr<DenseModel> model(
       new DenseModel(device, config, type, samples, /*trainable=*/false));
-  if (model->arena_.status().ok()) return model;
-  return BadInput("the dense layers do not fit with ", samples,
-                  " samples at once: ", model->arena_.status().message());
+  if (!model->arena_.status().ok()) {
+    return BadInput("the dense layers do not fit with ", samples,
+                    " samples at once: ", model->arena_.status().message());
+  }
+  SHOAL_RETURN_IF_ERROR(model->UploadNumericRules(stream, config.data));
+  return model;
 }
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
@@ -153,7 +170,12 @@ void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
   }
   fp8_.StartStep(stream, training_step);
   LayerQueue queue(stream);
-  if (numeric.cols > 0) {
+  if (numeric_rule_count_ > 0) {
+    queue.Launch(EncodeNumeric{.from = numeric,
+                               .to = FirstRows(layers_.numeric, numeric.rows),
+                               .rules = numeric_rules_,
+                               .count = numeric_rule_count_});
+  } else if (numeric.cols > 0) {
     queue.Launch(Convert{.from = numeric, .to = FirstRows(layers_.numeric, numeric.rows)});
   }
   for (const auto& layer : layers_.bottom) layer->Forward(queue, numeric.rows);

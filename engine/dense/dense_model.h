@@ -12,6 +12,8 @@
 
 namespace shoal {
 
+struct NumericRule;
+
 // The passes are separate calls, so that a step can put them on different streams and put
 // transfers between them. LoweredGraph says what the bottom and the top are.
 class DenseModel {
@@ -20,7 +22,7 @@ class DenseModel {
                                                             const Config& config, DType type,
                                                             int64_t samples);
   // A model that only runs forward. Its weights are zero until the caller fills and prepares them.
-  static absl::StatusOr<std::unique_ptr<DenseModel>> CreateFrozen(Device& device,
+  static absl::StatusOr<std::unique_ptr<DenseModel>> CreateFrozen(Device& device, Stream& stream,
                                                                   const Config& config, DType type,
                                                                   int64_t samples);
   // Allocates, and touches no memory, so `device` may be that of a dry run.
@@ -76,6 +78,7 @@ class DenseModel {
   void MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets);
 
  private:
+  absl::Status UploadNumericRules(Stream& stream, const DataConfig& data);
   void BackwardBottom(Stream& stream) const;
 
   Arena arena_;
@@ -84,6 +87,8 @@ class DenseModel {
   Fp8Layers fp8_;
   DropoutSource dropout_;
   LoweredGraph layers_;
+  NumericRule* numeric_rules_ = nullptr;  // On the device. Without any, the inputs are copied.
+  int numeric_rule_count_ = 0;
   std::vector<Bucket> buckets_;
   size_t early_layers_ = 0;  // How many of the last top layers BackwardEarly runs.
 };

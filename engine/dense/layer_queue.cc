@@ -2,6 +2,7 @@
 
 #include "engine/dense/dry_run.h"
 #include "kernels/dense/dot_interaction.h"
+#include "kernels/dense/encode_numeric.h"
 #include "kernels/dense/fused_gemm.h"
 #include "kernels/dense/loss.h"
 #include "kernels/dense/mixture.h"
@@ -61,6 +62,10 @@ KernelWork WorkOf(const QuantizedGemm& op) {
 }
 
 KernelWork WorkOf(const Convert& op) { return PassWork("Convert", op.from, {op.from, op.to}); }
+KernelWork WorkOf(const EncodeNumeric& op) {
+  const Matrix written = op.to.Columns(0, op.count);
+  return PassWork("EncodeNumeric", written, {op.from, written});
+}
 KernelWork WorkOf(const MoveColumns& op) {
   KernelWork work = {Cat("MoveColumns of ", op.count)};
   for (const MoveColumns::Move& move : std::span(op.moves, op.count)) {
@@ -268,6 +273,7 @@ template void LayerQueue::Launch(const CrossBackward&);
 template void LayerQueue::Launch(const CrossForward&);
 template void LayerQueue::Launch(const DotBackward&);
 template void LayerQueue::Launch(const DotForward&);
+template void LayerQueue::Launch(const EncodeNumeric&);
 template void LayerQueue::Launch(const FactorizedSums&);
 template void LayerQueue::Launch(const GemmGroup&);
 template void LayerQueue::Launch(const LogitBackward&);

@@ -1,6 +1,8 @@
 #include "engine/config/names.h"
+#include "engine/config/numeric_inputs.h"
 #include "engine/graph/graph_json.h"
 #include "engine/saved/saved_model.h"
+#include "kernels/dense/encode_numeric.h"
 
 namespace shoal {
 namespace {
@@ -9,6 +11,35 @@ namespace {
 void DescribeMissing(const auto& column, Json& entry) {
   if (!column.missing.empty()) entry["missing"] = column.missing;
   if (column.optional) entry["optional"] = true;
+}
+
+Json DescribeEncoding(const DataConfig& data, size_t input) {
+  const NumericStatistics& known = data.statistics[input];
+  Json encoding = Json::object();
+  if (IsStandardized(data, input)) {
+    encoding.update({{"mean", known.mean.value_or(0)},
+                     {"deviation", known.deviation.value_or(1)},
+                     {"limit", kMostDeviations}});
+  }
+  if (const int bins = data.spec.numeric[input].bins; bins > 0) {
+    encoding.update({{"bins", bins}, {"edges", known.edges}, {"bin_means", known.bin_means}});
+  }
+  return encoding;
+}
+
+Json DescribeNumeric(const DataConfig& data) {
+  Json numeric = Json::array();
+  for (size_t i = 0; i < data.spec.numeric.size(); ++i) {
+    const NumericColumn& input = data.spec.numeric[i];
+    Json entry = {{"column", input.column}};
+    // A reader that would apply only the transform must not find it.
+    Json& steps = IsEncoded(data, i) ? entry["encoding"] = DescribeEncoding(data, i) : entry;
+    steps["transform"] = NameOfTransform(input.transform);
+    if (input.width > 0) entry.update({{"width", input.width}, {"element", input.element}});
+    DescribeMissing(input, entry);
+    numeric.push_back(std::move(entry));
+  }
+  return numeric;
 }
 
 Json DescribeTasks(const Config& config) {
@@ -30,13 +61,6 @@ Json DescribeTasks(const Config& config) {
 
 std::string DescribeModel(const Config& config) {
   const DataSpec& spec = config.data.spec;
-  Json numeric = Json::array();
-  for (const NumericColumn& input : spec.numeric) {
-    numeric.push_back({{"column", input.column}, {"transform", NameOfTransform(input.transform)}});
-    if (input.width > 0)
-      numeric.back().update({{"width", input.width}, {"element", input.element}});
-    DescribeMissing(input, numeric.back());
-  }
   Json features = Json::array();
   for (size_t i = 0; i < spec.features.size(); ++i) {
     const IdColumn& ids = spec.features[i];
@@ -52,8 +76,9 @@ std::string DescribeModel(const Config& config) {
     if (i >= config.own_features()) features.back()["twin_of"] = i % config.own_features();
   }
   const ModelConfig& model = config.model;
-  Json description = {
-      {"numeric", numeric}, {"features", features}, {"list_separator", spec.list_separator}};
+  Json description = {{"numeric", DescribeNumeric(config.data)},
+                      {"features", features},
+                      {"list_separator", spec.list_separator}};
   // A reader that knows only these keys must fail where they would give it wrong predictions.
   if (model.blocks.empty() && config.data.negative_rate == 1) {
     description.update({{"bottom", model.bottom},

@@ -18,6 +18,7 @@ data:
   missing: []
   bad_rows: error
   lanes: 1
+  numeric_scaling: none
 )";
 
 void FillInMissing(const YamlNode& values, YamlNode& stored) {

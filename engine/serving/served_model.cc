@@ -103,7 +103,8 @@ absl::Status ServedModel::Build(int64_t max_samples) {
   config.model.precision = ChoosePrecision(saved_, device_.kind());
   const DType type = config.model.precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
   SHOAL_ASSIGN_OR_RETURN(stream_, device_.NewStream(Priority::kHigh));
-  SHOAL_ASSIGN_OR_RETURN(dense_, DenseModel::CreateFrozen(device_, config, type, max_samples));
+  SHOAL_ASSIGN_OR_RETURN(dense_,
+                         DenseModel::CreateFrozen(device_, *stream_, config, type, max_samples));
 
   std::vector<PackedFeature> features;
   for (size_t i = 0; i < config.features.size(); ++i) {

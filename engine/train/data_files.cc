@@ -1,19 +1,22 @@
 #include "engine/train/data_files.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/difference.h"
-#include "engine/train/label_scales.h"
+#include "engine/config/numeric_inputs.h"
 #include "engine/train/shared_fingerprints.h"
+#include "engine/train/statistics/statistics.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
+#include "io/formats/converted/converted_file.h"
 #include "io/formats/data_file.h"
 #include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -112,6 +115,22 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
   }
 }
 
+// It looks at the ends of each list, where the oldest file usually is.
+void WarnOfUnmarkedValues(const DataConfig& data, Reporter& reporter) {
+  if (!EncodesNumeric(data)) return;
+  for (const std::vector<std::string>* files : {&data.train, &data.eval}) {
+    if (files->empty()) continue;
+    for (const std::string& path : std::set{files->front(), files->back()}) {
+      if (DetectFormat(data.spec, path).value_or(DataFormat::kAuto) != DataFormat::kShoal) continue;
+      const std::vector<std::string> columns = UnmarkedColumns(data.spec, path);
+      if (columns.empty()) continue;
+      return reporter.Warn(Cat(path, " was converted without scaling, so a missing value of ",
+                               JoinFirstFew(columns, ", "), " reads as 0 does, and not as it ",
+                               "would in other files; if there are any, convert the data again"));
+    }
+  }
+}
+
 // The first rank's two turns. Between them, all ranks take the files' fingerprints.
 class FilePinner {
  public:
@@ -159,7 +178,11 @@ class FilePinner {
     SHOAL_RETURN_IF_ERROR(has_group);
     SHOAL_RETURN_IF_ERROR(CheckLabels(config_, train_.files, true, reporter_, on_progress));
     SHOAL_RETURN_IF_ERROR(CheckLabels(config_, eval_.files, false, reporter_, on_progress));
-    if (!options_.scoring) ResolveLabelScales(config_, reporter_, on_progress);
+    if (!options_.scoring) {
+      SHOAL_RETURN_IF_ERROR(ResolveStatistics(config_, reporter_, on_progress));
+    }
+    MarkMissingValues(data_);
+    WarnOfUnmarkedValues(data_, reporter_);
     return absl::OkStatus();
   }
 
@@ -199,7 +222,7 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   SettleFormatDefaults(data);
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
   SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
-  BroadcastLabelScales(config, world);
+  BroadcastStatistics(config, world);
   if (options.scoring) {
     data.train = data.eval;
     data.train_lanes = data.eval_lanes;

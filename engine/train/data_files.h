@@ -22,7 +22,7 @@ struct PinOptions {
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now.
 // Checks their columns and labels, and that no rows come twice, and deals them to lanes. Unless it
-// is scoring, it resolves each regression's mean and deviation. All ranks call it together.
+// is scoring, it resolves the statistics of labels and inputs. All ranks call it together.
 absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter,
                           const PinOptions& options = {});
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/formats/limits.h"
+#include "io/formats/numeric_transform.h"
 #include "io/formats/spec_views.h"
 #include "kernels/keyed/key_places.h"
 
@@ -35,6 +36,10 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
       features_(std::ssize(spec.features)),
       has_id_weights_(std::any_of(spec.features.begin(), spec.features.end(), HasWeights)),
       shelf_(std::move(shelf)) {
+  // Scaled, a 0 may be far from all real values, and would decide the scales of FP8.
+  for (const NumericColumn& input : spec.numeric) {
+    blank_numeric_.push_back(input.marks_missing ? MissingValueOf(input) : 0);
+  }
   for (size_t feature = 0; feature < bucket_rows.size(); ++feature) {
     const int64_t rows = bucket_rows[feature];
     if (rows == 0) continue;
@@ -52,7 +57,7 @@ absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(const Samples& samples,
   batch->samples = slice_size_;
   batch->real_samples = samples.size();
   batch->global_real_samples = global_real_samples;
-  CopyPadded(samples.numeric, batch->numeric.data(), slice_size_ * numeric_columns_);
+  PackNumeric(samples, batch->numeric.data());
   CopyPadded(samples.labels, batch->labels.data(), slice_size_ * tasks_);
   if (has_group_) CopyPadded(samples.groups, batch->groups.data(), slice_size_, kNoGroup);
   CopyPadded(samples.weights, batch->sample_weights.data(), slice_size_);
@@ -68,6 +73,15 @@ absl::Status BatchPool::Allocate(Batch& batch) const {
   if (has_group_) SHOAL_RETURN_IF_ERROR(batch.groups.Allocate(device_, slice_size_, kMemory));
   SHOAL_RETURN_IF_ERROR(batch.sample_weights.Allocate(device_, slice_size_, kMemory));
   return batch.lengths.Allocate(device_, slice_size_ * features_, kMemory);
+}
+
+void BatchPool::PackNumeric(const Samples& samples, float* to) const {
+  std::copy(samples.numeric.begin(), samples.numeric.end(), to);
+  const auto blank = [&](int64_t row) {
+    std::ranges::copy(blank_numeric_, to + row * numeric_columns_);
+  };
+  for (const BadRow& bad : samples.bad_rows) blank(bad.sample);
+  for (int64_t row = samples.size(); row < slice_size_; ++row) blank(row);
 }
 
 absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {

@@ -30,6 +30,7 @@ class BatchPool {
   };
 
   absl::Status Allocate(Batch& batch) const;
+  void PackNumeric(const Samples& samples, float* to) const;
   absl::Status PackBags(const Samples& samples, Batch& batch) const;
   void CountBuckets(const Samples& samples, Batch& batch) const;
 
@@ -40,6 +41,7 @@ class BatchPool {
   const int64_t numeric_columns_;
   const int64_t features_;
   const bool has_id_weights_;
+  std::vector<float> blank_numeric_;  // A row for padding and bad rows.
   std::vector<Cut> cuts_;
   const Shelf<Batch> shelf_;
 };

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "io/files/checksum.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/formats/numeric_transform.h"
 #include "io/formats/text/text_cuts.h"
 #include "kernels/runtime/host_device.h"
 #include "kernels/runtime/units.h"
@@ -189,8 +191,13 @@ class MarkSearch {
 std::vector<std::optional<uint64_t>> HashSamples(const DataSpec& spec, const Samples& samples) {
   std::vector<std::optional<uint64_t>> hashes;
   const size_t width = spec.numeric.size();
+  std::vector<float> numeric = samples.numeric;
+  // A row must have one hash, whether or not a model has its missing values marked.
+  for (size_t i = 0; i < numeric.size(); ++i) {
+    if (std::isnan(numeric[i])) numeric[i] = TransformMissing(spec.numeric[i % width].transform);
+  }
   for (int64_t i = 0; i < samples.size(); ++i) {
-    hashes.emplace_back(HashValues(std::span(samples.numeric).subspan(i * width, width), 0));
+    hashes.emplace_back(HashValues<float>(std::span(numeric).subspan(i * width, width), 0));
   }
   std::vector<int64_t> ids;
   for (const FeatureBags& bags : samples.features) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <span>
 
 #include "io/formats/data_spec.h"
@@ -13,6 +14,12 @@ double ApplyTransform(NumericTransform transform, double x);
 inline float TransformMissing(NumericTransform transform) {
   if (transform == NumericTransform::kIsMissing) return 1;
   return static_cast<float>(ApplyTransform(transform, 0));
+}
+
+// What a batch holds for a missing value.
+inline float MissingValueOf(const NumericColumn& input) {
+  return input.marks_missing ? std::numeric_limits<float>::quiet_NaN()
+                             : TransformMissing(input.transform);
 }
 
 // Most numeric cells of click logs are small counts, and a logarithm costs more than parsing one.

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/config/difference.h"
 #include "engine/config/names.h"
+#include "io/yaml/output.h"
 
 namespace shoal {
 namespace {
@@ -34,9 +35,13 @@ std::vector<std::string> MeaningsOfInputs(const Config& config) {
     meanings[i] = MeaningWord(Cat(ids.column, " ", ids.weights_column, " ",
                                   NameOf(config.features[i].pooling, kPoolingNames)));
   }
-  for (const NumericColumn& numeric : config.data.spec.numeric) {
-    meanings[*graph.numeric()] +=
-        MeaningWord(Cat(numeric.column, " ", NameOfTransform(numeric.transform)));
+  for (size_t i = 0; i < config.data.spec.numeric.size(); ++i) {
+    const NumericColumn& input = config.data.spec.numeric[i];
+    const NumericStatistics& known = config.data.statistics[i];
+    const auto text = [](const auto& value) { return PrintYaml(ToYaml(value)); };
+    meanings[*graph.numeric()] += MeaningWord(Cat(
+        input.column, " ", NameOfTransform(input.transform), " ", input.bins,
+        text(std::vector{known.mean, known.deviation}), text(known.edges), text(known.bin_means)));
   }
   return meanings;
 }
@@ -119,7 +124,7 @@ std::vector<std::string> ChangedMeanings(const Config& config, const Config& old
   compare(
       here.inputs, there.inputs,
       "the loaded dense layers were trained on other inputs: the columns or blocks, their order, "
-      "their transforms or their pooling differ");
+      "their transforms, scaling or bins, or their pooling differ");
   compare(here.experts, there.experts,
           "the loaded gates were trained on other experts, or on another order of them");
   compare(here.task, there.task,

@@ -11,7 +11,7 @@
 #include "engine/saved/saved_model.h"
 #include "engine/saved/trained_files.h"
 #include "engine/train/data_files.h"
-#include "engine/train/label_scales.h"
+#include "engine/train/statistics/statistics.h"
 #include "io/dataset/row_places.h"
 #include "io/formats/cells/column_names.h"
 
@@ -270,7 +270,7 @@ absl::StatusOr<std::optional<ResumedFiles>> CheckResume(const std::filesystem::p
     SettleFormatDefaults(data);
     if (!data.shuffle) data.shuffle = saved->config.data.shuffle;
     if (!data.lanes || data.lanes == state.lanes.lanes) data.lanes = saved->config.data.lanes;
-    TakeLabelScales(saved->config, config);
+    TakeStatistics(saved->config, config);
     const std::string context = Cat("cannot resume ", run.string());
     SHOAL_RETURN_IF_ERROR(WithContext(CheckConfig(config, saved->config, reporter), context));
     LanePlan lanes = state.lanes;

@@ -5,6 +5,7 @@
 
 #include "engine/config/limits.h"
 #include "engine/config/names.h"
+#include "engine/config/numeric_inputs.h"
 #include "engine/config/sections.h"
 #include "io/formats/spec_views.h"
 
@@ -269,7 +270,7 @@ void BuildModelGraph(const YamlValue& root, Config& config) {
   dims.reserve(config.features.size());
   for (const FeatureSpec& feature : config.features)
     dims.push_back(config.tables[feature.table].dim);
-  config.model.graph = ModelGraph(dims, std::ssize(config.data.spec.numeric));
+  config.model.graph = ModelGraph(dims, EncodedWidth(config.data.spec));
   Composer(root, config).Run();
 }
 

@@ -16,7 +16,17 @@ namespace shoal {
 struct Manifest;
 
 // The numbers of TensorProto.DataType.
-enum class OnnxType { kFloat = 1, kUint8 = 2, kInt64 = 7, kFloat16 = 10, kBfloat16 = 16 };
+enum class OnnxType {
+  kFloat = 1,
+  kUint8 = 2,
+  kInt64 = 7,
+  kFloat16 = 10,
+  kDouble = 11,
+  kBfloat16 = 16
+};
+
+// The first dimension of what has a value for each sample.
+inline constexpr char kOnnxBatch[] = "batch";
 
 // The row number that stands for an id without a row in a keyed table.
 inline constexpr int64_t kOnnxNoRow = -1;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "engine/export/onnx/numeric.h"
 #include "engine/saved/saved_model.h"
 #include "engine/saved/tensors/weights.h"
 
@@ -13,29 +13,6 @@ namespace shoal {
 namespace {
 
 using Value = OnnxGraph::Value;
-
-constexpr char kBatch[] = "batch";
-
-// As ApplyTransform.
-Value Transform(OnnxGraph& g, const Value& x, NumericTransform transform) {
-  const auto log_plus = [&](const Value& y, float offset) {
-    return g.Op("Log", {g.Op("Max", {g.Op("Add", {y, g.Float(offset)}), g.Float(1)})});
-  };
-  switch (transform) {
-    case NumericTransform::kSignedLog1p: {
-      const Value size = log_plus(g.Op("Abs", {x}), 1);
-      return g.Op("Mul", {g.Op("Sign", {x}), size});
-    }
-    case NumericTransform::kLogPlus3:
-      return log_plus(x, 3);
-    case NumericTransform::kLogClamped:
-      return log_plus(x, 1);
-    case NumericTransform::kNone:
-    case NumericTransform::kIsMissing:
-      break;
-  }
-  return x;
-}
 
 class ModelBuilder {
  public:
@@ -45,7 +22,6 @@ class ModelBuilder {
   OnnxGraph Build() &&;
 
  private:
-  Value Numeric();
   std::string NewFeatureName(const IdColumn& column);
   Value IdsInput(const IdColumn& column, const std::string& name);
   OnnxLookup FeatureInputs(size_t index);
@@ -69,7 +45,7 @@ class ModelBuilder {
 OnnxGraph ModelBuilder::Build() && {
   const ModelGraph& graph = config_.model.graph;
   std::vector<Value> values(graph.values().size());
-  if (graph.numeric()) values[*graph.numeric()] = Numeric();
+  if (graph.numeric()) values[*graph.numeric()] = AddNumericInput(g_, config_.data);
   for (int i = 0; i < graph.feature_count(); ++i) values[i] = Feature(i);
 
   const auto linear = [&](const Value& x, const LinearShape& layer) {
@@ -129,12 +105,13 @@ void ModelBuilder::AddOutputs(const std::vector<Value>& values) {
     }
     g_.Output(prediction,
               {.name = OutputName(task.name),
-               .length = kBatch,
+               .length = kOnnxBatch,
                .description = binary ? "The probability of label 1" : "In the label's own unit"});
     task_outputs_.push_back(g_.outputs.back().name);
     predictions.push_back(std::move(prediction));
     if (!config_.has_named_tasks) {
-      g_.Output(logit, {.name = "logit", .length = kBatch, .description = "Before the sigmoid"});
+      g_.Output(logit,
+                {.name = "logit", .length = kOnnxBatch, .description = "Before the sigmoid"});
     }
   }
 }
@@ -145,34 +122,6 @@ std::string ModelBuilder::OutputName(const std::string& task) const {
   std::string name = Cat(task, "_output");
   while (std::ranges::count(config_.tasks, name, &TaskConfig::name) > 0) name += '_';
   return name;
-}
-
-Value ModelBuilder::Numeric() {
-  const std::vector<NumericColumn>& columns = config_.data.spec.numeric;
-  g_.scope = "numeric";
-  const Value raw = g_.Input({.name = "numeric",
-                              .length = kBatch,
-                              .width = std::ssize(columns),
-                              .description = "Raw values, in the order of `numeric` in the "
-                                             "metadata shoal.model; NaN for a missing one"});
-  const Value missing = g_.Op("IsNaN", {raw});
-  const Value x = g_.Op("Where", {missing, g_.Float(0), raw});
-
-  // Each transform is applied to all columns, and each column picks its own result.
-  std::vector<Value> results;
-  std::map<NumericTransform, int64_t> result_of;
-  std::vector<int64_t> picks;
-  for (const NumericColumn& column : columns) {
-    const auto [entry, is_new] = result_of.emplace(column.transform, std::ssize(results));
-    if (is_new) {
-      results.push_back(column.transform == NumericTransform::kIsMissing
-                            ? g_.Op("Where", {missing, g_.Float(1), g_.Float(0)})
-                            : Transform(g_, x, column.transform));
-    }
-    picks.push_back(entry->second * std::ssize(columns) + std::ssize(picks));
-  }
-  if (results.size() == 1) return results.front();
-  return g_.Op("Gather", {g_.Op("Concat", results, {{"axis", 1}}), g_.Ints(picks)}, {{"axis", 1}});
 }
 
 std::string ModelBuilder::NewFeatureName(const IdColumn& column) {
@@ -202,7 +151,7 @@ OnnxLookup ModelBuilder::FeatureInputs(size_t index) {
       .ids = IdsInput(column, name),
       .lengths = g_.Input({.name = Cat(name, "_lengths"),
                            .type = OnnxType::kInt64,
-                           .length = kBatch,
+                           .length = kOnnxBatch,
                            .description = "The number of ids in each sample's bag"})};
   if (!column.weights_column.empty()) {
     lookup.weights = g_.Input(

@@ -9,7 +9,7 @@
 namespace shoal {
 namespace {
 
-// Not NaN, which is a missing label.
+// Not NaN, which is a missing value.
 constexpr float kBadNumber = std::numeric_limits<float>::infinity();
 
 class NumberDecoder : public ColumnDecoder {
@@ -19,6 +19,7 @@ class NumberDecoder : public ColumnDecoder {
                                           : ValueRules(spec)),
         use_(use),
         index_(index),
+        input_(use == NumberUse::kFeature ? &spec.numeric[index] : nullptr),
         label_(use == NumberUse::kLabel ? &spec.labels[index] : nullptr),
         name_(use == NumberUse::kFeature ? spec.numeric[index].column
               : use == NumberUse::kLabel ? label_->column
@@ -112,7 +113,7 @@ class NumberDecoder : public ColumnDecoder {
 
   absl::StatusOr<float> Parse(std::string_view text) const {
     constexpr DecimalMark kMark = DecimalMark::kPoint;
-    if (use_ == NumberUse::kFeature) return rules_.Feature(text, kMark, transform_);
+    if (use_ == NumberUse::kFeature) return rules_.Feature(text, kMark, *input_);
     return label_ != nullptr ? rules_.Label(text, kMark, *label_) : ParseSampleWeight(text, kMark);
   }
 
@@ -133,7 +134,8 @@ class NumberDecoder : public ColumnDecoder {
   const ValueRules rules_;
   const NumberUse use_;
   const size_t index_;
-  const LabelColumn* const label_;  // Null for the other uses.
+  const NumericColumn* const input_;  // Each of these two is null for the other uses.
+  const LabelColumn* const label_;
   const std::string& name_;
   const NumericTransform transform_;
   const bool has_rules_;

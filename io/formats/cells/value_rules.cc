@@ -56,9 +56,9 @@ uint64_t ValueRules::Group(std::string_view text, DecimalMark mark) const {
 }
 
 absl::StatusOr<float> ValueRules::Feature(std::string_view text, DecimalMark mark,
-                                          NumericTransform transform) const {
-  if (has_missing_tokens() && IsMissingValue(text, mark)) return TransformMissing(transform);
-  return ParseFeature(text, mark, transform);
+                                          const NumericColumn& input) const {
+  if (has_missing_tokens() && IsMissingValue(text, mark)) return MissingValueOf(input);
+  return ParseFeature(text, mark, input);
 }
 
 bool ValueRules::IsMissingToken(std::string_view text, DecimalMark mark) const {

@@ -31,7 +31,7 @@ class ValueRules {
   // As Batch::groups. Converted files store these, so the hash never changes.
   uint64_t Group(std::string_view text, DecimalMark mark) const;
   absl::StatusOr<float> Feature(std::string_view text, DecimalMark mark,
-                                NumericTransform transform) const;
+                                const NumericColumn& input) const;
   bool IsMissingToken(std::string_view text, DecimalMark mark) const;
 
  private:

@@ -96,10 +96,10 @@ absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark) {
 }
 
 absl::StatusOr<float> ParseFeature(std::string_view text, DecimalMark mark,
-                                   NumericTransform transform) {
-  if (IsMissingNumber(text)) return TransformMissing(transform);
+                                   const NumericColumn& input) {
+  if (IsMissingNumber(text)) return MissingValueOf(input);
   SHOAL_ASSIGN_OR_RETURN(const double value, ParseNumber(text, mark));
-  return ToFloat(ApplyTransform(transform, value), text);
+  return ToFloat(ApplyTransform(input.transform, value), text);
 }
 
 absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark) {

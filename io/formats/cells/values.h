@@ -27,7 +27,7 @@ bool MayGroupThousands(std::string_view text, char separator);
 // Always finite. True is 1 and false is 0.
 absl::StatusOr<double> ParseNumber(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseFeature(std::string_view text, DecimalMark mark,
-                                   NumericTransform transform);
+                                   const NumericColumn& input);
 absl::StatusOr<float> ParseLabel(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseFloat(std::string_view text, DecimalMark mark);
 absl::StatusOr<float> ParseSampleWeight(std::string_view text, DecimalMark mark);

@@ -42,12 +42,11 @@ absl::Status VectorDecoder::Decode(Items values, DecimalMark mark, std::span<flo
 
 absl::Status VectorDecoder::DecodeSparse(Items values, Items indices, DecimalMark mark,
                                          std::span<float> out) const {
-  const NumericTransform transform = column_.transform;
   if (!indices.empty() && indices.size() != values.size()) {
     return BadInput("the vector has ", values.size(), " values for ", indices.size(), " indices");
   }
-  std::ranges::fill(out, values.empty() ? TransformMissing(transform)
-                                        : static_cast<float>(ApplyTransform(transform, 0)));
+  std::ranges::fill(out, values.empty() ? MissingValueOf(column_)
+                                        : static_cast<float>(ApplyTransform(column_.transform, 0)));
   for (size_t i = 0; i < values.size(); ++i) {
     size_t element = i;
     if ((!indices.empty() && !absl::SimpleAtoi(ToAbsl(indices[i]), &element)) ||
@@ -56,7 +55,7 @@ absl::Status VectorDecoder::DecodeSparse(Items values, Items indices, DecimalMar
                       indices.empty() ? Cat(i) : Excerpt(indices[i]), ", but its `width` is ",
                       out.size());
     }
-    SHOAL_ASSIGN_OR_RETURN(out[element], rules_.Feature(values[i], mark, transform));
+    SHOAL_ASSIGN_OR_RETURN(out[element], rules_.Feature(values[i], mark, column_));
   }
   return absl::OkStatus();
 }

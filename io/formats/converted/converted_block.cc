@@ -9,6 +9,7 @@
 
 #include "io/files/checksum.h"
 #include "io/formats/limits.h"
+#include "io/formats/numeric_transform.h"
 #include "kernels/runtime/cpu/parallel.h"
 
 namespace shoal {
@@ -30,6 +31,22 @@ bool AllWithin(const std::vector<T>& values, T least, T most) {
   };
   RunWithBestSimd(check, 0, std::ssize(values));
   return outside == 0;
+}
+
+// Returns whether no value is infinite.
+bool ReplaceNan(std::vector<float>& values, float by) {
+  uint32_t infinite = 0;
+  const auto replace = [&infinite, all = values.data(), by](int64_t begin, int64_t end) {
+    uint32_t found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = begin; i < end; ++i) {
+      found |= std::abs(all[i]) > std::numeric_limits<float>::max() ? ~0U : 0;
+      all[i] = std::isnan(all[i]) ? by : all[i];
+    }
+    infinite = found;
+  };
+  RunWithBestSimd(replace, 0, std::ssize(values));
+  return infinite == 0;
 }
 
 class BlockLoader {
@@ -58,6 +75,24 @@ class BlockLoader {
     SHOAL_RETURN_IF_ERROR(Read(index, values));
     if (std::ssize(values) == records_ && AllWithin(values, least, most)) return absl::OkStatus();
     return AbsurdValues();
+  }
+
+  // Gives missing values the form that `wanted` asks for, if the file says which they are.
+  absl::Status ReadNumeric(const ConvertedPlan::Input& input, const NumericColumn& wanted,
+                           std::vector<float>& values) const {
+    constexpr float kLargest = std::numeric_limits<float>::max();
+    const float missing = MissingValueOf(wanted);
+    if (MarksMissing(input.stored)) {
+      SHOAL_RETURN_IF_ERROR(Read(input.first_array, values));
+      const bool possible = std::ssize(values) == records_ && ReplaceNan(values, missing);
+      return possible ? absl::OkStatus() : AbsurdValues();
+    }
+    SHOAL_RETURN_IF_ERROR(ReadFloats(input.first_array, -kLargest, kLargest, values));
+    if (input.flag_array == 0) return absl::OkStatus();
+    std::vector<float> flags;
+    SHOAL_RETURN_IF_ERROR(ReadFloats(input.flag_array, 0, 1, flags));
+    for (int64_t i = 0; i < records_; ++i) values[i] = flags[i] == 0 ? values[i] : missing;
+    return absl::OkStatus();
   }
 
   // Lists the samples whose label is missing.
@@ -198,8 +233,8 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
         status = loader.ReadFloats(input.first_array, 0, kLargest, block.weights);
         break;
       case InputKind::kNumeric:
-        status =
-            loader.ReadFloats(input.first_array, -kLargest, kLargest, block.numeric[numeric++]);
+        status = loader.ReadNumeric(input, plan.spec.numeric[numeric], block.numeric[numeric]);
+        ++numeric;
         break;
       case InputKind::kIds:
         status = loader.ReadBags(input, plan.spec.features[feature], block.features[feature]);

@@ -37,6 +37,8 @@ struct ConvertedPlan {
   struct Input {
     ConvertedInput stored;
     size_t first_array = 0;
+    // The array of a missing flag that stands in for the marks that a numeric input lacks, or 0.
+    size_t flag_array = 0;
   };
 
   const DataSpec& spec;

@@ -49,6 +49,17 @@ std::string DescribeInput(const ConvertedInput& input) {
   return Cat("{", recipe, input.rows > 0 ? Cat(", rows: ", input.rows) : "", "}");
 }
 
+// The array of the input's missing flag among those of its column, or 0.
+size_t FindMissingFlag(const DataSpec& spec, NumericColumn input,
+                       const std::vector<ConvertedPlan::Input>& uses) {
+  input.transform = NumericTransform::kIsMissing;
+  const ConvertedInput flag =
+      InputsOfSpec({.numeric = {input}, .missing = spec.missing, .labelled = false}).front();
+  const auto found = std::ranges::find_if(
+      uses, [&](const ConvertedPlan::Input& use) { return Serves(use.stored, flag); });
+  return found == uses.end() ? 0 : found->first_array;
+}
+
 absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::string& path,
                                           const std::vector<ConvertedInput>& stored) {
   constexpr char kRemedy[] = "; run shoal convert on the original files with this config";
@@ -63,6 +74,7 @@ absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::strin
     by_column[input.column].push_back({input, std::exchange(array, array + input.arrays())});
   }
   ConvertedPlan plan = {spec, path};
+  auto numeric = spec.numeric.begin();
   for (const ConvertedInput& wanted : InputsOfSpec(spec)) {
     const std::vector<ConvertedPlan::Input>& uses = by_column[wanted.column];
     if (uses.empty()) return BadInput("column '", wanted.column, "' was not converted", kRemedy);
@@ -76,6 +88,11 @@ absl::StatusOr<ConvertedPlan> PlanReading(const DataSpec& spec, const std::strin
                       ", and the config has ", DescribeInput(wanted), kRemedy);
     }
     plan.inputs.push_back(*found);
+    if (wanted.kind != InputKind::kNumeric) continue;
+    if (numeric->marks_missing && !MarksMissing(found->stored)) {
+      plan.inputs.back().flag_array = FindMissingFlag(spec, *numeric, uses);
+    }
+    ++numeric;
   }
   return plan;
 }
@@ -105,6 +122,7 @@ class ConvertedFile : public BlockFile {
     return opened;
   }
 
+  const ConvertedPlan& plan() const { return *plan_; }
   int64_t records() const override { return records_; }
 
   // The file has no index. So this reads on from where the record should lie to the next
@@ -260,6 +278,22 @@ absl::StatusOr<std::unique_ptr<BlockFile>> OpenConvertedFile(const DataSpec& spe
   auto opened = ConvertedFile::Open(spec, path, files, std::move(file));
   if (opened.ok()) return opened;
   return WithContext(opened.status(), path);
+}
+
+std::vector<std::string> UnmarkedColumns(const DataSpec& spec, const std::string& path) {
+  const DataSpec only_numeric = {
+      .numeric = spec.numeric, .missing = spec.missing, .labelled = false};
+  const auto file = OpenConvertedFile(only_numeric, path);
+  if (!file.ok()) return {};
+  const auto& inputs = static_cast<const ConvertedFile&>(**file).plan().inputs;
+  std::vector<std::string> columns;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (spec.numeric[i].marks_missing && spec.numeric[i].element == 0 &&
+        !MarksMissing(inputs[i].stored) && inputs[i].flag_array == 0) {
+      columns.push_back(Excerpt(spec.numeric[i].column));
+    }
+  }
+  return columns;
 }
 
 }  // namespace shoal

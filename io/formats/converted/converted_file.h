@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "io/formats/blocks/block_file.h"
 
@@ -13,5 +14,9 @@ namespace shoal {
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenConvertedFile(const DataSpec& spec,
                                                              const std::string& path,
                                                              const BlockFileOptions& options = {});
+
+// The quoted names of the numeric columns whose missing values `spec` wants marked, and the file
+// cannot tell from zeros. A file that does not open has none.
+std::vector<std::string> UnmarkedColumns(const DataSpec& spec, const std::string& path);
 
 }  // namespace shoal

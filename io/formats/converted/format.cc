@@ -6,6 +6,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "io/formats/spec_views.h"
 
 namespace shoal {
@@ -19,6 +20,7 @@ constexpr const char* kStoredTransforms[] = {"signed_log1p", "none", "log_plus_3
                                              "is_missing"};
 constexpr const char* kStoredMappings[] = {"hash", "index", "modulo", "key"};
 constexpr char kMayBeMissing[] = ", may be missing";
+constexpr std::string_view kMissingAsNan = ", missing as NaN";
 
 std::string QuoteInRecipe(const std::string& text) {
   return Cat("\"", absl::Utf8SafeCHexEscape(text), "\"");
@@ -69,6 +71,7 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
                              missing(numeric.missing));
     if (numeric.width > 0)
       recipe += Cat(", width: ", numeric.width, ", element: ", numeric.element);
+    if (numeric.marks_missing) recipe += kMissingAsNan;
     inputs.push_back({InputKind::kNumeric, numeric.column, recipe});
   }
   for (const IdColumn& feature : spec.features) {
@@ -94,8 +97,14 @@ uint32_t ConvertedVersionFor(const DataSpec& spec) {
   return is_plain && !ReadsGroup(spec) ? 1 : 2;
 }
 
+bool MarksMissing(const ConvertedInput& input) { return input.recipe.ends_with(kMissingAsNan); }
+
 bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted) {
   if (stored.kind != wanted.kind) return false;
+  if (stored.kind == InputKind::kNumeric) {
+    return absl::StripSuffix(stored.recipe, ToAbsl(kMissingAsNan)) ==
+           absl::StripSuffix(wanted.recipe, ToAbsl(kMissingAsNan));
+  }
   if (stored.kind == InputKind::kLabel && stored.recipe != wanted.recipe) {
     // A missing label then makes a bad row.
     if (stored.recipe.starts_with(Cat(wanted.recipe, kMayBeMissing))) return true;

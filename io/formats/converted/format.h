@@ -49,6 +49,8 @@ struct ConvertedInput {
 std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec);
 // The earliest version that can hold them, so that earlier releases read what they can.
 uint32_t ConvertedVersionFor(const DataSpec& spec);
+// Whether a numeric input holds NaN for a missing value, and not the transform of 0.
+bool MarksMissing(const ConvertedInput& input);
 // Whether the values of a stored input are those that a spec wants of its column.
 bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted);
 

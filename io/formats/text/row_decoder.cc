@@ -54,7 +54,7 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
         {.input = i,
          .plain = column.width == 0 && spec.missing.empty() && column.missing.empty(),
          .counts = TransformedCounts(column.transform).data(),
-         .missing = TransformMissing(column.transform),
+         .missing = MissingValueOf(column),
          .rules = ValueRules(spec, column.missing)});
     if (column.width > 0) numbers_.back().vector.emplace(spec, column);
   }
@@ -205,7 +205,7 @@ absl::Status RowDecoder::DecodeNumber(const Number& number, const TextLayout& la
   const std::string_view cell = row_.cells()[layout.places.numeric[number.input]];
   column_ = &column.column;
   if (!number.vector) {
-    SHOAL_ASSIGN_OR_RETURN(*out, number.rules.Feature(cell, mark, column.transform));
+    SHOAL_ASSIGN_OR_RETURN(*out, number.rules.Feature(cell, mark, column));
     return absl::OkStatus();
   }
   const std::span<float> elements(out, column.width);

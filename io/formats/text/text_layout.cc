@@ -134,7 +134,9 @@ bool LooksLikeData(const DataSpec& spec, const SampledRow& row, const TextLayout
   }
   if (has_label) return true;
   const auto holds_number = [&](int place) {
-    return ParseFeature(row.cells[place], layout.decimal_mark, NumericTransform::kNone).ok();
+    return ParseFeature(row.cells[place], layout.decimal_mark,
+                        {.transform = NumericTransform::kNone})
+        .ok();
   };
   // A spreadsheet pads a title with empty cells.
   return 2 * std::ranges::count(row.cells, "") < std::ssize(row.cells) &&

@@ -1,5 +1,6 @@
 #include "kernels/dense/activations.h"
 #include "kernels/dense/combine.h"
+#include "kernels/dense/encode_numeric.h"
 #include "kernels/dense/loss.h"
 #include "kernels/dense/mixture.h"
 #include "kernels/runtime/cpu/parallel.h"
@@ -20,6 +21,7 @@ void RowOp<Op>::RunOnCpu() const {
 }
 
 template void RowOp<CombineBackward>::RunOnCpu() const;
+template void RowOp<EncodeNumeric>::RunOnCpu() const;
 template void RowOp<FactorizedSums>::RunOnCpu() const;
 template void RowOp<MixBackward>::RunOnCpu() const;
 template void RowOp<MixForward>::RunOnCpu() const;

@@ -2,6 +2,7 @@
 
 #include "kernels/dense/activations.h"
 #include "kernels/dense/combine.h"
+#include "kernels/dense/encode_numeric.h"
 #include "kernels/dense/loss.h"
 #include "kernels/dense/mixture.h"
 #include "kernels/runtime/cuda/launch.cuh"
@@ -47,6 +48,7 @@ void RowOp<Op>::RunOnCuda(CudaQueue& queue) const {
 #define SHOAL_ROW_OP(Op) template void RowOp<Op>::RunOnCuda(CudaQueue& queue) const
 
 SHOAL_ROW_OP(CombineBackward);
+SHOAL_ROW_OP(EncodeNumeric);
 SHOAL_ROW_OP(FactorizedSums);
 SHOAL_ROW_OP(MixBackward);
 SHOAL_ROW_OP(MixForward);

@@ -90,6 +90,24 @@ std::string ModelContents(const Json& model) {
   return AlignColumns(rows, {"llrrr", {0, 0, 18, 9}});
 }
 
+// A vector has one line, without the statistics of its elements.
+std::string NumericInputsText(const Json& inputs) {
+  if (inputs.empty()) return "";
+  std::vector<TextRow> rows = {{}, {"numeric column", "transform", "mean", "deviation", "bins"}};
+  for (const Json& input : inputs) {
+    if (input.value("element", 0) > 0) continue;
+    const Json steps = input.value("encoding", input);
+    const auto figure = [&](const char* key) -> std::string {
+      if (!steps.contains(key)) return "-";
+      return input.contains("width") ? "by element"
+                                     : absl::StrFormat("%.6g", steps[key].get<double>());
+    };
+    rows.push_back({input["column"], steps["transform"], figure("mean"), figure("deviation"),
+                    steps.contains("bins") ? steps["bins"].dump() : "-"});
+  }
+  return AlignColumns(rows, {"llrrr"});
+}
+
 std::string ModelNodes(const Json& graph) {
   std::vector<TextRow> rows = {{}, {"node", "operation", "width", "reads"}};
   for (const Json& node : graph["nodes"]) {
@@ -120,7 +138,8 @@ int Export(const ExportCommand& command, bool json) {
 int Inspect(const std::string& model, bool verify, bool json) {
   return RunAlone(json, [&](Engine& engine, bool) {
     return ToReport(engine.Inspect(model, verify), [](const Json& result) {
-      return ModelSummary(result) + "\n" + BlocksText(result) + ModelNodes(result["graph"]) +
+      return ModelSummary(result) + "\n" + BlocksText(result) +
+             NumericInputsText(result["numeric"]) + ModelNodes(result["graph"]) +
              ModelContents(result);
     });
   });

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
-#include "io/batches/label_moments.h"
 #include "io/batches/lanes/lane_plan.h"
+#include "io/batches/training_sample.h"
 #include "io/dataset/fingerprints.h"
 #include "io/formats/converted/shuffle.h"
 #include "tests/io/data/read_helpers.h"
@@ -227,7 +227,7 @@ TEST(TaskLabels, AreDrawnForEachSyntheticTask) {
 }
 
 // The labels rise through the files, so a sample of their starts would be far off.
-TEST(LabelMoments, OfLargeDataComeFromAllOverIt) {
+TEST(TrainingSample, OfLargeDataComesFromAllOverIt) {
   constexpr int kRows = 200'000;
   const TempDir dir;
   std::string texts[2] = {"y,x\n", "y,x\n"};
@@ -236,9 +236,9 @@ TEST(LabelMoments, OfLargeDataComeFromAllOverIt) {
   ReadOptions pass = {.files = {dir.Write("a.csv", texts[0]), dir.Write("b.csv", texts[1])}};
   for (const int64_t lanes : {1, 16}) {
     pass.plan = std::make_shared<LanePlan>(Must(PlanLanes(spec, pass.files, {.lanes = lanes})));
-    const LabelMoments moments = SampleLabelMoments(
-                                     spec, pass, [] {}, 16'384)
-                                     .front();
+    const SampleLimits limits = {.rows = 16'384, .whole_bytes = 0};
+    const auto quiet = [] {};
+    const Moments moments = SampleTrainingRows(spec, pass, quiet, limits).labels.front();
     EXPECT_NEAR(moments.count, 16'384, 500);
     EXPECT_NEAR(moments.mean, 1.5 * kRows, 0.04 * kRows);
     EXPECT_NEAR(moments.deviation(), kRows / std::sqrt(12), 0.01 * kRows);
