@@ -44,6 +44,7 @@ def click_config(device):
             "label": "clicked",
             "weight": "importance",
             "numeric": ["price", "age"],
+            "numeric_scaling": "none",  # As the references in PyTorch. numeric_columns.py scales.
         },
         "table_defaults": {"dim": 8, "init_range": 0.5},
         "tables": {

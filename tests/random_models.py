@@ -64,7 +64,13 @@ def random_config(draw, folder, device, tables, batch, steps=STEPS):
     return {
         "seed": draw.randrange(1000),
         "device": device,
-        "data": {"train": "train.csv", "eval": "train.csv", "label": "label", "numeric": ["x"]},
+        "data": {
+            "train": "train.csv",
+            "eval": "train.csv",
+            "label": "label",
+            "numeric": ["x"],
+            "numeric_scaling": "none",
+        },
         "table_defaults": {"ids": "index", "init_range": 0.2},
         "tables": tables,
         "model": {"bottom": [draw.choice([5, 8])], "interaction": "concat", "precision": "fp32"},

@@ -221,7 +221,7 @@ def sparse(vector):
 def test_a_vector_is_its_elements(tmp_path, data, spell):
     flagged = [{**plain(row), **dict.fromkeys("abc", int(not row["vec"]))} for row in ROWS]
     write(tmp_path / "plain.csv", flagged)
-    flags = [{"column": name, "transform": "none"} for name in "abc"]
+    flags = [{"column": name, "transform": "none", "mean": 0, "deviation": 1} for name in "abc"]
     expected = digest(tmp_path, "plain.csv", numeric=[*VECTOR_PARTS, *flags, "price"])
     rows = [{**plain(row), "vec": spell(row["vec"])} for row in ROWS]
     write(tmp_path / data, only(rows, "y", "user", "vec", "price", "tags"))

@@ -138,6 +138,7 @@ VOTES = {
         "label": "label",
         "numeric": ["x"],
         "numeric_transform": "none",
+        "numeric_scaling": "none",
     },
     "tables": {"id": {"rows": 8, "dim": 4}},
     "model": {"interaction": "concat", "top": []},
