@@ -1,4 +1,4 @@
-"""train.average equals a moving average of PyTorch's weights in float64, and is what is evaluated."""
+"""train.average equals a moving average of PyTorch's float64 weights, and is what is evaluated."""
 
 import numpy as np
 import pytest
