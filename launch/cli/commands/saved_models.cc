@@ -66,6 +66,10 @@ std::string ModelSummary(const Json& model) {
   };
   add_score("eval ", model["monitor_value"], model["evaluated_step"]);
   add_score("best ", model["best_monitor_value"], model["best_step"]);
+  if (const Json& finish = model["finish"]; !finish.is_null()) {
+    add("finished", "from step ", finish["from_step"].dump(), ", on ",
+        Counted(finish["samples"], "held-out sample"));
+  }
   add("state digest", model["state_digest"].get<std::string>());
   add("size", FormatBytes(model["bytes"]), " in ", Counted(std::ssize(model["files"]), "file"));
   add("checksums", model["verified"] ? "all match" : "not checked; add --verify");
@@ -88,6 +92,24 @@ std::string ModelContents(const Json& model) {
                     tensor["pieces"].dump()});
   }
   return AlignColumns(rows, {"llrrr", {0, 0, 18, 9}});
+}
+
+// A vector has one line, without the statistics of its elements.
+std::string NumericInputsText(const Json& inputs) {
+  if (inputs.empty()) return "";
+  std::vector<TextRow> rows = {{}, {"numeric column", "transform", "mean", "deviation", "bins"}};
+  for (const Json& input : inputs) {
+    if (input.value("element", 0) > 0) continue;
+    const Json steps = input.value("encoding", input);
+    const auto figure = [&](const char* key) -> std::string {
+      if (!steps.contains(key)) return "-";
+      return input.contains("width") ? "by element"
+                                     : absl::StrFormat("%.6g", steps[key].get<double>());
+    };
+    rows.push_back({input["column"], steps["transform"], figure("mean"), figure("deviation"),
+                    steps.contains("bins") ? steps["bins"].dump() : "-"});
+  }
+  return AlignColumns(rows, {"llrrr"});
 }
 
 std::string ModelNodes(const Json& graph) {
@@ -120,7 +142,8 @@ int Export(const ExportCommand& command, bool json) {
 int Inspect(const std::string& model, bool verify, bool json) {
   return RunAlone(json, [&](Engine& engine, bool) {
     return ToReport(engine.Inspect(model, verify), [](const Json& result) {
-      return ModelSummary(result) + "\n" + BlocksText(result) + ModelNodes(result["graph"]) +
+      return ModelSummary(result) + "\n" + BlocksText(result) +
+             NumericInputsText(result["numeric"]) + ModelNodes(result["graph"]) +
              ModelContents(result);
     });
   });
