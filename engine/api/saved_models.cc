@@ -2,6 +2,7 @@
 #include "engine/api/blocks_json.h"
 #include "engine/api/catch_failure.h"
 #include "engine/api/engine.h"
+#include "engine/api/finish_json.h"
 #include "engine/export/export.h"
 #include "engine/graph/graph_json.h"
 #include "engine/saved/delta/delta_chain.h"
@@ -36,9 +37,11 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                {"monitor", run.monitor},
                {"monitor_value", OrNull(run.last.value)},
                {"best_monitor_value", OrNull(run.best.value)},
+               {"finish", FinishToJson(run)},
                {"state_digest", manifest.state_digest},
                {"bytes", bytes},
                {"verified", verified},
+               {"numeric", Json::parse(DescribeModel(model.config))["numeric"]},
                {"graph", GraphToJson(model.config.model.graph)},
                {"tables", Json::array()},
                {"tensors", Json::array()},

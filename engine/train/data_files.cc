@@ -1,19 +1,24 @@
 #include "engine/train/data_files.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/cluster/in_step.h"
 #include "engine/config/difference.h"
-#include "engine/train/label_scales.h"
+#include "engine/config/numeric_inputs.h"
 #include "engine/train/shared_fingerprints.h"
+#include "engine/train/shared_survey.h"
+#include "engine/train/statistics/statistics.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
+#include "io/formats/cells/column_names.h"
+#include "io/formats/converted/converted_file.h"
 #include "io/formats/data_file.h"
 #include "io/formats/file_cursor.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -51,7 +56,7 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                     .base = plan.get()},
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
-  return data.holdout.is_set() ? CheckHoldout(data.spec, files, *plan, data.holdout)
+  return data.holdout.goes_by_place() ? CheckHoldout(data.spec, files, *plan, data.holdout)
                                : absl::OkStatus();
 }
 
@@ -112,6 +117,32 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
   }
 }
 
+// Whether the holdout may put two copies of a row on different sides.
+bool MaySplitCopies(const DataConfig& data) {
+  const auto is_holdouts = [&](const Partition& partition) {
+    return FoldName(partition.column) == FoldName(data.holdout.column);
+  };
+  return data.holdout.goes_by_place() || std::ranges::any_of(data.train, [&](const auto& path) {
+           return std::ranges::any_of(PartitionsOf(path), is_holdouts);
+         });
+}
+
+// It looks at the ends of each list, where the oldest file usually is.
+void WarnOfUnmarkedValues(const DataConfig& data, Reporter& reporter) {
+  if (!EncodesNumeric(data)) return;
+  for (const std::vector<std::string>* files : {&data.train, &data.eval}) {
+    if (files->empty()) continue;
+    for (const std::string& path : std::set{files->front(), files->back()}) {
+      if (DetectFormat(data.spec, path).value_or(DataFormat::kAuto) != DataFormat::kShoal) continue;
+      const std::vector<std::string> columns = UnmarkedColumns(data.spec, path);
+      if (columns.empty()) continue;
+      return reporter.Warn(Cat(path, " was converted without scaling, so a missing value of ",
+                               JoinFirstFew(columns, ", "), " reads as 0 does, and not as it ",
+                               "would in other files; if there are any, convert the data again"));
+    }
+  }
+}
+
 // The first rank's two turns. Between them, all ranks take the files' fingerprints.
 class FilePinner {
  public:
@@ -141,7 +172,7 @@ class FilePinner {
   }
 
   absl::Status Check(const OnProgress& on_progress) {
-    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout.is_set(),
+    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, MaySplitCopies(data_),
                                              on_progress, data_.fingerprints.get());
     // A refusal would strand a run that an earlier release began on such files.
     if (!warnings.ok() && !goes_on_) return warnings.status();
@@ -159,7 +190,11 @@ class FilePinner {
     SHOAL_RETURN_IF_ERROR(has_group);
     SHOAL_RETURN_IF_ERROR(CheckLabels(config_, train_.files, true, reporter_, on_progress));
     SHOAL_RETURN_IF_ERROR(CheckLabels(config_, eval_.files, false, reporter_, on_progress));
-    if (!options_.scoring) ResolveLabelScales(config_, reporter_, on_progress);
+    if (!options_.scoring) {
+      SHOAL_RETURN_IF_ERROR(ResolveStatistics(config_, reporter_, on_progress));
+    }
+    MarkMissingValues(data_);
+    WarnOfUnmarkedValues(data_, reporter_);
     return absl::OkStatus();
   }
 
@@ -197,9 +232,12 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   data.shuffle = order[0];
   data.lanes = order[1];
   SettleFormatDefaults(data);
+  if (!data.holdout.column.empty() && options.reads_rows) {
+    SHOAL_RETURN_IF_ERROR(SurveyHoldout(data, world, config.cluster.timeout_s, reporter));
+  }
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
   SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
-  BroadcastLabelScales(config, world);
+  BroadcastStatistics(config, world);
   if (options.scoring) {
     data.train = data.eval;
     data.train_lanes = data.eval_lanes;

@@ -30,6 +30,10 @@ class InputPass {
                                                int64_t epoch,
                                                std::shared_ptr<BatchShelf> shelf = nullptr,
                                                RunState* run = nullptr);
+  // The held-out rows from their start, shuffled as training shuffles. It must not UpdateRun.
+  static absl::StatusOr<InputPass> ForFinishing(const Config& config, Cluster& cluster,
+                                                const std::vector<int64_t>& bucket_rows,
+                                                std::shared_ptr<BatchShelf> shelf, RunState* run);
   static absl::StatusOr<InputPass> ForEvaluation(const Config& config, Cluster& cluster,
                                                  const std::vector<int64_t>& bucket_rows,
                                                  std::shared_ptr<BatchShelf> shelf = nullptr,
@@ -70,6 +74,8 @@ class InputPass {
   InputPass(Cluster& cluster, const ReadOptions& options, RunState* run);
   static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster, ReadOptions options,
                                         RunState* run, std::vector<DataFile> RunState::*files);
+  // That may outlast the deadline, which here bounds only a stall.
+  absl::Status AwaitFirstBatch(double timeout_s) const;
   absl::Status OpenReader(const DataSpec& spec, const ReadOptions& options);
   // Reads the next slice, and starts the round that tells the other ranks of it.
   void ReadAhead(int request);

@@ -47,14 +47,14 @@ bool MayHaveZeroFraction(std::string_view id) {
 }  // namespace
 
 RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
-    : spec_(spec), samples_(samples), rules_(spec), row_(spec.list_separator) {
+    : spec_(spec), samples_(samples), rules_(spec), holdout_(spec), row_(spec.list_separator) {
   for (size_t i = 0; i < spec.numeric.size(); i += std::max(1, spec.numeric[i].width)) {
     const NumericColumn& column = spec.numeric[i];
     numbers_.push_back(
         {.input = i,
          .plain = column.width == 0 && spec.missing.empty() && column.missing.empty(),
          .counts = TransformedCounts(column.transform).data(),
-         .missing = TransformMissing(column.transform),
+         .missing = MissingValueOf(column),
          .rules = ValueRules(spec, column.missing)});
     if (column.width > 0) numbers_.back().vector.emplace(spec, column);
   }
@@ -119,6 +119,7 @@ absl::Status RowDecoder::SplitJson(std::string_view row, const TextLayout& layou
 absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& layout) {
   SHOAL_RETURN_IF_ERROR(AppendLabels(layout));
   SHOAL_RETURN_IF_ERROR(AppendWeightAndGroup(layout));
+  if (layout.places.holdout != kNoColumn) SHOAL_RETURN_IF_ERROR(CheckHoldoutKey(layout));
   SHOAL_RETURN_IF_ERROR(AppendNumeric(row, layout));
   return AppendBags(layout);
 }
@@ -177,6 +178,11 @@ absl::Status RowDecoder::AppendWeightAndGroup(const TextLayout& layout) {
   return absl::OkStatus();
 }
 
+absl::Status RowDecoder::CheckHoldoutKey(const TextLayout& layout) {
+  column_ = &spec_.sifted_by.column;
+  return holdout_.KeyOf(row_.cells()[layout.places.holdout], layout.decimal_mark).status();
+}
+
 absl::Status RowDecoder::AppendNumeric(std::string_view row, const TextLayout& layout) {
   const size_t before = samples_.numeric.size();
   samples_.numeric.resize(before + spec_.numeric.size());
@@ -205,7 +211,7 @@ absl::Status RowDecoder::DecodeNumber(const Number& number, const TextLayout& la
   const std::string_view cell = row_.cells()[layout.places.numeric[number.input]];
   column_ = &column.column;
   if (!number.vector) {
-    SHOAL_ASSIGN_OR_RETURN(*out, number.rules.Feature(cell, mark, column.transform));
+    SHOAL_ASSIGN_OR_RETURN(*out, number.rules.Feature(cell, mark, column));
     return absl::OkStatus();
   }
   const std::span<float> elements(out, column.width);
