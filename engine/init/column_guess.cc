@@ -78,6 +78,7 @@ ColumnUse UseOfNumbers(const ColumnFacts& column) {
   if (profile.ascents == profile.numbers - 1 && profile.ascents >= kLeastAscents) {
     return LeftOut("unique per row, and rising like a row number");
   }
+  if (!profile.bag_failure.empty()) return use;  // An odd cell would be a bad row as an id.
   const IntegerVerdict verdict = JudgeIntegers(column);
   if (verdict.only_ids != nullptr) return UseIfIdsRepeat(column, verdict.only_ids);
   if (verdict.has_table) use.ids = profile.ExpectedIds(column.growth);

@@ -35,25 +35,27 @@ void CheckForRoundedIds(const ColumnFacts& column, ColumnUse& use) {
 }
 
 // Leaves out a column that a model would do well with now, and could not have when it predicts.
+// One that --ids or --numeric names stays, with the warning.
 void CheckForLeak(const ColumnFacts& column, ColumnUse& use) {
   const ColumnProfile& profile = column.profile;
+  const auto object = [&](const char* finding, const std::string& detail,
+                          const std::string& advice) {
+    if (column.source.wish.keeps()) return AddWarning(use, Cat(finding, detail));
+    use = {.reason = finding,
+           .warning = Cat(finding, detail, ", and is left out; name it in ", advice)};
+  };
   if (IsSamplingWeight(column.source.info.name, profile, column.labels)) {
-    use = {.reason = "a sampling weight",
-           .warning =
-               "looks like a sampling weight, and is left out; name it in --weight to weigh "
-               "the rows by it, or in --use to learn from it"};
-    return;
+    return object("looks like a sampling weight", "",
+                  "--weight to weigh the rows by it, or in --use to learn from it");
   }
   for (size_t i = 0; i < column.labels.size(); ++i) {
     if (!GivesLabelAway(profile, column.labels, i)) continue;
-    use = {.reason = "gives the label away"};
-    use.warning = Cat(
-        use.reason,
+    const bool may_be_weight = IsConstantInClass(profile, column.labels);
+    return object(
+        "gives the label away",
         column.labels.size() > 1 ? Cat(" in the task ", Excerpt(column.labels[i].task)) : "",
-        ", and is left out; name it in --use if it is known before the label is",
-        IsConstantInClass(profile, column.labels) ? ", or in --weight if it is a sampling weight"
-                                                  : "");
-    return;
+        Cat("--use if it is known before the label is",
+            may_be_weight ? ", or in --weight if it is a sampling weight" : ""));
   }
 }
 
@@ -69,8 +71,8 @@ absl::StatusOr<ColumnUse> DecideUse(const ColumnFacts& column, const DataSpec& s
     use.reason = is_weight ? "the weight of each row" : "on request";
   } else {
     use = GuessUse(column);
-    if (use.kind != ColumnKind::kLeftOut) CheckForLeak(column, use);
   }
+  if (use.kind != ColumnKind::kLeftOut && !source.wish.use) CheckForLeak(column, use);
   CheckForRoundedIds(column, use);
   if (use.kind == ColumnKind::kLeftOut) return use;
 

@@ -22,7 +22,8 @@ absl::Status NoUsableColumn(const std::vector<ColumnUse>& columns) {
   const auto spell = [](const ColumnUse& use) {
     return Cat(Excerpt(use.name), " (", use.reason, ")");
   };
-  return BadInput("no column is left to learn from: ", ListFirst(columns, kMostListed, spell));
+  return BadInput("no column is left to learn from: ", ListFirst(columns, kMostListed, spell),
+                  "; --use keeps one all the same");
 }
 
 // A model needs a table, so with numbers alone the one with the fewest values gets it.

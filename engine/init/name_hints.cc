@@ -76,10 +76,13 @@ WeightHint WeightHintOfName(std::string_view name) {
   };
   if (has(kSamplingWeightWords)) return WeightHint::kSamplingWeight;
   if (!has(kWeightWords)) return WeightHint::kNone;
+  // Names such as weight_class, weight3 and w may be anything.
+  if (!IsAmong(words.back(), kWeightWords) || absl::ascii_isdigit(WithoutType(name).back())) {
+    return WeightHint::kWeightOfSomething;
+  }
   if (has(kSamplingWords)) return WeightHint::kSamplingWeight;
-  // A number after it, as in w3, makes it one of a series of features.
-  const bool is_alone = words.size() == 1 && !absl::ascii_isdigit(WithoutType(name).back());
-  return is_alone ? WeightHint::kWeight : WeightHint::kWeightOfSomething;
+  return words.size() == 1 && words.back() != "w" ? WeightHint::kWeight
+                                                  : WeightHint::kWeightOfSomething;
 }
 
 DeclaredType TypeInName(std::string_view name) {

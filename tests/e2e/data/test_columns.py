@@ -165,7 +165,7 @@ def test_each_column_has_its_own_separator_and_lookalikes_have_none(tmp_path):
         "pairs": [{"column": "pairs", "separator": ","}],
         **dict.fromkeys(["range", "slots", "fields"]),
     }
-    assert parsed["data"]["numeric"] == ["price"]
+    assert [entry["column"] for entry in parsed["data"]["numeric"]] == ["price"]
 
 
 def test_inline_weights(tmp_path):
@@ -227,7 +227,8 @@ def test_a_vector_is_its_elements(tmp_path, data, spell):
     write(tmp_path / data, only(rows, "y", "user", "vec", "price", "tags"))
     vector = {"column": "vec", "width": 3}
     assert digest(tmp_path, data, numeric=[{**vector, "missing_flag": True}, "price"]) == expected
-    assert init(tmp_path, data)["parsed"]["data"]["numeric"] == [vector, "price"]
+    drafted_vector, price = init(tmp_path, data)["parsed"]["data"]["numeric"]
+    assert drafted_vector == {**vector, "transform": "none"} and price["column"] == "price"
     message = refusal(tmp_path, data, numeric=[{**vector, "width": 2}])
     assert "column 'vec': the vector has" in message and "`width` is 2" in message
 
@@ -250,7 +251,8 @@ def test_a_file_may_lack_an_optional_column(tmp_path, suffix):
     assert digest(tmp_path, "log", tags, [price]) == expected
     assert "no column 'price'" in refusal(tmp_path, "log", tags)
     result = init(tmp_path, "log")
-    assert result["parsed"]["data"]["numeric"] == [{**price, "missing_flag": True}]
+    [entry] = result["parsed"]["data"]["numeric"]
+    assert entry.items() >= {**price, "missing_flag": True}.items()
     assert any("'tags' is not in 1 file" in warning for warning in result["warnings"])
     assert drafted_digest(tmp_path)
 

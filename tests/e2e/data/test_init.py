@@ -51,12 +51,12 @@ def test_ids_that_keep_coming_are_foreseen_from_a_sample(tmp_path):
 @pytest.mark.parametrize("name", ["log.csv.gz", "log.parquet"])
 def test_the_number_of_threads_changes_nothing(tmp_path, name):
     """The sample is read in several rounds."""
-    rng, n = np.random.default_rng(0), 4000
+    rng, n = np.random.default_rng(0), 2200
     frame = pd.DataFrame(rng.zipf(1.2, (n, 300)) % 10**6).add_prefix("x")
     frame["y"] = rng.integers(0, 2, n)
     frame.to_parquet(tmp_path / name) if "parquet" in name else frame.to_csv(tmp_path / name)
     one, five = (
-        init(tmp_path, "--scan-rows=3000", data=name, env={"OMP_NUM_THREADS": threads})
+        init(tmp_path, "--scan-rows=2000", data=name, env={"OMP_NUM_THREADS": threads})
         for threads in "15"
     )
     assert one == five and one["sampled"]

@@ -129,8 +129,9 @@ def test_columns_that_give_the_label_away_are_left_out_until_they_are_named(tmp_
     assert result["left_out"] == dict.fromkeys(leaks, "gives the label away")
     assert [text.split("'")[1] for text in result["warnings"] if "--use" in text] == list(leaks)
     assert train(tmp_path)["eval"]["auc"] < 0.97
-    result = init(tmp_path, "--use=outcome,dwell")
-    assert (uses(result)["outcome"], uses(result)["dwell"]) == ("id", "number")
+    result = init(tmp_path, "--use=outcome,dwell", "--ids=nearly")
+    assert [uses(result)[name] for name in ("outcome", "dwell", "nearly")] == ["id", "number", "id"]
+    assert result["warnings"][-1] == "column 'nearly' gives the label away"
     assert len(result["warnings"]) == len(leaks) - 2
 
 
@@ -157,6 +158,8 @@ def test_honest_columns_give_no_alarm(tmp_path):
         "score": rng.normal(size=n) + 3.5 * y,
         "logged_twice": [f"r{i // 2}" for i in range(n)],
         "weight": rng.normal(70, 10, n).round(1),
+        "w": rng.choice([1, 2, 5], n),
+        "weight_class": rng.choice([1, 2, 5], n),
         "net_weight": rng.choice([1, 2, 5], n),
     }
     result = draft(tmp_path, columns)
