@@ -81,7 +81,10 @@ class TrainingSampler {
         rows_(setting.spec.numeric.size(), most_rows) {}
 
   int64_t rows() const { return rows_.offered(); }
-  TrainingSample Finish() const { return {labels_, rows_.Columns()}; }
+  absl::StatusOr<TrainingSample> Finish() const {
+    SHOAL_RETURN_IF_ERROR(failure_);
+    return TrainingSample{labels_, rows_.Columns()};
+  }
 
   // Reads lane after lane, until it has about `most_rows`.
   void ReadPass(int64_t most_rows) {
@@ -89,39 +92,38 @@ class TrainingSampler {
       LaneSource source(setting_, lane, {}, /*threads=*/1);
       for (LaneChunk chunk; !chunk.is_last && rows() < most_rows;) {
         chunk = source.Next(kRecordsAtOnce);
-        if (!Add(setting_.spec, chunk.rows)) return;
+        if (!Add(setting_.spec, chunk)) return;
       }
     }
   }
 
   // Reads the starts of the splits under evenly spaced records, so that larger ones count more.
-  void ReadPlaces(int64_t records) {
-    const LaneSetting places = SettingOfPlaces();
+  void ReadPlaces(int64_t count, int64_t records) {
+    const LaneSetting places = SettingOfPlaces(count);
     const std::vector<Split>& splits = places.plan->splits;
     const auto all = static_cast<double>(RecordsOfPlan(*places.plan));
     const auto places_before = [&](int64_t record) {
-      return std::llround(static_cast<double>(record) / all * kPlaces);
+      return std::llround(static_cast<double>(record) / all * static_cast<double>(count));
     };
     std::vector<int64_t> splits_of_lane(places.plan->lanes);
     int64_t begin = 0;
     for (size_t i = 0; i < splits.size(); begin += splits[i++].records) {
       const LanePlace start = {.split = splits_of_lane[splits[i].lane]++};
       const int64_t share = places_before(begin + splits[i].records) - places_before(begin);
-      if (share == 0) continue;
-      const int64_t wanted = CeilDiv(share * records, kPlaces);
+      if (share == 0 || !failure_.ok()) continue;
+      const int64_t wanted = CeilDiv(share * records, count);
       LaneSource source(places, splits[i].lane, start, /*threads=*/1);
       for (LaneChunk chunk; !chunk.is_last && source.records() < wanted;) {
         chunk = source.Next(std::min(kRecordsAtOnce, wanted - source.records()));
-        if (chunk.start.place.split != start.split || !Add(places.spec, chunk.rows)) break;
+        if (chunk.start.place.split != start.split || !Add(places.spec, chunk)) break;
       }
     }
   }
 
  private:
-  static constexpr int64_t kPlaces = 64;
   static constexpr int64_t kRecordsAtOnce = 256;
 
-  LaneSetting SettingOfPlaces() const {
+  LaneSetting SettingOfPlaces(int64_t count) {
     DataSpec spec = setting_.spec;
     // Ids would cost the most to read, but the features say how long a raw record is.
     if (spec.format != DataFormat::kHugectrRaw) spec.features.clear();
@@ -129,19 +131,28 @@ class TrainingSampler {
     if (options.holdout.rule.goes_by_place()) options.holdout = {};
     options.plan = setting_.plan;
     if (options.plan->lanes == 1) {  // Its files are not cut.
-      const LaneRequest request = {.lanes = kPlaces, .contiguous = true};
+      const LaneRequest request = {.lanes = count, .contiguous = true};
       absl::StatusOr<LanePlan> cut = PlanLanes(spec, options.files, request, on_progress_);
+      Note(cut.status());
       if (cut.ok()) options.plan = std::make_shared<LanePlan>(*std::move(cut));
     }
     return {std::move(spec), std::move(options)};
   }
 
-  bool Add(const DataSpec& spec, const RecordChunk& chunk) {
+  void Note(const absl::Status& status) {
+    if (!absl::IsInvalidArgument(status)) failure_.Update(status);
+  }
+
+  // Returns whether reading can go on.
+  bool Add(const DataSpec& spec, const LaneChunk& chunk) {
     on_progress_();
     samples_.Reset(spec);
-    if (chunk.size() > 0 && !chunk.decoder->Decode(chunk.records, true, samples_).ok()) {
-      return false;
-    }
+    const RecordChunk& rows = chunk.rows;
+    const absl::Status decoded =
+        rows.size() > 0 ? rows.decoder->Decode(rows.records, true, samples_) : absl::OkStatus();
+    Note(chunk.failure);
+    Note(decoded);
+    if (!decoded.ok() || !failure_.ok()) return false;
     for (int64_t row = 0; row < samples_.size(); ++row) {
       if (samples_.weights[row] == 0) continue;
       rows_.Offer(samples_.numeric.data() + row * spec.numeric.size());
@@ -155,6 +166,7 @@ class TrainingSampler {
 
   const LaneSetting& setting_;
   const absl::FunctionRef<void()> on_progress_;
+  absl::Status failure_;
   Samples samples_;
   std::vector<Moments> labels_;
   ThinnedRows rows_;
@@ -173,10 +185,11 @@ double Moments::deviation() const {
   return count == 0 ? 0 : std::sqrt(squares / static_cast<double>(count));
 }
 
-TrainingSample SampleTrainingRows(const DataSpec& spec, const ReadOptions& pass,
-                                  absl::FunctionRef<void()> on_progress,
-                                  const SampleLimits& limits) {
-  // Both count decoded rows.
+absl::StatusOr<TrainingSample> SampleTrainingRows(const DataSpec& spec, const ReadOptions& pass,
+                                                  absl::FunctionRef<void()> on_progress,
+                                                  const SampleLimits& limits) {
+  constexpr int64_t kFileBytesPerPlace = 32'000'000;
+  // These two count decoded rows.
   constexpr int64_t kBytesOfPlaces = 64 << 20;
   constexpr int64_t kBytesOfPass = 512 << 20;
   DataSpec read = WithoutTwinsAndGroup(spec);
@@ -190,19 +203,22 @@ TrainingSample SampleTrainingRows(const DataSpec& spec, const ReadOptions& pass,
   const LanePlan& plan = *setting.plan;
   const int64_t row_bytes = std::max<int64_t>(plan.row_bytes, 4 * (2 + std::ssize(read.numeric)));
   const int64_t rows = std::clamp<int64_t>(kBytesOfPlaces / row_bytes, 1, limits.rows);
-  const bool is_small =
-      std::reduce(plan.file_bytes.begin(), plan.file_bytes.end()) < limits.whole_bytes;
-  const int64_t whole_rows = is_small ? kBytesOfPass / row_bytes : rows;
+  const int64_t bytes = std::reduce(plan.file_bytes.begin(), plan.file_bytes.end());
+  const int64_t records = RecordsOfPlan(plan);
+  // One rank reads the sample while the others wait, so of large data it is a small share.
+  const int64_t places = std::clamp<int64_t>(bytes / kFileBytesPerPlace, 16, 64);
+  const int64_t rows_of_places = std::min(rows, std::max<int64_t>(records / 64, 1 << 15));
+  const int64_t whole_rows = bytes < limits.whole_bytes ? kBytesOfPass / row_bytes : rows_of_places;
 
   TrainingSampler sampler(setting, limits.rows, on_progress);
   if (is_synthetic) {
     sampler.ReadPass(rows);
-  } else if (RecordsOfPlan(plan) <= whole_rows) {
+  } else if (records <= whole_rows) {
     sampler.ReadPass(2 * whole_rows);  // The records of text are an estimate.
   } else {
-    sampler.ReadPlaces(rows);
+    sampler.ReadPlaces(places, rows_of_places);
     // A file that cannot be cut may start with its held-out rows.
-    if (sampler.rows() == 0) sampler.ReadPass(rows);
+    if (sampler.rows() == 0) sampler.ReadPass(rows_of_places);
   }
   return sampler.Finish();
 }

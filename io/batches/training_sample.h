@@ -31,9 +31,10 @@ struct SampleLimits {
 };
 
 // Samples the files, plan, holdout and seed of `pass`. Large data is read at places all over its
-// files, where a holdout that goes by place is not known. Damage is left to the pass to report.
-TrainingSample SampleTrainingRows(const DataSpec& spec, const ReadOptions& pass,
-                                  absl::FunctionRef<void()> on_progress,
-                                  const SampleLimits& limits = {});
+// files, where a holdout that goes by place is not known. Damage is left to the pass to report,
+// but a failure that may not come again, such as a store's, is returned.
+absl::StatusOr<TrainingSample> SampleTrainingRows(const DataSpec& spec, const ReadOptions& pass,
+                                                  absl::FunctionRef<void()> on_progress,
+                                                  const SampleLimits& limits = {});
 
 }  // namespace shoal

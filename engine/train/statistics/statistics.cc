@@ -98,6 +98,7 @@ void MeasureLabels(const std::vector<Moments>& sample, Config& config, Reporter&
 void MeasureInputs(std::vector<std::vector<float>> sample, DataConfig& data, Reporter& reporter,
                    const OnProgress& on_progress) {
   std::vector<std::string> with_outliers;
+  std::vector<std::string> constant;
   for (size_t i = 0; i < sample.size(); ++i) {
     if (!LacksInputScale(data, i) && !LacksBins(data, i)) continue;
     on_progress();
@@ -110,14 +111,17 @@ void MeasureInputs(std::vector<std::vector<float>> sample, DataConfig& data, Rep
     if (!LacksInputScale(data, i)) continue;
     const Moments moments = values.MomentsWithoutOutliers();
     if (!own.mean) own.mean = static_cast<float>(moments.mean);
-    if (!own.deviation) {
-      own.deviation =
-          IsUsableDeviation(moments.deviation()) ? static_cast<float>(moments.deviation()) : 1;
-    }
+    if (own.deviation) continue;
+    const bool varies = IsUsableDeviation(moments.deviation());
+    own.deviation = varies ? static_cast<float>(moments.deviation()) : 1;
+    if (varies && moments.count == values.size()) continue;
+    std::vector<std::string>& names = varies ? with_outliers : constant;
     const std::string name = Excerpt(data.spec.numeric[i].column);
-    if (moments.count < values.size() && (with_outliers.empty() || with_outliers.back() != name)) {
-      with_outliers.push_back(name);
-    }
+    if (names.empty() || names.back() != name) names.push_back(name);  // A vector comes once.
+  }
+  if (!constant.empty()) {
+    reporter.Note(Cat("constant or empty in a sample of the training data, and so scaled with the ",
+                      "deviation 1: ", JoinFirstFew(constant, ", ")));
   }
   if (with_outliers.empty()) return;
   reporter.Warn(Cat("a few values of ", JoinFirstFew(with_outliers, ", "),
@@ -165,7 +169,7 @@ absl::Status ResolveStatistics(Config& config, Reporter& reporter, const OnProgr
   if (LacksStatistics(config)) {
     ReadOptions pass = TrainingData(data);
     pass.seed = config.seed;
-    TrainingSample sample = SampleTrainingRows(data.spec, pass, on_progress);
+    SHOAL_ASSIGN_OR_RETURN(TrainingSample sample, SampleTrainingRows(data.spec, pass, on_progress));
     MeasureLabels(sample.labels, config, reporter);
     MeasureInputs(std::move(sample.numeric), data, reporter, on_progress);
   }

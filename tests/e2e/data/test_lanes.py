@@ -325,7 +325,8 @@ def test_a_rank_reads_its_own_lanes_and_a_resume_reads_on_from_its_place(tmp_pat
     config = write_config(tmp_path, trainable("wide.csv", batch=32768, shuffle=100_000))
     by_rank = bytes_read_by_ranks(tmp_path, 4, "train", config, "--set=output=whole")
     assert len(by_rank) == 4 and sorted(by_rank)[2] < 0.3 * size
-    assert max(by_rank) < 0.3 * size + fingerprinted
+    sampled = 16 * 3 * 2**18  # For the statistics: a header and two blocks at each place.
+    assert max(by_rank) < 0.3 * size + fingerprinted + sampled
 
     run("train", config, "--set=train.max_steps=76", cwd=tmp_path)
     assert bytes_read_by_ranks(tmp_path, 1, "train", config, "--resume")[0] < 0.3 * size

@@ -155,6 +155,23 @@ class ConfigGenerator {
     column.optional = Coin();
   }
 
+  void FillStatistics(DataConfig& data) {
+    data.numeric_scaling = static_cast<NumericScaling>(Int(0, 2));
+    const int bins = Int(0, 3);
+    const auto any = [&] { return static_cast<float>(Int(1, 9999)) / 7e5F; };
+    for (NumericColumn& input : data.spec.numeric) {
+      NumericStatistics& known = data.statistics.emplace_back();
+      if (input.transform == NumericTransform::kIsMissing) continue;
+      if (data.numeric_scaling == NumericScaling::kStandard) known = {-any(), any()};
+      input.bins = bins;
+      if (bins > 0) known.edges = {any()};
+      for (int i = Int(0, bins); i > 0; --i) {
+        known.edges.push_back(known.edges.back() + any());
+        known.bin_means.push_back(any());
+      }
+    }
+  }
+
   void FillData(DataConfig& data) {
     DataSpec& spec = data.spec;
     spec.format = Pick(kFormatNames);
@@ -179,6 +196,7 @@ class ConfigGenerator {
       NumericColumn vector = {.column = Name(), .width = Int(1, 3)};
       for (; vector.element < vector.width; ++vector.element) spec.numeric.push_back(vector);
     }
+    FillStatistics(data);
     if (Coin()) {
       spec.labels[0].rule.at_least = Int(0, 99) / 7.0 - 5;
     } else if (Coin()) {
@@ -293,6 +311,13 @@ std::string Fields(const Config& config) {
   for (const NumericColumn& input : spec.numeric) {
     put("numeric", input.column, code(input.transform), input.width, input.element, input.optional);
     for (const std::string& token : input.missing) put(token);
+    put(input.bins);
+  }
+  put(code(data.numeric_scaling));
+  for (const NumericStatistics& known : data.statistics) {
+    if (known.mean) put(*known.mean, known.deviation.value_or(-1));
+    for (const float edge : known.edges) put("edge", edge);
+    for (const float mean : known.bin_means) put("bin", mean);
   }
   put(spec.escaped, spec.synthetic.new_ids);
   for (const auto& [file, tensor] : pretrained) put("pretrained", file, tensor);

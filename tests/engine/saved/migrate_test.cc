@@ -26,6 +26,7 @@ TEST(MigrateTest, StoredSamplesGetTheValuesThatTheyWereTrainedWith) {
       const YamlValue data = YamlValue(migrated, status)["data"];
       EXPECT_EQ(data["quote"].Text(), "\"");
       EXPECT_EQ(data["bad_rows"].Text(), "error");
+      EXPECT_EQ(data["numeric_scaling"].Text(), "none");
       EXPECT_TRUE(data["missing"].is_list());
       EXPECT_EQ(status, absl::OkStatus());
 

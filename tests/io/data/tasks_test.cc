@@ -238,11 +238,33 @@ TEST(TrainingSample, OfLargeDataComesFromAllOverIt) {
     pass.plan = std::make_shared<LanePlan>(Must(PlanLanes(spec, pass.files, {.lanes = lanes})));
     const SampleLimits limits = {.rows = 16'384, .whole_bytes = 0};
     const auto quiet = [] {};
-    const Moments moments = SampleTrainingRows(spec, pass, quiet, limits).labels.front();
+    const Moments moments = Must(SampleTrainingRows(spec, pass, quiet, limits)).labels.front();
     EXPECT_NEAR(moments.count, 16'384, 500);
     EXPECT_NEAR(moments.mean, 1.5 * kRows, 0.04 * kRows);
     EXPECT_NEAR(moments.deviation(), kRows / std::sqrt(12), 0.01 * kRows);
   }
+}
+
+TEST(TrainingSample, ThinsSmallDataEvenlyAndHoweverItIsCutIntoFiles) {
+  constexpr int kRows = 20'000;
+  const TempDir dir;
+  std::string halves[2];
+  for (int row = 0; row < kRows; ++row) {
+    halves[row < kRows / 3 ? 0 : 1] += Cat("1,", row % 2 == 0 ? Cat(row) : "", "\n");
+  }
+  const DataSpec spec = {.labels = {{"y"}}, .numeric = {{"x", NumericTransform::kNone}}};
+  const auto sample_of = [&](const std::vector<std::string>& files) {
+    const ReadOptions pass = {.files = files,
+                              .plan = std::make_shared<LanePlan>(Must(PlanLanes(spec, files, {})))};
+    const auto quiet = [] {};
+    return Must(SampleTrainingRows(spec, pass, quiet, {.rows = 4000})).numeric.front();
+  };
+  const std::vector<float> values =
+      sample_of({dir.Write("all.csv", Cat("y,x\n", halves[0], halves[1]))});
+  EXPECT_EQ(values, sample_of({dir.Write("a.csv", Cat("y,x\n", halves[0])),
+                               dir.Write("b.csv", Cat("y,x\n", halves[1]))}));
+  ASSERT_NEAR(values.size(), 1250, 150);  // An eighth of the rows, of which half have a value.
+  EXPECT_NEAR(values[values.size() / 2], kRows / 2.0, 0.05 * kRows);
 }
 
 }  // namespace
