@@ -10,12 +10,14 @@
 #include "engine/config/difference.h"
 #include "engine/config/numeric_inputs.h"
 #include "engine/train/shared_fingerprints.h"
+#include "engine/train/shared_survey.h"
 #include "engine/train/statistics/statistics.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/label_check.h"
 #include "io/dataset/repeated_files.h"
+#include "io/formats/cells/column_names.h"
 #include "io/formats/converted/converted_file.h"
 #include "io/formats/data_file.h"
 #include "io/formats/file_cursor.h"
@@ -54,7 +56,7 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                     .base = plan.get()},
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
-  return data.holdout.is_set() ? CheckHoldout(data.spec, files, *plan, data.holdout)
+  return data.holdout.goes_by_place() ? CheckHoldout(data.spec, files, *plan, data.holdout)
                                : absl::OkStatus();
 }
 
@@ -115,6 +117,16 @@ void WarnOfAbsentColumns(const DataConfig& data, Reporter& reporter,
   }
 }
 
+// Whether the holdout may put two copies of a row on different sides.
+bool MaySplitCopies(const DataConfig& data) {
+  const auto is_holdouts = [&](const Partition& partition) {
+    return FoldName(partition.column) == FoldName(data.holdout.column);
+  };
+  return data.holdout.goes_by_place() || std::ranges::any_of(data.train, [&](const auto& path) {
+           return std::ranges::any_of(PartitionsOf(path), is_holdouts);
+         });
+}
+
 // It looks at the ends of each list, where the oldest file usually is.
 void WarnOfUnmarkedValues(const DataConfig& data, Reporter& reporter) {
   if (!EncodesNumeric(data)) return;
@@ -160,7 +172,7 @@ class FilePinner {
   }
 
   absl::Status Check(const OnProgress& on_progress) {
-    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, data_.holdout.is_set(),
+    const auto warnings = CheckRepeatedFiles(data_.spec, train_, eval_, MaySplitCopies(data_),
                                              on_progress, data_.fingerprints.get());
     // A refusal would strand a run that an earlier release began on such files.
     if (!warnings.ok() && !goes_on_) return warnings.status();
@@ -220,6 +232,9 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   data.shuffle = order[0];
   data.lanes = order[1];
   SettleFormatDefaults(data);
+  if (!data.holdout.column.empty() && options.reads_rows) {
+    SHOAL_RETURN_IF_ERROR(SurveyHoldout(data, world, config.cluster.timeout_s, reporter));
+  }
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);
   SHOAL_RETURN_IF_ERROR(on_first_rank(&FilePinner::Check));
   BroadcastStatistics(config, world);
