@@ -45,6 +45,7 @@ def movies(real_data, device):
             "eval": str(folder / "test.csv.gz"),
             "label": "label",
             "numeric": ["age", "seen"],
+            "numeric_scaling": "none",  # As in configs/bench/movietweetings.yaml.
         },
         "table_defaults": {"rows": 500000, "dim": 16, "pooling": "mean", "init_range": 0.01},
         "tables": {"user": {}, "movie": {}, "genres": {"rows": 5000}, "history": {}},

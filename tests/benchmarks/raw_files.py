@@ -44,6 +44,7 @@ def write_files(folder, files, rows):
 def write_config(folder, kind, tiny):
     config = yaml.safe_load(MODEL.read_text()) | {"checkpoint": {"enabled": False}}
     config["data"] = {"train": kind, "label": "label", "numeric": config["data"]["numeric"]}
+    config["data"]["numeric_scaling"] = "none"
     if kind != "parquet":
         config["data"]["format"] = "criteo"
     if tiny:

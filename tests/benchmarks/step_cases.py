@@ -45,6 +45,7 @@ def ragged_bags(config, folder):
         file.write(",".join(["label", *numeric, *config["tables"]]) + "\n")
         file.writelines(pool.starmap(ragged_batch, [(config, seed) for seed in range(BATCHES)]))
     config["data"] = {"train": str(path), "label": "label", "numeric": numeric, "shuffle": 0}
+    config["data"]["numeric_scaling"] = "none"
     config["table_defaults"]["ids"] = "index"
 
 

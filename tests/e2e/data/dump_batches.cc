@@ -4,6 +4,7 @@
 // also have the labels, with null for a missing one, and any groups. With a keyed table they have
 // each feature's bags, with ids as unsigned numbers.
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 
 #include "engine/train/data_files.h"
@@ -39,7 +40,8 @@ absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, const Config& c
     if (batch == nullptr) return slices;
     Json values = Json::array();
     for (int64_t i = 0; i < batch->real_samples; ++i) {
-      values.push_back(static_cast<int64_t>(batch->numeric.data()[i * columns]));
+      const float value = batch->numeric.data()[i * columns];
+      values.push_back(std::isnan(value) ? 0 : static_cast<int64_t>(value));
     }
     slices.push_back({{"values", std::move(values)}, {"global", batch->global_real_samples}});
     if (std::ranges::any_of(config.tables, &TableSpec::keyed)) {

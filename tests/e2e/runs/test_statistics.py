@@ -72,6 +72,9 @@ def test_only_good_training_rows_count(tmp_path):
     rows = [i for i in range(2, 400) if i % 5 > 0 and i not in held_out]
     found = encodings(tmp_path, train(tmp_path, config))["row"]
     assert (found["mean"], found["deviation"]) == pytest.approx((np.mean(rows), np.std(rows)))
+    by_time = train(tmp_path, config, {"data.holdout": {"column": "row", "from": 300}})
+    rows = [i for i in range(2, 300) if i % 5 > 0]
+    assert encodings(tmp_path, by_time)["row"]["mean"] == pytest.approx(np.mean(rows))
 
 
 def test_a_resume_keeps_them_although_the_data_has_changed(tmp_path, first):

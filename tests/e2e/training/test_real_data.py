@@ -28,6 +28,7 @@ def test_movietweetings_learns_with_keys_in_a_tenth_of_the_rows(tmp_path, movies
 
 
 def test_movietweetings_gives_one_model_in_every_format(tmp_path, movies):
+    movies["data"] |= {"numeric_scaling": "auto", "numeric": ["age", {"column": "seen", "bins": 4}]}
     text = train(tmp_path, movies)
     run("convert", tmp_path / "model.yaml", "--out", tmp_path / "fast")
     converted = json.loads(run("train", "fast/config.yaml", "--json", cwd=tmp_path).stdout)
