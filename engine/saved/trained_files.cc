@@ -58,7 +58,7 @@ bool HasKeptClearOf(const HoldoutRule& rule, const SavedModel& source) {
       former.from.empty() != rule.from.empty() || rule.column == kConvertedSideColumn) {
     return false;
   }
-  const bool has_seen_holdout = source.config.train.finish_on_holdout;
+  const bool has_seen_holdout = source.run.finish.has_value();
   if (rule.from.empty()) return !has_seen_holdout && rule.share <= former.share;
   const absl::StatusOr<EventTime> start = ParseHoldoutStart(rule);
   const absl::StatusOr<EventTime> limit = ParseHoldoutStart(
@@ -81,7 +81,7 @@ std::string AdviseLaterStart(const SavedModel& source, const HoldoutRule& rule) 
       rule.column == kConvertedSideColumn) {
     return "";
   }
-  return source.config.train.finish_on_holdout
+  return source.run.finish
              ? Cat("set data.holdout.from later than ", source.run.lanes.latest_time, ", ")
              : Cat("set data.holdout.from to ", former.from, " or later, ");
 }
@@ -103,7 +103,7 @@ void NoteTrainingFiles(const Config& config, RunState& run, OnPiece on_progress)
   std::set<uint64_t> added;
   const std::vector<std::string> files = NameEachDayOnce(data.train);
   for (size_t i = 0; i < files.size(); ++i) {
-    if (!trained.contains(files[i]) && !config.train.finish_on_holdout) continue;
+    if (!trained.contains(files[i]) && !run.finish) continue;
     on_progress();
     const Fingerprints prints =
         FingerprintsFrom(data.fingerprints.get(), data.spec, files[i], files.size());
@@ -173,14 +173,20 @@ absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig&
   const std::string what = Cat("it was trained on rows of ", *seen.begin());
   if (!data.holdout.is_set())
     return BadInput(what, ", which is in data.eval; evaluate on other files");
-  if (source.store->manifest().kind == Manifest::Kind::kCheckpoint) {
-    return BadInput(what, " that data.holdout would now evaluate on; ",
-                    AdviseLaterStart(source, data.holdout),
-                    "train on new files alone, or evaluate on new ones with data.eval");
+  // The export of a final model has seen all its rows, but a later time may hold out only new ones.
+  const bool has_finished = source.run.finish.has_value();
+  if (source.store->manifest().kind == Manifest::Kind::kCheckpoint ||
+      (has_finished && data.holdout.from.empty())) {
+    return BadInput(
+        what, " that data.holdout would now evaluate on; ",
+        has_finished ? "it has finished on its holdout, so start from its run's `best`, " : "",
+        AdviseLaterStart(source, data.holdout),
+        "train on new files alone, or evaluate on new ones with data.eval");
   }
-  reporter.Warn(Cat("checkpoint.init_from: ", what,
-                    ", so the holdout's AUC is too high unless it had the same holdout; ",
-                    "an export does not say, so start from its run to have that checked"));
+  reporter.Warn(
+      Cat("checkpoint.init_from: ", what, ", so the holdout's AUC is too high unless ",
+          has_finished ? "all held-out rows are later than those" : "it had the same holdout",
+          "; an export does not say, so start from its run to have that checked"));
   return absl::OkStatus();
 }
 

@@ -16,7 +16,7 @@ namespace shoal {
 std::vector<uint64_t> TrainedFingerprints(const RunState& run);
 
 // Adds the fingerprints of data.train, which must be pinned, to those of `run`. It leaves out the
-// files that are wholly held out, unless the run will finish on them.
+// files that are wholly held out, unless the run has finished on them.
 void NoteTrainingFiles(const Config& config, RunState& run, OnPiece on_progress);
 
 // Those of `files` that have rows which the run's model was trained on, as `spec` reads them.

@@ -15,6 +15,7 @@ def test_the_average_and_its_evaluation(tmp_path, device, ranks):
     test = write_clicks(tmp_path / "test.csv", 200, seed=1)
     config = click_config(device)
     config["data"]["shuffle"] = 0
+    config["optimizer"]["dense"]["lr"] = 0.1
     config["train"].update(average=0.6, eval_every_steps=1)
     result, before, after = dump_run(tmp_path, config, ranks)
 

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <utility>
 
+#include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
+#include "engine/saved/trained_files.h"
 #include "engine/train/loop/evaluation.h"
 #include "engine/train/loop/trainer.h"
 #include "kernels/runtime/units.h"
@@ -48,6 +50,12 @@ absl::StatusOr<std::optional<RunState>> Finisher::Run(std::optional<Metrics>& be
   state_.finish = finish_;
   state_.skipped_steps += skipped_steps_;
   state_.dropped_updates += dropped_updates_;
+  const World& world = parts_.cluster.world;
+  const auto note_holdout = [&](const OnProgress& on_progress) {
+    if (world.rank() == 0) NoteTrainingFiles(parts_.config, state_, on_progress);
+    return absl::OkStatus();
+  };
+  SHOAL_RETURN_IF_ERROR(WorkInStep(world, parts_.config.cluster.timeout_s, note_holdout));
   SHOAL_RETURN_IF_ERROR(parts_.saver.SaveAtEnd(state_));
   return state_;
 }

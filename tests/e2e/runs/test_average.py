@@ -65,8 +65,7 @@ def test_the_average_is_scored_and_changes_no_bit_of_training(
 
 def test_a_skipped_step_leaves_the_average(tmp_path, config):
     records = write_clicks(tmp_path / "train.csv", 400)
-    for record in records[200:300]:
-        record.update(importance=3e38, price=1e30)
+    records[250].update(price=3e38, importance=1e6)
     write_records(tmp_path / "train.csv", records)
     config["data"].update(shuffle=0, numeric_transform="none", numeric_scaling="none")
     config["checkpoint"] = {"every_steps": 1, "keep": 5}
