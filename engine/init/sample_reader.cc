@@ -18,6 +18,7 @@ constexpr double kLeastRunBytes = 1 << 16;
 // A thread decodes a chunk, and a round has enough of them for all threads.
 constexpr int64_t kCellsInChunk = 1 << 14;
 constexpr int64_t kMostRowsInChunk = 1024;
+constexpr int64_t kBytesInChunk = 1 << 20;
 constexpr int64_t kCellsInRound = 1 << 19;
 constexpr int64_t kBytesInRound = 4 << 20;
 // A binary file's records have no bytes yet, but each of its blocks is bounded.
@@ -68,13 +69,13 @@ absl::Status SampleReader::ReadFromFile(std::vector<RecordChunk>& round) {
     return absl::OkStatus();
   };
   const int64_t width = std::ssize(spec_.kept);
-  const int64_t at_once = std::clamp<int64_t>(kCellsInChunk / width, 1, kMostRowsInChunk);
+  const int64_t most_rows = std::clamp<int64_t>(kCellsInChunk / width, 1, kMostRowsInChunk);
   const LazyBlock* block = nullptr;
   for (int64_t cells = 0, bytes = 0; cells < kCellsInRound && bytes < kBytesInRound;) {
     if (cursor_->ended()) return leave(1, file_ + 1);
     const double progress = cursor_->share_read();
     RecordChunk chunk;
-    const absl::Status failure = cursor_->Read(at_once, chunk);
+    const absl::Status failure = cursor_->Read(std::min(most_rows, fitting_rows_), chunk);
     if (!chunk.records.empty()) {
       // Each run gives some rows, even if earlier ones have spent its share.
       const bool is_spent = static_cast<double>(rows_) >= file.budget_share * most_rows_ ||
@@ -85,10 +86,13 @@ absl::Status SampleReader::ReadFromFile(std::vector<RecordChunk>& round) {
       }
       rows_ += chunk.size();
       cells += chunk.size() * width;
+      int64_t text_bytes = 1;
       for (const Record& record : chunk.records) {
-        bytes += std::ssize(record.bytes);
+        text_bytes += std::ssize(record.bytes);
         if (std::exchange(block, record.block) != record.block) bytes += kBytesPerBlock;
       }
+      bytes += text_bytes;
+      fitting_rows_ = 1 + chunk.size() * kBytesInChunk / text_bytes;
       round.push_back(std::move(chunk));
     }
     SHOAL_RETURN_IF_ERROR(failure);

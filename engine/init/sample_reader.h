@@ -49,6 +49,7 @@ class SampleReader {
   std::unique_ptr<RecordSource> cursor_;
   bool is_open_ = false;  // Otherwise `cursor_` is an earlier file's.
   size_t sampled_run_end_ = 0;
+  int64_t fitting_rows_ = 8;  // For the next chunk, by the length of the rows in the last.
   int64_t rows_ = 0;
   int64_t bytes_ = 0;
   double bytes_read_ = 0;
