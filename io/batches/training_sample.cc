@@ -206,7 +206,7 @@ absl::StatusOr<TrainingSample> SampleTrainingRows(const DataSpec& spec, const Re
   const int64_t bytes = std::reduce(plan.file_bytes.begin(), plan.file_bytes.end());
   const int64_t records = RecordsOfPlan(plan);
   // One rank reads the sample while the others wait, so of large data it is a small share.
-  const int64_t places = std::clamp<int64_t>(bytes / kFileBytesPerPlace, 16, 64);
+  const int64_t places = std::clamp<int64_t>(bytes / kFileBytesPerPlace, limits.least_places, 64);
   const int64_t rows_of_places = std::min(rows, std::max<int64_t>(records / 64, 1 << 15));
   const int64_t whole_rows = bytes < limits.whole_bytes ? kBytesOfPass / row_bytes : rows_of_places;
 

@@ -28,6 +28,8 @@ struct SampleLimits {
   int64_t rows = 1 << 18;  // Long rows are fewer.
   // Smaller files are read to their end, so that their format does not change the sample.
   int64_t whole_bytes = 64'000'000;
+  // Each place is the start of a stretch, so a sorted column seems lower by half a stretch.
+  int64_t least_places = 16;
 };
 
 // Samples the files, plan, holdout and seed of `pass`. Large data is read at places all over its

@@ -236,7 +236,7 @@ TEST(TrainingSample, OfLargeDataComesFromAllOverIt) {
   ReadOptions pass = {.files = {dir.Write("a.csv", texts[0]), dir.Write("b.csv", texts[1])}};
   for (const int64_t lanes : {1, 16}) {
     pass.plan = std::make_shared<LanePlan>(Must(PlanLanes(spec, pass.files, {.lanes = lanes})));
-    const SampleLimits limits = {.rows = 16'384, .whole_bytes = 0};
+    const SampleLimits limits = {.rows = 16'384, .whole_bytes = 0, .least_places = 64};
     const auto quiet = [] {};
     const Moments moments = Must(SampleTrainingRows(spec, pass, quiet, limits)).labels.front();
     EXPECT_NEAR(moments.count, 16'384, 500);
