@@ -27,6 +27,8 @@ bool HoldsOtherText(const std::string& path, const std::string& text) {
 // Returns the text written.
 absl::StatusOr<std::string> SaveDraft(const Draft& draft, const std::string& path, bool force) {
   SHOAL_RETURN_IF_ERROR(CheckNotAnInput(path, draft.files));
+  SHOAL_RETURN_IF_ERROR(CheckNotAnInput(path, draft.eval_files));
+  SHOAL_RETURN_IF_ERROR(CheckOutputPlace(path, draft.split.eval));
   SHOAL_RETURN_IF_ERROR(CheckOutputPlace(path, draft.data));
   const fs::path folder = fs::absolute(path).parent_path();
   std::error_code ignored;  // Opening the file says what is wrong.
@@ -45,6 +47,16 @@ absl::StatusOr<std::string> SaveDraft(const Draft& draft, const std::string& pat
 double CollidingShare(const Draft& draft, const ColumnUse& column) {
   if (draft.spec.format != DataFormat::kTorchrecNpy) return 0;  // The table is keyed.
   return 1 - std::pow(1 - 1 / static_cast<double>(column.table_rows), column.ids - 1);
+}
+
+Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json SplitJson(const SplitChoice& split) {
+  return {{"kind", split.kind()},
+          {"column", TextOrNull(split.holdout.column)},
+          {"from", TextOrNull(split.holdout.from)},
+          {"share", split.eval.empty() ? Json(split.share) : Json()},
+          {"reason", split.reason}};
 }
 
 Json DraftJson(const Draft& draft, const std::string& path, const std::string& yaml) {
@@ -75,6 +87,8 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
           {"label", draft.spec.labels[0].column},
           {"positive_share", draft.labels.front().positive_share},
           {"tasks", tasks},
+          {"split", SplitJson(draft.split)},
+          {"group", TextOrNull(draft.spec.group)},
           {"numeric", numeric},
           {"tables", tables},
           {"left_out", left_out},

@@ -8,8 +8,6 @@
 #include "engine/init/evidence.h"
 #include "engine/init/scan.h"
 #include "engine/init/tasks.h"
-#include "io/batches/batch_reader.h"
-#include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
 #include "io/formats/text/row_reader.h"
 #include "kernels/runtime/units.h"
@@ -96,7 +94,8 @@ void GatherFromLabels(const DataScan& scan, Draft& draft) {
   }
 }
 
-absl::StatusOr<Draft> DraftFromScan(const DataSource& source, const DataScan& scan) {
+absl::StatusOr<Draft> DraftFromScan(const InitRequest& request, const DataSource& source,
+                                    const DataScan& scan) {
   Draft draft = {.files = source.files,
                  .spec = source.spec,
                  .scanned_rows = scan.rows,
@@ -112,6 +111,7 @@ absl::StatusOr<Draft> DraftFromScan(const DataSource& source, const DataScan& sc
 
   const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
   SHOAL_ASSIGN_OR_RETURN(draft.columns, DecideUses(source, scan.columns, draft.labels, growth));
+  SHOAL_RETURN_IF_ERROR(ChooseSplit(request, source, scan, draft));
   SHOAL_RETURN_IF_ERROR(EnsureTable(source, scan, growth, draft));
   GatherFromColumns(draft);
   ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
@@ -119,15 +119,15 @@ absl::StatusOr<Draft> DraftFromScan(const DataSource& source, const DataScan& sc
   constexpr double kFewToJudge = 20;
   const double share = draft.labels.front().positive_share;
   const double rarer = std::min(share, 1 - share) * static_cast<double>(draft.rows);
-  if (rarer > 0 && rarer * draft.recipe.holdout < kFewToJudge) {
+  if (rarer > 0 && request.eval.empty() && rarer * draft.recipe.holdout < kFewToJudge) {
     draft.warnings.push_back(Cat("only ", Counted(std::llround(rarer), "row"),
                                  " of the rarer class; the holdout's AUC will say little"));
   }
   return draft;
 }
 
-// Every file must have the columns, and a handful of rows may need a larger holdout to get one.
-absl::Status CheckFilesAndHoldout(Draft& draft) {
+// The columns that every file must have.
+DataSpec SpecOfDraft(const Draft& draft) {
   DataSpec spec = draft.spec;
   for (const ColumnUse& column : draft.columns) {
     const bool optional = column.optional;
@@ -142,15 +142,7 @@ absl::Status CheckFilesAndHoldout(Draft& draft) {
       spec.features.push_back({.column = column.name, .rows = 1, .optional = optional});
     }
   }
-  SHOAL_ASSIGN_OR_RETURN(const LanePlan plan, PlanLanes(spec, draft.files, {}));
-  constexpr int64_t kSurelyEnoughRows = 1000;
-  if (draft.rows >= kSurelyEnoughRows) return absl::OkStatus();
-  for (const double share : {draft.recipe.holdout, 0.3, 0.5}) {
-    draft.recipe.holdout = share;
-    if (CheckHoldout(spec, draft.files, plan, {share}).ok()) return absl::OkStatus();
-  }
-  return BadInput(draft.files.front(), ": ", Counted(draft.rows, "row"),
-                  " are too few to train on some and evaluate on others");
+  return spec;
 }
 
 // Most rows have quotes if the file's writer quotes all text.
@@ -218,7 +210,7 @@ absl::StatusOr<Draft> DraftConfig(const InitRequest& request) {
     scan = {};
     SHOAL_ASSIGN_OR_RETURN(scan, ScanData(source, request.scan_rows));
   }
-  absl::StatusOr<Draft> draft = DraftFromScan(source, scan);
+  absl::StatusOr<Draft> draft = DraftFromScan(request, source, scan);
   if (!draft.ok()) return WithContext(draft.status(), request.data.front());
   draft->data = request.data;
   if (!stray_quote.ok()) {
@@ -226,7 +218,7 @@ absl::StatusOr<Draft> DraftConfig(const InitRequest& request) {
     draft->warnings.push_back(Cat("data.quote is none, since with quotes: ",
                                   cause.substr(0, cause.find(Cat("; ", kQuoteAdvice)))));
   }
-  SHOAL_RETURN_IF_ERROR(CheckFilesAndHoldout(*draft));
+  SHOAL_RETURN_IF_ERROR(CheckSplit(request, SpecOfDraft(*draft), *draft));
   return draft;
 }
 

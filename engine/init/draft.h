@@ -9,18 +9,21 @@
 #include "engine/init/label_profile.h"
 #include "engine/init/recipe.h"
 #include "engine/init/request.h"
+#include "engine/init/split.h"
 
 namespace shoal {
 
 struct Draft {
   std::vector<std::string> data;  // The request's files, folders or globs.
   std::vector<std::string> files;
+  std::vector<std::string> eval_files;
   DataSpec spec;  // All but the features.
   int64_t scanned_rows = 0;
   int64_t rows = 0;  // An estimate if `sampled`.
   bool sampled = false;
   std::vector<LabelChoice> labels;  // By entry of spec.labels. Several are written as `tasks`.
   std::vector<ColumnUse> columns;
+  SplitChoice split;
   Recipe recipe;
   std::vector<std::string> warnings;
 };

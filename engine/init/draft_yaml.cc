@@ -4,6 +4,7 @@
 
 #include "engine/config/sections.h"
 #include "engine/init/draft.h"
+#include "io/characters.h"
 #include "io/files/input_file.h"
 #include "io/yaml/output.h"
 
@@ -38,6 +39,7 @@ void AddReadingKeys(DataSpec spec, YamlOutput& data) {
   };
   const std::vector<YamlOutput> defaults = keys_of({});
   std::map<std::string, std::string> comments = {
+      {"group", "gAUC and NDCG compare the rows within each of its values."},
       {"quote", "A \" is a character like any other."},
       {"escape", "Quotes inside cells are written as \\\"."}};
   for (const YamlOutput& entry : keys_of({.spec = spec})) {
@@ -57,14 +59,31 @@ YamlOutput ColumnEntry(const ColumnUse& column, YamlOutput keys) {
   return keys.children.size() == 1 ? ToYaml(column.name) : keys;
 }
 
+YamlOutput DraftPaths(std::vector<std::string> patterns, const fs::path& folder) {
+  for (std::string& pattern : patterns) pattern = PathFrom(folder, pattern);
+  return patterns.size() == 1 ? ToYaml(patterns.front()) : ToYaml(patterns);
+}
+
+YamlOutput DraftHoldout(const HoldoutRule& rule) {
+  if (rule.column.empty()) return ToYaml(rule.share);
+  YamlOutput keys = YamlOutput::Map().Add("column", rule.column);
+  if (rule.from.empty()) return keys.Add("share", rule.share);
+  YamlOutput from = ToYaml(rule.from);
+  if (IsDigits(rule.from) && !rule.from.starts_with('0')) from.kind = YamlOutput::Kind::kLiteral;
+  return keys.Add("from", from).Add("day_first", rule.day_first);
+}
+
 YamlOutput DraftData(const Draft& draft, const fs::path& folder) {
-  std::vector<std::string> paths;
-  paths.reserve(draft.data.size());
-  for (const std::string& pattern : draft.data) paths.push_back(PathFrom(folder, pattern));
-  YamlOutput data = YamlOutput::Map();
-  data.Add("train", paths.size() == 1 ? ToYaml(paths.front()) : ToYaml(paths));
-  data.Add("holdout", draft.recipe.holdout,
-           "Evaluates on this share. With a test file, write `eval: FILE` instead.");
+  YamlOutput data = YamlOutput::Map().Add("train", DraftPaths(draft.data, folder));
+  const SplitChoice& split = draft.split;
+  if (split.eval.empty()) {
+    data.Add("holdout", DraftHoldout(split.holdout));
+    data.children.back().heading = {Cat("Evaluates ", split.Describe(), ":"),
+                                    Cat(split.reason, "."),
+                                    "With a test file, write `eval: FILE` instead."};
+  } else {
+    data.Add("eval", DraftPaths(split.eval, folder), "Evaluates on these files, as --eval asks.");
+  }
   AddReadingKeys(draft.spec, data);
   YamlOutput numeric = YamlOutput::List();
   for (const ColumnUse& column : draft.columns) {

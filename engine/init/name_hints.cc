@@ -30,6 +30,8 @@ constexpr char kSamplingWords[] =
     "observation case importance propensity survey design class label loss train training final ";
 constexpr char kSamplingWeightWords[] = " sampleweight fnlwgt ipw iptw ";
 
+}  // namespace
+
 std::vector<std::string> WordsOfName(std::string_view name) {
   std::vector<std::string> words;
   char before = ' ';
@@ -47,8 +49,6 @@ std::vector<std::string> WordsOfName(std::string_view name) {
 bool IsAmong(const std::string& word, const char* words) {
   return absl::StrContains(words, Cat(" ", word, " "));
 }
-
-}  // namespace
 
 NameHint HintOfName(std::string_view name) {
   const std::vector<std::string> words = WordsOfName(name);

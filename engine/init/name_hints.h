@@ -1,9 +1,16 @@
 // What a column's name says about it.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace shoal {
+
+// In lower case, and without digits or a type.
+std::vector<std::string> WordsOfName(std::string_view name);
+// Each of `words` stands between spaces.
+bool IsAmong(const std::string& word, const char* words);
 
 enum class NameHint { kNone, kId, kQuantity, kTime };
 

@@ -55,17 +55,6 @@ void SizeTables(Draft& draft) {
                                " in all; raise their rows as far as shoal plan finds room"));
 }
 
-// Enough rows of the rarer class for a steady AUC, and no more.
-double ChooseHoldout(double rows, double positive_share) {
-  if (rows < 5000) return 0.2;
-  const double rarer_share = std::max(1e-6, std::min(positive_share, 1 - positive_share));
-  const double wanted = std::max(100'000.0, 5000 / rarer_share);
-  for (const double share : {0.001, 0.002, 0.005, 0.01, 0.02, 0.05}) {
-    if (share * rows >= wanted) return share;
-  }
-  return 0.1;
-}
-
 void WarnOfSortedLabels(double row_bytes, Draft& draft) {
   if (!draft.labels.front().sorted) return;
   // A window holds a row in about the bytes of its text, and a few more.
@@ -93,8 +82,6 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
     ids += static_cast<double>(column.ids);
   }
   Recipe& recipe = draft.recipe;
-  recipe.holdout =
-      ChooseHoldout(static_cast<double>(draft.rows), draft.labels.front().positive_share);
   const double rows = static_cast<double>(draft.rows) * (1 - recipe.holdout);
 
   const bool large = rows >= 1e7;

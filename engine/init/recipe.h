@@ -12,7 +12,7 @@ struct Draft;
 
 // The sizes and rates of a DCN-v2 model.
 struct Recipe {
-  double holdout = 0;
+  double holdout = 0;  // The share of the rows that ChooseSplit expects to hold out.
   int dim = 0;
   std::vector<int> bottom;
   int cross_rank = 0;

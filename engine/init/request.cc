@@ -121,7 +121,7 @@ absl::Status FindWishes(const InitRequest& request, const ColumnFinder& finder,
        {std::tuple("--time", &request.time, &source.time),
         std::tuple("--group", &request.group, &source.group),
         std::tuple("--weight", &request.weight, &source.spec.weight)}) {
-    if (name->empty()) continue;
+    if (name->empty() || (*name == "none" && !finder.Has(*name))) continue;
     SHOAL_ASSIGN_OR_RETURN(const int place, find(flag, *name));
     *spelt = all[place].info.name;
   }
@@ -209,9 +209,8 @@ absl::StatusOr<DataSource> FindColumns(const InitRequest& request) {
                     " columns are more than the ", kMaxFeatures,
                     " features that a model may have; choose some with --columns");
   }
-  // Every drafted config has a holdout.
   SHOAL_RETURN_IF_ERROR(CheckRepeatedFiles(SpecOfCells(source), {source.files, request.data}, {},
-                                           /*has_holdout=*/true)
+                                           /*has_holdout=*/request.eval.empty())
                             .status());
   return source;
 }

@@ -19,7 +19,7 @@ struct InitRequest {
   // How to read the files. Its `columns` are those to use, or the names of all if the files have no
   // header.
   DataSpec spec;
-  std::string time;  // These three name a column, or are empty.
+  std::string time;  // These three name a column, or are empty, or `none` against a guess.
   std::string group;
   std::string weight;
   // The columns of these four lists are not guessed at.

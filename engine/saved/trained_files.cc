@@ -58,7 +58,7 @@ bool HasKeptClearOf(const HoldoutRule& rule, const SavedModel& source) {
       former.from.empty() != rule.from.empty() || rule.column == kConvertedSideColumn) {
     return false;
   }
-  const bool has_seen_holdout = source.config.train.finish_on_holdout;
+  const bool has_seen_holdout = source.run.finish.has_value();
   if (rule.from.empty()) return !has_seen_holdout && rule.share <= former.share;
   const absl::StatusOr<EventTime> start = ParseHoldoutStart(rule);
   const absl::StatusOr<EventTime> limit = ParseHoldoutStart(
@@ -81,7 +81,7 @@ std::string AdviseLaterStart(const SavedModel& source, const HoldoutRule& rule) 
       rule.column == kConvertedSideColumn) {
     return "";
   }
-  return source.config.train.finish_on_holdout
+  return source.run.finish
              ? Cat("set data.holdout.from later than ", source.run.lanes.latest_time, ", ")
              : Cat("set data.holdout.from to ", former.from, " or later, ");
 }

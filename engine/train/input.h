@@ -50,6 +50,9 @@ class InputPass {
   // Gives a training pass's `run` the position before the last call of Next, and what is known of
   // the files by now. All ranks call it together.
   void UpdateRun();
+  // Reaching a start late in the files may outlast the deadline, which here bounds only a stall.
+  // All ranks call it together.
+  absl::Status AwaitFirstBatch(double timeout_s) const;
 
   // The latest StopSignal() or request of any rank.
   int stop_signal() const { return stop_signal_; }
@@ -59,7 +62,6 @@ class InputPass {
   const std::vector<ClassCounts>& global_classes() const { return global_classes_; }
   // The rows that all ranks have skipped so far.
   const SkippedRows& skipped() const { return skipped_; }
-  int64_t records_to_skip() const { return reader_->records_to_skip(); }
   double progress() const { return last_.progress; }
 
  private:
@@ -74,8 +76,6 @@ class InputPass {
   InputPass(Cluster& cluster, const ReadOptions& options, RunState* run);
   static absl::StatusOr<InputPass> Open(const Config& config, Cluster& cluster, ReadOptions options,
                                         RunState* run, std::vector<DataFile> RunState::*files);
-  // That may outlast the deadline, which here bounds only a stall.
-  absl::Status AwaitFirstBatch(double timeout_s) const;
   absl::Status OpenReader(const DataSpec& spec, const ReadOptions& options);
   // Reads the next slice, and starts the round that tells the other ranks of it.
   void ReadAhead(int request);

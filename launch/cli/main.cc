@@ -124,9 +124,9 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   command.add_option("--eval", request.eval, "Evaluate on these files, in place of a holdout")
       ->type_name("DATA")
       ->allow_extra_args(false);
-  command.add_option("--time", request.time, "Hold out the latest rows by this column")
+  command.add_option("--time", request.time, "Hold out the latest rows by this column, or none")
       ->type_name("COLUMN");
-  command.add_option("--group", request.group, "The user or request, for grouped metrics")
+  command.add_option("--group", request.group, "The user or request, for gAUC, or none")
       ->type_name("COLUMN");
   command.add_option("--weight", request.weight, "The weight of each row")->type_name("COLUMN");
   add_list("--ids", request.ids, "Give these columns a table");

@@ -35,7 +35,11 @@ int64_t RecordsOfAnEpoch(const Config& config, Cluster& cluster) {
     for (const Split& split : data.train_lanes->splits) records += split.records;
     for (const int64_t size : data.train_lanes->file_bytes) bytes += size;
   }
-  const int64_t estimate = std::llround(static_cast<double>(records) * (1 - data.holdout.share));
+  int64_t estimate = std::llround(static_cast<double>(records) * (1 - data.holdout.share));
+  if (data.train_lanes != nullptr && !data.train_lanes->sides.empty()) {
+    estimate = 0;
+    for (const SplitSides& sides : data.train_lanes->sides) estimate += sides[0].records;
+  }
   if (records > kMostRecordsToCount || bytes > kMostBytesToCount) return estimate;
   return CountTrainingRecords(config, cluster).value_or(estimate);
 }

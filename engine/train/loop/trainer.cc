@@ -1,10 +1,8 @@
 #include "engine/train/loop/trainer.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
-#include "engine/cluster/in_step.h"
 #include "engine/cluster/stop_signal.h"
 #include "engine/metrics/doubts.h"
 #include "engine/metrics/unknown_ids.h"
@@ -182,19 +180,10 @@ void Trainer::WarnOfPadding() {
   pass_steps_ = pass_samples_ = 0;
 }
 
-// Late in an epoch this may outlast the deadline, which here bounds only a stall.
 absl::Status Trainer::AwaitPosition() {
   reporter_.Note(Cat("going on at record ", state_.record, " of epoch ", state_.epoch + 1));
-  const auto watch = [&](const OnProgress& on_progress) {
-    for (int64_t left = state_.record; left > 0;) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-      const int64_t now = input_->records_to_skip();
-      if (now < std::exchange(left, now)) on_progress();
-    }
-    return absl::OkStatus();
-  };
   telemetry_.Enter(Phase::kSetup);
-  SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, watch));
+  SHOAL_RETURN_IF_ERROR(input_->AwaitFirstBatch(config_.cluster.timeout_s));
   telemetry_.Enter(Phase::kTraining);
   timed_until_ = Clock::now();
   return absl::OkStatus();

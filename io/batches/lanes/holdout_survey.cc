@@ -106,7 +106,8 @@ absl::StatusOr<std::vector<SplitSurvey>> HoldoutSurvey::Read(
     SHOAL_ASSIGN_OR_RETURN(surveys[i], surveyor.Read(splits[i], on_chunk));
     return absl::OkStatus();
   };
-  SHOAL_RETURN_IF_ERROR(RunInParallel(splits.size(), plan.MostOpenFiles(threads), read, on_progress));
+  SHOAL_RETURN_IF_ERROR(
+      RunInParallel(splits.size(), plan.MostOpenFiles(threads), read, on_progress));
   return surveys;
 }
 
@@ -127,12 +128,15 @@ absl::StatusOr<HoldoutSurvey::Verdict> HoldoutSurvey::Judge(
   const auto spell = [&](HoldoutKey key) {
     return SpellEventTime({key, ParseHoldoutStart(rule)->is_date});
   };
-  const auto span = [&] { return Cat(column, " runs from ", spell(all.least), " to ", spell(all.most)); };
+  const auto span = [&] {
+    return Cat(column, " runs from ", spell(all.least), " to ", spell(all.most));
+  };
 
   if (held_out == 0 || held_out + all.empty_cells + all.bad_rows == rows) {
-    const std::string what = Cat("data.holdout leaves none of the ", Counted(rows, "record"),
-                                 " for ", held_out == 0 ? "evaluation" : "training",
-                                 held_out > 0 && held_out < rows ? ", but those without a value" : "");
+    const std::string what =
+        Cat("data.holdout leaves none of the ", Counted(rows, "record"), " for ",
+            held_out == 0 ? "evaluation" : "training",
+            held_out > 0 && held_out < rows ? ", but those without a value" : "");
     if (all.least <= all.most) {
       return by_time ? BadInput(what, ": `from` is ", rule.from, ", and ", span())
                      : BadInput(what, ": ", column, " has too few values for a share of ",
@@ -148,10 +152,12 @@ absl::StatusOr<HoldoutSurvey::Verdict> HoldoutSurvey::Judge(
   Verdict verdict = {.note = Cat("holding out ", share, " by ", column,
                                  by_time ? Cat(", from ", rule.from, " on") : "")};
   if (all.empty_cells > 0) {
-    verdict.note += Cat("; training takes the ", Counted(all.empty_cells, "row"), " without a value");
+    verdict.note +=
+        Cat("; training takes the ", Counted(all.empty_cells, "row"), " without a value");
   }
   if (by_time) verdict.latest_time = spell(all.most);
-  if (by_time && 2 * held_out > rows) {
+  constexpr double kMostOfTwoDays = 0.6;
+  if (by_time && static_cast<double>(held_out) > kMostOfTwoDays * static_cast<double>(rows)) {
     verdict.warning = Cat("data.holdout keeps ", share, " from training: `from` is ", rule.from,
                           ", and ", span(), "; move it later, or run shoal init again");
   }

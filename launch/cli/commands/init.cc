@@ -77,7 +77,9 @@ std::string DraftSummary(const Draft& draft, const std::string& path) {
     if (column.ids > 0) rows.back().back() += Cat(": ", DescribeTable(column));
     if (!column.example.empty()) rows.push_back({"", "", column.example});
   }
-  const std::string text = Cat(DescribeRows(draft), "\n", AlignColumns(rows, {"lll", {0, 8}}));
+  std::string text = Cat(DescribeRows(draft), "\n", AlignColumns(rows, {"lll", {0, 8}}),
+                         "evaluates ", draft.split.Describe(), ": ", draft.split.reason, "\n");
+  if (!draft.spec.group.empty()) text += Cat("gAUC goes by ", YamlText(draft.spec.group), "\n");
   if (path.empty()) return text + "the config went to standard output only";
   return Cat(text, "wrote ", path, "; next: shoal train",
              path == kDefaultConfig ? "" : " " + QuotedForShell(path));

@@ -1,0 +1,34 @@
+// Finds the columns of the user and of the request, and sees from ids whether rows are in order.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/init/column_sampler.h"
+#include "engine/init/column_use.h"
+#include "engine/init/scan.h"
+
+namespace shoal {
+
+// Places among the source's columns.
+struct GroupColumns {
+  std::optional<size_t> user;
+  std::optional<size_t> request;     // Or a session or a query. Its values never recur.
+  std::optional<size_t> of_metrics;  // That of --group, or else one of these two.
+};
+
+bool IsNamedLikeRequest(std::string_view name);
+
+// It fails only if the column of --group can be none.
+absl::StatusOr<GroupColumns> FindGroupColumns(const DataSource& source, const DataScan& scan);
+
+// The few columns of ids that are likeliest to name users and items.
+std::vector<size_t> ListTellingIds(const DataSource& source, const DataScan& scan,
+                                   std::span<const ColumnUse> uses);
+
+// Whether ids come and go along the rows, as in a log, though the rows are sorted by none of them.
+bool LookOrderedByTime(std::span<const SampledColumn> ids);
+
+}  // namespace shoal
