@@ -124,7 +124,10 @@ class CutFinder {
     }
     std::ranges::stable_sort(latest_first, std::greater(),
                              [&](size_t row) { return *times.values[row]; });
-    const auto miss = [&](double share) { return std::abs(std::log(share / wanted_)); };
+    // Too much counts double, since training then lacks it.
+    const auto miss = [&](double share) {
+      return std::log(share / wanted_) * (share > wanted_ ? 2 : -1);
+    };
     std::optional<size_t> best;
     TimeCut cut = {.column = column_, .odd_cells = times.odd_cells};
     const char* why_not = "all rows have the same";
