@@ -65,7 +65,9 @@ def test_the_average_is_scored_and_changes_no_bit_of_training(
 
 def test_a_skipped_step_leaves_the_average(tmp_path, config):
     records = write_clicks(tmp_path / "train.csv", 400)
-    records[250].update(price=3e38, importance=1e6)
+    records[250:252] = [
+        records[250] | {"clicked": label, "price": 1e30, "importance": 3e38} for label in (0, 1)
+    ]
     write_records(tmp_path / "train.csv", records)
     config["data"].update(shuffle=0, numeric_transform="none", numeric_scaling="none")
     config["checkpoint"] = {"every_steps": 1, "keep": 5}

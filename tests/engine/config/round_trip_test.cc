@@ -59,7 +59,10 @@ class ConfigGenerator {
       config.train.eval_every_steps = Int(1, 999);
       config.train.stop_at_auc = Fraction() / 1.1;
       config.train.patience = Int(1, 9);
+      config.train.evals_per_epoch = Int(1, 9);
     }
+    if (Coin()) config.train.average = static_cast<float>(Fraction() / 1.1);
+    config.train.finish_on_holdout = Coin();
     if (Coin()) config.checkpoint = {Coin(), Int(1, 999), Fraction() * 77, Int(1, 9), "/" + Name()};
     config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
     if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
@@ -320,6 +323,7 @@ std::string Fields(const Config& config) {
   put(train.batch, train.epochs, train.max_steps.value_or(-1));
   put(train.eval_every_steps.value_or(-1), train.stop_at_auc.value_or(-1),
       train.patience.value_or(-1));
+  put(train.evals_per_epoch, train.average.value_or(-1), train.finish_on_holdout);
   const auto& [enabled, every_steps, every_minutes, keep, init_from] = checkpoint;
   put(enabled, every_steps.value_or(-1), every_minutes, keep, init_from);
   for (const ShardingPin& pin : pins) put("pin", pin ? code(*pin) : -1);
