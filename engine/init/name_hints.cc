@@ -30,6 +30,8 @@ constexpr char kSamplingWords[] =
     "observation case importance propensity survey design class label loss train training final ";
 constexpr char kSamplingWeightWords[] = " sampleweight fnlwgt ipw iptw ";
 
+}  // namespace
+
 std::vector<std::string> WordsOfName(std::string_view name) {
   std::vector<std::string> words;
   char before = ' ';
@@ -47,8 +49,6 @@ std::vector<std::string> WordsOfName(std::string_view name) {
 bool IsAmong(const std::string& word, const char* words) {
   return absl::StrContains(words, Cat(" ", word, " "));
 }
-
-}  // namespace
 
 NameHint HintOfName(std::string_view name) {
   const std::vector<std::string> words = WordsOfName(name);
@@ -76,10 +76,13 @@ WeightHint WeightHintOfName(std::string_view name) {
   };
   if (has(kSamplingWeightWords)) return WeightHint::kSamplingWeight;
   if (!has(kWeightWords)) return WeightHint::kNone;
+  // Names such as weight_class, weight3 and w may be anything.
+  if (!IsAmong(words.back(), kWeightWords) || absl::ascii_isdigit(WithoutType(name).back())) {
+    return WeightHint::kWeightOfSomething;
+  }
   if (has(kSamplingWords)) return WeightHint::kSamplingWeight;
-  // A number after it, as in w3, makes it one of a series of features.
-  const bool is_alone = words.size() == 1 && !absl::ascii_isdigit(WithoutType(name).back());
-  return is_alone ? WeightHint::kWeight : WeightHint::kWeightOfSomething;
+  return words.size() == 1 && words.back() != "w" ? WeightHint::kWeight
+                                                  : WeightHint::kWeightOfSomething;
 }
 
 DeclaredType TypeInName(std::string_view name) {
