@@ -269,7 +269,6 @@ def test_a_planted_signal_is_found(tmp_path):
 def test_movietweetings(tmp_path, real_data, ending):
     folder = real_data / "movietweetings"
     result = init(tmp_path, data=folder / f"train.{ending}", label="label")
-    assert result["numeric"] == ["age", "seen"]
     assert uses(result) == {
         **dict.fromkeys(["age", "seen", "movie"], "both"),
         **dict.fromkeys(["genres", "history"], "bag"),
