@@ -68,12 +68,14 @@ struct PretrainedRows {
 };
 
 struct ModelConfig {
-  std::vector<BlockSpec> blocks;  // Without any, the next five are the model: the short form.
+  std::vector<BlockSpec> blocks;  // Without any, the next seven are the model: the short form.
   std::vector<int> bottom;
   std::vector<int> top;
   Interaction interaction = Interaction::kDot;
   int cross_layers = 0;
   int cross_rank = 0;
+  double input_dropout = 0;  // Before the interaction.
+  double dropout = 0;        // After each top layer.
   Precision precision = Precision::kAuto;
   int int4_group = 128;  // Inputs whose 4-bit weights share a scale and an offset.
   ModelGraph graph;      // The structure that the keys above stand for. The engine reads only this.

@@ -5,18 +5,21 @@
 #include <bit>
 #include <cmath>
 
-#include "absl/strings/str_format.h"
 #include "engine/init/draft.h"
 #include "io/batches/lanes/lane_plan.h"
-#include "io/characters.h"
 #include "kernels/runtime/units.h"
+#include "sharding/tables/table_rules.h"
 
 namespace shoal {
 namespace {
 
 // Tables give up headroom to stay below the first, and rows that they need for the second.
-constexpr int64_t kRoomyTableBytes = 1'000'000'000;
-constexpr int64_t kMostTableBytes = 8'000'000'000;
+constexpr double kRoomyTableBytes = 1e9;
+constexpr double kMostTableBytes = 8e9;
+
+// In training rows.
+constexpr double kSmallData = 30'000;
+constexpr double kLargeData = 1e7;
 
 // Up to two significant digits.
 int64_t RoundUpForPeople(double value) {
@@ -25,48 +28,37 @@ int64_t RoundUpForPeople(double value) {
   return static_cast<int64_t>(std::ceil(value / static_cast<double>(unit))) * unit;
 }
 
-// Few ids are each frequent, so a collision among them costs most, and rows for them cost least.
-int64_t RoomyRows(int64_t ids) {
-  return std::max({int64_t{1000}, std::min<int64_t>(200 * ids, 50'000), 10 * ids});
-}
-
+// Spare rows take the ids of later days, and those that a sample has missed. No file stores them.
 void SizeTables(Draft& draft) {
-  const int64_t row_bytes = (draft.recipe.dim + 1) * int64_t{sizeof(float)};
-  const auto size = [&](int64_t most_with_headroom, int64_t most) {
-    int64_t bytes = 0;
+  constexpr double kLeastRows = 1000;
+  constexpr double kLeastRowsPerId = 1.25;
+  constexpr double kRoomyRowsPerId = 4;
+  const TableSpec one_row = {.rows = 1, .dim = draft.recipe.dim, .keyed = true};
+  const double row_bytes = (one_row.dim + 1) * double{sizeof(float)} + IndexBytesPerRow(one_row);
+  const auto size = [&](double most_with_room, double most) {
+    double bytes = 0;
     for (ColumnUse& column : draft.columns) {
       if (column.ids == 0) continue;
-      const int64_t rows =
-          std::min(RoomyRows(column.ids), std::max(2 * column.ids, most_with_headroom));
-      column.table_rows = RoundUpForPeople(static_cast<double>(std::min(rows, most)));
-      if (column.placeholder) column.table_rows = 1;
-      bytes += column.table_rows * row_bytes;
+      const auto ids = static_cast<double>(column.ids);
+      const double roomy = std::min(kRoomyRowsPerId * ids, most_with_room);
+      const double rows = std::min(std::max({kLeastRows, kLeastRowsPerId * ids, roomy}), most);
+      column.table_rows = column.placeholder ? 1 : RoundUpForPeople(rows);
+      bytes += static_cast<double>(column.table_rows) * row_bytes;
     }
     return bytes;
   };
-  int64_t roomy = kRoomyTableBytes / row_bytes;
-  while (size(roomy, INT64_MAX) > kRoomyTableBytes && roomy > 1'000'000) roomy -= roomy / 8;
-  const int64_t wanted = size(roomy, INT64_MAX);
+  constexpr double kShrink = 0.875;
+  double roomy = kRoomyTableBytes / row_bytes;
+  while (size(roomy, INFINITY) > kRoomyTableBytes && roomy > 1e6) roomy *= kShrink;
+  const double wanted = size(roomy, INFINITY);
   if (wanted <= kMostTableBytes) return;
-  int64_t most = kMostTableBytes / row_bytes;
-  while (size(roomy, most) > kMostTableBytes) most -= most / 8;
-  draft.warnings.push_back(Cat("two rows for each id would take ", FormatBytes(wanted),
-                               ", so the largest tables are cut to ", FormatBytes(kMostTableBytes),
-                               " in all; raise their rows as far as shoal plan finds room"));
-}
-
-// Ten rows for each id stay below this share, so only tables that gave up headroom pass it.
-void WarnOfSharedRows(Draft& draft) {
-  constexpr double kMostSharing = 0.1;
-  const auto sharing = [](const ColumnUse& column) {
-    return column.ids == 0 || column.placeholder ? 0 : CollidingShare(column);
-  };
-  const auto worst = std::ranges::max_element(draft.columns, {}, sharing);
-  if (worst == draft.columns.end() || sharing(*worst) <= kMostSharing) return;
-  draft.warnings.push_back(absl::StrFormat(
-      "%.0f%% of the ids of %s are expected to share a row; with `ids: key` in table_defaults, "
-      "each id has a row of its own",
-      100 * sharing(*worst), Excerpt(worst->name)));
+  double most = kMostTableBytes / row_bytes;
+  while (size(roomy, most) > kMostTableBytes) most *= kShrink;
+  draft.warnings.push_back(
+      Cat("a row for each id would take ", FormatBytes(std::llround(wanted)),
+          ", so the largest tables are cut to ", FormatBytes(std::llround(kMostTableBytes)),
+          " in all, and keep the ids that were used last; raise their rows as far as shoal plan "
+          "finds room"));
 }
 
 // Enough rows of the rarer class for a steady AUC, and no more.
@@ -100,39 +92,40 @@ void WarnOfSortedLabels(double row_bytes, Draft& draft) {
 void ChooseRecipe(double row_bytes, Draft& draft) {
   int64_t tables = 0;
   int64_t numbers = 0;
-  double ids = 0;
   for (const ColumnUse& column : draft.columns) {
     tables += column.ids > 0 ? 1 : 0;
     numbers += column.kind == ColumnKind::kNumber ? std::max(1, column.width) : 0;
-    ids += static_cast<double>(column.ids);
   }
   Recipe& recipe = draft.recipe;
   recipe.holdout =
       ChooseHoldout(static_cast<double>(draft.rows), draft.labels.front().positive_share);
   const double rows = static_cast<double>(draft.rows) * (1 - recipe.holdout);
 
-  const bool large = rows >= 1e7;
+  const bool small = rows < kSmallData;
+  const bool large = rows >= kLargeData;
   recipe.dim = tables > 100 ? 8 : large ? 32 : 16;
-  if (numbers > 0)
-    recipe.bottom = numbers > 16 || large ? std::vector{128, 64} : std::vector{32, 16};
+  // A few numbers go to the cross layers as they are. Long vectors would drown the tables there.
+  if (numbers > 64) recipe.bottom = {128, 64};
   recipe.cross_rank = large ? 128 : 32;
-  recipe.top = large ? std::vector{512, 256} : std::vector{64, 32};
+  recipe.top = large ? std::vector{512, 256} : std::vector{256, 128};
 
   constexpr double kMostCellsInBatch = 1 << 21;
-  const double batch = std::min(std::sqrt(rows), kMostCellsInBatch / (tables + numbers));
+  const double batch =
+      std::min(std::sqrt(rows), kMostCellsInBatch / static_cast<double>(tables + numbers));
   recipe.batch = std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(batch)), 8, 8192);
+  recipe.sparse_lr = large ? 0.05 : 0.1;
+  recipe.dense_lr = large ? 0.001 : 0.003;
 
-  // A second pass learns rare ids by heart. Frequent ones bear more passes and larger steps, and
-  // need both before the model finds how they interact.
-  const double rows_per_id = rows / std::max(ids, 1.0);
-  const double enough_epochs = std::ceil(2e6 / rows);
-  recipe.epochs = std::llround(std::clamp(std::min(rows_per_id / 6, enough_epochs), 1.0, 5.0));
-  recipe.sparse_lr = rows_per_id >= 15 ? 0.3 : 0.05;
-  recipe.dense_lr = large ? 0.001 : 0.002;
+  // Small data takes many passes, in which the layers would learn its rows by heart. Its holdout is
+  // small too, so the loss must be watched for longer.
+  recipe.input_dropout = small ? 0.2 : 0;
+  recipe.dropout = small ? 0.3 : large ? 0 : 0.2;
+  recipe.weight_decay = small ? 0.3 : large ? 0 : 0.1;
+  recipe.patience = small ? 8 : 2;
+  recipe.epochs = std::llround(std::min(std::ceil(kLargeData / rows), 50.0));
 
   SizeTables(draft);
   WarnOfSortedLabels(row_bytes, draft);
-  WarnOfSharedRows(draft);
 }
 
 }  // namespace shoal

@@ -17,10 +17,14 @@ struct Recipe {
   std::vector<int> bottom;
   int cross_rank = 0;
   std::vector<int> top;
+  double input_dropout = 0;
+  double dropout = 0;
   double sparse_lr = 0;
   double dense_lr = 0;
+  double weight_decay = 0;  // Of the dense weights.
   int64_t batch = 0;
   int64_t epochs = 0;
+  int64_t patience = 0;
 };
 
 // Fills in the draft's recipe and the rows of its tables. `row_bytes` is a mean, as text.

@@ -6,6 +6,8 @@
 namespace shoal::schema {
 namespace {
 
+constexpr NumberRange kRates = {.max = 1, .excludes_max = true};
+
 int ReadInt4Group(const YamlValue& value) { return ReadChoice(value, kInt4GroupNames); }
 
 Field CrossSection(ModelConfig& model) {
@@ -44,7 +46,6 @@ Field BlockSection(BlockSpec& block) {
     if (widths.empty()) list.Fail("expected at least one width");
     return widths;
   };
-  constexpr NumberRange kRates = {.max = 1, .excludes_max = true};
   const Field keys = Section({
       {"op", OneOf(block.op, kBlockOpNames), "what the block computes", kRequired},
       {"in", Value(block.in, ReadNames), "the features and earlier blocks that it reads",
@@ -125,7 +126,7 @@ Field ModelSection(Config& config) {
   const WhyUnread only_for_int4 = ReadOnlyIf(
       [&model] { return model.precision == Precision::kInt4; }, "unless model.precision is int4");
   return Section({
-      Key{"blocks", BlockList(model.blocks), "the model's parts, in place of the next four keys"}
+      Key{"blocks", BlockList(model.blocks), "the model's parts, in place of the short form"}
           .UnprintedIf(model.blocks.empty()),
       {"bottom", Value(model.bottom, ReadWidths), "the layer widths of the MLP on numeric columns",
        0, short_form},
@@ -134,6 +135,12 @@ Field ModelSection(Config& config) {
       {"cross", CrossSection(model), "the cross layers", kRequired, only_for_cross},
       {"top", Value(model.top, ReadWidths), "the layer widths after the interaction", 0,
        short_form},
+      Key{"input_dropout", Number(model.input_dropout, kRates),
+          "the share of the interaction's inputs to drop", 0, short_form}
+          .UnprintedIf(model.input_dropout == 0),
+      Key{"dropout", Number(model.dropout, kRates), "the share of each top layer's outputs to drop",
+          0, short_form}
+          .UnprintedIf(model.dropout == 0),
       {"precision", OneOf(model.precision, kPrecisionNames), "the number type of the dense layers",
        kWarnsOnResume | kFreeWhenScoring},
       {"int4_group", Value(model.int4_group, ReadInt4Group),

@@ -43,13 +43,18 @@ absl::StatusOr<ValueId> AddShortForm(const YamlValue& root, const Config& config
   }
 
   SHOAL_ASSIGN_OR_RETURN(ValueId x, graph.Add("all_vectors", Concat{}, vectors));
+  if (model.input_dropout > 0) {
+    SHOAL_ASSIGN_OR_RETURN(
+        x, graph.Add("input_dropout", Activate{.dropout = model.input_dropout}, {x}));
+  }
   if (model.interaction == Interaction::kDot) {
     SHOAL_ASSIGN_OR_RETURN(x, graph.Add("dot", DotOfAll(root, config, numeric_width), {x}));
   } else if (model.interaction == Interaction::kCross) {
     SHOAL_ASSIGN_OR_RETURN(
         x, graph.Add("cross", CrossLayers{model.cross_layers, model.cross_rank}, {x}));
   }
-  return AddMlp(graph, "top", x, model.top);
+  return AddMlp(graph, "top", x, model.top,
+                {.activation = Nonlinearity::kRelu, .dropout = model.dropout});
 }
 
 }  // namespace shoal

@@ -27,6 +27,8 @@ class ConfigGenerator {
     config.model = {.top = std::vector<int>(Int(0, 3), Int(1, 999)),
                     .interaction = Pick(kInteractionNames),
                     .precision = Pick(kPrecisionNames)};
+    if (Coin()) config.model.input_dropout = Fraction() / 1.1;
+    if (Coin()) config.model.dropout = Fraction() / 1.1;
     if (config.model.precision == Precision::kInt4) config.model.int4_group = Pick(kInt4GroupNames);
     const int dot_dim = Int(1, kMaxDim);
     if (!config.data.spec.numeric.empty()) config.model.bottom = {Int(1, 999), dot_dim};
@@ -312,7 +314,7 @@ std::string Fields(const Config& config) {
   for (const int width : model.bottom) put("bottom", width);
   for (const int width : model.top) put("top", width);
   put(code(model.interaction), model.cross_layers, model.cross_rank, code(model.precision),
-      model.int4_group);
+      model.int4_group, model.input_dropout, model.dropout);
   put_rule(sparse);
   put_rule(dense);
   const auto& [warmup_steps, decay_start, decay_steps, power, end_factor] = schedule;

@@ -114,6 +114,26 @@ def test_tasks_on_the_short_form(tmp_path, device):
     compare(tmp_path, config)
 
 
+def test_dropout_in_the_short_form_is_that_of_blocks(tmp_path, device):
+    blocks = {
+        "input_dropout": {"op": "dropout", "in": ["numeric", "features"], "rate": 0.2},
+        "cross": {"op": "cross", "in": "input_dropout", "layers": 2, "rank": 3},
+        "top": {"op": "mlp", "in": "cross", "widths": [9, 5], "dropout": 0.3},
+    }
+    config = blocks_config(device, blocks, {"click": {"label": "clicked"}})
+    compare(tmp_path, config, rank_counts=[1])
+    as_blocks, _ = train_to_tensors(tmp_path, config)
+    config["model"] = {
+        "input_dropout": 0.2,
+        "interaction": "cross",
+        "cross": {"layers": 2, "rank": 3},
+        "top": [9, 5],
+        "dropout": 0.3,
+        "precision": "fp32",
+    }
+    assert train_to_tensors(tmp_path, config)[0]["state_digest"] == as_blocks["state_digest"]
+
+
 def test_norms_and_wide_tables_start_as_documented_without_numeric_inputs(tmp_path, device):
     blocks = {
         "normed": {"op": "layer_norm", "in": ["user", "goods"]},
