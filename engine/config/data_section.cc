@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <memory>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -11,8 +10,8 @@
 #include "engine/config/sections.h"
 #include "io/batches/lanes/lane_plan.h"
 #include "io/characters.h"
+#include "io/formats/cells/holdout_keys.h"
 #include "io/formats/cells/row_syntax.h"
-#include "io/formats/cells/vector_decoder.h"
 #include "io/formats/limits.h"
 
 namespace shoal::schema {
@@ -60,6 +59,10 @@ std::vector<int> ReadRawBags(const YamlValue& bags) {
   return lengths;
 }
 
+constexpr Choice<NumericScaling> kScalingNames[] = {{"auto", NumericScaling::kAuto},
+                                                    {"standard", NumericScaling::kStandard},
+                                                    {"none", NumericScaling::kNone}};
+
 Field RawSection(RawSpec& raw) {
   const auto read_id_columns = [&raw](const YamlValue& value) {
     return value.Count<int>(std::max<int>(1, std::ssize(raw.bags)), kMaxColumns);
@@ -90,82 +93,22 @@ Field SyntheticSection(SyntheticSpec& synthetic) {
   });
 }
 
-// An entry of data.numeric. In DataSpec::numeric, each element and each flag is an input of its
-// own.
-struct NumericEntry {
-  NumericColumn input;
-  bool missing_flag = false;
-  bool has_default_transform = false;
-};
-
-NumericTransform DefaultTransform(const DataSpec& spec) {
-  const bool logged = spec.format == DataFormat::kTorchrecNpy ||
-                      (spec.format == DataFormat::kHugectrRaw && !spec.raw.integer_numerics);
-  return logged ? NumericTransform::kNone : NumericColumn{}.transform;
-}
-
-Field NumericEntrySection(NumericEntry& entry, DataConfig& data) {
-  const auto take_common_transform = [&entry, &data] {
-    entry.input.transform = data.numeric_transform.value_or(DefaultTransform(data.spec));
-    entry.has_default_transform = !data.numeric_transform;
-  };
-  const WhyUnread files = OnlyForFiles(data.spec);
-  return Section({
-      {"column", Text(entry.input.column), "a numeric column", kRequired | kShortForm},
-      Key{"transform", OneOf(entry.input.transform, kTransformNames),
-          "the function of the column that the model reads", 0, files}
-          .DefaultBy(take_common_transform),
-      Key{"missing_flag", Boolean(entry.missing_flag),
-          "whether a second input marks missing values", 0, files}
-          .UnprintedIf(!entry.missing_flag),
-      Key{"width", Count(entry.input.width, 1, kMaxVectorWidth), "the numbers in a vector column"}
-          .DefaultBy([] {})
-          .UnprintedIf(entry.input.width == 0),
-      Key{"missing", Value(entry.input.missing, ReadTokens),
-          "more spellings of a missing value in this column", 0, files}
-          .UnprintedIf(entry.input.missing.empty()),
-      Key{"optional", Boolean(entry.input.optional), "whether a file may lack the column",
-          kFreeOnResume, files}
-          .UnprintedIf(!entry.input.optional),
+Field HoldoutSection(HoldoutRule& rule) {
+  const Field keys = Section({
+      {"share", Number(rule.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
+       "the share of the records, or of the column's values, to evaluate on", kShortForm},
+      {"column", Text(rule.column), "the time or the group that the holdout goes by"},
+      {"from", Text(rule.from), "the earliest time that is held out", 0,
+       ReadOnlyIf([&rule] { return rule.share == 0; }, "with a share; unset one with null")},
+      {"day_first", Value(rule.day_first, &YamlValue::Boolean),
+       "whether 01/02/2024 is the first of February", 0,
+       ReadOnlyIf([&rule] { return !rule.from.empty(); }, "without `from`")},
   });
-}
-
-Field NumericList(DataConfig& data) {
-  struct State {
-    std::vector<NumericEntry> entries;
-    std::set<std::pair<std::string, NumericTransform>> seen;
-  };
-  const auto state = std::make_shared<State>();
-  for (const NumericColumn& input : data.spec.numeric) {
-    if (input.element > 0) continue;
-    if (input.transform == NumericTransform::kIsMissing) {
-      state->entries.back().missing_flag = true;
-    } else {
-      state->entries.push_back({input});
-    }
-  }
-  const auto add = [state, &spec = data.spec](const YamlValue& item, NumericColumn input) {
-    if (input.column == spec.labels[0].column) item.Fail(LabelIsFeature(input.column));
-    if (!state->seen.emplace(input.column, input.transform).second) {
-      item.Fail("column ", input.column, " is listed twice");
-    }
-    if (input.width > 0 && std::ssize(spec.numeric) + input.width > kMaxColumns) {
-      return item.Fail("the model has more than ", kMaxColumns, " numeric inputs");
-    }
-    for (; input.element < std::max(1, input.width); ++input.element) spec.numeric.push_back(input);
-  };
-  return Repeated(state->entries, [add, &data](NumericEntry& entry) {
-    const auto add_all = [add, &entry, &data](const YamlValue& item) {
-      size_t next = data.spec.numeric.size();
-      add(item, entry.input);
-      while (entry.has_default_transform && next < data.spec.numeric.size()) {
-        data.default_transforms.push_back(next++);
-      }
-      NumericColumn flag = entry.input;
-      flag.transform = NumericTransform::kIsMissing;
-      if (entry.missing_flag) add(item, flag);
-    };
-    return Checked(NumericEntrySection(entry, data), add_all);
+  return Checked(keys, [&rule](const YamlValue& value) {
+    if (!rule.is_set()) return value.Fail("expected a share, or a column and `from`");
+    if (rule.from.empty()) return;
+    if (rule.column.empty()) return value.Fail("`from` needs the column that has the rows' times");
+    value["from"].Check(ParseHoldoutStart(rule).status());
   });
 }
 
@@ -177,6 +120,9 @@ void CheckData(const YamlValue& keys, DataConfig& data) {
   if (data.train.empty()) keys["train"].Fail("expected at least one file, folder or glob");
   if (data.holdout.is_set() && !data.eval.empty()) {
     keys["holdout"].Fail("data.eval is given too, and only one can be; unset the other with null");
+  }
+  if (!data.holdout.column.empty() && data.holdout.column == data.spec.labels[0].column) {
+    keys["holdout"].Fail("it cannot go by the label");
   }
   if (data.spec.escaped && data.spec.delimiter.find('\\') != std::string::npos) {
     keys["escape"].Fail("data.delimiter has this character too");
@@ -246,9 +192,7 @@ Field DataSection(Config& config) {
       Key{"eval", Value(data.eval, ReadPatterns), "the files, folders or globs to evaluate on",
           kFreeOnResume, files}
           .UnprintedIf(data.holdout.is_set()),
-      {"holdout",
-       Number(data.holdout.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
-       "the share of the training records to evaluate on", 0, files},
+      {"holdout", HoldoutSection(data.holdout), "the training records to evaluate on", 0, files},
       Key{"label", LabelSection(spec.labels[0]), kLabelHelp, kFreeWhenScoring, files}.UnprintedIf(
           config.has_named_tasks),
       {"weight", Text(spec.weight), "the column of sample weights", kFreeWhenScoring, files},
@@ -286,6 +230,8 @@ Field DataSection(Config& config) {
       Key{"numeric_transform", OneOf(data.numeric_transform, kTransformNames),
           "the transform of numeric columns that name none", 0, files}
           .UnprintedIf(true),
+      {"numeric_scaling", OneOf(data.numeric_scaling, kScalingNames),
+       "how numeric inputs are scaled after their transform"},
       {"numeric", NumericList(data), "the numeric columns"},
   });
   return Checked(keys, [&data](const YamlValue& value) { CheckData(value, data); });

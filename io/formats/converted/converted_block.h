@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,12 +38,15 @@ struct ConvertedPlan {
   struct Input {
     ConvertedInput stored;
     size_t first_array = 0;
+    // The array of a missing flag that stands in for the marks that a numeric input lacks, or 0.
+    size_t flag_array = 0;
   };
 
   const DataSpec& spec;
   std::string path;
   std::vector<Input> inputs;  // One for each of InputsOfSpec(spec).
   std::shared_ptr<OpenFiles> files;
+  std::optional<HoldoutKey> holdout_key;  // That of all rows, if the spec sifts them.
 };
 
 absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory& directory,

@@ -17,6 +17,11 @@ inline constexpr uint32_t kConvertedVersion = 2;
 inline constexpr int64_t kUsualBlockRecords = 4096;
 inline constexpr int64_t kMostBlockRecords = 1 << 16;
 
+// The two sides of a holdout can be read as one data set again: to data.holdout, this column is 1
+// in a converted file of this name, and 0 in any other.
+inline constexpr char kConvertedSideColumn[] = "is_eval";
+inline constexpr char kConvertedEval[] = "eval.shoal";
+
 // The start of a file. The list of inputs follows, and then the blocks.
 struct ConvertedPreamble {
   char magic[8];
@@ -49,6 +54,8 @@ struct ConvertedInput {
 std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec);
 // The earliest version that can hold them, so that earlier releases read what they can.
 uint32_t ConvertedVersionFor(const DataSpec& spec);
+// Whether a numeric input holds NaN for a missing value, and not the transform of 0.
+bool MarksMissing(const ConvertedInput& input);
 // Whether the values of a stored input are those that a spec wants of its column.
 bool Serves(const ConvertedInput& stored, const ConvertedInput& wanted);
 
