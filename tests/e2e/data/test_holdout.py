@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import xxhash
-from programs import run, train, write_config
+from programs import run, set_flags, train, write_config
 from test_lanes import ACCEPT, config_for, numbered, read_passes, resume, rows_of, write_table
 
 START = pd.Timestamp("2024-01-25")
@@ -159,12 +159,13 @@ def test_the_metrics_are_those_of_files_split_in_pandas(tmp_path, device):
     assert scored["auc"] == own["eval"]["auc"]
 
 
-@pytest.mark.parametrize("keys", [{}, {"data.negative_rate": 0.5}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"data.negative_rate": 0.5}, {"train.finish_on_holdout": True}]
+)
 def test_converted_data_keeps_the_holdout(tmp_path, keys):
     config = model(save(tmp_path / "a.csv", log(shuffled=True)))
     direct = train(tmp_path, config, keys)
-    config["data"] |= {key.removeprefix("data."): value for key, value in keys.items()}
-    run("convert", write_config(tmp_path, config), "--out", "fast", cwd=tmp_path)
+    run("convert", write_config(tmp_path, config), *set_flags(keys), "--out", "fast", cwd=tmp_path)
     converted = json.loads(run("train", "fast/config.yaml", "--json", cwd=tmp_path).stdout)
     assert converted["state_digest"] == direct["state_digest"]
     assert converted["eval"] == direct["eval"]
@@ -210,6 +211,19 @@ def test_a_warm_start_must_not_be_judged_on_times_that_its_source_has_seen(tmp_p
     for other in (0.1, {"column": "user", "share": 0.2}):
         assert "data.holdout would now evaluate on" in start(other, 2)["error"]
     start({"column": "ts", "from": "2024-01-31T18:00"}, 0)
+
+
+def test_a_source_that_has_finished_has_seen_all_its_times(tmp_path):
+    frame = log()
+    train(
+        tmp_path, model(save(tmp_path / "a.csv", frame[:1150])), {"train.finish_on_holdout": True}
+    )
+    config = model(save(tmp_path / "a.csv", frame))
+    config |= {"output": "next", "checkpoint": {"init_from": "run"}}
+    latest, new = map(str, frame.ts[1149:1151])
+    error = train(tmp_path, config, {"data.holdout.from": latest}, status=2)["error"]
+    assert f"set data.holdout.from later than {latest}" in error
+    assert train(tmp_path, config, {"data.holdout.from": new})["eval"]["samples"] == 50
 
 
 def test_a_file_that_is_wholly_held_out_does_not_count_as_trained_on(tmp_path):

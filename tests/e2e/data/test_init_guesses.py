@@ -60,7 +60,7 @@ def test_columns_are_told_apart_by_their_values_alone(tmp_path):
     frame.set_index(draw.permutation(n)).to_parquet(tmp_path / "log.parquet")
 
     for data in ("log.csv", "log.parquet"):
-        result = init(tmp_path, data=data)
+        result = init(tmp_path, "--time=none", data=data)
         found = uses(result)
         wrong = {
             i: found[f"x{i}"]
