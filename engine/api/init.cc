@@ -43,12 +43,6 @@ absl::StatusOr<std::string> SaveDraft(const Draft& draft, const std::string& pat
   return yaml;
 }
 
-// The expected share of the column's ids that have their row in common with another.
-double CollidingShare(const Draft& draft, const ColumnUse& column) {
-  if (draft.spec.format != DataFormat::kTorchrecNpy) return 0;  // The table is keyed.
-  return 1 - std::pow(1 - 1 / static_cast<double>(column.table_rows), column.ids - 1);
-}
-
 Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json SplitJson(const SplitChoice& split) {
@@ -70,7 +64,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
     tables[column.name] = {{"bag", column.kind == ColumnKind::kBag},
                            {"ids", column.ids},
                            {"rows", column.table_rows},
-                           {"colliding_share", CollidingShare(draft, column)}};
+                           {"colliding_share", 0}};  // The tables are keyed.
     if (!column.example.empty()) tables[column.name]["example"] = column.example;
   }
   Json tasks = Json::object();

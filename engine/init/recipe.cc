@@ -105,9 +105,10 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
 
   // Small data takes many passes, in which the layers would learn its rows by heart. Its holdout is
   // small too, so the loss must be watched for longer.
-  recipe.input_dropout = small ? 0.2 : 0;
+  recipe.input_dropout = small ? 0.25 : 0;
   recipe.dropout = small ? 0.3 : large ? 0 : 0.2;
   recipe.weight_decay = small ? 0.3 : large ? 0 : 0.1;
+  recipe.average = small ? 0.998 : 0.99;
   recipe.patience = small ? 8 : 2;
   recipe.epochs = std::llround(std::min(std::ceil(kLargeData / rows), 50.0));
 

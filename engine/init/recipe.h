@@ -25,6 +25,7 @@ struct Recipe {
   int64_t batch = 0;
   int64_t epochs = 0;
   int64_t patience = 0;
+  double average = 0;
 };
 
 // Fills in the draft's recipe and the rows of its tables. `row_bytes` is a mean, as text.

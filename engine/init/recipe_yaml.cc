@@ -37,7 +37,8 @@ YamlOutput RecipeTrain(const Draft& draft) {
   train.Add("evals_per_epoch", 2);
   train.Add("monitor", draft.labels.size() == 1 ? "log_loss" : "loss");
   train.Add("patience", recipe.patience, "Stops after so many evaluations without a lower loss.");
-  train.Add("average", 0.99, "Evaluates and exports a moving average of the dense weights.");
+  train.Add("average", recipe.average,
+            "Evaluates and exports a moving average of the dense weights.");
   if (recipe.holdout > 0) {
     train.Add("finish_on_holdout", true,
               "At the end, the best model learns the held-out rows too.");
