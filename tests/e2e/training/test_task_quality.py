@@ -56,7 +56,7 @@ def checkout(tmp_path_factory):
     """The models and a shorter log, as the quick start leaves them, and the best AUC."""
     root = tmp_path_factory.mktemp("checkout")
     shutil.copytree(ROOT / "configs" / "models", root / "configs" / "models")
-    script = [ROOT / "launch" / "make_click_log.py", "--train-rows=50000", "--test-rows=10000"]
+    script = [ROOT / "launch" / "make_click_log.py", "--train-rows=65000", "--test-rows=10000"]
     return root, float(
         subprocess.check_output([sys.executable, *script, root / "build/quickstart"])
     )
