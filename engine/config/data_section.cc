@@ -97,6 +97,8 @@ Field HoldoutSection(HoldoutRule& rule) {
   const Field keys = Section({
       {"share", Number(rule.share, {.max = 1, .excludes_min = true, .excludes_max = true}),
        "the share of the records, or of the column's values, to evaluate on", kShortForm},
+      {"last", Number(rule.last, {.max = 1, .excludes_min = true, .excludes_max = true}),
+       "the share of the records to evaluate on, from the end of the data"},
       {"column", Text(rule.column), "the time or the group that the holdout goes by"},
       {"from", Text(rule.from), "the earliest time that is held out", 0,
        ReadOnlyIf([&rule] { return rule.share == 0; }, "with a share; unset one with null")},
@@ -105,7 +107,10 @@ Field HoldoutSection(HoldoutRule& rule) {
        ReadOnlyIf([&rule] { return !rule.from.empty(); }, "without `from`")},
   });
   return Checked(keys, [&rule](const YamlValue& value) {
-    if (!rule.is_set()) return value.Fail("expected a share, or a column and `from`");
+    if (!rule.is_set()) return value.Fail("expected a share, or a column and `from`, or `last`");
+    if (rule.last > 0 && rule != HoldoutRule{.last = rule.last}) {
+      return value.Fail("`last` goes with no other key; unset one with null");
+    }
     if (rule.from.empty()) return;
     if (rule.column.empty()) return value.Fail("`from` needs the column that has the rows' times");
     value["from"].Check(ParseHoldoutStart(rule).status());

@@ -55,7 +55,8 @@ YamlOutput WriteKeys(const Keys& keys, KeyFlags left_out) {
     map.Add(key.name, key.field.write(left_out));
   }
   if (map.children.empty()) return {};
-  const bool is_short = (keys.front().flags & kShortForm) != 0 && map.children.size() == 1;
+  const bool is_short = (keys.front().flags & kShortForm) != 0 && map.children.size() == 1 &&
+                        map.children.front().name == keys.front().name;
   return is_short ? map.children.front() : map;
 }
 

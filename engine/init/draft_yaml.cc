@@ -65,6 +65,7 @@ YamlOutput DraftPaths(std::vector<std::string> patterns, const fs::path& folder)
 }
 
 YamlOutput DraftHoldout(const HoldoutRule& rule) {
+  if (rule.last > 0) return YamlOutput::Map().Add("last", rule.last);
   if (rule.column.empty()) return ToYaml(rule.share);
   YamlOutput keys = YamlOutput::Map().Add("column", rule.column);
   if (rule.from.empty()) return keys.Add("share", rule.share);

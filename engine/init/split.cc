@@ -12,6 +12,7 @@
 #include "engine/init/draft.h"
 #include "engine/init/scan.h"
 #include "engine/init/split_groups.h"
+#include "engine/init/split_order.h"
 #include "engine/init/split_times.h"
 #include "engine/init/time_cut.h"
 #include "io/batches/batch_reader.h"
@@ -67,10 +68,8 @@ class SplitChooser {
     } else if (const std::string why_not = SplitByTime(sampler, times, seeks_time);
                !why_not.empty()) {
       SplitWithoutTime(groups, why_not);
-      if (times.empty() && !draft_.labels.front().sorted && LookOrderedByTime(id_cells)) {
-        split_.reason +=
-            ". The rows seem to be in order of time, so the AUC may be optimistic; to mend that, "
-            "add their time and name it in --time, or give the latest rows as --eval";
+      if (times.empty() && split_.holdout.goes_by_place()) {
+        FollowOrder(FindRowOrder(sampler, id_cells, draft_, wanted_), why_not);
       }
     }
     if (groups.request) LeaveOut(*groups.request, "ids of requests, which never come again");
@@ -145,6 +144,18 @@ class SplitChooser {
     }
   }
 
+  void FollowOrder(RowOrder order, const std::string& why_not) {
+    if (order == RowOrder::kTime) {
+      split_.holdout = {.last = wanted_};
+      split_.reason = Cat(why_not, ", but ids come and go steadily along the rows, as in a log in ",
+                          "order of time, whose last rows are most like tomorrow's");
+    } else if (order == RowOrder::kDrifting) {
+      split_.reason +=
+          ". Ids come and go along the rows; if those are in order of time, the AUC may be "
+          "optimistic, and `holdout: {last: SHARE}` mends that";
+    }
+  }
+
   const InitRequest& request_;
   const DataSource& source_;
   const DataScan& scan_;
@@ -183,12 +194,14 @@ absl::Status CheckEvalFiles(const InitRequest& request, const DataSpec& spec, Dr
 
 const char* SplitChoice::kind() const {
   if (!eval.empty()) return "eval";
+  if (holdout.last > 0) return "last";
   return holdout.column.empty() ? "random" : holdout.from.empty() ? "group" : "time";
 }
 
 std::string SplitChoice::Describe() const {
   if (!eval.empty()) return Cat("on ", absl::StrJoin(eval, ", "));
   const std::string percent = absl::StrFormat("%.3g%%", 100 * share);
+  if (holdout.last > 0) return Cat("on the last ", percent, " of the rows");
   if (holdout.column.empty()) return Cat("on ", percent, " of the rows, drawn at random");
   if (holdout.from.empty()) {
     return Cat("on ", percent, " of the values of ", Excerpt(holdout.column),
@@ -208,7 +221,7 @@ absl::Status CheckSplit(const InitRequest& request, const DataSpec& spec, Draft&
   SHOAL_ASSIGN_OR_RETURN(const LanePlan plan, PlanLanes(spec, draft.files, {}));
   if (!request.eval.empty()) return WithContext(CheckEvalFiles(request, spec, draft), "--eval");
   SplitChoice& split = draft.split;
-  if (draft.rows >= kSurelyEnoughRows || !split.holdout.from.empty()) return absl::OkStatus();
+  if (draft.rows >= kSurelyEnoughRows || split.holdout.share == 0) return absl::OkStatus();
   for (const double share : {split.share, 0.3, 0.5}) {
     draft.recipe.holdout = split.share = split.holdout.share = share;
     if (CheckHoldout(spec, draft.files, plan, split.holdout).ok()) return absl::OkStatus();

@@ -12,7 +12,7 @@ struct DataScan;
 struct Draft;
 
 struct SplitChoice {
-  // One of time, group, random and eval.
+  // One of time, last, group, random and eval.
   const char* kind() const;
   // As in "by time: the rows from 2024-01-31 on in 'day', about 14% of all".
   std::string Describe() const;

@@ -1,11 +1,8 @@
 #include "engine/init/split_groups.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <functional>
 #include <string>
-#include <unordered_map>
 #include <utility>
 
 #include "engine/init/evidence.h"
@@ -152,32 +149,6 @@ std::vector<size_t> ListTellingIds(const DataSource& source, const DataScan& sca
   });
   ids.resize(std::min(ids.size(), kMostColumns));
   return ids;
-}
-
-// In shuffled rows an id is as frequent in one half as in the other. The square of the difference
-// over the sum then has a mean of 1, and a variance below 2.
-bool LookOrderedByTime(std::span<const SampledColumn> ids) {
-  bool drifts = false;
-  for (const SampledColumn& column : ids) {
-    const std::vector<std::string>& cells = column.cells;
-    std::unordered_map<std::string_view, std::array<double, 2>> counts;
-    size_t runs = 0;
-    for (size_t row = 0; row < cells.size(); ++row) {
-      ++counts[cells[row]][2 * row < cells.size() ? 0 : 1];
-      runs += row == 0 || cells[row] != cells[row - 1] ? 1 : 0;
-    }
-    if (2 * runs < cells.size() && 10 * runs <= 11 * counts.size()) return false;
-    double sum = 0;
-    double repeated = 0;
-    for (const auto& entry : counts) {
-      const auto [early, late] = entry.second;
-      if (early + late < 2) continue;
-      sum += (early - late) * (early - late) / (early + late);
-      ++repeated;
-    }
-    drifts |= repeated > 0 && sum / repeated > 1.2 + 5 * std::sqrt(2 / repeated);
-  }
-  return drifts;
 }
 
 }  // namespace shoal

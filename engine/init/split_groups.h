@@ -1,4 +1,4 @@
-// Finds the columns of the user and of the request, and sees from ids whether rows are in order.
+// Finds the columns of the user and of the request.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/init/column_sampler.h"
 #include "engine/init/column_use.h"
 #include "engine/init/scan.h"
 
@@ -27,8 +26,5 @@ absl::StatusOr<GroupColumns> FindGroupColumns(const DataSource& source, const Da
 // The few columns of ids that are likeliest to name users and items.
 std::vector<size_t> ListTellingIds(const DataSource& source, const DataScan& scan,
                                    std::span<const ColumnUse> uses);
-
-// Whether ids come and go along the rows, as in a log, though the rows are sorted by none of them.
-bool LookOrderedByTime(std::span<const SampledColumn> ids);
 
 }  // namespace shoal

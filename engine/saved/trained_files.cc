@@ -14,6 +14,11 @@
 namespace shoal {
 namespace {
 
+bool IsFormerFile(const std::string& name, const DataFile& former) {
+  const absl::StatusOr<DataFile> file = IdentifyFile(name);
+  return file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(former);
+}
+
 // A holdout goes by each row's place, so a row that keeps its place stays held out, also under a
 // smaller share. Removes from `seen` the leading files whose rows all do.
 void ExcuseRowsInPlace(const SavedModel& source, const DataConfig& data,
@@ -67,9 +72,21 @@ bool HasKeptClearOf(const HoldoutRule& rule, const SavedModel& source) {
          start->value >= limit->value + (has_seen_holdout ? 1 : 0);
 }
 
+// Whether the last rows begin no earlier than the source's did: more files and a smaller share both
+// move them on.
+bool HasKeptClearOfLast(const DataConfig& data, const SavedModel& source) {
+  const std::vector<DataFile>& former = source.run.train_files;
+  return !source.run.finish && data.holdout.last <= source.config.data.holdout.last &&
+         std::ranges::mismatch(data.train, former, IsFormerFile).in2 == former.end();
+}
+
 // Removes from `seen` the files whose held-out rows the source cannot have learnt from.
-void ExcuseByColumn(const SavedModel& source, const DataConfig& data, std::set<std::string>& seen) {
-  if (HasKeptClearOf(data.holdout, source)) return seen.clear();
+void ExcuseSurveyed(const SavedModel& source, const DataConfig& data, std::set<std::string>& seen) {
+  if (data.holdout.last == 0) {
+    if (HasKeptClearOf(data.holdout, source)) return seen.clear();
+  } else if (HasKeptClearOfLast(data, source)) {
+    for (size_t i = 0; i < source.run.train_files.size(); ++i) seen.erase(data.train[i]);
+  }
   const std::set<std::string> judged = FilesWithRows(data, /*held_out=*/true);
   std::erase_if(seen, [&](const std::string& path) { return !judged.contains(path); });
 }
@@ -141,8 +158,7 @@ void InheritLanes(const std::string& path, DataConfig& data) {
   const int64_t wanted = data.lanes.value_or(data.shuffle == 0 ? 1 : run.lanes.lanes);
   if (wanted != run.lanes.lanes && wanted != source->config.data.lanes) return;
   const auto is_former = [&](const std::string& name, const DataFile& former) {
-    const absl::StatusOr<DataFile> file = IdentifyFile(name);
-    if (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(former)) return true;
+    if (IsFormerFile(name, former)) return true;
     return run.lanes.lanes == 1 && !FilesTrainedOn(run, source->config.data.spec, {name}).empty();
   };
   const std::vector<std::string> shared(
@@ -168,7 +184,7 @@ absl::Status CheckEvaluationIsUnseen(const SavedModel& source, const DataConfig&
     seen.insert(found.begin(), found.end());
   }
   if (data.holdout.goes_by_place()) ExcuseRowsInPlace(source, data, seen, on_progress);
-  if (!data.holdout.column.empty()) ExcuseByColumn(source, data, seen);
+  if (data.holdout.needs_survey()) ExcuseSurveyed(source, data, seen);
   if (seen.empty()) return absl::OkStatus();
   const std::string what = Cat("it was trained on rows of ", *seen.begin());
   if (!data.holdout.is_set())

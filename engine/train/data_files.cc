@@ -57,7 +57,7 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
   return data.holdout.goes_by_place() ? CheckHoldout(data.spec, files, *plan, data.holdout)
-                               : absl::OkStatus();
+                                      : absl::OkStatus();
 }
 
 void ReportListing(const ListingNotes& notes, Reporter& reporter) {
@@ -122,7 +122,8 @@ bool MaySplitCopies(const DataConfig& data) {
   const auto is_holdouts = [&](const Partition& partition) {
     return FoldName(partition.column) == FoldName(data.holdout.column);
   };
-  return data.holdout.goes_by_place() || std::ranges::any_of(data.train, [&](const auto& path) {
+  return data.holdout.goes_by_place() || data.holdout.last > 0 ||
+         std::ranges::any_of(data.train, [&](const auto& path) {
            return std::ranges::any_of(PartitionsOf(path), is_holdouts);
          });
 }
@@ -232,7 +233,7 @@ absl::Status PinDataFiles(Config& config, const World& world, Reporter& reporter
   data.shuffle = order[0];
   data.lanes = order[1];
   SettleFormatDefaults(data);
-  if (!data.holdout.column.empty() && options.reads_rows) {
+  if (data.holdout.needs_survey() && options.reads_rows) {
     SHOAL_RETURN_IF_ERROR(SurveyHoldout(data, world, config.cluster.timeout_s, reporter));
   }
   data.fingerprints = ShareOutFingerprints(data, world, config.cluster.timeout_s);

@@ -18,7 +18,7 @@ struct PinOptions {
   // checkpoint's files in data.train and a LaneRequest::base in data.train_lanes. It returns
   // whether a run goes on with the files that it had.
   std::function<absl::StatusOr<bool>(ListingNotes& train_notes, OnPiece)> resume;
-  bool reads_rows = true;  // Otherwise a holdout by column is not surveyed, which reads all files.
+  bool reads_rows = true;  // Otherwise the holdout is not surveyed, which reads all files.
 };
 
 // Replaces the folders and globs of data.train and data.eval by the files that rank 0 finds now.

@@ -123,7 +123,7 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
   SHOAL_RETURN_IF_ERROR(world.Agree(pass.OpenReader(config.data.spec, options)));
   SHOAL_ASSIGN_OR_RETURN(pass.round_, HostRound::Open(world));
   // A side of such a holdout may begin late in a file that can only be read from its start.
-  if (!options.holdout.rule.column.empty()) {
+  if (options.holdout.rule.needs_survey()) {
     SHOAL_RETURN_IF_ERROR(pass.AwaitFirstBatch(config.cluster.timeout_s));
   }
   return pass;

@@ -30,7 +30,10 @@ absl::Status SurveyHoldout(DataConfig& data, const World& world, double timeout_
       on_progress();
       if (Clock::now() < worth_a_note) return;
       worth_a_note = Clock::time_point::max();
-      reporter.Note(Cat("reading column ", Excerpt(data.holdout.column), " to find the holdout"));
+      const std::string& column = data.holdout.column;
+      reporter.Note(
+          Cat(column.empty() ? "counting the rows" : Cat("reading column ", Excerpt(column)),
+              " to find the holdout"));
     };
     SHOAL_ASSIGN_OR_RETURN(found, survey.Read(own, threads, go_on));
     return absl::OkStatus();
@@ -42,9 +45,9 @@ absl::Status SurveyHoldout(DataConfig& data, const World& world, double timeout_
   std::vector<SplitSurvey> all;
   for (size_t split = 0; split < splits; ++split) {
     all.push_back(by_rank[split % ranks * found.size() + split / ranks]);
-    plan.sides.push_back(all.back().sides);
   }
   SHOAL_ASSIGN_OR_RETURN(HoldoutSurvey::Verdict verdict, world.Agree(survey.Judge(all)));
+  for (const SplitSurvey& split : all) plan.sides.push_back(split.sides);
   reporter.Note(verdict.note);
   if (!verdict.warning.empty()) reporter.Warn(verdict.warning);
   plan.latest_time = std::move(verdict.latest_time);

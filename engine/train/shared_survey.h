@@ -1,4 +1,4 @@
-// Has all ranks find the two sides of a holdout by column, each in its share of the splits.
+// Has all ranks find the two sides of a surveyed holdout, each in its share of the splits.
 #pragma once
 
 #include "engine/cluster/reporter.h"

@@ -118,7 +118,7 @@ struct ListingNotes {
 absl::StatusOr<std::vector<std::string>> ListDataFiles(const std::vector<std::string>& patterns,
                                                        ListingNotes* notes = nullptr);
 
-// Checks that both sides of a holdout have records. For one by column, HoldoutSurvey says more.
+// Checks that both sides of a holdout have records. It cannot check one of the last rows.
 absl::Status CheckHoldout(const DataSpec& spec, const std::vector<std::string>& files,
                           const LanePlan& plan, const HoldoutRule& rule);
 

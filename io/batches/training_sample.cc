@@ -20,6 +20,15 @@ int64_t RecordsOfPlan(const LanePlan& plan) {
   return records;
 }
 
+// Leaves no records to the splits that reach into the last share of them, but for the first.
+void PassOverLast(double share, LanePlan& plan) {
+  double left = (1 - share) * static_cast<double>(RecordsOfPlan(plan));
+  for (Split& split : plan.splits) {
+    left -= static_cast<double>(split.records);
+    if (left < 0 && &split != &plan.splits.front()) split.records = 0;
+  }
+}
+
 // Holds at most so many of the rows that it is offered. Each has the same chance, which is halved
 // whenever they are too many.
 class ThinnedRows {
@@ -134,6 +143,7 @@ class TrainingSampler {
       const LaneRequest request = {.lanes = count, .contiguous = true};
       absl::StatusOr<LanePlan> cut = PlanLanes(spec, options.files, request, on_progress_);
       Note(cut.status());
+      if (cut.ok() && options.holdout.rule.last > 0) PassOverLast(options.holdout.rule.last, *cut);
       if (cut.ok()) options.plan = std::make_shared<LanePlan>(*std::move(cut));
     }
     return {std::move(spec), std::move(options)};

@@ -91,17 +91,19 @@ struct RawSpec {
 };
 
 // Which rows of the training files are kept for evaluation. Without a column, a share of them by
-// their place. With one, the rows from a time on, or else a share of its values with all their
-// rows.
+// their place, or the last ones. With one, the rows from a time on, or else a share of its values
+// with all their rows.
 struct HoldoutRule {
   bool operator==(const HoldoutRule&) const = default;
-  bool is_set() const { return share > 0 || !from.empty(); }
-  bool goes_by_place() const { return is_set() && column.empty(); }
+  bool is_set() const { return share > 0 || last > 0 || !from.empty(); }
+  bool goes_by_place() const { return share > 0 && column.empty(); }  // Drawn by it, at random.
+  bool needs_survey() const { return last > 0 || !column.empty(); }
 
   double share = 0;
   std::string column;
   std::string from;               // As the config spells it.
   std::optional<bool> day_first;  // Whether 01/02/2024 is in February.
+  double last = 0;                // The share of the rows that end the data.
 };
 
 struct DataSpec {

@@ -185,6 +185,12 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
 
   const std::vector<std::string> other_paths = PathDifferences(now, stored);
   const std::string what = JoinFirstFew(other_paths.empty() ? changes : other_paths, "; ");
+  if (data.holdout.last > 0) {
+    return BadInput("data.train differs: ", what,
+                    "; data.holdout takes the last rows, which may now be some that were trained "
+                    "on. Undo that, and pass a bad row with data.bad_rows: skip; for other rows, "
+                    "start a new run");
+  }
   if (data.holdout.goes_by_place() && !as_many)
     return HoldoutWouldShift(Cat("data.train differs: ", what));
   if (!accept_changes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -35,13 +36,13 @@ class SplitSurveyor {
   }
 
   absl::StatusOr<SplitSurvey> Read(size_t split, absl::FunctionRef<void()> on_progress) const {
-    constexpr int64_t kRecordsAtOnce = 8192;
     const std::string& path = names_[plan_.splits[split].file];
     SHOAL_ASSIGN_OR_RETURN(const DataFormat format, DetectFormat(of_text_, path));
     const DataSpec& spec = IsColumnarFormat(format) ? of_blocks_ : of_text_;
     const auto opened = OpenFileCursor(spec, path, {.part = plan_.PartOf(split)});
     if (!opened.ok()) return WithContext(opened.status(), "data.holdout");
     RecordSource& cursor = **opened;
+    if (spec.sifted_by.column.empty()) return CountRecords(cursor, on_progress);
     const HoldoutKeyReader reader(spec);
     SplitSurvey survey;
     RecordKeys found;
@@ -70,6 +71,21 @@ class SplitSurveyor {
   }
 
  private:
+  static constexpr int64_t kRecordsAtOnce = 8192;
+
+  static absl::StatusOr<SplitSurvey> CountRecords(RecordSource& cursor,
+                                                  absl::FunctionRef<void()> on_progress) {
+    while (!cursor.records() && !cursor.ended()) {
+      RecordChunk chunk;
+      SHOAL_RETURN_IF_ERROR(cursor.Read(kRecordsAtOnce, chunk));
+      on_progress();
+    }
+    SplitSurvey survey;
+    SideOfSplit& all = survey.sides[0];
+    all.records = all.end = cursor.records().value_or(std::max<int64_t>(0, cursor.next_record()));
+    return survey;
+  }
+
   static void Count(HoldoutKey key, int64_t records, SideOfSplit& side, SplitSurvey& survey) {
     side.records += records;
     if (key <= kKeyOfEmptyCell) {
@@ -96,6 +112,27 @@ class SplitSurveyor {
   DataSpec of_blocks_;  // It reads no other column than the holdout's.
 };
 
+absl::StatusOr<HoldoutSurvey::Verdict> HoldOutLast(double share, std::span<SplitSurvey> splits) {
+  int64_t rows = 0;
+  for (const SplitSurvey& split : splits) rows += split.sides[0].records;
+  const int64_t held_out = std::llround(share * static_cast<double>(rows));
+  if (held_out == 0 || held_out == rows) {
+    return BadInput("data.holdout leaves none of the ", Counted(rows, "record"), " for ",
+                    held_out == 0 ? "evaluation; raise" : "training; lower",
+                    " `last`, or give data.eval instead");
+  }
+  int64_t to_train = rows - held_out;
+  for (SplitSurvey& split : splits) {
+    const int64_t end = split.sides[0].end;
+    const int64_t cut = std::min(end, to_train);
+    to_train -= cut;
+    split.sides = {SideOfSplit{.records = cut, .end = cut}, SideOfSplit()};
+    if (cut < end) split.sides[1] = {.records = end - cut, .begin = cut, .end = end};
+  }
+  return HoldoutSurvey::Verdict{
+      .note = Cat("holding out the last ", held_out, " of ", Counted(rows, "row"))};
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<SplitSurvey>> HoldoutSurvey::Read(
@@ -111,8 +148,8 @@ absl::StatusOr<std::vector<SplitSurvey>> HoldoutSurvey::Read(
   return surveys;
 }
 
-absl::StatusOr<HoldoutSurvey::Verdict> HoldoutSurvey::Judge(
-    std::span<const SplitSurvey> splits) const {
+absl::StatusOr<HoldoutSurvey::Verdict> HoldoutSurvey::Judge(std::span<SplitSurvey> splits) const {
+  if (rule.last > 0) return HoldOutLast(rule.last, splits);
   SplitSurvey all;
   for (const SplitSurvey& split : splits) {
     for (const int side : {0, 1}) all.sides[side].records += split.sides[side].records;

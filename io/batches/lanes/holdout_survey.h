@@ -1,6 +1,6 @@
-// Finds out, before any pass, where the two sides of a holdout by column lie. The latest rows are
-// usually in a few splits. Once that is known, each side's lanes end together, and a pass reads
-// only the splits that have rows for it.
+// Finds out, before any pass, where the two sides of a holdout by column or of the last rows lie.
+// The latest rows are usually in a few splits. Once that is known, each side's lanes end together,
+// and a pass reads only the splits that have rows for it.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ struct SplitSurvey {
 
 struct HoldoutSurvey {
   // Reads the holdout's column in these splits. Unless the spec skips bad rows, a value that cannot
-  // be read is an error. Only the calling thread reports progress.
+  // be read is an error. Only the calling thread reports progress. Without a column, it counts
+  // all records as training's, until Judge moves the last ones.
   absl::StatusOr<std::vector<SplitSurvey>> Read(std::span<const size_t> splits, int threads,
                                                 absl::FunctionRef<void()> on_progress) const;
 
@@ -35,7 +36,7 @@ struct HoldoutSurvey {
     std::string latest_time;  // As LanePlan::latest_time.
   };
   // Takes the surveys of all splits, and refuses a holdout that leaves a side without rows.
-  absl::StatusOr<Verdict> Judge(std::span<const SplitSurvey> splits) const;
+  absl::StatusOr<Verdict> Judge(std::span<SplitSurvey> splits) const;
 
   const DataSpec& spec;
   const HoldoutRule& rule;

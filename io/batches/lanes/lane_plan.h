@@ -28,7 +28,7 @@ struct Split {
   int64_t records = 0;  // An estimate, which decides the lanes' shares of a batch.
 };
 
-// The records of a split that lie on one side of a holdout by column.
+// The records of a split that lie on one side of a surveyed holdout.
 struct SideOfSplit {
   int64_t records = 0;  // An estimate for text under a partition folder, and 0 only for none.
   int64_t begin = 0;    // They are all among the split's records from `begin` to before `end`.

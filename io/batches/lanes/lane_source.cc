@@ -29,7 +29,7 @@ std::shared_ptr<const LanePlan> PlanOneLane(const std::vector<std::string>& name
 }
 
 std::shared_ptr<const LanePlan> PlanOfSide(const ReadOptions& options) {
-  if (options.plan->sides.empty() || options.holdout.rule.column.empty()) return options.plan;
+  if (options.plan->sides.empty() || !options.holdout.rule.needs_survey()) return options.plan;
   auto plan = std::make_shared<LanePlan>(*options.plan);
   for (size_t i = 0; i < plan->splits.size(); ++i) {
     plan->splits[i].records = plan->sides[i][options.holdout.reads_held_out ? 1 : 0].records;
@@ -39,7 +39,8 @@ std::shared_ptr<const LanePlan> PlanOfSide(const ReadOptions& options) {
 
 DataSpec SpecOfPass(DataSpec spec, const ReadOptions& options) {
   if (!options.holdout.rule.column.empty()) spec.sifted_by = options.holdout.rule;
-  return options.skips_group ? WithoutTwinsAndGroup(std::move(spec)) : WithoutTwins(std::move(spec));
+  return options.skips_group ? WithoutTwinsAndGroup(std::move(spec))
+                             : WithoutTwins(std::move(spec));
 }
 
 }  // namespace
@@ -115,7 +116,7 @@ absl::Status LaneSource::OpenSplit() {
 // Of the current split. Without a survey, either side may be anywhere.
 SideOfSplit LaneSource::Side(bool own) const {
   const std::vector<SplitSides>& sides = setting_.plan->sides;
-  if (sides.empty() || setting_.spec.sifted_by.column.empty()) return {.end = INT64_MAX};
+  if (sides.empty() || !setting_.options.holdout.rule.needs_survey()) return {.end = INT64_MAX};
   return sides[splits_[place_.split]][own == setting_.options.holdout.reads_held_out ? 1 : 0];
 }
 
@@ -136,6 +137,10 @@ absl::Status LaneSource::Find(int64_t most, LaneChunk& chunk) {
   if (cursor_ == nullptr) SHOAL_RETURN_IF_ERROR(OpenSplit());
   const int64_t first = cursor_->next_record();
   const bool skips = first < place_.record;
+  // Nothing but its range tells the last rows from the others.
+  if (!skips && setting_.options.holdout.rule.last > 0) {
+    most = std::min(most, Side(/*own=*/true).end - first);
+  }
   absl::Status status = cursor_->Read(skips ? std::min(most, place_.record - first) : most, rows);
   const bool ended =
       status.ok() && (cursor_->ended() || cursor_->next_record() >= Side(/*own=*/true).end);

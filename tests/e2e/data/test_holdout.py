@@ -274,3 +274,68 @@ def test_a_start_that_does_not_fit_the_data_is_explained(tmp_path):
     assert "line 2, column 'ts': '2024-01-25 00:00:00' is a date" in refusal(tmp_path, skipping)
     old = model(name, {"column": "ts", "from": "01/26/2024", "day_first": False})
     assert "data.holdout keeps 85.7% of the rows from training" in train(tmp_path, old)["stderr"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "jsonl", "parquet", "orc", "arrow"])
+def test_the_last_rows_are_the_same_in_any_format_and_lanes(tmp_path, ending):
+    frame = log(3001)
+    files = [
+        save(tmp_path / f"a.{ending}", frame[:2900]),
+        save(tmp_path / "b.csv", frame[2900:]),
+    ]
+    for options in ({"lanes": 1}, {"lanes": 7, "ranks": 3 if ending == "csv" else 1}):
+        assert_split(tmp_path, files, {"last": 0.25}, frame, frame.n >= 2251, **options)
+
+
+def test_the_last_rows_are_resumed_converted_and_finished_on_as_the_latest_are(tmp_path):
+    frame = log()
+    name = save(tmp_path / "a.csv", frame)
+    keys = {"train.finish_on_holdout": True, "train.evals_per_epoch": 2}
+    latest = model(name, {"column": "ts", "from": str(frame.ts[900])}, lanes=3)
+    wanted = train(tmp_path, latest, keys | {"output": "latest"})
+    config = model(name, {"last": 0.25}, lanes=3)
+    resume(tmp_path, config, keys | {"train.max_steps": 5})
+    resumed = resume(tmp_path, config, keys)
+    assert (resumed["state_digest"], resumed["eval"]) == (wanted["state_digest"], wanted["eval"])
+    assert "holding out the last 300 of 1200 rows" in resumed["stderr"]
+
+    run("convert", write_config(tmp_path, config), "--out", "fast", cwd=tmp_path)
+    files = ["fast/train.shoal", "fast/eval.shoal"]
+    scored = json.loads(run("eval", "run/best", files[1], "--json", cwd=tmp_path).stdout)
+    assert scored["auc"] == pytest.approx(wanted["eval"]["auc"])
+    again = train(tmp_path, model(files, {"last": 0.3}) | {"output": "again"})
+    assert (again["samples"], again["eval"]["samples"]) == (840, 360)
+
+
+def test_the_last_rows_never_move_onto_rows_that_were_trained_on(tmp_path):
+    frame = log(2400)
+    config = model([save(tmp_path / "a.csv", frame[:1200])], {"last": 0.2})
+    resume(tmp_path, config)
+    train(tmp_path, config, {"output": "final", "train.finish_on_holdout": True})
+    few, many = save(tmp_path / "b.csv", frame[1200:1250]), save(tmp_path / "c.csv", frame[1250:])
+
+    def starts(source, files, last=0.2, status=0):
+        keys = {"output": f"{source}-{len(files)}", "checkpoint.init_from": source}
+        result = train(tmp_path, model(files, {"last": last}), keys, status=status)
+        assert status == 0 or "data.holdout would now evaluate on" in result["error"]
+
+    starts("run", ["a.csv"], last=0.3, status=2)
+    starts("run", [few, "a.csv"], status=2)
+    starts("run", ["a.csv", few])
+    starts("final", ["a.csv", few], status=2)
+    starts("final", ["a.csv", few, many])
+    save(tmp_path / "a.csv", frame[:1100])
+    starts("run", ["a.csv"], status=2)
+    error = resume(tmp_path, config, {"train.epochs": 2}, ACCEPT, status=2)["error"]
+    assert "data.holdout takes the last rows" in error
+
+
+def test_last_rows_that_cannot_be_are_explained(tmp_path):
+    name = save(tmp_path / "a.csv", log(100))
+    for holdout, message in [
+        ({"last": 0.001}, "none of the 100 records for evaluation; raise `last`"),
+        ({"last": 0.999}, "none of the 100 records for training; lower `last`"),
+        ({"last": 0.1, "share": 0.1}, "`last` goes with no other key"),
+        ({"last": 0.1, "column": "ts"}, "`last` goes with no other key"),
+    ]:
+        assert message in refusal(tmp_path, model(name, holdout))

@@ -141,11 +141,57 @@ def test_without_a_time_requests_stay_whole(tmp_path, shuffled):
     assert train(tmp_path, "--set=train.epochs=1")["eval"]["samples"] % 5 == 0
 
 
-def test_rows_that_seem_to_be_in_order_get_a_note(tmp_path):
-    frame, _ = planted()
-    result = drafted(tmp_path, frame.assign(item_id=frame.item_id + frame.index // 20))
-    assert "may be optimistic" in result["split"]["reason"] and result["warnings"] == []
-    assert "optimistic" not in drafted(tmp_path, frame.sort_values("user_id"))["split"]["reason"]
+def drifting(rows=3000):
+    """A log in order of time, whose items are asked for most when they are new."""
+    draw = np.random.default_rng(1)
+    frame, _ = planted(rows)
+    item = frame.index // 15 + 300 - draw.exponential(25, rows).astype(int)
+    return frame.assign(item_id=item * 7919 % 1009, price=draw.random(rows))
+
+
+def test_the_last_rows_are_held_out_of_a_log_in_order(tmp_path):
+    frame = drifting()
+    result = drafted(tmp_path, frame.assign(row=frame.index))
+    assert result["split"]["kind"] == "last" and "order of time" in result["split"]["reason"]
+    assert result["parsed"]["data"]["holdout"] == {"last": 0.2}
+    assert train(tmp_path, "--set=train.epochs=1")["eval"]["samples"] == 600
+    assert init(tmp_path, "--time", "none")["split"]["kind"] == "random"
+
+
+NOT_IN_ORDER = {
+    "shuffled": lambda log: log.sample(frac=1, random_state=0),
+    "backwards": lambda log: log[::-1],
+    "by label": lambda log: log.sort_values("y", kind="stable"),
+    "by item": lambda log: log.sort_values("item_id"),
+    "by user": lambda log: log.assign(user_id=log.index // 9 * 31 % 997),
+    "by category": lambda log: log.assign(kind=[f"k{row // 400}" for row in log.index]),
+    "by price": lambda log: log.assign(price=np.sort(log.price)),
+    "in clumps": lambda log: log.assign(
+        item_id=np.random.default_rng(0).integers(0, 99, 300).repeat(10)
+    ),
+    "ending in one class": lambda log: log.assign(y=log.y.where(log.index < 2350, 0)),
+}
+
+
+@pytest.mark.parametrize("order", NOT_IN_ORDER)
+def test_other_orders_get_a_random_holdout(tmp_path, order):
+    split = drafted(tmp_path, NOT_IN_ORDER[order](drifting()))["split"]
+    assert split["kind"] == "random"
+    in_doubt = order in ("backwards", "in clumps", "ending in one class")
+    assert ("may be optimistic" in split["reason"]) == in_doubt
+
+
+def test_the_order_must_span_the_files(tmp_path):
+    frame = drifting()
+    for name, parts, kind in [
+        ("days", [frame[:1100], frame[1100:2000], frame[2000:]], "last"),
+        ("swapped", [frame[2500:], frame[:2500]], "random"),
+        ("shards", [frame[::2], frame[1::2]], "random"),
+    ]:
+        (tmp_path / name).mkdir()
+        for number, part in enumerate(parts):
+            part.to_csv(tmp_path / name / f"{number}.csv", index=False)
+        assert init(tmp_path, data=name)["split"]["kind"] == kind, name
 
 
 def test_evaluation_files_replace_the_holdout_and_are_checked(tmp_path):

@@ -192,7 +192,9 @@ class ConfigGenerator {
     }
     for (int i = Int(1, 3); i > 0; --i) data.train.push_back("/" + Name());
     for (int i = Int(0, 2); i > 0; --i) data.eval.push_back("/" + Name());
-    if (data.eval.empty() && Coin()) data.holdout.share = Int(1, 999) / 1000.0;
+    if (data.eval.empty() && Coin()) {
+      (Coin() ? data.holdout.share : data.holdout.last) = Int(1, 999) / 1000.0;
+    }
     if (!spec.numeric.empty() && Coin()) {
       spec.numeric.push_back(spec.numeric.back());
       spec.numeric.back().transform = NumericTransform::kIsMissing;
@@ -291,7 +293,7 @@ std::string Fields(const Config& config) {
   put(seed, output, code(device), data.shuffle.value_or(-1), data.lanes.value_or(-1),
       code(spec.format), spec.group, spec.weight);
   put(spec.delimiter, spec.list_separator, spec.synthetic.records, code(spec.synthetic.ids));
-  put(data.holdout.share, spec.quoted, spec.skip_bad_rows, data.negative_rate);
+  put(data.holdout.share, data.holdout.last, spec.quoted, spec.skip_bad_rows, data.negative_rate);
   put(spec.encoding, spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),
       spec.raw.id_columns.value_or(-1));
   for (const int length : spec.raw.bags) put("raw bag", length);
