@@ -175,6 +175,12 @@ def w4a16():
     script("gemm_vs_torch.py", BIN / "gemm_bench")
 
 
+@section("gpu", "torch")
+def attention():
+    """HSTU attention"""
+    script("attention_vs_torch.py")
+
+
 @section("gpu")
 def as_rank():
     """The slowest of 8 and of 128 ranks, on one GPU"""

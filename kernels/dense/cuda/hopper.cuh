@@ -77,6 +77,17 @@ __device__ inline void CopyBox(std::byte* to, const CUtensorMap& matrix, int row
       : "memory");
 }
 
+// Only the first `rows` of the box's kRows are read, and the others arrive as zeros.
+template <int kRows>
+__device__ void CopyPartialBox(std::byte* to, const CUtensorMap& matrix, int row, int rows, int col,
+                               PhaseBarrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(SharedOffset(to)),
+      "l"(&matrix), "r"(col), "r"(kRows - rows), "r"(row + rows), "r"(done.address())
+      : "memory");
+}
+
 // Copies the box to that place and barrier in each block of the cluster with a bit in `blocks`.
 __device__ inline void CopyBoxToBlocks(std::byte* to, const CUtensorMap& matrix, int row, int col,
                                        PhaseBarrier& done, uint16_t blocks) {
@@ -96,11 +107,13 @@ __device__ inline void SyncCluster() {
           : "memory");
 }
 
-// For rows of 128 bytes with the 128-byte swizzle, which repeats every 1024 bytes. Where the rows
-// lie across the sum, the operand continues in a box that starts `box_bytes` later.
-__device__ inline uint64_t DescribeOperand(const std::byte* start, uint64_t box_bytes = 16) {
+// For rows of 128 or 64 bytes with the swizzle of that size, which repeats every eight rows. Where
+// the rows lie across the sum, the operand continues in a box that starts `box_bytes` later.
+template <uint64_t kRowBytes = 128>
+__device__ uint64_t DescribeOperand(const std::byte* start, uint64_t box_bytes = 16) {
   const uint32_t in_block = SharedOffset(start) & 0x3ffff;  // Above is its rank in the cluster.
-  return in_block >> 4 | box_bytes >> 4 << 16 | 1024ULL >> 4 << 32 | 1ULL << 62;
+  constexpr uint64_t kSwizzle = kRowBytes == 128 ? 1 : 2;
+  return in_block >> 4 | box_bytes >> 4 << 16 | 8 * kRowBytes >> 4 << 32 | kSwizzle << 62;
 }
 
 __device__ inline void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -116,7 +129,7 @@ __device__ void AwaitProducts() {
 template <int kSums>
 __device__ __forceinline__ void Pin(float (&sums)[kSums]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kSums; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 // The instruction names each register of its sums, so each width needs its own text.

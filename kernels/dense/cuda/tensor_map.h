@@ -12,4 +12,8 @@ namespace shoal {
 // that start on 16 bytes.
 bool DescribeBoxes(CudaQueue& queue, const Matrix& matrix, int rows, CUtensorMap& map);
 
+// The same for CopyPartialBox, with boxes of `rows` by 64 or 128 bytes.
+bool DescribePartialBoxes(CudaQueue& queue, const Matrix& matrix, int rows, int row_bytes,
+                          CUtensorMap& map);
+
 }  // namespace shoal

@@ -24,3 +24,6 @@ target_link_libraries(telemetry_bench PRIVATE shoal_engine)
 
 add_executable(metrics_bench metrics_bench.cc)
 target_link_libraries(metrics_bench PRIVATE shoal_engine)
+
+add_executable(attention_bench attention_bench.cc)
+target_link_libraries(attention_bench PRIVATE shoal_test_support CLI11::CLI11)
