@@ -57,7 +57,7 @@ absl::Status DealToLanes(bool for_training, const PinOptions& options, DataConfi
                                                    on_progress));
   plan = std::make_shared<LanePlan>(std::move(dealt));
   return data.holdout.goes_by_place() ? CheckHoldout(data.spec, files, *plan, data.holdout)
-                               : absl::OkStatus();
+                                      : absl::OkStatus();
 }
 
 void ReportListing(const ListingNotes& notes, Reporter& reporter) {

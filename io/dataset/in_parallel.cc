@@ -31,7 +31,8 @@ absl::Status RunInParallel(size_t count, int threads,
   std::vector<std::future<void>> workers;
   try {
     while (workers.size() < std::min<size_t>(threads, count)) {
-      workers.push_back(std::async(std::launch::async, [&] { work([&] { has_advanced = true; }); }));
+      workers.push_back(
+          std::async(std::launch::async, [&] { work([&] { has_advanced = true; }); }));
     }
   } catch (const std::system_error&) {  // Those that did start do all the work.
     if (workers.empty()) work(on_progress);

@@ -39,7 +39,8 @@ std::shared_ptr<const LanePlan> PlanOfSide(const ReadOptions& options) {
 
 DataSpec SpecOfPass(DataSpec spec, const ReadOptions& options) {
   if (!options.holdout.rule.column.empty()) spec.sifted_by = options.holdout.rule;
-  return options.skips_group ? WithoutTwinsAndGroup(std::move(spec)) : WithoutTwins(std::move(spec));
+  return options.skips_group ? WithoutTwinsAndGroup(std::move(spec))
+                             : WithoutTwins(std::move(spec));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ struct LaneChunk {
   double progress_after = 0;
   bool is_last = false;
   bool is_mixed = false;  // It may still have records of the other side of a holdout by column.
-  absl::Status failure;  // Why the lane cannot be read past it.
+  absl::Status failure;   // Why the lane cannot be read past it.
 };
 
 // What the lanes of a reader have in common.
@@ -30,7 +30,7 @@ struct LaneSetting {
 
   const DataSpec spec;  // Without twins.
   const ReadOptions options;
-  const std::vector<std::string> names;  // By Split::file.
+  const std::vector<std::string> names;        // By Split::file.
   const std::shared_ptr<const LanePlan> plan;  // With sides, its splits count this side's records.
   const Shelf<SampleBlock> shelf;
 };

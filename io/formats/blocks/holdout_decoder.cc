@@ -11,7 +11,10 @@ namespace {
 class HoldoutDecoder : public ColumnDecoder {
  public:
   HoldoutDecoder(const DataSpec& spec, OwnedSource source, bool is_constant)
-      : reader_(spec), rule_(spec.sifted_by), source_(std::move(source)), is_constant_(is_constant) {}
+      : reader_(spec),
+        rule_(spec.sifted_by),
+        source_(std::move(source)),
+        is_constant_(is_constant) {}
 
   absl::Status Decode(int64_t first, int64_t rows, SampleBlock& block,
                       std::vector<BadCell>& bad) override {

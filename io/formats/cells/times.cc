@@ -153,10 +153,16 @@ std::optional<__int128_t> ReadDigitDate(TimeText text, std::optional<bool> day_f
 
 std::optional<__int128_t> ReadNamedMonth(std::string_view text) {
   constexpr size_t kLongest = 64;
-  constexpr const char* kDates[] = {"%d %b %Y",  "%b %d, %Y",    "%d-%b-%Y",
-                                    "%d/%b/%Y",  "%b %d %Y",     "%a, %d %b %Y",
-                                    "%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y"};
-  if (text.size() > kLongest || std::ranges::none_of(text, absl::ascii_isalpha)) return std::nullopt;
+  constexpr const char* kDates[] = {"%d %b %Y",
+                                    "%b %d, %Y",
+                                    "%d-%b-%Y",
+                                    "%d/%b/%Y",
+                                    "%b %d %Y",
+                                    "%a, %d %b %Y",
+                                    "%a %b %d %H:%M:%S %z %Y",
+                                    "%a %b %d %H:%M:%S %Y"};
+  if (text.size() > kLongest || std::ranges::none_of(text, absl::ascii_isalpha))
+    return std::nullopt;
   // The date ends with its year, which is the first run of just four digits after no sign.
   size_t end = 0;
   for (size_t run = 0; end <= text.size(); ++end) {
@@ -197,7 +203,8 @@ absl::StatusOr<EventTime> ParseEventTime(std::string_view text, DecimalMark mark
   if (number.ok() && IsDigit(text.back()) && std::abs(*number) < 1e19) {
     // The shortest digits, which are those that the same number has in another spelling.
     char digits[400];
-    const char* end = std::to_chars(digits, std::end(digits), *number, std::chars_format::fixed).ptr;
+    const char* end =
+        std::to_chars(digits, std::end(digits), *number, std::chars_format::fixed).ptr;
     return EventTime{ReadPlainDecimal({{digits, end}}).value_or(0)};
   }
   if (!day_first && (ReadDigitDate({text}, true) || ReadDigitDate({text}, false))) {
