@@ -14,10 +14,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow.parquet
+import pandas as pd
 import yaml
+from criteo_like import write_log
 from harness import print_header, print_row, shoal
-from quality_peers import fit_lightgbm, fit_logistic, held_out_rows, read_table
 from sklearn.metrics import roc_auc_score
 
 # By folder: the label, and a column that would be another label.
@@ -45,6 +45,12 @@ def public_sets(folder):
     ]
 
 
+def read_table(path):
+    if path.suffix == ".parquet":
+        return pd.read_parquet(path)
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
 def draft(data, folder):
     """Runs `init`, and returns its JSON."""
     drop = ["--drop", data.drop] if data.drop else []
@@ -59,29 +65,35 @@ def train_shoal(data, folder, seed, settings=()):
     result = shoal("train", *flags, cwd=folder)
     seconds = time.perf_counter() - start
     shoal("predict", run, data.test.resolve(), "--out", scores)
-    return result["eval"]["auc"], pyarrow.parquet.read_table(scores)["prediction"], seconds
+    return result["eval"]["auc"], read_table(scores)["prediction"], seconds
+
+
+def peer_cells(drafted, train, test, labels):
+    from quality_peers import fit_lightgbm, fit_logistic, held_out_rows  # Needs LightGBM.
+
+    held_out = held_out_rows(train, yaml.safe_load(drafted["yaml"])["data"]["holdout"])
+    for fit in (fit_lightgbm, fit_logistic):
+        start = time.perf_counter()
+        scores = fit(drafted, train, held_out, test)
+        yield from (f"{roc_auc_score(labels, scores):.4f}", f"{time.perf_counter() - start:.1f}")
 
 
 def compare(data, folder, options):
     start = time.perf_counter()
     drafted = draft(data, folder)
     init_seconds = time.perf_counter() - start
-    train, test = read_table(data.train), read_table(data.test)
+    test = read_table(data.test)
     labels = test[data.label].astype(float)
     runs = [train_shoal(data, folder, seed, options.set) for seed in range(options.seeds)]
     aucs = [roc_auc_score(labels, scores) for _, scores, _ in runs]
     cells = [
         f"{statistics.mean(reported for reported, _, _ in runs):.4f}",
         f"{statistics.mean(aucs):.4f} ± {(max(aucs) - min(aucs)) / 2:.4f}",
-        init_seconds + statistics.mean(seconds for _, _, seconds in runs),
+        f"{init_seconds:.1f} + {statistics.mean(seconds for _, _, seconds in runs):.1f}",
     ]
-    config = yaml.safe_load(drafted["yaml"])
-    held_out = held_out_rows(train, config["data"]["holdout"])
-    for fit in () if options.no_peers else (fit_lightgbm, fit_logistic):
-        start = time.perf_counter()
-        scores = fit(drafted, train, held_out, test)
-        cells += [f"{roc_auc_score(labels, scores):.4f}", time.perf_counter() - start]
-    print_row(data.name, len(train), drafted["split"]["kind"], *cells)
+    if not options.no_peers:
+        cells += peer_cells(drafted, read_table(data.train), test, labels)
+    print_row(data.name, drafted["rows"], drafted["split"]["kind"], *cells)
 
 
 def parse_options():
@@ -93,10 +105,12 @@ def parse_options():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[], help="a config key for Shoal's runs")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--generated", action="store_true", help="Shoal alone, on 16M rows")
     options = parser.parse_args()
+    options.no_peers |= options.generated
     if len(options.train or ()) != len(options.test):
         parser.error("each --train needs one --test")
-    if not options.train and options.data is None:
+    if not (options.train or options.data or options.generated):
         parser.error("needs --data, SHOAL_DATA_DIR or --train")
     return options
 
@@ -107,9 +121,13 @@ def main():
     sets = [DataSet(str(train), train, test, options.label) for train, test in pairs]
     peers = () if options.no_peers else ("LightGBM", "s", "Logistic", "s")
     print_header("Data", "Rows", "Split", "Reported", "Shoal", "s", *peers)
-    for data in sets or public_sets(options.data):
-        with tempfile.TemporaryDirectory() as folder:
-            compare(data, Path(folder), options)
+    with tempfile.TemporaryDirectory() as log:
+        if options.generated:
+            files = write_log(Path(log))
+            sets = [DataSet("criteo_like", Path(files["train"]), Path(files["eval"]), "label")]
+        for data in sets or public_sets(options.data):
+            with tempfile.TemporaryDirectory() as folder:
+                compare(data, Path(folder), options)
 
 
 if __name__ == "__main__":

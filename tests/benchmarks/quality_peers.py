@@ -21,17 +21,13 @@ INVERSE_PENALTIES = [0.03, 0.2, 1]
 MOST_BAG_ITEMS_FOR_TREES = 200
 
 
-def read_table(path):
-    if path.suffix == ".parquet":
-        return pd.read_parquet(path)
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
-
-
 def held_out_rows(train, holdout):
-    """The very rows of a holdout by time. Any other is drawn anew, with the same share."""
+    """The very rows of a holdout of the latest. Any other is drawn anew, with the same share."""
     random = np.random.default_rng(0)
     if not isinstance(holdout, dict):
         return random.random(len(train)) < holdout
+    if "last" in holdout:
+        return np.arange(len(train)) >= (1 - holdout["last"]) * len(train)
     column = train[holdout["column"]]
     if "share" in holdout:
         groups, values = pd.factorize(column)

@@ -175,6 +175,12 @@ def w4a16():
     script("gemm_vs_torch.py", BIN / "gemm_bench")
 
 
+@section("data", "lightgbm")
+def quality():
+    """Unedited init and train, beside LightGBM"""
+    script("quality.py")
+
+
 @section("gpu", "torch")
 def attention():
     """HSTU attention"""
