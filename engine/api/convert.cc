@@ -147,19 +147,23 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
 
   SHOAL_ASSIGN_OR_RETURN(ConvertedPart train,
                          converter.Write(true, of_train, folder / kConvertedTrain));
+  const auto shuffle = [&](const DataSpec& spec, const ConvertedPart& part) {
+    reporter.Note(Cat("shuffling ", Counted(part.records, "record")));
+    return ShuffleConvertedFile(
+        spec, part.file, {.seed = config.seed, .threads = threads, .on_progress = on_progress});
+  };
   Json eval;
   if (config.data.has_eval()) {
     SHOAL_ASSIGN_OR_RETURN(ConvertedPart part,
                            converter.Write(false, of_eval, folder / kConvertedEval));
+    // A holdout that stays among the training files may be trained on in the end.
+    if (options.shuffle && converted.data.eval.empty()) {
+      SHOAL_RETURN_IF_ERROR(shuffle(of_eval, part));
+    }
     SHOAL_RETURN_IF_ERROR(Settle(*staging, part));
     eval = ToJson(part);
   }
-  if (options.shuffle) {
-    reporter.Note(Cat("shuffling ", Counted(train.records, "record")));
-    SHOAL_RETURN_IF_ERROR(ShuffleConvertedFile(
-        of_train, train.file,
-        {.seed = config.seed, .threads = threads, .on_progress = on_progress}));
-  }
+  if (options.shuffle) SHOAL_RETURN_IF_ERROR(shuffle(of_train, train));
   SHOAL_RETURN_IF_ERROR(Settle(*staging, train));
 
   constexpr char kHeading[] =

@@ -69,7 +69,15 @@ bool HasKeptClearOf(const HoldoutRule& rule, const SavedModel& source) {
 
 // Removes from `seen` the files whose held-out rows the source cannot have learnt from.
 void ExcuseByColumn(const SavedModel& source, const DataConfig& data, std::set<std::string>& seen) {
-  if (HasKeptClearOf(data.holdout, source)) return seen.clear();
+  // The source's rule speaks only for its own files. A run before it may have seen all of another.
+  const auto is_own = [&](const std::string& path) {
+    const absl::StatusOr<DataFile> file = IdentifyFile(path);
+    return std::ranges::any_of(source.run.train_files, [&](const DataFile& own) {
+      return own.path == path ||
+             (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(own));
+    });
+  };
+  if (HasKeptClearOf(data.holdout, source)) std::erase_if(seen, is_own);
   const std::set<std::string> judged = FilesWithRows(data, /*held_out=*/true);
   std::erase_if(seen, [&](const std::string& path) { return !judged.contains(path); });
 }

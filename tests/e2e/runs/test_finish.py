@@ -222,6 +222,30 @@ def test_ids_as_new_as_those_of_the_holdout_are_no_cause_for_a_warning(tmp_path,
         assert any("are unknown" in text for text in warnings) == warns
 
 
+@on_cpu
+def test_rows_that_an_earlier_source_has_finished_on_are_not_held_out_again(tmp_path, config):
+    write_clicks(tmp_path / "new.csv", 300, seed=7)
+    config["data"]["holdout"] = {"column": "user", "share": 0.3}
+    config["train"]["epochs"] = 1
+    resume(tmp_path, config)
+    second = {"output": "second", "data.train": "new.csv", "train.finish_on_holdout": False}
+    resume(tmp_path, config, second | {"checkpoint.init_from": "run"})
+    third = {"output": "third", "data.train": ["train.csv", "new.csv"]}
+    refused = resume(tmp_path, config, third | {"checkpoint.init_from": "second"}, status=2)
+    assert "train.csv that data.holdout would now evaluate on" in refused["stderr"]
+
+
+@on_cpu
+def test_shuffled_conversion_mixes_the_holdout_too(tmp_path, config):
+    def held_out(name, *flags):
+        run("convert", write_config(tmp_path, config), "--out", name, *flags, cwd=tmp_path)
+        return list(predict(tmp_path / "run", tmp_path / name / "eval.shoal"))
+
+    resume(tmp_path, config, {"train.epochs": 1})
+    plain, mixed = held_out("plain"), held_out("mixed", "--shuffle")
+    assert mixed != pytest.approx(plain) and sorted(mixed) == pytest.approx(sorted(plain))
+
+
 def test_a_finished_run_of_version_1_opens_and_resumes(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "finished_v1", tmp_path / "sample")
     stored = json.loads((folder / "expected.json").read_text())
