@@ -56,7 +56,7 @@ YamlOutput WriteKeys(const Keys& keys, KeyFlags left_out) {
   }
   if (map.children.empty()) return {};
   const bool is_short = (keys.front().flags & kShortForm) != 0 && map.children.size() == 1 &&
-                        map.children.front().name == keys.front().name;
+                        map.children.front().key == keys.front().name;
   return is_short ? map.children.front() : map;
 }
 

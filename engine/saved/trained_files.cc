@@ -82,8 +82,16 @@ bool HasKeptClearOfLast(const DataConfig& data, const SavedModel& source) {
 
 // Removes from `seen` the files whose held-out rows the source cannot have learnt from.
 void ExcuseSurveyed(const SavedModel& source, const DataConfig& data, std::set<std::string>& seen) {
+  // The source's rule speaks only for its own files. A run before it may have seen all of another.
+  const auto is_own = [&](const std::string& path) {
+    const absl::StatusOr<DataFile> file = IdentifyFile(path);
+    return std::ranges::any_of(source.run.train_files, [&](const DataFile& own) {
+      return own.path == path ||
+             (file.ok() && FingerprintOfBytes(*file) == FingerprintOfBytes(own));
+    });
+  };
   if (data.holdout.last == 0) {
-    if (HasKeptClearOf(data.holdout, source)) return seen.clear();
+    if (HasKeptClearOf(data.holdout, source)) std::erase_if(seen, is_own);
   } else if (HasKeptClearOfLast(data, source)) {
     for (size_t i = 0; i < source.run.train_files.size(); ++i) seen.erase(data.train[i]);
   }
