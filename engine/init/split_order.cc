@@ -31,14 +31,19 @@ struct OrderSample {
       places.push_back(i);
       names.push_back(columns[i].info.name);
     }
+    cells.resize(columns.size());
+    for (const LabelColumn& label : sampler.source().spec.labels) {
+      places.push_back(cells.size());
+      names.push_back(label.column);
+      cells.emplace_back();
+    }
     const int64_t wanted = kMostCells / std::max<int64_t>(10, std::ssize(names));
     is_whole = data_rows <= wanted && sampler.parts().size() <= kMostSmallFiles;
     const std::vector<size_t> parts =
         SpreadEvenly(0, sampler.parts().size() - 1, is_whole ? kMostSmallFiles : kMostParts);
     std::vector<SampledPart> found =
         sampler.ReadParts(parts, names, is_whole ? INT64_MAX : 1 + wanted / std::ssize(parts));
-    cells.resize(columns.size());
-    for (size_t i = 0; i < parts.size() && !names.empty(); ++i) {
+    for (size_t i = 0; i < parts.size(); ++i) {
       if (i > 0 && sampler.parts()[parts[i]].file != sampler.parts()[parts[i - 1]].file) {
         file_starts.push_back(rows);
       }
@@ -65,7 +70,8 @@ struct OrderSample {
     return ends;
   }
 
-  std::vector<std::vector<std::string>> cells;  // By the source's column; none of an unread one.
+  // By the source's column, and then by label. An unread column has none.
+  std::vector<std::vector<std::string>> cells;
   std::vector<size_t> file_starts;
   size_t rows = 0;
   bool is_whole = false;
@@ -89,8 +95,10 @@ bool DiffersBetweenHalves(const SampledColumn& column) {
   return repeated > 0 && sum / repeated > 1.2 + 5 * std::sqrt(2 / repeated);
 }
 
-// Whether the rows of each value stand together.
-bool GroupsTheRows(const std::vector<std::string>& cells) {
+// Whether the rows of each value stand together. A user's history does that in any order, for a
+// few rows at a time, so a bag needs larger groups.
+bool GroupsTheRows(const std::vector<std::string>& cells, bool is_bag) {
+  constexpr size_t kLeastRowsOfBag = 20;
   std::unordered_set<std::string_view> values;
   std::string_view last;
   size_t present = 0;
@@ -103,6 +111,7 @@ bool GroupsTheRows(const std::vector<std::string>& cells) {
     last = cell;
     values.insert(last);
   }
+  if (is_bag && present < kLeastRowsOfBag * values.size()) return false;
   const size_t repeats = present - values.size();
   return values.size() > 1 && 50 * repeats > cells.size() && 10 * runs <= 11 * values.size() &&
          10 * (present - runs) >= 9 * repeats;
@@ -202,14 +211,9 @@ bool SidesHaveBothClasses(const OrderSample& sample, const DataSource& source, c
       source.delimiter == ";" ? DecimalMark::kPointOrComma : DecimalMark::kPoint;
   const size_t cut = sample.rows - std::llround(share * static_cast<double>(sample.rows));
   for (size_t task = 0; task < draft.labels.size(); ++task) {
-    const LabelColumn& label = draft.spec.labels[task];
-    const auto column = std::ranges::find(source.columns, label.column,
-                                          [](const SourceColumn& one) { return one.info.name; });
-    if (draft.labels[task].is_number || source.label_is_list[task] ||
-        column == source.columns.end())
-      continue;
-    const std::vector<std::string>& cells = sample.cells[column - source.columns.begin()];
-    LabelProfile classes(label);
+    if (draft.labels[task].is_number || source.label_is_list[task]) continue;
+    const std::vector<std::string>& cells = sample.cells[source.columns.size() + task];
+    LabelProfile classes(draft.spec.labels[task]);
     std::array<std::array<double, 2>, 2> counts = {};  // By class and side.
     for (size_t row = 0; row < cells.size(); ++row) {
       const LabelValue value = classes.Add(cells[row], mark);
@@ -231,9 +235,10 @@ RowOrder FindRowOrder(const ColumnSampler& sampler, std::span<const SampledColum
     return RowOrder::kOther;
   }
   const OrderSample sample(sampler, draft.rows);
-  if (std::ranges::any_of(sample.cells, GroupsTheRows) ||
-      std::ranges::any_of(sample.cells, SortsTheRows)) {
-    return RowOrder::kOther;
+  for (size_t i = 0; i < sample.cells.size(); ++i) {
+    const bool is_bag = i < draft.columns.size() && draft.columns[i].kind == ColumnKind::kBag;
+    if (GroupsTheRows(sample.cells[i], is_bag) || SortsTheRows(sample.cells[i]))
+      return RowOrder::kOther;
   }
   const auto drifts = [&](const SampledColumn& id) {
     return DriftsSteadily(sample.cells[id.column], sample.EndsOfPeriods());
