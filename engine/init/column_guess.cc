@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "engine/init/evidence.h"
 #include "engine/init/integer_rules.h"
@@ -92,7 +93,8 @@ ColumnUse UseOfText(const ColumnFacts& column) {
   if (profile.words >= 4 * cells && RepeatedShare(profile) < 0.5) return LeftOut("free text");
   ColumnUse use = UseIfIdsRepeat(column, "text");
   const bool like_numbers = 10 * (profile.numbers + profile.decorated) >= 9 * cells;
-  if (like_numbers && profile.values.distinct() > 20 && !profile.odd_texts.empty()) {
+  if (like_numbers && profile.values.distinct() > 20 && !profile.odd_texts.empty() &&
+      HintOfName(column.source.info.name) != NameHint::kId) {
     use.warning = Cat("looks like numbers, but ", Excerpt(*profile.odd_texts.begin()),
                       " is none; to use them as such, write them without units and separators");
   }
@@ -131,9 +133,11 @@ ColumnUse UseAsVector(int width, const char* kind) {
 
 ColumnUse UseAsNumbers(const ColumnProfile& profile) {
   if (profile.reader->width > 0) return UseAsVector(profile.reader->width, "vectors");
-  ColumnUse use = {.kind = ColumnKind::kNumber,
-                   .reason = Cat(profile.integers == profile.numbers ? "integers" : "numbers",
-                                 " from ", profile.least, " to ", profile.most)};
+  const bool integers = profile.integers == profile.numbers;
+  ColumnUse use = {
+      .kind = ColumnKind::kNumber,
+      .reason = absl::StrFormat("%s from %.*g to %.*g", integers ? "integers" : "numbers",
+                                integers ? 15 : 6, profile.least, integers ? 15 : 6, profile.most)};
   const int64_t others = profile.present.count - profile.numbers;
   if (others > 0) AllowForOddCells(profile, use);
   use.missing_flag = 100 * (profile.absent.count + others) >= profile.present.count;

@@ -91,6 +91,27 @@ bool NumbersGiveAway(const ColumnProfile& column, size_t label, bool is_number) 
   return is_mostly_numbers && GroupsArePure(runs, is_number);
 }
 
+// A purchase is known only after its click: most rows are empty or have one value, such as 0, and
+// all the others are positive.
+bool FollowsPositives(const ColumnProfile& column, size_t label) {
+  constexpr double kLeastExpectedNegatives = 20;
+  constexpr double kMostPositiveRate = 0.6;  // Past that, an honest feature may have no exception.
+  const Tally all = column.absent.Of(label) + column.present.Of(label);
+  if (all.count == 0 || all.rate() > kMostPositiveRate) return false;
+  const auto leaves_positives = [&](const Tally& usual) {
+    const Tally rest = all - usual;
+    return usual.count > rest.count && rest.positives == rest.count &&
+           static_cast<double>(rest.count) * (1 - all.rate()) >= kLeastExpectedNegatives;
+  };
+  if (leaves_positives(column.absent.Of(label))) return true;
+  if (column.lists > 0) return false;
+  const std::vector<Tally> buckets = column.histogram.Rising(label);
+  return std::ranges::any_of(
+             column.values.by_hash(),
+             [&](const auto& entry) { return leaves_positives(entry.second.Of(label)); }) ||
+         (column.least == 0 && !buckets.empty() && leaves_positives(buckets.front()));
+}
+
 }  // namespace
 
 bool GivesLabelAway(const ColumnProfile& column, std::span<const LabelChoice> labels,
@@ -98,7 +119,8 @@ bool GivesLabelAway(const ColumnProfile& column, std::span<const LabelChoice> la
   const bool is_number = labels[label].is_number;
   const Tally absent = column.absent.Of(label);
   return SplitIsPure(absent, absent + column.present.Of(label), is_number) ||
-         ValuesGiveAway(column, label, is_number) || NumbersGiveAway(column, label, is_number);
+         ValuesGiveAway(column, label, is_number) || NumbersGiveAway(column, label, is_number) ||
+         (!is_number && FollowsPositives(column, label));
 }
 
 bool IsConstantInClass(const ColumnProfile& column, std::span<const LabelChoice> labels) {

@@ -100,7 +100,8 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
   const double batch =
       std::min(std::sqrt(rows), kMostCellsInBatch / static_cast<double>(tables + numbers));
   recipe.batch = std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(batch)), 8, 8192);
-  recipe.sparse_lr = large ? 0.05 : 0.1;
+  // In its one pass, large data finds interactions sooner from larger rows.
+  recipe.init_range = large ? 0.05 : 0.01;
   recipe.dense_lr = large ? 0.001 : 0.003;
 
   // Small data takes many passes, in which the layers would learn its rows by heart. Its holdout is

@@ -19,7 +19,7 @@ struct Recipe {
   std::vector<int> top;
   double input_dropout = 0;
   double dropout = 0;
-  double sparse_lr = 0;
+  double init_range = 0;
   double dense_lr = 0;
   double weight_decay = 0;  // Of the dense weights.
   int64_t batch = 0;

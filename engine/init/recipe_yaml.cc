@@ -23,7 +23,7 @@ YamlOutput RecipeOptimizer(const Recipe& recipe) {
   // Adagrad's first step has the full rate however small its gradient, unless eps outweighs that.
   // The loss is a mean, so an occurrence's gradient goes as 1/batch, and eps must too.
   const double eps = std::round(0.25e5 / static_cast<double>(recipe.batch)) / 1e5;
-  YamlOutput sparse = YamlOutput::Map().Add("name", "rowwise_adagrad").Add("lr", recipe.sparse_lr);
+  YamlOutput sparse = YamlOutput::Map().Add("name", "rowwise_adagrad").Add("lr", 0.1);
   YamlOutput dense = YamlOutput::Map().Add("name", "adamw").Add("lr", recipe.dense_lr);
   return YamlOutput::Map()
       .Add("sparse", sparse.Add("eps", eps), "A large eps keeps the rows of rare ids near zero.")
@@ -49,7 +49,10 @@ YamlOutput RecipeTrain(const Draft& draft) {
 }  // namespace
 
 YamlOutput DraftTableDefaults(const Draft& draft) {
-  return YamlOutput::Map().Add("ids", "key").Add("dim", draft.recipe.dim).Add("init_range", 0.01);
+  return YamlOutput::Map()
+      .Add("ids", "key")
+      .Add("dim", draft.recipe.dim)
+      .Add("init_range", draft.recipe.init_range);
 }
 
 void AddRecipe(const Draft& draft, const YamlOutput& tasks, YamlOutput& config) {

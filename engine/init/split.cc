@@ -64,13 +64,17 @@ class SplitChooser {
 
     if (!request_.eval.empty()) {
       split_ = {.eval = request_.eval, .reason = "on request"};
-      if (!times.empty()) LeaveOut(times.front().column, "timestamps, which never come again");
     } else if (const std::string why_not = SplitByTime(sampler, times, seeks_time);
                !why_not.empty()) {
       SplitWithoutTime(groups, why_not);
       if (times.empty() && split_.holdout.goes_by_place()) {
         FollowOrder(FindRowOrder(sampler, id_cells, draft_, wanted_), why_not);
       }
+    }
+    // A model that reads a time meets later ones than it has learnt from, whatever the split.
+    for (const TimeColumn& time : times) {
+      if (time.may_go_round || NameOf(time.column) == split_.holdout.column) continue;
+      LeaveOut(time.column, "timestamps, which never come again");
     }
     if (groups.request) LeaveOut(*groups.request, "ids of requests, which never come again");
     draft_.recipe.holdout = split_.share;

@@ -142,6 +142,7 @@ bool CountsTime(const SourceColumn& column, TimeName name, const TimeEvidence& t
   if (name != TimeName::kClock && name != TimeName::kCycle) return false;
   const std::vector<std::string> words = WordsOfName(column.info.name);
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
+  if (has("hour") && times.high <= 24) return false;
   // The scan may have seen only the first value.
   if (times.is_ordered || (times.distinct == 1 && (has("day") || has("date")))) return true;
   if (has("date") || has("event")) return true;
@@ -302,9 +303,12 @@ absl::StatusOr<std::vector<TimeColumn>> RankTimeColumns(const DataSource& source
     const char* reason = evidence.is_ordered      ? "the rows are in order of this time"
                          : name > TimeName::kNone ? "it is named like the events' time"
                                                   : "it holds times that no id explains";
+    constexpr double kWeeksInYear = 53;
+    const bool may_go_round =
+        name == TimeName::kCycle && !evidence.is_calendar && evidence.high <= kWeeksInYear;
     ranked.emplace(
         std::tuple(evidence.is_ordered && name != TimeName::kAttribute, name, evidence.distinct),
-        TimeColumn{sample.column, reason});
+        TimeColumn{sample.column, reason, may_go_round});
   }
   std::vector<TimeColumn> times;
   for (auto& entry : ranked) times.push_back(std::move(entry.second));

@@ -28,6 +28,7 @@ struct ReadTimes {
 struct TimeColumn {
   size_t column = 0;  // Among the source's columns.
   std::string reason;
+  bool may_go_round = false;  // As a month or a day of one does.
 };
 
 // The few columns whose names and profiles leave it open that they are the time; or that of --time.

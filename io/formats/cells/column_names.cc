@@ -138,7 +138,13 @@ absl::StatusOr<ColumnPlaces> WantedColumns::Locate(std::span<const std::string> 
 
   if (spec_.labelled) {
     for (const LabelColumn& label : spec_.labels) places.labels.push_back(locate(label.column));
+    const bool lacks_weight =
+        first_failure.ok() && !spec_.weight.empty() && find(spec_.weight).empty();
     places.weight = locate(spec_.weight);
+    if (lacks_weight) {
+      first_failure = BadInput(first_failure.message(),
+                               " (data.weight; set it to null to weigh all rows alike)");
+    }
   }
   for (const NumericColumn& numeric : spec_.numeric) {
     if (numeric.element > 0) {

@@ -265,3 +265,20 @@ def test_dates_and_times_that_recur_are_ids(tmp_path, name):
     assert list(result["left_out"]) == ["sent", "logged"]
     assert [uses(result)[column] for column in ("premiere", "stocked", "slot")] == ["id"] * 3
     assert train(tmp_path)["skipped_rows"] == 0
+
+
+def test_an_outcome_that_follows_only_a_positive_label_is_left_out(tmp_path):
+    rng, n = np.random.default_rng(0), 3000
+    y = rng.random(n) < 0.3
+    bought = y & (rng.random(n) < 0.1)
+    columns = {
+        "y": y.astype(int),
+        "bought": bought.astype(int),
+        "paid": np.where(bought, rng.uniform(1, 99, n).round(2), 0),
+        "method": np.where(bought, rng.choice(["card", "cash"], n), ""),
+        "keen": (rng.random(n) < np.where(y, 0.2, 0.005)).astype(int),
+        "zip_code": [f"{zip_code:05}" if zip_code else "E2A4H" for zip_code in np.arange(n) % 50],
+    }
+    result = draft(tmp_path, columns)
+    assert result["left_out"] == dict.fromkeys(["bought", "paid", "method"], "gives the label away")
+    assert len(result["warnings"]) == 3

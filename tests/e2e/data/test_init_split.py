@@ -221,3 +221,19 @@ def test_movielens_is_split_by_time_and_grouped_by_user(tmp_path, real_data):
     assert (split["kind"], split["column"], result["group"]) == ("time", "timestamp", "user_id")
     held_out = (pd.read_csv(path).timestamp >= int(split["from"])).mean()
     assert held_out == pytest.approx(0.1, abs=0.001)
+
+
+def test_no_time_is_a_feature_whatever_the_split(tmp_path):
+    frame, times = planted()
+    uncut = frame.assign(hour=np.where(frame.index < 400, 14102100, 14102101))
+    result = drafted(tmp_path, uncut)
+    assert result["split"]["kind"] == "random" and "hour" in result["left_out"]
+    both = frame.assign(time_ms=1000 * epoch(times), date=times.dt.strftime("%Y%m%d"))
+    result = drafted(tmp_path, both.sort_values("user_id"))
+    assert set(result["left_out"]) == {"time_ms", "date"}
+
+
+def test_an_hour_of_the_day_stays_a_feature_in_a_file_that_is_sorted_by_it(tmp_path):
+    frame, times = planted()
+    result = drafted(tmp_path, frame.assign(hour=times.dt.hour).sort_values("hour"))
+    assert result["split"]["kind"] == "random" and "hour" in result["tables"]
