@@ -87,7 +87,7 @@ TEST_F(ConfigTest, RefusesTableSettingsThatCannotWork) {
 }
 
 auto IsNumeric(const char* column, NumericTransform transform) {
-  return FieldsAre(column, transform, 0, 0, testing::IsEmpty(), false);
+  return FieldsAre(column, transform, 0, 0, testing::IsEmpty(), false, 0, false);
 }
 
 TEST_F(ConfigTest, FillsInDefaults) {
@@ -108,8 +108,8 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(config.tables[1].optimizer.hyper.lr, 0.1F);
   EXPECT_EQ(DenseRules()[config.dense_optimizer.rule].name, "adamw");
   EXPECT_EQ(config.dense_optimizer.hyper.weight_decay, 0.01F);
-  EXPECT_THAT(config.train,
-              FieldsAre(10, 1, std::nullopt, std::nullopt, std::nullopt, std::nullopt, "auc"));
+  EXPECT_THAT(config.train, FieldsAre(10, 1, std::nullopt, std::nullopt, 1, std::nullopt,
+                                      std::nullopt, "auc", std::nullopt, false));
   EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 15, 2, ""));
   EXPECT_TRUE(config.data.spec.quoted);
   EXPECT_THAT(config.cluster,

@@ -15,7 +15,8 @@ namespace {
 RunState SampleRunState() {
   const RowPlaces rows = {22, 23, {{0, 24}, {21, ~uint64_t{0}}}, 25};
   const DataFile file = {"\xff.csv", 14, 15, -19, 13, 20, {{26, 27, 28}}, {{0, {}}, {29, rows}}};
-  RunState run = {1, 2, 3, 4, 18, 5, 6, 7, 8.5, 9, 10.5, 11.5, "buy.gauc", "data.group user"};
+  RunState run = {1, 2, 3,   4, 0,    true, 18,         5,
+                  6, 7, 8.5, 9, 10.5, 11.5, "buy.gauc", "data.group user"};
   run.last = {42, 0.625};
   run.best = {12, 0.875, 0.75};
   run.value_to_beat = 0.5;
