@@ -38,6 +38,15 @@ struct RowLanes {
 #endif
     return value;
   }
+  SHOAL_HOST_DEVICE float Max(float value) const {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+    for (int step = 16; step > 0; step /= 2) {
+      if (step < count) value = fmaxf(value, __shfl_xor_sync(0xffffffff, value, step));
+    }
+#endif
+    return value;
+  }
   // After it, each lane sees what the others have written.
   SHOAL_HOST_DEVICE static void Sync() {
 #ifdef __CUDA_ARCH__
@@ -51,7 +60,7 @@ struct RowLanes {
   }
 };
 
-// The base of such an operation. cpu/row_ops.cc and cuda/row_ops.cu list them all.
+// The base of such an operation. Each is instantiated with cpu/row_loop.h and cuda/row_loop.cuh.
 template <typename Op>
 struct RowOp {
   void RunOnCpu() const;

@@ -182,6 +182,13 @@ def attention():
 
 
 @section("gpu")
+def sequences():
+    """Target attention, the softmax over candidates, and ranks"""
+    lines = json_lines(BIN / "sequence_bench")
+    print_lines(lines, op="Operation", shape="Shape", ms="ms", tflops="TFLOP/s")
+
+
+@section("gpu")
 def as_rank():
     """The slowest of 8 and of 128 ranks, on one GPU"""
     script("as_rank.py")

@@ -1,11 +1,11 @@
 // A thread owns a tile, and each SIMD lane one of its rows. So the own rows, the scores and the
 // sums are held transposed, and no head size leaves a lane idle.
-#include <bit>
 #include <span>
 #include <vector>
 
 #include "kernels/attention/passes.h"
 #include "kernels/runtime/cpu/parallel.h"
+#include "kernels/runtime/simd_exp.h"
 
 namespace shoal {
 namespace attention {
@@ -14,20 +14,6 @@ namespace {
 constexpr int kLanes = 32;      // The rows of a tile, and of a block.
 constexpr int kRowsAtOnce = 3;  // Of a product. Their sums take 12 of AVX2's 16 registers.
 constexpr int kPaddedRows = RoundUp(kLanes, kRowsAtOnce);
-
-// Unlike one that calls expf, a loop over this sigmoid vectorizes. With e^-x = 2^n · e^r and
-// |r| ≤ ln 2 / 2, the series of e^r ends below fp32's rounding.
-inline float SimdSigmoid(float x) {
-  constexpr float kLimit = 87;          // e^87 is still finite.
-  constexpr float kRounder = 0x1.8p23;  // A sum with it holds an integer in its low bits.
-  const float power = x < -kLimit ? kLimit : x > kLimit ? -kLimit : -x;
-  const float rounded = power * 1.44269504F + kRounder;
-  const float n = rounded - kRounder;
-  const float r = power - n * 0.693359375F + n * 2.12194440e-4F;  // ln 2 in two parts.
-  const float tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
-  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * tail)));
-  return 1 / (1 + series * std::bit_cast<float>((std::bit_cast<uint32_t>(rounded) + 127) << 23));
-}
 
 // A left operand, which may be transposed.
 struct Strided {
@@ -107,7 +93,7 @@ class TileWorker {
     float* scores = products[0];
     float* grads = products[1];
     for (int i = 0; i < rows * kLanes; ++i) {
-      const float sigmoid = SimdSigmoid(scores[i]);
+      const float sigmoid = 1 / (1 + SimdExp(-scores[i]));
       scores[i] *= sigmoid;
       if (SumsGradient(kKind)) grads[i] *= sigmoid + scores[i] * (1 - sigmoid);
     }

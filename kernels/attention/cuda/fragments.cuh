@@ -1,4 +1,4 @@
-// What the two tensor-core kernels share: blocks in shared memory, and the work on registers
+// What the tensor-core kernels share: blocks in shared memory, and the work on registers
 // between the products. A warp owns 16 rows. Of every eight columns, lane 4g + t holds 2t and
 // 2t + 1 in its rows g and g + 8. Rounded in pairs, such sums are the left operand of a product.
 #pragma once
@@ -22,6 +22,31 @@ void VisitKindAndDim(const Pass& pass, const Visitor& visit) {
     if (pass.dim == 64) return visit.template operator()<kKind, 64>();
     visit.template operator()<kKind, 128>();
   });
+}
+
+// Loads four matrices of 8 × 8. Each lane gives the shared address of one of their rows.
+template <bool kTransposed>
+__device__ __forceinline__ void LoadQuarters(uint32_t from, uint32_t* to) {
+#define SHOAL_LOAD_SQUARE(order)                                                        \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                     \
+               : "r"(from)                                                              \
+               : "memory")
+  if constexpr (kTransposed) SHOAL_LOAD_SQUARE(".trans");
+  if constexpr (!kTransposed) SHOAL_LOAD_SQUARE("");
+#undef SHOAL_LOAD_SQUARE
+}
+
+// Adds the product of two squares of 16 × 16 to a lane's eight sums.
+__device__ __forceinline__ void AddSquare(const uint32_t* left, const uint32_t* right,
+                                          float* sums) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half, right += 2, sums += 4) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : SHOAL_SUMS_4(0)
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
+  }
 }
 
 // A block of rows of one head, as the copy engine lays it out: in boxes side by side, whose pieces
@@ -49,14 +74,7 @@ struct SharedBlock {
   __device__ __forceinline__ void LoadSquare(int place, int top, int left, uint32_t* to) const {
     const uint32_t from = SharedOffset(bytes) + (place ^ left % kBoxCols * 2) +
                           Unswizzled(top, left / kBoxCols * kBoxCols);
-#define SHOAL_LOAD_SQUARE(order)                                                        \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                     \
-               : "r"(from)                                                              \
-               : "memory")
-    if constexpr (kTransposed) SHOAL_LOAD_SQUARE(".trans");
-    if constexpr (!kTransposed) SHOAL_LOAD_SQUARE("");
-#undef SHOAL_LOAD_SQUARE
+    LoadQuarters<kTransposed>(from, to);
   }
   // For LoadSquare: the quarters go down first, or across first.
   __device__ static int PlaceDown() { return Place(threadIdx.x % 16, threadIdx.x / 16 % 2 * 8); }

@@ -36,18 +36,6 @@ __device__ __forceinline__ void StartCopy(const Matrix& matrix, const Tile& tile
   }
 }
 
-// Adds the product of two squares of 16 × 16 to a lane's eight sums.
-__device__ __forceinline__ void AddSquare(const uint32_t* left, const uint32_t* right,
-                                          float* sums) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half, right += 2, sums += 4) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : SHOAL_SUMS_4(0)
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
-  }
-}
-
 // dots += own · otherᵀ, for the part of `other` at row `part`.
 template <int kDim>
 __device__ __forceinline__ void AddDots(const SharedBlock<kDim>& own,

@@ -27,3 +27,6 @@ target_link_libraries(metrics_bench PRIVATE shoal_engine)
 
 add_executable(attention_bench attention_bench.cc)
 target_link_libraries(attention_bench PRIVATE shoal_test_support CLI11::CLI11)
+
+add_executable(sequence_bench sequence_bench.cc)
+target_link_libraries(sequence_bench PRIVATE shoal_test_support CLI11::CLI11)

@@ -1,7 +1,6 @@
 // Times HSTU attention, forward and with its backward, on sequences whose lengths are spread evenly
 // up to the longest. Prints one JSON line for each workload.
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <map>
 #include <stdexcept>
 #include <string>
@@ -9,8 +8,8 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/attention/work.h"
-#include "kernels/dense/tensor_ops.h"
 #include "kernels/runtime/vector_copy.h"
+#include "tests/benchmarks/programs/bench_inputs.h"
 #include "tests/benchmarks/programs/replay_timer.h"
 
 namespace shoal {
@@ -30,17 +29,6 @@ struct Options {
 const std::map<std::string, AttentionKernels> kKernels = {{"plain", AttentionKernels::kPlain},
                                                           {"mma", AttentionKernels::kMma},
                                                           {"wgmma", AttentionKernels::kWgmma}};
-
-// The lengths come in a scattered order.
-std::vector<int32_t> RampOffsets(int64_t sequences, int64_t longest) {
-  std::vector<int32_t> offsets = {0};
-  for (int64_t i = 0; i < sequences; ++i) {
-    const int64_t length =
-        i * 37 % sequences * longest / sequences + std::max<int64_t>(1, longest / sequences);
-    offsets.push_back(offsets.back() + static_cast<int32_t>(length));
-  }
-  return offsets;
-}
 
 std::vector<Bf16> Fetch(Stream& stream, const Matrix& matrix) {
   return Must(DownloadVector(stream, matrix.At<Bf16>(0), matrix.rows * matrix.stride));
@@ -70,22 +58,10 @@ void Measure(Device& device, const Options& options, int sequences, int longest)
   Arena arena(device);
   const std::vector<int32_t> offsets = RampOffsets(sequences, longest);
   const int64_t cols = int64_t{options.heads} * options.dim;
-  uint64_t key = 0;
-  const DType type = options.fp32 ? DType::kFp32 : DType::kBf16;
-  const auto zeros = [&](DType of, int64_t width) {
-    const Matrix matrix = arena.NewMatrix(of, offsets.back(), width);
-    Must(arena.status());
-    return matrix.Columns(0, width);
-  };
-  const auto random = [&](int64_t width) {
-    const Matrix exact = zeros(DType::kFp32, width);
-    const Matrix values = zeros(type, width);
-    stream->Launch(FillUniform{.values = exact, .key = ++key, .range = 1});
-    stream->Launch(Convert{exact, values});
-    return values;
-  };
-  const Matrix uvqk = random(4 * cols);
-  const Matrix grads = zeros(type, 4 * cols);
+  BenchMatrices make = {arena, *stream, options.fp32 ? DType::kFp32 : DType::kBf16};
+  const int64_t tokens = offsets.back();
+  const Matrix uvqk = make.Random(tokens, 4 * cols);
+  const Matrix grads = make.Zeros(tokens, 4 * cols);
   const AttentionInputs inputs = {.queries = uvqk.Columns(2 * cols, cols),
                                   .keys = uvqk.Columns(3 * cols, cols),
                                   .values = uvqk.Columns(cols, cols),
@@ -95,9 +71,9 @@ void Measure(Device& device, const Options& options, int sequences, int longest)
                                   .offsets = Must(UploadVector(arena, *stream, offsets)),
                                   .host_offsets = offsets.data(),
                                   .fastest = kKernels.at(options.kernels)};
-  const HstuAttentionForward forward = {.inputs = inputs, .output = zeros(type, cols)};
+  const HstuAttentionForward forward = {.inputs = inputs, .output = make.Zeros(tokens, cols)};
   const HstuAttentionBackward backward = {.inputs = inputs,
-                                          .grad_output = random(cols),
+                                          .grad_output = make.Random(tokens, cols),
                                           .grad_queries = grads.Columns(2 * cols, cols),
                                           .grad_keys = grads.Columns(3 * cols, cols),
                                           .grad_values = grads.Columns(cols, cols)};
