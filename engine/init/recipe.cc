@@ -90,7 +90,7 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
 
   const bool small = rows < kSmallData;
   const bool large = rows >= kLargeData;
-  recipe.dim = tables > 100 ? 8 : large ? 32 : 16;
+  recipe.dim = tables > 100 ? 8 : small || large ? 32 : 16;
   // A few numbers go to the cross layers as they are. Long vectors would drown the tables there.
   if (numbers > 64) recipe.bottom = {128, 64};
   recipe.cross_rank = large ? 128 : 32;
@@ -106,11 +106,11 @@ void ChooseRecipe(double row_bytes, Draft& draft) {
 
   // Small data takes many passes, in which the layers would learn its rows by heart. Its holdout is
   // small too, so the loss must be watched for longer.
-  recipe.input_dropout = small ? 0.25 : 0;
+  recipe.input_dropout = small ? 0.3 : 0;
   recipe.dropout = small ? 0.3 : large ? 0 : 0.2;
   recipe.weight_decay = small ? 0.3 : large ? 0 : 0.1;
   recipe.average = small ? 0.998 : 0.99;
-  recipe.patience = small ? 8 : 2;
+  recipe.patience = small ? 12 : 2;
   recipe.epochs = std::llround(std::min(std::ceil(kLargeData / rows), 50.0));
 
   SizeTables(draft);

@@ -57,7 +57,7 @@ def column(records, name):
 
 
 class BlockModel(TorchModel):
-    """`train` is the training data, by which regressions standardize their labels."""
+    """`train` is the training data, by which numbers and the labels of regressions are scaled."""
 
     training_step = None
     nearest_kink = math.inf  # The least magnitude of a ReLU's input so far.
@@ -75,12 +75,19 @@ class BlockModel(TorchModel):
         last = list(self.blocks)[-1] if self.blocks else None
         readers = self.blocks | self.tasks
         self.reads = {name: as_list(each.get("in", [last])) for name, each in readers.items()}
-        self.scales = {}
+        self.train, self.scales = train, {}
         for name, task in self.tasks.items():
             if not is_binary(task):
                 labels = column(train, task["label"]).numpy()
                 mean, deviation = np.nanmean(labels), np.nanstd(labels)
                 self.scales[name] = task.get("mean", mean), task.get("deviation", deviation)
+
+    def numeric(self, records):
+        values = super().numeric(records)
+        if self.config["data"].get("numeric_scaling") == "none":
+            return values
+        seen = super().numeric(self.train)
+        return (values - seen.mean(0)) / seen.std(0, correction=0)
 
     def table_rules(self):
         own = super().table_rules()
