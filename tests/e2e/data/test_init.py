@@ -248,7 +248,7 @@ def test_torchrec_arrays_keep_their_ids_and_values(tmp_path):
     np.save(tmp_path / "day_0_labels.npy", draw.integers(0, 2, (5000, 1), dtype=np.int32))
     result = init(tmp_path, data="day_0_*", label="label")
     assert (len(result["numeric"]), len(result["tables"]), result["rows"]) == (13, 26, 5000)
-    assert result["parsed"]["table_defaults"]["ids"] == "modulo"
+    assert result["parsed"]["table_defaults"]["ids"] == "key"
     assert result["parsed"]["data"]["numeric_transform"] == "none"
     assert train(tmp_path)["steps"] > 0
 

@@ -323,10 +323,12 @@ def test_a_rank_reads_its_own_lanes_and_a_resume_reads_on_from_its_place(tmp_pat
     size = (tmp_path / write_table(tmp_path / "wide.csv", table)).stat().st_size
     fingerprinted = 2**18 / rows * size  # One rank reads so much of the start, whatever the size.
     config = write_config(tmp_path, trainable("wide.csv", batch=32768, shuffle=100_000))
-    by_rank = bytes_read_by_ranks(tmp_path, 4, "train", config, "--set=output=whole")
+    unscaled = "--set=output=whole", "--set=data.numeric_scaling=none"
+    by_rank = bytes_read_by_ranks(tmp_path, 4, "train", config, *unscaled)
     assert len(by_rank) == 4 and sorted(by_rank)[2] < 0.3 * size
-    sampled = 16 * 3 * 2**18  # For the statistics: a header and two blocks at each place.
-    assert max(by_rank) < 0.3 * size + fingerprinted + sampled
+    assert max(by_rank) < 0.3 * size + fingerprinted
+    scaled = bytes_read_by_ranks(tmp_path, 4, "train", config, "--set=output=scaled")
+    assert 0 < sum(scaled) - sum(by_rank) < 16 * 2**20  # The statistics' sample has 16 places.
 
     run("train", config, "--set=train.max_steps=76", cwd=tmp_path)
     assert bytes_read_by_ranks(tmp_path, 1, "train", config, "--resume")[0] < 0.3 * size
