@@ -4,6 +4,8 @@ Each tries a few settings, keeps the one with the least log loss on the held-out
 fitted to all rows, as Shoal's model finishes on its holdout.
 """
 
+import itertools
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -11,7 +13,8 @@ import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.preprocessing import OneHotEncoder, StandardScaler, normalize
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder, normalize
 
 TREE_SETTINGS = [
     {"num_leaves": 15, "min_data_in_leaf": 100, "cat_smooth": 50},
@@ -19,6 +22,7 @@ TREE_SETTINGS = [
 ]
 INVERSE_PENALTIES = [0.03, 0.2, 1]
 MOST_BAG_ITEMS_FOR_TREES = 200
+MOST_CATEGORIES_FOR_TREES = 100
 
 
 def held_out_rows(train, holdout):
@@ -62,24 +66,42 @@ def fit_lightgbm(drafted, train, held_out, test):
     numbers, ids, bags = read_inputs(drafted, train, test, MOST_BAG_ITEMS_FOR_TREES)
     ids = ids.drop(columns=drafted["numeric"], errors="ignore")  # Trees split a number anywhere.
     codes = [pd.factorize(ids[name])[0] for name in ids]
+    many = [i for i, column in enumerate(codes) if column.max() >= MOST_CATEGORIES_FOR_TREES]
     x = np.column_stack([*codes, numbers, *(bag.toarray() for bag in bags)]).astype(np.float32)
-    known, labels = x[: len(train)], train[drafted["label"]].astype(float).to_numpy()
+    labels = train[drafted["label"]].astype(float).to_numpy()
 
-    def fit(settings, rows, rounds, stops):
-        kinds = {"categorical_feature": list(range(len(codes)))}
-        data = lightgbm.Dataset(known[rows], labels[rows], **kinds)
+    def fit(settings, use, rows, rounds):
+        """Returns the model and its inputs. `use` says what becomes of ids with many values."""
+        inputs, rows = x.copy(), np.flatnonzero(rows)
+        encoded = [] if use == "categories" else many
+        if use == "nothing":
+            inputs[:, many] = 0
+        elif use == "mean labels":
+            encoder = TargetEncoder(smooth=10, cv=KFold(5, shuffle=True, random_state=0))
+            out_of_fold = encoder.fit_transform(x[rows][:, encoded], labels[rows])
+            inputs[:, encoded] = encoder.transform(x[:, encoded])
+            inputs[np.ix_(rows, encoded)] = out_of_fold
+        categories = [i for i in range(len(codes)) if i not in encoded]
+        data = lightgbm.Dataset(inputs[rows], labels[rows], categorical_feature=categories)
+        stops = len(rows) < len(train)
+        judged = data.create_valid(inputs[: len(train)][held_out], labels[held_out])
         fixed = {"objective": "binary", "learning_rate": 0.05, "feature_fraction": 0.7}
-        return lightgbm.train(
+        model = lightgbm.train(
             fixed | settings | {"verbose": -1},
             data,
             rounds,
-            valid_sets=[data.create_valid(known[held_out], labels[held_out])] if stops else [],
+            valid_sets=[judged] if stops else [],
             callbacks=[lightgbm.early_stopping(50, verbose=False)] if stops else [],
         )
+        return model, inputs
 
-    tried = [(fit(settings, ~held_out, 3000, stops=True), settings) for settings in TREE_SETTINGS]
-    best, settings = min(tried, key=lambda each: each[0].best_score["valid_0"]["binary_logloss"])
-    return fit(settings, slice(None), best.best_iteration, stops=False).predict(x[len(train) :])
+    choices = itertools.product(
+        TREE_SETTINGS, ["categories", "mean labels", "nothing"][: 3 if many else 1]
+    )
+    tried = [(fit(*choice, ~held_out, 3000)[0], choice) for choice in choices]
+    best, choice = min(tried, key=lambda each: each[0].best_score["valid_0"]["binary_logloss"])
+    model, inputs = fit(*choice, np.ones(len(train), bool), best.best_iteration)
+    return model.predict(inputs[len(train) :])
 
 
 def fit_logistic(drafted, train, held_out, test):
