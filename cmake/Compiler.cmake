@@ -12,6 +12,12 @@ endif()
 add_compile_options($<$<CONFIG:>:-O2>)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# The program and the shared library are linked from the same objects. The library exports only its
+# C interface, so no call needs to allow for another definition of a function.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # Outside its depend mode, ccache preprocesses each file that it lacks a second time.
@@ -33,3 +39,9 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${SHOAL_WERROR}>>:-Werror>")
+
+# GCC takes the sources of a unity build for headers, in which local types would be a mistake. And
+# once version 12 has inlined enough, it sees an overlap in "text" + std::string.
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage;-Wno-restrict>")
+endif()

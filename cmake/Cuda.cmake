@@ -5,6 +5,18 @@ if(NOT SHOAL_CUDA STREQUAL "AUTO" AND NOT SHOAL_CUDA)
   return()
 endif()
 
+if(SHOAL_CUDA_ARCHS STREQUAL "native")
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/launch/gpu_architectures.sh
+    OUTPUT_VARIABLE SHOAL_CUDA_ARCHS OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT SHOAL_CUDA_ARCHS AND SHOAL_CUDA STREQUAL "AUTO")
+    message(STATUS "Shoal: building for the CPU only, because this machine has no GPU")
+    return()
+  elseif(NOT SHOAL_CUDA_ARCHS)
+    message(FATAL_ERROR "SHOAL_CUDA is on, and this machine has no GPU; set SHOAL_CUDA_ARCHS")
+  endif()
+  set(SHOAL_CUDA ON) # pip hides the build's output, so nobody would see a GPU go unused.
+endif()
+
 find_package(CUDAToolkit 12.8 QUIET)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT
           PATH_SUFFIXES include)
@@ -17,7 +29,8 @@ if(missing AND SHOAL_CUDA STREQUAL "AUTO")
   message(STATUS "Shoal: building for the CPU only, because ${missing} was not found")
   return()
 elseif(missing)
-  message(FATAL_ERROR "SHOAL_CUDA is on, but ${missing} was not found")
+  message(FATAL_ERROR "SHOAL_CUDA is on, but ${missing} was not found; SHOAL_CUDA=OFF builds "
+                      "for the CPU alone")
 endif()
 
 set(SHOAL_HAS_CUDA ON)

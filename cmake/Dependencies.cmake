@@ -1,6 +1,7 @@
 # What comes from the system; launch/install_deps.sh names the packages. find_package(Shoal) runs a
 # copy of this file, so every search belongs here.
 find_package(absl REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(dnnl REQUIRED)
 find_package(FastFloat REQUIRED)
@@ -15,7 +16,6 @@ find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
-pkg_check_modules(event REQUIRED IMPORTED_TARGET libevent_core libevent_extra)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)

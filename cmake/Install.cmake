@@ -51,7 +51,12 @@ endforeach()
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${manual})
 install(DIRECTORY docs DESTINATION ${manual} PATTERN __pycache__ EXCLUDE)
 
-# The library.
+# The C interface.
+set_property(TARGET shoal_c APPEND PROPERTY INSTALL_RPATH $ORIGIN/shoal)
+install(TARGETS shoal_c EXPORT ShoalTargets INCLUDES DESTINATION ${headers})
+install(DIRECTORY engine/c_api DESTINATION ${headers}/engine FILES_MATCHING PATTERN shoal*.h)
+
+# The C++ library.
 install(TARGETS shoal_kernels shoal_optim shoal_io shoal_sharding shoal_engine EXPORT ShoalTargets
   ARCHIVE DESTINATION ${private_libraries} INCLUDES DESTINATION ${headers})
 foreach(header engine/serving/predictor.h kernels/types.h optim/optimizer.h

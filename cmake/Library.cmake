@@ -1,11 +1,12 @@
 # shoal_library(NAME [PUBLIC libs...] [PRIVATE libs...])
 #
 # Builds the current folder as the static library shoal_NAME, which other projects call Shoal::NAME.
-# Sources under a cuda/ folder join it only in a CUDA build, and main.cc never does.
+# Sources under a cuda/ folder join it only in a CUDA build, and those of the program's main.cc and
+# of the C interface never do.
 function(shoal_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
-  list(REMOVE_ITEM sources cli/main.cc)
+  list(FILTER sources EXCLUDE REGEX "^(cli/main.cc$|c_api/)")
   if(NOT SHOAL_HAS_CUDA)
     list(FILTER sources EXCLUDE REGEX "(^|/)cuda/")
   endif()

@@ -20,7 +20,8 @@ enum class DType {
 
 enum class IdType { kInt32, kInt64 };
 
-enum class Pooling { kSum, kMean };
+// With kNone, which only a config can name, the bag is a sequence: each id keeps its own vector.
+enum class Pooling { kSum, kMean, kNone };
 
 // What has happened to the keys of a table.
 struct KeyCounts {

@@ -4,10 +4,11 @@
 set -euo pipefail
 
 packages=(
-  g++ cmake ninja-build pkg-config ccache python3 python3-pip
-  libopenmpi-dev openmpi-bin libevent-dev
+  g++ cmake ninja-build pkg-config ccache patchelf python3 python3-pip
+  libopenmpi-dev openmpi-bin libboost-dev
   libabsl-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libfast-float-dev libyaml-cpp-dev
-  zlib1g-dev libisal-dev libarchive-dev libdnnl-dev libonnx-dev libprotobuf-dev prometheus-cpp-dev
+  libdlpack-dev zlib1g-dev libisal-dev libarchive-dev libdnnl-dev libonnx-dev libprotobuf-dev
+  prometheus-cpp-dev
   ocl-icd-opencl-dev # oneDNN's CMake file asks for it.
   "$@"
 )

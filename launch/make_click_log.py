@@ -8,6 +8,10 @@ effects of single columns stays far below it.
 tasks_train.csv and tasks_test.csv have the same rows with two more labels, for models of several
 tasks: `bought`, which is 0 without a click, and the `seconds` watched, which are then missing.
 These give the click away, so the first two files leave them out.
+
+history_train.csv and history_test.csv are for models of sequences, and have a tenth of the rows.
+Each has a user's `history`, oldest first, and the item that the user watched `next`. For ranking it
+has an `item` on offer, which is `clicked` if it is that one.
 """
 
 import argparse
@@ -109,6 +113,40 @@ def write_log(path: Path, model: ClickModel, rows: int) -> list[tuple[float, boo
     return outcomes
 
 
+class ViewerModel:
+    """A viewer goes on to an item's sequel half of the time, and else stays within two genres."""
+
+    ITEMS = 100
+    GENRES = 10
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(f"viewers {seed}")
+        self._sequels = self._random.sample(range(self.ITEMS), self.ITEMS)
+
+    def _watch(self, count: int) -> list[int]:
+        genres = self._random.sample(range(self.GENRES), 2)
+        items: list[int] = []
+        for _ in range(count):
+            if items and self._random.random() < 0.5:
+                items.append(self._sequels[items[-1]])
+            else:
+                genre = self._random.choice(genres)
+                items.append(self._random.randrange(genre, self.ITEMS, self.GENRES))
+        return items
+
+    def draw(self) -> tuple[object, ...]:
+        *history, following = (f"item{i}" for i in self._watch(self._random.randint(3, 20)))
+        offered = following if self._random.random() < 0.5 else f"item{self._watch(2)[-1]}"
+        return int(offered == following), offered, "|".join(history), following
+
+
+def write_histories(path: Path, model: ViewerModel, rows: int) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("clicked", "item", "history", "next"))
+        writer.writerows(model.draw() for _ in range(rows))
+
+
 def auc(outcomes: list[tuple[float, bool]]) -> float:
     """The share of (click, non-click) pairs that the scores order rightly; ties count half."""
     clicks = [score for score, clicked in outcomes if clicked]
@@ -126,6 +164,9 @@ def main() -> None:
     args = parser.parse_args()
 
     args.folder.mkdir(parents=True, exist_ok=True)
+    viewers = ViewerModel(args.seed)
+    write_histories(args.folder / "history_train.csv", viewers, args.train_rows // 10)
+    write_histories(args.folder / "history_test.csv", viewers, args.test_rows // 10)
     model = ClickModel(args.seed)
     write_log(args.folder / "train.csv", model, args.train_rows)
     print(f"{auc(write_log(args.folder / 'test.csv', model, args.test_rows)):.4f}")

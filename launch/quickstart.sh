@@ -16,12 +16,11 @@ if [[ ! -f build/build.ninja || ! build/CMakeCache.txt -nt $configured ]]; then
     echo "This machine has no GPU that Shoal supports, so the build leaves CUDA out." >&2
     target=-DSHOAL_CUDA=OFF
   fi
-  # Most of a file's time goes to the system's headers, so each library is compiled as one file.
   # The "Shoal: building ..." line says whether CUDA and NCCL were found.
-  cmake --preset release "$target" -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 >&2
+  cmake --preset release "$target" >&2
   touch "$configured"
 fi
-cmake --build --preset release --target shoal >&2
+cmake --build --preset release --target shoal shoal_c >&2
 echo "To build for other cards, such as an A100 and an H100:" >&2
 echo "  cmake --preset release -DSHOAL_CUDA_ARCHS='80;90a' && cmake --build --preset release" >&2
 

@@ -35,6 +35,9 @@ absl::Status CheckOptions(const Options& options) {
     if (feature.table < 0 || feature.table >= std::ssize(options.tables)) {
       return BadInput("a feature reads table ", feature.table, " of ", options.tables.size());
     }
+    if (options.pooled && feature.pooling == Pooling::kNone) {
+      return BadInput("a feature has Pooling::kNone, which needs tables with pooled = false");
+    }
     width += options.tables[feature.table].dim;
   }
   if (width > kMaxIdsPerBatch) return BadInput("the features have more than 2^30 columns");
@@ -51,12 +54,13 @@ LocalTablesSpec SideBySide(const Options& options) {
   LocalTablesSpec spec = {.tables = options.tables,
                           .shards = WholeShards(options.tables),
                           .max_samples = options.max_samples,
-                          .pooled = options.pooled,
+                          .joins_sequences = !options.pooled,
                           .seed = options.seed};
   for (const FeatureSpec& feature : options.features) {
     const int column = options.pooled ? static_cast<int>(spec.vector_stride) : 0;
-    spec.features.push_back({feature.table, feature.pooling, column});
     spec.vector_stride = column + options.tables[feature.table].dim;
+    spec.features.push_back({feature.table, options.pooled ? feature.pooling : Pooling::kNone,
+                             column, options.pooled ? 0 : spec.vector_stride});
   }
   return spec;
 }

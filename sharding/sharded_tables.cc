@@ -26,6 +26,17 @@ class LoneTables : public TableSet {
   }
 };
 
+// The ids of each feature of the set's LocalTables on a rank.
+std::vector<int64_t> IdsByFeature(const SetRoute& route, const BatchCounts& counts, int rank) {
+  std::vector<int64_t> ids;
+  for (const Served& served : route.served[rank]) {
+    int64_t& sum = ids.emplace_back();
+    for (const int sender : route.senders) sum += counts.ids(sender)[served.source];
+  }
+  for (const Drawn& drawn : route.drawn[rank]) ids.push_back(drawn.count);
+  return ids;
+}
+
 }  // namespace
 
 ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spec)
@@ -34,6 +45,8 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
       spec_(std::move(spec)),
       routes_(spec_, links.world()),
       router_(spec_, routes_, links.world(), device),
+      fetched_(spec_, routes_, sets_, links.world(), device),
+      negatives_(spec_, routes_, sets_, links, device),
       ids_(links.NewTransfer(kIdTransfer)),
       inside_node_(links.NewTransfer("the exchange inside a node", /*carries_vectors=*/true)),
       vectors_(links.NewTransfer("the exchange of vectors", /*carries_vectors=*/true)),
@@ -42,13 +55,14 @@ ShardedTables::ShardedTables(Links& links, Device& device, ShardedTablesSpec spe
 
 absl::StatusOr<std::unique_ptr<ShardedTables>> ShardedTables::Create(Links& links, Device& device,
                                                                      Stream& stream,
-                                                                     ShardedTablesSpec spec) {
+                                                                     ShardedTablesSpec spec,
+                                                                     const ShardedTables* earlier) {
   std::unique_ptr<ShardedTables> tables(new ShardedTables(links, device, std::move(spec)));
-  SHOAL_RETURN_IF_ERROR(tables->BuildSets(stream));
+  SHOAL_RETURN_IF_ERROR(tables->BuildSets(stream, earlier));
   return tables;
 }
 
-absl::Status ShardedTables::BuildSets(Stream& stream) {
+absl::Status ShardedTables::BuildSets(Stream& stream, const ShardedTables* earlier) {
   const World& world = links_.world();
   SHOAL_RETURN_IF_ERROR(router_.Build(stream));
   for (const SetRoute& route : routes_.sets) {
@@ -61,9 +75,11 @@ absl::Status ShardedTables::BuildSets(Stream& stream) {
     } else {
       sets_.push_back(std::make_unique<OwnedTables>(spec_, route, world, device_));
     }
+    if (earlier != nullptr) sets_.back()->ShareShardsOf(*earlier->sets_[sets_.size() - 1]);
     SHOAL_RETURN_IF_ERROR(sets_.back()->Build(stream));
   }
-  return absl::OkStatus();
+  if (routes_.fetches_rows) SHOAL_RETURN_IF_ERROR(fetched_.Build(stream));
+  return negatives_.Build();
 }
 
 bool ShardedTables::Has(SetKind kind) const {
@@ -74,10 +90,11 @@ absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Buffers&
   buffers.sets.resize(sets_.size());
   buffers.routed.bags.resize(sets_.size());
   const auto captured = [&] {
-    std::vector<std::tuple<int64_t, const int32_t*, const void*, const float*>> arrays;
+    std::vector<std::tuple<int64_t, const int32_t*, const void*, const float*, const void*>> arrays;
     for (size_t i = 0; i < sets_.size(); ++i) {
       const BagsOut bags = buffers.routed.bags[i].out();
-      arrays.emplace_back(buffers.sets[i].ids.capacity, bags.lengths, bags.ids, bags.weights);
+      arrays.emplace_back(buffers.sets[i].ids.capacity, bags.lengths, bags.ids, bags.weights,
+                          buffers.sets[i].tokens.vectors.data());
     }
     return arrays;
   };
@@ -93,24 +110,37 @@ absl::Status ShardedTables::PackIds(Stream& stream, const Batch& batch, Buffers&
 absl::Status ShardedTables::PackLone(Stream& stream, const Batch& batch, Buffers& buffers) {
   if (sets_.empty()) return absl::OkStatus();
   BagBuffers& bags = buffers.routed.bags[0];
-  SHOAL_RETURN_IF_ERROR(bags.Upload(device_, stream, batch, routes_.sets[0].weighted));
-  return sets_[0]->ReserveIds(buffers.sets[0], bags.id_count());
+  const SetRoute& route = routes_.sets[0];
+  SHOAL_RETURN_IF_ERROR(bags.Upload(device_, stream, batch, route.weighted,
+                                    std::ssize(route.drawn[0]), route.DrawnIds(0)));
+  SHOAL_RETURN_IF_ERROR(sets_[0]->ReserveIds(stream, bags, buffers.sets[0]));
+  std::vector<int64_t>& ids = buffers.sets[0].ids.feature_ids = batch.ids_per_feature;
+  for (const Drawn& drawn : route.drawn[0]) ids.push_back(drawn.count);
+  return negatives_.Reserve(buffers.drawn);
 }
 
 // The ranks agree on the outcome only when one of them may have run out of memory, which ends after
 // the first few batches.
 absl::Status ShardedTables::PackForOthers(Stream& stream, const Batch& batch, Buffers& buffers) {
-  const BatchCounts counts(batch.all_counts, routes_, links_.world().size());
-  const bool in_doubt = router_.MayGrow(counts, buffers.routed) || has_failed_;
+  const World& world = links_.world();
+  const BatchCounts counts(batch.all_counts, routes_, world.size());
+  bool in_doubt = router_.MayGrow(counts, buffers.routed) || has_failed_;
+  for (size_t i = 0; i < sets_.size(); ++i) in_doubt |= sets_[i]->MayGrow(counts, buffers.sets[i]);
   absl::Status packed = router_.Pack(stream, batch, counts, buffers.routed);
   for (size_t i = 0; i < sets_.size() && packed.ok(); ++i) {
-    packed = sets_[i]->ReserveIds(buffers.sets[i], buffers.routed.bags[i].id_count());
-    if (packed.ok()) packed = sets_[i]->SizeMessages(counts, buffers.sets[i]);
+    packed = sets_[i]->ReserveIds(stream, buffers.routed.bags[i], buffers.sets[i]);
+    if (packed.ok()) packed = sets_[i]->SizeMessages(stream, counts, buffers.sets[i]);
+    buffers.sets[i].ids.feature_ids = IdsByFeature(routes_.sets[i], counts, world.rank());
   }
-  if (in_doubt) packed = links_.world().Agree(packed);
+  if (packed.ok()) packed = negatives_.Reserve(buffers.drawn);
+  if (packed.ok() && routes_.fetches_rows) {
+    packed = fetched_.Load(stream, batch, counts, buffers.fetched);
+  }
+  if (in_doubt) packed = world.Agree(packed);
   if (packed.ok()) return packed;
   has_failed_ = true;
   buffers.routed.room.clear();  // So a smaller batch can still run.
+  for (SetBatch& set : buffers.sets) set.tokens.room.clear();
   return packed;
 }
 
@@ -119,26 +149,38 @@ void ShardedTables::StartIds(Stream& stream) {
   ids_->Start(stream, std::array{router_.exchange()});
 }
 
-void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, bool for_update) {
+void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, const StepValues* training_step,
+                              bool again) {
+  const bool for_update = training_step != nullptr;
+  buffers.draws = for_update && !spec_.negatives.empty();
+  if (routes_.fetches_rows) fetched_.Prepare(stream, buffers.fetched, for_update);
   ids_->Finish(stream);
   IdRouter::Deliver(stream, buffers.routed);
-  const auto prepare = [&](bool in_graph) {
-    for (size_t i = 0; i < sets_.size(); ++i) {
-      const LocalTables& tables = sets_[i]->tables();
-      if (tables.prepares_in_graphs() != in_graph) continue;
-      SetBatch& batch = buffers.sets[i];
-      const BagsOut bags = buffers.routed.bags[i].out();
-      sets_[i]->Locate(stream, bags.lengths, router_.bucket_lengths(), batch);
-      tables.Resolve(stream, batch.ids, {bags.lengths, bags.ids, bags.type, bags.weights},
-                     for_update);
-      tables.Group(stream, batch.ids, for_update);
-    }
+  const auto for_each_set = [&](Graph& graph, const auto& work) {
+    const auto run = [&](bool in_graph) {
+      for (size_t i = 0; i < sets_.size(); ++i) {
+        if (sets_[i]->tables().prepares_in_graphs() == in_graph) work(i);
+      }
+    };
+    if (links_.world().size() > 1) stream.Replay(graph, [&] { run(/*in_graph=*/true); });
+    run(/*in_graph=*/false);
   };
-  if (links_.world().size() > 1) {
-    Graph& graph = for_update ? buffers.graphs.prepare_update : buffers.graphs.prepare_lookup;
-    stream.Replay(graph, [&] { prepare(/*in_graph=*/true); });
-  }
-  prepare(/*in_graph=*/false);
+  const auto group = [&](size_t i) {
+    sets_[i]->tables().Group(stream, buffers.sets[i].ids, for_update);
+  };
+  Buffers::Graphs& graphs = buffers.graphs;
+  Graph& training = again ? graphs.prepare_again : graphs.prepare_update;
+  for_each_set(for_update ? training : graphs.prepare_lookup, [&](size_t i) {
+    SetBatch& batch = buffers.sets[i];
+    const BagsOut bags = buffers.routed.bags[i].out();
+    sets_[i]->Locate(stream, bags.lengths, router_.bucket_lengths(), batch);
+    sets_[i]->tables().Resolve(stream, batch.ids, {bags.lengths, bags.ids, bags.type, bags.weights},
+                               for_update && !again);
+    if (!buffers.draws) group(i);
+  });
+  if (!buffers.draws) return;
+  negatives_.Draw(stream, buffers.sets, buffers.drawn, training_step);
+  for_each_set(graphs.group_drawn, group);
 }
 
 void ShardedTables::FetchRows(Stream& stream, const Buffers& buffers) const {
@@ -153,37 +195,48 @@ void ShardedTables::Replay(Stream& stream, Graph& graph, const Buffers& buffers,
   });
 }
 
-void ShardedTables::StartHop(Stream& stream, const Buffers& buffers,
-                             const Hop* (TableSet::*hop)() const, bool gradients,
-                             Transfer& transfer) const {
+std::vector<AllToAll> ShardedTables::ExchangesOn(const Hop* (TableSet::*hop)() const,
+                                                 const Buffers& buffers, bool gradients) const {
   std::vector<AllToAll> exchanges;
   for (size_t i = 0; i < sets_.size(); ++i) {
     if (const Hop* own = ((*sets_[i]).*hop)()) {
       exchanges.push_back(own->Exchange(buffers.sets[i].hop, gradients));
     }
   }
-  transfer.Start(stream, exchanges);
+  return exchanges;
+}
+
+std::vector<AllToAll> ShardedTables::LastExchanges(const Buffers& buffers, bool gradients) const {
+  std::vector<AllToAll> exchanges = ExchangesOn(&TableSet::last_hop, buffers, gradients);
+  fetched_.ListExchanges(buffers.sets, buffers.fetched, gradients, exchanges);
+  return exchanges;
 }
 
 void ShardedTables::StartLookup(Stream& stream, Buffers& buffers) {
   Replay(stream, buffers.graphs.pool, buffers, &TableSet::Pool);
   if (Has(SetKind::kRelayed)) {
-    StartHop(stream, buffers, &TableSet::node_hop, /*gradients=*/false, *inside_node_);
+    inside_node_->Start(stream, ExchangesOn(&TableSet::node_hop, buffers, /*gradients=*/false));
     inside_node_->Finish(stream);
     Replay(stream, buffers.graphs.relay_vectors, buffers, &TableSet::RelayVectors);
   }
-  StartHop(stream, buffers, &TableSet::last_hop, /*gradients=*/false, *vectors_);
+  vectors_->Start(stream, LastExchanges(buffers, /*gradients=*/false));
   Replay(stream, buffers.graphs.pool_locally, buffers, &TableSet::PoolLocally);
+  if (buffers.draws) negatives_.StartLookup(stream, buffers.sets, buffers.drawn);
 }
 
 void ShardedTables::FinishLookup(Stream& stream, Buffers& buffers) {
   vectors_->Finish(stream);
   Replay(stream, buffers.graphs.place, buffers, &TableSet::PlaceVectors);
+  if (routes_.fetches_rows) fetched_.PlaceVectors(stream, buffers.fetched);
+  if (buffers.draws) negatives_.FinishLookup(stream);
 }
 
 void ShardedTables::StartUpdate(Stream& stream, Buffers& buffers, const StepValues* step) {
+  negatives_.StartGradients(stream);
   Replay(stream, buffers.graphs.pack, buffers, &TableSet::PackGradients);
-  StartHop(stream, buffers, &TableSet::last_hop, /*gradients=*/true, *gradients_);
+  if (routes_.fetches_rows) fetched_.PackGradients(stream, buffers.fetched, step);
+  gradients_->Start(stream, LastExchanges(buffers, /*gradients=*/true));
+  negatives_.FinishGradients(stream, buffers.sets);
   if (replicas_ != nullptr) {
     stream.Replay(buffers.graphs.sum_replicas,
                   [&] { replicas_->SumGradients(stream, buffers.sets.back(), step); });
@@ -192,7 +245,7 @@ void ShardedTables::StartUpdate(Stream& stream, Buffers& buffers, const StepValu
   if (Has(SetKind::kRelayed)) {
     gradients_->Finish(stream);
     Replay(stream, buffers.graphs.relay_gradients, buffers, &TableSet::RelayGradients);
-    StartHop(stream, buffers, &TableSet::node_hop, /*gradients=*/true, *inside_node_);
+    inside_node_->Start(stream, ExchangesOn(&TableSet::node_hop, buffers, /*gradients=*/true));
   }
   if (replicas_ != nullptr) replica_sum_->Start(stream, std::span(&replicas_->gradients(), 1));
 }
@@ -214,6 +267,13 @@ absl::Status ShardedTables::TakeFault(Buffers& buffers) const {
     status.Update(sets_[i]->tables().TakeFault(buffers.sets[i].ids));
   }
   return status;
+}
+
+std::vector<const LocalTables*> ShardedTables::Parts() const {
+  std::vector<const LocalTables*> parts;
+  parts.reserve(sets_.size());
+  for (const auto& set : sets_) parts.push_back(&set->tables());
+  return parts;
 }
 
 std::vector<std::pair<int, TableView>> ShardedTables::Shards() const {

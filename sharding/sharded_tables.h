@@ -1,4 +1,4 @@
-// One rank's part of all tables of a model, under any plan: from its slice of a batch to pooled
+// One rank's part of all tables of a model, under any plan: from its slice of a batch to the
 // vectors for that slice, and from their gradient to updated rows.
 #pragma once
 
@@ -7,6 +7,8 @@
 
 #include "sharding/exchange/id_router.h"
 #include "sharding/exchange/links.h"
+#include "sharding/sets/fetched_rows.h"
+#include "sharding/sets/negatives.h"
 #include "sharding/sets/replicated_tables.h"
 
 namespace shoal {
@@ -19,22 +21,30 @@ class ShardedTables {
   struct Buffers {
     // The work between two transfers.
     struct Graphs {
-      Graph prepare_update, prepare_lookup, pool, relay_vectors, pool_locally, place;
+      Graph prepare_update, prepare_again, group_drawn, prepare_lookup, pool, relay_vectors,
+          pool_locally, place;
       Graph pack, relay_gradients, sum_replicas, update, update_replicas;
     };
 
     RoutedBatch routed;
     std::vector<SetBatch> sets;
+    FetchedBatch fetched;
+    std::vector<DrawnIds> drawn;
+    bool draws = false;  // Whether the batch has negatives.
     Graphs graphs;
     bool moved = false;  // The last PackIds moved them, which outdates all their graphs.
   };
 
   // Allocates the shards, with their initial values. It makes no call on other ranks.
-  static absl::StatusOr<std::unique_ptr<ShardedTables>> Create(Links& links, Device& device,
-                                                               Stream& stream,
-                                                               ShardedTablesSpec spec);
+  // With `earlier`, whose spec may differ in the batch, the destination and the weights, it shares
+  // those shards instead. The Buffers of `earlier` must be idle, and are of no more use.
+  static absl::StatusOr<std::unique_ptr<ShardedTables>> Create(
+      Links& links, Device& device, Stream& stream, ShardedTablesSpec spec,
+      const ShardedTables* earlier = nullptr);
 
-  // By feature: the rows of a row shard, or 0. A batch must count its buckets by these.
+  // By feature: the rows of a row shard, or 0. A batch must count its buckets by these. A sequence
+  // that travels always has its shard's rows here, and must be in Batch::routed. If they are all
+  // the table's, it has no buckets.
   const std::vector<int64_t>& bucket_rows() const { return routes_.bucket_rows; }
   const ShardedTablesSpec& spec() const { return spec_; }
 
@@ -43,7 +53,10 @@ class ShardedTables {
   // fails on all ranks (World::IsOnAllRanks), the batches before this one can still run.
   absl::Status PackIds(Stream& stream, const Batch& batch, Buffers& buffers);
   void StartIds(Stream& stream);
-  void FinishIds(Stream& stream, Buffers& buffers, bool for_update);
+  // `training_step` is in device memory, and null for a batch that does not train. A batch that
+  // comes `again` has had its keys admitted and counted before.
+  void FinishIds(Stream& stream, Buffers& buffers, const StepValues* training_step,
+                 bool again = false);
   // Moves rows into and out of the caches, between FinishIds and the batch's step. It has one
   // stream for all batches too.
   void FetchRows(Stream& stream, const Buffers& buffers) const;
@@ -57,6 +70,8 @@ class ShardedTables {
   // Reports a bad id, once. The batch's ids must have arrived.
   absl::Status TakeFault(Buffers& buffers) const;
 
+  // The sets of shards on this rank.
+  std::vector<const LocalTables*> Parts() const;
   // The shards on this rank, each with the number of its table.
   std::vector<std::pair<int, TableView>> Shards() const;
   // Their weights and optimizer state; see LocalTables::Tensors.
@@ -77,12 +92,14 @@ class ShardedTables {
 
  private:
   ShardedTables(Links& links, Device& device, ShardedTablesSpec spec);
-  absl::Status BuildSets(Stream& stream);
+  absl::Status BuildSets(Stream& stream, const ShardedTables* earlier);
   absl::Status PackLone(Stream& stream, const Batch& batch, Buffers& buffers);
   absl::Status PackForOthers(Stream& stream, const Batch& batch, Buffers& buffers);
-  // Starts the exchanges of vectors or gradients on one hop of every set that has it.
-  void StartHop(Stream& stream, const Buffers& buffers, const Hop* (TableSet::*hop)() const,
-                bool gradients, Transfer& transfer) const;
+  // The exchanges of vectors or gradients on one hop of every set that has it.
+  std::vector<AllToAll> ExchangesOn(const Hop* (TableSet::*hop)() const, const Buffers& buffers,
+                                    bool gradients) const;
+  // All those between the samples' ranks and the shards or relays.
+  std::vector<AllToAll> LastExchanges(const Buffers& buffers, bool gradients) const;
   bool Has(SetKind kind) const;
   // Calls (set.*phase)(stream, its batch, args...) for each set, through `graph`.
   void Replay(Stream& stream, Graph& graph, const Buffers& buffers, auto phase, auto... args) const;
@@ -94,6 +111,8 @@ class ShardedTables {
   IdRouter router_;
   std::vector<std::unique_ptr<TableSet>> sets_;
   const ReplicatedTables* replicas_ = nullptr;  // The last set, if any table is replicated.
+  FetchedRows fetched_;                         // Built only if a sequence travels.
+  Negatives negatives_;
   bool has_failed_ = false;  // A buffer that could not grow is gone, so any later batch may fail.
   std::unique_ptr<Transfer> ids_;
   std::unique_ptr<Transfer> inside_node_;

@@ -18,8 +18,9 @@ foreach(layer kernels optim io sharding engine)
   endif()
 endforeach()
 
-add_executable(fuzz_test fuzz/replay_test.cc fuzz/data_fuzz.cc fuzz/store_fuzz.cc)
-target_link_libraries(fuzz_test PRIVATE shoal_io shoal_test_support GTest::gmock_main)
+add_executable(fuzz_test fuzz/replay_test.cc fuzz/data_fuzz.cc fuzz/request_fuzz.cc
+                         fuzz/store_fuzz.cc)
+target_link_libraries(fuzz_test PRIVATE shoal_launch shoal_test_support GTest::gmock_main)
 add_test(NAME fuzz COMMAND fuzz_test)
 
 add_executable(dump_run peers/dump_run.cc)
@@ -55,6 +56,9 @@ target_link_libraries(embed_tables PRIVATE shoal_sharding)
 
 add_executable(rank_items ${PROJECT_SOURCE_DIR}/docs/examples/rank_items.cc)
 target_link_libraries(rank_items PRIVATE shoal_engine)
+
+add_executable(train_and_evaluate ${PROJECT_SOURCE_DIR}/docs/examples/train_and_evaluate.c)
+target_link_libraries(train_and_evaluate PRIVATE Shoal::c)
 
 add_executable(run_predictor peers/run_predictor.cc)
 target_link_libraries(run_predictor PRIVATE shoal_engine nlohmann_json::nlohmann_json)

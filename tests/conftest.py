@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from programs import BIN, ROOT, has_gpu
 
+# The package in the checkout loads the library beside the programs under test.
+os.environ.setdefault("SHOAL_LIBRARY", str(BIN.parent / "lib" / "libshoal.so"))
+
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):

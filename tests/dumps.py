@@ -39,3 +39,9 @@ def dump_run(folder, config, ranks=1, plan_seed=None, graph=None):
     seed = [] if plan_seed is None else [plan_seed]
     done = run(write_config(folder, config), out, *seed, program="dump_run", ranks=ranks)
     return json.loads(done.stdout), read_tensors(out, "before"), read_tensors(out, "after")
+
+
+def dump_negatives(folder, config, steps):
+    """By next_item task and by step: the keys, or else the rows, that were drawn."""
+    path = write_config(folder, config)
+    return json.loads(run(path, "--negatives", steps, program="dump_run", cwd=folder).stdout)

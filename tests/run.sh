@@ -37,6 +37,9 @@ architectures=$(launch/gpu_architectures.sh)
 prepare configure cmake --preset test "-DSHOAL_CUDA_ARCHS=${architectures:-90a}" "$@"
 prepare build cmake --build --preset test -- -k 0
 prepare venv wait "$venv"
+# TorchRec asks for the CUDA build of FBGEMM. tests/requirements.txt has what it needs on a CPU.
+prepare torchrec build/venv/bin/python -m pip install --quiet --disable-pip-version-check \
+  --no-deps torchrec==1.9.2
 prepare prometheus tests/unpack_prometheus.sh build/prometheus
 prepare open_mpi_5 tests/install_open_mpi5.sh build/openmpi5
 
@@ -51,6 +54,6 @@ done
 export SHOAL_BIN_DIR=${SHOAL_BIN_DIR:-$PWD/build/bin}
 # Two files at a time, since many of these tests wait for a deadline or for a launcher.
 run_suite python build/venv/bin/python -m pytest -q -n 2 --dist loadfile \
-  "--junitxml=$reports/python.xml" tests/e2e tests/peers
+  "--junitxml=$reports/python.xml" tests/e2e tests/peers tests/python
 
 python3 tests/count_tests.py "$reports" "${exit_statuses[@]}"

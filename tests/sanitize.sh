@@ -15,7 +15,7 @@ case ${1:-} in
 esac
 out=build-$1
 cmake --preset cpu -B "$out" -DSHOAL_WERROR=OFF -DCMAKE_UNITY_BUILD=ON \
-  -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DCMAKE_BUILD_TYPE=Debug "-DCMAKE_CXX_FLAGS_DEBUG=-Og -g1 $flags"
+  -DCMAKE_BUILD_TYPE=Debug "-DCMAKE_CXX_FLAGS_DEBUG=-Og -g1 $flags"
 
 export OMP_WAIT_POLICY=passive SHOAL_BIN_DIR=$PWD/$out/bin
 readers=(tests/e2e/data/test_{binary_layouts,convert,data_keys,json_lines,orc_and_arrow,parquet}.py)

@@ -222,3 +222,13 @@ def feature_bags(
     if lists is not None:
         weights = np.array([number(item) for item in compress(chain(*lists), kept)], np.float32)
     return Bags(rows, np.array(lengths, np.int64), weights)
+
+
+def last_ids(feature: Json, bags: Bags) -> Bags:
+    """What a max_length leaves of each bag. A next_item task needs one id more."""
+    if "max_length" not in feature:
+        return bags
+    most = feature["max_length"] + feature.get("keeps_target", False)
+    kept = np.arange(len(bags.ids)) >= np.repeat(np.cumsum(bags.lengths) - most, bags.lengths)
+    weights = None if bags.weights is None else bags.weights[kept]
+    return Bags(bags.ids[kept], np.minimum(bags.lengths, most), weights)

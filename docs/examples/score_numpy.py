@@ -9,8 +9,20 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from model_inputs import NO_ROW, Floats, Json, Record, feature_bags, raw_numeric, read_records
+import sequence_layers
+from model_inputs import (
+    NO_ROW,
+    Bags,
+    Floats,
+    Json,
+    Record,
+    feature_bags,
+    last_ids,
+    raw_numeric,
+    read_records,
+)
 from numpy.typing import NDArray
+from sequence_layers import Lengths
 from task_outputs import only_task, print_rows
 
 TRANSFORMS: dict[str, Any] = {
@@ -30,6 +42,11 @@ ACTIVATIONS: dict[str, Any] = {
 
 def sigmoid(x: Floats) -> Floats:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def cosine(a: Floats, b: Floats) -> Floats:
+    norms = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    return np.asarray((a * b).sum(1) / np.where(norms == 0, 1, norms))
 
 
 def encode(column: Json, raw: Floats) -> NDArray[Any]:
@@ -110,20 +127,29 @@ class Scorer:
             if tensor["shape"][0] == 0:  # The file lacks a keyed table that has no keys.
                 self.tensors[tensor["name"]] = to_array(tensor | {"data": b""})
 
-    def pool(self, feature: Json, records: list[Record]) -> Floats:
+    def bags(self, feature: Json, records: list[Record]) -> Bags:
         name = f"tables.{feature['table']}"
         keys = self.tensors[f"{name}.keys"][:, 0] if feature["ids"] == "key" else None
-        ids, lengths, weights = feature_bags(self.model, feature, records, keys)
+        return feature_bags(self.model, feature, records, keys)
+
+    def look_up(self, feature: Json, bags: Bags) -> Floats:
+        """A vector for each bag, or for each token of a sequence."""
+        ids, lengths, weights = bags
         vectors, known = np.zeros((len(ids), feature["dim"]), np.float32), ids != NO_ROW
-        rows = self.tensors[f"{name}.weight"][ids[known]]
+        rows = self.tensors[f"tables.{feature['table']}.weight"][ids[known]]
         vectors[known] = unpack(rows, self.table_type, feature["dim"])
+        if feature["pooling"] == "none":
+            return vectors
         if weights is not None:
             vectors *= weights[:, None]
-        pooled = np.zeros((len(records), feature["dim"]), np.float32)
-        np.add.at(pooled, np.repeat(np.arange(len(records)), lengths), vectors)
+        pooled = np.zeros((len(lengths), feature["dim"]), np.float32)
+        np.add.at(pooled, np.repeat(np.arange(len(lengths)), lengths), vectors)
         if feature["pooling"] == "mean":
             pooled /= np.maximum(lengths, 1)[:, None]
         return pooled
+
+    def pool(self, feature: Json, records: list[Record]) -> Floats:
+        return self.look_up(feature, last_ids(feature, self.bags(feature, records)))
 
     def linear(self, name: str, x: Floats) -> Floats:
         weight = self.tensors[f"dense.{name}.weight"]
@@ -178,21 +204,55 @@ class Scorer:
                 return np.einsum("se,esw->sw", shares, np.stack(inputs[1:]))
         raise ValueError(f"the operation {node['op']!r} is unknown")
 
-    def values(self, records: list[Record]) -> dict[str, Floats]:
-        """The graph's inputs and the output of each node, by name."""
+    def run_on_sequence(self, node: Json, inputs: list[Floats], lengths: Lengths) -> Floats:
+        match node["op"]:
+            case "last":
+                return sequence_layers.token_from_end(inputs[0], lengths)
+            case "target_attention":
+                return sequence_layers.target_attention(node, self.linear, lengths, *inputs)
+            case "hstu":
+                positions = self.tensors[f"dense.{node['name']}.positions"]
+                return sequence_layers.hstu(node, self.linear, positions, lengths, *inputs)
+        return np.asarray(self.run(node, inputs))  # It treats a token as it does a sample.
+
+    def forward(self, records: list[Record]) -> tuple[dict[str, Floats], dict[str, Lengths]]:
+        """The graph's inputs and each node's output by name, and the lengths of the sequences."""
         raw = raw_numeric(self.model, records)
-        inputs = map(encode, self.model["numeric"], raw.T)
-        values = {"numeric": np.hstack([raw[:, :0], *inputs], dtype=np.float32)}
+        encoded = map(encode, self.model["numeric"], raw.T)
+        values = {"numeric": np.hstack([raw[:, :0], *encoded], dtype=np.float32)}
+        lengths = {}
+        whole = [self.bags(feature, records) for feature in self.model["features"]]
         for i, feature in enumerate(self.model["features"]):
-            values[f"feature.{i}"] = self.pool(feature, records)
+            if any(whole[i].lengths != whole[feature.get("as_long_as", i)].lengths):
+                raise ValueError(f"{feature['column']} is not as long as a sequence that it joins")
+            bags = last_ids(feature, whole[i])
+            values[f"feature.{i}"] = self.look_up(feature, bags)
+            if feature["pooling"] == "none":
+                lengths[f"feature.{i}"] = bags.lengths
         for node in self.model["graph"]["nodes"]:
-            values[node["name"]] = self.run(node, [values[name] for name in node["in"]])
-        return values
+            name, first, inputs = node["name"], node["in"][0], [values[x] for x in node["in"]]
+            if first not in lengths:
+                values[name] = self.run(node, inputs)
+                continue
+            values[name] = self.run_on_sequence(node, inputs, lengths[first])
+            if node["op"] != "last" and node["in"][-1] in lengths:
+                lengths[name] = lengths[first]
+        return values, lengths
+
+    def values(self, records: list[Record]) -> dict[str, Floats]:
+        return self.forward(records)[0]
 
     def predict_all(self, records: list[Record]) -> dict[str, Floats]:
-        values = self.values(records)
+        values, lengths = self.forward(records)
         predictions: dict[str, Floats] = {}
         for task, head in zip(self.model["tasks"], self.model["graph"]["tasks"], strict=True):
+            if "query" in head:
+                query, candidate = values[head["query"]], values[head["candidate"]]
+                if task["loss"] == "next_item":
+                    query = sequence_layers.token_from_end(query, lengths[head["query"]], 1)
+                    candidate = sequence_layers.token_from_end(candidate, lengths[head["query"]])
+                predictions[task["name"]] = cosine(query, candidate)
+                continue
             name, z = task["name"], self.linear(task["layer"], values[head["in"]])[:, 0]
             if "wide_ids" in head:
                 z = z + values[head["wide_ids"]].sum(1)

@@ -20,6 +20,7 @@ class Scorer:
         # An export of Shoal 0.1.0 lists no tasks.
         self.tasks = [task["name"] for task in self.model.get("tasks", [{"name": "prediction"}])]
         self.output_names = json.loads(metadata.get("shoal.task_outputs", '["prediction"]'))
+        self.vector_names = json.loads(metadata.get("shoal.task_vectors", "{}"))
         self.keys = {
             table: np.fromfile(
                 Path(path).with_name(keys["file"]), "<u8", keys["count"], offset=keys["offset"]
@@ -32,6 +33,8 @@ class Scorer:
         if self.model["numeric"]:
             inputs["numeric"] = raw_numeric(self.model, records)
         for feature, names in zip(self.model["features"], self.input_names, strict=True):
+            if names is None:  # The model does not read this feature.
+                continue
             bags = feature_bags(self.model, feature, records, self.keys.get(feature["table"]))
             inputs[names["ids"]], inputs[names["lengths"]] = bags.ids, bags.lengths
             if bags.weights is not None:
@@ -44,6 +47,11 @@ class Scorer:
 
     def predict(self, records: list[Record]) -> Floats:
         return only_task(self.predict_all(records))
+
+    def vectors(self, task: str, role: str, records: list[Record]) -> Floats:
+        """A matching task's "query" or "candidate" for each record."""
+        (vectors,) = self.session.run([self.vector_names[task][role]], self.inputs(records))
+        return np.asarray(vectors)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ struct Converter {
     options.threads = threads;
     options.skips_group = !ReadsGroup(stored);
     SHOAL_ASSIGN_OR_RETURN(const auto reader,
-                           OpenBatchReader(*host, WithoutTwins(data.spec), options));
+                           OpenBatchReader(*host, WithWholeBags(data.spec), options));
     SHOAL_ASSIGN_OR_RETURN(ConvertedWriter writer, ConvertedWriter::Create(stored, path, threads));
     SkippedRows skipped;
     while (true) {
@@ -136,7 +136,7 @@ absl::StatusOr<Json> ConvertData(Config config, const ConvertOptions& options, i
   Config converted = ConvertedConfig(config, options.shuffle);
   if (keeps_share) converted.data.holdout = kept;
   Converter converter = {config, threads, on_progress, reporter};
-  const DataSpec of_eval = WithoutTwins(converted.data.spec);
+  const DataSpec of_eval = WithWholeBags(converted.data.spec);
   DataSpec of_train = of_eval;
   const absl::Status has_group = CheckGroupColumn(config.data.spec, config.data.train, on_progress);
   if (absl::IsInvalidArgument(has_group)) {

@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/api/catch_failure.h"
 #include "engine/api/session.h"
 #include "engine/cluster/same_run.h"
+#include "io/frames/frame.h"
 
 namespace shoal {
 
@@ -30,11 +32,14 @@ absl::Status Engine::RunSession(const std::string& command, Load load,
   if (config.ok()) watchdog.SetTimeout(config->cluster.timeout_s);
 
   const World& ranks = world();
-  Session session(ranks, reporter_);
+  Session session(ranks, reporter_, stop_asked_);
   absl::Status status = CatchFailure([&] {
     if (is_in_job_) SHOAL_RETURN_IF_ERROR(ranks.CheckLaunch());
     SHOAL_ASSIGN_OR_RETURN(session.mutable_config(), ranks.Agree(std::move(config)));
     SHOAL_RETURN_IF_ERROR(CheckSameRun(ranks, command, session.config()));
+    const DataConfig& data = session.config().data;
+    const auto frames =
+        Frame::NamedIn(Cat(absl::StrJoin(data.train, " "), absl::StrJoin(data.eval, " ")));
     SHOAL_RETURN_IF_ERROR(work(session));
     session.Conclude();
     return absl::OkStatus();

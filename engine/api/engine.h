@@ -1,6 +1,7 @@
 // The one way to start a run, for the command line and for programs that embed Shoal.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -44,6 +45,7 @@ class Engine {
   // The result's `out` is null if the predictions went to standard output.
   absl::StatusOr<Json> Predict(const ScoreRequest& request, const PredictOptions& options);
   absl::StatusOr<Json> Embed(const ScoreRequest& request, const EmbedOptions& options);
+  absl::StatusOr<Json> Recommend(const ScoreRequest& request, const RecommendOptions& options);
   absl::StatusOr<Json> Bench(const ConfigFile& config, const BenchOptions& options = {});
   // The result lists each operation's candidates, as with --explain.
   absl::StatusOr<Json> Tune(const ConfigFile& config);
@@ -56,6 +58,10 @@ class Engine {
   absl::StatusOr<InitResult> Init(const InitRequest& request, const InitOptions& options = {});
   absl::StatusOr<Json> Export(const std::string& model, const ExportOptions& options);
   absl::StatusOr<Json> Inspect(const std::string& model, bool verify = false);
+
+  // Any thread may call this. The present call, and every later one, ends at its next batch: Train
+  // saves as it does for SIGINT, and a call that scores fails with kCancelled.
+  void Stop() { stop_asked_ = true; }
 
   // Joins the ranks, unless a call has done so.
   const World& world();
@@ -80,6 +86,7 @@ class Engine {
   const bool is_in_job_;
   std::unique_ptr<Watchdog> watchdog_;  // The world takes it over.
   std::unique_ptr<World> world_;
+  std::atomic<bool> stop_asked_ = false;
 };
 
 inline constexpr int kExitFailure = 1;

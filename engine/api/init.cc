@@ -74,6 +74,10 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
                          {"positive_share", label.is_number ? Json() : Json(label.positive_share)},
                          {"given", label.given ? Json(draft.labels[*label.given].task) : Json()}};
   }
+  Json histories = Json::object();
+  for (const History& history : draft.histories) {
+    histories[history.column] = {{"query", history.query}, {"target_attention", draft.attends}};
+  }
   return {{"config", path.empty() ? Json() : Json(path)},
           {"rows", draft.rows},
           {"scanned_rows", draft.scanned_rows},
@@ -85,6 +89,7 @@ Json DraftJson(const Draft& draft, const std::string& path, const std::string& y
           {"group", TextOrNull(draft.spec.group)},
           {"numeric", numeric},
           {"tables", tables},
+          {"histories", histories},
           {"left_out", left_out},
           {"warnings", draft.warnings},
           {"yaml", yaml}};

@@ -1,7 +1,9 @@
 // What the calls of an Engine take. docs/usage.md describes them as flags.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,13 +12,17 @@
 namespace shoal {
 
 class Model;
+class ArrowRows;
 struct Cluster;
 
 struct ConfigFile {
   std::string path;
   std::vector<std::string> overrides;  // Each is "a.b=VALUE".
+  // YAML in place of the file's. Then `path` is only its name, and its paths start at the working
+  // folder.
+  std::optional<std::string> text;
 
-  absl::StatusOr<Config> Load() const { return LoadConfig(path, overrides); }
+  absl::StatusOr<Config> Load() const;
 };
 
 struct TrainOptions {
@@ -49,6 +55,7 @@ struct PredictOptions {
   std::vector<std::string> keep;  // The input columns to write before the prediction.
   bool verbatim = false;
   bool standard_output_is_taken = false;  // Refuses an `out` that leads there.
+  ArrowRows* rows = nullptr;              // If set, it gets the result, and nothing is written.
 };
 
 struct EmbedOptions {
@@ -56,6 +63,14 @@ struct EmbedOptions {
   std::string out;                // A Parquet file; "-" for standard output.
   std::vector<std::string> keep;  // The input columns to write before the vector.
   bool standard_output_is_taken = false;
+  ArrowRows* rows = nullptr;
+};
+
+struct RecommendOptions {
+  std::string candidates;  // A file, a folder or a glob.
+  int64_t top = 10;
+  std::string task;  // Empty if the model has only one retrieval or next_item task.
+  PredictOptions output;
 };
 
 struct BenchOptions {

@@ -21,6 +21,8 @@ Json InspectionJson(const SavedModel& model, bool verified) {
   int64_t bytes = 0;
   for (const StoredFile& file : manifest.files) bytes += file.bytes;
   const auto step = [](int64_t value) { return value < 0 ? Json() : Json(value); };
+  const std::string& group = model.config.data.spec.group;
+  const Json inputs = Json::parse(DescribeModel(model.config));
   Json json = {{"path", model.store->folder().string()},
                {"kind", is_export ? "export" : "checkpoint"},
                {"version", kManifestVersion},
@@ -41,7 +43,9 @@ Json InspectionJson(const SavedModel& model, bool verified) {
                {"state_digest", manifest.state_digest},
                {"bytes", bytes},
                {"verified", verified},
-               {"numeric", Json::parse(DescribeModel(model.config))["numeric"]},
+               {"numeric", inputs["numeric"]},
+               {"features", inputs["features"]},
+               {"group", group.empty() ? Json() : Json(group)},
                {"graph", GraphToJson(model.config.model.graph)},
                {"tables", Json::array()},
                {"tensors", Json::array()},

@@ -1,6 +1,5 @@
 #include "engine/api/session.h"
 
-#include <span>
 #include <utility>
 
 #include "engine/config/tuning_section.h"
@@ -8,13 +7,14 @@
 #include "engine/serving/scorer.h"
 #include "engine/tuning/fill_keys.h"
 #include "engine/tuning/run_tuning.h"
+#include "io/frames/frame_address.h"
 #include "kernels/runtime/units.h"
 #include "sharding/tables/table_rules.h"
 
 namespace shoal {
 
-Session::Session(const World& world, Reporter& owner)
-    : world_(world), owner_(world.rank() == 0 ? owner : nobody_) {}
+Session::Session(const World& world, Reporter& owner, const std::atomic<bool>& stop_asked)
+    : world_(world), owner_(world.rank() == 0 ? owner : nobody_), stop_asked_(stop_asked) {}
 
 Session::~Session() {
   const Wait wait(world_, "the device to finish its work");
@@ -25,8 +25,7 @@ Session::~Session() {
 }
 
 void Session::Warn(const std::string& text) {
-  warnings_.push_back(text);
-  owner_.Warn(text);
+  owner_.Warn(warnings_.emplace_back(WithFrameNames(text)));
 }
 
 absl::Status Session::OpenDevice() {
@@ -36,6 +35,7 @@ absl::Status Session::OpenDevice() {
 
 absl::Status Session::UseCluster(Cluster cluster) {
   cluster_ = std::make_unique<Cluster>(std::move(cluster));
+  cluster_->stop_asked = &stop_asked_;
   cluster_->device->set_limits({config_.cluster.device_memory, config_.cluster.host_memory});
   SHOAL_ASSIGN_OR_RETURN(tuning_, RunTuning::Open(config_.tuning, *cluster_, *this));
   return absl::OkStatus();
@@ -104,8 +104,7 @@ absl::Status Session::TuneScoring(Scorer& scorer) {
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForEvaluation(config_, *cluster_, scorer.bucket_rows()));
   const auto submit = [&](std::shared_ptr<const Batch> batch) {
-    return scorer.Submit(std::move(batch),
-                         [](const Batch&, std::span<const float>) { return absl::OkStatus(); });
+    return scorer.Submit(std::move(batch), [](const StepResult&) { return absl::OkStatus(); });
   };
   return Tune(std::move(input), {submit, [&] { return scorer.Drain(); }});
 }
@@ -128,7 +127,7 @@ Json Session::Warnings() {
   std::vector<std::string> warnings = warnings_;
   if (const int64_t rest = std::ssize(warnings) - kFirst - kLast; rest > 1) {
     warnings.erase(warnings.begin() + kFirst + 1, warnings.end() - kLast);
-    warnings[kFirst] = Cat(rest, " more warnings are only on standard error");
+    warnings[kFirst] = Cat(rest, " more warnings were given, which are not listed here");
   }
   return warnings;
 }

@@ -1,6 +1,7 @@
 // What one call of an Engine holds while it runs: its config, device and model.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -18,7 +19,7 @@ class Scorer;
 // A session is also the call's Reporter. It keeps the warnings, and lets only the first rank speak.
 class Session : public Reporter {
  public:
-  Session(const World& world, Reporter& owner);
+  Session(const World& world, Reporter& owner, const std::atomic<bool>& stop_asked);
   ~Session() override;
 
   void Note(const std::string& line) override { owner_.Note(line); }
@@ -73,6 +74,7 @@ class Session : public Reporter {
   const World& world_;
   Reporter nobody_;
   Reporter& owner_;
+  const std::atomic<bool>& stop_asked_;
   std::vector<std::string> warnings_;
   Config config_;
   std::unique_ptr<World> imagined_;

@@ -13,6 +13,7 @@
 #include "engine/saved/run_layout.h"
 #include "engine/telemetry/telemetry.h"
 #include "engine/train/loop/trainer.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
@@ -74,7 +75,7 @@ std::optional<std::string> InputAdvice(const TimeSpent& time, const Config& conf
                       100 * time.input / time.training());
   const DataFormat format = config.data.spec.format;
   if (format != DataFormat::kShoal && format != DataFormat::kSynthetic &&
-      !config.data.train.front().ends_with(".shoal")) {
+      !config.data.train.front().ends_with(".shoal") && !IsFrame(config.data.train.front())) {
     text += "Run `shoal convert CONFIG --out DIR` once, and train DIR/config.yaml. ";
   }
   const auto is_gzip = [](const std::string& path) { return path.ends_with(".gz"); };
@@ -175,7 +176,7 @@ absl::StatusOr<TrainSummary> RunTraining(Session& session, const std::string& na
   }
   SHOAL_ASSIGN_OR_RETURN(const TrainResult result, std::move(trained));
   if (result.reason == StopReason::kSignal && !config.checkpoint.enabled) {
-    return World::OnAllRanks(absl::AbortedError(
+    return World::OnAllRanks(absl::CancelledError(
         Cat("step ", result.state.steps, ": stopped by ", StopSignalName(result.signal),
             "; nothing was saved, since checkpoint.enabled is false")));
   }

@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -31,11 +32,17 @@ const char* ShoalVersion() { return SHOAL_VERSION; }
 
 std::string BuildId() {
   dl_phdr_info program = {};
-  const auto keep_first = [](dl_phdr_info* object, size_t /*size*/, void* first) {
-    *static_cast<dl_phdr_info*>(first) = *object;  // The program comes before its libraries.
-    return 1;
+  // Not always the process's program: this code may be in libshoal, which Python has loaded.
+  const auto keep_own = [](dl_phdr_info* object, size_t /*size*/, void* own) {
+    const auto here = reinterpret_cast<uintptr_t>(&FindInNotes) - object->dlpi_addr;
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || here - segment.p_vaddr >= segment.p_memsz) continue;
+      *static_cast<dl_phdr_info*>(own) = *object;
+      return 1;
+    }
+    return 0;
   };
-  dl_iterate_phdr(keep_first, &program);
+  dl_iterate_phdr(keep_own, &program);
   for (const auto& segment : std::span(program.dlpi_phdr, program.dlpi_phnum)) {
     if (segment.p_type != PT_NOTE) continue;
     std::string id = FindInNotes(reinterpret_cast<const char*>(program.dlpi_addr + segment.p_vaddr),

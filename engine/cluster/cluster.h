@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -38,6 +39,7 @@ struct Cluster {
   std::unique_ptr<Device> device;
   std::unique_ptr<Collectives> collectives;
   int64_t nccl_bytes = 0;  // What NCCL took of the GPU when it connected all ranks.
+  const std::atomic<bool>* stop_asked = nullptr;  // By another thread; see Engine::Stop.
 };
 
 // All ranks get the same kind of device. Says which, and why.

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "engine/cluster/cluster.h"
 #include "sharding/collectives/watch/watchdog.h"
 
 namespace shoal {
@@ -64,7 +65,9 @@ void CatchStopSignals() {
   }
 }
 
-int StopSignal() { return first_signal; }
+int StopSignal(const Cluster& cluster) {
+  return cluster.stop_asked != nullptr && *cluster.stop_asked ? SIGINT : first_signal.load();
+}
 
 void ForgetStopSignal() { first_signal = 0; }
 

@@ -80,6 +80,7 @@ struct ModelConfig {
   int int4_group = 128;  // Inputs whose 4-bit weights share a scale and an offset.
   ModelGraph graph;      // The structure that the keys above stand for. The engine reads only this.
   // For `embed`: the values that a prediction gives, side by side, in place of the tasks' outputs.
+  // A sequence gives its last token.
   std::vector<ValueId> embedded;
 };
 
@@ -97,6 +98,12 @@ struct TaskConfig {
   // A regression learns (label - mean) / deviation. Both are empty for `auto`, until a run starts.
   std::optional<double> mean;
   std::optional<double> deviation;
+
+  std::vector<std::string> query;  // These two are for retrieval.
+  std::vector<std::string> candidate;
+  std::string items;  // These two are for next_item.
+  int negatives = 1024;
+  float temperature = 0.1F;
 };
 
 struct TrainConfig {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -76,18 +75,45 @@ Field RawSection(RawSpec& raw) {
   });
 }
 
+Field UnevenBags(SyntheticSpec& synthetic, const std::string& column) {
+  int& shortest = synthetic.shortest_bags[column];
+  const auto read_longest = [&shortest](const YamlValue& value) {
+    return value.Count<int>(std::max(shortest, 1), kMaxBagLength);
+  };
+  return Section({
+      {"min", Count(shortest, 0, kMaxBagLength), "the ids in the shortest bag", kRequired},
+      {"max", Value(synthetic.bags[column], read_longest), "the ids in the longest bag", kRequired},
+  });
+}
+
 // The tables' section checks the names, once it knows the features.
-std::map<std::string, int> ReadSyntheticBags(const YamlValue& bags) {
-  std::map<std::string, int> lengths;
-  for (const YamlValue& bag : bags.Entries()) lengths[bag.key()] = bag.Count<int>(1, kMaxBagLength);
-  return lengths;
+Field SyntheticBags(SyntheticSpec& synthetic) {
+  const auto read = [&synthetic](const YamlValue& bags) {
+    for (const YamlValue& bag : bags.Entries()) {
+      if (bag.is_map()) {
+        UnevenBags(synthetic, bag.key()).read(bag);
+      } else {
+        synthetic.bags[bag.key()] = bag.Count<int>(1, kMaxBagLength);
+      }
+    }
+  };
+  const auto write = [&synthetic](KeyFlags left_out) {
+    YamlOutput bags = YamlOutput::Map();
+    for (const auto& [column, length] : synthetic.bags) {
+      bags.Add(column, synthetic.shortest_bags.contains(column)
+                           ? UnevenBags(synthetic, column).write(left_out)
+                           : ToYaml(length));
+    }
+    return bags;
+  };
+  return {read, write};
 }
 
 Field SyntheticSection(SyntheticSpec& synthetic) {
   return Section({
       {"ids", OneOf(synthetic.ids, kDistributionNames), "how rows are drawn"},
       {"records", Count(synthetic.records, 1, kMaxSyntheticRecords), "the records in an epoch"},
-      {"bags", Value(synthetic.bags, ReadSyntheticBags), "the ids in each column's bag"},
+      {"bags", SyntheticBags(synthetic), "the ids in each column's bag"},
       {"new_ids", Number(synthetic.new_ids, {.max = 1, .excludes_min = true}),
        "the share of a batch's distinct keys that are new"},
   });

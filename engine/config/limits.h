@@ -6,6 +6,7 @@
 namespace shoal {
 
 inline constexpr int kMaxFeatures = 10'000;
+inline constexpr int kMaxNegatives = 1 << 16;
 inline constexpr int64_t kMaxBatch = int64_t{1} << 24;
 inline constexpr int64_t kMaxEpochs = 1'000'000;
 inline constexpr int64_t kMaxEvalsPerEpoch = 10'000;

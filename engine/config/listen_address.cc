@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text) {
+absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text, int least_port) {
   if (text.starts_with('[') || text.find("::") != std::string::npos) {
     return BadInput(text, " is an IPv6 address, and Shoal listens only on IPv4");
   }
@@ -22,8 +22,9 @@ absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text) {
     return BadInput("expected HOST:PORT, such as 127.0.0.1:9464 for this host alone or ",
                     "0.0.0.0:9464 for all, not ", text);
   }
-  if (!absl::SimpleAtoi(port, &address.port) || address.port < 1 || address.port > kLastPort) {
-    return BadInput("the port must be from 1 to ", kLastPort, ", not ", port);
+  if (!absl::SimpleAtoi(port, &address.port) || address.port < least_port ||
+      address.port > kLastPort) {
+    return BadInput("the port must be from ", least_port, " to ", kLastPort, ", not ", port);
   }
   return address;
 }

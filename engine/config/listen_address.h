@@ -14,7 +14,7 @@ struct ListenAddress {
   int port = 0;
 };
 
-// Checks only the form.
-absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text);
+// Checks only the form. Port 0 asks for any free one.
+absl::StatusOr<ListenAddress> ParseListenAddress(const std::string& text, int least_port = 1);
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 #include "engine/config/monitor.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -16,6 +17,17 @@ absl::StatusOr<int> FindMonitoredTask(const Config& config, const std::string& n
   return BadInput("there is no task '", name, "'; ",
                   config.has_named_tasks ? Cat("the tasks are ", absl::StrJoin(names, ", "))
                                          : "with data.label, name the metric alone");
+}
+
+std::vector<std::string> NamesOfMetrics(LossKind loss) {
+  const TaskKind task = IsMatching(loss)     ? TaskKind::kMatching
+                        : IsRegression(loss) ? TaskKind::kRegression
+                                             : TaskKind::kBinary;
+  std::vector<std::string> names;
+  for (const MetricKind& kind : kMetricKinds) {
+    if (kind.IsOf(task)) names.emplace_back(kind.name);
+  }
+  return names;
 }
 
 Monitor MonitorOfTotalLoss(const Config& config) {
@@ -40,14 +52,10 @@ absl::StatusOr<Monitor> FindMonitor(const Config& config) {
     SHOAL_ASSIGN_OR_RETURN(monitor.task, FindMonitoredTask(config, text.substr(0, dot)));
   }
   const TaskConfig& task = config.tasks[monitor.task];
-  const bool is_binary = task.loss == LossKind::kBinary;
-  const std::string metric = text == "auc" && !is_binary ? "rmse" : text.substr(dot + 1);
+  const std::vector<std::string> names = NamesOfMetrics(task.loss);
+  const std::string metric = text == "auc" ? names.front() : text.substr(dot + 1);
   monitor.metric = MetricNamed(metric);
-  if (monitor.metric == nullptr || !monitor.metric->IsOf(is_binary)) {
-    std::vector<std::string> names;
-    for (const MetricKind& kind : kMetricKinds) {
-      if (kind.IsOf(is_binary)) names.emplace_back(kind.name);
-    }
+  if (std::ranges::count(names, metric) == 0) {
     return BadInput(
         config.has_named_tasks ? Cat("the task ", task.name) : "a binary task", " has no metric '",
         metric, "'; expected one of ", absl::StrJoin(names, ", "),

@@ -45,18 +45,30 @@ inline constexpr Choice<IdMapping> kMappingNames[] = {{"hash", IdMapping::kHash}
                                                       {"index", IdMapping::kIndex},
                                                       {"modulo", IdMapping::kModulo},
                                                       {"key", IdMapping::kKey}};
-inline constexpr Choice<Pooling> kPoolingNames[] = {{"sum", Pooling::kSum},
-                                                    {"mean", Pooling::kMean}};
+inline constexpr Choice<Pooling> kPoolingNames[] = {
+    {"sum", Pooling::kSum}, {"mean", Pooling::kMean}, {"none", Pooling::kNone}};
 inline constexpr Choice<Interaction> kInteractionNames[] = {
     {"dot", Interaction::kDot}, {"cross", Interaction::kCross}, {"concat", Interaction::kConcat}};
-inline constexpr Choice<BlockOp> kBlockOpNames[] = {
-    {"mlp", BlockOp::kMlp},     {"linear", BlockOp::kLinear},        {"concat", BlockOp::kConcat},
-    {"add", BlockOp::kAdd},     {"multiply", BlockOp::kMultiply},    {"dot", BlockOp::kDot},
-    {"fm", BlockOp::kFm},       {"layer_norm", BlockOp::kLayerNorm}, {"dropout", BlockOp::kDropout},
-    {"cross", BlockOp::kCross}, {"experts", BlockOp::kExperts}};
+inline constexpr Choice<BlockOp> kBlockOpNames[] = {{"mlp", BlockOp::kMlp},
+                                                    {"linear", BlockOp::kLinear},
+                                                    {"concat", BlockOp::kConcat},
+                                                    {"add", BlockOp::kAdd},
+                                                    {"multiply", BlockOp::kMultiply},
+                                                    {"dot", BlockOp::kDot},
+                                                    {"fm", BlockOp::kFm},
+                                                    {"layer_norm", BlockOp::kLayerNorm},
+                                                    {"dropout", BlockOp::kDropout},
+                                                    {"cross", BlockOp::kCross},
+                                                    {"experts", BlockOp::kExperts},
+                                                    {"target_attention", BlockOp::kTargetAttention},
+                                                    {"hstu", BlockOp::kHstu},
+                                                    {"last", BlockOp::kLast}};
 inline constexpr Choice<bool> kNormNames[] = {{"none", false}, {"layer", true}};
-inline constexpr Choice<LossKind> kLossNames[] = {
-    {"binary", LossKind::kBinary}, {"squared", LossKind::kSquared}, {"huber", LossKind::kHuber}};
+inline constexpr Choice<LossKind> kLossNames[] = {{"binary", LossKind::kBinary},
+                                                  {"squared", LossKind::kSquared},
+                                                  {"huber", LossKind::kHuber},
+                                                  {"retrieval", LossKind::kRetrieval},
+                                                  {"next_item", LossKind::kNextItem}};
 inline constexpr Choice<Precision> kPrecisionNames[] = {{"auto", Precision::kAuto},
                                                         {"fp32", Precision::kFp32},
                                                         {"bf16", Precision::kBf16},

@@ -33,6 +33,8 @@ Field FeatureList(TableEntry& table, const DataSpec& spec) {
         {"column", Text(feature.column), "a column of ids", kRequired | kShortForm},
         Key{"pooling", OneOf(feature.pooling, kPoolingNames), "how a bag's rows are combined"}
             .DefaultBy([&] { feature.pooling = table.pooling; }),
+        {"max_length", Count(feature.max_length, 1, kMaxSequenceLength),
+         "how many of a bag's last ids are kept"},
         {"weights", Text(feature.weights_column),
          "a column with a number for each id, or inline for id:weight", 0, OnlyForFiles(spec)},
         {"separator", Text(feature.separator), "the text between the ids of this column's bags", 0,
@@ -128,6 +130,13 @@ void AddFeatures(const YamlValue& keys, const TableEntry& table, Config& config)
     if (const std::string& label = spec.labels[0].column;
         !label.empty() && (feature.column == label || feature.weights_column == label)) {
       place.Fail(LabelIsFeature(label));
+    }
+    if (feature.pooling == Pooling::kNone && !feature.max_length) {
+      place.Fail("a sequence needs a max_length, as in `features: [{column: ", feature.column,
+                 ", pooling: none, max_length: 100}]`");
+    }
+    if (feature.pooling == Pooling::kNone && !feature.weights_column.empty()) {
+      place["weights"].NeverRead("with `pooling: none`");
     }
     if (feature.has_inline_weights() &&
         (feature.separator.empty() ? spec.list_separator : feature.separator) == ":") {

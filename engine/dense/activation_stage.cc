@@ -4,6 +4,19 @@
 
 namespace shoal {
 
+ActivationRule WithDropout(ActivationRule rule, double rate, const DropoutSource& source,
+                           std::span<const uint64_t> name_hashes) {
+  if (rate == 0) return rule;
+  rule.training_step = source.training_step;
+  rule.first_sample = source.first_sample;
+  rule.least_kept = std::lround(std::ldexp(rate, ActivationRule::kDrawBits));
+  rule.kept_factor = static_cast<float>(1 / (1 - rate));
+  for (size_t i = 0; i < name_hashes.size(); ++i) {
+    rule.keys[i] = RandomBits(source.seed, name_hashes[i]);
+  }
+  return rule;
+}
+
 ActivationStage::ActivationStage(const LayerCall& call, const Activate& settings, const Matrix* x)
     : parameters_(&call.context.parameters),
       dropout_(&call.context.dropout),
@@ -19,7 +32,10 @@ ActivationStage::ActivationStage(const LayerCall& call, const Activate& settings
     scales.push_back(NormScale(name));
     biases.push_back(NormBias(name));
   }
-  if (settings.dropout > 0 && parameters_->trainable()) context.dropout.Enable(context.arena);
+  if (settings.dropout > 0 && parameters_->trainable()) {
+    context.dropout.Enable(context.arena);
+    if (context.sequence != nullptr) context.sequence->AskForPlaces(context.arena);
+  }
 
   const bool backward_reads_x =
       parameters_->trainable() && (settings.norm || (settings.activation != Nonlinearity::kNone &&
@@ -31,8 +47,8 @@ ActivationStage::ActivationStage(const LayerCall& call, const Activate& settings
     x_ = backward_reads_x ? context.NewMatrix(output_.width) : output_.values;
   }
   if (settings.norm) {
-    norm_ = {context.parameters.AddSummedVector(scales, width_, {.centre = 1}),
-             context.parameters.AddSummedVector(biases, width_, {}),
+    norm_ = {context.AddSummedVector(scales, width_, {.centre = 1}),
+             context.AddSummedVector(biases, width_, {}),
              context.arena.New<NormOperands::Moments>(context.samples * std::ssize(call.nodes))};
   } else if (x != nullptr || settings != Activate{}) {
     output_.fp8->cast_by_writer = true;
@@ -43,15 +59,8 @@ ActivationStage::ActivationStage(const LayerCall& call, const Activate& settings
 
 ActivationRule ActivationStage::Rule() const {
   ActivationRule rule = {.width = width_, .kind = settings_.activation};
-  if (settings_.dropout == 0) return rule;
-  rule.training_step = dropout_->training_step;
-  rule.first_sample = dropout_->first_sample;
-  rule.least_kept = std::lround(std::ldexp(settings_.dropout, ActivationRule::kDrawBits));
-  rule.kept_factor = static_cast<float>(1 / (1 - settings_.dropout));
-  for (size_t i = 0; i < name_hashes_.size(); ++i) {
-    rule.keys[i] = RandomBits(dropout_->seed, name_hashes_[i]);
-  }
-  return rule;
+  if (output_.sequence != nullptr) rule.token_places = output_.sequence->places();
+  return WithDropout(rule, settings_.dropout, *dropout_, name_hashes_);
 }
 
 NormOperands ActivationStage::Operands(int64_t samples) const {
@@ -78,19 +87,21 @@ void ActivationStage::Backward(LayerQueue& queue, const Matrix& grad_x,
                                const Linear* product) const {
   const Matrix bias_sums = product != nullptr ? product->bias_sums() : unused_sums_;
   if (!norm_) {
-    const ActivateBackward op = {.grad_output = output_.gradient,
-                                 .x = settings_.activation == Nonlinearity::kNone ? Matrix() : x_,
-                                 .grad_x = grad_x,
-                                 .strip_sums = bias_sums,
-                                 .rule = Rule()};
+    const ActivateBackward op = {
+        .grad_output = output_.Live(output_.gradient),
+        .x = settings_.activation == Nonlinearity::kNone ? Matrix() : output_.Live(x_),
+        .grad_x = grad_x,
+        .strip_sums = bias_sums,
+        .rule = Rule()};
     return product != nullptr ? product->MakeGradient(queue, op) : queue.Launch(op);
   }
-  const NormOperands norm = Operands(x_.rows);
+  const NormOperands norm = Operands(grad_x.rows);
   queue.Launch(NormGradientMeans{.norm = norm, .grad_output = output_.gradient});
+  const Matrix scale_sums = parameters_->StripSums(norm_->scale);  // All three have its strips.
   queue.Launch(NormBackward{.norm = norm,
                             .grad_output = output_.gradient,
                             .grad_x = grad_x,
-                            .strip_sums = {bias_sums, parameters_->StripSums(norm_->scale),
+                            .strip_sums = {FirstRows(bias_sums, scale_sums.rows), scale_sums,
                                            parameters_->StripSums(norm_->bias)}});
   if (product != nullptr) product->TakeGradient(queue, grad_x);
 }

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/dense/linear.h"
 #include "kernels/dense/activations.h"
 
 namespace shoal {
+
+// Makes `rule` drop that share, in layers whose names have those hashes.
+ActivationRule WithDropout(ActivationRule rule, double rate, const DropoutSource& source,
+                           std::span<const uint64_t> name_hashes);
 
 class ActivationStage {
  public:

@@ -17,8 +17,10 @@ class ColumnMoves {
   ~ColumnMoves() { Launch(); }
 
   void Move(const Matrix& from, const Matrix& to, bool adds = false) {
-    const auto same = [&](const MoveColumns::Move& move) { return move.to.data == to.data; };
-    if (op_.count == MoveColumns::kMost || std::any_of(op_.moves, op_.moves + op_.count, same)) {
+    const auto clashes = [&](const MoveColumns::Move& move) {
+      return move.to.data == to.data || move.to.rows != to.rows;
+    };
+    if (op_.count == MoveColumns::kMost || std::any_of(op_.moves, op_.moves + op_.count, clashes)) {
       Launch();
     }
     op_.moves[op_.count++] = {from, to, adds};
@@ -27,7 +29,8 @@ class ColumnMoves {
   // Gives `input` its share of a gradient: the leading columns of `gradient`.
   void PassGradient(const Matrix& gradient, const LayerInput& input) {
     if (input.gradient.data == nullptr) return;
-    Move(gradient.Columns(0, input.width), input.gradient.Columns(0, input.width), input.adds);
+    Move(input.Live(gradient).Columns(0, input.width),
+         input.Live(input.gradient).Columns(0, input.width), input.adds);
   }
 
  private:

@@ -19,11 +19,18 @@ std::vector<Gemm> WeightGradientsOf(std::span<const std::unique_ptr<Layer>> laye
   return gemms;
 }
 
-// Moves the products that are in FP8, or those that are not, into a group.
-// It stays empty unless it is faster than they are apart.
+// Moves the longest sums among the products that are in FP8, or among those that are not, into a
+// group. It stays empty unless it is faster than they are apart.
 std::vector<Gemm> TakeGroup(const LayerQueue& queue, bool fp8, std::vector<Gemm>& top,
                             std::vector<Gemm>& bottom) {
-  const auto joins = [&](const Gemm& gemm) { return gemm.fp8.has_value() == fp8; };
+  const auto depth_of = [&](const Gemm& gemm) {
+    return gemm.fp8.has_value() == fp8 ? gemm.CheckedDepth() : 0;
+  };
+  int64_t depth = 1;
+  for (const auto* from : {&top, &bottom}) {
+    for (const Gemm& gemm : *from) depth = std::max(depth, depth_of(gemm));
+  }
+  const auto joins = [&](const Gemm& gemm) { return depth_of(gemm) == depth; };
   std::vector<Gemm> group;
   for (const auto* from : {&top, &bottom}) {
     for (const Gemm& gemm : *from) {
@@ -62,7 +69,7 @@ absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::Create(Device& device, S
   std::unique_ptr<DenseModel> model(new DenseModel(device, config, type, samples));
   if (!model->arena_.status().ok()) {
     return BadInput("the dense layers do not fit: ", model->arena_.status().message(),
-                    "; lower train.batch or the layers' widths");
+                    "; lower train.batch, the layers' widths or a sequence's max_length");
   }
   model->parameters_.Initialize(stream, config.seed);
   SHOAL_RETURN_IF_ERROR(model->UploadNumericRules(stream, config.data));
@@ -77,7 +84,7 @@ absl::Status DenseModel::UploadNumericRules(Stream& stream, const DataConfig& da
 }
 
 DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t samples,
-                       bool trainable)
+                       bool trainable, int64_t most_tokens)
     : arena_(device),
       precision_(config.model.precision != Precision::kAuto ? config.model.precision
                  : type == DType::kBf16                     ? Precision::kBf16
@@ -87,8 +94,10 @@ DenseModel::DenseModel(Device& device, const Config& config, DType type, int64_t
           precision_ == Precision::kInt4 ? std::optional(config.model.int4_group) : std::nullopt,
           trainable ? std::optional(config.dense_optimizer) : std::nullopt, config.clip_norm,
           config.train.average) {
-  layers_ = LowerGraph(config, {arena_, parameters_, type, samples,
-                                precision_ == Precision::kFp8 ? &fp8_ : nullptr, dropout_});
+  layers_ = LowerGraph(config,
+                       {arena_, parameters_, type, samples,
+                        precision_ == Precision::kFp8 ? &fp8_ : nullptr, dropout_},
+                       most_tokens);
   parameters_.Allocate(arena_, samples);
   fp8_.Allocate(arena_, parameters_);
   if (EncodesNumeric(config.data)) {
@@ -103,6 +112,13 @@ void DenseModel::SeedNoise(uint64_t seed, int64_t first_sample) {
   dropout_.seed = seed;
   dropout_.first_sample = first_sample;
   fp8_.SeedNoise(seed, first_sample);
+}
+
+absl::Status DenseModel::ShareCandidates(int rank, int ranks) {
+  layers_.heads->ShareCandidates(arena_, rank, ranks);
+  if (arena_.status().ok()) return absl::OkStatus();
+  return BadInput("the candidates of a global batch do not fit: ", arena_.status().message(),
+                  "; lower train.batch or their width");
 }
 
 // The early bucket ends where a layer does. It leaves some weights to the layers before it, or else
@@ -148,20 +164,47 @@ void DenseModel::CutIntoBuckets() {
 
 absl::StatusOr<std::unique_ptr<DenseModel>> DenseModel::CreateFrozen(Device& device, Stream& stream,
                                                                      const Config& config,
-                                                                     DType type, int64_t samples) {
+                                                                     DType type, int64_t samples,
+                                                                     int64_t most_tokens) {
   if (config.model.precision == Precision::kFp8) {
     return BadInput(
         "model.precision is fp8, but an export has no FP8 scales; set it to bf16, or score with "
         "the checkpoint");
   }
   std::unique_ptr<DenseModel> model(
-      new DenseModel(device, config, type, samples, /*trainable=*/false));
+      new DenseModel(device, config, type, samples, /*trainable=*/false, most_tokens));
   if (!model->arena_.status().ok()) {
     return BadInput("the dense layers do not fit with ", samples,
                     " samples at once: ", model->arena_.status().message());
   }
   SHOAL_RETURN_IF_ERROR(model->UploadNumericRules(stream, config.data));
   return model;
+}
+
+PassShape DenseModel::SetSequences(std::span<const SequenceBatch> batches, int64_t samples,
+                                   bool training) {
+  PassShape shape;
+  int64_t most_rows = 0;
+  for (size_t feature = 0; feature < layers_.sequences.size(); ++feature) {
+    Sequence* sequence = layers_.sequences[feature].get();
+    if (sequence == nullptr) continue;
+    sequence->Set(batches[feature], samples, training);
+    shape.insert(shape.end(), {sequence->rows(), sequence->histories(), training ? 1 : 0});
+    most_rows = std::max(most_rows, sequence->rows());
+  }
+  parameters_.SetTokens(most_rows);
+  return shape;
+}
+
+void DenseModel::ClearSpareTokens(Stream& stream) const {
+  for (size_t feature = 0; feature < layers_.sequences.size(); ++feature) {
+    const Sequence* sequence = layers_.sequences[feature].get();
+    if (sequence == nullptr || sequence->rows() == sequence->batch().tokens) continue;
+    const Matrix& all = layers_.tokens[feature].values;
+    const int64_t tokens = sequence->batch().tokens;
+    const Matrix spare = all.Block(tokens, 0, sequence->rows() - tokens, all.cols);
+    stream.ZeroBytes(spare.data, spare.rows * spare.stride * SizeOf(spare.type));
+  }
 }
 
 void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
@@ -184,6 +227,9 @@ void DenseModel::ForwardBottom(Stream& stream, const Matrix& numeric,
 
 void DenseModel::ForwardTop(Stream& stream, const Targets& targets, int64_t samples) const {
   LayerQueue queue(stream);
+  for (const auto& sequence : layers_.sequences) {
+    if (sequence != nullptr) sequence->Place(queue);
+  }
   for (const auto& layer : layers_.top) layer->Forward(queue, samples);
   if (layers_.embedding.cols == 0) layers_.heads->Forward(queue, targets, samples);
 }
@@ -244,10 +290,12 @@ void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket) cons
   main.WaitFor(side);
 }
 
-void DenseModel::MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets) {
+void DenseModel::MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets,
+                            absl::FunctionRef<void()> between) {
   fp8_.set_in_bf16(true);
   ForwardBottom(stream, numeric);
   ForwardTop(stream, targets);
+  between();
   BackwardTop(stream, BackwardEarly(stream));
   BackwardBottom(stream);
   fp8_.set_in_bf16(false);

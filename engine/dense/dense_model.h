@@ -22,17 +22,23 @@ class DenseModel {
                                                             const Config& config, DType type,
                                                             int64_t samples);
   // A model that only runs forward. Its weights are zero until the caller fills and prepares them.
+  // A sequence has room for `most_tokens`, if that is not 0 and less than its samples could bring.
   static absl::StatusOr<std::unique_ptr<DenseModel>> CreateFrozen(Device& device, Stream& stream,
                                                                   const Config& config, DType type,
-                                                                  int64_t samples);
+                                                                  int64_t samples,
+                                                                  int64_t most_tokens = 0);
   // Allocates, and touches no memory, so `device` may be that of a dry run.
   DenseModel(Device& device, const Config& config, DType type, int64_t samples,
-             bool trainable = true);
+             bool trainable = true, int64_t most_tokens = 0);
 
   // The precision of the matrix products. kAuto is resolved by now.
   Precision precision() const { return precision_; }
   const Activation& pooled() const { return layers_.pooled; }
   const std::vector<int>& feature_columns() const { return layers_.feature_columns; }
+  const std::vector<PooledMatrices>& tokens() const { return layers_.tokens; }
+  const std::vector<NegativeRows>& negatives() const { return layers_.negatives; }
+  // Null for a pooled feature.
+  const Sequence* sequence(int feature) const { return layers_.sequences[feature].get(); }
   const DenseParameters& parameters() const { return parameters_; }
   const Fp8Layers& fp8() const { return fp8_; }
   Fp8Layers& fp8() { return fp8_; }
@@ -42,6 +48,17 @@ class DenseModel {
 
   // Before training. `first_sample` is the place of this rank's samples in the global batch.
   void SeedNoise(uint64_t seed, int64_t first_sample);
+
+  // Before training on several ranks: see TaskHeads::ShareCandidates.
+  absl::Status ShareCandidates(int rank, int ranks);
+
+  // Gives the passes that follow their sequences, by feature. Until the first call they count as
+  // full. Returns all of them that a launch depends on, beside the addresses and the samples: a
+  // captured graph serves any batch for which that is the same.
+  PassShape SetSequences(std::span<const SequenceBatch> batches, int64_t samples, bool training);
+  // Follows that in training, outside any graph. What an earlier batch left in the spare rows might
+  // overflow a layer, and even times a gradient of zero would then spoil the weights' gradients.
+  void ClearSpareTokens(Stream& stream) const;
 
   // These run on as many leading samples as they are given. The step is in device memory, and 0
   // for a prediction; it decides the noise of dropout and of FP8.
@@ -75,7 +92,10 @@ class DenseModel {
   void BackwardWeights(Stream& main, Stream& side, size_t bucket) const;
 
   // Runs forward and backward in bf16 on the pooled vectors, only for the maxima of the FP8 casts.
-  void MeasureFp8(Stream& stream, const Matrix& numeric, const Targets& targets);
+  // `between` does what TaskHeads::shares_candidates asks for.
+  void MeasureFp8(
+      Stream& stream, const Matrix& numeric, const Targets& targets,
+      absl::FunctionRef<void()> between = [] {});
 
  private:
   absl::Status UploadNumericRules(Stream& stream, const DataConfig& data);

@@ -7,6 +7,7 @@
 
 #include "engine/dense/fp8_layers.h"
 #include "engine/dense/parameters.h"
+#include "engine/dense/sequence.h"
 #include "engine/graph/graph.h"
 #include "kernels/runtime/arena.h"
 
@@ -18,7 +19,13 @@ struct Activation {
   Matrix values;
   Matrix gradient;
   int64_t width = 0;
+  Sequence* sequence = nullptr;  // If its rows are tokens. The matrices then have all its room.
   std::shared_ptr<Fp8Value> fp8 = std::make_shared<Fp8Value>();
+
+  // The rows of a matrix like `values` that the backward pass works on.
+  Matrix Live(const Matrix& matrix) const {
+    return sequence == nullptr ? matrix : matrix.Block(0, 0, sequence->rows(), matrix.cols);
+  }
 };
 
 // A value as one of its readers has it. A gradient without data is not to be written.
@@ -49,6 +56,17 @@ struct LayerContext {
   int64_t samples;
   Fp8Layers* fp8;  // Null unless the precision is fp8.
   DropoutSource& dropout;
+  Sequence* sequence = nullptr;
+
+  // The context of a layer whose rows are tokens, which then take the place of `samples`. FP8 codes
+  // have a fixed number of rows, so such a layer multiplies in bf16.
+  LayerContext ForTokens(Sequence& tokens) const {
+    return {arena, parameters, type, tokens.room(), nullptr, dropout, &tokens};
+  }
+  DenseParameters::Id AddSummedVector(const std::vector<std::string>& names, int64_t size,
+                                      InitialValues initial) const {
+    return parameters.AddSummedVector(names, size, initial, sequence == nullptr ? 0 : samples);
+  }
 
   Matrix NewMatrix(int64_t width) const { return arena.NewMatrix(type, samples, width); }
   Matrix NewGradient(int64_t width) const {
@@ -59,7 +77,7 @@ struct LayerContext {
                                   : Matrix{};
   }
   Activation NewActivation(int64_t width) const {
-    return {NewMatrix(width), NewGradient(width), width};
+    return {NewMatrix(width), NewGradient(width), width, sequence};
   }
 };
 
@@ -79,7 +97,8 @@ class Layer {
  public:
   virtual ~Layer() = default;
 
-  // Computes the leading `samples` rows of the output.
+  // Computes the output of the leading `samples` samples. A layer that treats a token as a sample
+  // is given Sequence::rows instead.
   virtual void Forward(LayerQueue& queue, int64_t samples) const = 0;
   // Writes or adds to the inputs' gradients, in the order of the inputs. The output's gradient is
   // this layer's alone by then, so it may be overwritten, and later be read by the products below.

@@ -1,6 +1,7 @@
 #include "engine/dense/layer_queue.h"
 
 #include "engine/dense/dry_run.h"
+#include "kernels/dense/block_gemm.h"
 #include "kernels/dense/dot_interaction.h"
 #include "kernels/dense/encode_numeric.h"
 #include "kernels/dense/fused_gemm.h"
@@ -44,6 +45,8 @@ KernelWork WorkOf(const Gemm& op) {
                      : op.a.type == DType::kFp32 ? kFp32Products
                                                  : kBf16Products);
 }
+
+KernelWork WorkOf(const BlockGemm& op) { return WorkOf(op.gemm); }
 
 KernelWork WorkOf(const GemmGroup& group) {
   KernelWork all = {Cat("GemmGroup of ", group.gemms.size())};
@@ -212,11 +215,16 @@ LayerQueue::LayerQueue(Stream& stream)
   }
 }
 
+void LayerQueue::RunCounted(absl::FunctionRef<void()> launch,
+                            absl::FunctionRef<KernelWork()> work) {
+  if (dry_run_ != nullptr) return dry_run_->Add(work());
+  launch();
+  Account(stream_, work);
+}
+
 template <typename Op>
 void LayerQueue::Run(const Op& op) {
-  if (dry_run_ != nullptr) return dry_run_->Add(WorkOf(op));
-  stream_.Launch(op);
-  Account(stream_, [&] { return WorkOf(op); });
+  RunCounted([&] { stream_.Launch(op); }, [&] { return WorkOf(op); });
 }
 
 void LayerQueue::Launch(const Gemm& gemm) {
@@ -260,6 +268,7 @@ void LayerQueue::Launch(const Op& op) {
 
 template void LayerQueue::Launch(const ActivateBackward&);
 template void LayerQueue::Launch(const ActivateForward&);
+template void LayerQueue::Launch(const BlockGemm&);
 template void LayerQueue::Launch(const CastAllToFp8&);
 template void LayerQueue::Launch(const CastToFp8<ActivateBackward>&);
 template void LayerQueue::Launch(const CastToFp8<ActivateForward>&);

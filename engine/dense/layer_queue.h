@@ -6,6 +6,8 @@
 
 #include "kernels/dense/gemm_group.h"
 #include "kernels/dense/tensor_ops.h"
+#include "kernels/profile/work.h"
+#include "kernels/runtime/stream.h"
 
 namespace shoal {
 
@@ -31,6 +33,13 @@ class LayerQueue {
   template <typename Op>
   void Launch(const Op& op);
 
+  // Launches an operation that is never fused, and whose header declares its WorkOf.
+  template <typename Op>
+  void LaunchApart(const Op& op) {
+    Flush();
+    RunCounted([&] { stream_.Launch(op); }, [&] { return WorkOf(op); });
+  }
+
   bool on_gpu() const;
   // Whether the device can launch it, and gains by that.
   bool Suits(const GemmGroup& group) const;
@@ -45,6 +54,7 @@ class LayerQueue {
  private:
   template <typename Op>
   void Run(const Op& op);
+  void RunCounted(absl::FunctionRef<void()> launch, absl::FunctionRef<KernelWork()> work);
 
   Stream& stream_;
   DryRunStream* dry_run_;

@@ -1,6 +1,6 @@
 #include "engine/dense/linear.h"
 
-#include "kernels/dense/gemm.h"
+#include "kernels/dense/block_gemm.h"
 #include "kernels/quantized/quantized_gemm.h"
 
 namespace shoal {
@@ -17,11 +17,9 @@ QuantizedWeights PanelsOf(QuantizedWeights weights, int64_t first, int64_t count
 
 }  // namespace
 
-Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
-               bool relu, bool in_parts)
-    : parameters_(&context.parameters),
-      relu_(relu),
-      parts_(in_parts ? static_cast<int>(shapes.size()) : 1) {
+Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shapes,
+               const LinearStart& start)
+    : parameters_(&context.parameters), sequence_(context.sequence) {
   std::vector<std::string> weights;
   std::vector<std::string> biases;
   for (const LinearShape& each : shapes) {
@@ -29,11 +27,18 @@ Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shap
     biases.push_back(each.bias());
   }
   const LinearShape& shape = shapes[0];
-  weight_ = context.parameters.AddWeights(weights, shape.outputs, shape.inputs);
-  if (shape.has_bias) {
-    bias_ = context.parameters.AddSummedVector(biases, shape.outputs,
-                                               InitialValues::ForFanIn(shape.inputs));
-  }
+  weight_ = context.parameters.AddWeights(weights, shape.outputs, shape.inputs, start.weights);
+  if (shape.has_bias) bias_ = context.AddSummedVector(biases, shape.outputs, start.bias);
+}
+
+Linear::Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
+               bool relu, bool in_parts)
+    : Linear(
+          context, shapes,
+          {InitialValues::ForFanIn(shapes[0].inputs), InitialValues::ForFanIn(shapes[0].inputs)}) {
+  relu_ = relu;
+  if (in_parts) parts_ = static_cast<int>(shapes.size());
+  const LinearShape& shape = shapes[0];
   if (context.fp8 != nullptr && SuitsFp8(shape.inputs, shape.outputs)) {
     const LinearShape whole = {shape.name, shape.inputs,
                                std::ssize(shapes) * PaddedWidth(shape.outputs)};
@@ -51,6 +56,9 @@ void Linear::Forward(LayerQueue& queue, const Matrix& x, const Matrix& y) const 
                      .relu = relu_,
                      .parts = {parts_}};
   if (fp8_ != nullptr) return fp8_->Forward(queue, gemm);
+  if (sequence_ != nullptr && !sequence_->training()) {
+    return queue.Launch(BlockGemm{gemm, sequence_->block_rows()});
+  }
   // On a GPU, one product on what the codes stand for is faster than a 4-bit product for each part.
   const QuantizedWeights* codes = parameters_->Quantized(weight_);
   const int64_t part_cols = y.cols / parts_;

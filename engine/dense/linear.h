@@ -8,12 +8,20 @@
 
 namespace shoal {
 
+struct LinearStart {
+  InitialValues weights;
+  InitialValues bias;
+};
+
 class Linear {
  public:
   // Layers of one shape, whose outputs lie side by side, each with its padding. They all read x, or
   // `in_parts` each its own block of x. `input` holds the FP8 codes of x. A ReLU needs a bias.
   Linear(const LayerContext& context, const std::vector<LinearShape>& shapes, Fp8Value& input,
          bool relu = false, bool in_parts = false);
+  // Such layers that start from other values than the usual, and are never in FP8.
+  Linear(const LayerContext& context, const std::vector<LinearShape>& shapes,
+         const LinearStart& start);
 
   // Null unless its products are in FP8.
   Fp8Linear* fp8() const { return fp8_; }
@@ -40,8 +48,9 @@ class Linear {
 
  private:
   const DenseParameters* parameters_;
-  bool relu_;
-  int parts_;
+  const Sequence* sequence_;  // Null unless the rows are tokens.
+  bool relu_ = false;
+  int parts_ = 1;
   DenseParameters::Id weight_ = 0;
   std::optional<DenseParameters::Id> bias_;
   Fp8Linear* fp8_ = nullptr;

@@ -24,32 +24,46 @@ DenseParameters::Id DenseParameters::AddScalar(const std::string& name, int64_t 
 }
 
 DenseParameters::Id DenseParameters::AddWeights(const std::vector<std::string>& names,
-                                                int64_t outputs, int64_t inputs) {
-  Entry& entry =
-      entries_.emplace_back(Entry{names, outputs, inputs, InitialValues::ForFanIn(inputs)});
+                                                int64_t outputs, int64_t inputs,
+                                                InitialValues initial) {
+  Entry& entry = entries_.emplace_back(Entry{names, outputs, inputs, initial});
   const int64_t to_last_row = entry.padded_rows() - PaddedWidth(outputs) + outputs;
   if (int4_group_) entry.quantized = {to_last_row, inputs, *int4_group_, compute_type_};
   return entries_.size() - 1;
 }
 
+DenseParameters::Id DenseParameters::AddMatrix(const std::string& name, int64_t rows, int64_t cols,
+                                               InitialValues initial) {
+  entries_.push_back({{name}, rows, cols, initial});
+  return entries_.size() - 1;
+}
+
 DenseParameters::Id DenseParameters::AddSummedVector(const std::vector<std::string>& names,
-                                                     int64_t size, InitialValues initial) {
-  entries_.push_back({names, 1, size, initial, /*summed=*/true});
+                                                     int64_t size, InitialValues initial,
+                                                     int64_t tokens) {
+  entries_.push_back({names, 1, size, initial, /*summed=*/true, tokens});
   return entries_.size() - 1;
 }
 
 void DenseParameters::Allocate(Arena& arena, int64_t samples) {
   int64_t size = 0;
-  const auto place = [&](bool summed) {
+  int64_t most_tokens = 0;
+  const auto place = [&](bool summed, bool over_tokens) {
     for (Entry& entry : entries_) {
-      if (entry.summed != summed) continue;
+      if (entry.summed != summed || (entry.tokens > 0) != over_tokens) continue;
+      most_tokens = std::max(most_tokens, entry.tokens);
       entry.offset = size;
       size += entry.padded_size();
     }
   };
-  place(true);
+  place(true, false);
   if (trainable_) strip_sums_ = arena.NewMatrix(DType::kFp32, StripsFor(samples), size);
-  place(false);
+  place(true, true);
+  if (trainable_ && most_tokens > 0) {
+    most_token_strips_ = StripsFor(most_tokens);
+    token_strip_sums_ = arena.NewMatrix(DType::kFp32, most_token_strips_, size - strip_sums_.cols);
+  }
+  place(false, false);
   master_ = arena.NewMatrix(DType::kFp32, 1, size);
   prepared_ = compute_type_ == DType::kFp32 ? master_ : arena.NewMatrix(compute_type_, 1, size);
   for (Id id = 0; id < entries_.size(); ++id) {
@@ -71,10 +85,11 @@ void DenseParameters::Initialize(Stream& stream, uint64_t seed) const {
   for (Id id = 0; id < entries_.size(); ++id) {
     const Entry& entry = entries_[id];
     for (size_t i = 0; i < entry.names.size(); ++i) {
-      stream.Launch(FillUniform{.values = Tensor(master_, id, i),
-                                .key = RandomBits(seed, HashName(entry.names[i])),
-                                .range = entry.initial.range,
-                                .centre = entry.initial.centre});
+      stream.Launch(FillRandom{.values = Tensor(master_, id, i),
+                               .key = RandomBits(seed, HashName(entry.names[i])),
+                               .range = entry.initial.range,
+                               .centre = entry.initial.centre,
+                               .deviation = entry.initial.deviation});
     }
   }
   if (has_average()) stream.Copy(average_.At<float>(0), master_.At<float>(0), master_.cols);
@@ -152,8 +167,15 @@ Matrix DenseParameters::QuantizedPart(const Matrix& buffer, Id id) const {
 }
 
 Matrix DenseParameters::StripSums(Id id) const {
-  SHOAL_CHECK(entries_[id].summed);
-  return strip_sums_.Columns(entries_[id].offset, entries_[id].padded_cols());
+  const Entry& entry = entries_[id];
+  SHOAL_CHECK(entry.summed);
+  return entry.tokens == 0
+             ? strip_sums_.Columns(entry.offset, entry.padded_cols())
+             : token_strip_sums_.Columns(entry.offset - strip_sums_.cols, entry.padded_cols());
+}
+
+void DenseParameters::SetTokens(int64_t tokens) {
+  token_strip_sums_.rows = std::min(most_token_strips_, StripsFor(tokens));
 }
 
 std::vector<std::span<float>> DenseParameters::GradientSpans() const {
@@ -166,7 +188,11 @@ std::vector<std::span<float>> DenseParameters::GradientSpans() const {
 }
 
 void DenseParameters::FinishStripSums(Stream& stream) const {
-  LayerQueue(stream).Launch(SumRows{.values = strip_sums_, .sums = gradients_.At<float>(0)});
+  float* sums = gradients_.At<float>(0);
+  for (const Matrix& strips : {strip_sums_, token_strip_sums_}) {
+    if (strips.cols > 0) LayerQueue(stream).Launch(SumRows{.values = strips, .sums = sums});
+    sums += strips.cols;
+  }
 }
 
 void DenseParameters::Update(Stream& stream, const StepValues* step, const int32_t* skip) const {

@@ -26,7 +26,7 @@ inline std::string WithoutRawSuffix(std::string name) {
   return name;
 }
 
-// A parameter starts uniform in centre ± range.
+// A parameter starts uniform in centre ± range, or normal if it has a deviation.
 struct InitialValues {
   static InitialValues ForFanIn(int64_t inputs) {
     return {.range = static_cast<float>(1 / std::sqrt(inputs))};
@@ -34,6 +34,7 @@ struct InitialValues {
 
   float centre = 0;
   float range = 0;
+  float deviation = 0;
 };
 
 // Layers declare what they need; Allocate then makes the views below valid. Views include the
@@ -61,9 +62,14 @@ class DenseParameters {
   Id AddScalar(const std::string& name, int64_t fan_in);
   // A product's weights, whose gradient is written whole too. Here and below, several names stand
   // for the tensors of a stack of layers, which follow one another with their padding.
-  Id AddWeights(const std::vector<std::string>& names, int64_t outputs, int64_t inputs);
-  // A vector whose gradient its layer leaves as strip sums (kernels/dense/layer_ops.h).
-  Id AddSummedVector(const std::vector<std::string>& names, int64_t size, InitialValues initial);
+  Id AddWeights(const std::vector<std::string>& names, int64_t outputs, int64_t inputs,
+                InitialValues initial);
+  // Likewise, but no product reads it, so it is never quantized.
+  Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, InitialValues initial);
+  // A vector whose gradient its layer leaves as strip sums (kernels/dense/layer_ops.h), over the
+  // samples or else over at most `tokens` rows.
+  Id AddSummedVector(const std::vector<std::string>& names, int64_t size, InitialValues initial,
+                     int64_t tokens = 0);
 
   void Allocate(Arena& arena, int64_t samples);
   void Initialize(Stream& stream, uint64_t seed) const;
@@ -85,6 +91,8 @@ class DenseParameters {
   void TakeCodes(Stream& stream, const std::string& name, const void* codes) const;
   Matrix Gradient(Id id) const { return View(gradients_, id); }
   Matrix StripSums(Id id) const;
+  // The passes that follow sum over at most so many tokens, and so use fewer strips.
+  void SetTokens(int64_t tokens);
 
   void FinishStripSums(Stream& stream) const;
   // All gradients, as one row.
@@ -106,6 +114,7 @@ class DenseParameters {
     int64_t cols;
     InitialValues initial;
     bool summed = false;
+    int64_t tokens = 0;
     int64_t offset = 0;
     std::optional<QuantizedWeights> quantized;
 
@@ -133,8 +142,10 @@ class DenseParameters {
   Matrix prepared_;
   Matrix average_;
   Matrix gradients_;
-  Matrix states_;             // One row for each state of the rule.
-  Matrix strip_sums_;         // For the summed vectors, which lead the buffer.
+  Matrix states_;            // One row for each state of the rule.
+  Matrix strip_sums_;        // For the vectors that are summed over samples, which lead the buffer.
+  Matrix token_strip_sums_;  // For those that are summed over tokens, which follow them.
+  int64_t most_token_strips_ = 0;
   float* squares_ = nullptr;  // For clip_norm_: the parts of the squared norm, and their sum.
   uint64_t* dropped_ = nullptr;
 };

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "engine/cluster/reporter.h"
 #include "engine/config/config.h"
@@ -15,6 +17,19 @@ namespace shoal {
 
 inline constexpr char kExportTensorFile[] = "model.safetensors";
 inline constexpr char kExportOnnxFile[] = "model.onnx";
+
+// What users may choose from.
+inline const std::vector<std::string> kExportTableTypes = {"fp32", "fp16", "int8", "int4", "int2"};
+inline const std::vector<std::string> kExportDenseTypes = {"fp32", "bf16", "int4"};
+inline const std::vector<std::string> kExportFormats = {"safetensors", "onnx"};
+inline const std::vector<int> kExportInt4Groups = {128, 64, 32};
+
+inline std::optional<Precision> ExportPrecisionNamed(std::string_view name) {
+  for (const Precision type : {Precision::kFp32, Precision::kBf16, Precision::kInt4}) {
+    if (name == PrecisionName(type)) return type;
+  }
+  return std::nullopt;
+}
 
 struct ExportOptions {
   std::filesystem::path out;

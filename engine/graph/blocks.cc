@@ -45,6 +45,15 @@ absl::StatusOr<ValueId> AddBlock(ModelGraph& graph, const BlockSpec& block,
       return add(block.after);
     case BlockOp::kCross:
       return add(CrossLayers{block.layers, block.rank});
+    case BlockOp::kTargetAttention:
+      return add(TargetAttention{block.widths});
+    case BlockOp::kHstu:
+      return add(HstuLayers{.layers = block.layers,
+                            .heads = block.heads,
+                            .max_length = graph.values()[inputs[0]].max_length,
+                            .dropout = block.after.dropout});
+    case BlockOp::kLast:
+      return add(LastToken{});
     case BlockOp::kExperts:
       break;
   }
@@ -111,15 +120,16 @@ std::vector<BlockSummary> SummarizeBlocks(const ModelGraph& graph) {
     return blocks.emplace_back(
         BlockSummary{.name = name, .input_width = graph.values()[input].width});
   };
-  const auto count = [](BlockSummary& block, std::string_view primitive, const NodeShape& shape) {
+  const auto count = [](BlockSummary& block, std::string_view primitive, const NodeShape& shape,
+                        int64_t rows) {
     if (std::ranges::count(block.primitives, primitive) == 0)
       block.primitives.emplace_back(primitive);
     block.output_width = shape.width;
-    block.parameters += shape.has_norm ? 2 * shape.width : 0;
-    block.flops += shape.other_flops;
+    block.parameters += (shape.positions + (shape.has_norm ? 2 : 0)) * shape.width;
+    block.flops += rows * shape.other_flops;
     for (const LinearShape& layer : shape.products) {
       block.parameters += CountParameters(layer);
-      block.flops += 2 * layer.inputs * layer.outputs;
+      block.flops += rows * 2 * layer.inputs * layer.outputs;
     }
   };
   for (const GraphNode& node : graph.nodes()) {
@@ -132,7 +142,8 @@ std::vector<BlockSummary> SummarizeBlocks(const ModelGraph& graph) {
         std::holds_alternative<MultiplyValues>(node.primitive)) {
       block.input_width = node.shape.width;
     }
-    count(block, PrimitiveName(node.primitive), node.shape);
+    count(block, PrimitiveName(node.primitive), node.shape,
+          std::max<int64_t>(graph.values()[node.inputs[0]].max_length, 1));
   }
   for (const GraphTask& task : graph.tasks()) {
     NodeShape logit = {.width = 1};
@@ -141,9 +152,10 @@ std::vector<BlockSummary> SummarizeBlocks(const ModelGraph& graph) {
       if (!term.layer) logit.other_flops += graph.values()[term.input].width;
     }
     // A task with a tower is listed already, and moves behind those before it.
-    BlockSummary block = block_of(task.name, task.terms[0].input);
+    BlockSummary block = block_of(task.name, task.Inputs()[0]);
     std::erase_if(blocks, [&](const BlockSummary& each) { return each.name == task.name; });
-    count(block, FullyConnected::kName, logit);
+    if (task.match) logit.other_flops = 6 * block.input_width;
+    count(block, task.match ? "cosine" : FullyConnected::kName, logit, 1);
     blocks.push_back(std::move(block));
   }
   return blocks;

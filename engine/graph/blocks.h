@@ -23,6 +23,9 @@ enum class BlockOp {
   kDropout,
   kCross,
   kExperts,
+  kTargetAttention,
+  kHstu,
+  kLast,
 };
 
 // An entry of model.blocks. Each op reads only some of the settings.
@@ -38,6 +41,9 @@ struct BlockSpec {
   int count = 0;
   int per_task = 0;
   int levels = 1;
+  int heads = 1;
+  // What a block compares its sequence with: target attention's `query`, or hstu's `candidate`.
+  std::vector<std::string> target;
 };
 
 // Appends the layers NAME.0, NAME.1, ..., and returns the last one's output.
@@ -46,7 +52,7 @@ absl::StatusOr<ValueId> AddMlp(ModelGraph& graph, std::string_view name, ValueId
                                const Activate& after = {.activation = Nonlinearity::kRelu});
 
 // Appends any block but `experts`. Add and multiply take their members as `inputs`, and the others
-// one value, in which dot and fm find members of `member_width`.
+// one value, in which dot and fm find members of `member_width`. A block's target follows that.
 absl::StatusOr<ValueId> AddBlock(ModelGraph& graph, const BlockSpec& block,
                                  const std::vector<ValueId>& inputs, int64_t member_width);
 
@@ -62,7 +68,7 @@ struct BlockSummary {
   int64_t input_width = 0;
   int64_t output_width = 0;  // Of one mix, for experts.
   int64_t parameters = 0;
-  int64_t flops = 0;  // Of one sample's forward pass.
+  int64_t flops = 0;  // Of one sample's forward pass, whose sequences are as long as may be.
 };
 
 // The blocks in order, and then the tasks. A node belongs to the one that starts its name.

@@ -66,12 +66,19 @@ absl::StatusOr<ModelGraph> AppendStoredNodes(const Json& json, ModelGraph graph)
     SHOAL_ASSIGN_OR_RETURN(ids[name], graph.Add(name, primitive, std::move(inputs)));
   }
   for (const auto& task : json.at("tasks")) {
+    if (task.contains("query")) {
+      TaskMatch match;
+      SHOAL_ASSIGN_OR_RETURN(match.query, find(task.at("query")));
+      SHOAL_ASSIGN_OR_RETURN(match.candidate, find(task.at("candidate")));
+      SHOAL_RETURN_IF_ERROR(graph.AddTask(task.at("name"), match));
+      continue;
+    }
     SHOAL_ASSIGN_OR_RETURN(const ValueId input, find(task.at("in")));
     std::optional<ValueId> wide_ids;
     if (task.contains("wide_ids")) {
       SHOAL_ASSIGN_OR_RETURN(wide_ids, find(task.at("wide_ids")));
     }
-    graph.AddTask(task.at("name"), input, wide_ids);
+    SHOAL_RETURN_IF_ERROR(graph.AddTask(task.at("name"), input, wide_ids));
   }
   SHOAL_RETURN_IF_ERROR(graph.Check());
   return graph;
@@ -94,6 +101,12 @@ Json GraphToJson(const ModelGraph& graph) {
   }
   Json tasks = Json::array();
   for (const GraphTask& task : graph.tasks()) {
+    if (task.match) {
+      tasks.push_back({{"name", task.name},
+                       {"query", values[task.match->query].name},
+                       {"candidate", values[task.match->candidate].name}});
+      continue;
+    }
     tasks.push_back({{"name", task.name}, {"in", values[task.terms[0].input].name}});
     if (task.terms.size() > 1) tasks.back()["wide_ids"] = values[task.terms[1].input].name;
   }

@@ -38,18 +38,32 @@ struct LinearShape {
 inline std::string NormScale(const std::string& node) { return Cat("dense.", node, ".norm.scale"); }
 inline std::string NormBias(const std::string& node) { return Cat("dense.", node, ".norm.bias"); }
 
+// What an hstu node adds to the token at each position: [positions, width].
+inline std::string PositionVectors(const std::string& node) {
+  return Cat("dense.", node, ".positions");
+}
+
 // What a shape rule derives from a node's name and the widths of its inputs.
 struct NodeShape {
   int64_t width = 0;
   std::vector<LinearShape> products;
   bool has_norm = false;
-  int64_t other_flops = 0;  // Of one sample's forward pass, beside the products.
+  int64_t other_flops = 0;  // Of the forward pass of one sample or token, beside the products.
+  int64_t positions = 0;    // The rows of its PositionVectors, if it has any.
+  bool pools = false;       // It reads a sequence, and gives one vector for each sample.
 };
 
 using Widths = std::span<const int64_t>;
 
 // How many values a primitive reads.
 enum class Arity { kOne, kSeveral, kSeveralDistinct };
+
+// Whether a primitive's inputs are vectors of samples, or sequences.
+enum class InputRows {
+  kSamples,
+  kEither,         // All of one kind. It treats a token as it does a sample.
+  kSequenceFirst,  // One sequence, and then vectors of samples.
+};
 
 // Which columns of a wider matrix a layer can write its output into, where a group is
 // kColumnGroup columns.
@@ -59,6 +73,7 @@ enum class OutputColumns { kAny, kFromStartOfGroup, kWholeGroups };
 struct Activate {
   static constexpr char kName[] = "activate";
   static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kEither;
 
   bool norm = false;
   Nonlinearity activation = Nonlinearity::kNone;
@@ -80,6 +95,7 @@ struct Activate {
 struct FullyConnected {
   static constexpr char kName[] = "linear";
   static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kEither;
 
   int64_t width = 0;
   Activate after;
@@ -105,6 +121,7 @@ struct FullyConnected {
 struct Concat {
   static constexpr char kName[] = "concat";
   static constexpr Arity kArity = Arity::kSeveral;
+  static constexpr InputRows kReads = InputRows::kEither;
 
   void ListSettings(const auto& /*visit*/) {}
   static OutputColumns Writes() { return OutputColumns::kAny; }
@@ -117,6 +134,7 @@ struct Concat {
 struct AddValues {
   static constexpr char kName[] = "add";
   static constexpr Arity kArity = Arity::kSeveral;
+  static constexpr InputRows kReads = InputRows::kEither;
 
   void ListSettings(const auto& /*visit*/) {}
   static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
@@ -129,6 +147,7 @@ struct AddValues {
 struct MultiplyValues {
   static constexpr char kName[] = "multiply";
   static constexpr Arity kArity = Arity::kSeveral;
+  static constexpr InputRows kReads = InputRows::kEither;
 
   void ListSettings(const auto& /*visit*/) {}
   static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
@@ -142,6 +161,7 @@ struct MultiplyValues {
 struct DotPairs {
   static constexpr char kName[] = "dot";
   static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kSamples;
 
   int64_t dim = 0;
   int64_t kept = 0;
@@ -161,6 +181,7 @@ struct DotPairs {
 struct FactorizedPairs {
   static constexpr char kName[] = "fm";
   static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kSamples;
 
   int64_t dim = 0;
 
@@ -175,6 +196,7 @@ struct FactorizedPairs {
 struct CrossLayers {
   static constexpr char kName[] = "cross";
   static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kSamples;
 
   int64_t layers = 0;
   int64_t rank = 0;  // With 0, U is square and there is no V.
@@ -193,6 +215,7 @@ struct CrossLayers {
 struct Mixture {
   static constexpr char kName[] = "mix";
   static constexpr Arity kArity = Arity::kSeveralDistinct;
+  static constexpr InputRows kReads = InputRows::kSamples;
 
   void ListSettings(const auto& /*visit*/) {}
   static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
@@ -201,7 +224,64 @@ struct Mixture {
   std::string ToOnnx(const OnnxCall& call) const;
 };
 
-using Primitive = std::variant<FullyConnected, Activate, Concat, AddValues, MultiplyValues,
-                               DotPairs, FactorizedPairs, CrossLayers, Mixture>;
+// DIN's attention of a query, the second input, over a history: see
+// kernels/attention/target_attention.h. Its layers are NAME.0, NAME.1, ... and NAME.score.
+struct TargetAttention {
+  static constexpr char kName[] = "target_attention";
+  static constexpr Arity kArity = Arity::kSeveral;
+  static constexpr InputRows kReads = InputRows::kSequenceFirst;
+
+  std::vector<int> widths;
+
+  void ListSettings(const auto& visit) { visit("widths", widths); }
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+// HSTU's layers on a sequence, as docs/sequences.md defines them. A second input is a candidate,
+// which follows the history as one more token, and whose output is then the node's. A token past
+// the last position takes that position's vector.
+struct HstuLayers {
+  static constexpr char kName[] = "hstu";
+  static constexpr Arity kArity = Arity::kSeveral;
+  static constexpr InputRows kReads = InputRows::kSequenceFirst;
+  // The products of layer I, which are named NAME.I.u and so on.
+  static constexpr const char* kProducts[] = {"u", "v", "q", "k", "out"};
+
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t max_length = 0;
+  double dropout = 0;
+
+  void ListSettings(const auto& visit) {
+    visit("layers", layers);
+    visit("heads", heads);
+    visit("max_length", max_length);
+    visit("dropout", dropout);
+  }
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+// The last token of a sequence, or zeros.
+struct LastToken {
+  static constexpr char kName[] = "last";
+  static constexpr Arity kArity = Arity::kOne;
+  static constexpr InputRows kReads = InputRows::kSequenceFirst;
+
+  void ListSettings(const auto& /*visit*/) {}
+  static OutputColumns Writes() { return OutputColumns::kWholeGroups; }
+  absl::StatusOr<NodeShape> Shape(const std::string& name, Widths inputs) const;
+  std::unique_ptr<Layer> NewLayer(const LayerCall& call) const;
+  std::string ToOnnx(const OnnxCall& call) const;
+};
+
+using Primitive =
+    std::variant<FullyConnected, Activate, Concat, AddValues, MultiplyValues, DotPairs,
+                 FactorizedPairs, CrossLayers, Mixture, TargetAttention, HstuLayers, LastToken>;
 
 }  // namespace shoal

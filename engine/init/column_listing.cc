@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/formats/cells/column_names.h"
 #include "io/formats/columnar/columnar_file.h"
 #include "io/formats/fixed/torchrec_day.h"
@@ -16,6 +17,8 @@
 #include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_reader.h"
 #include "io/formats/text/text_columns.h"
+#include "io/frames/frame_address.h"
+#include "io/frames/frame_file.h"
 
 namespace shoal {
 namespace {
@@ -69,6 +72,7 @@ absl::StatusOr<TextColumns> ListWithBestDelimiter(DataSpec& spec, const std::str
 absl::StatusOr<std::vector<ColumnInfo>> ListColumnsOfFile(const std::string& path,
                                                           DataSource& source) {
   DataSpec& spec = source.spec;
+  if (IsFrame(path)) return ListFrameColumns(path);
   if (IsColumnarFormat(spec.format)) return ListColumnarColumns(spec.format, path);
   if (!IsTextFormat(spec.format)) {
     SHOAL_ASSIGN_OR_RETURN(const FixedLayout day, DayLayout(spec, path));
@@ -149,7 +153,7 @@ absl::StatusOr<std::vector<SourceColumn>> ListAllColumns(DataSource& source) {
       return BadInput(path, ": with it, the files have more than ", kMaxColumns, " columns");
     }
   }
-  if (listed.empty()) return BadInput(first, ": the file has no rows");
+  if (listed.empty()) return NoRows({first});
   return all;
 }
 

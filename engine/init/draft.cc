@@ -10,6 +10,7 @@
 #include "engine/init/tasks.h"
 #include "io/characters.h"
 #include "io/formats/text/row_reader.h"
+#include "io/frames/frame_address.h"
 #include "kernels/runtime/units.h"
 
 namespace shoal {
@@ -113,6 +114,8 @@ absl::StatusOr<Draft> DraftFromScan(const InitRequest& request, const DataSource
   const double growth = static_cast<double>(draft.rows) / static_cast<double>(scan.rows);
   SHOAL_ASSIGN_OR_RETURN(draft.columns, DecideUses(source, scan.columns, draft.labels, growth));
   SHOAL_RETURN_IF_ERROR(ChooseSplit(request, source, scan, draft));
+  draft.histories = FindHistories(draft.columns, scan.columns, draft.spec.group);
+  draft.attends = !request.no_attention && !draft.histories.empty();
   SHOAL_RETURN_IF_ERROR(EnsureTable(source, scan, growth, draft));
   GatherFromColumns(draft);
   ChooseRecipe(static_cast<double>(scan.bytes) / static_cast<double>(scan.rows), draft);
@@ -220,6 +223,7 @@ absl::StatusOr<Draft> DraftConfig(const InitRequest& request) {
                                   cause.substr(0, cause.find(Cat("; ", kQuoteAdvice)))));
   }
   SHOAL_RETURN_IF_ERROR(CheckSplit(request, SpecOfDraft(*draft), *draft));
+  for (std::string& warning : draft->warnings) warning = WithFrameNames(warning);
   return draft;
 }
 
@@ -237,6 +241,14 @@ std::string DescribeLabel(const Draft& draft, size_t label) {
              choice.given
                  ? Cat(", and only where ", Excerpt(draft.labels[*choice.given].task), " is")
                  : "");
+}
+
+std::string DescribeHistory(const Draft& draft, const History& history) {
+  return Cat(YamlText(history.column), " holds the ids of ", YamlText(history.query),
+             draft.attends ? ", so they share a table, and target_attention compares them; "
+                             "--no-attention trains faster"
+                           : "; without --no-attention they get one table and a "
+                             "target_attention block, which may predict better");
 }
 
 std::string DescribeTable(const ColumnUse& column) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/init/column_use.h"
+#include "engine/init/histories.h"
 #include "engine/init/label_profile.h"
 #include "engine/init/recipe.h"
 #include "engine/init/request.h"
@@ -23,6 +24,8 @@ struct Draft {
   bool sampled = false;
   std::vector<LabelChoice> labels;  // By entry of spec.labels. Several are written as `tasks`.
   std::vector<ColumnUse> columns;
+  std::vector<History> histories;
+  bool attends = false;  // Whether the model reads the histories with target attention.
   SplitChoice split;
   Recipe recipe;
   std::vector<std::string> warnings;
@@ -37,5 +40,7 @@ std::string DraftYaml(const Draft& draft, const std::filesystem::path& folder);
 std::string DescribeRows(const Draft& draft);
 std::string DescribeLabel(const Draft& draft, size_t label);
 std::string DescribeTable(const ColumnUse& column);
+// Says that target attention reads the history, or how to ask for that.
+std::string DescribeHistory(const Draft& draft, const History& history);
 
 }  // namespace shoal

@@ -112,6 +112,30 @@ std::string TableNameFor(const ColumnUse& column, std::set<std::string>& taken) 
   }
 }
 
+YamlOutput FeatureKeys(const ColumnUse& column) {
+  YamlOutput keys = YamlOutput::Map().Add("column", column.name);
+  keys.Add("separator", column.separator);
+  if (column.inline_weights) keys.Add("weights", kInlineWeights);
+  // What is missing as a number is an id like any other.
+  if (column.kind != ColumnKind::kNumber) AddMissing(column, keys);
+  return keys;
+}
+
+// Adds the histories that share the table of `query`, and returns the rows that they bring.
+int64_t AddHistories(const Draft& draft, const ColumnUse& query,
+                     std::vector<YamlOutput>& features) {
+  int64_t rows = 0;
+  for (const History& history : draft.histories) {
+    if (!draft.attends || history.query != query.name) continue;
+    const ColumnUse& bag = *std::ranges::find(draft.columns, history.column, &ColumnUse::name);
+    features.push_back(ColumnEntry(bag, FeatureKeys(bag).Add("pooling", "mean")));
+    features.push_back(ColumnEntry(
+        bag, FeatureKeys(bag).Add("pooling", "none").Add("max_length", history.max_length)));
+    rows += bag.table_rows;
+  }
+  return rows;
+}
+
 YamlOutput DraftTables(const Draft& draft) {
   YamlOutput tables = YamlOutput::Map();
   tables.heading = {"Each table reads the column of its name. Its spare rows take new ids."};
@@ -121,21 +145,21 @@ YamlOutput DraftTables(const Draft& draft) {
     if (column.kind == ColumnKind::kLeftOut) {
       tables.heading.push_back(Cat("Left out: ", YamlText(column.name), ": ", column.reason));
     }
-    if (column.ids == 0) continue;
+    const bool is_history = std::ranges::count(draft.histories, column.name, &History::column) > 0;
+    if (column.ids == 0 || (draft.attends && is_history)) continue;
     const std::string name = TableNameFor(column, taken);
-    YamlOutput table = YamlOutput::Map().Add("rows", column.table_rows);
+    std::vector features = {ColumnEntry(column, FeatureKeys(column))};
+    YamlOutput table = YamlOutput::Map();
+    table.Add("rows", column.table_rows + AddHistories(draft, column, features));
     if (column.placeholder) table.Add("ids", "hash");
     if (column.kind == ColumnKind::kBag) table.Add("pooling", "mean");
-    YamlOutput keys = YamlOutput::Map().Add("column", column.name);
-    keys.Add("separator", column.separator);
-    if (column.inline_weights) keys.Add("weights", kInlineWeights);
-    // What is missing as a number is an id like any other.
-    if (column.kind != ColumnKind::kNumber) AddMissing(column, keys);
-    const YamlOutput feature = ColumnEntry(column, keys);
-    if (feature != ToYaml(name)) table.Add("features", std::vector{feature});
-    tables.Add(name, table,
-               Cat(column.reason, ": ", DescribeTable(column), column.example.empty() ? "" : "; ",
-                   column.example));
+    if (features != std::vector{ToYaml(name)}) table.Add("features", features);
+    tables.Add(name, table);
+    // A table's comment follows its last line, where it would seem to describe a history.
+    YamlOutput& added = tables.children.back();
+    (features.size() > 1 ? added.children.front() : added).comment =
+        Cat(column.reason, ": ", DescribeTable(column), column.example.empty() ? "" : "; ",
+            column.example);
   }
   return tables;
 }

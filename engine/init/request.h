@@ -27,6 +27,7 @@ struct InitRequest {
   std::vector<std::string> numeric;
   std::vector<std::string> drop;
   std::vector<std::string> use;
+  bool no_attention = false;         // Then a history is a bag like any other.
   std::optional<int64_t> scan_rows;  // By default, as many as take some seconds.
 };
 

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "engine/init/name_hints.h"
 #include "engine/init/sample_reader.h"
+#include "io/batches/lanes/lane_plan.h"
 #include "io/formats/cells/cell_splitter.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "kernels/runtime/host/cpu_threads.h"
@@ -200,9 +201,8 @@ absl::StatusOr<DataScan> ScanData(const DataSource& source, std::optional<int64_
   SHOAL_ASSIGN_OR_RETURN(DataScan scan, Scanner(source, most_rows).Scan());
   if (scan.rows > 0) return scan;
   const std::vector<std::string> files = NameEachDayOnce(source.files);
-  return BadInput(files.front(), files.size() == 1
-                                     ? ": the file has no rows"
-                                     : Cat(" to ", files.back(), ": the files have no rows"));
+  if (files.size() == 1) return NoRows(files);
+  return BadInput(files.front(), " to ", files.back(), ": the files have no rows");
 }
 
 }  // namespace shoal

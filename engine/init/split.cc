@@ -169,7 +169,8 @@ class SplitChooser {
       ChooseHoldout(static_cast<double>(draft_.rows), draft_.labels.front().positive_share);
 };
 
-absl::Status CheckEvalFiles(const InitRequest& request, const DataSpec& spec, Draft& draft) {
+absl::Status CheckEvalFiles(const InitRequest& request, DataSpec spec, Draft& draft) {
+  if (IsColumnarFormat(spec.format)) spec.format = DataFormat::kAuto;  // As in the drafted config.
   ListingNotes notes;
   SHOAL_ASSIGN_OR_RETURN(draft.eval_files, ListDataFiles(request.eval, &notes));
   SHOAL_RETURN_IF_ERROR(notes.refusal);

@@ -18,14 +18,15 @@ class ValueSample {
   explicit ValueSample(size_t capacity) : capacity_(capacity) {}
 
   void Add(int64_t hash, RowLabels labels) {
-    if (hash > kHashes >> halvings_) return;
+    if (hash > limit()) return;
     values_[hash].Add(labels);
     while (values_.size() > capacity_) {
       ++halvings_;
-      std::erase_if(values_, [&](const auto& entry) { return entry.first > kHashes >> halvings_; });
+      std::erase_if(values_, [&](const auto& entry) { return entry.first > limit(); });
     }
   }
 
+  int64_t limit() const { return kHashes >> halvings_; }
   int64_t distinct() const { return static_cast<int64_t>(values_.size()) << halvings_; }
   bool is_exact() const { return halvings_ == 0; }
   const std::unordered_map<int64_t, Tallies>& by_hash() const { return values_; }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "kernels/runtime/units.h"
 
 namespace shoal {
 namespace {
@@ -81,10 +82,43 @@ std::optional<std::string> DoubtAboutError(const TaskMetrics& metrics) {
   return std::nullopt;
 }
 
+std::optional<std::string> DoubtAboutHits(const TaskMetrics& metrics) {
+  constexpr double kNearlyPerfect = 0.999;
+  const double hit_rate = *metrics.hr_at_10;
+  if (metrics.share_without_row > 0.5) {
+    return absl::StrFormat(
+        "%.0f%% of the true items have no row in the table, and count as misses; they are spelt "
+        "otherwise than in training, are new, were rarer than min_count, or have lost their rows",
+        100 * metrics.share_without_row);
+  }
+  if (metrics.items <= kTopPlaces) {
+    return Cat("HR@10 says nothing with only ", Counted(metrics.items, "item"),
+               " to rank; go by ndcg@10");
+  }
+  const double chance = kTopPlaces / static_cast<double>(metrics.items);
+  if (metrics.effective_samples < 100 || chance > 0.1) return std::nullopt;
+  if (hit_rate <= chance + std::sqrt(chance / metrics.effective_samples)) {
+    return absl::StrFormat(
+        "HR@10 %.4f is no better than a random order of the %d items; training may be too short, "
+        "a learning rate too high, or the inputs empty or constant",
+        hit_rate, metrics.items);
+  }
+  if (*metrics.ndcg_at_10 < kNearlyPerfect) return std::nullopt;
+  return absl::StrFormat(
+      "NDCG@10 %.4f is too good for most real data; the query's columns may leak the true item, or "
+      "these rows may have been in the training data",
+      *metrics.ndcg_at_10);
+}
+
 std::optional<std::string> MissingFigure(const TaskMetrics& task, const std::string& data,
                                          const std::string& group) {
+  if (task.kind == TaskKind::kMatching) {
+    if (task.hr_at_10) return std::nullopt;
+    return task.samples == 0 ? Cat("no row of ", data, " has two items, a history and its next")
+                             : Cat("all rows of ", data, " that it could rank weigh 0");
+  }
   if (task.samples == 0 && !task.name.empty()) return Cat("no row of ", data, " has its label");
-  if (!task.is_binary) {
+  if (task.kind == TaskKind::kRegression) {
     if (task.rmse) return std::nullopt;
     return Cat("all rows of ", data, " that have its label weigh 0");
   }
@@ -102,8 +136,9 @@ std::vector<std::string> DoubtsAbout(const std::vector<TaskMetrics>& tasks) {
     const auto add = [&](const std::optional<std::string>& doubt) {
       if (doubt) doubts.push_back(AboutTask(task.name, *doubt));
     };
+    if (task.hr_at_10) add(DoubtAboutHits(task));
     if (!task.relative_loss) continue;
-    if (!task.is_binary) add(DoubtAboutError(task));
+    if (task.rmse) add(DoubtAboutError(task));
     if (!task.auc) continue;
     add(DoubtAboutAuc(task));
     add(DoubtAboutEntropy(task));

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/retrieval/item_ranks.h"
+
 namespace shoal {
 namespace {
 
@@ -33,6 +35,9 @@ Evaluator::Evaluator(const Config& config, const World& world)
   const int64_t rankings_of_a_row = is_grouped_ && is_sliced_ ? 3 * binary : binary;
   batches_between_passes_ =
       std::max<int64_t>(1, kRowsInMemory / 4 / (config.train.batch * rankings_of_a_row));
+  for (int task = 0; task < std::ssize(tasks_); ++task) {
+    if (IsMatching(config.tasks[task].loss)) matches_.emplace_back(config, task, world.size());
+  }
 }
 
 void Evaluator::AddSample(size_t part, uint64_t group, float output, float label, float weight) {
@@ -55,7 +60,9 @@ void Evaluator::AddSample(size_t part, uint64_t group, float output, float label
   }
 }
 
-void Evaluator::Add(const Batch& batch, std::span<const float> outputs, const SliceNotes& notes) {
+void Evaluator::Add(const Batch& batch, std::span<const float> outputs, const SliceNotes& notes,
+                    std::span<const float> vectors) {
+  std::vector<MatchRanks::Row> to_match(matches_.empty() ? 0 : batch.real_samples);
   auto bad = notes.bad_rows.begin();
   for (int64_t row = 0; row < batch.real_samples; ++row) {
     if (bad != notes.bad_rows.end() && bad->sample == row) {
@@ -75,7 +82,38 @@ void Evaluator::Add(const Batch& batch, std::span<const float> outputs, const Sl
       AddSample(PartOf(kAllRows, task), group, own[task], label, weight);
       if (is_sliced_) AddSample(PartOf(slice, task), group, own[task], label, weight);
     }
+    if (matches_.empty()) continue;
+    // All tasks without a label weigh a row alike.
+    to_match[row] = {true, slice, tasks_[matches_.front().task()].Weight(batch, row)};
   }
+  AddPairs(batch, vectors, to_match);
+}
+
+void Evaluator::AddPairs(const Batch& batch, std::span<const float> vectors,
+                         const std::vector<MatchRanks::Row>& rows) {
+  for (MatchRanks& match : matches_) {
+    std::vector<MatchRanks::Row> added = rows;
+    match.Add(batch, vectors, added);
+    for (const MatchRanks::Row& row : added) {
+      if (!row.has_pair) continue;
+      ++sums_[PartOf(kAllRows, match.task())].samples;
+      if (is_sliced_) ++sums_[PartOf(row.slice, match.task())].samples;
+    }
+  }
+}
+
+absl::StatusOr<bool> Evaluator::RankItems(Cluster& cluster, OpenTableItems open_table) {
+  if (matches_.empty() || std::ranges::max(world_.AllGatherOne(non_finite_)) > 0) return true;
+  for (MatchRanks& match : matches_) {
+    const auto add = [&](const QueryNote& query, int64_t ahead) {
+      const auto known = ahead < kMissedRank ? std::optional(ahead) : std::nullopt;
+      sums_[PartOf(kAllRows, match.task())].AddRank(known, query.weight);
+      if (is_sliced_) sums_[PartOf(query.slice, match.task())].AddRank(known, query.weight);
+    };
+    SHOAL_ASSIGN_OR_RETURN(const bool is_done, match.Rank(cluster, open_table, add));
+    if (!is_done) return false;
+  }
+  return true;
 }
 
 absl::Status Evaluator::KeepUp() {
@@ -112,7 +150,9 @@ std::vector<TaskMetrics> Evaluator::MetricsOfSlice(int slice) const {
   for (size_t task = 0; task < tasks_.size(); ++task) {
     const TaskSums& sums = sums_[PartOf(slice, task)];
     const TaskSums& known = non_finite_ > 0 ? TaskSums{.samples = sums.samples} : sums;
-    all.push_back(known.ToMetrics(tasks_[task].is_binary()));
+    const auto match = std::ranges::find(matches_, task, &MatchRanks::task);
+    all.push_back(match != matches_.end() ? known.ToMatchMetrics(match->items())
+                                          : known.ToMetrics(tasks_[task].is_binary()));
     all.back().name = tasks_[task].name();
   }
   return all;

@@ -14,6 +14,11 @@ const MetricKind* MetricOfMonitor(std::string_view monitor) {
 
 }  // namespace
 
+bool MetricKind::IsOf(TaskKind task) const {
+  if (of == Of::kMatching) return task == TaskKind::kMatching;
+  return task == (of == Of::kRegression ? TaskKind::kRegression : TaskKind::kBinary);
+}
+
 bool MetricKind::Beats(double value, const std::optional<double>& other) const {
   if (!other) return true;
   if (best == Best::kNearestToOne) return std::abs(std::log(value)) < std::abs(std::log(*other));

@@ -19,13 +19,21 @@ struct Figures {
   std::optional<double> ndcg;
   std::optional<double> rmse;
   std::optional<double> mae;
+  std::optional<double> hr_at_10;
+  std::optional<double> ndcg_at_10;
 };
 
+// The places that hr@10 and ndcg@10 look at.
+inline constexpr int kTopPlaces = 10;
+
+// What decides a task's metrics.
+enum class TaskKind { kBinary, kRegression, kMatching };
+
 struct MetricKind {
-  enum class Of { kBinary, kBinaryInGroups, kRegression };
+  enum class Of { kBinary, kBinaryInGroups, kRegression, kMatching };
   enum class Best { kHighest, kLowest, kNearestToOne };
 
-  bool IsOf(bool is_binary) const { return is_binary == (of != Of::kRegression); }
+  bool IsOf(TaskKind task) const;
   // Any value beats none.
   bool Beats(double value, const std::optional<double>& other) const;
   std::string Format(const std::optional<double>& value) const;
@@ -37,6 +45,7 @@ struct MetricKind {
   Best best = Best::kHighest;
 };
 
+// The first of each kind of task is its main metric.
 inline constexpr MetricKind kMetricKinds[] = {
     {"auc", "AUC", &Figures::auc},
     {"log_loss", "log loss", &Figures::log_loss, MetricKind::Of::kBinary,
@@ -49,7 +58,9 @@ inline constexpr MetricKind kMetricKinds[] = {
     {"gauc", "gAUC", &Figures::gauc, MetricKind::Of::kBinaryInGroups},
     {"ndcg", "NDCG", &Figures::ndcg, MetricKind::Of::kBinaryInGroups},
     {"rmse", "RMSE", &Figures::rmse, MetricKind::Of::kRegression, MetricKind::Best::kLowest},
-    {"mae", "MAE", &Figures::mae, MetricKind::Of::kRegression, MetricKind::Best::kLowest}};
+    {"mae", "MAE", &Figures::mae, MetricKind::Of::kRegression, MetricKind::Best::kLowest},
+    {"hr@10", "HR@10", &Figures::hr_at_10, MetricKind::Of::kMatching},
+    {"ndcg@10", "NDCG@10", &Figures::ndcg_at_10, MetricKind::Of::kMatching}};
 
 // Null for an unknown name.
 const MetricKind* MetricNamed(std::string_view name);

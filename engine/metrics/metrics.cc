@@ -9,7 +9,7 @@ namespace {
 Json FiguresJson(const TaskMetrics& task) {
   Json json = Json::object();
   for (const MetricKind& kind : kMetricKinds) {
-    if (kind.IsOf(task.is_binary)) json[kind.name] = OrNull(task.*kind.figure);
+    if (kind.IsOf(task.kind)) json[kind.name] = OrNull(task.*kind.figure);
   }
   json["samples"] = task.samples;
   return json;

@@ -14,16 +14,19 @@ namespace shoal {
 
 struct TaskMetrics : Figures {
   std::string name;  // Empty for the task that data.label stands for.
-  bool is_binary = true;
-  int64_t samples = 0;  // The rows that have its label.
+  TaskKind kind = TaskKind::kBinary;
+  int64_t samples = 0;  // The rows that have its label, or a query and a true item.
   // The log loss or the squared error, over that of predicting the mean label. Empty if all labels
-  // are equal.
+  // are equal. For a matching task, its misses over those of a random order.
   std::optional<double> relative_loss;
   bool is_constant = false;  // All predictions are equal.
   // The numbers of samples of equal weight that would have as much sampling noise.
   double effective_samples = 0;
   double effective_positives = 0;
   double effective_negatives = 0;
+  // For a matching task: the items that it ranks, and the share of true items that are not one.
+  int64_t items = 0;
+  double share_without_row = 0;
 };
 
 // The rows that have one value in the column of --slice.

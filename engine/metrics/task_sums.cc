@@ -74,13 +74,24 @@ void TaskSums::AddRegression(float prediction, float label, float sample_weight)
   absolute_error += sample_weight * std::abs(error);
 }
 
+void TaskSums::AddRank(std::optional<int64_t> ahead, float sample_weight) {
+  AddOutput(0, sample_weight, *this);
+  if (!ahead) {
+    without_row += sample_weight;
+  } else if (*ahead < kTopPlaces) {
+    hits += sample_weight;
+    gain += sample_weight / std::log2(*ahead + 2);
+  }
+}
+
 void TaskSums::operator+=(const TaskSums& other) {
   rows += other.rows;
   samples += other.samples;
   for (const auto sum :
        {&TaskSums::weight, &TaskSums::weight_squares, &TaskSums::loss, &TaskSums::positive,
         &TaskSums::negative, &TaskSums::positive_squares, &TaskSums::negative_squares,
-        &TaskSums::predicted, &TaskSums::absolute_error}) {
+        &TaskSums::predicted, &TaskSums::absolute_error, &TaskSums::hits, &TaskSums::gain,
+        &TaskSums::without_row}) {
     this->*sum += other.*sum;
   }
   lowest = std::min(lowest, other.lowest);
@@ -94,11 +105,25 @@ void TaskSums::operator+=(const TaskSums& other) {
 }
 
 TaskMetrics TaskSums::ToMetrics(bool is_binary) const {
-  TaskMetrics metrics = {.is_binary = is_binary, .samples = samples};
+  TaskMetrics metrics = {.kind = is_binary ? TaskKind::kBinary : TaskKind::kRegression,
+                         .samples = samples};
   if (weight == 0) return metrics;
   metrics.is_constant = lowest == highest;
   metrics.effective_samples = weight * weight / weight_squares;
   is_binary ? FillBinary(*this, metrics) : FillRegression(*this, metrics);
+  return metrics;
+}
+
+TaskMetrics TaskSums::ToMatchMetrics(int64_t items) const {
+  TaskMetrics metrics = {.kind = TaskKind::kMatching, .samples = samples, .items = items};
+  if (weight == 0) return metrics;
+  metrics.hr_at_10 = hits / weight;
+  metrics.ndcg_at_10 = gain / weight;
+  metrics.effective_samples = weight * weight / weight_squares;
+  metrics.share_without_row = without_row / weight;
+  if (items > kTopPlaces) {
+    metrics.relative_loss = (1 - hits / weight) / (1 - kTopPlaces / static_cast<double>(items));
+  }
   return metrics;
 }
 

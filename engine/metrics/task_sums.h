@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 
 #include "engine/metrics/curve_sums.h"
@@ -23,10 +24,13 @@ struct TaskSums {
   // Both take finite numbers.
   void AddBinary(float logit, float label, float sample_weight);
   void AddRegression(float prediction, float label, float sample_weight);
+  // Takes the number of items ahead of the true one, or nothing if that is no item.
+  void AddRank(std::optional<int64_t> ahead, float sample_weight);
   // At most one of the two may have a curve.
   void operator+=(const TaskSums& other);
 
   TaskMetrics ToMetrics(bool is_binary) const;
+  TaskMetrics ToMatchMetrics(int64_t items) const;
 
   int64_t rows = 0;  // With those that lack the label. The owner counts both.
   int64_t samples = 0;
@@ -47,6 +51,10 @@ struct TaskSums {
   double absolute_error = 0;
   double mean_label = 0;
   double label_scatter = 0;  // The squared distances from that mean.
+
+  double hits = 0;
+  double gain = 0;
+  double without_row = 0;
 };
 
 // Gives every rank the totals. All ranks call it together, with as many sums.

@@ -22,7 +22,8 @@ class Collector {
       : tables_(config.tables),
         features_(config.features),
         ids_(config.tables.size()),
-        bags_(config.tables.size()) {}
+        bags_(config.tables.size()),
+        tokens_(config.features.size()) {}
 
   bool full() const { return records_ >= kMostRecords || items_ >= kMostItems; }
 
@@ -31,10 +32,14 @@ class Collector {
   void Add(const Batch& batch) {
     const int64_t* id = batch.ids.data();
     const int32_t* lengths = batch.lengths.data();
-    for (const FeatureSpec& feature : features_) {
+    for (size_t index = 0; index < features_.size(); ++index) {
+      const FeatureSpec& feature = features_[index];
       for (int32_t sample = 0; sample < batch.real_samples; ++sample) {
         const int32_t bag = bags_[feature.table]++;
         for (int32_t i = 0; i < lengths[sample]; ++i) {
+          if (feature.pooling == Pooling::kNone) {
+            tokens_[index].push_back({*id, records_ + sample, records_ + sample});
+          }
           ids_[feature.table].push_back({*id++, records_ + sample, bag});
         }
         items_ += 1 + lengths[sample];
@@ -50,6 +55,11 @@ class Collector {
       sample.tables.emplace_back(std::move(ids_[i]), records_,
                                  tables_[i].keyed ? tables_[i].rows : 0);
     }
+    for (size_t i = 0; i < tokens_.size() && records_ > 0; ++i) {
+      const TableSpec& table = tables_[features_[i].table];
+      sample.mean_lengths.push_back(static_cast<double>(tokens_[i].size()) / records_);
+      sample.sequences.emplace_back(std::move(tokens_[i]), records_, table.keyed ? table.rows : 0);
+    }
     return sample;
   }
 
@@ -58,6 +68,7 @@ class Collector {
   const std::vector<FeatureSpec>& features_;
   std::vector<std::vector<TableSample::Id>> ids_;  // By table.
   std::vector<int32_t> bags_;
+  std::vector<std::vector<TableSample::Id>> tokens_;  // By feature.
   int32_t records_ = 0;
   int64_t items_ = 0;
 };

@@ -103,7 +103,7 @@ absl::StatusOr<RunPlan> PlanHere(const Config& config, const Machine& machine,
   return chosen;
 }
 
-void Broadcast(const World& world, Plan& plan) {
+void BroadcastPlan(const World& world, Plan& plan) {
   std::vector<Sharding> shardings;
   std::vector<char> node_sums;
   std::vector<Shard> shards;
@@ -148,6 +148,13 @@ absl::Status CheckFreeHostMemory(const Config& config, const Plan& plan, const W
 
 }  // namespace
 
+absl::Status SharePlan(const Config& config, const World& world, std::span<const Site> sites,
+                       Plan& plan) {
+  BroadcastPlan(world, plan);
+  if (!UsesHost(plan)) return absl::OkStatus();
+  return world.Agree(CheckFreeHostMemory(config, plan, world, sites));
+}
+
 absl::StatusOr<RunPlan> PlanRunIn(const std::string& folder, const Config& config, Cluster& cluster,
                                   Reporter& reporter) {
   const World& world = cluster.world;
@@ -173,9 +180,7 @@ absl::StatusOr<RunPlan> PlanRunIn(const std::string& folder, const Config& confi
     made = PlanHere(config, machine, stored, reporter);
   }
   SHOAL_ASSIGN_OR_RETURN(RunPlan chosen, world.Agree(std::move(made)));
-  Broadcast(world, chosen.plan);
-  if (UsesHost(chosen.plan))
-    SHOAL_RETURN_IF_ERROR(world.Agree(CheckFreeHostMemory(config, chosen.plan, world, sites)));
+  SHOAL_RETURN_IF_ERROR(SharePlan(config, world, sites, chosen.plan));
   return chosen;
 }
 

@@ -165,19 +165,37 @@ Workload DescribeWorkload(const Config& config, const Hardware& hardware, DataSa
     if (!config.data.spec.features[i].weights_column.empty())
       weighted.push_back(config.features[i].table);
   }
+  std::vector<SequenceLoad> sequences;
+  sample.sequences.resize(config.features.size());
+  for (size_t i = 0; i < config.features.size(); ++i) {
+    if (config.features[i].pooling != Pooling::kNone) continue;
+    sequences.push_back({config.features[i].table, config.data.spec.features[i].most_ids(),
+                         std::move(sample.sequences[i])});
+  }
+  std::vector<NegativeLoad> negatives;
+  for (size_t i = 0; i < config.tasks.size(); ++i) {
+    if (config.tasks[i].loss != LossKind::kNextItem) continue;
+    const ValueId items = config.model.graph.tasks()[i].match.value().candidate;
+    negatives.push_back(
+        {config.features[items].table, static_cast<double>(config.tasks[i].negatives)});
+  }
   return {.tables = config.tables,
           .pins = config.pins,
           .samples = std::move(sample.tables),
           .twins = config.tables.size() - config.own_tables(),
           .features = config.features,
+          .sequences = std::move(sequences),
+          .negatives = std::move(negatives),
           .weighted_tables = std::move(weighted),
           .numeric_columns = static_cast<int>(config.data.spec.numeric.size()),
           .evaluation_ids = sample.evaluation_ids,
           .batch = config.train.batch,
           .activations = type,
           .wire = config.cluster.wire_dtype.value_or(type),
-          .dense = [&config, hardware, type](
-                       int64_t slice) { return PriceDenseLayers(config, hardware, type, slice); },
+          .dense =
+              [&config, hardware, type, lengths = std::move(sample.mean_lengths)](int64_t slice) {
+                return PriceDenseLayers(config, hardware, type, slice, lengths);
+              },
           .batches_in_flight = Model::kBatchesInFlight,
           .resident_batches = kBenchBatches,
           .staged_batches = kStagedBatches,

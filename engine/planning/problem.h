@@ -18,6 +18,9 @@ struct DataSample {
   int64_t records = 0;
   double evaluation_ids = 1;  // See Workload.
   absl::Status status;        // A bad record ends the sample, which keeps those before it.
+  // By feature, if there are records. The first is empty for a pooled feature.
+  std::vector<TableSample> sequences;
+  std::vector<double> mean_lengths;
 };
 
 // Draws from the start of the data, shuffled by the seed. The files must be pinned.

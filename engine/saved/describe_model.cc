@@ -13,6 +13,12 @@ void DescribeMissing(const auto& column, Json& entry) {
   if (column.optional) entry["optional"] = true;
 }
 
+void DescribeLengths(const IdColumn& ids, Json& entry) {
+  if (ids.max_length) entry["max_length"] = *ids.max_length;
+  if (ids.keeps_target) entry["keeps_target"] = true;
+  if (ids.as_long_as) entry["as_long_as"] = *ids.as_long_as;
+}
+
 Json DescribeEncoding(const DataConfig& data, size_t input) {
   const NumericStatistics& known = data.statistics[input];
   Json encoding = Json::object();
@@ -45,11 +51,12 @@ Json DescribeNumeric(const DataConfig& data) {
 Json DescribeTasks(const Config& config) {
   Json tasks = Json::array();
   for (const TaskConfig& task : config.tasks) {
-    Json entry = {{"name", task.name},
-                  {"loss", NameOf(task.loss, kLossNames)},
-                  {"layer", config.model.graph.tasks()[tasks.size()].terms[0].layer->name}};
+    Json entry = {{"name", task.name}, {"loss", NameOf(task.loss, kLossNames)}};
+    if (!IsMatching(task.loss)) {
+      entry["layer"] = config.model.graph.tasks()[tasks.size()].terms[0].layer->name;
+    }
     if (task.given) entry["given"] = config.tasks[*task.given].name;
-    if (task.loss != LossKind::kBinary) {
+    if (IsRegression(task.loss)) {
       entry.update({{"mean", task.mean.value_or(0)}, {"deviation", task.deviation.value_or(1)}});
     }
     tasks.push_back(std::move(entry));
@@ -73,6 +80,7 @@ std::string DescribeModel(const Config& config) {
                         {"pooling", NameOf(config.features[i].pooling, kPoolingNames)}});
     if (!ids.separator.empty()) features.back()["separator"] = ids.separator;
     DescribeMissing(ids, features.back());
+    DescribeLengths(ids, features.back());
     if (i >= config.own_features()) features.back()["twin_of"] = i % config.own_features();
   }
   const ModelConfig& model = config.model;

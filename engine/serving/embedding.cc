@@ -1,6 +1,7 @@
 #include "engine/serving/embedding.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -22,6 +23,11 @@ class VectorNames {
       }
     }
     AddInputs(config);
+    for (const GraphTask& task : graph_.tasks()) {
+      if (!task.match) continue;
+      Add({Cat(task.name, ".query"), {task.match->query}});
+      Add({Cat(task.name, ".candidate"), {task.match->candidate}});
+    }
     // That leaves the parts of the short form, and the tasks' towers.
     for (const BlockSummary& block : SummarizeBlocks(graph_)) AddLastNodeOf(block.name);
   }
@@ -87,11 +93,14 @@ class VectorNames {
 
   void AddInputs(const Config& config) {
     const std::vector<IdColumn>& columns = config.data.spec.features;
+    const auto is_sequence = [&](ValueId id) { return graph_.values()[id].sequence.has_value(); };
+    // As in a block's `in`, a name of both sequences and pooled features means the pooled ones.
     const auto features = [&](const auto& is_wanted) {
       std::vector<ValueId> values;
       for (ValueId i = 0; std::cmp_less(i, config.own_features()); ++i) {
         if (is_wanted(columns[i])) values.push_back(i);
       }
+      if (!std::ranges::all_of(values, is_sequence)) std::erase_if(values, is_sequence);
       return values;
     };
     if (graph_.numeric()) Add({"numeric", {*graph_.numeric()}});
@@ -101,12 +110,27 @@ class VectorNames {
         Add({name, features([&](const IdColumn& column) { return column.*field == name; })});
       }
     }
-    Add({kAllFeatures, features([](const IdColumn& /*column*/) { return true; })});
+    const std::vector<ValueId> all = features([](const IdColumn& /*column*/) { return true; });
+    if (!std::ranges::all_of(all, is_sequence)) Add({kAllFeatures, all});
   }
 
   const ModelGraph& graph_;
   std::vector<Entry> entries_;
 };
+
+// A whole row is the history. Only sequences that are read need agree in their lengths, since the
+// others' columns may be absent.
+void ReshapeSequences(const ModelGraph& graph, const std::vector<bool>& in_use,
+                      std::vector<IdColumn>& columns) {
+  std::map<ValueId, ValueId> first_in_use;  // By the first of the sequences that are joined.
+  for (ValueId feature = 0; feature < graph.feature_count(); ++feature) {
+    columns[feature].keeps_target = false;
+    columns[feature].as_long_as.reset();
+    if (!in_use[feature]) continue;
+    const auto [first, is_new] = first_in_use.emplace(graph.FirstJoinedWith(feature), feature);
+    if (!is_new) columns[feature].as_long_as = first->second;
+  }
+}
 
 }  // namespace
 
@@ -114,6 +138,7 @@ absl::Status ChooseEmbedding(const std::string& name, Config& config) {
   SHOAL_ASSIGN_OR_RETURN(config.model.embedded, VectorNames(config).Find(name));
   std::vector<bool> in_use = ValuesInUse(config.model);
   DataSpec& spec = config.data.spec;
+  ReshapeSequences(config.model.graph, in_use, spec.features);
   // A feature and its twins must go on reading their column alike.
   for (size_t i = config.own_features(); i < spec.features.size(); ++i) {
     if (in_use[i]) in_use[i % config.own_features()] = true;

@@ -8,6 +8,7 @@
 #include "engine/metrics/doubts.h"
 #include "engine/saved/trained_files.h"
 #include "engine/serving/probability.h"
+#include "engine/serving/score_data.h"
 #include "engine/train/loop/evaluation.h"
 
 namespace shoal {
@@ -47,13 +48,14 @@ absl::StatusOr<Metrics> EvaluateData(const Config& config, const RunState& run, 
                                      Scorer& scorer, Reporter& reporter) {
   SHOAL_ASSIGN_OR_RETURN(InputPass input,
                          InputPass::ForEvaluation(config, cluster, scorer.bucket_rows()));
-  const auto submit = [&](std::shared_ptr<const Batch> batch, OutputSource::OnOutputs on_outputs) {
+  const auto submit = [&](std::shared_ptr<const Batch> batch, OnStepResult on_outputs) {
     return scorer.Submit(std::move(batch), std::move(on_outputs));
   };
-  SHOAL_ASSIGN_OR_RETURN(
-      std::optional<Metrics> metrics,
-      EvaluatePass(config, cluster.world, input, {submit, [&] { return scorer.Drain(); }}));
-  if (!metrics) return World::OnAllRanks(absl::AbortedError("stopped by a signal"));
+  const auto drain = [&] { return scorer.Drain(); };
+  const auto open_table = [&](int table) { return scorer.OpenItems(table); };
+  SHOAL_ASSIGN_OR_RETURN(std::optional<Metrics> metrics,
+                         EvaluatePass(config, cluster, input, {submit, drain, open_table}));
+  if (!metrics) return StoppedScoring();
   if (metrics->non_finite > 0) {
     return World::OnAllRanks(
         BadInput(metrics->non_finite, " of ", metrics->samples,

@@ -23,17 +23,21 @@ class Predictor {
     // Reads the whole export once, to check its checksums. Without it the CPU opens any size at
     // once, but cannot notice a damaged table.
     bool verify = true;
-    int max_batch = 256;     // More candidates than this take several passes.
+    // More candidates than this take several passes, unless they share a history.
+    int max_batch = 256;
     int threads = 1;         // The CPU computes each call with this many.
     std::optional<int> gpu;  // The CPU if empty. A GPU must be the current device in each call.
     // Kernel choices from `shoal tune`; empty for none.
     std::string tuning_file;
-    // Speeds up a GPU's calls: the first with each number of candidates captures a CUDA graph. No
+    // Speeds up a GPU's calls: the first with each shape of a pass captures a CUDA graph. No
     // thread of the program may then call cudaDeviceSynchronize, which would break a capture.
     bool cuda_graphs = false;
     // Takes the warnings about the tuning file, in place of standard error. Any thread that
     // predicts may call it.
     std::function<void(const std::string&)> warn;
+    // Keeps a checked copy of the tables in memory instead of mapping them, so that the files may
+    // change once Open or ApplyDelta has returned.
+    bool copy_tables = false;
   };
 
   // A raw value, as a cell of the training data would hold it: "Zürich", "a|b|c", 42 or 19.99.
@@ -45,8 +49,8 @@ class Predictor {
   // A request has each of columns() once, in any order. Other columns are ignored.
   using Request = std::vector<Field>;
 
-  // Opens an export, or a delta with its bases. Their files must not change while the predictor or
-  // a clone lives. They may be deleted or renamed.
+  // Opens an export, or a delta with its bases. Without copy_tables, their files must not change
+  // while the predictor or a clone lives. They may be deleted or renamed.
   static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder,
                                                          const Options& options);
   static absl::StatusOr<std::unique_ptr<Predictor>> Open(const std::string& folder);
@@ -65,10 +69,12 @@ class Predictor {
   // The names of the model's tasks. The one task of data.label is "prediction".
   const std::vector<std::string>& tasks() const;
 
-  // The prediction of a model's only task: the probability of the positive label, or a regression's
-  // value in the unit of its label. A model with several tasks gives kFailedPrecondition.
+  // The prediction of a model's only task: the probability of the positive label, a regression's
+  // value in the unit of its label, or a matching task's cosine. A model with several tasks gives
+  // kFailedPrecondition.
   absl::StatusOr<double> Predict(const Request& request);
-  // That for each candidate, whose fields together with `shared` make a request.
+  // That for each candidate, whose fields together with `shared` make a request. A sequence in
+  // `shared` is encoded once. For next_item, a candidate gives that column too, with its item.
   absl::StatusOr<std::vector<double>> Predict(const Request& shared,
                                               std::span<const Request> candidates);
 

@@ -21,7 +21,7 @@ inline std::vector<std::string> NamesOfTasks(const Config& config) {
   return names;
 }
 
-// Takes one sample's outputs. Appends a probability for each binary task, and a regression's value.
+// Takes one sample's outputs. Appends a probability for each binary task, and any other's output.
 inline absl::Status AppendPredictions(const Config& config, std::span<const float> outputs,
                                       std::vector<double>& predictions) {
   for (size_t i = 0; i < config.tasks.size(); ++i) {
@@ -32,6 +32,22 @@ inline absl::Status AppendPredictions(const Config& config, std::span<const floa
                       " is not finite; ", kNotFiniteCause);
     }
     predictions.push_back(task.loss == LossKind::kBinary ? 1 / (1 + std::exp(-output)) : output);
+  }
+  return absl::OkStatus();
+}
+
+inline absl::Status BlameCandidate(const absl::Status& status, int64_t candidate) {
+  return status.ok() ? status : WithContext(status, Cat("candidate ", candidate));
+}
+
+// The same for outputs as [candidate][task], of the candidates after those in `predictions`.
+inline absl::Status AppendCandidates(const Config& config, std::span<const float> outputs,
+                                     std::vector<double>& predictions) {
+  const auto tasks = std::ssize(config.tasks);
+  for (int64_t next = std::ssize(predictions) / tasks; !outputs.empty(); ++next) {
+    SHOAL_RETURN_IF_ERROR(
+        BlameCandidate(AppendPredictions(config, outputs.first(tasks), predictions), next));
+    outputs = outputs.subspan(tasks);
   }
   return absl::OkStatus();
 }

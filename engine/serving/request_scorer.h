@@ -5,23 +5,15 @@
 #include <span>
 #include <vector>
 
-#include "engine/serving/predictor.h"
 #include "engine/serving/request_decoder.h"
-#include "engine/serving/served_model.h"
+#include "engine/serving/sample_scorer.h"
 
 namespace shoal {
-
-// An export, or an export after a delta. Clones share it, and nothing in it changes.
-struct ModelVersion {
-  std::shared_ptr<const SavedModel> saved;
-  std::unique_ptr<ServedTables> tables;
-  std::unique_ptr<ServedModel> weights;  // Never run: each scorer copies from it.
-};
 
 // For one thread at a time.
 class RequestScorer {
  public:
-  // `options` and the version's device outlive the result.
+  // `options` outlives the result.
   static absl::StatusOr<std::unique_ptr<RequestScorer>> Create(
       std::shared_ptr<const ModelVersion> version, const Predictor::Options& options);
 
@@ -33,15 +25,13 @@ class RequestScorer {
 
  private:
   RequestScorer(std::shared_ptr<const ModelVersion> version, const Predictor::Options& options);
-  // The outputs of the samples in the decoder.
-  absl::StatusOr<std::span<const float>> Run();
+  // Fills the decoder with the candidates of one pass, from `first` on.
+  absl::Status DecodePass(std::span<const Predictor::Request> candidates, int64_t first);
 
-  std::shared_ptr<const ModelVersion> version_;
-  const Config& config_;
-  const Predictor::Options& options_;
+  const std::shared_ptr<const SavedModel> saved_;
+  const int64_t max_batch_;
   RequestDecoder decoder_;
-  std::unique_ptr<ServedModel> model_;
-  std::vector<RequestBags> features_;
+  SampleScorer scorer_;
 };
 
 }  // namespace shoal

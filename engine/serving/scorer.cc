@@ -4,6 +4,8 @@
 
 #include "engine/checkpoint/load_keyed.h"
 #include "engine/cluster/in_step.h"
+#include "engine/metrics/items/table_items.h"
+#include "engine/serving/served_items.h"
 #include "engine/serving/served_model.h"
 #include "kernels/runtime/units.h"
 #include "sharding/collectives/gpu_wait.h"
@@ -13,37 +15,41 @@ namespace {
 
 class CheckpointScorer : public Scorer {
  public:
-  CheckpointScorer(Model& model, Pipeline& pipeline) : model_(model), pipeline_(pipeline) {}
+  CheckpointScorer(Cluster& cluster, Model& model, Pipeline& pipeline)
+      : cluster_(cluster), model_(model), pipeline_(pipeline) {}
 
   Precision precision() const override { return model_.precision(); }
   std::vector<int64_t> bucket_rows() const override { return model_.tables().bucket_rows(); }
 
-  absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
-    auto on_finish = [on_scored = std::move(on_scored)](const StepResult& step) {
-      return on_scored(step.batch, step.outputs);
-    };
+  absl::Status Submit(std::shared_ptr<const Batch> batch, OnStepResult on_scored) override {
     return pipeline_.Submit(
-        {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});
+        {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_scored)});
   }
   absl::Status Drain() override { return pipeline_.Drain(); }
   absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
     return model_.tables().TakeScoredIds(pipeline_.main_stream());
   }
+  absl::StatusOr<std::unique_ptr<ItemShare>> OpenItems(int table) override {
+    return ItemsOfShards(cluster_, model_.tables(), table);
+  }
 
  private:
+  Cluster& cluster_;
   Model& model_;
   Pipeline& pipeline_;
 };
 
 class ExportScorer : public Scorer {
  public:
-  explicit ExportScorer(Cluster& cluster) : cluster_(cluster) {}
+  ExportScorer(Cluster& cluster, const Config& config) : cluster_(cluster), config_(config) {}
 
   absl::Status Load(const SavedModel& saved, const OnProgress& on_progress) {
     Device& device = *cluster_.device;
     const World& world = cluster_.world;
-    const bool verify = world.local_rank() == 0;  // The ranks of a host map the same pages.
-    SHOAL_ASSIGN_OR_RETURN(tables_, ServedTables::Open(saved, device, verify, on_progress));
+    using Access = ServedTables::Access;
+    // The ranks of a host map the same pages.
+    const Access access = world.local_rank() == 0 ? Access::kVerifyAndMap : Access::kMap;
+    SHOAL_ASSIGN_OR_RETURN(tables_, ServedTables::Open(saved, device, access, on_progress));
     const int64_t samples = SliceSize(saved.config.train.batch, world.rank(), world.size());
     SHOAL_ASSIGN_OR_RETURN(model_, ServedModel::Create(saved, *tables_, device, samples));
     return absl::OkStatus();
@@ -53,13 +59,16 @@ class ExportScorer : public Scorer {
   Precision precision() const override { return model_->precision(); }
   std::vector<int64_t> bucket_rows() const override { return {}; }
 
-  absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) override {
+  absl::Status Submit(std::shared_ptr<const Batch> batch, OnStepResult on_scored) override {
     SHOAL_ASSIGN_OR_RETURN(const std::span<const float> outputs, Run(*batch));
-    return on_scored(*batch, outputs);
+    return on_scored({.batch = *batch, .outputs = outputs, .vectors = model_->vectors()});
   }
   absl::Status Drain() override { return absl::OkStatus(); }
   absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() override {
     return model_->TakeScoredIds();
+  }
+  absl::StatusOr<std::unique_ptr<ItemShare>> OpenItems(int table) override {
+    return ItemsOfExport(cluster_, *tables_, config_, table);
   }
 
  private:
@@ -78,6 +87,7 @@ class ExportScorer : public Scorer {
   }
 
   Cluster& cluster_;
+  const Config& config_;
   std::unique_ptr<ServedTables> tables_;
   std::unique_ptr<ServedModel> model_;
 };
@@ -100,12 +110,12 @@ absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForCheckpoint(const SavedModel& 
     return model.PrepareWeights();
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));
-  return std::make_unique<CheckpointScorer>(model, pipeline);
+  return std::make_unique<CheckpointScorer>(cluster, model, pipeline);
 }
 
 absl::StatusOr<std::unique_ptr<Scorer>> Scorer::ForExport(const SavedModel& saved, Cluster& cluster,
                                                           Reporter& reporter) {
-  auto scorer = std::make_unique<ExportScorer>(cluster);
+  auto scorer = std::make_unique<ExportScorer>(cluster, saved.config);
   const auto load = [&](const OnProgress& on_progress) { return scorer->Load(saved, on_progress); };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster.world, saved.config.cluster.timeout_s, load));
   const ServedTables& tables = scorer->tables();

@@ -1,11 +1,10 @@
 // Turns batches into outputs with a saved model. All ranks make the same calls.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <span>
 #include <vector>
 
+#include "engine/metrics/items/item_share.h"
 #include "engine/saved/saved_model.h"
 #include "engine/train/pipeline.h"
 #include "kernels/keyed/key_layout.h"
@@ -14,9 +13,6 @@ namespace shoal {
 
 class Scorer {
  public:
-  // Gets the outputs of this rank's real samples, as [sample][task].
-  using OnScored = std::function<absl::Status(const Batch&, std::span<const float>)>;
-
   // Loads a checkpoint into `model`, whose tables are frozen and may be spread over the ranks.
   static absl::StatusOr<std::unique_ptr<Scorer>> ForCheckpoint(const SavedModel& saved,
                                                                Cluster& cluster, Model& model,
@@ -31,10 +27,12 @@ class Scorer {
   virtual std::vector<int64_t> bucket_rows() const = 0;
 
   // Batches finish in order, within this call or a later one.
-  virtual absl::Status Submit(std::shared_ptr<const Batch> batch, OnScored on_scored) = 0;
+  virtual absl::Status Submit(std::shared_ptr<const Batch> batch, OnStepResult on_scored) = 0;
   virtual absl::Status Drain() = 0;
   // By feature: the keys that this rank has looked for since the last call. Call it after Drain.
   virtual absl::StatusOr<std::vector<ScoredIds>> TakeScoredIds() = 0;
+  // As OpenTableItems.
+  virtual absl::StatusOr<std::unique_ptr<ItemShare>> OpenItems(int table) = 0;
 };
 
 }  // namespace shoal

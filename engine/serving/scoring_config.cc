@@ -4,9 +4,11 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/config/key.h"
+#include "engine/config/names.h"
 #include "engine/serving/probability.h"
 #include "io/formats/data_file.h"
 #include "io/nearest_name.h"
+#include "io/yaml/parse.h"
 
 namespace shoal {
 namespace {
@@ -124,6 +126,20 @@ absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
   }
   model.config.data.spec.any_format = true;
   return model;
+}
+
+absl::StatusOr<DeviceChoice> DeviceForScoring(const std::vector<std::string>& overrides) {
+  YamlNode tree = {.kind = YamlNode::Kind::kMap, .source = std::make_shared<const YamlSource>()};
+  for (const std::string& assignment : overrides) {
+    SHOAL_RETURN_IF_ERROR(CheckKey(assignment));
+    SHOAL_RETURN_IF_ERROR(ApplyYamlOverride(assignment, tree));
+  }
+  absl::Status status;
+  const YamlValue device = YamlValue(tree, status)["device"];
+  const DeviceChoice choice =
+      device.present() ? ReadChoice(device, kDeviceNames) : DeviceChoice::kAuto;
+  SHOAL_RETURN_IF_ERROR(status);
+  return choice;
 }
 
 }  // namespace shoal

@@ -13,4 +13,7 @@ namespace shoal {
 absl::StatusOr<SavedModel> OpenForScoring(const std::string& path,
                                           const std::vector<std::string>& overrides);
 
+// The `device` that `overrides` ask for. No saved model has a say in it.
+absl::StatusOr<DeviceChoice> DeviceForScoring(const std::vector<std::string>& overrides);
+
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include "engine/serving/served_model.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "engine/saved/tensors/tensor_io.h"
@@ -64,19 +65,26 @@ absl::Status CopyDenseWeights(Stream& stream, const DenseParameters& from,
   return stream.Synchronize();
 }
 
-}  // namespace
-
-template <typename T>
-absl::Status ServedModel::Input<T>::Reserve(Device& device, int64_t count) {
-  SHOAL_RETURN_IF_ERROR(host_.Reserve(device, count, Memory::kStaging));
-  return device.kind() == DeviceKind::kCpu ? absl::OkStatus() : on_gpu_.Reserve(device, count);
+// Removes the bags of the first samples from `rest`, and returns them.
+RequestBags TakeLeadingBags(int64_t samples, RequestBags& rest) {
+  RequestBags taken = rest;
+  if (rest.shared) return taken;
+  const int64_t ids = std::reduce(rest.lengths, rest.lengths + samples, int64_t{0});
+  taken.ids = rest.ids.first(ids);
+  rest = {.lengths = rest.lengths + samples,
+          .ids = rest.ids.subspan(ids),
+          .weights = rest.weights == nullptr ? nullptr : rest.weights + ids};
+  return taken;
 }
 
-template <typename T>
-T* ServedModel::Input<T>::Send(Stream& stream, int64_t count) const {
-  if (on_gpu_.data() == nullptr) return host_.data();
-  stream.Copy(on_gpu_.data(), host_.data(), count);
-  return on_gpu_.data();
+}  // namespace
+
+void ServedModel::Result::Fetch(Stream& stream, int64_t samples) const {
+  if (source.cols > 0) stream.Copy(of_pass, source.At<float>(0), samples * source.cols);
+}
+
+void ServedModel::Result::Keep(int64_t samples) {
+  all.insert(all.end(), of_pass, of_pass + samples * source.cols);
 }
 
 absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Create(const SavedModel& model,
@@ -84,47 +92,38 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Create(const SavedMode
                                                                  Device& device,
                                                                  int64_t max_samples) {
   std::unique_ptr<ServedModel> served(new ServedModel(model, tables, device));
-  SHOAL_RETURN_IF_ERROR(served->Build(max_samples));
+  SHOAL_RETURN_IF_ERROR(served->Build(max_samples, /*most_tokens=*/0));
   SHOAL_RETURN_IF_ERROR(
       LoadDenseWeights(model, device, *served->stream_, served->dense_->parameters()));
   return served;
 }
 
-absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Copy(int64_t max_samples) const {
+absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Copy(int64_t max_samples,
+                                                               int64_t most_tokens) const {
   std::unique_ptr<ServedModel> copy(new ServedModel(saved_, tables_, device_));
-  SHOAL_RETURN_IF_ERROR(copy->Build(max_samples));
+  SHOAL_RETURN_IF_ERROR(copy->Build(max_samples, most_tokens));
   SHOAL_RETURN_IF_ERROR(
       CopyDenseWeights(*copy->stream_, dense_->parameters(), copy->dense_->parameters()));
   return copy;
 }
 
-absl::Status ServedModel::Build(int64_t max_samples) {
+absl::Status ServedModel::Build(int64_t max_samples, int64_t most_tokens) {
   Config config = saved_.config;
   config.model.precision = ChoosePrecision(saved_, device_.kind());
   const DType type = config.model.precision == Precision::kFp32 ? DType::kFp32 : DType::kBf16;
   SHOAL_ASSIGN_OR_RETURN(stream_, device_.NewStream(Priority::kHigh));
-  SHOAL_ASSIGN_OR_RETURN(dense_,
-                         DenseModel::CreateFrozen(device_, *stream_, config, type, max_samples));
+  SHOAL_ASSIGN_OR_RETURN(
+      dense_, DenseModel::CreateFrozen(device_, *stream_, config, type, max_samples, most_tokens));
+  lookup_ = std::make_unique<ServedLookup>(saved_.config, tables_, *dense_, device_, *stream_);
+  SHOAL_RETURN_IF_ERROR(lookup_->Allocate());
 
-  std::vector<PackedFeature> features;
-  for (size_t i = 0; i < config.features.size(); ++i) {
-    const FeatureSpec& feature = config.features[i];
-    PackedFeature& packed = features.emplace_back(tables_.Describe(feature.table));
-    packed.column = dense_->feature_columns()[i];
-    packed.pooling = feature.pooling;
-    max_dim_ = std::max(max_dim_, packed.dim);
-    weighted_ |= !config.data.spec.features[i].weights_column.empty();
-  }
-  SHOAL_RETURN_IF_ERROR(features_.Assign(device_, *stream_, features));
-
-  const int64_t bags = max_samples * features_.size();
   numeric_count_ = std::ssize(config.data.spec.numeric);
   SHOAL_RETURN_IF_ERROR(numeric_.Reserve(device_, max_samples * numeric_count_));
-  SHOAL_RETURN_IF_ERROR(offsets_.Reserve(device_, bags + 1));
-  SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, bags));
-  SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? bags : 0));
-  scored_ids_.resize(features.size());
-  outputs_ = arena_.New<float>(max_samples * dense_->outputs().cols, Memory::kStaging);
+  outputs_.source = dense_->outputs();
+  if (config.model.embedded.empty()) vectors_.source = dense_->heads().vectors();
+  for (Result* result : {&outputs_, &vectors_}) {
+    result->of_pass = arena_.New<float>(max_samples * result->source.cols, Memory::kStaging);
+  }
   SHOAL_RETURN_IF_ERROR(arena_.status());
   if (device_.kind() == DeviceKind::kCpu || max_samples == 0) return absl::OkStatus();
   // The first products take their scratch space, and failing there would stop every model on the
@@ -135,58 +134,52 @@ absl::Status ServedModel::Build(int64_t max_samples) {
 
 absl::StatusOr<std::span<const float>> ServedModel::Run(int64_t samples, const float* numeric,
                                                         std::span<const RequestBags> features) {
-  SHOAL_CHECK(samples <= dense_->pooled().values.rows && std::ssize(features) == features_.size());
-  if (samples == 0) return std::span<const float>();
-  SHOAL_RETURN_IF_ERROR(LookUp(samples, features));
+  SHOAL_CHECK(features.size() == saved_.config.features.size());
+  outputs_.all.clear();
+  vectors_.all.clear();
+  std::vector<RequestBags> rest(features.begin(), features.end());
+  std::vector<RequestBags> of_pass(rest.size());
+  for (int64_t done = 0, count = 0; done < samples; done += count) {
+    count = CountFitting(samples - done, rest);
+    SHOAL_CHECK(count > 0);
+    for (size_t i = 0; i < rest.size(); ++i) of_pass[i] = TakeLeadingBags(count, rest[i]);
+    SHOAL_RETURN_IF_ERROR(RunPass(count, numeric + done * numeric_count_, of_pass));
+  }
+  return std::span<const float>(outputs_.all);
+}
+
+// How many of the first samples one pass has room for. A shared history fits with any number.
+int64_t ServedModel::CountFitting(int64_t samples, std::span<const RequestBags> features) const {
+  int64_t most = std::min(samples, max_samples());
+  for (int feature = 0; feature < std::ssize(features); ++feature) {
+    const Sequence* sequence = dense_->sequence(feature);
+    if (sequence == nullptr || features[feature].shared) continue;
+    int64_t tokens = 0;
+    for (int64_t sample = 0; sample < most; ++sample) {
+      tokens += features[feature].lengths[sample];
+      if (!sequence->Fits(tokens, sample + 1)) most = sample;
+    }
+  }
+  return most;
+}
+
+absl::Status ServedModel::RunPass(int64_t samples, const float* numeric,
+                                  std::span<const RequestBags> features) {
+  SHOAL_RETURN_IF_ERROR(lookup_->Launch(samples, features));
+  const PassShape shape = dense_->SetSequences(lookup_->sequences(), samples, /*training=*/false);
   const int64_t values = samples * numeric_count_;
   std::copy_n(numeric, values, numeric_.host());
-  const int64_t outputs = samples * dense_->outputs().cols;
   const auto forward = [&] {
     dense_->ForwardBottom(*stream_,
                           FloatMatrix(numeric_.Send(*stream_, values), samples, numeric_count_));
     dense_->ForwardTop(*stream_, {}, samples);
-    stream_->Copy(outputs_, dense_->outputs().At<float>(0), outputs);
+    outputs_.Fetch(*stream_, samples);
+    vectors_.Fetch(*stream_, samples);
   };
-  uses_graphs_ ? stream_->Replay(graphs_[samples], forward) : forward();
+  uses_graphs_ ? stream_->Replay(graphs_[{samples, shape}], forward) : forward();
   SHOAL_RETURN_IF_ERROR(stream_->Synchronize());
-  return std::span<const float>(outputs_, outputs);
-}
-
-std::vector<ScoredIds> ServedModel::TakeScoredIds() {
-  return std::exchange(scored_ids_, std::vector<ScoredIds>(scored_ids_.size()));
-}
-
-absl::Status ServedModel::LookUp(int64_t samples, std::span<const RequestBags> features) {
-  int64_t count = 0;
-  for (const RequestBags& bags : features) count += std::ssize(bags.ids);
-  SHOAL_RETURN_IF_ERROR(ids_.Reserve(device_, count));
-  SHOAL_RETURN_IF_ERROR(id_weights_.Reserve(device_, weighted_ ? count : 0));
-
-  int32_t* offset = offsets_.host();  // The first stays 0.
-  for (size_t feature = 0; feature < features.size(); ++feature) {
-    const RequestBags& bags = features[feature];
-    const int table = saved_.config.features[feature].table;
-    const int64_t unknown = tables_.FindRows(table, bags.ids, ids_.host() + *offset);
-    if (saved_.config.tables[table].keyed) {
-      scored_ids_[feature].ids += std::ssize(bags.ids);
-      scored_ids_[feature].unknown += unknown;
-    }
-    if (bags.weights != nullptr && weighted_) {
-      std::copy_n(bags.weights, bags.ids.size(), id_weights_.host() + *offset);
-    } else if (weighted_) {
-      std::fill_n(id_weights_.host() + *offset, bags.ids.size(), 1.0F);
-    }
-    for (int64_t i = 0; i < samples; ++i, ++offset) offset[1] = offset[0] + bags.lengths[i];
-  }
-  stream_->Launch(
-      PackedLookup{.features = features_.data(),
-                   .feature_count = static_cast<int32_t>(features_.size()),
-                   .max_dim = max_dim_,
-                   .samples = static_cast<int32_t>(samples),
-                   .offsets = offsets_.Send(*stream_, samples * features_.size() + 1),
-                   .ids = ids_.Send(*stream_, count),
-                   .id_weights = weighted_ ? id_weights_.Send(*stream_, count) : nullptr,
-                   .vectors = FirstRows(dense_->pooled().values, samples)});
+  outputs_.Keep(samples);
+  vectors_.Keep(samples);
   return absl::OkStatus();
 }
 

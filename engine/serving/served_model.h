@@ -4,21 +4,13 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/dense/dense_model.h"
-#include "engine/serving/served_tables.h"
-#include "kernels/keyed/key_layout.h"
-#include "kernels/tables/packed_lookup.h"
+#include "engine/serving/served_lookup.h"
 
 namespace shoal {
-
-// One feature's bags, in host memory. The ids are rows of its table, or keys if that is keyed.
-struct RequestBags {
-  const int32_t* lengths = nullptr;  // [sample]
-  std::span<const int64_t> ids;
-  const float* weights = nullptr;  // As `ids`; null if all are 1.
-};
 
 // For one thread at a time. Several may share their tables.
 class ServedModel {
@@ -27,38 +19,42 @@ class ServedModel {
   static absl::StatusOr<std::unique_ptr<ServedModel>> Create(const SavedModel& model,
                                                              const ServedTables& tables,
                                                              Device& device, int64_t max_samples);
-  // Another with the same weights, which reads no file. Any thread may call it.
-  absl::StatusOr<std::unique_ptr<ServedModel>> Copy(int64_t max_samples) const;
+  // Another with the same weights, which reads no file. Any thread may call it. Its sequences have
+  // room for `most_tokens`, which is 0 for all that its samples could bring, or at least one's.
+  absl::StatusOr<std::unique_ptr<ServedModel>> Copy(int64_t max_samples, int64_t most_tokens) const;
 
-  // From now on, a GPU runs the dense layers as one graph for each number of samples.
+  // From now on, a GPU runs the dense layers as one graph for each shape of a pass.
   void UseGraphs() { uses_graphs_ = true; }
 
   Precision precision() const { return dense_->precision(); }
+  int64_t max_samples() const { return dense_->pooled().values.rows; }
+  ServedLookup& lookup() { return *lookup_; }
 
-  // `numeric` is [sample][column]. Returns DenseModel::outputs, valid until the next call.
+  // `numeric` is [sample][column]. Returns DenseModel::outputs, valid until the next call. Samples
+  // or tokens that do not fit at once take several passes.
   absl::StatusOr<std::span<const float>> Run(int64_t samples, const float* numeric,
                                              std::span<const RequestBags> features);
-  // By feature: the keys that Run has looked for since the last call. Other tables count nothing.
-  std::vector<ScoredIds> TakeScoredIds();
+  // TaskHeads::vectors of the last Run.
+  std::span<const float> vectors() const { return vectors_.all; }
+  std::vector<ScoredIds> TakeScoredIds() { return lookup_->TakeScoredIds(); }
 
  private:
-  // An input as the host writes it and as the device reads it: on the CPU, one array.
-  template <typename T>
-  class Input {
-   public:
-    absl::Status Reserve(Device& device, int64_t count);
-    T* host() const { return host_.data(); }
-    T* Send(Stream& stream, int64_t count) const;
+  // A matrix of the dense layers, as it comes back to the host.
+  struct Result {
+    void Fetch(Stream& stream, int64_t samples) const;
+    void Keep(int64_t samples);
 
-   private:
-    Buffer<T> host_;
-    Buffer<T> on_gpu_;
+    Matrix source;
+    float* of_pass = nullptr;
+    std::vector<float> all;
   };
 
   ServedModel(const SavedModel& saved, const ServedTables& tables, Device& device)
       : saved_(saved), tables_(tables), device_(device), arena_(device) {}
-  absl::Status Build(int64_t max_samples);
-  absl::Status LookUp(int64_t samples, std::span<const RequestBags> features);
+  absl::Status Build(int64_t max_samples, int64_t most_tokens);
+  int64_t CountFitting(int64_t samples, std::span<const RequestBags> features) const;
+  absl::Status RunPass(int64_t samples, const float* numeric,
+                       std::span<const RequestBags> features);
 
   const SavedModel& saved_;
   const ServedTables& tables_;
@@ -66,18 +62,13 @@ class ServedModel {
   Arena arena_;
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<DenseModel> dense_;
+  std::unique_ptr<ServedLookup> lookup_;
   int64_t numeric_count_ = 0;
-  int32_t max_dim_ = 0;
-  bool weighted_ = false;
-  Buffer<PackedFeature> features_;
-  Input<float> numeric_;
-  Input<int32_t> offsets_;
-  Input<int64_t> ids_;
-  Input<float> id_weights_;
-  std::vector<ScoredIds> scored_ids_;
-  float* outputs_ = nullptr;
+  SentArray<float> numeric_;
+  Result outputs_;
+  Result vectors_;
   bool uses_graphs_ = false;
-  std::map<int64_t, Graph> graphs_;
+  std::map<std::pair<int64_t, PassShape>, Graph> graphs_;
 };
 
 }  // namespace shoal

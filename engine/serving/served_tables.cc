@@ -1,6 +1,7 @@
 #include "engine/serving/served_tables.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "engine/saved/delta/delta_chain.h"
@@ -12,33 +13,35 @@
 namespace shoal {
 namespace {
 
-absl::Status TableDoesNotFit(const TableSpec& table, const absl::Status& shortage) {
+absl::Status TableDoesNotFit(const TableSpec& table, const absl::Status& shortage, bool on_cpu) {
   if (shortage.ok()) return shortage;
   return BadInput("table '", table.name, "' does not fit: ", shortage.message(),
-                  "; score on the CPU, which maps it, or export with fewer bits");
+                  on_cpu ? "; map it" : "; score on the CPU, which maps it",
+                  ", or export with fewer bits");
 }
 
 }  // namespace
 
-ServedTables::ServedTables(Device& device, RowType type, std::shared_ptr<Arena> copies)
-    : device_(device), type_(type), copies_(std::move(copies)) {}
+ServedTables::ServedTables(Device& device, RowType type, Access access,
+                           std::shared_ptr<Copies> copies)
+    : device_(device), type_(type), access_(access), copies_(std::move(copies)) {}
 
 absl::StatusOr<std::unique_ptr<ServedTables>> ServedTables::Open(const SavedModel& model,
-                                                                 Device& device, bool verify,
+                                                                 Device& device, Access access,
                                                                  const OnProgress& on_progress) {
   // OpenSavedModel has checked this type, and each table's tensor.
   const RowType type = RowTypeNamed(model.store->manifest().table_type).value();
   std::unique_ptr<ServedTables> served(
-      new ServedTables(device, type, std::make_shared<Arena>(device)));
+      new ServedTables(device, type, access, std::make_shared<Copies>(Copies{Arena(device)})));
   TensorStore* root = model.store.get();
   MappedDeltas deltas;
   if (model.chain != nullptr) {
     SHOAL_ASSIGN_OR_RETURN(root, model.chain->Root());
-    SHOAL_ASSIGN_OR_RETURN(deltas, model.chain->MapAll());
+    SHOAL_ASSIGN_OR_RETURN(deltas, model.chain->MapAll(access == Access::kCopy));
   }
   for (size_t i = 0; i < model.config.tables.size(); ++i) {
     const TableSpec& table = model.config.tables[i];
-    SHOAL_RETURN_IF_ERROR(served->AddBase(*root, table, verify, on_progress));
+    SHOAL_RETURN_IF_ERROR(served->AddBase(*root, table, on_progress));
     if (model.chain == nullptr) continue;
     SHOAL_RETURN_IF_ERROR(served->MakeOverlay(table, deltas.changes[i], served->tables_[i]));
   }
@@ -46,8 +49,8 @@ absl::StatusOr<std::unique_ptr<ServedTables>> ServedTables::Open(const SavedMode
 }
 
 absl::StatusOr<std::unique_ptr<ServedTables>> ServedTables::After(const SavedModel& delta) const {
-  SHOAL_ASSIGN_OR_RETURN(const MappedDeltas mapped, delta.chain->MapLast());
-  std::unique_ptr<ServedTables> served(new ServedTables(device_, type_, copies_));
+  SHOAL_ASSIGN_OR_RETURN(const MappedDeltas mapped, delta.chain->MapLast(access_ == Access::kCopy));
+  std::unique_ptr<ServedTables> served(new ServedTables(device_, type_, access_, copies_));
   for (size_t i = 0; i < delta.config.tables.size(); ++i) {
     const TableSpec& table = delta.config.tables[i];
     const auto old = std::ranges::find_if(tables_, [&](const Table& each) {
@@ -69,15 +72,19 @@ absl::StatusOr<std::unique_ptr<ServedTables>> ServedTables::After(const SavedMod
   return served;
 }
 
-absl::Status ServedTables::AddBase(TensorStore& store, const TableSpec& table, bool verify,
+absl::Status ServedTables::AddBase(TensorStore& store, const TableSpec& table,
                                    const OnProgress& on_progress) {
   const bool on_cpu = device_.kind() == DeviceKind::kCpu;
   const auto map = [&](const StoredTensor& tensor) -> absl::StatusOr<const void*> {
+    if (access_ == Access::kCopy) {
+      SHOAL_ASSIGN_OR_RETURN(const Matrix copy, copies_->keys.Add(store, tensor));
+      return copy.data;
+    }
     const auto pass = [&](int64_t /*row*/, int64_t /*col*/, const Matrix& /*block*/) {
       if (on_progress) on_progress();
       return absl::OkStatus();
     };
-    if (verify || !on_cpu) {
+    if (access_ == Access::kVerifyAndMap || !on_cpu) {
       SHOAL_RETURN_IF_ERROR(store.Read(tensor, {0, 0, tensor.rows, tensor.cols}, pass));
     }
     SHOAL_ASSIGN_OR_RETURN(const Matrix mapped, store.Map(tensor));
@@ -91,13 +98,13 @@ absl::Status ServedTables::AddBase(TensorStore& store, const TableSpec& table, b
     SHOAL_ASSIGN_OR_RETURN(const void* keys, map(*store.Find(TableTensorName(table, kKeysPart))));
     base.keys = std::span(static_cast<const uint64_t*>(keys), base.count);
   }
-  if (on_cpu) {
+  if (on_cpu && access_ != Access::kCopy) {
     SHOAL_ASSIGN_OR_RETURN(const void* rows, map(stored));
     base.rows = static_cast<const std::byte*>(rows);
     return absl::OkStatus();
   }
-  auto* copy = copies_->New<std::byte>(base.count * RowBytes(type_, table.dim));
-  SHOAL_RETURN_IF_ERROR(TableDoesNotFit(table, copies_->status()));
+  auto* copy = copies_->rows.New<std::byte>(base.count * RowBytes(type_, table.dim));
+  SHOAL_RETURN_IF_ERROR(TableDoesNotFit(table, copies_->rows.status(), on_cpu));
   base.rows = copy;
   const NamedTensor tensor = {.name = stored.name,
                               .rows = stored.rows,
@@ -127,7 +134,8 @@ absl::Status ServedTables::MakeOverlay(const TableSpec& spec, std::span<const Ta
     overlay.rows.insert(overlay.rows.end(), row, row + row_bytes);
   if (device_.kind() == DeviceKind::kCpu) return absl::OkStatus();
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device_.NewStream(Priority::kLow));
-  return TableDoesNotFit(spec, overlay.on_gpu.Assign(device_, *stream, overlay.rows));
+  return TableDoesNotFit(spec, overlay.on_gpu.Assign(device_, *stream, overlay.rows),
+                         /*on_cpu=*/false);
 }
 
 int64_t ServedTables::bytes() const {
@@ -158,6 +166,22 @@ int64_t ServedTables::Table::FindRow(uint64_t id) const {
   }
   if (FindSortedKey(overlay.removed, id) != kNoSuchKey) return kNoSuchKey;
   return FindSortedKey(base.keys, id);
+}
+
+std::vector<uint64_t> ServedTables::KeysInUse(int table,
+                                              absl::FunctionRef<bool(uint64_t)> is_wanted) const {
+  const Table& served = tables_[table];
+  std::vector<uint64_t> keys;
+  for (const uint64_t key : served.base.keys) {
+    if (is_wanted(key) && FindSortedKey(served.overlay.ids, key) == kNoSuchKey &&
+        FindSortedKey(served.overlay.removed, key) == kNoSuchKey) {
+      keys.push_back(key);
+    }
+  }
+  const int64_t of_base = std::ssize(keys);
+  std::ranges::copy_if(served.overlay.ids, std::back_inserter(keys), is_wanted);
+  std::ranges::inplace_merge(keys, keys.begin() + of_base);
+  return keys;
 }
 
 int64_t ServedTables::FindRows(int table, std::span<const int64_t> ids, int64_t* rows) const {

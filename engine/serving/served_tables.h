@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/saved/delta/table_changes.h"
 #include "engine/saved/saved_model.h"
+#include "engine/saved/tensors/tensor_copies.h"
 #include "kernels/runtime/arena.h"
 #include "kernels/tables/packed_lookup.h"
 
@@ -16,10 +18,12 @@ namespace shoal {
 // Nothing in it changes, so any number of threads may read it.
 class ServedTables {
  public:
-  // The CPU maps the full export, and reads it first only to `verify` its checksums. A GPU gets a
-  // copy, always checked on its way, as are deltas. The model and the device outlive the result.
+  // How the host reaches the files. Only kMap leaves the full export's checksums unchecked.
+  enum class Access { kMap, kVerifyAndMap, kCopy };
+
+  // A GPU always gets a checked copy of the rows. The model and the device outlive the result.
   static absl::StatusOr<std::unique_ptr<ServedTables>> Open(
-      const SavedModel& model, Device& device, bool verify,
+      const SavedModel& model, Device& device, Access access,
       const OnProgress& on_progress = nullptr);
   // These tables after a delta on them. The result shares the full export's rows, so the model that
   // Open was given outlives it too.
@@ -32,6 +36,8 @@ class ServedTables {
   // Turns a batch's ids into those that PackedLookup takes, in host memory. Returns the number of
   // keys that have no row, and so read as zeros.
   int64_t FindRows(int table, std::span<const int64_t> ids, int64_t* rows) const;
+  // The keys that have a row and are wanted, rising.
+  std::vector<uint64_t> KeysInUse(int table, absl::FunctionRef<bool(uint64_t)> is_wanted) const;
 
  private:
   // A table of the full export.
@@ -41,7 +47,7 @@ class ServedTables {
     bool keyed = false;
     int64_t count = 0;
     const std::byte* rows = nullptr;  // In the device's memory.
-    std::span<const uint64_t> keys;   // Mapped, on either device.
+    std::span<const uint64_t> keys;   // In host memory, on either device.
   };
   // All that deltas have changed. It has each id once, so it never outgrows the table.
   struct Overlay {
@@ -57,15 +63,21 @@ class ServedTables {
     Overlay overlay;
   };
 
-  ServedTables(Device& device, RowType type, std::shared_ptr<Arena> copies);
-  absl::Status AddBase(TensorStore& store, const TableSpec& table, bool verify,
-                       const OnProgress& on_progress);
+  // The parts of the bases that are not mapped.
+  struct Copies {
+    Arena rows;
+    TensorCopies keys;
+  };
+
+  ServedTables(Device& device, RowType type, Access access, std::shared_ptr<Copies> copies);
+  absl::Status AddBase(TensorStore& store, const TableSpec& table, const OnProgress& on_progress);
   absl::Status MakeOverlay(const TableSpec& spec, std::span<const TableChanges> deltas,
                            Table& table) const;
 
   Device& device_;
   RowType type_;
-  std::shared_ptr<Arena> copies_;  // A GPU's copies of the bases.
+  Access access_;
+  std::shared_ptr<Copies> copies_;
   std::vector<Table> tables_;
 };
 

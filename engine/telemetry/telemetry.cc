@@ -273,7 +273,7 @@ void Telemetry::Evaluated(const Metrics& metrics, const RunState& state) {
   std::vector<LogField> fields = {{"eval_samples", metrics.samples}};
   for (const TaskMetrics& task : metrics.tasks) {
     for (const MetricKind& kind : kMetricKinds) {
-      if (!kind.IsOf(task.is_binary)) continue;
+      if (!kind.IsOf(task.kind)) continue;
       fields.push_back({kind.name, task.*kind.figure, "eval", task.name});
     }
   }

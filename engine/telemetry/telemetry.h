@@ -19,7 +19,7 @@
 
 namespace shoal {
 
-class MetricsServer;
+class HttpServer;
 
 // The seconds since the run started or resumed, as means over the ranks. No moment counts twice.
 struct TimeSpent {
@@ -103,7 +103,7 @@ class Telemetry {
   RankReadings& rank_ = readings_.rank;
   RunReadings& run_ = readings_.run;
   std::shared_ptr<Latest<Readings>> published_;  // This and the server are null unless it listens.
-  std::shared_ptr<MetricsServer> server_;
+  std::shared_ptr<HttpServer> server_;
   std::optional<RunLog> log_;                // The first rank alone has one.
   ExchangeTimer* exchange_timer_ = nullptr;  // The cluster owns it. Null on one rank.
   CacheProbe cache_probe_;

@@ -14,6 +14,7 @@
 #include "engine/train/file_guard.h"
 #include "sharding/collectives/gather.h"
 #include "sharding/collectives/host_round.h"
+#include "sharding/tables/table_rules.h"
 
 namespace shoal {
 namespace {
@@ -25,7 +26,8 @@ int ReaderThreads(const Cluster& cluster) {
   return std::clamp(cpu ? cluster.threads / 4 + 1 : cluster.threads - 1, 2, kMost);
 }
 
-// What a rank tells the others of its slice. The ClassCounts of each task follow it.
+// What a rank tells the others of its slice. The ClassCounts of each task follow it, and then the
+// targets of each sequence that has any.
 struct SliceReport {
   int32_t failed = 0;
   int32_t ended = 0;
@@ -37,8 +39,10 @@ struct SliceReport {
 };
 using ReportWords = std::array<int32_t, sizeof(SliceReport) / sizeof(int32_t)>;
 
-// Returns the reports by rank, and replaces `classes` by the sums over all ranks.
-std::vector<SliceReport> ReportsIn(const RoundValues& all, std::vector<ClassCounts>& classes) {
+// Returns the reports by rank, and replaces `classes` by the sums over all ranks. It adds those of
+// the targets to `targets`.
+std::vector<SliceReport> ReportsIn(const RoundValues& all, std::vector<ClassCounts>& classes,
+                                   std::vector<int64_t>& targets) {
   std::ranges::fill(classes, ClassCounts());
   std::vector<SliceReport> reports;
   for (size_t at = 0; at < all.report.size();) {
@@ -47,6 +51,7 @@ std::vector<SliceReport> ReportsIn(const RoundValues& all, std::vector<ClassCoun
     for (ClassCounts& counts : classes) {
       for (int32_t& count : counts) count += all.report[at++];
     }
+    for (int64_t& count : targets) count += all.report[at++];
   }
   return reports;
 }
@@ -114,6 +119,7 @@ absl::StatusOr<InputPass> InputPass::Open(const Config& config, Cluster& cluster
   options.rank = world.rank();
   options.ranks = world.size();
   options.seed = config.seed;
+  options.repeats = RepeatsOf(config.tables, config.features);
   options.threads = ReaderThreads(cluster);
   InputPass pass(cluster, options, run);
   if (run != nullptr) {
@@ -143,6 +149,9 @@ absl::Status InputPass::AwaitFirstBatch(double timeout_s) const {
 absl::Status InputPass::OpenReader(const DataSpec& spec, const ReadOptions& options) {
   SHOAL_ASSIGN_OR_RETURN(reader_, OpenBatchReader(*cluster_->device, spec, options));
   global_classes_.resize(spec.labels.size());
+  for (size_t feature = 0; feature < spec.features.size(); ++feature) {
+    if (spec.features[feature].keeps_target) with_targets_.push_back(feature);
+  }
   lanes_before_ = last_.lanes = reader_->positions();
   if (options.ranks == 1) return absl::OkStatus();
   // A rank that has no batch must still send as many counts as the others.
@@ -178,7 +187,7 @@ void InputPass::ReadAhead(int request) {
   if (ended && world.size() > 1 && !has_one_lane_) batch = reader_->Padding();
   const Batch* own = batch.ok() ? batch->get() : nullptr;
   const SliceNotes& notes = reader_->notes();
-  const int own_signal = StopSignal();
+  const int own_signal = StopSignal(*cluster_);
   const auto report = std::bit_cast<ReportWords>(SliceReport{
       .failed = !batch.ok(),  // A rank that went on alone would wait for ever.
       .ended = ended,
@@ -192,6 +201,9 @@ void InputPass::ReadAhead(int request) {
     words.insert(words.end(), counts.begin(), counts.end());
   }
   words.resize(report.size() + ClassCounts().size() * global_classes_.size());
+  for (const size_t feature : with_targets_) {
+    words.push_back(static_cast<int32_t>(own != nullptr ? own->global_targets[feature] : 0));
+  }
   round_->Start({.report = std::move(words),
                  .counts = own != nullptr && world.size() > 1
                                ? own->Counts()
@@ -206,7 +218,8 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   last_ = *std::exchange(ahead_, std::nullopt);
   auto batch = std::exchange(last_.batch, nullptr);
   RoundValues gathered = round_->Finish();
-  const std::vector<SliceReport> reports = ReportsIn(gathered, global_classes_);
+  std::vector<int64_t> targets(with_targets_.size());
+  const std::vector<SliceReport> reports = ReportsIn(gathered, global_classes_, targets);
   SliceReport all = {.ended = 1};
   bool disagree = false;
   for (const SliceReport& report : reports) {
@@ -234,6 +247,9 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
   for (int rank = 0; rank < world.size(); ++rank) NoteBadRows(rank, reports[rank].bad_rows);
   if (!all.ended) {
     (*batch)->global_real_samples = all.samples;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      (*batch)->global_targets[with_targets_[i]] = targets[i];
+    }
     (*batch)->all_counts = std::move(gathered.counts);
     if (world.size() > 1) ReadAhead(request);
     return batch;

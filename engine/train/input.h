@@ -54,7 +54,7 @@ class InputPass {
   // All ranks call it together.
   absl::Status AwaitFirstBatch(double timeout_s) const;
 
-  // The latest StopSignal() or request of any rank.
+  // The latest StopSignal or request of any rank.
   int stop_signal() const { return stop_signal_; }
   // These three describe the last batch: this rank's slice, and those of all ranks.
   SliceNotes& notes() { return last_.notes; }
@@ -88,7 +88,8 @@ class InputPass {
   std::unique_ptr<FileGuard> guard_;
   std::unique_ptr<BatchReader> reader_;
   std::unique_ptr<HostRound> round_;
-  size_t counts_per_slice_ = 0;  // The size of Batch::Counts, or 0 on one rank.
+  size_t counts_per_slice_ = 0;       // The size of Batch::Counts, or 0 on one rank.
+  std::vector<size_t> with_targets_;  // The features whose Batch::global_targets count.
   OwnSlice last_;
   std::optional<OwnSlice> ahead_;  // Its round has been started.
   bool has_one_lane_;

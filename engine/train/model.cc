@@ -30,7 +30,7 @@ DType ChooseType(Precision precision, DeviceKind device) {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Create(const Config& config, Cluster& cluster,
                                                      Plan plan) {
-  std::unique_ptr<Model> model(new Model(cluster));
+  std::unique_ptr<Model> model(new Model(config, cluster));
   SHOAL_RETURN_IF_ERROR(cluster.world.Agree(model->Build(config, std::move(plan))));
   return model;
 }
@@ -46,6 +46,7 @@ absl::Status Model::Build(const Config& config, Plan plan) {
                                  SliceSize(config.train.batch, world.rank(), world.size())));
   dense_->SeedNoise(config.seed, SliceBegin(config.train.batch, world.rank(), world.size()));
   if (world.size() > 1) dense_->CutIntoBuckets();
+  SHOAL_RETURN_IF_ERROR(dense_->ShareCandidates(world.rank(), world.size()));
   ShardedTablesSpec spec = {.tables = config.tables,
                             .features = config.features,
                             .plan = std::move(plan),
@@ -54,6 +55,8 @@ absl::Status Model::Build(const Config& config, Plan plan) {
                             .seed = config.seed,
                             .destination = {dense_->pooled().values, dense_->pooled().gradient},
                             .feature_columns = dense_->feature_columns(),
+                            .tokens = dense_->tokens(),
+                            .negatives = dense_->negatives(),
                             .batches_in_flight = kBatchesInFlight};
   for (const IdColumn& column : config.data.spec.features) {
     spec.weighted.push_back(!column.weights_column.empty());

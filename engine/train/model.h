@@ -7,6 +7,7 @@
 
 #include "engine/cluster/cluster.h"
 #include "engine/dense/dense_model.h"
+#include "engine/train/match_targets.h"
 #include "sharding/sharded_tables.h"
 
 namespace shoal {
@@ -28,6 +29,7 @@ class Model {
   ShardedTables& tables() { return *tables_; }
   const ShardedTables& tables() const { return *tables_; }
   Links& links() { return links_; }
+  const MatchTargets& match_targets() const { return match_targets_; }
   // Whether any rank has a table in host memory.
   bool uses_host() const { return tables_->uses_host(); }
   Precision precision() const { return dense_->precision(); }
@@ -50,12 +52,15 @@ class Model {
   absl::StatusOr<std::vector<KeyCounts>> ReadKeyCounts();
 
  private:
-  explicit Model(Cluster& cluster)
-      : cluster_(cluster), links_(cluster.world, *cluster.device, *cluster.collectives) {}
+  Model(const Config& config, Cluster& cluster)
+      : cluster_(cluster),
+        links_(cluster.world, *cluster.device, *cluster.collectives),
+        match_targets_(config) {}
   absl::Status Build(const Config& config, Plan plan);
 
   Cluster& cluster_;
   Links links_;
+  MatchTargets match_targets_;
   std::unique_ptr<DenseModel> dense_;
   std::unique_ptr<ShardedTables> tables_;
   std::unique_ptr<Stream> stream_;

@@ -53,7 +53,7 @@ absl::Status Pipeline::Drain() {
 void Pipeline::ForgetGraphs() {
   SHOAL_CHECK(finished_ == loaded_);
   for (BatchBuffers& buffers : buffers_) {
-    buffers.graphs = {};
+    buffers.ForgetGraphs();
     buffers.tables.graphs = {};
   }
 }
@@ -78,7 +78,8 @@ absl::Status Pipeline::FinishOldest() {
   }
   return request.on_finish(
       {.batch = batch,
-       .outputs = buffers.host_outputs.first(batch.real_samples * step_.outputs())});
+       .outputs = buffers.host_outputs.first(batch.real_samples * step_.outputs()),
+       .vectors = buffers.host_vectors.first(batch.real_samples * step_.vector_values())});
 }
 
 }  // namespace shoal

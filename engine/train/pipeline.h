@@ -17,13 +17,16 @@ struct StepResult {
   bool skipped = false;  // A training step whose loss was not finite.
   // A prediction's DenseModel::outputs, for this rank's real samples.
   std::span<const float> outputs;
+  std::span<const float> vectors;  // Likewise, its TaskHeads::vectors.
 };
+
+using OnStepResult = std::function<absl::Status(const StepResult&)>;
 
 struct StepRequest {
   std::shared_ptr<const Batch> batch;  // Held until the step has finished.
   StepKind kind = StepKind::kTrain;
   StepValues values;
-  std::function<absl::Status(const StepResult&)> on_finish;
+  OnStepResult on_finish;
 };
 
 class Pipeline {

@@ -12,7 +12,8 @@ namespace shoal {
 namespace {
 
 Targets TargetsOf(const BatchBuffers& buffers) {
-  return {buffers.labels, buffers.sample_weights, &buffers.inputs->loss_scale};
+  return {buffers.labels, buffers.sample_weights, &buffers.inputs->loss_scale,
+          buffers.inputs->token_scales, buffers.matches.candidate_keys};
 }
 
 AllReduce MaximaOverRanks(const Fp8Layers& fp8) {
@@ -21,11 +22,22 @@ AllReduce MaximaOverRanks(const Fp8Layers& fp8) {
 
 }  // namespace
 
+void BatchBuffers::UseGraphsOf(const PassShape& wanted) {
+  constexpr size_t kMostShapes = 64;  // Only several sequences of very uneven lengths get that far.
+  if (wanted == shape) return;
+  if (graphs_of_other_shapes.size() >= kMostShapes) graphs_of_other_shapes.clear();
+  graphs_of_other_shapes[std::exchange(shape, wanted)] = std::move(graphs);
+  graphs = std::exchange(graphs_of_other_shapes[wanted], {});
+}
+
 Step::Step(Cluster& cluster, Model& model)
     : cluster_(cluster), model_(model), storage_(*cluster.device) {
   while (bucket_sums_.size() < model.dense().buckets().size()) {
     bucket_sums_.push_back(model.links().NewTransfer("the sum of the dense gradients"));
   }
+  if (!model.dense().heads().shares_candidates()) return;
+  candidate_gather_ = model.links().NewTransfer("the exchange of candidates");
+  gradient_return_ = model.links().NewTransfer("the exchange of the candidates' gradients");
 }
 
 absl::Status Step::OpenStreams() {
@@ -69,6 +81,10 @@ absl::Status Step::AllocateBuffers(BatchBuffers& buffers, int64_t numeric_count)
   buffers.host_outcome = storage_.New<BatchBuffers::Outcome>(1, Memory::kStaging);
   buffers.host_outputs = {storage_.New<float>(samples * outputs(), Memory::kStaging),
                           static_cast<size_t>(samples * outputs())};
+  buffers.host_vectors = {storage_.New<float>(samples * vector_values(), Memory::kStaging),
+                          static_cast<size_t>(samples * vector_values())};
+  buffers.sequences.Allocate(storage_, model_.dense());
+  buffers.matches = model_.match_targets().Allocate(storage_, samples);
   buffers.loaded = cluster_.device->NewEvent();
   buffers.finished = cluster_.device->NewEvent();
   buffers.turn = cluster_.device->NewEvent();
@@ -84,14 +100,19 @@ absl::Status Step::StartLoad(BatchBuffers& buffers, const Batch& batch, StepKind
   buffers.kind = kind;
   *buffers.host_inputs = {values, 1 / static_cast<float>(batch.global_real_samples),
                           kind == StepKind::kTrain ? values.step : 0};
+  if (kind == StepKind::kTrain) {
+    model_.match_targets().WriteTokenScales(batch, buffers.host_inputs->token_scales);
+    model_.match_targets().LoadKeys(*input_, batch, buffers.matches);
+  }
   input_->Copy(buffers.inputs, buffers.host_inputs, 1);
   input_->Copy(buffers.numeric.At<float>(0), batch.numeric.data(),
                batch.samples * buffers.numeric.cols);
   input_->Copy(buffers.labels, batch.labels.data(), batch.samples * tasks());
   input_->Copy(buffers.sample_weights, batch.sample_weights.data(), batch.samples);
+  buffers.sequences.Load(*input_, batch);
 
   const absl::Status packed = model_.tables().PackIds(*input_, batch, buffers.tables);
-  if (buffers.tables.moved) buffers.graphs = {};
+  if (buffers.tables.moved) buffers.ForgetGraphs();
   if (absl::IsResourceExhausted(packed)) {
     const absl::Status shortage = absl::ResourceExhaustedError(
         Cat("a batch has more ids than memory was left for: ", packed.message(),
@@ -116,7 +137,8 @@ void Step::SendIds() {
 void Step::FinishLoad(BatchBuffers& buffers) {
   const TraceRange range(*cluster_.device, "sort batch");
   SendIds();
-  model_.tables().FinishIds(*input_, buffers.tables, buffers.kind == StepKind::kTrain);
+  model_.tables().FinishIds(*input_, buffers.tables,
+                            buffers.kind == StepKind::kTrain ? &buffers.inputs->values : nullptr);
   input_->Record(*buffers.loaded);
   if (fetch_ == nullptr) return;
   main_->Record(*buffers.turn);
@@ -133,6 +155,9 @@ void Step::Run(BatchBuffers& buffers) {
     LookUp(buffers);
     train ? Train(buffers) : Predict(buffers);
   };
+  buffers.UseGraphsOf(
+      model_.dense().SetSequences(buffers.sequences.batches(), buffers.numeric.rows, train));
+  if (train) model_.dense().ClearSpareTokens(*main_);
   main_->Wait(fetch_ != nullptr ? *buffers.fetched : *buffers.loaded);
   if (LacksFp8Scales()) {
     RunWithoutFp8Scales(buffers);
@@ -158,18 +183,20 @@ void Step::RunWithoutFp8Scales(BatchBuffers& buffers) {
   }
   // A prediction may neither set the scales nor depend on its batch, which leaves bf16.
   model_.dense().fp8().set_in_bf16(true);
-  buffers.graphs = {};
+  buffers.ForgetGraphs();
   LookUp(buffers);
   Predict(buffers);
   main_->Synchronize().IgnoreError();
-  buffers.graphs = {};
+  buffers.ForgetGraphs();
   model_.dense().fp8().set_in_bf16(false);
 }
 
 // Gives the first step the maxima of its own batch, from a pass that changes nothing else.
 void Step::MeasureFp8(BatchBuffers& buffers) {
   DenseModel& dense = model_.dense();
-  dense.MeasureFp8(*main_, buffers.numeric, TargetsOf(buffers));
+  dense.MeasureFp8(*main_, buffers.numeric, TargetsOf(buffers), [&] {
+    if (dense.heads().shares_candidates()) ScoreSharedCandidates(buffers);
+  });
   bucket_sums_[0]->Start(*main_, std::array{MaximaOverRanks(dense.fp8())});
   bucket_sums_[0]->Finish(*main_);
   dense.fp8().RecordMaxima(*main_);
@@ -198,6 +225,8 @@ void Step::Predict(BatchBuffers& buffers) {
   main_->Replay(buffers.graphs.top, [&] { model_.dense().ForwardTop(*main_, {}); });
   main_->Copy(buffers.host_outputs.data(), model_.dense().outputs().At<float>(0),
               std::ssize(buffers.host_outputs));
+  main_->Copy(buffers.host_vectors.data(), model_.dense().heads().vectors().At<float>(0),
+              std::ssize(buffers.host_vectors));
 }
 
 // Transfers run in the order of their starts: the early bucket beside the remaining data gradients,
@@ -213,11 +242,17 @@ void Step::Train(BatchBuffers& buffers) {
   const bool early = dense.has_early_bucket();
   buffers.graphs.buckets.resize(bucket_sums_.size());
 
+  const auto forward = [&] { dense.ForwardTop(*main_, TargetsOf(buffers)); };
+  const bool shares = dense.heads().shares_candidates();
+  if (shares) {
+    main_->Replay(buffers.graphs.towers, forward);
+    ScoreSharedCandidates(buffers);
+  }
   main_->Replay(buffers.graphs.top_and_early, [&] {
-    dense.ForwardTop(*main_, TargetsOf(buffers));
+    if (!shares) forward();
     BeginPhase(*main_, "data gradients");
     if (early) dense.heads().SumLoss(*main_, loss.values);
-    left_product_ = dense.BackwardEarly(*main_);
+    buffers.graphs.left_product = dense.BackwardEarly(*main_);
   });
   if (early) {
     side_->WaitFor(*main_);
@@ -227,7 +262,8 @@ void Step::Train(BatchBuffers& buffers) {
     loss_->WaitFor(*main_);
     dense.heads().SumLoss(*loss_, loss.values);
   }
-  main_->Replay(buffers.graphs.backward, [&] { dense.BackwardTop(*main_, left_product_); });
+  main_->Replay(buffers.graphs.backward,
+                [&] { dense.BackwardTop(*main_, buffers.graphs.left_product); });
 
   tables_->WaitFor(*main_);
   BeginPhase(*tables_, "row update");
@@ -254,6 +290,15 @@ void Step::Train(BatchBuffers& buffers) {
   };
   has_fp8_scales_ ? main_->Replay(buffers.graphs.update, update) : update();
   main_->WaitFor(*tables_);
+}
+
+void Step::ScoreSharedCandidates(BatchBuffers& buffers) {
+  const TaskHeads& heads = model_.dense().heads();
+  candidate_gather_->Start(*main_, heads.CandidateGathers());
+  candidate_gather_->Finish(*main_);
+  main_->Replay(buffers.graphs.softmax, [&] { heads.ScoreCandidates(*main_, TargetsOf(buffers)); });
+  gradient_return_->Start(*main_, heads.GradientReturns());
+  gradient_return_->Finish(*main_);
 }
 
 void Step::SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket,

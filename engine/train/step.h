@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/train/model.h"
+#include "engine/train/sequence_buffers.h"
 
 namespace shoal {
 
@@ -22,6 +24,7 @@ struct BatchBuffers {
     StepValues values;
     float loss_scale;
     int64_t training_step;  // 0 for a prediction.
+    float token_scales[kMaxTasks];
   };
   struct Outcome {
     float loss;    // The global batch's loss.
@@ -31,8 +34,17 @@ struct BatchBuffers {
     Graph train, predict;  // The whole step, on one rank.
     // Its dense parts, between transfers.
     Graph bottom, top, top_and_early, backward, outcome, update;
+    Graph towers, softmax;  // These come before `top_and_early` where ranks share candidates.
     std::vector<Graph> buckets;
+    std::optional<Gemm> left_product;  // From BackwardEarly.
   };
+
+  // Makes `graphs` those of a shape. The buffers must be idle.
+  void UseGraphsOf(const PassShape& wanted);
+  void ForgetGraphs() {
+    graphs = {};
+    graphs_of_other_shapes.clear();
+  }
 
   // On the device.
   Matrix numeric;
@@ -41,14 +53,19 @@ struct BatchBuffers {
   Inputs* inputs = nullptr;
   Outcome* outcome = nullptr;
   ShardedTables::Buffers tables;
+  SequenceBuffers sequences;
+  MatchTargets::Buffers matches;
 
   // In staging memory.
   Inputs* host_inputs = nullptr;
   Outcome* host_outcome = nullptr;
   std::span<float> host_outputs;
+  std::span<float> host_vectors;
 
   StepKind kind = StepKind::kTrain;
   Graphs graphs;
+  PassShape shape;
+  std::map<PassShape, Graphs> graphs_of_other_shapes;
   std::unique_ptr<Event> loaded;
   std::unique_ptr<Event> finished;
   // Only with tables in host memory.
@@ -78,6 +95,7 @@ class Step {
   Stream& main_stream() { return *main_; }
   int64_t tasks() const { return model_.dense().heads().tasks(); }
   int64_t outputs() const { return model_.dense().outputs().cols; }
+  int64_t vector_values() const { return model_.dense().heads().vectors().cols; }
   double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:
@@ -90,6 +108,8 @@ class Step {
   void LookUp(BatchBuffers& buffers);
   void Predict(BatchBuffers& buffers);
   void Train(BatchBuffers& buffers);
+  // Between the forward and the backward pass, if the ranks share their candidates.
+  void ScoreSharedCandidates(BatchBuffers& buffers);
   // Computes a bucket of dense gradients on `stream`, and starts its sum with `more`.
   void SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket, std::vector<AllReduce> more);
   void ReadOutcome(BatchBuffers& buffers, Transfer& loss_sum);
@@ -105,7 +125,9 @@ class Step {
   std::unique_ptr<Stream> fetch_;   // Its rows, if any are in host memory.
   std::unique_ptr<Transfer> loss_sum_ = model_.links().NewTransfer("the sum of the losses");
   std::vector<std::unique_ptr<Transfer>> bucket_sums_;
-  std::optional<Gemm> left_product_;  // From BackwardEarly; the same for every batch.
+  // Null unless the ranks share their candidates.
+  std::unique_ptr<Transfer> candidate_gather_;
+  std::unique_ptr<Transfer> gradient_return_;
   bool ids_unsent_ = false;
   bool has_fp8_scales_ = model_.dense().fp8().empty();  // Or needs none.
   double cache_wait_seconds_ = 0;

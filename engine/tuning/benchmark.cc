@@ -28,20 +28,30 @@ absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream
   to->real_samples = from.real_samples;
   to->global_real_samples = from.global_real_samples;
   to->ids_per_feature = from.ids_per_feature;
+  to->cut_ids = from.cut_ids;
+  to->global_targets = from.global_targets;
   to->buckets = from.buckets;
   to->all_counts = from.all_counts;
   absl::Status status;
-  const auto copy = [&]<typename T>(Buffer<T> Batch::*part) {
-    const Buffer<T>& source = from.*part;
+  const auto copy = [&]<typename T>(const Buffer<T>& source, Buffer<T>& target) {
     status.Update(
-        ((*to).*part).Assign(device, stream, {source.data(), static_cast<size_t>(source.size())}));
+        target.Assign(device, stream, {source.data(), static_cast<size_t>(source.size())}));
   };
-  copy(&Batch::numeric);
-  copy(&Batch::labels);
-  copy(&Batch::sample_weights);
-  copy(&Batch::lengths);
-  copy(&Batch::ids);
-  copy(&Batch::id_weights);
+  copy(from.numeric, to->numeric);
+  copy(from.labels, to->labels);
+  copy(from.sample_weights, to->sample_weights);
+  copy(from.lengths, to->lengths);
+  copy(from.ids, to->ids);
+  copy(from.id_weights, to->id_weights);
+  for (const RoutedSequence& source : from.routed) {
+    RoutedSequence& target = to->routed.emplace_back();
+    target.feature = source.feature;
+    target.id_count = source.id_count;
+    copy(source.lengths, target.lengths);
+    copy(source.ids, target.ids);
+    copy(source.counts, target.counts);
+    copy(source.slots, target.slots);
+  }
   SHOAL_RETURN_IF_ERROR(status);
   return to;
 }

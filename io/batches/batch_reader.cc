@@ -90,7 +90,7 @@ std::vector<ClassCounts> CountClasses(const DataSpec& spec, const Samples& sampl
   const size_t tasks = spec.labels.size();
   std::vector<ClassCounts> classes(tasks);
   for (size_t task = 0; task < tasks; ++task) {
-    if (spec.labels[task].is_number) continue;
+    if (spec.labels[task].is_number || spec.labels[task].is_absent) continue;
     int32_t zeros = 0;
     int32_t positives = 0;
     for (size_t i = task; i < samples.labels.size(); i += tasks) {
@@ -108,7 +108,7 @@ class LaneReader : public BatchReader {
       : setting_(spec, options),
         slots_(*setting_.plan, options.batch),
         pool_(device, spec, SliceSize(options.batch, options.rank, options.ranks),
-              options.bucket_rows, shelf_.batches),
+              options.bucket_rows, options.repeats, shelf_.batches),
         thread_count_(options.threads) {
     const auto [first, end] = slots_.LanesOf(options.rank, options.ranks);
     const int threads_per_lane = std::max<int>(1, options.threads / (end - first));

@@ -55,6 +55,8 @@ struct ReadOptions {
   std::shared_ptr<RowLedger> ledger;  // May be null.
   std::shared_ptr<ReadLog> log;       // May be null.
   bool skips_group = false;  // Then the files need not have its column, and no sample has one.
+  // By feature, if it has any sequence with bucket_rows. Those go into Batch::routed.
+  std::vector<Repeats> repeats;
 };
 
 // The samples whose label is 0, and those with a larger one.
@@ -70,7 +72,7 @@ struct SliceNotes {
   std::vector<std::string> kept;     // The cells of DataSpec::kept: [sample][column].
   std::vector<BadRow> bad_rows;      // Those that were skipped.
   std::vector<FromLane> lanes;       // In the order of the samples.
-  std::vector<ClassCounts> classes;  // By task, without bad rows. A regression has zeros.
+  std::vector<ClassCounts> classes;  // By task, without bad rows. Only binary ones count.
 };
 
 // Only so many bad rows of a pass are sure to name their line in the whole file.

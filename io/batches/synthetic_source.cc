@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "io/formats/id_hash.h"
 #include "io/formats/limits.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -19,10 +21,30 @@ int64_t Scatter(uint64_t popularity_rank, uint64_t rows) {
   return static_cast<int64_t>(__uint128_t{popularity_rank} * kMultiplier % rows);
 }
 
-int BagLength(const SyntheticSpec& spec, const IdColumn& feature) {
-  const auto found = spec.bags.find(feature.column);
-  return found == spec.bags.end() ? 1 : found->second;
-}
+// The lengths of a column's bags. Each global batch has them evenly spread, in a scattered order.
+struct BagLengths {
+  BagLengths(const SyntheticSpec& spec, const IdColumn& feature) : batch(spec.batch) {
+    if (spec.bags.contains(feature.column)) shortest = longest = spec.bags.at(feature.column);
+    if (spec.shortest_bags.contains(feature.column))
+      shortest = spec.shortest_bags.at(feature.column);
+    while (std::gcd(stride, batch) > 1) ++stride;
+  }
+  bool operator==(const BagLengths&) const = default;
+
+  int32_t Of(int64_t record) const {
+    const int64_t span = longest - shortest;
+    if (span == 0 || batch == 1) return longest;
+    const int64_t rank = record % batch * stride % batch;
+    // Each length gets an equal share of a large batch. A small one takes equal steps.
+    return shortest + static_cast<int32_t>(span < batch ? rank * (span + 1) / batch
+                                                        : rank * span / (batch - 1));
+  }
+
+  int32_t shortest = 1;
+  int32_t longest = 1;
+  int64_t batch;
+  int64_t stride = 37;
+};
 
 class SyntheticDecoder : public RecordDecoder {
  public:
@@ -59,21 +81,22 @@ class SyntheticDecoder : public RecordDecoder {
       for (size_t i = 0; i < records.size(); ++i) {
         const float u = UnitFloat(RandomBits(key, records[i].position));
         const float positive = u < kPositiveShare ? 1 : 0;
-        labels[i * tasks + task] = label.is_number ? kNumberLabelRange * u : positive;
+        const float drawn = label.is_number ? kNumberLabelRange * u : positive;
+        labels[i * tasks + task] = label.is_absent ? UnreadLabel(label) : drawn;
       }
     }
   }
 
   void DrawBags(const IdColumn& feature, std::span<const Record> records, FeatureBags& bags) const {
-    const int length = BagLength(spec_.synthetic, feature);
+    const BagLengths lengths(spec_.synthetic, feature);
     const uint64_t key = ColumnKey(feature.column);
     const bool zipf = spec_.synthetic.ids == IdDistribution::kZipf;
     const auto rows = static_cast<double>(feature.rows);
     const double log_rows = std::log2(rows + 1);
 
-    bags.lengths.insert(bags.lengths.end(), records.size(), length);
-    bags.ids.reserve(bags.ids.size() + records.size() * length);
+    bags.ids.reserve(bags.ids.size() + records.size() * lengths.shortest);
     for (const Record& record : records) {
+      const int32_t length = bags.lengths.emplace_back(lengths.Of(record.position));
       const uint64_t bag_key = RandomBits(key, record.position);
       for (int position = 0; position < length; ++position) {
         const double u = UnitDouble(RandomBits(bag_key, position));
@@ -125,7 +148,13 @@ absl::Status CheckSyntheticSpec(const DataSpec& spec, int64_t largest_slice) {
   if (spec.synthetic.records < 1) return BadInput("the synthetic data has no rows");
   int64_t ids_per_sample = 0;
   for (const IdColumn& feature : spec.features) {
-    const int length = BagLength(spec.synthetic, feature);
+    const BagLengths lengths(spec.synthetic, feature);
+    const IdColumn& first = feature.as_long_as ? spec.features[*feature.as_long_as] : feature;
+    if (lengths != BagLengths(spec.synthetic, first)) {
+      return BadInput("the model joins '", feature.column, "' and '", first.column,
+                      "' token by token, so they need the same data.synthetic.bags");
+    }
+    const int length = lengths.longest;
     if (length < 0 || length > kMaxBagLength) {
       return BadInput("the synthetic bags of '", feature.column, "' have ", length,
                       " ids; a bag holds 0 to ", kMaxBagLength);

@@ -8,6 +8,8 @@
 #include "io/dataset/read_ranges.h"
 #include "io/files/checksum.h"
 #include "io/files/input_file.h"
+#include "io/frames/frame_address.h"
+#include "io/frames/frame_file.h"
 
 namespace shoal {
 namespace {
@@ -39,6 +41,11 @@ absl::StatusOr<bool> HasRanges(const DataFile& file, std::span<const SummedRange
 }  // namespace
 
 absl::StatusOr<DataFile> IdentifyFile(const std::string& path) {
+  if (IsFrame(path)) {
+    SHOAL_ASSIGN_OR_RETURN(const InputStat stat, StatInputFile(path));
+    SHOAL_ASSIGN_OR_RETURN(const uint64_t ends_hash, HashFrameEnds(path));
+    return DataFile{.path = path, .bytes = stat.bytes, .ends_hash = ends_hash};
+  }
   // The file gets its time before it is read, so that a change from here on shows in that.
   SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   const int64_t size = std::min(file->bytes(), kEndBytes);
@@ -66,6 +73,11 @@ absl::StatusOr<std::vector<DataFile>> IdentifyFiles(const std::vector<std::strin
 absl::Status HashUpTo(int64_t bytes, DataFile& file, OnPiece on_progress) {
   bytes = std::min(bytes, file.bytes);
   if (file.hashed_bytes >= bytes) return absl::OkStatus();
+  if (IsFrame(file.path)) {
+    SHOAL_ASSIGN_OR_RETURN(file.hash, HashWholeFrame(file.path, on_progress));
+    file.hashed_bytes = file.bytes;
+    return absl::OkStatus();
+  }
   SHOAL_ASSIGN_OR_RETURN(const auto input, InputFile::Open(file.path));
   int64_t hashed = file.hashed_bytes;
   uint64_t hash = file.hash;
@@ -116,7 +128,8 @@ absl::StatusOr<bool> HaveSameBytes(std::span<const DataFile> known, std::span<Da
 
 std::string DescribeChange(const DataFile& known, const DataFile& now) {
   if (now.bytes == known.bytes) return Cat(now.path, " has changed (at the same size)");
-  return Cat(now.path, " has changed (", now.bytes, " bytes, and had ", known.bytes, ")");
+  const char* unit = IsFrame(now.path) ? " rows" : " bytes";
+  return Cat(now.path, " has changed (", now.bytes, unit, ", and had ", known.bytes, ")");
 }
 
 bool UpdateStamp(DataFile& file) {

@@ -1,13 +1,15 @@
 // Ordinary data repeats rows, and even their order, as when each day lists the same items. What it
 // does not repeat is where the label changes. So the unit is a run of rows with one label, and a
 // fingerprint hashes either many consecutive runs from anywhere, or the file's first 2^k rows.
-// Only one task's label counts, since that of another may follow from the row's inputs.
+// Only one task's label counts, since that of another may follow from the row's inputs. For a
+// model without labels, one bit of the row's hash stands in for the label.
 #include "io/dataset/fingerprints.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "io/dataset/row_places.h"
 #include "io/files/checksum.h"
@@ -71,14 +73,17 @@ class RunHasher {
   uint64_t label_ = 0;
 };
 
-// The first binary task, or else the first task.
+// The first binary task, or else the first regression, or else the first task.
 size_t TaskOfFingerprints(const DataSpec& spec) {
-  const auto binary = std::ranges::find(spec.labels, false, &LabelColumn::is_number);
-  return binary == spec.labels.end() ? 0 : binary - spec.labels.begin();
+  const auto order = [](const LabelColumn& label) {
+    return std::pair(label.is_absent, label.is_number);
+  };
+  return std::ranges::min_element(spec.labels, {}, order) - spec.labels.begin();
 }
 
 // A missing label counts as 0.
-uint64_t LabelInFingerprints(const LabelColumn& column, float label) {
+uint64_t LabelInFingerprints(const LabelColumn& column, float label, uint64_t row) {
+  if (column.is_absent) return row & 1;
   if (!column.is_number) return label > 0 ? 1 : 0;
   return std::abs(label) > 0 ? std::bit_cast<uint32_t>(label) : 0;
 }
@@ -101,7 +106,7 @@ Fingerprints TakeFingerprints(const DataSpec& spec, const std::string& path, siz
     const std::vector<std::optional<uint64_t>> rows = HashSamples(read, samples);
     for (size_t i = 0; i < rows.size(); ++i) {
       const float label = samples.labels[i * spec.labels.size() + task];
-      if (rows[i]) hasher.Add(*rows[i], LabelInFingerprints(spec.labels[task], label));
+      if (rows[i]) hasher.Add(*rows[i], LabelInFingerprints(spec.labels[task], label, *rows[i]));
     }
     has_more = hasher.has_enough() && hasher.rows() >= kRowsInAllFiles / files;
     // A file of nothing but bad rows is not read to its end.

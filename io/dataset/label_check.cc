@@ -138,7 +138,8 @@ bool IsMisspeltPositive(std::string_view value, const LabelRule& rule) {
 absl::StatusOr<std::string> CheckLabelClasses(const LabelCheck& check) {
   const DataSpec& spec = check.spec;
   const LabelColumn& label = spec.labels[check.task];
-  if (!spec.labelled || !(label.rule.is_set() || label.may_be_missing)) return "";
+  if (!spec.labelled || label.is_absent || !(label.rule.is_set() || label.may_be_missing))
+    return "";
   const bool needs_negatives = check.for_training && !label.is_number;
   const bool needs_positives = needs_negatives || label.rule.is_set();
   LabelTally tally;

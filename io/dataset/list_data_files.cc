@@ -13,6 +13,8 @@
 #include "io/dataset/file_tree.h"
 #include "io/files/address.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/frames/frame.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
@@ -152,6 +154,7 @@ class FileLister {
 
   absl::Status AddPattern(const std::string& pattern) {
     SHOAL_RETURN_IF_ERROR(CheckDataAddress(pattern));
+    if (IsFrame(pattern)) return Frame::Find(files_.emplace_back(pattern)).status();
     const size_t before = files_.size();
     const bool is_glob =
         pattern.find_first_of("*?[") != std::string::npos && !tree_.Exists(pattern);

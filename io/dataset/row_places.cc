@@ -11,6 +11,7 @@
 #include "io/formats/fixed/torchrec_day.h"
 #include "io/formats/numeric_transform.h"
 #include "io/formats/text/text_cuts.h"
+#include "io/frames/frame_address.h"
 #include "kernels/runtime/host_device.h"
 #include "kernels/runtime/units.h"
 
@@ -108,6 +109,10 @@ absl::StatusOr<bool> FollowCutsOfFile(const DataFile& known, DataFile& now,
                                       std::span<Split> splits) {
   now.rows = {{0, known.RowsAt(0)}};
   if (splits.size() <= 1) return true;
+  if (IsFrame(now.path)) {  // Its cuts are numbers of rows, which stay.
+    now.rows = known.rows;
+    return true;
+  }
   SHOAL_ASSIGN_OR_RETURN(const auto file, InputFile::Open(now.path));
   const int64_t reach = std::min<int64_t>(std::abs(now.bytes - known.bytes) + (1 << 16), 1 << 22);
   bool found_all = true;

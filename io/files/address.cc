@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "io/files/input_file.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
@@ -40,7 +41,7 @@ std::string WithoutSecrets(std::string_view text) {
 }
 
 absl::Status CheckDataAddress(std::string_view path) {
-  if (!IsRemote(path)) return absl::OkStatus();
+  if (!IsRemote(path) || IsFrame(path)) return absl::OkStatus();
   const std::string_view scheme = path.substr(0, path.find(kAfterScheme) + kAfterScheme.size());
   const std::string_view rest = path.substr(scheme.size());
   if (scheme != "s3://" && scheme != "gs://") {
@@ -61,6 +62,7 @@ absl::Status CheckDataAddress(std::string_view path) {
 }
 
 absl::Status CheckLocalPath(std::string_view path) {
+  if (IsFrame(path)) return BadInput(path, ": a frame can only be data; use a path");
   // Libraries for paths drop the second slash.
   if (!IsRemote(path) && !path.starts_with("s3:/") && !path.starts_with("gs:/"))
     return absl::OkStatus();

@@ -7,6 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "io/files/object_store.h"
+#include "io/frames/frame.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 
@@ -22,6 +24,12 @@ int64_t StorableTime(int64_t seconds, int64_t microseconds) {
 }
 
 absl::StatusOr<InputStat> StatInputFile(const std::string& path) {
+  if (IsFrame(path)) {
+    // It counts a byte for each row, whatever its types. So it is small data, which has one order
+    // in all formats, wherever some file with its rows could be.
+    SHOAL_ASSIGN_OR_RETURN(const auto frame, Frame::Find(path));
+    return InputStat{.bytes = frame->rows()};
+  }
   if (IsRemote(path)) {
     SHOAL_ASSIGN_OR_RETURN(const OpenedObject object, OpenObject(path));
     return object.stat;
@@ -37,6 +45,7 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
                                                            std::shared_ptr<ReadLog> log) {
   auto file = std::make_shared<InputFile>();
   file->path_ = path;
+  if (IsFrame(path)) return BadInput(path, ": a file is needed here");
   file->log_ = std::move(log);
   if (IsRemote(path)) {
     SHOAL_ASSIGN_OR_RETURN(OpenedObject object, OpenObject(path));

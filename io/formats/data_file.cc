@@ -11,6 +11,8 @@
 #include "io/formats/converted/format.h"
 #include "io/formats/fixed/hugectr_raw.h"
 #include "io/formats/fixed/torchrec_day.h"
+#include "io/frames/frame_address.h"
+#include "io/frames/frame_file.h"
 
 namespace shoal {
 
@@ -44,6 +46,7 @@ absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string&
       {".parquet", DataFormat::kParquet}, {".orc", DataFormat::kOrc},
       {".arrow", DataFormat::kArrow},     {".arrows", DataFormat::kArrow},
       {".feather", DataFormat::kArrow},   {".shoal", DataFormat::kShoal}};
+  if (IsFrame(path)) return DataFormat::kArrow;
   if (spec.format != DataFormat::kAuto && !spec.any_format) return spec.format;
   const absl::StatusOr<std::shared_ptr<InputFile>> file = InputFile::Open(path);
   if (absl::IsInvalidArgument(file.status())) return spec.format;  // Whoever opens it reports it.
@@ -62,6 +65,7 @@ absl::StatusOr<DataFormat> DetectFormat(const DataSpec& spec, const std::string&
 absl::StatusOr<std::unique_ptr<BlockFile>> OpenBlockFile(const DataSpec& spec, DataFormat format,
                                                          const std::string& path,
                                                          const BlockFileOptions& options) {
+  if (IsFrame(path)) return OpenFrameFile(spec, path, options);
   if (IsColumnarFormat(format)) return OpenColumnarFile(spec, format, path, options);
   if (format == DataFormat::kShoal) return OpenConvertedFile(spec, path, options);
   SHOAL_ASSIGN_OR_RETURN(FixedLayout layout, format == DataFormat::kHugectrRaw

@@ -47,6 +47,8 @@ struct IdColumn {
   bool has_inline_weights() const { return weights_column == kInlineWeights; }
   // Whether its ids reach a batch as keys, which have all 64 bits, instead of as rows.
   bool is_keyed() const { return mapping == IdMapping::kKey; }
+  // The most ids of a bag that reach a batch, which are its last. It needs a max_length.
+  int64_t most_ids() const { return max_length.value() + (keeps_target ? 1 : 0); }
 
   std::string column;
   std::string weights_column;  // One number per id; empty for none.
@@ -56,14 +58,23 @@ struct IdColumn {
   std::string separator;             // If empty, DataSpec::list_separator or a printed list.
   std::vector<std::string> missing;  // In addition to DataSpec::missing.
   bool optional = false;             // A file may lack the column, whose bags are then empty.
+
+  std::optional<int64_t> max_length;  // Every sequence has one. It is 0 for a sequence's twin.
+  // No config key sets the next two. The model's graph decides them.
+  bool keeps_target = false;  // A next_item task needs one id more than max_length.
+  // An earlier sequence that the model joins with this one token by token. A row in which their
+  // lengths differ is a bad row.
+  std::optional<int> as_long_as;
 };
 
 struct SyntheticSpec {
   int64_t records = 1 << 20;  // The records in one epoch.
   IdDistribution ids = IdDistribution::kZipf;
   std::map<std::string, int> bags;  // Ids per bag, by column; 1 if not listed.
-  double new_ids = 0;               // The share of a batch's distinct keys that no other batch has.
-  int64_t batch = 1;                // The records in a global batch.
+  // For a column of uneven bags, the fewest ids. `bags` then has the most.
+  std::map<std::string, int> shortest_bags;
+  double new_ids = 0;  // The share of a batch's distinct keys that no other batch has.
+  int64_t batch = 1;   // The records in a global batch.
 };
 
 // What makes a label of 0 or 1 out of other values. At most one is set.
@@ -80,6 +91,7 @@ struct LabelColumn {
   LabelRule rule;
   bool is_number = false;       // Any finite number, for a regression. Otherwise from 0 to 1.
   bool may_be_missing = false;  // A missing value reads as NaN, and does not make a bad row.
+  bool is_absent = false;       // The task has no label, so no column is read, and all are NaN.
 };
 
 // The records of hugectr_raw, whose files do not describe themselves.

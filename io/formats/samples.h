@@ -11,6 +11,8 @@
 
 namespace shoal {
 
+struct CutIds;
+
 // It keeps its place among the samples, with empty bags, no group, and 0 for all its numbers.
 struct BadRow {
   int64_t sample = 0;
@@ -19,6 +21,9 @@ struct BadRow {
 
 struct FeatureBags {
   void Truncate(size_t samples);
+  // Cuts each bag to its last feature.most_ids() ids and their weights, if the feature has a
+  // max_length. The ids that are cut off replace `cut`, which may be null.
+  void KeepLast(const IdColumn& feature, CutIds* cut = nullptr);
   // These two cover the borrowed ids too.
   int64_t CountIds() const;
   void CopyIds(int64_t* to) const;
@@ -29,6 +34,10 @@ struct FeatureBags {
   // Runs of ids that follow `ids`, and still lie in the records' storage. That spares them a copy.
   std::vector<std::span<const uint32_t>> borrowed;
 };
+
+// Why a row is bad in which `feature` is not as long as `first`, its IdColumn::as_long_as.
+absl::Status UnequalLengths(const IdColumn& feature, int64_t length, const IdColumn& first,
+                            int64_t first_length);
 
 struct Samples {
   int64_t size() const { return std::ssize(weights); }

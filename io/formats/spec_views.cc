@@ -14,10 +14,15 @@ bool IsTwinOf(const IdColumn& twin, const IdColumn& own) {
     return std::tie(feature.column, feature.weights_column, feature.rows, feature.mapping,
                     feature.separator, feature.missing, feature.optional);
   };
-  return twin.table.ends_with(TwinName("", own.table)) && reading(twin) == reading(own);
+  return twin.table.ends_with(TwinName("", own.table)) && reading(twin) == reading(own) &&
+         (twin.max_length == own.max_length || twin.max_length == 0);
 }
 
 }  // namespace
+
+bool ReadsLabels(const DataSpec& spec) {
+  return spec.labelled && !std::ranges::all_of(spec.labels, &LabelColumn::is_absent);
+}
 
 bool MayLackKeptColumn(const DataSpec& spec, const std::string& name) {
   return spec.kept_optional && std::ranges::count(spec.labels, name, &LabelColumn::column) == 0;
@@ -36,6 +41,15 @@ DataSpec WithoutTwins(DataSpec spec) {
 DataSpec WithoutTwinsAndGroup(DataSpec spec) {
   spec.group.clear();
   return WithoutTwins(std::move(spec));
+}
+
+DataSpec WithWholeBags(DataSpec spec) {
+  spec = WithoutTwins(std::move(spec));
+  for (IdColumn& feature : spec.features) {
+    feature.max_length.reset();
+    feature.keeps_target = false;
+  }
+  return spec;
 }
 
 }  // namespace shoal

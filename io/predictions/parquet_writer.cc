@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "io/characters.h"
 #include "io/predictions/prediction_writer.h"
 
@@ -41,6 +42,10 @@ std::shared_ptr<parquet::schema::GroupNode> SchemaOfPredictions(const PredictedC
   using parquet::schema::PrimitiveNode;
   parquet::schema::NodeVector fields;
   for (const std::string& name : columns.kept) {
+    if (fields.size() == columns.integers) {
+      fields.push_back(PrimitiveNode::Make(name, Repetition::OPTIONAL, parquet::Type::INT64));
+      continue;
+    }
     fields.push_back(PrimitiveNode::Make(name, Repetition::REQUIRED, parquet::LogicalType::String(),
                                          parquet::Type::BYTE_ARRAY));
   }
@@ -71,7 +76,10 @@ class ParquetWriter : public PredictionWriter {
   absl::Status Write(const PredictedRows& rows) override {
     return Try([&] {
       if (group_ == nullptr) group_ = file_->AppendBufferedRowGroup();
-      for (int column = 0; column < std::ssize(columns_.kept); ++column) WriteKept(rows, column);
+      for (int column = 0; column < std::ssize(columns_.kept); ++column) {
+        static_cast<size_t>(column) == columns_.integers ? WriteIntegers(rows, column)
+                                                         : WriteKept(rows, column);
+      }
       for (int task = 0; task < std::ssize(columns_.tasks); ++task) {
         columns_.list_width > 0 ? WriteLists(rows) : WriteTask(rows, task);
       }
@@ -116,6 +124,19 @@ class ParquetWriter : public PredictionWriter {
     }
     static_cast<parquet::ByteArrayWriter*>(group_->column(column))
         ->WriteBatch(std::ssize(cells), nullptr, nullptr, cells.data());
+  }
+
+  void WriteIntegers(const PredictedRows& rows, int column) {
+    std::vector<int16_t> present;
+    std::vector<int64_t> values;
+    for (size_t i = column; i < rows.kept.size(); i += columns_.kept.size()) {
+      int64_t value = 0;
+      present.push_back(absl::SimpleAtoi(rows.kept[i], &value) ? 1 : 0);
+      if (present.back() == 1) values.push_back(value);
+    }
+    group_bytes_ += 8 * rows.count;
+    static_cast<parquet::Int64Writer*>(group_->column(column))
+        ->WriteBatch(std::ssize(present), present.data(), nullptr, values.data());
   }
 
   void WriteTask(const PredictedRows& rows, int task) {

@@ -1,9 +1,10 @@
-// Writes the result of `predict` or `embed`: each row's kept columns, and its predictions or
-// vector.
+// Writes the result of `predict`, `embed` or `recommend`: each line's kept columns, and its
+// predictions or vector.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct PredictedColumns {
   std::vector<std::string> kept;
   std::vector<std::string> tasks;
   int64_t list_width = 0;  // Only for Parquet: the one task has a list of so many values in a row.
+  // A kept column whose cells are integers or empty, and which Parquet stores as such.
+  std::optional<size_t> integers;
 };
 
 struct PredictedRows {

@@ -60,15 +60,22 @@ std::string FormatMember(const nlohmann::json& value) {
 
 constexpr std::string_view kKeyedRows = "keyed_rows";
 constexpr std::string_view kBaseFeature = "base";
+constexpr std::string_view kMaxLength = "max_length";
+constexpr std::string_view kKnownFeatures[] = {kBaseFeature, kKeyedRows, kMaxLength};
 
-// What a reader must know, or it would misread the tensors.
-nlohmann::json RequiredFeatures(const Manifest& manifest) {
+// What a reader must know, or it would misread the tensors or the model's inputs.
+nlohmann::json RequiredFeatures(const Manifest& manifest, const nlohmann::json& model) {
+  const auto cuts_bags = [](const nlohmann::json& column) { return column.contains(kMaxLength); };
   const auto holds_keys = [](const StoredTensor& tensor) {
     return tensor.type == DType::kUint64 && tensor.name.ends_with(".keys");
   };
   nlohmann::json features = nlohmann::json::array();
   if (manifest.base) features.push_back(kBaseFeature);
   if (std::ranges::any_of(manifest.tensors, holds_keys)) features.push_back(kKeyedRows);
+  const auto columns = model.find("features");
+  if (columns != model.end() && std::any_of(columns->begin(), columns->end(), cuts_bags)) {
+    features.push_back(kMaxLength);
+  }
   return features;
 }
 
@@ -165,7 +172,7 @@ absl::Status CheckEnvelope(const JsonReader& root, const absl::Status& status) {
                     kNeedsLaterShoal);
   }
   root["requires"].ForEachItem([&](const JsonReader& feature) {
-    if (feature.String() == kKeyedRows || feature.String() == kBaseFeature) return;
+    if (std::ranges::count(kKnownFeatures, feature.String()) > 0) return;
     feature.Fail(
         Cat("is ", Excerpt(feature.String()), ", which this build lacks", kNeedsLaterShoal));
   });
@@ -182,9 +189,11 @@ std::string FormatManifest(const Manifest& manifest) {
     text += Cat(text.empty() ? "{" : ",", "\n  \"", key, "\": ", FormatMember(value));
     root[key] = std::move(value);
   };
+  // Text that is not JSON becomes null, which no reader accepts.
+  nlohmann::json model = ParseJson(manifest.model).value_or(nullptr);
   add("format", "shoal");
   add("version", kManifestVersion);
-  add("requires", RequiredFeatures(manifest));
+  add("requires", RequiredFeatures(manifest, model));
   add("kind", manifest.kind == Manifest::Kind::kExport ? "export" : "checkpoint");
   if (manifest.base) add("base", BaseJson(*manifest.base));
   add("shoal_version", SHOAL_VERSION);
@@ -192,8 +201,7 @@ std::string FormatManifest(const Manifest& manifest) {
   add("table_type", EscapeBytes(manifest.table_type));
   add("dense_type", EscapeBytes(manifest.dense_type));
   add("config", EscapeBytes(manifest.config));
-  // Text that is not JSON becomes null, which no reader accepts.
-  add("model", ParseJson(manifest.model).value_or(nullptr));
+  add("model", std::move(model));
   add("run", ParseJson(manifest.run).value_or(nullptr));
   add("files", StoredFilesJson(manifest.files));
   add("tensors", StoredTensorsJson(manifest.tensors));

@@ -8,8 +8,8 @@
 //
 // A GPU has fused kernels for bf16, one or two hidden layers up to 128 wide, and a dim up to 128 in
 // rows that start on 16 bytes and have whole column groups, if its shared memory holds the weights.
-// There no bit of a sample's output depends on its batch. All else runs as products over chunks of
-// tokens, whose rounding may depend on their shape, as in any linear layer.
+// All else runs as products over chunks of tokens. In neither does a bit of a sample's output
+// depend on its batch.
 //
 // A launch depends on no length, rows past the last token are not read, and a run repeats bit for
 // bit.

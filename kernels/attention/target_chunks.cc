@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "kernels/attention/target_steps.h"
-#include "kernels/dense/gemm.h"
+#include "kernels/dense/block_gemm.h"
 #include "kernels/dense/workspace.h"
 
 namespace shoal {
@@ -80,14 +80,18 @@ class ChunkedLayers {
     const int64_t histories = in_.queries.rows / in_.queries_each;
     const int64_t tokens =
         histories == 0 ? 0 : space_.CountOr(in_.offsets + histories, in_.tokens.rows);
-    // Even without pairs there is a chunk, which writes the zeros.
-    pairs_ = PaddedWidth(std::max<int64_t>(tokens * in_.queries_each, 1));
 
     const int64_t inputs = kFoldedParts * PaddedWidth(dim);
     int64_t width = inputs + kColumnGroup;  // The group stands for a Pair and a one.
     for (const LinearTensors& layer : layers_) width += (backward ? 2 : 1) * layer.weights.rows;
     const int64_t groups = space_.ChunkBytes(chunk_bytes_) / (kColumnGroup * width * SizeOf(type));
-    const int64_t rows = std::clamp<int64_t>(groups * kColumnGroup, kColumnGroup, pairs_);
+    const int64_t most_rows = std::max<int64_t>(groups, 1) * kColumnGroup;
+    if (!backward)
+      block_rows_ = std::min(most_rows, space_.on_gpu() ? kGpuBlockRows : kCpuBlockRows);
+    const int64_t step = backward ? kColumnGroup : block_rows_;
+    // Even without pairs there is a chunk, which writes the zeros.
+    pairs_ = RoundUp(std::max<int64_t>(tokens * in_.queries_each, 1), step);
+    const int64_t rows = std::min(most_rows / step * step, pairs_);
 
     const Matrix weights = layers_[0].weights;
     const bool allocated = space_.Allocate([&] {
@@ -114,12 +118,13 @@ class ChunkedLayers {
       const Chunk chunk = {in_, first, TopRows(values_[0], rows), values_.back(), list_};
       space_.Launch(GatherPairs{{}, chunk});
       for (size_t i = 0; i < layers_.size(); ++i) {
-        space_.Launch(Gemm{.a = TopRows(values_[i], rows),
-                           .b = layers_[i].weights,
-                           .transpose_b = true,
-                           .c = TopRows(values_[i + 1], rows),
-                           .bias = layers_[i].bias.data,
-                           .relu = i + 1 < layers_.size()});
+        const Gemm layer = {.a = TopRows(values_[i], rows),
+                            .b = layers_[i].weights,
+                            .transpose_b = true,
+                            .c = TopRows(values_[i + 1], rows),
+                            .bias = layers_[i].bias.data,
+                            .relu = i + 1 < layers_.size()};
+        block_rows_ > 0 ? space_.Launch(BlockGemm{layer, block_rows_}) : space_.Launch(layer);
       }
       finish(chunk);
       std::swap(carries_[0], carries_[1]);
@@ -131,6 +136,7 @@ class ChunkedLayers {
   int64_t chunk_bytes_;
   Workspace space_;
   int64_t pairs_ = 0;
+  int64_t block_rows_ = 0;      // 0 in a backward pass, whose rounding may depend on the batch.
   std::vector<Matrix> values_;  // Each layer's input, and then the scores.
   std::vector<Matrix> grads_;
   Pair* list_ = nullptr;

@@ -1,5 +1,7 @@
 #include "kernels/attention/work.h"
 
+#include "kernels/runtime/status.h"
+
 namespace shoal {
 namespace {
 
@@ -64,6 +66,11 @@ KernelWork WorkOf(const TargetAttentionForward& op) {
 KernelWork WorkOf(const TargetAttentionBackward& op) {
   return TargetWork("TargetAttentionBackward", op.inputs, /*token_moves=*/2, /*query_moves=*/3,
                     /*products=*/3);
+}
+
+KernelWork WorkOfRows(const char* name, const RowGrid& grid, int passes) {
+  return {Cat(name, " ", grid.rows, "x", grid.width),
+          static_cast<double>(passes * grid.rows * grid.width * SizeOf(grid.type))};
 }
 
 }  // namespace shoal

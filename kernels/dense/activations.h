@@ -29,7 +29,10 @@ struct ActivationRule {
   Nonlinearity kind = Nonlinearity::kNone;
   const int64_t* training_step = nullptr;  // In device memory. Null or 0: nothing is dropped.
   int64_t first_sample = 0;                // The place of row 0 in the global batch.
-  uint32_t least_kept = 0;                 // An element is dropped if its draw is below this.
+  // For rows that are tokens: each one's place (kernels/attention/tokens.h), in place of its
+  // number.
+  const int64_t* token_places = nullptr;
+  uint32_t least_kept = 0;  // An element is dropped if its draw is below this.
   float kept_factor = 1;
   uint64_t keys[kMaxStack] = {};  // By layer.
 
@@ -74,6 +77,7 @@ struct ActivationRule {
     for (int i = 0; i < kColumnGroup; ++i) x[i] = first + i < width ? x[i] : 0;
     const int64_t step = training_step == nullptr ? 0 : *training_step;
     if (step == 0) return x;
+    if (token_places != nullptr) row = token_places[row];
     for (int i = 0; i < kColumnGroup; i += kDraws) {
       const uint64_t bits = RandomBits(keys[layer], step, first_sample + row, (first + i) / kDraws);
       for (int k = 0; k < kDraws; ++k) {

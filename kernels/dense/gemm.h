@@ -13,6 +13,12 @@ namespace shoal {
 // cuBLASLt takes this much from the start of its stream's scratch: NVIDIA's advice for Hopper.
 inline constexpr size_t kBlasWorkspaceBytes = 32 << 20;
 
+// A library's rounding may depend on a product's shape. So where the number of rows varies with the
+// data and no result may depend on that, products take this many at a time. Fewer would leave the
+// device idle, and more would slow a short request.
+inline constexpr int64_t kCpuBlockRows = 128;
+inline constexpr int64_t kGpuBlockRows = 4096;
+
 enum class Fp8Format { kE4m3, kE5m2 };
 
 // What the bytes of a and b stand for: each is a number of its format, times its matrix's scale.

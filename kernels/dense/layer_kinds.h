@@ -6,7 +6,15 @@
 namespace shoal {
 
 enum class Nonlinearity { kNone, kRelu, kGelu, kSilu, kSigmoid };
-enum class LossKind { kBinary, kSquared, kHuber };
+enum class LossKind { kBinary, kSquared, kHuber, kRetrieval, kNextItem };
+
+SHOAL_HOST_DEVICE bool IsRegression(LossKind loss) {
+  return loss == LossKind::kSquared || loss == LossKind::kHuber;
+}
+// Such a task has no label. It learns to tell a query's own candidate from others, by their cosine.
+SHOAL_HOST_DEVICE bool IsMatching(LossKind loss) {
+  return loss == LossKind::kRetrieval || loss == LossKind::kNextItem;
+}
 
 // These bound the lists in a kernel's arguments.
 inline constexpr int kMaxTasks = 32;

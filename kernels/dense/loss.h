@@ -14,6 +14,9 @@ struct Targets {
   const float* labels = nullptr;  // [row][task]; NaN for a missing one.
   const float* weights = nullptr;
   const float* scale = nullptr;  // One value: 1 / the real samples of the global batch.
+  // [task]: for next_item, 1 / the tokens of the global batch that it predicts, or 0 without any.
+  const float* token_scales = nullptr;
+  const uint64_t* candidate_keys = nullptr;  // [task][row], for retrieval.
 };
 
 // A task's logit is its bias plus input·weights for each of its terms.
@@ -40,7 +43,7 @@ struct TaskHead {
 
 // With labels, this gives each row's loss, scale · Σ weights · the task's loss, and its derivative
 // by each logit. Without, it gives `outputs`: the logit of a binary task's whole probability, or a
-// regression's value.
+// regression's value. It leaves out the matching tasks.
 struct TaskLosses : RowOp<TaskLosses> {
   DType type = DType::kFp32;
   int64_t rows = 0;
@@ -59,12 +62,14 @@ struct TaskLosses : RowOp<TaskLosses> {
   template <typename T>
   SHOAL_HOST_DEVICE void Apply(int64_t row, int /*part*/, RowLanes lanes) const {
     for (int task = 0; task < tasks; ++task) {
+      if (IsMatching(heads[task].loss)) continue;
       const float logit = lanes.Sum(Dot<T>(heads[task], row, lanes)) + *heads[task].bias;
       if (lanes.index == 0) logits[task * stride + row] = logit;
     }
     if (lanes.index != 0) return;
     float loss = 0;
     for (int task = 0; task < tasks; ++task) {
+      if (IsMatching(heads[task].loss)) continue;
       if (targets.labels == nullptr) {
         outputs[row * tasks + task] = Output(task, row);
       } else {
@@ -132,7 +137,7 @@ struct TaskLosses : RowOp<TaskLosses> {
     const float logit = logits[task * stride + row];
     float& grad = grad_logits[task * stride + row];
 
-    if (head.loss != LossKind::kBinary) {
+    if (IsRegression(head.loss)) {
       const float error = logit - (missing ? 0 : (label - head.shift) / head.unit);
       const bool linear = head.loss == LossKind::kHuber && fabsf(error) > 1;
       grad = weight * (linear ? copysignf(1, error) : error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -22,18 +23,26 @@ struct Convert {
   void RunOnCuda(CudaQueue& queue) const;
 };
 
-// Uniform in centre ± range. A value depends on the key and on its place in the whole tensor.
-struct FillUniform {
+// Uniform in centre ± range, or normal if it has a deviation. A value depends on the key and on its
+// place in the whole tensor.
+struct FillRandom {
   Matrix values;  // fp32
   int64_t first_row = 0;
   int64_t first_col = 0;
   uint64_t key = 0;
   float range = 0;
   float centre = 0;
+  float deviation = 0;
 
   SHOAL_HOST_DEVICE void Fill(int64_t row, int64_t col) const {
-    const float unit = UnitFloat(RandomBits(key, first_row + row, first_col + col));
-    *values.At<float>(row, col) = (2 * unit - 1) * range + centre;
+    const uint64_t bits = RandomBits(key, first_row + row, first_col + col);
+    const float unit = UnitFloat(bits);
+    float& value = *values.At<float>(row, col);
+    value = (2 * unit - 1) * range + centre;
+    if (deviation == 0) return;
+    constexpr float kTurn = 6.2831853F;  // Box and Muller's transform.
+    const float radius = sqrtf(-2 * logf(1 - UnitFloat(Mix(bits))));
+    value = centre + deviation * radius * cosf(kTurn * unit);
   }
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;

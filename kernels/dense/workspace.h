@@ -15,6 +15,7 @@ class Workspace {
   // The queue is null on the CPU.
   explicit Workspace(CudaQueue* queue) : queue_(queue) {}
 
+  bool on_gpu() const { return queue_ != nullptr; }
   // What one chunk of the work may take: `wanted`, or if that is 0 the device's usual size.
   int64_t ChunkBytes(int64_t wanted) const {
     return wanted > 0 ? wanted : queue_ != nullptr ? 64 << 20 : 16 << 20;

@@ -27,6 +27,20 @@ SHOAL_HOST_DEVICE void Put(uint32_t* word, uint32_t value) {
 #endif
 }
 
+// Makes the word at least `value`.
+SHOAL_HOST_DEVICE void Raise(uint64_t* word, uint64_t value) {
+  uint64_t held = Peek(word);
+#ifdef __CUDA_ARCH__
+  if (held < value) {
+    atomicMax(reinterpret_cast<unsigned long long*>(word), static_cast<unsigned long long>(value));
+  }
+#else
+  while (held < value && !__atomic_compare_exchange_n(word, &held, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+#endif
+}
+
 // This and the functions below return the word's value before.
 SHOAL_HOST_DEVICE int32_t Add(int32_t* word, int32_t value) {
 #ifdef __CUDA_ARCH__

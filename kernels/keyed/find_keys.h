@@ -27,6 +27,18 @@ struct KeyWork {
   SHOAL_HOST_DEVICE int32_t TableAt(int32_t position) const {
     return resolved.bags.features[FeatureAt(position)].table;
   }
+  SHOAL_HOST_DEVICE IdRole RoleAt(int32_t position) const {
+    return resolved.bags.features[FeatureAt(position)].role;
+  }
+  // Adds the occurrences that a position stands for.
+  template <typename T>
+  SHOAL_HOST_DEVICE void CountAt(int32_t position, T* count) const {
+    if (RoleAt(position) == IdRole::kMerged) {
+      atomic::Add(count, static_cast<T>(resolved.bags.WeightAt(position)));
+    } else {
+      atomic::Increment(count);
+    }
+  }
   SHOAL_HOST_DEVICE KeyPartition& PartitionOf(int32_t position) const {
     const KeyedView& table = tables[TableAt(position)];
     return table.partitions[table.PartitionAt(table.PlaceOf(KeyAt(position)))];
@@ -60,7 +72,7 @@ struct FindKeys {
   SHOAL_HOST_DEVICE void Visit(int32_t position) const {
     const int32_t number = work.TableAt(position);
     const KeyedView& table = work.tables[number];
-    if (table.records == nullptr) return;
+    if (table.records == nullptr || work.RoleAt(position) == IdRole::kDrawn) return;
     // A batch with a bad id updates nothing.
     const bool trains = scored == nullptr && table.trains && *work.resolved.bad_mark == 0;
     const int64_t row = Find(table, work.KeyAt(position), trains);
@@ -68,8 +80,8 @@ struct FindKeys {
     if (row < 0 && trains) NoteMiss(number, position);
     if (scored == nullptr) return;
     ScoredIds& counts = scored[work.FeatureAt(position)];
-    atomic::Increment(&counts.ids);
-    if (row < 0) atomic::Increment(&counts.unknown);
+    work.CountAt(position, &counts.ids);
+    if (row < 0) work.CountAt(position, &counts.unknown);
   }
 
   // Returns the key's row or -1, and notes the use of the row if the batch `trains`.
@@ -120,7 +132,7 @@ struct FindKeys {
                                                                                       partition};
       }
     }
-    if (table.counts != nullptr) atomic::Increment(batch.occurrences + speaker);
+    if (table.counts != nullptr) work.CountAt(position, batch.occurrences + speaker);
     batch.misses[atomic::Increment(&batch.counters->misses)] = {position, speaker,
                                                                 static_cast<uint32_t>(slot), turn};
   }

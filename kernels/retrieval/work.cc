@@ -1,5 +1,7 @@
 #include "kernels/retrieval/work.h"
 
+#include "kernels/attention/work.h"
+
 namespace shoal {
 namespace {
 
@@ -27,5 +29,21 @@ KernelWork WorkOf(const CountItemsAhead& op) {
   return AllPairsWork("CountItemsAhead", op.queries.values, items, /*products=*/1,
                       2 * op.queries.values.rows + items);
 }
+
+// Few rows have no weight, so it reads little but the weights.
+KernelWork WorkOf(const CheckUnweighted& op) {
+  return {"CheckUnweighted", 4 * static_cast<double>(op.values.rows)};
+}
+KernelWork WorkOf(const CountCandidates& op) {
+  return WorkOfRows("CountCandidates", op.grid(), op.stage == CountCandidates::kClear ? 2 : 6);
+}
+KernelWork WorkOf(const MatchPairs& op) { return WorkOfRows("MatchPairs", op.grid(), 2); }
+KernelWork WorkOf(const RepeatCandidates& op) {
+  return WorkOfRows("RepeatCandidates", op.grid(), 1 + op.ranks);
+}
+KernelWork WorkOf(const SumGradientParts& op) {
+  return WorkOfRows("SumGradientParts", op.grid(), op.part_count + (op.target.add ? 2 : 1));
+}
+KernelWork WorkOf(const WeighQueries& op) { return WorkOfRows("WeighQueries", op.grid(), 3); }
 
 }  // namespace shoal

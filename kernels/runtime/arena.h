@@ -28,6 +28,7 @@ class Arena {
     return {New<std::byte>(rows * cols * SizeOf(type)), type, rows, cols, cols};
   }
 
+  const Device& device() const { return *device_; }
   const absl::Status& status() const { return status_; }
 
  private:

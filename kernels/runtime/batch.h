@@ -26,6 +26,30 @@ struct BucketCount {
   int64_t bags = 0;  // The bags that have any of these ids.
 };
 
+// The first ids of one feature's bags, which its max_length has cut off.
+struct CutIds {
+  std::vector<int32_t> lengths;  // [sample]
+  std::vector<int64_t> ids;
+};
+
+// What becomes of an id that occurs several times in a feature of a slice, before it travels.
+enum class Repeats {
+  kPooled,  // The feature is no sequence.
+  kKept,
+  kMerged,
+};
+
+// A sequence as it travels to the shards of its table. With Repeats::kMerged, its bags keep only
+// the first occurrence of each id in the slice.
+struct RoutedSequence {
+  int feature = 0;
+  int64_t id_count = 0;
+  Buffer<int32_t> lengths;  // [sample]
+  Buffer<int64_t> ids;
+  Buffer<float> counts;   // By id: the tokens that it stands for.
+  Buffer<int32_t> slots;  // By token: the place of its id, in a stable order by row shard.
+};
+
 // The shape never changes. A last, partial batch is padded with samples whose numeric values,
 // labels and weight are 0 and whose bags are empty. Buffers may be larger than their contents.
 struct Batch {
@@ -42,6 +66,12 @@ struct Batch {
   Buffer<float> id_weights;      // One per id, 1 by default. Unused if no feature has weights.
 
   std::vector<int64_t> ids_per_feature;
+  // These two are by feature, and only filled for a sequence that a next_item task predicts. The
+  // second counts the tokens of the global batch that another token follows.
+  std::vector<CutIds> cut_ids;
+  std::vector<int64_t> global_targets;
+  // The sequences that travel, in the order of the features. The counts below are of these ids.
+  std::vector<RoutedSequence> routed;
   std::vector<BucketCount> buckets;  // [feature that is cut by row][shard]
   // With several ranks, the Counts() of each one's slice, in rank order. They give the size of
   // every message, so no rank has to ask another during a step.
@@ -50,6 +80,9 @@ struct Batch {
   // The ids of each feature, the ids of each bucket, and then the bags of each bucket.
   std::vector<int32_t> Counts() const {
     std::vector<int32_t> counts(ids_per_feature.begin(), ids_per_feature.end());
+    for (const RoutedSequence& sequence : routed) {
+      counts[sequence.feature] = static_cast<int32_t>(sequence.id_count);
+    }
     for (const auto part : {&BucketCount::ids, &BucketCount::bags}) {
       for (const BucketCount& bucket : buckets)
         counts.push_back(static_cast<int32_t>(bucket.*part));

@@ -42,8 +42,8 @@ struct alignas(16) TableView {
 
   int64_t first_row = 0;  // The shard's first row in the whole table.
   int64_t rows = 0;
-  // Numbers the rows of all tables in one sequence, for sorting. A keyed table has one more number
-  // after its rows, for all its keys without a row.
+  // Numbers the rows of all tables in one sequence, for sorting. A table with keys or negatives has
+  // one more number after its rows, for all ids without a row.
   int64_t first_key = 0;
   uint64_t noise_key = 0;
   int32_t group = 0;       // Tables of a group share their launches.
@@ -63,10 +63,23 @@ struct alignas(16) TableView {
   }
 };
 
+// What the ids of a sequence stand for.
+enum class IdRole : int32_t {
+  kOccurrence,
+  kMerged,  // Repeats were merged before they came here, and an id's weight is their number.
+  kDrawn,   // Negatives, whose rows are set after the check of the ids. They have no weights.
+};
+
 struct FeatureView {
   int32_t table = 0;
-  int32_t column = 0;  // The first column of its vectors, in the matrix that holds them.
+  uint32_t column = 0;  // Where its first vector starts, in elements of the matrix of all vectors.
   Pooling pooling = Pooling::kSum;
+  uint32_t stride = 0;  // Elements from one of its vectors to the next.
+  // These two are for a sequence. Its rows count from the first id of that feature.
+  int32_t rows_from = 0;
+  IdRole role = IdRole::kOccurrence;
+
+  SHOAL_HOST_DEVICE bool is_sequence() const { return pooling == Pooling::kNone; }
 };
 
 // Bag feature · samples + sample holds the positions [offsets[bag], offsets[bag + 1]).
@@ -76,20 +89,26 @@ struct Bags {
   int32_t table_count = 0;
   int32_t feature_count = 0;
   int32_t samples = 0;
-  bool pooled = true;  // Otherwise each id has a vector of its own, in the row of its position.
   const int32_t* offsets = nullptr;
   const float* id_weights = nullptr;  // By position; null if all are 1.
 
   SHOAL_HOST_DEVICE float WeightAt(int32_t position) const {
     return id_weights != nullptr ? id_weights[position] : 1;
   }
+  SHOAL_HOST_DEVICE float WeightAt(const FeatureView& feature, int32_t position) const {
+    return feature.role == IdRole::kOccurrence ? WeightAt(position) : 1;
+  }
+  SHOAL_HOST_DEVICE int32_t FirstIdOf(int32_t feature) const { return offsets[feature * samples]; }
   // What the sum over a bag is divided by.
   SHOAL_HOST_DEVICE float Divisor(const FeatureView& feature, int32_t bag) const {
-    const bool mean = pooled && feature.pooling == Pooling::kMean;
+    const bool mean = feature.pooling == Pooling::kMean;
     return mean ? static_cast<float>(offsets[bag + 1] - offsets[bag]) : 1;
   }
-  SHOAL_HOST_DEVICE int32_t VectorRow(int32_t sample, int32_t position) const {
-    return pooled ? sample : position;
+  // Where the vector of an id starts, in elements: that of its bag, or in a sequence its own.
+  SHOAL_HOST_DEVICE uint32_t VectorStart(const FeatureView& feature, int32_t sample,
+                                         int32_t position) const {
+    const int32_t row = feature.is_sequence() ? position - FirstIdOf(feature.rows_from) : sample;
+    return feature.column + static_cast<uint32_t>(row) * feature.stride;
   }
 };
 
@@ -118,10 +137,13 @@ struct TableGroup {
   int32_t first_table = 0;
   int32_t end_table = 0;
   int32_t first_task = 0;
-  int32_t features = 0;
+  int32_t features = 0;  // The pooled ones.
   int layout = 0;
   int blocks = 0;
   DType storage = DType::kFp32;
+  int32_t sequences = 0;
+  int32_t first_sequence = 0;  // The numbers of those features lie in this range.
+  int32_t end_sequence = 0;
 };
 
 }  // namespace shoal

@@ -9,8 +9,7 @@
 namespace shoal {
 
 // vectors[sample][feature's columns] = Σ weight · row over the bag, in the order of its ids,
-// divided by the bag's length for a mean. An empty bag gives zeros. Unpooled, vectors[position] =
-// weight · row.
+// divided by the bag's length for a mean. An empty bag gives zeros. It skips the sequences.
 struct Lookup {
   ResolveIds resolved;  // Already run. Its counts on the host are not read.
   TableGroup group;
@@ -18,6 +17,18 @@ struct Lookup {
   LaunchShape shape;
 
   Lookup Tuned(Stream& stream) const;
+  void RunOnCpu() const;
+  void RunOnCuda(CudaQueue& queue) const;
+};
+
+// Writes weight · row for each id of the group's sequences, at Bags::VectorStart. Ids are shared
+// out one by one, so the lengths of the bags do not matter.
+struct LookupTokens {
+  ResolveIds resolved;  // As in Lookup.
+  TableGroup group;
+  Matrix vectors;        // Only its start and its type count.
+  int64_t most_ids = 0;  // What a GPU's launch is sized for. More ids only take longer.
+
   void RunOnCpu() const;
   void RunOnCuda(CudaQueue& queue) const;
 };
@@ -37,7 +48,7 @@ struct IdWeightGradient {
     const int32_t bag = resolved.bag_of[position];
     const FeatureView feature = bags.features[bag / bags.samples];
     const TableView& table = bags.tables[feature.table];
-    const T* vector = gradient.At<T>(bags.VectorRow(ref.tag(), position), feature.column);
+    const T* vector = gradient.At<T>(0, bags.VectorStart(feature, ref.tag(), position));
     float sum = 0;
     VisitStorage(table.storage, [&]<typename S>() {
       for (int block = 0; block < table.blocks; ++block, vector += table.block_dim) {

@@ -38,7 +38,7 @@ struct ResolveIds {
   // Starts at 0. Becomes id_count minus the position of the first id out of range; or kBadLengths,
   // and then the other outputs are not valid.
   int32_t* bad_mark = nullptr;
-  LookupTask* tasks = nullptr;     // GPU only; at most one per bag.
+  LookupTask* tasks = nullptr;     // GPU only; at most one per pooled bag.
   int32_t* task_counts = nullptr;  // By group; they start at 0.
 
   int32_t most_ids() const { return id_room > 0 ? id_room : id_count; }

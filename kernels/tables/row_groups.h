@@ -76,8 +76,7 @@ struct RowGroups {
 
 // Needs only ids, so it can run a batch ahead. Describes nothing if the batch is bad.
 struct GroupByRow {
-  ResolveIds resolved;  // Already run. Its keys are overwritten.
-  int64_t vector_stride = 0;
+  ResolveIds resolved;             // Already run. Its keys are overwritten.
   uint64_t* spare_keys = nullptr;  // Scratch, one per id.
   int32_t* run_starts = nullptr;   // Scratch, one per id.
   int32_t* run_count = nullptr;    // Scratch.
@@ -96,9 +95,8 @@ struct GroupByRow {
     const int32_t position = PositionOf(sorted[index]);
     const int32_t bag = resolved.bag_of[position];
     const FeatureView feature = bags.features[bag / bags.samples];
-    const int64_t row = bags.VectorRow(bag % bags.samples, position);
-    groups.occurrences[index] = {static_cast<uint32_t>(row * vector_stride + feature.column),
-                                 bags.WeightAt(position) / bags.Divisor(feature, bag)};
+    groups.occurrences[index] = {bags.VectorStart(feature, bag % bags.samples, position),
+                                 bags.WeightAt(feature, position) / bags.Divisor(feature, bag)};
   }
 
   // claim_pieces(n) returns the first of n unused pieces; which ones does not affect any sum. The

@@ -52,7 +52,7 @@ class LapTimer {
               .digest = scratch.New<uint64_t>(1)};
     SHOAL_RETURN_IF_ERROR(scratch.status());
     // Pages that were never written are all one page to a CPU's cache.
-    if (rows > 0) stream_.Launch(FillUniform{.values = sweep_.values, .range = 1});
+    if (rows > 0) stream_.Launch(FillRandom{.values = sweep_.values, .range = 1});
     return absl::OkStatus();
   }
 

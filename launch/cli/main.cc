@@ -4,10 +4,12 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <string_view>
 
 #include "absl/strings/numbers.h"
+#include "engine/export/export.h"
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/console.h"
 #include "launch/cli/outcome.h"
@@ -51,6 +53,10 @@ constexpr char kEmbedExamples[] = R"(Examples:
   shoal embed runs/first items.csv --block item --keep item --out items.parquet
   shoal embed serving/first visits.parquet --block top --out visits.vectors.parquet)";
 
+constexpr char kRecommendExamples[] = R"(Examples:
+  shoal recommend runs/first users.csv --candidates movies.csv --top 10 --keep user
+  shoal recommend serving/first users.parquet --candidates stock.csv --top 50 --out best.parquet)";
+
 constexpr char kBenchExamples[] = R"(Examples:
   shoal bench configs/bench/dlrm.yaml --profile
   shoal bench configs/bench/mlperf.yaml --as-rank slowest/8
@@ -69,6 +75,10 @@ constexpr char kExportExamples[] = R"(Examples:
   shoal export runs/first --out serving/first --tables int8
   shoal export runs/second --out serving/second --since serving/first
   shoal export runs/first/last --out serving/small --tables int4 --format onnx --json)";
+
+constexpr char kServeExamples[] = R"(Examples:
+  shoal serve serving/first
+  shoal serve --watch serving --name clicks --listen 127.0.0.1:9000 --set device=cpu)";
 
 constexpr char kConvertExamples[] = R"(Examples:
   shoal convert clicks.yaml --out fast && shoal train fast/config.yaml
@@ -133,6 +143,8 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   add_list("--numeric", request.numeric, "Read these columns as numbers");
   add_list("--drop", request.drop, "Leave these columns out");
   add_list("--use", request.use, "Keep these columns, whatever speaks against them");
+  command.add_flag("--no-attention", request.no_attention,
+                   "Only average the lists that hold another column's ids");
   command
       .add_option("--out", init.out, "Where the config goes: shoal.yaml by default, - to print it")
       ->type_name("CONFIG");
@@ -243,6 +255,21 @@ void AddEmbedOptions(CLI::App& command, EmbedOptions& embed) {
       ->allow_extra_args(false);
 }
 
+void AddRecommendOptions(CLI::App& command, RecommendOptions& recommend) {
+  command
+      .add_option("--candidates", recommend.candidates, "A file, folder or glob; a row for each")
+      ->required()
+      ->check([](const std::string& path) { return path.empty() ? "is empty" : ""; })
+      ->type_name("FILE");
+  command.add_option("--top", recommend.top, "How many candidates each row gets")
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""))
+      ->capture_default_str()
+      ->type_name("K");
+  command.add_option("--task", recommend.task, "Which retrieval or next_item task, of several")
+      ->type_name("NAME");
+  AddPredictOptions(command, recommend.output);
+}
+
 void AddExportOptions(CLI::App& command, ExportCommand& options) {
   command.add_option("model", options.model, kModelHelp)->required()->type_name("MODEL");
   command.add_option("--out", options.out, "A new or empty folder")->required()->type_name("DIR");
@@ -255,15 +282,57 @@ void AddExportOptions(CLI::App& command, ExportCommand& options) {
     command.add_option(name, value, help)->check(CLI::IsMember(choices))->capture_default_str();
   };
   add_choice("--tables", options.tables, "The tables' type; by default fp32, or a chain's own",
-             {"fp32", "fp16", "int8", "int4", "int2"});
+             kExportTableTypes);
   add_choice("--dense", options.dense, "The dense layers' type, with the same default",
-             {"fp32", "bf16", "int4"});
+             kExportDenseTypes);
   command
       .add_option("--int4-group", options.int4_group,
                   "Weights that share a scale with --dense int4; by default as trained, or 128")
-      ->check(CLI::IsMember({128, 64, 32}));
-  add_choice("--format", options.format, "onnx adds model.onnx to the folder",
-             {"safetensors", "onnx"});
+      ->check(CLI::IsMember(kExportInt4Groups));
+  add_choice("--format", options.format, "onnx adds model.onnx to the folder", kExportFormats);
+}
+
+void AddServeOptions(CLI::App& command, ServeOptions& serve) {
+  command.add_option("export", serve.model, "An export or a delta")->type_name("EXPORT");
+  command.add_option("--listen", serve.listen, "Port 0 takes a free one, and prints it")
+      ->capture_default_str()
+      ->type_name("HOST:PORT");
+  command.add_option("--name", serve.name, "The model's name in URLs")->capture_default_str();
+  command.add_option("--watch", serve.watch, "Serve the last export by name in here, as they come")
+      ->type_name("DIR");
+  command.add_flag("--map-tables", serve.map_tables,
+                   "Map the tables instead of copying them; their files must then never change");
+  const auto add_number = [&](const char* name, auto& value, auto least, auto most,
+                              const char* type, const char* help) {
+    return command.add_option(name, value, help)
+        ->check(CLI::Range(least, most).description(""))
+        ->type_name(type);
+  };
+  add_number("--workers", serve.workers, 1, 1024, "N", "Batches at once; by default by the cores");
+  HttpLimits& http = serve.http;
+  const auto add_size = [&](const char* name, int64_t& bytes, int64_t most, const char* help) {
+    return add_number(name, bytes, int64_t{1}, most, "BYTES", help)
+        ->transform(CLI::AsSizeValue(true).description(""));
+  };
+  const auto add_seconds = [&](const char* name, double& seconds, const char* help) {
+    return add_number(name, seconds, 0.001, 1e6, "SECONDS", help)
+        ->check([](const std::string& text) {  // NaN is outside no range.
+          double value = 0;
+          return absl::SimpleAtod(text, &value) && !std::isnan(value) ? "" : "is not a number";
+        });
+  };
+  for (CLI::Option* option :
+       {add_number("--threads", serve.threads, 1, 1024, "N", "The CPU threads of each worker"),
+        add_size("--max-body", http.body_bytes, int64_t{1} << 30, "Of one request, such as 16MB"),
+        add_size("--max-buffered", http.buffered_bytes, int64_t{1} << 40, "Of all open requests"),
+        add_number("--max-candidates", serve.candidates, 1, 1 << 24, "N", "In one request"),
+        add_number("--max-connections", http.connections, 1, 1 << 20, "N", "Open at once"),
+        add_seconds("--request-timeout", http.request_seconds, "To send a whole request"),
+        add_seconds("--idle-timeout", http.idle_seconds, "Between a connection's requests"),
+        add_seconds("--score-timeout", serve.score_seconds, "To queue and score a request")}) {
+    option->capture_default_str();
+  }
+  AddSetOption(command, serve.overrides);
 }
 
 // A file opened later would take a closed stream's number, and receive its text. Writing to these
@@ -317,6 +386,11 @@ int Main(int argc, char** argv) {
       *app.add_subcommand("embed", "Write the vectors of a block or a feature as Parquet");
   AddScoreOptions(*embed.footer(kEmbedExamples), options, score_options);
   AddEmbedOptions(embed, embed_options);
+  RecommendOptions recommend_options;
+  CLI::App& recommend =
+      *app.add_subcommand("recommend", "Write the best candidates for each row of data");
+  AddScoreOptions(*recommend.footer(kRecommendExamples), options, score_options);
+  AddRecommendOptions(recommend, recommend_options);
   CLI::App& bench = *app.add_subcommand("bench", "Time the step that train runs");
   AddRunOptions(*bench.footer(kBenchExamples), options);
   AddBenchOptions(bench, bench_options);
@@ -336,6 +410,10 @@ int Main(int argc, char** argv) {
   CLI::App& exporter = *app.add_subcommand("export", "Write a model's weights for serving");
   AddExportOptions(*exporter.footer(kExportExamples), export_options);
   AddJsonFlag(exporter, options);
+  ServeOptions serve_options;
+  CLI::App& serve = *app.add_subcommand("serve", "Answer requests for predictions over HTTP");
+  AddServeOptions(*serve.footer(kServeExamples), serve_options);
+  AddJsonFlag(serve, options);
   CLI::App& inspect = *app.add_subcommand("inspect", "List what a checkpoint or an export holds");
   std::string inspected;
   bool verify = false;
@@ -372,10 +450,12 @@ int Main(int argc, char** argv) {
   if (eval.parsed()) return Eval(score_options, eval_options, json);
   if (predict.parsed()) return Predict(score_options, predict_options, json);
   if (embed.parsed()) return Embed(score_options, embed_options, json);
+  if (recommend.parsed()) return Recommend(score_options, recommend_options, json);
   if (bench.parsed()) return Bench(config, bench_options, json);
   if (tune.parsed()) return Tune(config, explain, json);
   if (convert.parsed()) return Convert(config, convert_options, json);
   if (exporter.parsed()) return Export(export_options, json);
+  if (serve.parsed()) return Serve(serve_options, json);
   if (inspect.parsed()) return Inspect(inspected, verify, json);
   if (check.parsed()) return Check(check_options, json);
   if (version.parsed() || wants_version) return Version(json);

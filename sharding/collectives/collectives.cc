@@ -8,7 +8,8 @@ namespace {
 
 class MpiTransfer : public Transfer {
  public:
-  MpiTransfer(const World& world, const char* what) : world_(world), what_(what) {}
+  MpiTransfer(const World& world, const char* what)
+      : world_(world), what_(what), requests_(world) {}
   ~MpiTransfer() override { Complete(); }
 
   void Start(Stream& /*stream*/, std::span<const AllToAll> exchanges) override {

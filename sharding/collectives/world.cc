@@ -66,20 +66,37 @@ std::unique_ptr<World> World::Join(std::unique_ptr<Watchdog> watchdog) {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
   AbortOnMpiErrors(*world->watchdog_);  // So no call here returns a failure.
-  world->uses_mpi_ = true;
-  MPI_Comm_rank(MPI_COMM_WORLD, &world->rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &world->size_);
-  MPI_Comm host = MPI_COMM_NULL;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, world->rank_, MPI_INFO_NULL, &host);
-  MPI_Comm_rank(host, &world->local_rank_);
-  world->host_ = world->rank_;
-  MPI_Bcast(&world->host_, 1, MPI_INT, 0, host);
-  MPI_Comm_free(&host);
+  world->FindRanks();
   if (world->size_ > 1 && std::ranges::min(world->AllGatherOne(provided)) == MPI_THREAD_MULTIPLE) {
     world->watchdog_->SetRollCall(std::make_unique<RollCall>());
   }
   world->FindTopology();
   return world;
+}
+
+World& World::JoinAsGuest(double timeout_s, std::function<void()> on_leave) {
+  static World& world = *Alone().release();
+  const std::optional<Launcher> launcher = FindLauncher();
+  if (!launcher || !MpiCanJoin(*launcher)) return world;
+  world.watchdog_->SetTimeout(timeout_s);
+  const Wait wait(world, "all ranks to start");
+  world.guest_ = new Guest(*launcher, *world.watchdog_, std::move(on_leave));
+  world.FindRanks();
+  world.FindTopology();
+  return world;
+}
+
+void World::FindRanks() {
+  uses_mpi_ = true;
+  MPI_Comm all = CommunicatorOf(*this);
+  MPI_Comm_rank(all, &rank_);
+  MPI_Comm_size(all, &size_);
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(all, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &local_rank_);
+  host_ = rank_;
+  MPI_Bcast(&host_, 1, MPI_INT, 0, host);
+  MPI_Comm_free(&host);
 }
 
 void World::FindTopology() {
@@ -124,6 +141,7 @@ void World::AllGatherBytes(const void* mine, size_t bytes, void* all) const {
   const auto count = static_cast<int>(bytes);
   SHOAL_CHECK(static_cast<size_t>(count) == bytes);
   const Wait wait(*this, kOtherRanks);
+  if (guest_ != nullptr) return guest_->AllGather(mine, count, all);
   MPI_Allgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, MPI_COMM_WORLD);
 }
 
@@ -131,14 +149,16 @@ void World::BroadcastBytes(void* data, size_t bytes, int root) const {
   if (!uses_mpi_) return;
   const Wait wait(*this, kOtherRanks);
   InChunks(static_cast<int64_t>(bytes), [&](int64_t first, int count) {
-    MPI_Bcast(static_cast<std::byte*>(data) + first, count, MPI_BYTE, root, MPI_COMM_WORLD);
+    std::byte* chunk = static_cast<std::byte*>(data) + first;
+    if (guest_ != nullptr) return guest_->Broadcast(chunk, count, root);
+    MPI_Bcast(chunk, count, MPI_BYTE, root, MPI_COMM_WORLD);
   });
 }
 
 void World::AllToAll(Messages send, Messages receive) const {
   SHOAL_CHECK(uses_mpi_);
   const Wait wait(*this, kOtherRanks);
-  MpiRequests requests;
+  MpiRequests requests(*this);
   requests.PostSends(send);
   requests.PostReceives(receive);
   requests.WaitForAll();
@@ -146,6 +166,10 @@ void World::AllToAll(Messages send, Messages receive) const {
 
 void World::Barrier() const {
   if (!uses_mpi_) return;
+  if (guest_ != nullptr) {
+    AllGatherOne(rank_);
+    return;
+  }
   const Wait wait(*this, kOtherRanks);
   MPI_Barrier(MPI_COMM_WORLD);
 }
@@ -177,6 +201,7 @@ bool World::IsOnAllRanks(const absl::Status& status) {
 void World::SetStep(int64_t step) const { watchdog_->SetStep(step); }
 
 void World::Abort(std::string_view cause, int exit_status) const {
+  if (guest_ != nullptr) guest_->Fail(std::string(cause));
   watchdog_->Abort(std::string(cause), exit_status);
 }
 

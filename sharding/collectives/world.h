@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +17,15 @@
 
 namespace shoal {
 
+class Guest;
 class Watchdog;
+
+// What any call on a guest's world throws where another world would end the job. So do all later
+// calls.
+class RanksLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Parts for or from each rank, in rank order and back to back.
 struct Messages {
@@ -27,6 +37,9 @@ class World {
  public:
   // Starts MPI only under a launcher; otherwise the world is this process alone.
   static std::unique_ptr<World> Join(std::unique_ptr<Watchdog> watchdog);
+  // The same for a library inside another program; see Guest. Call it once: the world lasts as long
+  // as the process, and any one thread at a time may use it.
+  static World& JoinAsGuest(double timeout_s, std::function<void()> on_leave);
   // This process alone, even under a launcher. It has no deadline, and never ends the process.
   static std::unique_ptr<World> Alone();
   // This process as one rank of a job that does not exist, under the deadline of `real`. Every
@@ -89,16 +102,20 @@ class World {
   // Ends every rank: the way out of a failure that the others do not know of.
   [[noreturn]] void Abort(std::string_view cause, int exit_status) const;
   Watchdog& watchdog() const { return *watchdog_; }
+  // Null unless it has joined other ranks as a guest.
+  Guest* guest() const { return guest_; }
 
   static std::string MpiVersion();
 
  private:
   explicit World(std::shared_ptr<Watchdog> watchdog);
+  void FindRanks();
   void FindTopology();
   void AllGatherBytes(const void* mine, size_t bytes, void* all) const;
   void BroadcastBytes(void* data, size_t bytes, int root) const;
 
   std::shared_ptr<Watchdog> watchdog_;
+  Guest* guest_ = nullptr;
   bool uses_mpi_ = false;
   int rank_ = 0;
   int size_ = 1;

@@ -31,13 +31,42 @@ absl::Status BagBuffers::Resize(Device& device, BagFormat format, int64_t bags, 
   return weights_.Reserve(device, format.weighted ? ids : 0);
 }
 
-absl::Status BagBuffers::Upload(Device& device, Stream& stream, const Batch& batch, bool weighted) {
+absl::Status BagBuffers::Upload(Device& device, Stream& stream, const Batch& batch, bool weighted,
+                                int64_t more_features, int64_t more_ids) {
   const std::vector<int64_t>& counts = batch.ids_per_feature;
-  SHOAL_RETURN_IF_ERROR(Resize(device, {.weighted = weighted}, std::ssize(counts) * batch.samples,
-                               std::reduce(counts.begin(), counts.end())));
-  stream.Copy(lengths_.data(), batch.lengths.data(), bags_);
-  stream.Copy(reinterpret_cast<int64_t*>(ids_.data()), batch.ids.data(), id_count_);
-  if (weighted) stream.Copy(weights_.data(), batch.id_weights.data(), id_count_);
+  const auto ids_before = [&](int64_t feature) {
+    return std::reduce(counts.begin(), counts.begin() + feature);
+  };
+  const int64_t features = std::ssize(counts);
+  int64_t all_ids = ids_before(features) + more_ids;
+  for (const RoutedSequence& sequence : batch.routed) {
+    all_ids += sequence.id_count - counts[sequence.feature];
+  }
+  SHOAL_RETURN_IF_ERROR(
+      Resize(device, {.weighted = weighted}, (features + more_features) * batch.samples, all_ids));
+  int64_t feature = 0;
+  int64_t done = 0;
+  const auto append = [&](int64_t end, const int32_t* lengths, const int64_t* ids,
+                          const float* weights, int64_t count) {
+    stream.Copy(lengths_.data() + feature * batch.samples, lengths,
+                (end - feature) * batch.samples);
+    stream.Copy(reinterpret_cast<int64_t*>(ids_.data()) + done, ids, count);
+    if (weighted && weights != nullptr) stream.Copy(weights_.data() + done, weights, count);
+    feature = end;
+    done += count;
+  };
+  const auto append_as_read = [&](int64_t end) {
+    const int64_t first = ids_before(feature);
+    append(end, batch.lengths.data() + feature * batch.samples, batch.ids.data() + first,
+           batch.id_weights.size() > 0 ? batch.id_weights.data() + first : nullptr,
+           ids_before(end) - first);
+  };
+  for (const RoutedSequence& sequence : batch.routed) {
+    append_as_read(sequence.feature);
+    append(feature + 1, sequence.lengths.data(), sequence.ids.data(), sequence.counts.data(),
+           sequence.id_count);
+  }
+  append_as_read(features);
   return absl::OkStatus();
 }
 

@@ -22,9 +22,13 @@ class BagBuffers {
   // Sets the counts. If there is no room for them, it makes that and a quarter more.
   absl::Status Resize(Device& device, BagFormat format, int64_t bags, int64_t ids);
   // Takes the bags of a batch, from host or device memory, and leaves the offsets out of date.
-  absl::Status Upload(Device& device, Stream& stream, const Batch& batch, bool weighted);
+  // A sequence is taken as it travels, with its counts as weights. Other features have weights only
+  // if the batch has. Room is left behind them for so many more features and ids.
+  absl::Status Upload(Device& device, Stream& stream, const Batch& batch, bool weighted,
+                      int64_t more_features = 0, int64_t more_ids = 0);
   void ComputeOffsets(Stream& stream) const;
 
+  int64_t bag_count() const { return bags_; }
   int32_t id_count() const { return id_count_; }
   int32_t* lengths() const { return lengths_.data(); }
   BagsIn in() const { return {offsets_.data(), ids_.data(), format_.type, weights_.data()}; }

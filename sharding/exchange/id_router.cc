@@ -39,6 +39,13 @@ class BagCursor {
   int64_t id_ = 0;
 };
 
+// The bags of one feature of a slice.
+BagSpan BagsInSlice(const BagBuffers& slice, int64_t bag, int64_t id, bool has_weights) {
+  BagSpan span = BagCursor(slice).At(bag, id);
+  if (!has_weights) span.weights = nullptr;
+  return span;
+}
+
 int64_t SpanBytes(BagFormat format, int64_t bags, int64_t ids) {
   return bags * kWordBytes + ids * (format.id_bytes() + (format.weighted ? kWordBytes : 0));
 }
@@ -99,13 +106,14 @@ IdRouter::IdRouter(const ShardedTablesSpec& spec, const Routes& routes, const Wo
       world_(world),
       device_(device),
       features_(static_cast<int32_t>(spec.features.size())),
-      slice_format_{.weighted = std::ranges::count(spec.weighted, true) > 0},
+      slice_format_{.weighted = std::ranges::count(spec.weighted, true) > 0 ||
+                                std::ranges::count(routes.counted, true) > 0},
       bytes_per_id_(features_ + routes.buckets),
       first_ids_(bytes_per_id_.size()),
       sent_bytes_(world.size()),
       received_bytes_(world.size()) {
   for (size_t i = 0; i < routes.cut_features.size(); ++i) {
-    selected_format_.weighted |= spec.weighted[routes.cut_features[i]];
+    selected_format_.weighted |= HasWeights(routes.cut_features[i]);
     bucket_format_.weighted |= selected_format_.weighted || routes.rules[i].mean;
   }
   for (const SetRoute& set : routes.sets) {
@@ -159,7 +167,7 @@ bool IdRouter::MayGrow(const BatchCounts& counts, RoutedBatch& routed) const {
       const SetRoute& set = routes_.sets[i];
       const std::vector<Served>& served = set.served[rank];
       const int64_t ids = set.is_local() ? IdsOf(served, counts.ids(rank)) : IdsOf(served, all_ids);
-      need(rank, kSetIds + i, ids);
+      need(rank, kSetIds + i, ids + set.DrawnIds(rank));
       if (set.is_local()) continue;
       received += SpanBytes(FormatOf(set), std::ssize(served) * spec_.global_batch, ids);
     }
@@ -207,9 +215,9 @@ absl::Status IdRouter::SetCounts(const BatchCounts& counts, RoutedBatch& routed)
   for (size_t i = 0; i < routes_.sets.size(); ++i) {
     const SetRoute& set = routes_.sets[i];
     int64_t bags = 0;
-    int64_t set_ids = 0;
+    int64_t set_ids = set.DrawnIds(me);
     for (const int sender : set.senders) {
-      bags += std::ssize(set.served[me]) * SamplesOf(sender);
+      bags += (std::ssize(set.served[me]) + std::ssize(set.drawn[me])) * SamplesOf(sender);
       set_ids += IdsOf(set.served[me], counts.ids(sender));
     }
     SHOAL_RETURN_IF_ERROR(routed.bags[i].Resize(device_, FormatOf(set), bags, set_ids));
@@ -223,8 +231,8 @@ void IdRouter::ListLocalRuns(const BatchCounts& counts, const RoutedBatch& route
     BagCursor to(selection);
     for (const int feature : features) {
       const int64_t ids = counts.ids(world_.rank())[feature];
-      AddCopy(BagCursor(slice_).At(feature * samples, first_ids_[feature]), to.Take(samples, ids),
-              samples, ids, runs_);
+      AddCopy(BagsInSlice(slice_, feature * samples, first_ids_[feature], HasWeights(feature)),
+              to.Take(samples, ids), samples, ids, runs_);
     }
   };
   select(routes_.cut_features, selected_);
@@ -240,11 +248,12 @@ void IdRouter::ListSentRuns(const BatchCounts& counts) {
     std::byte* next = message;
     for (const SetRoute& set : routes_.sets) {
       if (set.is_local()) continue;
-      for (const auto& [feature, shard, source] : set.served[owner]) {
-        const bool cut = source >= features_;
+      for (const Served& served : set.served[owner]) {
+        const int32_t source = served.source;
         const BagSpan from =
-            BagCursor(cut ? bucketized_ : slice_)
-                .At((cut ? source - features_ : source) * samples, first_ids_[source]);
+            source >= features_
+                ? BagCursor(bucketized_).At((source - features_) * samples, first_ids_[source])
+                : BagsInSlice(slice_, source * samples, first_ids_[source], HasWeights(source));
         const int64_t ids = counts.ids(world_.rank())[source];
         AddCopy(from, TakeFromMessage(next, FormatOf(set), samples, ids), samples, ids, runs_);
       }

@@ -48,6 +48,7 @@ class IdRouter {
  private:
   int64_t SamplesOf(int rank) const { return SliceSize(spec_.global_batch, rank, world_.size()); }
   BagFormat FormatOf(const SetRoute& set) const { return {routes_.id_type, set.weighted}; }
+  bool HasWeights(int feature) const { return spec_.weighted[feature] || routes_.counted[feature]; }
   absl::Status MakeRoom(RoutedBatch& routed);
   absl::Status SetCounts(const BatchCounts& counts, RoutedBatch& routed);
   // These three add to runs_, and the last two set the sizes of the messages.

@@ -31,10 +31,23 @@ std::vector<int> SendersOf(const SetRoute& set, const World& world) {
   return senders;
 }
 
+// Of a table's replicas, that of the last rank serves the negatives, as its slice is never empty.
+void AddNegatives(const ShardedTablesSpec& spec, const World& world,
+                  std::map<SetKind, SetRoute>& by_kind) {
+  for (int task = 0; task < std::ssize(spec.negatives); ++task) {
+    const TablePlan& plan = spec.plan.tables[spec.negatives[task].table];
+    SetRoute& set = by_kind.at(KindOfSet(plan, world.topology()));
+    for (const Shard& shard : plan.shards) {
+      set.drawn[set.is_local() ? world.size() - 1 : shard.rank].push_back(
+          {task, shard, spec.negatives[task].vectors.values.rows});
+    }
+  }
+}
+
 }  // namespace
 
 Routes::Routes(const ShardedTablesSpec& spec, const World& world)
-    : bucket_rows(spec.features.size()) {
+    : bucket_rows(spec.features.size()), counted(spec.features.size()) {
   const auto features = static_cast<int>(spec.features.size());
   std::map<SetKind, SetRoute> by_kind;
   for (int feature = 0; feature < features; ++feature) {
@@ -44,16 +57,25 @@ Routes::Routes(const ShardedTablesSpec& spec, const World& world)
     set.kind = kind;
     set.features.push_back(feature);
     set.served.resize(world.size());
+    set.drawn.resize(world.size());
     set.weighted |= spec.weighted[feature];
+    const bool is_sequence = spec.IsSequence(feature);
     const TableSpec& table = spec.tables[spec.features[feature].table];
     set.keeps_order |= RuleOf(table).per_occurrence;
     if (table.keyed || plan.shards[0].rows > std::numeric_limits<int32_t>::max())
       id_type = IdType::kInt64;
     if (set.is_local()) {
-      for (auto& served : set.served) served.push_back({feature, plan.shards[0], feature});
+      for (auto& served : set.served)
+        served.push_back({feature, plan.shards[0], feature, is_sequence});
       continue;
     }
-    const bool cut = CutsRows(plan.sharding);
+    const bool cut = CutsRows(plan.sharding) && (!is_sequence || plan.shards.size() > 1);
+    if (is_sequence) {
+      fetches_rows = set.keeps_order = true;
+      bucket_rows[feature] = plan.shards[0].rows;
+      counted[feature] = table.keyed && RepeatsOf(table, Pooling::kNone) == Repeats::kMerged;
+      set.weighted |= counted[feature];
+    }
     if (cut) {
       cut_features.push_back(feature);
       bucket_rows[feature] = plan.shards[0].rows;
@@ -65,9 +87,11 @@ Routes::Routes(const ShardedTablesSpec& spec, const World& world)
       set.weighted |= rules.back().mean;
     }
     for (const Shard& shard : plan.shards) {
-      set.served[shard.rank].push_back({feature, shard, cut ? features + buckets++ : feature});
+      set.served[shard.rank].push_back(
+          {feature, shard, cut ? features + buckets++ : feature, is_sequence, counted[feature]});
     }
   }
+  AddNegatives(spec, world, by_kind);
   for (auto& [kind, set] : by_kind) {
     set.senders = SendersOf(set, world);
     sets.push_back(std::move(set));

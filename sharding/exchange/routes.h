@@ -19,6 +19,16 @@ struct Served {
   // Which of a slice's bags go there: the feature's number, or for a row shard the number of
   // features plus that of its bucket. This is also where Batch::Counts has their ids.
   int32_t source = 0;
+  // Its vectors take no hop: each goes straight to the rank that asked; see FetchedRows.
+  bool is_sequence = false;
+  bool counted = false;  // See Routes::counted.
+};
+
+// A task's negatives as one shard serves them.
+struct Drawn {
+  int task = 0;  // An index in ShardedTablesSpec::negatives.
+  Shard shard;
+  int64_t count = 0;
 };
 
 // Tables whose vectors take the same way share their launches.
@@ -34,9 +44,11 @@ struct SetRoute {
   SetKind kind = SetKind::kLone;
   std::vector<int> features;
   std::vector<std::vector<Served>> served;  // By rank, in the order of the features.
+  std::vector<std::vector<Drawn>> drawn;    // By rank. Their bags follow those of the features.
   std::vector<int> senders;  // The ranks whose samples this rank serves, in the order of its rows.
   bool weighted = false;     // Whether its shards get a weight with each id.
-  // Whether a table's rule takes a row's gradients one by one, so that their order matters.
+  // Whether the senders must stay in order: a table's rule takes a row's gradients one by one, or a
+  // sequence's vectors are sent as they lie.
   bool keeps_order = false;
 
   // Topology::Relay, unless the senders must stay in order: then each relay has a run of ranks.
@@ -44,6 +56,11 @@ struct SetRoute {
     if (!keeps_order) return topology.Relay(node, destination);
     const std::vector<int>& members = topology.members(node);
     return members[destination * members.size() / topology.ranks()];
+  }
+  int64_t DrawnIds(int rank) const {
+    int64_t ids = 0;
+    for (const Drawn& one : drawn[rank]) ids += one.count;
+    return ids;
   }
   // Whether every rank serves just its own samples.
   bool is_local() const { return kind == SetKind::kLone || kind == SetKind::kReplicated; }
@@ -56,8 +73,12 @@ struct Routes {
   std::vector<int> cut_features;  // Those whose tables are cut by row.
   std::vector<BucketRule> rules;  // One for each of those.
   int32_t buckets = 0;
-  std::vector<int64_t> bucket_rows;  // By feature: the rows of a row shard, or 0.
-  IdType id_type = IdType::kInt32;   // The type in which ids reach the shards.
+  std::vector<int64_t> bucket_rows;  // See ShardedTables::bucket_rows.
+  // By feature: its repeats are merged and its table counts keys, so each id has its count as
+  // weight.
+  std::vector<bool> counted;
+  bool fetches_rows = false;        // Whether any sequence travels.
+  IdType id_type = IdType::kInt32;  // The type in which ids reach the shards.
 };
 
 // A view of Batch::all_counts.

@@ -23,7 +23,7 @@ class SparseHop : public Hop {
         route_(route),
         rank_(rank) {
     for (const int feature : route.features) {
-      unit_ = std::gcd(unit_, spec.PlanOf(feature).shards[0].cols);
+      if (!spec.IsSequence(feature)) unit_ = std::gcd(unit_, spec.PlanOf(feature).shards[0].cols);
     }
     // Each vector is padded to whole units, and so every message is aligned.
     unit_ = std::max(unit_, static_cast<int32_t>(kMessageAlignment / SizeOf(wire_.type)));
@@ -37,12 +37,14 @@ class SparseHop : public Hop {
     for (int sender = 0; sender < ranks(); ++sender) {
       const auto first_row = static_cast<int32_t>(SliceBegin(batch, sender, ranks()));
       const auto rows = static_cast<int32_t>(SliceSize(batch, sender, ranks()));
-      for (int32_t i = 0, column = 0; i < std::ssize(served); column += served[i++].shard.cols) {
+      for (int32_t i = 0, column = 0; i < std::ssize(served); ++i) {
+        if (served[i].is_sequence) continue;
         const auto source = static_cast<int32_t>(sources.blocks.size());
         sources.blocks.push_back(
             {first_row, rows, column, served[i].shard.cols, source, source + 1});
         sources.first_bags.push_back(std::exchange(bags, bags + rows));
         sources.first_lengths.push_back(i * batch + first_row);
+        column += served[i].shard.cols;
       }
     }
     return Allocate(stream, sources, sent_);
@@ -55,6 +57,7 @@ class SparseHop : public Hop {
     std::map<int32_t, int32_t> first_bag_of_bucket;
     for (const std::vector<Served>& of_owner : route_.served) {
       for (const Served& served : of_owner) {
+        if (served.is_sequence) continue;
         const auto earlier = static_cast<int32_t>(first_bag_of_bucket.size());
         first_bag_of_bucket[served.source - features] = earlier * samples;
       }
@@ -66,6 +69,7 @@ class SparseHop : public Hop {
     }
     int32_t next = 0;
     for (const int feature : route_.features) {
+      if (spec_.IsSequence(feature)) continue;
       const std::vector<Shard>& shards = spec_.PlanOf(feature).shards;
       const int32_t first = std::exchange(next, next + static_cast<int32_t>(shards.size()));
       sources.blocks.push_back(
@@ -150,6 +154,7 @@ class SparseHop : public Hop {
   int64_t MessageBytes(const BatchCounts& counts, int owner, int asker) const {
     int64_t values = 0;
     for (const Served& served : route_.served[owner]) {
+      if (served.is_sequence) continue;
       values += counts.bags(asker, served.source) * RoundUp(served.shard.cols, unit_);
     }
     return values * SizeOf(wire_.type);

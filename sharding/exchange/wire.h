@@ -16,7 +16,8 @@ struct Wire {
   // Gradients are a mean over the batch, and without this factor would vanish in fp16.
   float gradient_scale = 1;
 
-  // What the tables pool into. They do not write fp16.
+  // What the tables pool into. They do not write fp16. The vectors of sequences also travel in this
+  // type, since the summed gradient of a hot id could overflow fp16.
   DType pooled_type() const { return type == DType::kFp16 ? DType::kFp32 : type; }
 };
 

@@ -81,6 +81,8 @@ CountCell Raised(CountCell cell, PackedCounters own, const uint32_t* words, Pack
   return cell;
 }
 
+}  // namespace
+
 absl::Status CheckSketch(const IdSketch& sketch) {
   const std::vector<int64_t>& places = sketch.places;
   const bool sound =
@@ -92,8 +94,6 @@ absl::Status CheckSketch(const IdSketch& sketch) {
   return BadInput("the counts of ids need rising places below ", sketch.rows, ", with ",
                   CountCell::kWords, " words each");
 }
-
-}  // namespace
 
 uint64_t KeyedShard::first_key() const { return FirstKeyAt(index.first_row, index.table_rows); }
 

@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+// Refuses what ReplaceSketch would.
+absl::Status CheckSketch(const IdSketch& sketch);
+
 // Each call waits for its stream, and no batch may be in flight.
 struct KeyedShard {
   static constexpr int64_t kNoRow = -1;

@@ -284,8 +284,9 @@ absl::Status Refusal(const CostModel& model, const Plan& closest) {
                           fixed + memory.vectors - everywhere.all_reduced + memory.input -
                           memory.start;
   if (too_many || by_batch > kWorthwhile * memory.total()) {
-    remedies.push_back(Cat("lower train.batch from ", workload.batch, ": up to ", Size(by_batch),
-                           " of that rank grow with it"));
+    remedies.push_back(Cat("lower train.batch from ", workload.batch,
+                           workload.sequences.empty() ? "" : ", or a sequence's max_length",
+                           ": up to ", Size(by_batch), " of that rank grow with it"));
   }
   if (fixed > kWorthwhile * memory.total()) {
     remedies.push_back(

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "kernels/cache/row_cache.h"
 #include "kernels/keyed/key_layout.h"
@@ -29,6 +30,8 @@ struct IdBatch {
   IdFault* fault = nullptr;
   CacheBatch cache;
   KeyBatch keys;
+  // By feature, if the host knows them: its ids. Only a profile reads this.
+  std::vector<int64_t> feature_ids;
 };
 
 }  // namespace shoal

@@ -24,18 +24,43 @@ absl::Status CheckVectorCount(int64_t rows, int64_t stride) {
 
 }  // namespace
 
+absl::Status CheckVectorValues(int64_t values) {
+  if (values <= std::numeric_limits<uint32_t>::max()) return absl::OkStatus();
+  return BadInput("the looked-up vectors of a batch have ", values,
+                  " values on one rank, and the limit is 2^32; use a smaller batch, a lower "
+                  "max_length or more ranks");
+}
+
+absl::Status IdFaultError(const IdFault& fault, const TableSpec& table, int64_t id_count) {
+  if (fault.kind == IdFault::kLengths) {
+    return BadInput("the bags' lengths are negative, or do not add up to the batch's ", id_count,
+                    " ids");
+  }
+  return BadInput("table '", table.name, "' has ", table.rows, " rows, but sample ", fault.sample,
+                  " of the batch has the id ", fault.id);
+}
+
 LocalTables::LocalTables(Device& device, LocalTablesSpec spec)
     : device_(device), spec_(std::move(spec)), storage_(device), view_of_(spec_.shards.size()) {}
 
 absl::StatusOr<std::unique_ptr<LocalTables>> LocalTables::Create(Device& device, Stream& stream,
                                                                  LocalTablesSpec spec) {
-  if (spec.pooled) SHOAL_RETURN_IF_ERROR(CheckVectorCount(spec.max_samples, spec.vector_stride));
+  if (!spec.joins_sequences)
+    SHOAL_RETURN_IF_ERROR(CheckVectorCount(spec.max_samples, spec.vector_stride));
   std::unique_ptr<LocalTables> tables(new LocalTables(device, std::move(spec)));
   tables->GroupShards();
   SHOAL_RETURN_IF_ERROR(tables->AllocateShards(stream));
-  std::vector<FeatureView> features;
+  std::vector<FeatureView>& features = tables->features_;
   for (const LocalTablesSpec::Feature& feature : tables->spec_.features) {
-    features.push_back({tables->view_of_[feature.shard], feature.column, feature.pooling});
+    const bool is_sequence = feature.pooling == Pooling::kNone;
+    features.push_back(
+        {.table = tables->view_of_[feature.shard],
+         .column = static_cast<uint32_t>(feature.column),
+         .pooling = feature.pooling,
+         .stride =
+             static_cast<uint32_t>(is_sequence ? feature.stride : tables->spec_.vector_stride),
+         .rows_from = tables->spec_.joins_sequences ? 0 : static_cast<int32_t>(features.size()),
+         .role = feature.role});
   }
   SHOAL_RETURN_IF_ERROR(tables->device_features_.Assign(device, stream, features));
   return tables;
@@ -44,11 +69,10 @@ absl::StatusOr<std::unique_ptr<LocalTables>> LocalTables::Create(Device& device,
 // Puts the shards of each launch side by side, so that its runs are too once the ids are sorted.
 void LocalTables::GroupShards() {
   std::vector<bool> aligned(spec_.shards.size(), spec_.vector_stride % 4 == 0);
-  std::vector<int32_t> feature_counts(spec_.shards.size());
   for (const LocalTablesSpec::Feature& feature : spec_.features) {
-    if (feature.column % 4 != 0) aligned[feature.shard] = false;
-    ++feature_counts[feature.shard];
+    if (feature.column % 4 != 0 || feature.stride % 4 != 0) aligned[feature.shard] = false;
   }
+  std::vector<size_t> launch_of;
   std::vector<std::vector<int>> members;
   for (int shard = 0; shard < std::ssize(spec_.shards); ++shard) {
     const TableSpec& table = TableOf(shard);
@@ -65,18 +89,43 @@ void LocalTables::GroupShards() {
     if (index == launches_.size()) launches_.push_back(mine);
     members.resize(launches_.size());
     members[index].push_back(shard);
-    launches_[index].tables.features += feature_counts[shard];
+    launch_of.push_back(index);
   }
-  int64_t bags = 0;
+  for (int32_t index = 0; index < std::ssize(spec_.features); ++index) {
+    TableGroup& group = launches_[launch_of[spec_.features[index].shard]].tables;
+    if (spec_.features[index].pooling != Pooling::kNone) {
+      ++group.features;
+      continue;
+    }
+    if (group.sequences++ == 0) group.first_sequence = index;
+    group.end_sequence = index + 1;
+  }
   for (int32_t index = 0; index < std::ssize(launches_); ++index) {
     TableGroup& group = launches_[index].tables;
     group.index = index;
     group.first_table = static_cast<int32_t>(shard_of_.size());
     shard_of_.insert(shard_of_.end(), members[index].begin(), members[index].end());
     group.end_table = static_cast<int32_t>(shard_of_.size());
-    group.first_task = static_cast<int32_t>(bags);
-    bags += group.features * spec_.max_samples;
   }
+}
+
+void LocalTables::PlaceTasks() {
+  int64_t bags = 0;
+  for (Launch& launch : launches_) {
+    launch.tables.first_task = static_cast<int32_t>(bags);
+    bags += launch.tables.features * spec_.max_samples;
+  }
+  for (TableView& view : views_) view.first_task = launches_[view.group].tables.first_task;
+}
+
+absl::Status LocalTables::GrowTo(Stream& stream, int64_t samples) {
+  if (samples <= spec_.max_samples) return absl::OkStatus();
+  SHOAL_RETURN_IF_ERROR(CheckVectorCount(samples, spec_.vector_stride));
+  spec_.max_samples = samples;
+  PlaceTasks();
+  const std::vector<TableView> views = KernelViews();
+  stream.Copy(device_views_.data(), views.data(), std::ssize(views));
+  return stream.Synchronize();
 }
 
 absl::Status LocalTables::AllocateShards(Stream& stream) {
@@ -95,11 +144,16 @@ absl::Status LocalTables::AllocateShards(Stream& stream) {
             "; lower the tables' rows or dim, choose another placement, a narrower dtype or an "
             "optimizer with less state, or add ranks");
       }
-      view.first_key = std::exchange(total_rows_, total_rows_ + view.rows + (view.keyed ? 1 : 0));
+      const bool may_lack_rows =
+          view.keyed || std::ranges::any_of(spec_.features, [&](const auto& feature) {
+            return feature.role == IdRole::kDrawn && feature.shard == shard;
+          });
+      view.first_key =
+          std::exchange(total_rows_, total_rows_ + view.rows + (may_lack_rows ? 1 : 0));
       view.group = launch.tables.index;
-      view.first_task = launch.tables.first_task;
     }
   }
+  PlaceTasks();
   if (const absl::Status status = BuildCache(stream); !status.ok()) {
     return BadInput("the cached tables do not fit: ", status.message());
   }
@@ -142,7 +196,7 @@ absl::Status LocalTables::Reserve(IdBatch& batch, int64_t samples, int64_t id_co
     return BadInput("a batch has ", id_count, " ids for one rank, and the limit is ", limit,
                     "; use a smaller batch");
   }
-  if (!spec_.pooled) SHOAL_RETURN_IF_ERROR(CheckVectorCount(id_count, spec_.vector_stride));
+  if (spec_.joins_sequences) SHOAL_RETURN_IF_ERROR(CheckVectorCount(id_count, spec_.vector_stride));
   if (id_count >= batch.capacity) {
     batch.capacity = id_count + id_count / 4 + 1;
     Allocate(batch);
@@ -183,7 +237,6 @@ void LocalTables::Allocate(IdBatch& batch) const {
                             .features = device_features_.data(),
                             .table_count = static_cast<int32_t>(shard_of_.size()),
                             .feature_count = static_cast<int32_t>(spec_.features.size()),
-                            .pooled = spec_.pooled,
                             .offsets = batch.offsets},
                    .total_rows = total_rows_,
                    .refs = arena.New<TaggedAddress>(ids),
@@ -192,7 +245,6 @@ void LocalTables::Allocate(IdBatch& batch) const {
                    .bad_mark = batch.counters,
                    .tasks = arena.New<LookupTask>(bags),
                    .task_counts = batch.counters + kFirstTaskCounter},
-      .vector_stride = spec_.vector_stride,
       .spare_keys = arena.New<uint64_t>(ids),
       .run_starts = arena.New<int32_t>(ids),
       .run_count = arena.New<int32_t>(1),
@@ -245,7 +297,8 @@ void LocalTables::Fetch(Stream& stream, const IdBatch& batch) const {
   if (cache_ && looks_ahead()) cache_->Swap(stream, batch);
 }
 
-void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors) const {
+void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors,
+                         const Matrix& tokens) const {
   SHOAL_CHECK(vectors.stride == spec_.vector_stride);
   if (cache_ && looks_ahead()) {
     cache_->FetchLate(stream, batch);
@@ -258,9 +311,15 @@ void LocalTables::Lookup(Stream& stream, const IdBatch& batch, const Matrix& vec
   if (index_)
     index_->StartRows(stream, batch, cache_ && !looks_ahead() ? cache_->tables() : nullptr);
   for (const Launch& launch : launches_) {
-    stream.Launch(shoal::Lookup{
-        .resolved = batch.grouping.resolved, .group = launch.tables, .vectors = vectors});
-    Account(stream, [&] { return LookupWork(views_, launch.tables, batch, vectors); });
+    const ResolveIds& resolved = batch.grouping.resolved;
+    if (launch.tables.features > 0) {
+      stream.Launch(shoal::Lookup{
+          .resolved = resolved, .group = launch.tables, .vectors = vectors, .shape = spec_.shape});
+    }
+    if (launch.tables.sequences > 0) {
+      stream.Launch(LookupTokens{resolved, launch.tables, tokens, batch.capacity});
+    }
+    Account(stream, [&] { return LookupWork({views_, features_}, launch.tables, batch, vectors); });
   }
 }
 
@@ -296,7 +355,8 @@ std::vector<UpdateRows> LocalTables::Updates(const IdBatch& batch, const Matrix&
                        .step = step,
                        .skip = skip,
                        .bad_mark = batch.grouping.resolved.bad_mark,
-                       .dropped = dropped_});
+                       .dropped = dropped_,
+                       .shape = spec_.shape});
   }
   return updates;
 }
@@ -316,20 +376,15 @@ void LocalTables::Update(Stream& stream, const IdBatch& batch, const Matrix& gra
       }
     }
     stream.Launch(update);
-    Account(stream, [&] { return WorkOf(update, views_, batch); });
+    Account(stream, [&] { return WorkOf(update, {views_, features_}, batch); });
   }
 }
 
 absl::Status LocalTables::TakeFault(IdBatch& batch) const {
   if (batch.fault == nullptr || batch.fault->kind == IdFault::kNone) return absl::OkStatus();
   const IdFault fault = std::exchange(*batch.fault, {});
-  if (fault.kind == IdFault::kLengths) {
-    return BadInput("the bags' lengths are negative, or do not add up to the batch's ",
-                    batch.grouping.resolved.id_count, " ids");
-  }
-  const TableSpec& table = TableOf(spec_.features[fault.feature].shard);
-  return BadInput("table '", table.name, "' has ", table.rows, " rows, but sample ", fault.sample,
-                  " of the batch has the id ", fault.id);
+  return IdFaultError(fault, TableOf(spec_.features[fault.feature].shard),
+                      batch.grouping.resolved.id_count);
 }
 
 std::vector<NamedTensor> LocalTables::Tensors() const {

@@ -20,14 +20,20 @@ struct LocalTablesSpec {
   struct Feature {
     int shard = 0;
     Pooling pooling = Pooling::kSum;
-    int column = 0;  // The first column of its vectors, in the matrix that holds them.
+    // Where its first vector starts, in elements from the start of the matrix of vectors. Those of
+    // a sequence may lie behind that matrix, and have a stride of their own.
+    int64_t column = 0;
+    int64_t stride = 0;
+    IdRole role = IdRole::kOccurrence;
   };
 
   std::vector<TableSpec> tables;  // Each has passed CheckTable.
   std::vector<Shard> shards;
   std::vector<Feature> features;
   int64_t max_samples = 0;
-  bool pooled = true;
+  // The vector of a sequence's id is in the row of its position in the whole batch, and not in its
+  // feature.
+  bool joins_sequences = false;
   int64_t vector_stride = 0;
   uint64_t seed = 0;
   // A batch is prepared only once the batch this many before it has finished. With 1, or if other
@@ -35,7 +41,14 @@ struct LocalTablesSpec {
   int batches_in_flight = 1;
   bool prepares_in_graphs = false;  // Asks for LocalTables::prepares_in_graphs.
   bool keys_are_hashes = false;     // See KeyIndex.
+  LaunchShape shape;                // Of lookups and updates, unless a tuning file has another.
 };
+
+// Refuses more values of vectors than an offset of 32 bits can name.
+absl::Status CheckVectorValues(int64_t values);
+
+// The error for a fault in a batch of `id_count` ids. `table` is that of the fault's feature.
+absl::Status IdFaultError(const IdFault& fault, const TableSpec& table, int64_t id_count);
 
 // A step is Reserve, Resolve, Group, Fetch, Lookup, Update. The first four can run ahead of earlier
 // steps. The last two keep their counts on the device, so they can be captured in a graph.
@@ -44,6 +57,10 @@ class LocalTables {
   // Allocates the shards and gives them their initial values.
   static absl::StatusOr<std::unique_ptr<LocalTables>> Create(Device& device, Stream& stream,
                                                              LocalTablesSpec spec);
+
+  // Raises max_samples to at least this. All IdBatches must be idle, and then made anew.
+  absl::Status GrowTo(Stream& stream, int64_t samples);
+  int64_t max_samples() const { return spec_.max_samples; }
 
   // Sets the size of the batch. If it has to grow, it must be idle.
   absl::Status Reserve(IdBatch& batch, int64_t samples, int64_t id_count) const;
@@ -56,7 +73,12 @@ class LocalTables {
   void Group(Stream& stream, const IdBatch& batch, bool for_update = true) const;
   // Moves rows into and out of the cache. The calls for all batches must follow one another.
   void Fetch(Stream& stream, const IdBatch& batch) const;
-  void Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors) const;
+  void Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors) const {
+    Lookup(stream, batch, vectors, vectors);
+  }
+  // The vectors of sequences count from the start of `tokens` instead.
+  void Lookup(Stream& stream, const IdBatch& batch, const Matrix& vectors,
+              const Matrix& tokens) const;
   // Writes nothing if *skip is not zero, or if Resolve found a fault.
   void Update(Stream& stream, const IdBatch& batch, const Matrix& gradient, const StepValues* step,
               const int32_t* skip) const;
@@ -71,6 +93,8 @@ class LocalTables {
                                   const StepValues* step, const int32_t* skip) const;
 
   const std::vector<Shard>& shards() const { return spec_.shards; }
+  // A caller may put a changed copy in a batch's Bags::features, after each Reserve.
+  const std::vector<FeatureView>& features() const { return features_; }
   // The shards' views, in the order that the kernels number them.
   const std::vector<TableView>& views() const { return views_; }
   // The views that redirected ids and runs refer to.
@@ -84,6 +108,10 @@ class LocalTables {
   // The shard's table must be keyed.
   KeyedShard KeyedShardOf(int shard) const {
     return {spec_.shards[shard].table, ViewOf(shard), index_->ViewOf(view_of_[shard])};
+  }
+  // The index of a feature's shard; all zero if that has no keys.
+  KeyedView IndexOf(int feature) const {
+    return index_ ? index_->ViewOf(features_[feature].table) : KeyedView();
   }
   // Null if no table is keyed.
   const KeyIndex* key_index() const { return index_.get(); }
@@ -112,6 +140,7 @@ class LocalTables {
 
   LocalTables(Device& device, LocalTablesSpec spec);
   void GroupShards();
+  void PlaceTasks();
   absl::Status AllocateShards(Stream& stream);
   absl::Status BuildCache(Stream& stream);
   absl::Status BuildKeyIndex(Stream& stream);
@@ -128,6 +157,7 @@ class LocalTables {
   std::vector<int> shard_of_;  // By view.
   std::vector<int> view_of_;   // By shard.
   int64_t total_rows_ = 0;
+  std::vector<FeatureView> features_;
   Buffer<TableView> device_views_;
   Buffer<FeatureView> device_features_;
   uint64_t* dropped_ = nullptr;

@@ -1,5 +1,7 @@
 #include "sharding/tables/table_rules.h"
 
+#include <cmath>
+
 #include "kernels/keyed/key_layout.h"
 #include "kernels/tables/packed_rows.h"
 #include "kernels/tables/stored_row.h"
@@ -84,6 +86,21 @@ double IndexBytesPerRow(const TableSpec& table) {
   if (!table.keyed) return 0;
   return sizeof(KeyRecord) + sizeof(uint32_t) + (table.min_count > 1 ? sizeof(CountCell) : 0) +
          static_cast<double>(sizeof(KeyPartition)) / kPartitionRows;
+}
+
+Repeats RepeatsOf(const TableSpec& table, Pooling pooling) {
+  if (pooling != Pooling::kNone) return Repeats::kPooled;
+  const bool clamps = table.trainable && std::isfinite(table.optimizer.hyper.max_gradient);
+  return clamps || RuleOf(table).per_occurrence ? Repeats::kKept : Repeats::kMerged;
+}
+
+std::vector<Repeats> RepeatsOf(std::span<const TableSpec> tables,
+                               std::span<const FeatureSpec> features) {
+  std::vector<Repeats> repeats;
+  for (const FeatureSpec& feature : features) {
+    repeats.push_back(RepeatsOf(tables[feature.table], feature.pooling));
+  }
+  return repeats;
 }
 
 int BlockDim(const TableSpec& table, const Shard& shard) {

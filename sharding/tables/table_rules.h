@@ -1,9 +1,12 @@
 // What follows from a table's spec, before anything is allocated.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "kernels/runtime/batch.h"
 #include "kernels/runtime/status.h"
 #include "optim/parameters.h"
 #include "sharding/plan.h"
@@ -27,6 +30,13 @@ double IndexBytesPerRow(const TableSpec& table);
 
 // The index of a cached table stays on the device, since every id of a batch reads it.
 constexpr bool IndexIsInHostMemory(Placement placement) { return placement == Placement::kHost; }
+
+// What a rank does with the repeated ids of a feature that reads the table. It may sum their
+// gradients only if the update does nothing to a single one.
+Repeats RepeatsOf(const TableSpec& table, Pooling pooling);
+// That for each feature.
+std::vector<Repeats> RepeatsOf(std::span<const TableSpec> tables,
+                               std::span<const FeatureSpec> features);
 
 // The width of a column block. A shard that is cut inside a block is one block.
 int BlockDim(const TableSpec& table, const Shard& shard);

@@ -108,11 +108,11 @@ absl::Status InitializeShard(Device& device, Stream& stream, const TableSpec& ta
                              const TableView& view, uint64_t seed) {
   const auto fill = [&](float* values, int64_t local_row, int64_t rows) {
     const Matrix matrix = FloatMatrix(values, rows, view.dim());
-    stream.Launch(FillUniform{.values = matrix,
-                              .first_row = view.first_row + local_row,
-                              .first_col = view.first_col,
-                              .key = RandomKeyOf(table, "weight", seed),
-                              .range = table.init_range});
+    stream.Launch(FillRandom{.values = matrix,
+                             .first_row = view.first_row + local_row,
+                             .first_col = view.first_col,
+                             .key = RandomKeyOf(table, "weight", seed),
+                             .range = table.init_range});
     return matrix;
   };
   if (view.storage == DType::kFp32) {

@@ -64,12 +64,14 @@ def step():
 def blocks():
     """Blocks and tasks"""
     print_header("Model", "Shoal, ms", "FP8, ms", "int4, ms", "PyTorch without its tables, ms")
-    ours = [
-        shoal("bench", CONFIGS / "mmoe.yaml", f"--set=model.precision={precision}")["step_ms"]
-        for precision in ("bf16", "fp8", "int4")
-    ]
-    peer = json_lines(sys.executable, HERE / "torch_mmoe.py")[0]
-    print_row("`mmoe`", *ours, peer["dense_only_ms"])
+    peers = json_lines(sys.executable, HERE / "torch_blocks.py")
+    peer_ms = {peer["model"]: peer["dense_only_ms"] for peer in peers}
+    for model in ("mmoe", "din", "hstu"):
+        ours = [
+            shoal("bench", CONFIGS / f"{model}.yaml", f"--set=model.precision={kind}")["step_ms"]
+            for kind in ("bf16", "fp8", "int4")
+        ]
+        print_row(f"`{model}`", *ours, peer_ms.get(model, ""))
 
 
 @section("gpu")
@@ -228,6 +230,33 @@ def cache():
 def gpu_latency():
     """Prediction latency on a GPU"""
     script("prediction_latency.py", BIN, "--gpu")
+
+
+@section("gpu", "torch")
+def torch_tables():
+    """The tables under PyTorch"""
+    print_lines(
+        json_lines(sys.executable, HERE / "torch_tables.py"),
+        vectors="Vectors",
+        batch="Batch",
+        step_ms="Step, ms",
+        device_ms="GPU, ms",
+        host_ms="Host, ms",
+    )
+
+
+@section("gpu", "pyarrow")
+def gpu_serving():
+    """The server and frames on a GPU"""
+    script("server_latency.py", BIN, "--gpu")
+    script("predict_frames.py", "--device=cuda")
+
+
+@section("pyarrow")
+def cpu_serving():
+    """The server and frames on a CPU"""
+    script("server_latency.py", BIN)
+    script("predict_frames.py")
 
 
 @section("fbgemm_gpu", "data")

@@ -18,15 +18,21 @@ include_directories(${root})
 link_libraries(absl::statusor absl::str_format PkgConfig::libraries Parquet::parquet_shared)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/io/characters.cc ${root}/io/formats/*.cc
-     ${root}/io/dataset/*.cc ${root}/io/batches/*.cc
+     ${root}/io/dataset/*.cc ${root}/io/batches/*.cc ${root}/io/frames/*.cc
      ${root}/io/files/*.cc ${root}/io/store/*.cc)
 # These need a device.
 list(FILTER sources EXCLUDE REGEX
      "/(batch_[a-z]*|shuffle|store|chunk_reader|[a-z]*_writer)\\.cc$")
-add_library(parsers STATIC ${sources} ${root}/tests/support/temp_dir.cc)
+add_library(parsers STATIC ${sources} ${root}/tests/support/temp_dir.cc one_thread.cc
+                           ${root}/kernels/runtime/device.cc)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 
 add_executable(store_fuzz store_fuzz.cc)
 add_executable(data_fuzz data_fuzz.cc data_fuzz_main.cc)
+file(GLOB protocol CONFIGURE_DEPENDS ${root}/launch/server/protocol/*.cc)
+list(FILTER protocol EXCLUDE REGEX "/answers\\.cc$")
+add_executable(request_fuzz request_fuzz.cc request_fuzz_main.cc ${protocol}
+                            ${root}/engine/serving/column_request.cc)
+target_link_libraries(request_fuzz PRIVATE parsers)
 target_link_libraries(store_fuzz PRIVATE parsers)
 target_link_libraries(data_fuzz PRIVATE parsers)

@@ -5,6 +5,7 @@
 
 #include "io/store/safetensors.h"
 #include "tests/fuzz/data_fuzz.h"
+#include "tests/fuzz/request_fuzz.h"
 #include "tests/fuzz/reseal.h"
 #include "tests/support/status_matchers.h"
 
@@ -59,6 +60,20 @@ TEST(FuzzCorpus, OfDataFilesHasRowsAndSurvivesSeededChanges) {
         FuzzDataFile(target, input);
       }
     }
+  }
+}
+
+TEST(FuzzCorpus, OfRequestsHasCandidatesAndSurvivesSeededChanges) {
+  constexpr std::string_view kLetters = "0123456789-.,|[]\"\xff";
+  for (const auto& entry : std::filesystem::directory_iterator(kCorpus / "../requests")) {
+    const std::string seed = Contents(entry.path());
+    std::mt19937 random(1);
+    for (int round = 0; round < 1000; ++round) {
+      std::string input = seed;
+      input[random() % input.size()] = kLetters[random() % kLetters.size()];
+      FuzzInferRequest(input);
+    }
+    EXPECT_EQ(FuzzInferRequest(seed), 2) << entry.path();
   }
 }
 

@@ -5,9 +5,12 @@
 // tables keep their shardings but go to random ranks, which no pin can ask for, and row shards have
 // in-node sums at random. If there is a
 // FOLDER/graph.json, that graph replaces the config's, and FOLDER/run gets a checkpoint.
+//   dump_run CONFIG --negatives STEPS
+// prints the ids that each next_item task draws in each of the first steps.
 #include <fstream>
 #include <numeric>
 #include <random>
+#include <string_view>
 
 #include "engine/graph/graph_json.h"
 #include "engine/train/model.h"
@@ -83,12 +86,38 @@ absl::StatusOr<Report> DumpRun(Engine& engine, const std::string& config, const 
                          {"log_loss", eval["log_loss"]}}};
 }
 
+// A model holds only its last step's negatives, so there is a run for each number of steps.
+absl::StatusOr<Report> DumpNegatives(Engine& engine, const std::string& config, int steps) {
+  Json drawn = Json::object();
+  const auto read = [&](Cluster& cluster, const Model& model, bool trained) -> absl::Status {
+    if (!trained) return absl::OkStatus();
+    SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
+    for (const NegativeRows& negatives : model.dense().negatives()) {
+      std::vector<uint64_t> ids(negatives.vectors.values.rows);
+      stream->CopyBytes(ids.data(), negatives.ids, std::ssize(ids) * int64_t{sizeof(uint64_t)});
+      SHOAL_RETURN_IF_ERROR(stream->Synchronize());
+      drawn[negatives.name].push_back(ids);
+    }
+    return absl::OkStatus();
+  };
+  for (int step = 1; step <= steps; ++step) {
+    const ConfigFile file = {config,
+                             {Cat("output=", config, ".run", step), Cat("train.max_steps=", step),
+                              "checkpoint.enabled=false"}};
+    SHOAL_RETURN_IF_ERROR(engine.Train(file, {.view_model = read}).status());
+  }
+  return Report{.json = drawn};
+}
+
 }  // namespace
 }  // namespace shoal
 
 int main(int argc, char** argv) {
   SHOAL_CHECK(argc == 3 || argc == 4);
   return shoal::RunOnAllRanks(/*json=*/true, [&](shoal::Engine& engine) {
+    if (argc == 4 && std::string_view(argv[2]) == "--negatives") {
+      return shoal::DumpNegatives(engine, argv[1], std::stoi(argv[3]));
+    }
     return shoal::DumpRun(engine, argv[1], argv[2], argv[3]);
   });
 }

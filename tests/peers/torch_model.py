@@ -37,7 +37,7 @@ class TorchModel:
         self.weights = {
             name: doubles(value).requires_grad_()
             for name, value in initial.items()
-            if name.endswith(("weight", "bias", "norm.scale"))
+            if name.endswith(("weight", "bias", "norm.scale", "positions"))
         }
         self.table_state = {}
         settings = dict(config["optimizer"]["dense"])

@@ -79,7 +79,7 @@ class RowCacheTest : public TablesFixture {
                             .max_samples = samples,
                             .batches_in_flight = kInFlight};
     for (const auto& [table, pooling] : options_.features) {
-      spec.features.push_back({table, pooling, static_cast<int>(spec.vector_stride)});
+      spec.features.push_back({table, pooling, spec.vector_stride});
       spec.vector_stride += options_.tables[table].dim;
     }
     return Must(LocalTables::Create(device(), stream(), spec));

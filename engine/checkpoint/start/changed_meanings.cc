@@ -33,7 +33,8 @@ std::vector<std::string> MeaningsOfInputs(const Config& config) {
   for (size_t i = 0; i < config.features.size(); ++i) {
     const IdColumn& ids = config.data.spec.features[i];
     meanings[i] = MeaningWord(Cat(ids.column, " ", ids.weights_column, " ",
-                                  NameOf(config.features[i].pooling, kPoolingNames)));
+                                  NameOf(config.features[i].pooling, kPoolingNames), " ",
+                                  ids.max_length.value_or(-1)));
   }
   for (size_t i = 0; i < config.data.spec.numeric.size(); ++i) {
     const NumericColumn& input = config.data.spec.numeric[i];
@@ -84,8 +85,9 @@ TensorMeanings MeaningsOfTensors(const Config& config) {
     std::vector<std::string> inputs;
     inputs.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) inputs.push_back(values[input]);
+    const bool reads_query = std::holds_alternative<TargetAttention>(node.primitive);
     for (const LinearShape& product : node.shape.products)
-      tensors.inputs[product.weight()] = inputs[0];
+      tensors.inputs[product.weight()] = reads_query ? inputs[0] + inputs[1] : inputs[0];
     if (std::holds_alternative<Activate>(node.primitive))
       tensors.inputs[NormScale(name)] = inputs[0];
     if (std::holds_alternative<Mixture>(node.primitive)) {
@@ -124,7 +126,7 @@ std::vector<std::string> ChangedMeanings(const Config& config, const Config& old
   compare(
       here.inputs, there.inputs,
       "the loaded dense layers were trained on other inputs: the columns or blocks, their order, "
-      "their transforms, scaling or bins, or their pooling differ");
+      "their transforms, scaling or bins, or their pooling or max_length differ");
   compare(here.experts, there.experts,
           "the loaded gates were trained on other experts, or on another order of them");
   compare(here.task, there.task,

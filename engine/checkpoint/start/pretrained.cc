@@ -153,13 +153,9 @@ class PretrainedShard {
   std::vector<Entry> entries_;
 };
 
-absl::StatusOr<LoadedVectors> LoadOwnShard(const Config& config, int table, Cluster& cluster,
-                                           const Model& model, const OnProgress& on_progress) {
-  const auto shards = model.tables().Shards();
-  const auto shard = std::ranges::find(shards, table, &std::pair<int, TableView>::first);
-  if (shard == shards.end()) return LoadedVectors();
-  const std::vector<KeyedShard> keyed_shards = model.tables().KeyedShards();
-  const auto keyed = std::ranges::find(keyed_shards, table, &KeyedShard::table);
+absl::StatusOr<LoadedVectors> LoadVectors(const Config& config, int table, const TableView& view,
+                                          const KeyedShard* keyed, Device& device,
+                                          const OnProgress& on_progress) {
   const DataSpec& data = config.data.spec;
   const VectorSpec spec = {
       .path = config.pretrained[table].file,
@@ -168,11 +164,21 @@ absl::StatusOr<LoadedVectors> LoadOwnShard(const Config& config, int table, Clus
       .feature = *std::ranges::find(data.features, config.tables[table].name, &IdColumn::table),
       .list_separator = data.list_separator};
   SHOAL_ASSIGN_OR_RETURN(const auto file, VectorFile::Open(spec));
-  SHOAL_ASSIGN_OR_RETURN(const auto stream, cluster.device->NewStream(Priority::kLow));
+  SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
+  return PretrainedShard(spec, *file, view, on_progress).Load(keyed, device, *stream);
+}
+
+absl::StatusOr<LoadedVectors> LoadOwnShard(const Config& config, int table, Cluster& cluster,
+                                           const Model& model, const OnProgress& on_progress) {
+  const auto shards = model.tables().Shards();
+  const auto shard = std::ranges::find(shards, table, &std::pair<int, TableView>::first);
+  if (shard == shards.end()) return LoadedVectors();
+  const std::vector<KeyedShard> keyed_shards = model.tables().KeyedShards();
+  const auto keyed = std::ranges::find(keyed_shards, table, &KeyedShard::table);
   SHOAL_ASSIGN_OR_RETURN(
       const LoadedVectors loaded,
-      PretrainedShard(spec, *file, shard->second, on_progress)
-          .Load(keyed == keyed_shards.end() ? nullptr : &*keyed, *cluster.device, *stream));
+      LoadVectors(config, table, shard->second, keyed == keyed_shards.end() ? nullptr : &*keyed,
+                  *cluster.device, on_progress));
   const bool is_copy = cluster.world.rank() != 0 &&
                        model.tables().spec().plan.tables[table].sharding == Sharding::kReplicated;
   return is_copy || shard->second.first_col != 0 ? LoadedVectors() : loaded;
@@ -195,6 +201,11 @@ void ReportVectors(const TableSpec& table, const std::string& path, const Loaded
 }
 
 }  // namespace
+
+absl::Status LoadPretrainedShard(const Config& config, int table, const TableView& view,
+                                 const KeyedShard* keyed, Device& device) {
+  return LoadVectors(config, table, view, keyed, device, [] {}).status();
+}
 
 absl::Status LoadPretrainedRows(const Config& config, std::span<const std::string> loaded,
                                 Cluster& cluster, Model& model, Reporter& reporter) {

@@ -14,6 +14,7 @@
 #include "engine/train/statistics/statistics.h"
 #include "io/dataset/row_places.h"
 #include "io/formats/cells/column_names.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
@@ -45,9 +46,11 @@ bool HaveSamePartitions(const DataConfig& data, const std::string& one, const st
 using Outline = std::pair<int64_t, uint64_t>;
 Outline OutlineOf(const DataFile& file) { return {file.bytes, file.ends_hash}; }
 
-// Returns nothing if the lists have the same paths.
-std::vector<std::string> PathDifferences(const std::vector<DataFile>& now,
-                                         const std::vector<DataFile>& stored) {
+// Returns nothing if the lists have the same paths. A frame has a new address each time, so it goes
+// by its name.
+std::vector<std::string> PathDifferences(std::vector<DataFile> now, std::vector<DataFile> stored) {
+  for (DataFile& file : now) file.path = WithFrameNames(file.path);
+  for (DataFile& file : stored) file.path = WithFrameNames(file.path);
   std::vector<std::string> differences;
   const auto list_lacking = [&](const std::vector<DataFile>& files,
                                 const std::set<std::string>& others, const char* verdict) {
@@ -178,8 +181,12 @@ absl::StatusOr<ResumedFiles> CheckResumedFiles(const RunState& run, const DataCo
   SHOAL_RETURN_IF_ERROR(CheckEvalWasNotTrainedOn(run, data, on_progress));
   const bool as_many = now.size() == stored.size();
   if (as_many && changed.empty()) {
-    const bool same_eval = data.holdout.is_set() ||
-                           std::ranges::equal(data.eval, run.eval_files, {}, {}, &DataFile::path);
+    const auto is_as_before = [](const std::string& path, const DataFile& former) {
+      if (!IsFrame(path)) return path == former.path;
+      return OutlineOf(IdentifyFile(path).value_or(DataFile())) == OutlineOf(former);
+    };
+    const bool same_eval =
+        data.holdout.is_set() || std::ranges::equal(data.eval, run.eval_files, is_as_before);
     return ResumedFiles{std::move(now), /*as_before=*/same_eval};
   }
 

@@ -13,17 +13,20 @@
 #include "engine/train/data_files.h"
 #include "engine/train/loop/stopping.h"
 #include "io/files/publish.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
 
 // The readers note the rest. This much takes no time, and is all of a small data set. Several lanes
-// do without, since the first rank would read more than its share.
+// do without, since the first rank would read more than its share. No reader notes anything of a
+// frame, so that is hashed whole.
 absl::Status HashFirstBytes(const LanePlan* plan, std::vector<DataFile>& files,
                             OnPiece on_progress) {
   int64_t left = plan != nullptr && plan->lanes == 1 ? 64 << 20 : 0;
-  for (size_t i = 0; i < files.size() && left > 0; left -= files[i++].bytes) {
-    SHOAL_RETURN_IF_ERROR(HashUpTo(left, files[i], on_progress));
+  for (DataFile& file : files) {
+    SHOAL_RETURN_IF_ERROR(HashUpTo(IsFrame(file.path) ? file.bytes : left, file, on_progress));
+    left -= file.bytes;
   }
   return absl::OkStatus();
 }

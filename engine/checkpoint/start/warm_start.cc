@@ -187,6 +187,8 @@ class WarmStarter {
     if (IsOptimizerState(tensor.name)) {
       if (!fits || config_.dense_optimizer.rule != old_.dense_optimizer.rule)
         return absl::OkStatus();
+    } else if (!fits && stored != nullptr && stored->cols == tensor.cols && IsPositions(tensor)) {
+      return LoadFirstPositions(tensor, *stored);
     } else if (!fits) {
       if (std::ranges::count(new_, tensor.name) == 0) new_.push_back(tensor.name);
       return absl::OkStatus();
@@ -202,8 +204,30 @@ class WarmStarter {
     return Fill(tensor, values);
   }
 
+  bool IsPositions(const NamedTensor& tensor) const {
+    return std::ranges::any_of(config_.model.blocks, [&](const BlockSpec& block) {
+      return tensor.name == PositionVectors(block.name);
+    });
+  }
+
+  // Positions count from a sequence's first token, so those that both models have mean the same.
+  absl::Status LoadFirstPositions(const NamedTensor& tensor, const StoredTensor& stored) {
+    const int64_t rows = std::min(tensor.rows, stored.rows);
+    if (std::ranges::count(loaded_, tensor.name) == 0) {
+      loaded_.push_back(tensor.name);
+      (tensor.rows > rows ? new_ : dropped_)
+          .push_back(Cat("the rows of ", tensor.name, " from ", rows,
+                         " (there is one for each token of max_length, and for a candidate)"));
+    }
+    std::vector<float> values(rows * tensor.cols);
+    SHOAL_RETURN_IF_ERROR(
+        ReadRows(*store_, stored, 0, FloatMatrix(values.data(), rows, tensor.cols)));
+    return Fill(tensor, values);
+  }
+
+  // `values` has the tensor's first rows.
   absl::Status Fill(const NamedTensor& tensor, const std::vector<float>& values) {
-    for (int64_t row = 0; row < tensor.rows; ++row) {
+    for (int64_t row = 0; row < std::ssize(values) / tensor.cols; ++row) {
       stream_.Copy(tensor.values.At<float>(row), &values[row * tensor.cols], tensor.cols);
     }
     return stream_.Synchronize();

@@ -51,7 +51,7 @@ Field BlockSection(BlockSpec& block) {
       {"in", Value(block.in, ReadNames), "the features and earlier blocks that it reads",
        kRequired},
       {"widths", Value(block.widths, read_widths), "the widths of its layers", kRequired,
-       of({kMlp, kExperts})},
+       of({kMlp, kExperts, kTargetAttention})},
       {"width", Count(block.width, 1, kMaxLayerWidth), "the width of its layer", kRequired,
        of({kLinear})},
       Key{"activation", ActivationName(block.after.activation), "the function after each layer", 0,
@@ -60,11 +60,19 @@ Field BlockSection(BlockSpec& block) {
       {"norm", OneOf(block.after.norm, kNormNames), "the norm before each activation", 0,
        of({kMlp, kExperts})},
       {"dropout", Number(block.after.dropout, kRates), "the share of each layer's outputs to drop",
-       0, of({kMlp, kExperts})},
+       0, of({kMlp, kExperts, kHstu})},
       {"rate", Number(block.after.dropout, kRates), "the share of values to drop", kRequired,
        of({kDropout})},
-      {"layers", Count(block.layers, 1, kMaxLayers), "the number of cross layers", kRequired,
-       of({kCross})},
+      {"layers", Count(block.layers, 1, kMaxLayers), "the number of layers", kRequired,
+       of({kCross, kHstu})},
+      {"heads", Count(block.heads, 1, kMaxLayerWidth), "the number of attention heads", 0,
+       of({kHstu})},
+      {"query", Value(block.target, ReadNames), "what the history is compared with", kRequired,
+       of({kTargetAttention})},
+      Key{"candidate", Value(block.target, ReadNames), "the item to rank after the history", 0,
+          of({kHstu})}
+          .DefaultBy([] {})
+          .UnprintedIf(block.target.empty()),
       Key{"rank", Count(block.rank, 1, kMaxLayerWidth), "the rank of a cross layer", 0,
           of({kCross})}
           .DefaultBy([] {})

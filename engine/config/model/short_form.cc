@@ -39,8 +39,9 @@ absl::StatusOr<ValueId> AddShortForm(const YamlValue& root, const Config& config
     root["model"]["bottom"].NeverRead("without columns in data.numeric");
   }
   for (ValueId feature = 0; feature < static_cast<ValueId>(config.own_features()); ++feature) {
-    vectors.push_back(feature);
+    if (!graph.values()[feature].sequence) vectors.push_back(feature);
   }
+  if (vectors.empty()) return BadInput("the short form cannot read a sequence; use model.blocks");
 
   SHOAL_ASSIGN_OR_RETURN(ValueId x, graph.Add("all_vectors", Concat{}, vectors));
   if (model.input_dropout > 0) {

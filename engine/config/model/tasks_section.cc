@@ -3,6 +3,8 @@
 #include <memory>
 
 #include "engine/config/fields.h"
+#include "engine/config/limits.h"
+#include "engine/config/names.h"
 #include "engine/config/sections.h"
 
 namespace shoal::schema {
@@ -29,21 +31,43 @@ Field GivenTask(TaskEntry& task, const TaskEntries& all) {
 }
 
 Keys TaskKeys(TaskEntry& task, const TaskEntries& all) {
-  const auto is_binary = [&task] { return task.loss == LossKind::kBinary; };
-  const WhyUnread regression = ReadOnlyIf(std::not_fn(is_binary), "with loss binary");
+  using enum LossKind;
+  const auto of = [&task](const std::vector<LossKind>& losses) -> WhyUnread {
+    return [&task, losses] {
+      return std::ranges::count(losses, task.loss) > 0
+                 ? ""
+                 : Cat("with loss ", NameOf(task.loss, kLossNames));
+    };
+  };
+  const auto is_binary = [&task] { return task.loss == kBinary; };
+  const WhyUnread labelled = of({kBinary, kSquared, kHuber});
+  const WhyUnread regression = of({kSquared, kHuber});
   constexpr double kLargest = std::numeric_limits<float>::max();
   return {
-      Key{"label", LabelSection(task.label), "the column to predict", kFreeWhenScoring}.DefaultBy(
-          [&task] { task.label.column = task.name; }),
       {"loss", OneOf(task.loss, kLossNames), "what the task minimizes"},
-      Key{"in", Value(task.in, ReadNames), "the features and blocks that the task reads"}
+      Key{"label", LabelSection(task.label), "the column to predict", kFreeWhenScoring, labelled}
+          .DefaultBy([&task] { task.label.column = task.name; }),
+      Key{"in", Value(task.in, ReadNames), "the features and blocks that the task reads", 0,
+          of({kBinary, kSquared, kHuber, kNextItem})}
           .DefaultBy([] {})
           .UnprintedIf(task.in.empty()),
-      {"tower", Value(task.tower, ReadWidths), "the widths of the task's own hidden layers"},
-      {"wide", Boolean(task.wide), "whether each id and numeric input has a weight in the logit"},
+      {"tower", Value(task.tower, ReadWidths), "the widths of the task's own hidden layers", 0,
+       labelled},
+      {"wide", Boolean(task.wide), "whether each id and numeric input has a weight in the logit", 0,
+       labelled},
       {"weight", Number(task.weight), "the factor on the task's loss", kWarnsOnResume},
       {"given", GivenTask(task, all), "the task whose probability multiplies this one's", 0,
        ReadOnlyIf(is_binary, "unless the loss is binary")},
+      {"query", Value(task.query, ReadNames), "the block that looks for a candidate", kRequired,
+       of({kRetrieval})},
+      {"candidate", Value(task.candidate, ReadNames), "the block that it is to find", kRequired,
+       of({kRetrieval})},
+      {"items", Text(task.items), "the sequence whose next item is predicted", kRequired,
+       of({kNextItem})},
+      {"negatives", Count(task.negatives, 1, kMaxNegatives),
+       "the rows that a step draws to compare with", kWarnsOnResume, of({kNextItem})},
+      {"temperature", Number(task.temperature, {.min = 1e-3, .max = 1e3}),
+       "what a cosine is divided by", kWarnsOnResume, of({kRetrieval, kNextItem})},
       {"mean", OrAuto(Number(task.mean, {.min = -kLargest, .max = kLargest})),
        "what is subtracted from a regression's label", 0, regression},
       {"deviation",
@@ -62,7 +86,11 @@ void CheckTask(const YamlValue& keys, TaskEntry& task, const Config& config) {
               " has this name too, and their tensors could not be told apart");
   }
   LabelColumn& label = task.label;
-  label.is_number = task.loss != LossKind::kBinary;
+  if (IsMatching(task.loss)) {
+    label = {.may_be_missing = true, .is_absent = true};
+    return;
+  }
+  label.is_number = IsRegression(task.loss);
   label.may_be_missing = true;
   const YamlValue place = keys["label"].present() ? keys["label"] : keys;
   if (label.is_number && label.rule.is_set()) {

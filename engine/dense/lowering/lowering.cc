@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <utility>
 
 #include "engine/dense/column_moves.h"
@@ -43,10 +44,31 @@ class TapValue : public Layer {
   Matrix to_;
 };
 
+// Gives a layer that treats a token as a sample the rows of its sequence.
+class OnTokens : public Layer {
+ public:
+  OnTokens(std::unique_ptr<Layer> layer, const Sequence& sequence)
+      : layer_(std::move(layer)), sequence_(sequence) {}
+
+  void Forward(LayerQueue& queue, int64_t /*samples*/) const override {
+    layer_->Forward(queue, sequence_.rows());
+  }
+  void BackwardData(LayerQueue& queue) const override { layer_->BackwardData(queue); }
+  void ListWeightGradients(std::vector<Gemm>& gemms) const override {
+    layer_->ListWeightGradients(gemms);
+  }
+
+ private:
+  std::unique_ptr<Layer> layer_;
+  const Sequence& sequence_;
+};
+
 class Lowering {
  public:
-  Lowering(const Config& config, const LayerContext& context)
-      : config_(config), context_(context) {}
+  Lowering(const Config& config, const LayerContext& context, int64_t most_tokens)
+      : config_(config),
+        context_(context),
+        lowered_{AllocateTableOutputs(config, context, views_.pooled_width, most_tokens)} {}
 
   LoweredGraph Run() && {
     Allocate();
@@ -64,11 +86,11 @@ class Lowering {
 
     std::vector<ValueId> terms;
     for (const GraphTask& task : graph_.tasks()) {
-      for (const LogitTerm& term : task.terms) terms.push_back(term.input);
+      std::ranges::copy(task.Inputs(), std::back_inserter(terms));
     }
     std::vector<LayerInput> inputs(terms.size());
     for (size_t i = terms.size(); i-- > 0;) inputs[i] = Read(terms[i], false);
-    lowered_.heads = std::make_unique<TaskHeads>(context_, config_, inputs);
+    lowered_.heads = std::make_unique<TaskHeads>(context_, config_, inputs, lowered_.negatives);
     // All layers were built, since their tensors are loaded and FP8 codes may be theirs.
     if (!embedded_.empty()) lowered_.top.resize(tapped_top_layers_);
     return std::move(lowered_);
@@ -83,7 +105,13 @@ class Lowering {
   };
 
   static Activation Part(const Activation& whole, int64_t column, int64_t cols, int64_t width) {
-    return {whole.values.Columns(column, cols), whole.gradient.Columns(column, cols), width};
+    return {whole.values.Columns(column, cols), whole.gradient.Columns(column, cols), width,
+            whole.sequence};
+  }
+
+  LayerContext ContextOf(ValueId id) const {
+    const std::optional<ValueId> feature = graph_.values()[id].sequence;
+    return feature ? context_.ForTokens(*lowered_.sequences[*feature]) : context_;
   }
 
   void AllocateStacks(const std::vector<int>& readers) {
@@ -91,7 +119,8 @@ class Lowering {
       if (stack.nodes.size() == 1) continue;
       const int64_t width = stack.nodes[0]->shape.width;
       const int64_t cols = PaddedWidth(width);
-      const Activation whole = context_.NewActivation(std::ssize(stack.nodes) * cols);
+      const Activation whole =
+          ContextOf(stack.nodes[0]->output).NewActivation(std::ssize(stack.nodes) * cols);
       for (int64_t i = 0; i < std::ssize(stack.nodes); ++i) {
         whole.fp8->bf16_readers += readers[stack.nodes[i]->output];
         bound_[stack.nodes[i]->output] = {Part(whole, i * cols, cols, width), whole};
@@ -102,7 +131,6 @@ class Lowering {
   // A matrix's owner comes after the values that lie in it.
   void Allocate() {
     const std::vector<int> readers = graph_.CountReaders();
-    lowered_.pooled = context_.NewActivation(views_.pooled_width);
     AllocateStacks(readers);
     for (auto id = static_cast<ValueId>(bound_.size()); id-- > 0;) {
       const ValueView& view = views_.of_value[id];
@@ -110,21 +138,24 @@ class Lowering {
       const bool has_gradient = id != graph_.numeric();
       Bound& bound = bound_[id];
       Activation& own = bound.activation;
+      const LayerContext context = ContextOf(id);
       if (view.matrix != id) {
         own = Part(
             view.matrix == ValueViews::kPooled ? lowered_.pooled : bound_[view.matrix].activation,
             view.column, view.padded ? PaddedWidth(width) : width, width);
         if (!has_gradient) own.gradient = {};
+      } else if (graph_.values()[id].sequence == id) {
+        own = {lowered_.tokens[id].values, lowered_.tokens[id].gradient, width, context.sequence};
       } else if (!bound.stack) {
-        own = {context_.NewMatrix(width), has_gradient ? context_.NewGradient(width) : Matrix(),
-               width};
+        own = {context.NewMatrix(width), has_gradient ? context.NewGradient(width) : Matrix(),
+               width, context.sequence};
       }
       own.fp8->bf16_readers = readers[id];
       bound.later_writers = readers[id] - (view.host == nullptr ? 0 : 1);
       if (view.host == nullptr) {
         bound.of_readers = own.gradient;
       } else if (has_gradient && bound.later_writers > 0) {
-        bound.of_readers = context_.NewGradient(width);
+        bound.of_readers = context.NewGradient(width);
       }
     }
   }
@@ -144,7 +175,13 @@ class Lowering {
       if (embedded == id) {
         const Bound& bound = bound_[id];
         ++bound.stack.value_or(bound.activation).fp8->bf16_readers;
-        stage.push_back(std::make_unique<TapValue>(bound.activation.values.Columns(0, width),
+        Activation tapped = bound.activation;
+        if (tapped.sequence != nullptr) {
+          tapped = {.values = context_.NewMatrix(width), .width = width};
+          stage.push_back(
+              LastToken().NewLayer({context_, graph_, {}, false, {{bound.activation}}, tapped}));
+        }
+        stage.push_back(std::make_unique<TapValue>(tapped.values.Columns(0, width),
                                                    lowered_.embedding.Columns(column, width)));
         if (&stage == &lowered_.top) tapped_top_layers_ = stage.size();
       }
@@ -184,7 +221,11 @@ class Lowering {
   void Build(const NodeStack& stack) {
     const GraphNode& first = *stack.nodes[0];
     const Bound& output = bound_[first.output];
-    const LayerCall call = {.context = context_,
+    const bool on_tokens =
+        output.activation.sequence != nullptr &&
+        std::visit([](const auto& op) { return op.kReads == InputRows::kEither; }, first.primitive);
+    const LayerContext context = on_tokens ? ContextOf(first.output) : context_;
+    const LayerCall call = {.context = context,
                             .graph = graph_,
                             .nodes = stack.nodes,
                             .in_parts = stack.in_parts,
@@ -193,6 +234,9 @@ class Lowering {
                             .output = output.stack.value_or(output.activation)};
     Layers& stage = stack.needs_table ? lowered_.top : lowered_.bottom;
     stage.push_back(std::visit([&](const auto& op) { return op.NewLayer(call); }, first.primitive));
+    if (on_tokens) {
+      stage.back() = std::make_unique<OnTokens>(std::move(stage.back()), *context.sequence);
+    }
     JoinReaders(first.output, first.output + 1, stage);
     for (const GraphNode* node : stack.nodes) Tap(node->output, stage);
   }
@@ -221,8 +265,8 @@ class Lowering {
 
 }  // namespace
 
-LoweredGraph LowerGraph(const Config& config, const LayerContext& context) {
-  return Lowering(config, context).Run();
+LoweredGraph LowerGraph(const Config& config, const LayerContext& context, int64_t most_tokens) {
+  return Lowering(config, context, most_tokens).Run();
 }
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/dense/layer.h"
+#include "engine/dense/lowering/table_outputs.h"
 #include "engine/dense/task_heads.h"
 
 namespace shoal {
@@ -12,9 +13,8 @@ namespace shoal {
 using Layers = std::vector<std::unique_ptr<Layer>>;
 
 // Forward runs `bottom`, `top` and `heads`, and backward runs all their layers in reverse.
-struct LoweredGraph {
-  Activation pooled;                 // What the tables write, and the gradient that they read.
-  std::vector<int> feature_columns;  // Where each feature's vector starts in `pooled`.
+struct LoweredGraph : TableOutputs {
+  std::vector<int> feature_columns;  // Where each pooled feature's vector starts in `pooled`.
   Matrix numeric;                    // Where the numeric values go; no data if there are none.
   Layers bottom;                     // These need no table, and so run beside the lookup.
   Layers top;
@@ -23,6 +23,7 @@ struct LoweredGraph {
   Matrix embedding;
 };
 
-LoweredGraph LowerGraph(const Config& config, const LayerContext& context);
+// `most_tokens`, unless it is 0, bounds the room of each sequence.
+LoweredGraph LowerGraph(const Config& config, const LayerContext& context, int64_t most_tokens);
 
 }  // namespace shoal

@@ -33,7 +33,9 @@ std::vector<ValueView> PlaceInConcats(const ModelGraph& graph, std::span<const N
       const bool padded = aligned && (values[id].width % kColumnGroup == 0 || ends_host);
       const bool writable = writes[id] == OutputColumns::kAny ||
                             (writes[id] == OutputColumns::kFromStartOfGroup && aligned);
-      if (!stacked[id] && views[id].host == nullptr && (padded || (writable && readers[id] == 1))) {
+      const bool is_looked_up_alone = values[id].sequence == id;
+      if (!stacked[id] && !is_looked_up_alone && views[id].host == nullptr &&
+          (padded || (writable && readers[id] == 1))) {
         views[id] = {host.matrix, column, padded, &*node, i};
       }
     }
@@ -47,6 +49,7 @@ ValueViews ChooseViews(const ModelGraph& graph, std::span<const NodeStack> stack
   ValueViews views = {.of_value = PlaceInConcats(graph, stacks)};
   std::map<ValueId, int64_t> first_columns;  // The matrices that hold a feature, side by side.
   for (ValueId feature = 0; feature < graph.feature_count(); ++feature) {
+    if (graph.values()[feature].sequence) continue;
     const ValueId owner = views.of_value[feature].matrix;
     if (first_columns.emplace(owner, views.pooled_width).second) {
       views.pooled_width += PaddedWidth(graph.values()[owner].width);

@@ -21,7 +21,7 @@ struct ValueView {
 };
 
 struct ValueViews {
-  // The tables write all features into one matrix, which also holds the concats around them.
+  // The tables write all pooled features into one matrix, which also holds the concats around them.
   static constexpr ValueId kPooled = -1;
 
   std::vector<ValueView> of_value;

@@ -21,7 +21,7 @@ class ActivateLayer : public Layer {
   // The kernels cannot add, and write a gradient even if only a norm's parameters need theirs.
   void BackwardData(LayerQueue& queue) const override {
     const bool direct = input_.gradient.data != nullptr && !input_.adds;
-    stage_.Backward(queue, direct ? input_.gradient : grad_output_, nullptr);
+    stage_.Backward(queue, input_.Live(direct ? input_.gradient : grad_output_), nullptr);
     if (!direct) ColumnMoves(queue).PassGradient(grad_output_, input_);
   }
 
@@ -46,12 +46,7 @@ std::string Activate::ToOnnx(const OnnxCall& call) const {
   OnnxGraph& g = call.graph;
   OnnxGraph::Value x = call.inputs[0];
   if (norm) {
-    const auto mean = [&](const OnnxGraph::Value& values) {
-      return g.Op("ReduceMean", {values}, {{"axes", std::vector<int64_t>{1}}});
-    };
-    x = g.Op("Sub", {x, mean(x)});
-    const auto variance = g.Op("Add", {mean(g.Op("Mul", {x, x})), g.Float(NormOperands::kEpsilon)});
-    x = g.Op("Div", {x, g.Op("Sqrt", {variance})});
+    x = NormalizeRows(g, x, NormOperands::kEpsilon);
     x = g.Op("Mul", {x, call.weight(NormScale(call.name))});
     x = g.Op("Add", {x, call.weight(NormBias(call.name))});
   }
@@ -64,7 +59,7 @@ std::string Activate::ToOnnx(const OnnxCall& call) const {
       return g.Op("Mul", {x, g.Float(0.5F)});
     }
     case Nonlinearity::kSilu:
-      return g.Op("Mul", {x, g.Op("Sigmoid", {x})});
+      return SiluOf(g, x);
     case Nonlinearity::kSigmoid:
       return g.Op("Sigmoid", {x});
     case Nonlinearity::kNone:

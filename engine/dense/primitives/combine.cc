@@ -58,7 +58,11 @@ class CombineLayer : public Layer {
   }
 
   void BackwardData(LayerQueue& queue) const override {
-    for (size_t i = steps_.size(); i-- > 0;) queue.Launch(steps_[i]);
+    for (size_t i = steps_.size(); i-- > 0;) {
+      CombineBackward step = steps_[i];
+      step.grad_output = output_.Live(step.grad_output);
+      queue.Launch(step);
+    }
   }
 
  private:

@@ -34,21 +34,23 @@ class FullyConnectedLayer : public Layer {
   }
 
   void BackwardData(LayerQueue& queue) const override {
+    const Matrix grad_linear = output_.Live(grad_linear_);
     if (after_) {
-      after_->Backward(queue, grad_linear_, &linear_);
+      after_->Backward(queue, grad_linear, &linear_);
     } else {
-      linear_.MakeGradient(queue, ReluBackward{.output = output_.values,
-                                               .grad_output = output_.gradient,
-                                               .grad_input = grad_linear_,
+      linear_.MakeGradient(queue, ReluBackward{.output = output_.Live(output_.values),
+                                               .grad_output = output_.Live(output_.gradient),
+                                               .grad_input = grad_linear,
                                                .strip_sums = linear_.bias_sums()});
     }
     if (input_.gradient.data != nullptr) {
-      linear_.BackwardData(queue, grad_linear_, input_.gradient, input_.adds);
+      linear_.BackwardData(queue, grad_linear, output_.Live(input_.gradient), input_.adds);
     }
   }
 
   void ListWeightGradients(std::vector<Gemm>& gemms) const override {
-    gemms.push_back(linear_.WeightGradient(input_.values, grad_linear_));
+    gemms.push_back(
+        linear_.WeightGradient(output_.Live(input_.values), output_.Live(grad_linear_)));
   }
 
  private:

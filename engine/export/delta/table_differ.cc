@@ -19,24 +19,6 @@ std::span<const std::byte> BytesOfKey(const uint64_t& key) {
 
 }  // namespace
 
-absl::Status Spool::Append(std::span<const std::byte> bytes) {
-  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
-  if (std::ssize(buffer_) < kDifferBlockBytes) return absl::OkStatus();
-  SHOAL_RETURN_IF_ERROR(file_.Append(buffer_).status());
-  written_ += std::ssize(buffer_);
-  buffer_.clear();
-  return absl::OkStatus();
-}
-
-absl::Status Spool::Read(int64_t offset, std::span<std::byte> into) const {
-  const int64_t in_file = std::clamp<int64_t>(written_ - offset, 0, std::ssize(into));
-  if (in_file > 0) SHOAL_RETURN_IF_ERROR(file_.Read(offset, into.first(in_file)));
-  if (const std::span<std::byte> rest = into.subspan(in_file); !rest.empty()) {
-    std::memcpy(rest.data(), &buffer_[offset + in_file - written_], rest.size());
-  }
-  return absl::OkStatus();
-}
-
 // Walks through one table of the base, beside the model's rows.
 class TableDiffer::Pass {
  public:
@@ -89,7 +71,8 @@ absl::StatusOr<TableDifference> TableDiffer::Compare(TablePacker& packer,
                                                      absl::FunctionRef<void(int64_t)> on_rows) {
   const TableSpec& table = packer.table();
   TableDifference difference;
-  const auto start_tensor = [&](const char* part, DType type, int64_t cols, const Spool& spool) {
+  const auto start_tensor = [&](const char* part, DType type, int64_t cols,
+                                const ByteSpool& spool) {
     difference.tensors.push_back(
         {{.name = TableTensorName(table, part), .type = type, .cols = cols}, &spool, spool.size()});
   };

@@ -8,26 +8,14 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/export/table_packer.h"
-#include "io/files/temporary_file.h"
+#include "io/files/byte_spool.h"
 
 namespace shoal {
 
-// Bytes that wait in a temporary file, since a safetensors file starts with its tensors' sizes.
-class Spool {
- public:
-  int64_t size() const { return written_ + std::ssize(buffer_); }
-  absl::Status Append(std::span<const std::byte> bytes);
-  absl::Status Read(int64_t offset, std::span<std::byte> into) const;
-
- private:
-  TemporaryFile file_;
-  int64_t written_ = 0;
-  std::vector<std::byte> buffer_;  // What follows the file's bytes.
-};
-
+// It waits in a spool, since a safetensors file starts with its tensors' sizes.
 struct SpooledTensor {
   StoredTensor tensor;
-  const Spool* spool = nullptr;
+  const ByteSpool* spool = nullptr;
   int64_t offset = 0;
 };
 
@@ -52,9 +40,9 @@ class TableDiffer {
   class Pass;
 
   TensorStore& base_;
-  Spool rows_;
-  Spool ids_;
-  Spool removed_;
+  ByteSpool rows_;
+  ByteSpool ids_;
+  ByteSpool removed_;
 };
 
 }  // namespace shoal

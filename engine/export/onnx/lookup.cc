@@ -1,26 +1,12 @@
-// The pooled lookup and the unpacking of rows, from the operators of ONNX's opset 17.
+// The lookup and the unpacking of rows, from the operators of ONNX's opset 17.
 #include <cmath>
 
 #include "engine/export/onnx/model.h"
-#include "sharding/table_spec.h"
 
 namespace shoal {
 namespace {
 
 using Value = OnnxGraph::Value;
-
-Value Slice(OnnxGraph& g, const Value& x, int64_t axis, int64_t begin, int64_t end) {
-  return g.Op("Slice", {x, g.Ints({begin}), g.Ints({end}), g.Ints({axis})});
-}
-
-Value Unsqueeze(OnnxGraph& g, const Value& x, int64_t axis) {
-  return g.Op("Unsqueeze", {x, g.Ints({axis})});
-}
-
-// ONNX counts a negative index from the end. This moves it past every end, where it is an error.
-Value RefuseNegative(OnnxGraph& g, const Value& x) {
-  return g.Op("Where", {g.Op("Less", {x, g.Int(0)}), g.Int(kMaxRows), x});
-}
 
 // The finite fp32 or fp16 numbers whose bits are `bits`. The opset has no bit cast, but under one
 // sign and exponent a number is linear in its fraction, and each step here is exact.
@@ -60,7 +46,7 @@ Value ScalesAndBiases(OnnxGraph& g, const Value& rows, RowType type, int dim) {
 
 // [ids, dim], as floats. Below 8 bits, a byte looks up its codes in a table of all 256.
 Value Codes(OnnxGraph& g, const Value& rows, RowType type, int dim) {
-  const Value bytes = Slice(g, rows, 1, 0, ValueBytes(type, dim));
+  const Value bytes = SliceAlong(g, rows, 1, 0, ValueBytes(type, dim));
   const int bits = BitsOf(type);
   if (bits == 8) return g.Cast(bytes, OnnxType::kFloat);
   std::vector<float> codes;
@@ -71,7 +57,7 @@ Value Codes(OnnxGraph& g, const Value& rows, RowType type, int dim) {
   }
   const Value by_byte = g.Op("Reshape", {g.Floats(codes), g.Ints({256, 8 / bits})});
   const Value grouped = g.Op("Gather", {by_byte, g.Cast(bytes, OnnxType::kInt64)});
-  return Slice(g, g.Op("Flatten", {grouped}), 1, 0, dim);
+  return SliceAlong(g, g.Op("Flatten", {grouped}), 1, 0, dim);
 }
 
 Value Unpack(OnnxGraph& g, const Value& rows, RowType type, int dim) {
@@ -79,25 +65,13 @@ Value Unpack(OnnxGraph& g, const Value& rows, RowType type, int dim) {
   if (type == RowType::kFp16) return g.Cast(rows, OnnxType::kFloat);
   const Value ends = ScalesAndBiases(g, rows, type, dim);
   const Value codes = Codes(g, rows, type, dim);
-  const Value scaled = g.Op("Mul", {codes, Slice(g, ends, 1, 0, 1)});
-  return g.Op("Add", {scaled, Slice(g, ends, 1, 1, 2)});
+  const Value scaled = g.Op("Mul", {codes, SliceAlong(g, ends, 1, 0, 1)});
+  return g.Op("Add", {scaled, SliceAlong(g, ends, 1, 1, 2)});
 }
 
-// Zeros of `shape`, with each update added at its index along the first axis. ScatterElements adds
-// in order, where onnxruntime may spread a ScatterND over threads.
-Value AddAt(OnnxGraph& g, const Value& zero, const Value& shape, const Value& indices,
-            const Value& updates) {
-  return g.Op("ScatterElements", {g.Op("Expand", {zero, shape}), indices, updates},
-              {{"reduction", "add"}});
-}
-
-// An id's bag is the number of bags that end at or before it. Lengths that add up to too many ids
-// index past `ends_here`, and those that add up to too few name a bag past the batch.
-Value BagOfEachId(OnnxGraph& g, const Value& lengths, const Value& id_count, const Value& batch) {
-  const Value ends = g.Op("CumSum", {RefuseNegative(g, lengths), g.Int(0)});
-  const Value places = g.Op("Add", {id_count, g.Int(1)});
-  const Value ends_here = AddAt(g, g.Int(0), places, ends, g.Op("Expand", {g.Int(1), batch}));
-  return Slice(g, g.Op("CumSum", {ends_here, g.Int(0)}), 0, 0, -1);
+// [ids, 1]. It is reshaped, so that a single weight is not spread over all ids.
+Value WeightColumn(OnnxGraph& g, const OnnxLookup& lookup) {
+  return g.Op("Reshape", {lookup.weights, ShapeOfRows(g, lookup.ids, 1)}, {{"allowzero", 1}});
 }
 
 }  // namespace
@@ -105,35 +79,44 @@ Value BagOfEachId(OnnxGraph& g, const Value& lengths, const Value& id_count, con
 Value UnpackGroups(OnnxGraph& g, const Value& packed, int64_t inputs, int group) {
   const Value rows = g.Op("Reshape", {packed, g.Ints({-1, RowBytes(RowType::kInt4, group)})});
   const Value groups = Unpack(g, rows, RowType::kInt4, group);
-  return Slice(g, g.Op("Reshape", {groups, g.Ints({-1, RoundUp(inputs, group)})}), 1, 0, inputs);
+  return SliceAlong(g, g.Op("Reshape", {groups, g.Ints({-1, RoundUp(inputs, group)})}), 1, 0,
+                    inputs);
+}
+
+void KeepLastIds(OnnxGraph& g, int64_t most, OnnxLookup& lookup) {
+  const OnnxBags bags = FindBags(g, lookup.lengths, lookup.ids);
+  const Value first_kept = g.Op("Gather", {g.Op("Sub", {bags.lengths, g.Int(most)}), bags.samples});
+  const Value kept = g.Op("GreaterOrEqual", {PositionsIn(g, bags), first_kept});
+  const auto keep = [&](const Value& by_id) {
+    return g.Op("Compress", {by_id, kept}, {{"axis", 0}});
+  };
+  if (!lookup.weights.empty()) lookup.weights = keep(WeightColumn(g, lookup));
+  lookup.ids = keep(lookup.ids);
+  lookup.lengths = g.Op("Min", {lookup.lengths, g.Int(most)});
 }
 
 Value AddLookup(OnnxGraph& g, const OnnxLookup& lookup) {
-  const Value id_count = g.Op("Shape", {lookup.ids});
-  const Value batch = g.Op("Shape", {lookup.lengths});
-  const auto shape = [&](const Value& rows, int64_t cols) {
-    return g.Op("Concat", {rows, g.Ints({cols})}, {{"axis", 0}});
-  };
   // An id without a row is dropped with its weight and its bag's number. It stays in `lengths`.
   const Value has_row =
       lookup.keyed ? g.Op("Not", {g.Op("Equal", {lookup.ids, g.Int(kOnnxNoRow)})}) : Value();
   const auto with_rows = [&](const Value& by_id) {
     return lookup.keyed ? g.Op("Compress", {by_id, has_row}, {{"axis", 0}}) : by_id;
   };
-  const Value ids = with_rows(lookup.ids);
-  const Value rows = g.Op("Gather", {lookup.table, RefuseNegative(g, ids)});
+  const Value rows = g.Op("Gather", {lookup.table, RefuseNegative(g, with_rows(lookup.ids))});
   Value vectors = Unpack(g, rows, lookup.type, lookup.dim);
-  if (!lookup.weights.empty()) {  // Reshaped, so that a single weight is not spread over all ids.
-    const Value weights = g.Op("Reshape", {lookup.weights, shape(id_count, 1)}, {{"allowzero", 1}});
-    vectors = g.Op("Mul", {vectors, with_rows(weights)});
+  if (lookup.pooling == Pooling::kNone) {
+    if (!lookup.keyed) return vectors;
+    const Value numbers = g.Cast(has_row, OnnxType::kInt64);
+    return RowsOrZeros(g, vectors, lookup.dim,
+                       g.Op("Mul", {g.Op("CumSum", {numbers, g.Int(0)}), numbers}));
   }
-  const Value bags = Unsqueeze(g, with_rows(BagOfEachId(g, lookup.lengths, id_count, batch)), 1);
-  const Value row_count = lookup.keyed ? g.Op("Shape", {ids}) : id_count;
-  const Value bag_of_value = g.Op("Expand", {bags, shape(row_count, lookup.dim)});
-  Value sums = AddAt(g, g.Float(0), shape(batch, lookup.dim), bag_of_value, vectors);
+  if (!lookup.weights.empty()) vectors = g.Op("Mul", {vectors, with_rows(WeightColumn(g, lookup))});
+  OnnxBags bags = FindBags(g, lookup.lengths, lookup.ids);
+  bags.samples = with_rows(bags.samples);
+  Value sums = SumBags(g, bags, vectors, lookup.dim);
   if (lookup.pooling == Pooling::kSum) return sums;
   const Value divisors = g.Op("Max", {g.Cast(lookup.lengths, OnnxType::kFloat), g.Float(1)});
-  return g.Op("Div", {sums, Unsqueeze(g, divisors, 1)});
+  return g.Op("Div", {sums, AsColumn(g, divisors)});
 }
 
 }  // namespace shoal

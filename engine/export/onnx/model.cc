@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -26,9 +27,11 @@ class ModelBuilder {
   Value IdsInput(const IdColumn& column, const std::string& name);
   OnnxLookup FeatureInputs(size_t index);
   Value Feature(size_t index);
+  Value Cosine(size_t index, const std::vector<Value>& values);
   Value Logit(size_t index, const std::vector<Value>& values);
   void AddOutputs(const std::vector<Value>& values);
   std::string OutputName(const std::string& task) const;
+  std::string UnusedName(std::string name) const;
   Value Weight(const std::string& tensor);
   Value Linear(const Value& x, const LinearShape& layer, bool quantizable);
 
@@ -37,7 +40,9 @@ class ModelBuilder {
   Precision dense_;
   OnnxGraph g_;
   std::set<std::string> feature_names_;
-  std::vector<OnnxLookup> own_inputs_;  // Of the features that are no twins.
+  std::vector<OnnxLookup> own_inputs_;     // Of the features that are no twins.
+  std::map<ValueId, OnnxBags> sequences_;  // By feature.
+  nlohmann::json task_vectors_ = nlohmann::json::object();
   nlohmann::json feature_inputs_ = nlohmann::json::array();
   nlohmann::json task_outputs_ = nlohmann::json::array();
 };
@@ -62,15 +67,21 @@ OnnxGraph ModelBuilder::Build() && {
       call.inputs.push_back(values[input]);
       call.input_widths.push_back(graph.values()[input].width);
     }
+    if (const std::optional<ValueId> feature = graph.values()[node.inputs[0]].sequence) {
+      call.tokens = &sequences_.at(graph.FirstJoinedWith(*feature));
+    }
     g_.scope = OnnxIdentifier(call.name);
     values[node.output] =
         std::visit([&](const auto& op) { return op.ToOnnx(call); }, node.primitive);
   }
   AddOutputs(values);
+  const auto text_of = [](const nlohmann::json& json) {
+    return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
   g_.metadata = {{"shoal.model", DescribeModel(config_)},
-                 {"shoal.feature_inputs", feature_inputs_.dump()},
-                 {"shoal.task_outputs",
-                  task_outputs_.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)}};
+                 {"shoal.feature_inputs", text_of(feature_inputs_)},
+                 {"shoal.task_outputs", text_of(task_outputs_)}};
+  if (!task_vectors_.empty()) g_.metadata["shoal.task_vectors"] = text_of(task_vectors_);
   return std::move(g_);
 }
 
@@ -85,13 +96,45 @@ Value ModelBuilder::Logit(size_t index, const std::vector<Value>& values) {
   Value logit = g_.Op("Squeeze", {column, g_.Ints({1})});
   const TaskConfig& task = config_.tasks[index];
   const double rate = config_.data.negative_rate;
-  if (task.loss != LossKind::kBinary || task.given || rate == 1) return logit;
+  if (IsRegression(task.loss) || task.given || rate == 1) return logit;
   return g_.Op("Add", {logit, g_.Float(static_cast<float>(std::log(rate)))});
+}
+
+// [batch]: a matching task's prediction. Its two vectors become outputs too.
+Value ModelBuilder::Cosine(size_t index, const std::vector<Value>& values) {
+  const ModelGraph& graph = config_.model.graph;
+  const TaskMatch match = graph.tasks()[index].match.value();
+  const std::string& task = config_.tasks[index].name;
+  const GraphValue& items = graph.values()[match.candidate];
+  g_.scope = OnnxIdentifier(task);
+  const auto output = [&](const char* role, ValueId id, int64_t from_end) {
+    Value vectors = values[id];
+    if (items.sequence) {
+      const OnnxBags& bags = sequences_.at(graph.FirstJoinedWith(match.candidate));
+      vectors = TokenFromEnd(g_, bags, vectors, items.width, from_end);
+    }
+    g_.Output(vectors, {.name = UnusedName(Cat(task, "_", role)),
+                        .length = kOnnxBatch,
+                        .width = items.width,
+                        .description = Cat("The ", role, "'s vector, not scaled to length 1")});
+    task_vectors_[task][role] = g_.outputs.back().name;
+    return vectors;
+  };
+  const Value query = output("query", match.query, 1);
+  return CosineOfRows(g_, query, output("candidate", match.candidate, 0));
 }
 
 void ModelBuilder::AddOutputs(const std::vector<Value>& values) {
   std::vector<Value> predictions;
   for (const TaskConfig& task : config_.tasks) {
+    if (IsMatching(task.loss)) {
+      predictions.push_back(Cosine(predictions.size(), values));
+      g_.Output(predictions.back(), {.name = OutputName(task.name),
+                                     .length = kOnnxBatch,
+                                     .description = "The cosine of the query and the candidate"});
+      task_outputs_.push_back(g_.outputs.back().name);
+      continue;
+    }
     const Value logit = Logit(predictions.size(), values);
     const bool binary = task.loss == LossKind::kBinary;
     Value prediction;
@@ -119,7 +162,10 @@ void ModelBuilder::AddOutputs(const std::vector<Value>& values) {
 // The task's own name, unless an input has it. Then one that no other task has either.
 std::string ModelBuilder::OutputName(const std::string& task) const {
   if (std::ranges::count(g_.inputs, task, &OnnxPort::name) == 0) return task;
-  std::string name = Cat(task, "_output");
+  return UnusedName(Cat(task, "_output"));
+}
+
+std::string ModelBuilder::UnusedName(std::string name) const {
   while (std::ranges::count(config_.tasks, name, &TaskConfig::name) > 0) name += '_';
   return name;
 }
@@ -163,6 +209,11 @@ OnnxLookup ModelBuilder::FeatureInputs(size_t index) {
 // Features come in order, so a twin finds the inputs of the feature that it follows.
 Value ModelBuilder::Feature(size_t index) {
   const TableSpec& table = config_.tables[config_.features[index].table];
+  const IdColumn& column = config_.data.spec.features[index];
+  if (column.max_length == 0) {  // The twin of a sequence, which nothing reads.
+    feature_inputs_.push_back(nullptr);
+    return {};
+  }
   if (index < config_.own_features()) {
     own_inputs_.push_back(FeatureInputs(index));
   } else {
@@ -170,7 +221,6 @@ Value ModelBuilder::Feature(size_t index) {
   }
   OnnxLookup lookup = own_inputs_[index % own_inputs_.size()];
   if (table.keyed) {
-    const IdColumn& column = config_.data.spec.features[index];
     // A twin has keys of its own, which a warm start or a frozen table leaves unlike its table's.
     if (index >= config_.own_features()) lookup.ids = IdsInput(column, NewFeatureName(column));
     lookup.keyed = true;
@@ -183,6 +233,14 @@ Value ModelBuilder::Feature(size_t index) {
   nlohmann::json inputs = {{"ids", lookup.ids}, {"lengths", lookup.lengths}, {"weights", nullptr}};
   if (!lookup.weights.empty()) inputs["weights"] = lookup.weights;
   feature_inputs_.push_back(std::move(inputs));
+
+  if (column.as_long_as) {
+    lookup.lengths = RequireEqual(g_, lookup.lengths, own_inputs_[*column.as_long_as].lengths);
+  }
+  if (column.max_length) KeepLastIds(g_, column.most_ids(), lookup);
+  if (lookup.pooling == Pooling::kNone && !column.as_long_as) {
+    sequences_[static_cast<ValueId>(index)] = FindBags(g_, lookup.lengths, lookup.ids);
+  }
   return AddLookup(g_, lookup);
 }
 

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "engine/config/config.h"
 #include "engine/export/onnx/graph.h"
+#include "engine/export/onnx/rows.h"
 #include "engine/graph/primitives.h"
 #include "kernels/tables/packed_rows.h"
 #include "kernels/types.h"
@@ -19,6 +20,7 @@ struct OnnxCall {
   const std::vector<LinearShape>& products;
   std::vector<OnnxGraph::Value> inputs;
   std::vector<int64_t> input_widths;
+  const OnnxBags* tokens = nullptr;  // How the first input's rows lie, if it is a sequence.
   // Appends x·Wᵀ + b, from weights of whichever type the export has.
   absl::FunctionRef<OnnxGraph::Value(const OnnxGraph::Value& x, const LinearShape& layer)> linear;
   // Gives a tensor that is never quantized, in fp32.
@@ -39,7 +41,11 @@ struct OnnxLookup {
   OnnxGraph::Value weights;  // One float for each id; empty for none.
 };
 
-// Returns [batch, dim]. A run fails if an id is outside the table or the inputs' sizes disagree.
+// Leaves each bag only its last `most` ids.
+void KeepLastIds(OnnxGraph& graph, int64_t most, OnnxLookup& lookup);
+
+// Returns [batch, dim], or without pooling [ids, dim]. A run fails if an id is outside the table or
+// the inputs' sizes disagree.
 OnnxGraph::Value AddLookup(OnnxGraph& graph, const OnnxLookup& lookup);
 
 // [outputs, inputs] from a layer's 4-bit weights. All is constant, so a runtime does it once.

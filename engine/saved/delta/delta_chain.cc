@@ -182,12 +182,12 @@ absl::StatusOr<std::vector<std::string>> DeltaChain::BaseNames() {
   return names;
 }
 
-absl::StatusOr<MappedDeltas> DeltaChain::MapAll() {
+absl::StatusOr<MappedDeltas> DeltaChain::MapAll(bool copy) {
   SHOAL_RETURN_IF_ERROR(Root().status());
-  return MapDeltas(links_);
+  return MapDeltas(links_, copy);
 }
 
-absl::StatusOr<MappedDeltas> DeltaChain::MapDeltas(std::span<const Link> links) const {
+absl::StatusOr<MappedDeltas> DeltaChain::MapDeltas(std::span<const Link> links, bool copy) const {
   MappedDeltas mapped;
   mapped.changes.resize(tables_.size());
   for (auto link = links.rbegin(); link != links.rend(); ++link) {
@@ -198,7 +198,8 @@ absl::StatusOr<MappedDeltas> DeltaChain::MapDeltas(std::span<const Link> links) 
     SHOAL_RETURN_IF_ERROR(store->Verify());
     for (size_t i = 0; i < tables_.size(); ++i) {
       SHOAL_ASSIGN_OR_RETURN(mapped.changes[i].emplace_back(),
-                             MapTableChanges(*store, tables_[i].spec, tables_[i].weight));
+                             MapTableChanges(*store, tables_[i].spec, tables_[i].weight,
+                                             copy ? &mapped.copies : nullptr));
     }
     store->CloseFiles();
     mapped.stores.push_back(std::move(store));

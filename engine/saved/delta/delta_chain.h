@@ -14,9 +14,10 @@
 
 namespace shoal {
 
-// Deltas whose checksums match, mapped into memory. They hold no file open.
+// Deltas whose checksums match, mapped or copied into memory. They hold no file open.
 struct MappedDeltas {
   std::vector<std::unique_ptr<TensorStore>> stores;
+  TensorCopies copies;
   std::vector<std::vector<TableChanges>> changes;  // [table][delta], the oldest delta first.
 };
 
@@ -45,9 +46,12 @@ class DeltaChain : public TensorStore {
   absl::StatusOr<TensorStore*> Root();
   // The names of the folders that the delta needs, the nearest base first.
   absl::StatusOr<std::vector<std::string>> BaseNames();
-  absl::StatusOr<MappedDeltas> MapAll();
+  // A `copy` is safe from files that change meanwhile.
+  absl::StatusOr<MappedDeltas> MapAll(bool copy = false);
   // Maps only this delta, and opens no base.
-  absl::StatusOr<MappedDeltas> MapLast() const { return MapDeltas({&links_.front(), 1}); }
+  absl::StatusOr<MappedDeltas> MapLast(bool copy) const {
+    return MapDeltas({&links_.front(), 1}, copy);
+  }
 
  private:
   struct Table {
@@ -64,7 +68,7 @@ class DeltaChain : public TensorStore {
   explicit DeltaChain(std::unique_ptr<TensorStore> delta);
   absl::Status AddTable(const TableSpec& spec);
   absl::Status CheckRoot(const TensorStore& root) const;
-  absl::StatusOr<MappedDeltas> MapDeltas(std::span<const Link> links) const;
+  absl::StatusOr<MappedDeltas> MapDeltas(std::span<const Link> links, bool copy) const;
   // Returns null for a tensor of the delta itself.
   const Table* TableOf(std::string_view tensor) const;
   absl::StatusOr<std::unique_ptr<Cursor>> NewCursor(const Table& table);

@@ -50,13 +50,13 @@ void AppendRowGap(uint64_t gap, std::vector<std::byte>& gaps) {
 }
 
 absl::StatusOr<TableChanges> MapTableChanges(TensorStore& delta, const TableSpec& table,
-                                             const StoredTensor& weight) {
+                                             const StoredTensor& weight, TensorCopies* copies) {
   const auto map = [&](const char* part, DType type, int64_t cols) -> absl::StatusOr<Matrix> {
     const std::string name = TableTensorName(table, part);
     const StoredTensor* tensor = delta.Find(name);
     SHOAL_ASSIGN_OR_RETURN(
         tensor, FindTensor(delta, name, type, tensor == nullptr ? 0 : tensor->rows, cols));
-    return delta.Map(*tensor);
+    return copies != nullptr ? copies->Add(delta, *tensor) : delta.Map(*tensor);
   };
   const auto map_keys = [&](const char* part) -> absl::StatusOr<std::span<const uint64_t>> {
     SHOAL_ASSIGN_OR_RETURN(const Matrix keys, map(part, DType::kUint64, 1));

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/saved/tensors/tensor_copies.h"
 #include "io/store/store.h"
 #include "sharding/table_spec.h"
 
@@ -33,9 +34,9 @@ struct TableChanges {
 };
 
 // Maps the table's tensors in a delta, and checks that they fit each other. The rows must have the
-// type and the columns of `weight`.
+// type and the columns of `weight`. With `copies`, it reads them into those instead.
 absl::StatusOr<TableChanges> MapTableChanges(TensorStore& delta, const TableSpec& table,
-                                             const StoredTensor& weight);
+                                             const StoredTensor& weight, TensorCopies* copies);
 
 // Visits each id that any of the deltas has, in rising order, with what the last of them says.
 class ChangeMerger {

@@ -157,6 +157,12 @@ absl::Status ScatterRows(const Matrix& from, const Matrix& to, const int64_t* ro
   return BlockCopier(device, stream).Copy({{&held}}, 0, 0, from, /*to_device=*/true);
 }
 
+absl::Status GatherRows(const Matrix& from, const Matrix& to, const int64_t* row_numbers,
+                        Device& device, Stream& stream) {
+  const HeldTensor held = {{.values = from}, row_numbers};
+  return BlockCopier(device, stream).Copy({{&held}}, 0, 0, to, /*to_device=*/false);
+}
+
 absl::StatusOr<uint64_t> HashTensors(std::span<const HeldTensor> tensors, Device& device) {
   constexpr int64_t kGatheredValues = 1 << 21;
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));

@@ -36,6 +36,10 @@ absl::Status LoadTensors(TensorStore& store, std::span<const NamedTensor> tensor
 absl::Status ScatterRows(const Matrix& from, const Matrix& to, const int64_t* row_numbers,
                          Device& device, Stream& stream);
 
+// The other way. `to` must be dense.
+absl::Status GatherRows(const Matrix& from, const Matrix& to, const int64_t* row_numbers,
+                        Device& device, Stream& stream);
+
 // This rank's term of the state digest.
 absl::StatusOr<uint64_t> HashTensors(std::span<const HeldTensor> tensors, Device& device);
 

@@ -1,64 +1,15 @@
 // The names, types and labels of the metrics.
-#include <prometheus/metric_family.h>
-#include <unistd.h>
-
-#include <ctime>
-#include <fstream>
-#include <limits>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "engine/telemetry/prometheus/metrics_server.h"
+#include "engine/telemetry/prometheus/series_list.h"
 
 namespace shoal {
 namespace {
 
-using prometheus::ClientMetric;
 using prometheus::MetricFamily;
-using prometheus::MetricType;
-using Labels = std::vector<ClientMetric::Label>;
-
-// Adds series that share some labels. Those of one name must follow one another.
-class SeriesList {
- public:
-  SeriesList(std::vector<MetricFamily>& families, Labels shared)
-      : families_(families), shared_(std::move(shared)) {}
-
-  void Counter(const char* name, const char* help, double value, const Labels& labels = {}) {
-    Add(name, help, MetricType::Counter, labels).counter.value = value;
-  }
-
-  // A value that is not known has no series, as a 0 would pass for a measurement.
-  void Gauge(const char* name, const char* help, std::optional<double> value,
-             const Labels& labels = {}) {
-    if (value) Add(name, help, MetricType::Gauge, labels).gauge.value = *value;
-  }
-
-  void Histogram(const char* name, const char* help, const StepTimes& times) {
-    ClientMetric::Histogram& histogram = Add(name, help, MetricType::Histogram, {}).histogram;
-    histogram.sample_sum = times.seconds;
-    for (size_t i = 0; i < times.by_bucket.size(); ++i) {
-      histogram.sample_count += times.by_bucket[i];
-      const bool last = i == StepTimes::kBounds.size();
-      histogram.bucket.push_back(
-          {histogram.sample_count,
-           last ? std::numeric_limits<double>::infinity() : StepTimes::kBounds[i]});
-    }
-  }
-
- private:
-  ClientMetric& Add(const char* name, const char* help, MetricType type, const Labels& labels) {
-    if (families_.empty() || families_.back().name != name) {
-      families_.push_back({name, help, type, {}});
-    }
-    ClientMetric& metric = families_.back().metric.emplace_back();
-    metric.label = shared_;
-    metric.label.insert(metric.label.end(), labels.begin(), labels.end());
-    return metric;
-  }
-
-  std::vector<MetricFamily>& families_;
-  Labels shared_;
-};
+using Labels = SeriesList::Labels;
 
 void AddWorkSeries(const RankReadings& rank, SeriesList& list) {
   list.Counter("shoal_samples_total", "Samples that this rank has trained on.", rank.samples);
@@ -116,13 +67,6 @@ void AddKeySeries(const std::vector<KeyReadings>& tables, SeriesList& list) {
       &KeyCounts::returned);
 }
 
-std::optional<double> ResidentBytes() {
-  int64_t pages = 0;
-  int64_t resident_pages = 0;
-  if (!(std::ifstream("/proc/self/statm") >> pages >> resident_pages)) return std::nullopt;
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
-
 void AddProcessSeries(const RunIdentity& identity, const RankReadings& rank, SeriesList& list) {
   list.Gauge(
       "shoal_build_info", "Always 1; the labels name the program and its device.", 1,
@@ -132,9 +76,7 @@ void AddProcessSeries(const RunIdentity& identity, const RankReadings& rank, Ser
   list.Gauge("shoal_device_memory_capacity_bytes", "All memory of the device.",
              identity.device_bytes);
   list.Gauge("shoal_host_table_bytes", "Host memory that holds tables.", rank.host_table_bytes);
-  list.Gauge("process_resident_memory_bytes", "Resident memory of the process.", ResidentBytes());
-  list.Counter("process_cpu_seconds_total", "User and system CPU time.",
-               static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+  list.AddProcessUsage();
 }
 
 void AddEvalSeries(const EvalReadings& eval, SeriesList& list) {
@@ -143,7 +85,8 @@ void AddEvalSeries(const EvalReadings& eval, SeriesList& list) {
   };
   for (const MetricKind& kind : kMetricKinds) {
     const bool is_ratio = kind.best == MetricKind::Best::kNearestToOne;
-    const std::string name = Cat("shoal_eval_", kind.name, is_ratio ? "_ratio" : "");
+    const std::string name = Cat("shoal_eval_", absl::StrReplaceAll(kind.name, {{"@", "_at_"}}),
+                                 is_ratio ? "_ratio" : "");
     const std::string help = Cat("The ", kind.title, " of the latest evaluation.");
     for (const TaskMetrics& task : eval.tasks) {
       list.Gauge(name.c_str(), help.c_str(), task.*kind.figure, of_task(task.name));

@@ -1,4 +1,4 @@
-// Serves /metrics from a thread of its own, which waits for no client, so none can hold up another.
+// Serves a run's /metrics from a thread of its own.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/config/listen_address.h"
+#include "engine/http/http_server.h"
 #include "engine/telemetry/readings.h"
 
 namespace prometheus {
@@ -32,10 +32,13 @@ struct RunIdentity {
 std::vector<prometheus::MetricFamily> MetricFamilies(const RunIdentity& identity,
                                                      const Readings& readings);
 
-class MetricsServer;
+// Prometheus drops a whole scrape for one label that is not UTF-8, as a file name may be.
+std::string AsLabelText(const std::string& bytes);
+
+HttpAnswer MetricsPage(const std::vector<prometheus::MetricFamily>& families);
 
 // Listens on the port of `address` plus `local_rank`, for as long as the result is held.
-absl::StatusOr<std::shared_ptr<MetricsServer>> ServeMetrics(
+absl::StatusOr<std::shared_ptr<HttpServer>> ServeMetrics(
     const ListenAddress& address, int local_rank, RunIdentity identity,
     std::shared_ptr<const Latest<Readings>> readings);
 

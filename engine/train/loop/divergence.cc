@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/metrics/task_sums.h"
+#include "engine/train/loop/match_tally.h"
 
 namespace shoal {
 namespace {
@@ -186,7 +187,42 @@ void DivergenceCheck::Finished(const StepResult& step, int64_t epoch) {
   sums_.loss += step.loss * static_cast<double>(batch.global_real_samples);
   sums_.weight += std::reduce(weights.begin(), weights.end());
   sums_.tasks.resize(labels_.size());
-  for (size_t task = 0; task < labels_.size(); ++task) AddLabels(batch, task);
+  for (int task = 0; task < std::ssize(labels_); ++task) {
+    IsMatching(config_.tasks[task].loss) ? AddQueries(batch, task) : AddLabels(batch, task);
+  }
+}
+
+void DivergenceCheck::AddQueries(const Batch& batch, int task) {
+  const double weight = QueryWeightOf(config_, task, batch);
+  sums_.tasks[task].weight += weight;
+  sums_.tasks[task].loss_at_mean +=
+      weight * LossLevelsOf(config_, task, batch.global_real_samples).guessing;
+}
+
+double DivergenceCheck::EpochWeight(const World& world) const {
+  const std::vector<double> weights = world.AllGatherOne(sums_.weight);
+  return std::reduce(weights.begin(), weights.end());
+}
+
+// A matching task's loss starts far above a label's, and would hide its rise.
+DivergenceCheck::LossRange DivergenceCheck::RangeForLabelledTasks(const World& world) const {
+  double labelled = 0;
+  double worst_matches = 0;
+  for (int task = 0; task < std::ssize(labels_); ++task) {
+    const TaskConfig& settings = config_.tasks[task];
+    if (IsMatching(settings.loss)) {
+      worst_matches += settings.weight * LossLevelsOf(config_, task, config_.train.batch).worst;
+    } else {
+      labelled += settings.weight;
+    }
+  }
+  if (labelled == 0) return {};
+  const LossRange all = {first_loss_ / labelled, highest_loss_ / labelled};
+  const double weight = worst_matches > 0 ? EpochWeight(world) : 0;
+  if (weight == 0) return all;
+  const double per_sample = weight / static_cast<double>(sums_.samples);
+  return {std::min(all.first, per_sample * std::log(2)),
+          all.highest - per_sample * worst_matches / labelled};
 }
 
 void DivergenceCheck::AddLabels(const Batch& batch, size_t task) {
@@ -211,8 +247,8 @@ std::optional<std::string> DivergenceCheck::DoubtAboutLoss(const World& world) c
   constexpr double kFarAbove = 1.5;
   constexpr int64_t kLeastSamples = 100;
   constexpr double kStepsToLearnTheMean = 200;  // A new model starts no better than a coin.
-  const std::vector<double> weights = world.AllGatherOne(sums_.weight);
-  const double weight = std::reduce(weights.begin(), weights.end());
+  if (doubt_about_matches_) return doubt_about_matches_;
+  const double weight = EpochWeight(world);
   if (sums_.samples < kLeastSamples || weight == 0) return std::nullopt;
   double guessing = 0;
   double untrained = 0;
@@ -224,7 +260,12 @@ std::optional<std::string> DivergenceCheck::DoubtAboutLoss(const World& world) c
     }
     if (all.weight == 0) continue;
     const double share = config_.tasks[task].weight * all.weight / weight;
-    if (labels_[task].is_binary()) {
+    if (IsMatching(config_.tasks[task].loss)) {
+      const MatchLossLevels levels =
+          LossLevelsOf(config_, static_cast<int>(task), config_.train.batch);
+      guessing += share * all.loss_at_mean / all.weight;
+      untrained += share * levels.untrained;
+    } else if (labels_[task].is_binary()) {
       const double mean = std::clamp(all.positives / all.weight, 1e-3, 1 - 1e-3);
       guessing += share * (-mean * std::log(mean) - (1 - mean) * std::log(1 - mean));
       untrained += share * std::log(2);
@@ -236,19 +277,20 @@ std::optional<std::string> DivergenceCheck::DoubtAboutLoss(const World& world) c
   const double early = std::min(1.0, kStepsToLearnTheMean / static_cast<double>(sums_.steps));
   const double loss = sums_.loss / weight;
   if (loss <= kFarAbove * std::lerp(guessing, untrained, early)) return std::nullopt;
+  const bool matches = std::ranges::any_of(config_.tasks, IsMatching, &TaskConfig::loss);
   return absl::StrFormat(
-      "the training loss of %.3g is far above the %.3g of predicting the mean label, so the model "
-      "may be useless",
-      loss, guessing);
+      "the training loss of %.3g is far above the %.3g of %s, so the model may be useless", loss,
+      guessing, matches ? "guessing" : "predicting the mean label");
 }
 
 absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& world,
-                                                                Pipeline& pipeline) const {
+                                                                Pipeline& pipeline) {
   std::vector<TaskTally> tallies;
-  double task_weights = 0;
-  for (size_t task = 0; task < labels_.size(); ++task) {
-    tallies.emplace_back(config_, labels_[task], task);
-    task_weights += config_.tasks[task].weight;
+  std::vector<MatchTally> matches;
+  for (int task = 0; task < std::ssize(labels_); ++task) {
+    tallies.emplace_back(config_, labels_[task], task);  // Without labels it counts nothing.
+    const TaskConfig& settings = config_.tasks[task];
+    if (IsMatching(settings.loss) && settings.weight > 0) matches.emplace_back(config_, task);
   }
   struct RowCounts {
     int64_t all = 0;
@@ -256,6 +298,7 @@ absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& wor
   };
   RowCounts rows;
   const auto add = [&](const StepResult& step) {
+    for (MatchTally& tally : matches) tally.Add(step);
     for (int64_t row = 0; row < step.batch.real_samples; ++row) {
       if (step.batch.sample_weights.data()[row] == 0) continue;
       const auto outputs = step.outputs.subspan(row * tallies.size(), tallies.size());
@@ -282,12 +325,22 @@ absl::StatusOr<std::optional<std::string>> DivergenceCheck::Run(const World& wor
   if (2 * rows.not_finite > rows.all) {
     return Cat(rows.not_finite, " of ", rows.all, " predictions are not finite");
   }
+  const LossRange losses = RangeForLabelledTasks(world);
   for (size_t task = 0; task < tallies.size(); ++task) {
     if (config_.tasks[task].weight == 0) continue;
     tallies[task].Finish(world);
-    const std::optional<std::string> symptom = tallies[task].Symptom(
-        first_loss_ / task_weights, highest_loss_ / task_weights, samples_, world.size());
+    const std::optional<std::string> symptom =
+        tallies[task].Symptom(losses.first, losses.highest, samples_, world.size());
     if (symptom) return AboutTask(labels_[task].name(), *symptom);
+  }
+  doubt_about_matches_.reset();
+  flaws_.clear();
+  for (MatchTally& tally : matches) {
+    tally.Finish(world);
+    const std::string& name = labels_[tally.task()].name();
+    if (const auto symptom = tally.Symptom()) return AboutTask(name, *symptom);
+    if (const auto flaw = tally.Flaw()) flaws_.push_back(AboutTask(name, *flaw));
+    if (const auto doubt = tally.Doubt()) doubt_about_matches_ = AboutTask(name, *doubt);
   }
   return std::nullopt;
 }

@@ -25,20 +25,23 @@ class DivergenceCheck {
   void Submitted(std::shared_ptr<const Batch> batch);
   void Finished(const StepResult& step, int64_t epoch);
 
-  // What is wrong with the model, if it has diverged. It changes no state. All ranks call it
-  // together, with no step running, and get the same answer.
-  absl::StatusOr<std::optional<std::string>> Run(const World& world, Pipeline& pipeline) const;
+  // What is wrong with the model, if it has diverged. It leaves the model as it is. All ranks call
+  // it together, with no step running, and get the same answer.
+  absl::StatusOr<std::optional<std::string>> Run(const World& world, Pipeline& pipeline);
 
-  // A warning if the last epoch's loss was far above that of guessing. Run misses a model whose
-  // rows have only just been forced to fit the latest batches. All ranks call it together.
+  // A warning if the last Run had a MatchTally::Doubt, or if the last epoch's loss was far above
+  // that of guessing. Run misses a model whose rows have only just been forced to fit the latest
+  // batches. All ranks call it together.
   std::optional<std::string> DoubtAboutLoss(const World& world) const;
+  // What the latest check found wrong with the set-up of the matching tasks.
+  const std::vector<std::string>& flaws() const { return flaws_; }
 
  private:
-  // These are over this rank's samples that have the task's label.
+  // These are over this rank's samples that have the task's label, or over its queries.
   struct LabelSums {
     double weight = 0;
     double positives = 0;
-    double loss_at_mean = 0;  // Of a regression that predicts its mean.
+    double loss_at_mean = 0;  // Of a regression that predicts its mean, or of a guess at a match.
   };
   struct EpochSums {
     int64_t epoch = 0;
@@ -49,7 +52,16 @@ class DivergenceCheck {
     std::vector<LabelSums> tasks;
   };
 
+  // The run's first and highest loss, as those of one task with a label and a weight of 1.
+  struct LossRange {
+    double first = 0;
+    double highest = 0;
+  };
+
   void AddLabels(const Batch& batch, size_t task);
+  void AddQueries(const Batch& batch, int task);
+  double EpochWeight(const World& world) const;
+  LossRange RangeForLabelledTasks(const World& world) const;
 
   const Config& config_;
   const std::vector<TaskLabels> labels_;
@@ -58,6 +70,8 @@ class DivergenceCheck {
   int64_t samples_ = 0;  // The samples of those batches, on all ranks.
   double first_loss_ = 0;
   double highest_loss_ = 0;
+  std::optional<std::string> doubt_about_matches_;
+  std::vector<std::string> flaws_;
 };
 
 }  // namespace shoal

@@ -4,18 +4,21 @@
 #include <utility>
 
 #include "engine/metrics/evaluator.h"
+#include "engine/metrics/items/table_items.h"
 
 namespace shoal {
 namespace {
 
 // As in training, a task counts by its weight and by the share of the rows that have its label, and
-// a regression in units of its deviation.
+// a regression in units of its deviation. The loss of a matching task depends on a step's
+// negatives, so what its NDCG lacks stands in for it.
 std::optional<double> TotalLoss(const Metrics& metrics, const Config& config) {
   std::optional<double> total;
   for (size_t i = 0; i < metrics.tasks.size(); ++i) {
     const TaskMetrics& task = metrics.tasks[i];
     std::optional<double> loss = task.log_loss;
     if (task.rmse) loss = std::pow(*task.rmse / config.tasks[i].deviation.value_or(1), 2) / 2;
+    if (task.ndcg_at_10) loss = 1 - *task.ndcg_at_10;
     if (!loss) continue;
     const double share = static_cast<double>(task.samples) / static_cast<double>(metrics.samples);
     total = total.value_or(0) + config.tasks[i].weight * share * *loss;
@@ -25,14 +28,13 @@ std::optional<double> TotalLoss(const Metrics& metrics, const Config& config) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const World& world,
+absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, Cluster& cluster,
                                                     InputPass& input, const OutputSource& model) {
-  Evaluator evaluator(config, world);
+  Evaluator evaluator(config, cluster.world);
   auto batch = input.Next();
   while (batch.ok() && *batch != nullptr && input.stop_signal() == 0) {
-    auto add = [&evaluator, notes = std::move(input.notes())](const Batch& scored,
-                                                              std::span<const float> outputs) {
-      evaluator.Add(scored, outputs, notes);
+    auto add = [&evaluator, notes = std::move(input.notes())](const StepResult& step) {
+      evaluator.Add(step.batch, step.outputs, notes, step.vectors);
       return absl::OkStatus();
     };
     SHOAL_RETURN_IF_ERROR(model.submit(*batch, std::move(add)));
@@ -42,6 +44,8 @@ absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const 
   SHOAL_RETURN_IF_ERROR(model.drain());
   SHOAL_RETURN_IF_ERROR(batch.status());
   if (*batch != nullptr) return std::nullopt;
+  SHOAL_ASSIGN_OR_RETURN(const bool is_ranked, evaluator.RankItems(cluster, model.open_table));
+  if (!is_ranked) return std::nullopt;
   return evaluator.Finish(input.skipped());
 }
 
@@ -52,16 +56,14 @@ absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& c
   SHOAL_ASSIGN_OR_RETURN(
       InputPass input,
       InputPass::ForEvaluation(config, cluster, model.tables().bucket_rows(), shelf, run));
-  const auto submit = [&](std::shared_ptr<const Batch> batch, OutputSource::OnOutputs on_outputs) {
-    auto on_finish = [on_outputs = std::move(on_outputs)](const StepResult& step) {
-      return on_outputs(step.batch, step.outputs);
-    };
+  const auto submit = [&](std::shared_ptr<const Batch> batch, OnStepResult on_finish) {
     return pipeline.Submit(
         {.batch = std::move(batch), .kind = StepKind::kPredict, .on_finish = std::move(on_finish)});
   };
+  const auto drain = [&] { return pipeline.Drain(); };
+  const auto open_table = [&](int table) { return ItemsOfShards(cluster, model.tables(), table); };
   SHOAL_RETURN_IF_ERROR(model.SwapAverage());
-  auto metrics =
-      EvaluatePass(config, cluster.world, input, {submit, [&] { return pipeline.Drain(); }});
+  auto metrics = EvaluatePass(config, cluster, input, {submit, drain, open_table});
   // After a failure of one rank, steps may still be running, and nothing will be saved.
   if (metrics.ok() || World::IsOnAllRanks(metrics.status())) {
     SHOAL_RETURN_IF_ERROR(model.SwapAverage());

@@ -1,13 +1,12 @@
 // Judges a model on a config's evaluation data, and keeps the score of a run.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "engine/config/monitor.h"
+#include "engine/metrics/items/item_share.h"
 #include "engine/metrics/metrics.h"
 #include "engine/saved/run_state.h"
 #include "engine/train/input.h"
@@ -17,14 +16,13 @@ namespace shoal {
 
 // A model that gives batches their outputs, in order, within `submit` or a later call.
 struct OutputSource {
-  using OnOutputs = std::function<absl::Status(const Batch&, std::span<const float>)>;
-
-  absl::FunctionRef<absl::Status(std::shared_ptr<const Batch>, OnOutputs)> submit;
+  absl::FunctionRef<absl::Status(std::shared_ptr<const Batch>, OnStepResult)> submit;
   absl::FunctionRef<absl::Status()> drain;
+  OpenTableItems open_table;
 };
 
 // Both return nothing if a signal interrupts them. All ranks call them together.
-absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, const World& world,
+absl::StatusOr<std::optional<Metrics>> EvaluatePass(const Config& config, Cluster& cluster,
                                                     InputPass& input, const OutputSource& model);
 // The files must be pinned, and no step running. With train.average, it judges the average.
 absl::StatusOr<std::optional<Metrics>> Evaluate(const Config& config, Cluster& cluster,

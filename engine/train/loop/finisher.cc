@@ -21,7 +21,7 @@ absl::StatusOr<std::optional<RunState>> Finisher::Run(std::optional<Metrics>& be
                                                parts_.pipeline, parts_.shelf, &state_));
   }
   if (!best_eval) {
-    signal_ = std::ranges::max(parts_.cluster.world.AllGatherOne(StopSignal()));
+    signal_ = std::ranges::max(parts_.cluster.world.AllGatherOne(StopSignal(parts_.cluster)));
     return std::nullopt;
   }
   parts_.reporter.Note(Cat("finishing: step ", finish_.from_step, " trains on the ",

@@ -130,7 +130,7 @@ absl::Status Trainer::EvaluateFormerBest() {
   SHOAL_ASSIGN_OR_RETURN(best_eval_,
                          Evaluate(config_, cluster_, model_, pipeline_, shelf_, &state_));
   if (!best_eval_) {
-    result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
+    result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal(cluster_)));
   } else if (RecordIfBest(ScoreOf(*best_eval_, config_, monitor_, step), monitor_, state_)) {
     reporter_.Note(Cat("the best so far, step ", step, ": ", Describe(*best_eval_)));
   } else {
@@ -311,7 +311,7 @@ absl::Status Trainer::EvaluateNow(bool scheduled) {
     return World::IsOnAllRanks(failure) ? Rescue(failure, "--resume") : failure;
   }
   if (!*evaluated) {
-    result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal()));
+    result_.signal = std::ranges::max(cluster_.world.AllGatherOne(StopSignal(cluster_)));
     return absl::OkStatus();
   }
   SHOAL_RETURN_IF_ERROR(CountUnknownIds());
@@ -400,6 +400,7 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
 // where early stopping has rightly left it behind.
 void Trainer::WarnOfDoubts() {
   if (const std::optional<std::string> doubt = label_runs_.Doubt(config_)) reporter_.Warn(*doubt);
+  for (const std::string& flaw : divergence_.flaws()) reporter_.Warn(flaw);
   for (const std::string& doubt : doubts_about_ids_) {
     reporter_.Warn(Cat("in the evaluation data, ", doubt));
   }

@@ -21,7 +21,7 @@ namespace shoal {
 namespace {
 
 bool LacksLabelScale(const TaskConfig& task) {
-  return task.loss != LossKind::kBinary && !(task.mean && task.deviation);
+  return IsRegression(task.loss) && !(task.mean && task.deviation);
 }
 
 bool LacksInputScale(const DataConfig& data, size_t input) {

@@ -12,6 +12,7 @@
 #include "io/batches/batch_reader.h"
 #include "sharding/collectives/gpu_wait.h"
 #include "sharding/exchange/id_router.h"
+#include "sharding/tables/table_rules.h"
 
 namespace shoal {
 namespace {
@@ -30,6 +31,7 @@ absl::StatusOr<std::vector<RankSlices>> ReadAllSlices(const Config& config, cons
   options.seed = config.seed;
   options.threads = std::max(1, cluster.threads / options.ranks);
   options.bucket_rows = model.tables().bucket_rows();
+  options.repeats = RepeatsOf(config.tables, config.features);
   std::vector<RankSlices> batches(kBenchBatches);
   while (options.rank < options.ranks) {
     const Wait closing(cluster.world, "its readers to stop");
@@ -50,12 +52,15 @@ absl::StatusOr<std::vector<RankSlices>> ReadAllSlices(const Config& config, cons
 // Gives the slices what InputPass would learn from the other ranks. Returns whether all are full.
 bool ShareCounts(const Config& config, const RankSlices& slices) {
   std::vector<int32_t> all_counts;
+  std::vector<int64_t> targets(config.features.size());
   for (const auto& slice : slices) {
     if (slice == nullptr || slice->real_samples < slice->samples) return false;
     std::ranges::copy(slice->Counts(), std::back_inserter(all_counts));
+    for (size_t i = 0; i < targets.size(); ++i) targets[i] += slice->global_targets[i];
   }
   for (const auto& slice : slices) {
     slice->global_real_samples = config.train.batch;
+    slice->global_targets = targets;
     slice->all_counts = all_counts;
   }
   return true;

@@ -105,7 +105,10 @@ absl::Status StandInCollectives::Draw(Noise& noise, int64_t bytes) {
     if constexpr (sizeof(T) > 1) {
       for (int64_t i = 0; i < kDrawnValues; ++i) {
         const uint64_t bits = Mix(i);
-        const float value = noise.largest * (1 + 7 * UnitFloat(bits)) / 8;
+        // Candidates travel in bf16 on any wire, so both halves of a float must be finite in it.
+        Bf16 rounded;
+        Store(&rounded, noise.largest * (1 + 7 * UnitFloat(bits)) / 8);
+        const float value = Load(&rounded);
         Store(reinterpret_cast<T*>(block.data()) + i,
               noise.has_signs && bits % 2 == 0 ? -value : value);
       }

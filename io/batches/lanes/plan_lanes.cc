@@ -7,6 +7,7 @@
 #include "io/dataset/each_file.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "io/formats/spec_views.h"
+#include "io/frames/frame_address.h"
 
 namespace shoal {
 namespace {
@@ -33,6 +34,7 @@ int64_t SampleRowBytes(const DataSpec& spec, const std::string& path) {
 
 absl::Status NoRows(const std::vector<std::string>& files) {
   if (files.empty()) return BadInput("there are no data files");
+  if (files.size() == 1 && IsFrame(files.front())) return BadInput(files.front(), " has no rows");
   if (files.size() == 1) return BadInput(files.front(), ": the file has no rows");
   return BadInput(files.front(), " to ", files.back(), ": the ", files.size(),
                   " files have no rows");

@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <string>
 #include <utility>
 
 #include "io/formats/columnar/spelling.h"
 #include "io/formats/limits.h"
+#include "io/formats/record_source.h"
 
 namespace shoal {
 namespace {
@@ -119,6 +121,61 @@ ValueAdder AdderOfValues(const T& type, const std::shared_ptr<arrow::Array>& arr
   }
 }
 
+template <typename Array, typename Values>
+bool CopyNumbers(const arrow::Array& array, Values& to) {
+  const auto* from = static_cast<const Array&>(array).raw_values();
+  to.insert(to.end(), from, from + array.length());
+  return true;
+}
+
+template <typename Array>
+bool CopyTexts(const arrow::Array& array, TypedValues& to) {
+  const auto& texts = static_cast<const Array&>(array);
+  const auto* offsets = texts.raw_value_offsets();
+  const size_t shift = to.bytes.size() - offsets[0];
+  std::transform(offsets + 1, offsets + 1 + texts.length(), Lengthen(to.ends, texts.length()),
+                 [shift](size_t end) { return end + shift; });
+  to.bytes.append(texts.GetView(0).data(), texts.total_values_length());
+  return true;
+}
+
+// The quick way for the usual types without nulls. Returns whether it applies.
+bool CopyPlainValues(const arrow::Array& array, TypedValues& to) {
+  if (array.length() == 0 || array.null_count() > 0) return false;
+  switch (array.type_id()) {
+    case ArrowId::INT32:
+      return CopyNumbers<arrow::Int32Array>(array, to.integers);
+    case ArrowId::INT64:
+      return CopyNumbers<arrow::Int64Array>(array, to.integers);
+    case ArrowId::FLOAT:
+      return CopyNumbers<arrow::FloatArray>(array, to.reals);
+    case ArrowId::DOUBLE:
+      return CopyNumbers<arrow::DoubleArray>(array, to.reals);
+    case ArrowId::STRING:
+      return CopyTexts<arrow::StringArray>(array, to);
+    case ArrowId::LARGE_STRING:
+      return CopyTexts<arrow::LargeStringArray>(array, to);
+    default:
+      return false;
+  }
+}
+
+// The same for lists of them.
+template <typename List>
+bool CopyPlainLists(const arrow::Array& array, TypedColumn& to) {
+  const auto& lists = static_cast<const List&>(array);
+  const int64_t first = lists.value_offset(0);
+  const int64_t items = lists.value_offset(lists.length()) - first;
+  if (lists.null_count() > 0 || items > kMaxBagLength ||
+      !CopyPlainValues(*lists.values()->Slice(first, items), to.values)) {
+    return false;
+  }
+  for (int64_t i = 0; i < lists.length(); ++i) {
+    to.counts.push_back(static_cast<int32_t>(lists.value_length(i)));
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<ArrowLeaf> ListLeaves(const arrow::Schema& schema) {
@@ -146,6 +203,16 @@ int64_t ArrowColumn::RowsWithin(int64_t most, int64_t bytes) {
     held += counts.emplace_back(add_(next_row_++));
   }
   return std::min(most, std::ssize(counts));
+}
+
+void ArrowColumn::Append(const std::shared_ptr<arrow::Array>& array) {
+  Start(array);
+  const ArrowId::type id = array->type_id();
+  if (id == ArrowId::LIST && CopyPlainLists<arrow::ListArray>(*array, column_)) return;
+  if (id == ArrowId::LARGE_LIST && CopyPlainLists<arrow::LargeListArray>(*array, column_)) return;
+  const bool is_copied = CopyPlainValues(*array, column_.values);
+  const std::span counts(Lengthen(column_.counts, array->length()), array->length());
+  for (int32_t& count : counts) count = is_copied ? 1 : add_(next_row_++);
 }
 
 absl::StatusOr<const TypedColumn*> ArrowColumn::Read(int64_t rows) {

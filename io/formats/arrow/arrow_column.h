@@ -37,7 +37,9 @@ class ArrowColumn : public ColumnSource {
 
   // Reads ahead, and says how many of the next `most` rows fit in `bytes`: at least one.
   int64_t RowsWithin(int64_t most, int64_t bytes);
-  // No more than RowsWithin has just allowed.
+  // In place of the three above: takes all rows of the leaf's field, before the first Read.
+  void Append(const std::shared_ptr<arrow::Array>& array);
+  // No more than RowsWithin has just allowed, or than were appended.
   absl::StatusOr<const TypedColumn*> Read(int64_t rows) override;
 
  private:

@@ -73,6 +73,13 @@ std::vector<int> PlacesInUse(const ColumnPlaces& places) {
   return used;
 }
 
+int64_t DecodedRowBytes(const ColumnPlaces& places) {
+  constexpr int64_t kBytesPerDecodedCell = 8;
+  constexpr int64_t kBytesPerKeptCell = 64;
+  return kBytesPerDecodedCell * (std::ssize(PlacesInUse(places)) + 1) +
+         kBytesPerKeptCell * std::ssize(places.kept);
+}
+
 absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std::string& path,
                                                 std::span<const ColumnInfo> columns) {
   std::vector<std::string> names;
@@ -155,6 +162,7 @@ absl::Status BlockDecoder::Decode(int64_t first_row, int64_t rows, int threads,
         Cat(path_, ", row ", first_row + cell.sample + 1, ", column '", *cell.column, "'");
     block.bad_rows.push_back({cell.sample, WithContext(cell.cause, place)});
   }
+  block.CheckJoinedLengths(spec_, path_, first_row, rows);
   return absl::OkStatus();
 }
 

@@ -20,6 +20,9 @@ absl::StatusOr<ColumnPlaces> LocateTypedColumns(const DataSpec& spec, const std:
 // The file's own columns, with repeats for one that has several uses.
 std::vector<int> PlacesInUse(const ColumnPlaces& places);
 
+// About what a row takes of a block.
+int64_t DecodedRowBytes(const ColumnPlaces& places);
+
 class BlockDecoder {
  public:
   // `open` is called for each use of a column. `spec` outlives the decoder.

@@ -188,15 +188,18 @@ absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last
   SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
   using Columns = std::vector<std::vector<float>> SampleBlock::*;
-  const auto gather_rows = [&](Columns columns, size_t width, std::vector<float>& rows) {
+  const auto gather_rows = [&](Columns columns, size_t width, std::vector<float>& rows,
+                               const auto& if_absent) {
     float* first = Lengthen(rows, count * width);
     for (size_t i = 0; i < width; ++i) {
       const auto column_of = [&](const SampleBlock& block) -> auto& { return (block.*columns)[i]; };
-      GatherValues(selection, column_of, 0.0F, first + i, width);
+      GatherValues(selection, column_of, if_absent(i), first + i, width);
     }
   };
-  gather_rows(&SampleBlock::labels, spec_.labels.size(), samples.labels);
-  gather_rows(&SampleBlock::numeric, spec_.numeric.size(), samples.numeric);
+  gather_rows(&SampleBlock::labels, spec_.labels.size(), samples.labels,
+              [&](size_t task) { return UnreadLabel(spec_.labels[task]); });
+  gather_rows(&SampleBlock::numeric, spec_.numeric.size(), samples.numeric,
+              [](size_t) { return 0.0F; });
   GatherValues(selection, std::mem_fn(&SampleBlock::weights), 1.0F,
                Lengthen(samples.weights, count), 1);
   if (ReadsGroup(spec_)) {

@@ -1,5 +1,7 @@
 #include "io/formats/blocks/sample_block.h"
 
+#include <algorithm>
+#include <iterator>
 #include <new>
 #include <numeric>
 #include <utility>
@@ -48,6 +50,35 @@ void SampleBlock::Shape(const DataSpec& spec) {
   features.resize(spec.features.size());
   kept.resize(spec.kept.size());
   bad_rows.clear();
+}
+
+void SampleBlock::AddBadRows(std::vector<BadRow> more) {
+  if (more.empty()) return;
+  std::ranges::move(more, std::back_inserter(bad_rows));
+  std::ranges::stable_sort(bad_rows, {}, &BadRow::sample);
+  const auto same_row = [](const BadRow& a, const BadRow& b) { return a.sample == b.sample; };
+  bad_rows.erase(std::unique(bad_rows.begin(), bad_rows.end(), same_row), bad_rows.end());
+}
+
+void SampleBlock::CheckJoinedLengths(const DataSpec& spec, const std::string& path,
+                                     int64_t first_row, int64_t rows) {
+  std::vector<BadRow> unequal;
+  for (size_t index = 0; index < features.size(); ++index) {
+    const IdColumn& feature = spec.features[index];
+    if (!feature.as_long_as) continue;
+    const int first = *feature.as_long_as;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t length = features[index].Length(row);
+      const int64_t first_length = features[first].Length(row);
+      if (length == first_length) continue;
+      const std::string place =
+          Cat(path, ", row ", first_row + row + 1, ", column '", feature.column, "'");
+      unequal.push_back(
+          {row, WithContext(UnequalLengths(feature, length, spec.features[first], first_length),
+                            place)});
+    }
+  }
+  AddBadRows(std::move(unequal));
 }
 
 absl::StatusOr<const SampleBlock*> LazyBlock::Get() {

@@ -23,6 +23,7 @@ inline bool HasWideIds(const IdColumn& feature) {
 
 struct BlockBags {
   uint32_t Start(int64_t sample) const { return starts.empty() ? sample * length : starts[sample]; }
+  uint32_t Length(int64_t sample) const { return Start(sample + 1) - Start(sample); }
   void Clear();
   // Adds bags whose ids are still to come, and returns the number of those.
   size_t AppendLengths(std::span<const int32_t> lengths);
@@ -39,8 +40,14 @@ struct BlockBags {
 // The values of a bad row mean nothing, apart from its kept cells and its holdout key.
 struct SampleBlock {
   void Shape(const DataSpec& spec);
+  // Adds to `bad_rows`. A row that is bad already keeps its cause.
+  void AddBadRows(std::vector<BadRow> more);
+  // Makes bad rows of those whose joined sequences differ in length. The block has so many `rows`,
+  // from the file's `first_row` on.
+  void CheckJoinedLengths(const DataSpec& spec, const std::string& path, int64_t first_row,
+                          int64_t rows);
 
-  std::vector<std::vector<float>> labels;  // [task][sample]. Without labels, all are 0.
+  std::vector<std::vector<float>> labels;  // [task][sample]. Empty for an UnreadLabel.
   std::vector<float> weights;              // Without weights, all are 1.
   std::vector<uint64_t> groups;
   RecordKeys holdout;

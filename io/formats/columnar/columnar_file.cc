@@ -14,11 +14,7 @@
 namespace shoal {
 namespace {
 
-// A block is large enough to share out over threads, and small enough for each lane to hold one.
-constexpr int64_t kColumnarBlockBytes = 4 << 20;
 constexpr int64_t kColumnarBlockRows = 1 << 16;
-constexpr int64_t kBytesPerDecodedCell = 8;
-constexpr int64_t kBytesPerKeptCell = 64;
 
 class ColumnarFile : public BlockFile {
  public:
@@ -29,8 +25,7 @@ class ColumnarFile : public BlockFile {
         places_(std::move(places)),
         used_(PlacesInUse(places_)),
         threads_(threads),
-        row_bytes_(kBytesPerDecodedCell * (std::ssize(used_) + 1) +
-                   kBytesPerKeptCell * std::ssize(places_.kept)),
+        row_bytes_(DecodedRowBytes(places_)),
         block_rows_(std::clamp<int64_t>(kColumnarBlockBytes / row_bytes_, 1, kColumnarBlockRows)) {}
 
   int64_t records() const override { return starts_.back(); }

@@ -15,6 +15,8 @@
 
 namespace shoal {
 
+// A block is large enough to share out over threads, and small enough for each lane to hold one.
+inline constexpr int64_t kColumnarBlockBytes = 4 << 20;
 // A block takes about so much of a column of long texts or lists, and at least one row.
 inline constexpr int64_t kColumnBytesPerBlock = 1 << 20;
 // What the decoders take at once. They would convert any rows beyond it twice.

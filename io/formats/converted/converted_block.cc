@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <utility>
 
 #include "io/files/checksum.h"
 #include "io/formats/limits.h"
@@ -176,21 +177,20 @@ absl::Status ReadBadRows(const BlockLoader& loader, const ConvertedPlan& plan,
 }
 
 absl::Status LoadLabels(const BlockLoader& loader, const ConvertedPlan& plan,
-                        const BlockDirectory& directory, size_t task, SampleBlock& block) {
+                        const BlockDirectory& directory, size_t task, size_t array,
+                        SampleBlock& block) {
   const LabelColumn& label = plan.spec.labels[task];
   std::vector<int64_t> missing;
-  SHOAL_RETURN_IF_ERROR(
-      loader.ReadLabels(plan.inputs[task].first_array, label, block.labels[task], missing));
+  SHOAL_RETURN_IF_ERROR(loader.ReadLabels(array, label, block.labels[task], missing));
   if (label.may_be_missing || missing.empty()) return absl::OkStatus();
-  std::vector<BadRow>& bad_rows = block.bad_rows;
+  std::vector<BadRow> bad_rows;
+  bad_rows.reserve(missing.size());
   for (const int64_t sample : missing) {
     bad_rows.push_back(
         {sample, BadInput(plan.path, ", row ", directory.first_record + sample + 1, ", column '",
                           label.column, "': the label is missing, which only `tasks` allows")});
   }
-  std::ranges::stable_sort(bad_rows, {}, &BadRow::sample);
-  const auto same_row = [](const BadRow& a, const BadRow& b) { return a.sample == b.sample; };
-  bad_rows.erase(std::unique(bad_rows.begin(), bad_rows.end(), same_row), bad_rows.end());
+  block.AddBadRows(std::move(bad_rows));
   return absl::OkStatus();
 }
 
@@ -228,7 +228,8 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
     absl::Status status;
     switch (input.stored.kind) {
       case InputKind::kLabel:
-        status = LoadLabels(loader, plan, directory, task++, block);
+        while (plan.spec.labels[task].is_absent) ++task;
+        status = LoadLabels(loader, plan, directory, task++, input.first_array, block);
         break;
       case InputKind::kGroup:
         status = loader.ReadGroups(input.first_array, block.groups);
@@ -247,6 +248,7 @@ absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory&
     if (!status.ok())
       return WithContext(status, Cat(place(), ", column '", input.stored.column, "'"));
   }
+  block.CheckJoinedLengths(plan.spec, plan.path, directory.first_record, directory.records);
   return absl::OkStatus();
 }
 

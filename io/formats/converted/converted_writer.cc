@@ -76,15 +76,17 @@ void AddArrays(const DataSpec& spec, const Batch& batch, std::span<const BadRow>
                BlockWriter& block) {
   const int64_t records = batch.real_samples;
   block.AddEach<uint32_t>(std::ssize(bad_rows), [&](int64_t i) { return bad_rows[i].sample; });
-  const auto add_columns = [&](const float* rows, size_t width) {
-    for (size_t column = 0; column < width; ++column) {
-      block.AddEach<float>(records, [&](int64_t i) { return rows[i * width + column]; });
-    }
+  const auto add_column = [&](const float* rows, size_t width, size_t column) {
+    block.AddEach<float>(records, [&](int64_t i) { return rows[i * width + column]; });
   };
-  add_columns(batch.labels.data(), spec.labels.size());
+  for (size_t task = 0; task < spec.labels.size(); ++task) {
+    if (!spec.labels[task].is_absent) add_column(batch.labels.data(), spec.labels.size(), task);
+  }
   if (!spec.weight.empty()) block.Add(BytesOf(batch.sample_weights.data(), records));
   if (ReadsGroup(spec)) block.Add(BytesOf(batch.groups.data(), records));
-  add_columns(batch.numeric.data(), spec.numeric.size());
+  for (size_t i = 0; i < spec.numeric.size(); ++i) {
+    add_column(batch.numeric.data(), spec.numeric.size(), i);
+  }
   int64_t first_id = 0;
   for (size_t i = 0; i < spec.features.size(); first_id += batch.ids_per_feature[i++]) {
     AddBags(batch, spec.features[i], i, first_id, block);

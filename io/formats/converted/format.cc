@@ -59,6 +59,7 @@ std::vector<ConvertedInput> InputsOfSpec(const DataSpec& spec) {
   std::vector<ConvertedInput> inputs;
   if (spec.labelled) {
     for (const LabelColumn& label : spec.labels) {
+      if (label.is_absent) continue;
       const std::string if_missing = label.may_be_missing ? Cat(kMayBeMissing, missing({})) : "";
       inputs.push_back({InputKind::kLabel, label.column, Cat(LabelRecipe(label), if_missing)});
     }

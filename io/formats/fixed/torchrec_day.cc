@@ -9,6 +9,7 @@
 #include "io/files/input_file.h"
 #include "io/formats/fixed/npy_array.h"
 #include "io/formats/limits.h"
+#include "io/formats/spec_views.h"
 
 namespace shoal {
 namespace {
@@ -137,7 +138,7 @@ absl::StatusOr<FixedLayout> DayLayout(const DataSpec& spec, const std::string& p
                     ", DAY_", kDenseFile, ", and DAY_", kOneHotFile, " or DAY_", kMultiHotFile);
   }
   FixedLayout layout = {.name = Cat(*day, "*")};
-  if (const std::string labels = Cat(*day, kLabelsFile); spec.labelled || HasPart(labels)) {
+  if (const std::string labels = Cat(*day, kLabelsFile); ReadsLabels(spec) || HasPart(labels)) {
     SHOAL_ASSIGN_OR_RETURN(const NpyArray array, OpenNpy(labels));
     const auto name_of = [&](int64_t i) {
       return array.array.width == 1 ? "label" : Cat("label", i + 1);

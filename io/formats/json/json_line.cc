@@ -14,7 +14,7 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kMaxJsonDepth = 1000;
+constexpr size_t kMostLineDepth = 1000;
 constexpr size_t kMaxJsonNameBytes = 4096;
 
 // Python writes NaN and Infinity, which JSON lacks. They become null and text.
@@ -118,8 +118,8 @@ class JsonWalker : public nlohmann::json::json_sax_t {
   }
   bool Open() {
     open_.push_back({name_.size(), place_});
-    return open_.size() <= kMaxJsonDepth ||
-           Fail("the line nests more than the limit of ", kMaxJsonDepth, " objects and lists");
+    return open_.size() <= kMostLineDepth ||
+           Fail("the line nests more than the limit of ", kMostLineDepth, " objects and lists");
   }
   bool Close() {
     name_.resize(open_.back().name_size);

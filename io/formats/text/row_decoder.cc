@@ -62,6 +62,7 @@ RowDecoder::RowDecoder(const DataSpec& spec, Samples& samples)
   for (const IdColumn& feature : spec.features) {
     const bool plain = HashesIds(feature) && feature.weights_column.empty() &&
                        feature.separator.empty() && spec.missing.empty() && feature.missing.empty();
+    if (feature.as_long_as) joined_.push_back(features_.size());
     features_.push_back({plain, RowModulus::For(feature), BagDecoder(spec, feature)});
   }
 }
@@ -121,7 +122,21 @@ absl::Status RowDecoder::AppendCells(std::string_view row, const TextLayout& lay
   SHOAL_RETURN_IF_ERROR(AppendWeightAndGroup(layout));
   if (layout.places.holdout != kNoColumn) SHOAL_RETURN_IF_ERROR(CheckHoldoutKey(layout));
   SHOAL_RETURN_IF_ERROR(AppendNumeric(row, layout));
-  return AppendBags(layout);
+  SHOAL_RETURN_IF_ERROR(AppendBags(layout));
+  return joined_.empty() ? absl::OkStatus() : CheckJoinedLengths();
+}
+
+absl::Status RowDecoder::CheckJoinedLengths() {
+  for (const size_t index : joined_) {
+    const IdColumn& feature = spec_.features[index];
+    const int first = feature.as_long_as.value_or(0);
+    const int32_t length = samples_.features[index].lengths.back();
+    const int32_t first_length = samples_.features[first].lengths.back();
+    if (length == first_length) continue;
+    column_ = &feature.column;
+    return UnequalLengths(feature, length, spec_.features[first], first_length);
+  }
+  return absl::OkStatus();
 }
 
 // A bad row keeps those of its cells that can be made out.
@@ -145,10 +160,10 @@ absl::Status RowDecoder::CheckWidth(const TextLayout& layout) const {
 
 absl::Status RowDecoder::AppendLabels(const TextLayout& layout) {
   const std::vector<int>& places = layout.places.labels;
-  if (places.empty()) samples_.labels.resize(samples_.labels.size() + spec_.labels.size());
-  const LabelColumn* column = spec_.labels.data();
-  for (const int place : places) {
-    float label = 0;
+  for (size_t task = 0; task < spec_.labels.size(); ++task) {
+    const LabelColumn* column = &spec_.labels[task];
+    const int place = places.empty() ? kNoColumn : places[task];
+    float label = UnreadLabel(*column);
     if (place != kNoColumn) {
       const std::string_view cell = row_.cells()[place];
       if (!rules_.HasRulesFor(*column) && (cell == "0" || cell == "1")) {
@@ -159,7 +174,6 @@ absl::Status RowDecoder::AppendLabels(const TextLayout& layout) {
       }
     }
     samples_.labels.push_back(label);
-    ++column;
   }
   return absl::OkStatus();
 }

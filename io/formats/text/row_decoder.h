@@ -65,6 +65,7 @@ class RowDecoder {
   absl::Status DecodeNumber(const Number& number, const TextLayout& layout, float* out);
   absl::Status AppendBags(const TextLayout& layout);
   absl::Status AppendBag(size_t index, const TextLayout& layout);
+  absl::Status CheckJoinedLengths();
 
   const DataSpec& spec_;
   Samples& samples_;
@@ -72,6 +73,7 @@ class RowDecoder {
   const HoldoutKeyReader holdout_;
   std::vector<Number> numbers_;
   std::vector<Ids> features_;
+  std::vector<size_t> joined_;  // The features that have an as_long_as.
   JsonSplitter json_;
   CellSplitter row_;
   CellSplitter written_ = CellSplitter::Verbatim();

@@ -10,6 +10,7 @@
 #include "io/characters.h"
 #include "io/formats/cells/value_rules.h"
 #include "io/formats/json/json_layout.h"
+#include "io/formats/spec_views.h"
 #include "io/formats/text/head_sample.h"
 #include "io/formats/text/row_splitter.h"
 
@@ -70,7 +71,7 @@ absl::StatusOr<HeaderChoice> Choose(const DataSpec& spec, const std::vector<Head
   const size_t found = wanted.CountIn(header.names);
   if (wanted.AreIn(header.names)) return header;
   // With no label to parse, nothing later would show that a header was taken for a sample.
-  if (!spec.labelled && found > 0 && header.header_row == 0) return header;
+  if (!ReadsLabels(spec) && found > 0 && header.header_row == 0) return header;
   if (!spec.columns.empty()) return FitNames(readings, GivenNames(spec, readings, wanted));
   if (spec.format == DataFormat::kCriteo) return FitNames(readings, CriteoNames(readings, true));
 
@@ -82,6 +83,24 @@ absl::StatusOr<HeaderChoice> Choose(const DataSpec& spec, const std::vector<Head
     if (!names.empty()) return FitNames(readings, std::move(names));
   }
   return header;
+}
+
+// A file of one column shows no delimiter, so it gets one that does not part the ids of its bags.
+void AvoidSeparators(const DataSpec& spec, const std::vector<HeadReading>& readings,
+                     HeaderChoice& choice) {
+  const auto parts_ids = [&](const HeadReading& reading) {
+    return std::ranges::any_of(spec.features, [&](const IdColumn& feature) {
+      return (feature.separator.empty() ? spec.list_separator : feature.separator)
+                 .find(reading.delimiter) != std::string::npos;
+    });
+  };
+  if (choice.names.size() != 1 || !parts_ids(*choice.reading)) return;
+  const size_t top = choice.header_row.value_or(0);
+  const auto other = std::ranges::find_if(readings, [&](const HeadReading& reading) {
+    return !parts_ids(reading) && top < reading.rows.size() &&
+           reading.rows[top].cells == choice.reading->rows[top].cells;
+  });
+  if (other != readings.end()) choice.reading = &*other;
 }
 
 // The file's own columns of single numbers.
@@ -167,6 +186,7 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   const WantedColumns wanted(spec, path);
   absl::StatusOr<HeaderChoice> choice = Choose(spec, readings, wanted);
   if (!choice.ok()) return WithContext(choice.status(), path);
+  AvoidSeparators(spec, readings, *choice);
   AllowForRowNames(*choice);
   const HeadReading& reading = *choice->reading;
   const SampledRow& top = reading.rows[choice->header_row.value_or(0)];
@@ -190,11 +210,11 @@ absl::StatusOr<TextLayout> DetectLayout(const DataSpec& spec, const std::string&
   layout.syntax.delimiter = reading.delimiter;
   const auto is_label = [&](const std::string& name) {
     return std::ranges::any_of(spec.labels, [&](const LabelColumn& label) {
-      return absl::EqualsIgnoreCase(name, label.column);
+      return !label.is_absent && absl::EqualsIgnoreCase(name, label.column);
     });
   };
   const auto is_constant = [&](int place) { return layout.places.IsConstant(place); };
-  layout.syntax.keeps_empty_cells = spec.labelled
+  layout.syntax.keeps_empty_cells = ReadsLabels(spec)
                                         ? std::ranges::any_of(layout.places.labels, is_constant)
                                         : std::ranges::none_of(choice->names, is_label);
 

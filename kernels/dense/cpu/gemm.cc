@@ -3,9 +3,11 @@
 
 #include <dnnl.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
+#include "kernels/dense/block_gemm.h"
 #include "kernels/dense/tensor_ops.h"
 #include "kernels/quantized/fp8.h"
 #include "kernels/runtime/cpu/parallel.h"
@@ -63,7 +65,47 @@ void AddBias(const Matrix& sums, const T* bias, bool relu) {
   });
 }
 
-void MultiplyOnCpu(const Gemm& gemm) {
+// c = a·bᵀ, with the same arithmetic for each row, which has a SIMD lane to itself. oneDNN sums the
+// last rows of each thread's share in another order.
+void MultiplyRowsAlike(const Matrix& a, const Matrix& b, const Matrix& c) {
+  constexpr int kLanes = 32;
+  constexpr int kColsAtOnce = 3;  // Their sums take 12 of AVX2's 16 registers.
+  const int64_t depth = a.cols;
+  std::vector<float> tiles(RoundUp(a.rows, kLanes) * depth);  // [row / kLanes][k][row % kLanes]
+  for (int64_t row = 0; row < a.rows; ++row) {
+    const float* from = a.At<float>(row);
+    float* to = &tiles[row / kLanes * kLanes * depth + row % kLanes];
+    for (int64_t k = 0; k < depth; ++k) to[k * kLanes] = from[k];
+  }
+  const auto multiply = [&](int64_t top, int64_t left) {
+    const float* tile = &tiles[top * depth];
+    const float* weights[kColsAtOnce];
+    for (int i = 0; i < kColsAtOnce; ++i) weights[i] = b.At<float>(std::min(left + i, c.cols - 1));
+    float sums[kColsAtOnce][kLanes] = {};
+    for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 3
+      for (int i = 0; i < kColsAtOnce; ++i) {
+        const float weight = weights[i][k];
+#pragma omp simd
+        for (int lane = 0; lane < kLanes; ++lane) sums[i][lane] += weight * tile[k * kLanes + lane];
+      }
+    }
+    for (int i = 0; i < kColsAtOnce && left + i < c.cols; ++i) {
+      float* column = c.At<float>(top, left + i);
+      for (int lane = 0; lane < kLanes && top + lane < c.rows; ++lane) {
+        column[lane * c.stride] = sums[i][lane];
+      }
+    }
+  };
+  const int64_t groups = CeilDiv(c.cols, kColsAtOnce);
+  ParallelFor(CeilDiv(a.rows, kLanes) * groups, kColsAtOnce * depth,
+              [&](int64_t begin, int64_t end) {
+                for (int64_t i = begin; i < end; ++i)
+                  multiply(i / groups * kLanes, i % groups * kColsAtOnce);
+              });
+}
+
+void MultiplyOnCpu(const Gemm& gemm, bool rows_alike = false) {
   const int64_t depth = gemm.CheckedDepth();
   const Matrix& c = gemm.c;
   if (c.rows == 0 || c.cols == 0) return;
@@ -75,7 +117,9 @@ void MultiplyOnCpu(const Gemm& gemm) {
   const Matrix right = fp8 ? DecodeOperand(gemm.b, fp8->b_format, *fp8->b_scale, storage[1])
                            : AsFloats(gemm.b, storage[1]);
   const Matrix sums = AsFloats(c, storage[2]);
-  if (depth > 0) {
+  if (depth > 0 && rows_alike) {
+    MultiplyRowsAlike(left, right, sums);
+  } else if (depth > 0) {
     // oneDNN leaves out the share of any thread that it counted on and did not get.
     const CpuThreads exactly(omp_get_max_threads());
     // Before 3.11.2 it points the stack at a buffer on the heap, which a handler would run over.
@@ -98,6 +142,14 @@ void MultiplyOnCpu(const Gemm& gemm) {
 
 void Gemm::RunOnCpu() const {
   for (int part = 0; part < parts.count; ++part) MultiplyOnCpu(Part(part));
+}
+
+void BlockGemm::RunOnCpu() const {
+  ForEachBlock([](const Gemm& block) {
+    for (int part = 0; part < block.parts.count; ++part) {
+      MultiplyOnCpu(block.Part(part), /*rows_alike=*/true);
+    }
+  });
 }
 
 std::string CpuBlasVersion() {

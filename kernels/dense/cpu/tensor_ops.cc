@@ -30,7 +30,7 @@ void Convert::RunOnCpu() const {
   });
 }
 
-void FillUniform::RunOnCpu() const {
+void FillRandom::RunOnCpu() const {
   ForEachElement(values, [op = *this](int64_t row, int64_t col) { op.Fill(row, col); });
 }
 

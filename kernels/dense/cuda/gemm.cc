@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/dense/block_gemm.h"
 #include "kernels/dense/cuda/blas_matmul.h"
 #include "kernels/dense/cuda/blas_relu.h"
 #include "kernels/runtime/cuda/queue.h"
@@ -97,6 +98,10 @@ void Gemm::RunOnCuda(CudaQueue& queue) const {
     queue.Fail(Cat("cuBLASLt, ", DTypeName(a.type), " product of ", c.rows, " x ", depth, " by ",
                    depth, " x ", c.cols, ": ", queue.blas().GetStatusString(status)));
   }
+}
+
+void BlockGemm::RunOnCuda(CudaQueue& queue) const {
+  ForEachBlock([&](const Gemm& block) { block.RunOnCuda(queue); });
 }
 
 }  // namespace shoal

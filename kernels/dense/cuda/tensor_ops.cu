@@ -26,7 +26,7 @@ __global__ void ReluKernel(Matrix values) {
   });
 }
 
-__global__ void FillUniformKernel(FillUniform op) {
+__global__ void FillRandomKernel(FillRandom op) {
   ForEachElement(op.values, [&](int64_t row, int64_t col) { op.Fill(row, col); });
 }
 
@@ -58,8 +58,8 @@ void ApplyRelu(CudaQueue& queue, const Matrix& values) {
   });
 }
 
-void FillUniform::RunOnCuda(CudaQueue& queue) const {
-  LaunchKernel(queue, "FillUniform", FillUniformKernel, BlocksOver(queue, values), kBlock, *this);
+void FillRandom::RunOnCuda(CudaQueue& queue) const {
+  LaunchKernel(queue, "FillRandom", FillRandomKernel, BlocksOver(queue, values), kBlock, *this);
 }
 
 void AddToDigest::RunOnCuda(CudaQueue& queue) const {

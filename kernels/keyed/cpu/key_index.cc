@@ -1,5 +1,6 @@
 #include "kernels/keyed/admit_keys.h"
 #include "kernels/keyed/count_keys.h"
+#include "kernels/keyed/draw_negatives.h"
 #include "kernels/keyed/start_rows.h"
 #include "kernels/runtime/cpu/parallel.h"
 
@@ -16,6 +17,10 @@ template void KeyOp<FindKeys>::RunOnCpu() const;
 template void KeyOp<ReserveNewcomers>::RunOnCpu() const;
 template void KeyOp<ListNewcomers>::RunOnCpu() const;
 template void KeyOp<ShareNewRows>::RunOnCpu() const;
+template void KeyOp<OfferKeys>::RunOnCpu() const;
+template void KeyOp<MergeOffers>::RunOnCpu() const;
+template void KeyOp<ChooseNegatives>::RunOnCpu() const;
+template void KeyOp<PlaceNegatives>::RunOnCpu() const;
 
 void AdmitKeys::RunOnCpu() const {
   ParallelFor(work.batch.counters->busy_partitions, 1024, [&](int64_t begin, int64_t end) {

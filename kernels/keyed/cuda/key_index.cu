@@ -1,5 +1,6 @@
 #include "kernels/keyed/admit_keys.h"
 #include "kernels/keyed/count_keys.h"
+#include "kernels/keyed/draw_negatives.h"
 #include "kernels/keyed/start_rows.h"
 #include "kernels/runtime/cuda/launch.cuh"
 
@@ -57,6 +58,10 @@ template void KeyOp<FindKeys>::RunOnCuda(CudaQueue&) const;
 template void KeyOp<ReserveNewcomers>::RunOnCuda(CudaQueue&) const;
 template void KeyOp<ListNewcomers>::RunOnCuda(CudaQueue&) const;
 template void KeyOp<ShareNewRows>::RunOnCuda(CudaQueue&) const;
+template void KeyOp<OfferKeys>::RunOnCuda(CudaQueue&) const;
+template void KeyOp<MergeOffers>::RunOnCuda(CudaQueue&) const;
+template void KeyOp<ChooseNegatives>::RunOnCuda(CudaQueue&) const;
+template void KeyOp<PlaceNegatives>::RunOnCuda(CudaQueue&) const;
 
 void AdmitKeys::RunOnCuda(CudaQueue& queue) const {
   LaunchKernel(queue, "AdmitKeys", AdmitKeysKernel, OneWave(queue, most_partitions, 16), kTeamLanes,

@@ -26,6 +26,25 @@ void AddRow(const TableView& table, int64_t address, float weight, float* sum) {
   }
 }
 
+// Leaves `sum` at zero.
+void EmitSum(const Matrix& vectors, int64_t start, int dim, float* sum) {
+  VisitType(vectors.type, [&]<typename T>() {
+    T* vector = vectors.At<T>(0, start);
+#pragma omp simd
+    for (int k = 0; k < dim; ++k) {
+      Store(vector + k, sum[k]);
+      sum[k] = 0;
+    }
+  });
+}
+
+[[gnu::always_inline]] inline void PrefetchAhead(const TableView& table, const TaggedAddress* refs,
+                                                 int32_t position, int32_t end) {
+  const int32_t ahead = position + kPrefetchDistance;
+  if (ahead >= end || refs[ahead].address() == kNoAddress) return;
+  PrefetchBytes(table.LookedUp(refs[ahead].address(), 0), table.blocks * table.block_bytes);
+}
+
 template <typename S>
 void LookUpSamples(const Lookup& op, int32_t feature_index, int32_t begin, int32_t end) {
   const Bags bags = op.resolved.bags;
@@ -38,30 +57,31 @@ void LookUpSamples(const Lookup& op, int32_t feature_index, int32_t begin, int32
   std::vector<float> storage(dim);
   float* sum = storage.data();
 
-  const auto emit = [&](int32_t row, float divisor) {
-    if (divisor > 1) {
-      for (int k = 0; k < dim; ++k) sum[k] /= divisor;
-    }
-    VisitType(op.vectors.type, [&]<typename T>() {
-      T* vector = op.vectors.At<T>(row, feature.column);
-#pragma omp simd
-      for (int k = 0; k < dim; ++k) {
-        Store(vector + k, sum[k]);
-        sum[k] = 0;
-      }
-    });
-  };
   for (int32_t sample = begin; sample < end; ++sample) {
     for (int32_t i = offsets[sample]; i < offsets[sample + 1]; ++i) {
-      if (const int32_t ahead = i + kPrefetchDistance;
-          ahead < offsets[end] && refs[ahead].address() != kNoAddress) {
-        PrefetchBytes(table.LookedUp(refs[ahead].address(), 0), table.blocks * table.block_bytes);
-      }
+      PrefetchAhead(table, refs, i, offsets[end]);
       if (refs[i].address() != kNoAddress)
         AddRow<S>(table, refs[i].address(), bags.WeightAt(i), sum);
-      if (!bags.pooled) emit(i, 1);
     }
-    if (bags.pooled) emit(sample, bags.Divisor(feature, first_bag + sample));
+    if (const float divisor = bags.Divisor(feature, first_bag + sample); divisor > 1) {
+      for (int k = 0; k < dim; ++k) sum[k] /= divisor;
+    }
+    EmitSum(op.vectors, sample * op.vectors.stride + feature.column, dim, sum);
+  }
+}
+
+template <typename S>
+void LookUpPositions(const LookupTokens& op, FeatureView feature, int32_t begin, int32_t end) {
+  const Bags bags = op.resolved.bags;
+  const TaggedAddress* refs = op.resolved.refs;
+  const TableView table = bags.tables[feature.table];
+  std::vector<float> sum(table.dim());
+  for (int32_t i = begin; i < end; ++i) {
+    PrefetchAhead(table, refs, i, end);
+    if (refs[i].address() != kNoAddress) {
+      AddRow<S>(table, refs[i].address(), bags.WeightAt(feature, i), sum.data());
+    }
+    EmitSum(op.vectors, bags.VectorStart(feature, 0, i), table.dim(), sum.data());
   }
 }
 
@@ -72,7 +92,10 @@ void Lookup::RunOnCpu() const {
   const Bags& bags = resolved.bags;
   std::vector<int32_t> features;
   for (int32_t i = 0; i < bags.feature_count; ++i) {
-    if (bags.tables[bags.features[i].table].group == group.index) features.push_back(i);
+    const FeatureView& feature = bags.features[i];
+    if (bags.tables[feature.table].group == group.index && !feature.is_sequence()) {
+      features.push_back(i);
+    }
   }
   VisitStorage(group.storage, [&]<typename S>() {
     const int64_t cost = shape.CpuCost(kRowLayouts[group.layout].max_dim());
@@ -80,6 +103,23 @@ void Lookup::RunOnCpu() const {
       LookUpSamples<S>(*this, features[index], begin, end);
     });
   });
+}
+
+void LookupTokens::RunOnCpu() const {
+  if (*resolved.bad_mark == kBadLengths) return;
+  const Bags& bags = resolved.bags;
+  for (int32_t i = group.first_sequence; i < group.end_sequence; ++i) {
+    const FeatureView& feature = bags.features[i];
+    const TableView& table = bags.tables[feature.table];
+    if (table.group != group.index || !feature.is_sequence()) continue;
+    const int32_t first = bags.FirstIdOf(i);
+    VisitStorage(group.storage, [&]<typename S>() {
+      ParallelFor(bags.FirstIdOf(i + 1) - first, table.dim(), [&](int64_t begin, int64_t end) {
+        LookUpPositions<S>(*this, feature, static_cast<int32_t>(first + begin),
+                           static_cast<int32_t>(first + end));
+      });
+    });
+  }
 }
 
 void IdWeightGradient::RunOnCpu() const {

@@ -11,7 +11,7 @@ namespace {
 
 // Rows are packed a few at a time, so that their divisions share SIMD instructions, and no more,
 // so that memory is not idle for long during the first of the two passes over them.
-constexpr int kBlockRows = 16;
+constexpr int kMostRowsOfBlock = 16;
 constexpr int kBlockValues = 1024;
 
 // Unpacking more than this would not stay in cache.
@@ -85,10 +85,10 @@ void WriteCodes(const float* row, int first, int dim, CodeRule rule, std::byte* 
 template <RowType kType>
 void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
   const int dim = op.dim;
-  const int64_t block_rows = std::clamp(kBlockValues / dim, 1, kBlockRows);
+  const int64_t block_rows = std::clamp(kBlockValues / dim, 1, kMostRowsOfBlock);
   [[maybe_unused]] const bool has_avx2 = BestSimd() != Simd::kBaseline;
-  float lows[kBlockRows];
-  float highs[kBlockRows];
+  float lows[kMostRowsOfBlock];
+  float highs[kMostRowsOfBlock];
   for (int64_t first = begin; first < end; first += block_rows) {
     const int64_t count = std::min(block_rows, end - first);
     const float* values = op.values + first * dim;
@@ -98,9 +98,9 @@ void PackToCodes(const PackRows& op, int64_t begin, int64_t end) {
       highs[i] = range.high;
     }
 
-    RowTail<kType> tails[kBlockRows];
-    CodeRule rules[kBlockRows];
-    int32_t storable[kBlockRows];
+    RowTail<kType> tails[kMostRowsOfBlock];
+    CodeRule rules[kMostRowsOfBlock];
+    int32_t storable[kMostRowsOfBlock];
 #pragma GCC unroll 1  // Unrolled, it would not be vectorized.
     for (int64_t i = 0; i < count; ++i) {
       const RowScaling<kType> scaling(lows[i], highs[i]);

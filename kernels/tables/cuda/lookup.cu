@@ -80,9 +80,9 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
     const std::byte* weights = InGlobalMemory(table.weights) + block_start;
     const std::byte* cached = InGlobalMemory(table.cached_weights) + block_start;
     const uint32_t row_bytes = gridDim.y * table.block_bytes;
-    VectorWriter<kLayout> writer(
-        op.vectors, bags.VectorRow(task.first_bag - feature_bag, task.first_id),
-        feature.column + blockIdx.y * dim, dim, feature.pooling == Pooling::kMean);
+    VectorWriter<kLayout> writer(op.vectors, task.first_bag - feature_bag,
+                                 feature.column + blockIdx.y * dim, dim,
+                                 feature.pooling == Pooling::kMean);
 
     for (int32_t first = task.first_id; first < task.end_id; first += kInFlight) {
       Stored rows[kInFlight];
@@ -100,11 +100,68 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (first + i >= task.end_id) break;
-        writer.WriteUpTo(bags.VectorRow(samples[i], first + i));
+        writer.WriteUpTo(samples[i]);
         writer.Add(bags.WeightAt(first + i), rows[i].Widen());
       }
     }
-    writer.WriteUpTo(bags.VectorRow(task.end_bag - feature_bag, task.end_id));
+    writer.WriteUpTo(task.end_bag - feature_bag);
+  }
+}
+
+template <int kLayout>
+constexpr int kTokensInFlight = RowFragment<kLayout>::kIsSmall ? 4 : 2;
+
+// Positions are cut into chunks, which the groups of lanes take in turn whatever their feature. A
+// group loads one column block of all rows of its chunk before it writes the first.
+template <int kLayout, typename S>
+__global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
+                                  RowFragment<kLayout>::kIsSmall ? 4 : 1)
+    LookupTokensKernel(const __grid_constant__ LookupTokens op) {
+  using Stored = StoredFragment<kLayout, S>;
+  constexpr int kLanes = Stored::Fragment::kLanes;
+  constexpr int kChunk = kTokensInFlight<kLayout>;
+  const Bags& bags = op.resolved.bags;
+  if (*op.resolved.bad_mark == kBadLengths) return;
+  const auto round = static_cast<int32_t>(ThreadCount() / kLanes * kChunk);
+  const auto own = static_cast<int32_t>(ThreadIndex() / kLanes * kChunk);
+
+  for (int32_t index = op.group.first_sequence; index < op.group.end_sequence; ++index) {
+    const FeatureView feature = bags.features[index];
+    const TableView& table = bags.tables[feature.table];
+    if (!feature.is_sequence() || table.group != op.group.index) continue;
+    const int32_t begin = bags.FirstIdOf(index);
+    const int32_t end = bags.FirstIdOf(index + 1);
+    const int dim = table.block_dim;
+    const uint32_t block_start = blockIdx.y * table.block_bytes;
+    const std::byte* weights = InGlobalMemory(table.weights) + block_start;
+    const std::byte* cached = InGlobalMemory(table.cached_weights) + block_start;
+    const uint32_t row_bytes = gridDim.y * table.block_bytes;
+    const uint32_t start = bags.VectorStart(feature, 0, begin) + blockIdx.y * dim;
+    const auto holds = [&](int32_t position) { return position >= begin && position < end; };
+
+    for (int32_t first = begin / round * round + own; first < end; first += round) {
+      int64_t addresses[kChunk];
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        addresses[i] = holds(first + i) ? op.resolved.refs[first + i].address() : kNoAddress;
+      }
+      Stored rows[kChunk];
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        const std::byte* blocks = (addresses[i] & kInCache) != 0 ? cached : weights;
+        rows[i] = Stored::From(blocks + (addresses[i] & ~kInCache) * row_bytes,
+                               addresses[i] == kNoAddress ? 0 : dim);
+      }
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        if (!holds(first + i)) continue;
+        RowFragment<kLayout> vector;
+        vector.AddScaled(bags.WeightAt(feature, first + i), rows[i].Widen());
+        const uint32_t at = start + static_cast<uint32_t>(first + i - begin) * feature.stride;
+        VisitType(op.vectors.type,
+                  [&]<typename T>() { vector.StoreTo(op.vectors.At<T>(0, at), dim); });
+      }
+    }
   }
 }
 
@@ -125,6 +182,16 @@ void Lookup::RunOnCuda(CudaQueue& queue) const {
     VisitRowLayout(group.layout, [&]<int kLayout>() {
       const auto [grid, threads] = GridOverRows<kLayout>(queue, shape, most_tasks, group.blocks);
       LaunchKernel(queue, "Lookup", LookupKernel<kLayout, S>, grid, threads, *this);
+    });
+  });
+}
+
+void LookupTokens::RunOnCuda(CudaQueue& queue) const {
+  VisitStorage(group.storage, [&]<typename S>() {
+    VisitRowLayout(group.layout, [&]<int kLayout>() {
+      const int64_t chunks = CeilDiv(most_ids, kTokensInFlight<kLayout>);
+      const auto [grid, threads] = GridOverRows<kLayout>(queue, {}, chunks, group.blocks);
+      LaunchKernel(queue, "LookupTokens", LookupTokensKernel<kLayout, S>, grid, threads, *this);
     });
   });
 }

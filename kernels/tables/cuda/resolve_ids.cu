@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
 
-  ListTasks(op, table, first_bag, bags, offsets);
+  if (!op.bags.features[feature].is_sequence()) ListTasks(op, table, first_bag, bags, offsets);
 }
 
 __global__ void ReportIdFaultKernel(ReportIdFault op) {

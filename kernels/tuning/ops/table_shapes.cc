@@ -34,7 +34,8 @@ std::string TableParams(const TableGroup& group, const Matrix& vectors) {
   const RowLayout layout = kRowLayouts[group.layout];
   return Cat(DTypeName(group.storage), "_tables", group.end_table - group.first_table, "_features",
              group.features, "_row", group.blocks, "x", layout.lanes, "x", layout.chunks, "x",
-             layout.vector, "_", DTypeName(vectors.type), "_", vectors.rows, "x", vectors.stride);
+             layout.vector, "_", DTypeName(vectors.type), "_", vectors.rows, "x", vectors.stride,
+             group.sequences > 0 ? Cat("_sequences", group.sequences) : "");
 }
 
 }  // namespace shoal

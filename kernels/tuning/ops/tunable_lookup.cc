@@ -46,8 +46,7 @@ class TunableLookup : public Tunable {
 Lookup Lookup::Tuned(Stream& stream) const {
   Lookup op = *this;
   if (vectors.rows == 0) return op;
-  const OpKey key = {"Lookup",
-                     Cat(TableParams(group, vectors), resolved.bags.pooled ? "" : "_unpooled")};
+  const OpKey key = {"Lookup", TableParams(group, vectors)};
   const auto setting =
       stream.tuner()->Choose(stream, key, [&] { return std::make_unique<TunableLookup>(op); });
   if (setting) op.shape = setting->As<LaunchShape>();

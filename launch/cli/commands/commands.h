@@ -14,6 +14,7 @@
 #include "kernels/runtime/units.h"
 #include "launch/cli/outcome.h"
 #include "launch/cli/table.h"
+#include "launch/server/options.h"
 
 namespace shoal {
 
@@ -41,15 +42,17 @@ int Init(const InitCommand& command, bool json);
 int Train(const ConfigFile& config, TrainOptions options, bool json);
 int ShowPlan(const ConfigFile& config, const PlanOptions& options, bool json);
 int Eval(const ScoreRequest& request, const EvalOptions& options, bool json);
-// In both, each entry of `options.keep` is still a list of columns.
+// In these three, each entry of `keep` is still a list of columns.
 int Predict(const ScoreRequest& request, PredictOptions options, bool json);
 int Embed(const ScoreRequest& request, EmbedOptions options, bool json);
+int Recommend(const ScoreRequest& request, RecommendOptions options, bool json);
 int Bench(const ConfigFile& config, const BenchOptions& options, bool json);
 int Tune(const ConfigFile& config, bool explain, bool json);
 int Convert(const ConfigFile& config, const ConvertOptions& options, bool json);
 int Export(const ExportCommand& command, bool json);
 int Inspect(const std::string& model, bool verify, bool json);
 int Check(const CheckOptions& options, bool json);
+int Serve(const ServeOptions& options, bool json);
 int Version(bool json);
 
 inline std::string Decimals(double value, int digits) {

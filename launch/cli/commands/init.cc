@@ -80,6 +80,7 @@ std::string DraftSummary(const Draft& draft, const std::string& path) {
   std::string text = Cat(DescribeRows(draft), "\n", AlignColumns(rows, {"lll", {0, 8}}),
                          "evaluates ", draft.split.Describe(), ": ", draft.split.reason, "\n");
   if (!draft.spec.group.empty()) text += Cat("gAUC goes by ", YamlText(draft.spec.group), "\n");
+  for (const History& history : draft.histories) text += DescribeHistory(draft, history) + "\n";
   if (path.empty()) return text + "the config went to standard output only";
   return Cat(text, "wrote ", path, "; next: shoal train",
              path == kDefaultConfig ? "" : " " + QuotedForShell(path));

@@ -126,14 +126,12 @@ std::string ModelNodes(const Json& graph) {
 }  // namespace
 
 int Export(const ExportCommand& command, bool json) {
-  ExportOptions options = {.out = command.out,
-                           .since = command.since,
-                           .tables = RowTypeNamed(command.tables),
-                           .int4_group = command.int4_group,
-                           .onnx = command.format == "onnx"};
-  for (const Precision type : {Precision::kFp32, Precision::kBf16, Precision::kInt4}) {
-    if (command.dense == PrecisionName(type)) options.dense = type;
-  }
+  const ExportOptions options = {.out = command.out,
+                                 .since = command.since,
+                                 .tables = RowTypeNamed(command.tables),
+                                 .dense = ExportPrecisionNamed(command.dense),
+                                 .int4_group = command.int4_group,
+                                 .onnx = command.format == "onnx"};
   return RunAlone(json, [&](Engine& engine, bool) {
     return ToReport(engine.Export(command.model, options), ExportText);
   });

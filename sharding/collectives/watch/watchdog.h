@@ -30,6 +30,8 @@ class Watchdog {
   ~Watchdog();
 
   void SetTimeout(double seconds) { timeout_s_ = seconds; }
+  double timeout_s() const { return timeout_s_; }
+  const char* waits_for() const { return what_; }
   void SetRank(int rank) { rank_ = rank; }
   void SetStep(int64_t step) { step_.store(step, std::memory_order_relaxed); }
   int64_t step() const { return step_; }

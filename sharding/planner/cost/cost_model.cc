@@ -34,6 +34,12 @@ double Padded(double columns) {
   return static_cast<double>(PaddedWidth(static_cast<int64_t>(columns)));
 }
 
+// Whether the ids of a sequence travel with their counts, in the place of weights.
+bool SendsCounts(const Workload& workload, const SequenceLoad& sequence) {
+  const TableSpec& table = workload.tables[sequence.table];
+  return table.keyed && RepeatsOf(table, Pooling::kNone) == Repeats::kMerged;
+}
+
 }  // namespace
 
 CostModel::CostModel(const Workload& workload, const Machine& machine)
@@ -56,9 +62,20 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
   PoolCaches();
   for (const FeatureSpec& feature : workload.features) {
     ++readers_[feature.table].features;
+    readers_[feature.table].pooled += feature.pooling != Pooling::kNone ? 1 : 0;
     readers_[feature.table].mean |= feature.pooling == Pooling::kMean;
   }
   for (const int table : workload.weighted_tables) readers_[table].weighted = true;
+  for (const NegativeLoad& negatives : workload.negatives) ++readers_[negatives.table].features;
+  double routed = 0;  // The most bytes that Batch::routed takes under any plan.
+  for (const SequenceLoad& sequence : workload.sequences) {
+    if (ranks_ == 1) break;
+    const Shard whole = {.rows = workload.tables[sequence.table].rows};
+    routed += sequence.sample.EstimateOne(whole, workload.batch).ids / ranks_ * kRoutedBytes;
+    if (!SendsCounts(workload, sequence)) continue;
+    readers_[sequence.table].weighted = true;
+    weight_bytes_ = sizeof(float);
+  }
   double ids = 0;
   for (const Shard& whole : WholeShards(workload.tables)) {
     ids += workload.samples[whole.table].EstimateOne(whole, workload.batch).ids / ranks_;
@@ -67,7 +84,7 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
   const double numbers = slice_ * (workload.numeric_columns + 2) * sizeof(float);
   const double uploaded = BagBytes(bags, ids, sizeof(int64_t) + weight_bytes_);
   const double as_read = numbers + uploaded - bags * sizeof(int32_t);
-  host_bytes_ = workload.staged_batches * as_read;
+  host_bytes_ = workload.staged_batches * (as_read + routed);
   if (workload.reader_bytes) host_bytes_ += workload.reader_bytes(machine.size());
   input_bytes_ = workload.resident_batches * as_read + workload.batches_in_flight * numbers +
                  (ranks_ > 1 ? 1 : workload.batches_in_flight) * uploaded;
@@ -89,9 +106,11 @@ Loads CostModel::LoadsOf(const Plan& plan) const {
   return loads;
 }
 
-// Vectors and their gradient.
+// Vectors and their gradient, and the ServedTokens of each batch in flight.
 double CostModel::OwnerBytes(const SetLoad& set) const {
-  return 2 * batch_ * Padded(set.columns) * Bytes(pooled_);
+  const double pooled = batch_ * Padded(set.columns);
+  const double tokens = set.token_values > 0 ? pooled + kHeadroom * set.token_values : 0;
+  return (2 * pooled + workload_.batches_in_flight * tokens) * Bytes(pooled_);
 }
 
 // The owners' message, the sums and their gradient, and a message for those if it has another type.
@@ -132,13 +151,15 @@ double CostModel::Used(int rank, const RankMemory& memory) const {
 }
 
 RankCounts CostModel::CountsOf(const RankLoad& everywhere, const RankLoad& own) const {
-  const bool pools_in_place = ranks_ == 1 || everywhere.direct.bags > 0;
-  const double columns = std::max({own.direct.columns, own.relayed.columns, own.sparse.columns});
+  const bool in_place = ranks_ == 1 || everywhere.direct.bags > 0 || dense_.token_values > 0;
+  double values = in_place ? slice_ * dense_.pooled_width + dense_.token_values : 0;
+  for (const SetLoad* set : {&own.direct, &own.relayed, &own.sparse}) {
+    values = std::max(values, batch_ * set->columns + set->token_values);
+  }
   return {.ids = std::max({everywhere.direct.ids, own.direct.ids, own.relayed.ids, own.sparse.ids}),
           .bags = std::max(
               {everywhere.direct.bags, own.direct.bags, own.relayed.bags, own.sparse.bags}),
-          .vector_values =
-              std::max(batch_ * columns, pools_in_place ? slice_ * dense_.pooled_width : 0),
+          .vector_values = values,
           .replica_values = everywhere.all_reduced / sizeof(float)};
 }
 

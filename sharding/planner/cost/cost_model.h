@@ -38,6 +38,9 @@ inline std::vector<double> ShareOut(double total, std::span<const Claim> claims)
 
 inline constexpr double kHeadroom = 1.25;  // Every buffer that grows with the ids has this factor.
 inline constexpr double kPiecesPerId = 2.0 / kPieceSize;
+// What a RoutedSequence takes for each token.
+inline constexpr double kRoutedBytes =
+    kHeadroom * (sizeof(int64_t) + sizeof(float) + sizeof(int32_t));
 
 inline double Bytes(DType type) { return static_cast<double>(SizeOf(type)); }
 
@@ -148,7 +151,8 @@ class CostModel {
 
  private:
   struct Readers {
-    double features = 0;
+    double features = 0;  // With one for each task that draws negatives.
+    double pooled = 0;
     bool mean = false;
     bool weighted = false;
   };
@@ -170,6 +174,11 @@ class CostModel {
     double sums = 0;
   };
 
+  // What the shards serve for `samples` samples, of which each of `senders` ranks has a slice.
+  std::vector<TableTraffic> TrafficOf(std::span<const Shard> shards, double samples,
+                                      double senders) const;
+  void PriceFetches(const TablePlan& plan, RankLoad& everywhere) const;
+  void PriceNegatives(Cut& cut) const;
   RankLoad PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
                      DType vectors) const;
   void PoolCaches();

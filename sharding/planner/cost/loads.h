@@ -13,9 +13,10 @@ namespace shoal {
 struct SetLoad {
   double ids = 0;
   double bags = 0;
-  double columns = 0;   // The width of an owner's matrix of vectors.
-  double widest = 0;    // The widest row whose gradients are summed. A maximum.
-  bool cached = false;  // Whether any shard is cached.
+  double columns = 0;       // The width of an owner's matrix of vectors.
+  double token_values = 0;  // What an owner looks up for sequences and negatives.
+  double widest = 0;        // The widest row whose gradients are summed. A maximum.
+  bool cached = false;      // Whether any shard is cached.
   // With a keyed shard, each id of the set takes so many bytes of scratch space. A maximum.
   double key_scratch = 0;
 
@@ -23,6 +24,7 @@ struct SetLoad {
     ids += other.ids;
     bags += other.bags;
     columns += other.columns;
+    token_values += other.token_values;
     widest = std::max(widest, other.widest);
     cached |= other.cached;
     key_scratch = std::max(key_scratch, other.key_scratch);
@@ -63,7 +65,7 @@ struct RankLoad {
 
   // Bytes, with the rank's own part.
   double ids_received = 0;  // Lengths and ids, without weights.
-  double sparse_sums = 0;
+  double sparse_sums = 0;   // With the vectors of sequences, which go the same way.
   double all_reduced = 0;
 
   double ids() const { return direct.ids + relayed.ids + sparse.ids; }

@@ -1,5 +1,6 @@
 // The part of CostModel that finds what one way to shard a table asks of its ranks.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <utility>
@@ -68,6 +69,88 @@ void CostModel::PoolCaches() {
   }
 }
 
+// Each sender merges the repeats of its own slice. Every shard gets all negatives as ids.
+std::vector<TableTraffic> CostModel::TrafficOf(std::span<const Shard> shards, double samples,
+                                               double senders) const {
+  const int index = shards[0].table;
+  const TableSpec& table = workload_.tables[index];
+  const auto batch = static_cast<int64_t>(samples);
+  const bool merges = senders > 1 && RepeatsOf(table, Pooling::kNone) == Repeats::kMerged;
+  std::vector<TableTraffic> traffic = workload_.samples[index].Estimate(shards, batch);
+  for (const SequenceLoad& sequence : workload_.sequences) {
+    if (sequence.table != index) continue;
+    const std::vector<TableTraffic> all = sequence.sample.Estimate(shards, batch);
+    const std::vector<TableTraffic> slice =
+        merges ? sequence.sample.Estimate(shards, static_cast<int64_t>(slice_)) : all;
+    for (size_t i = 0; i < shards.size(); ++i) {
+      const double served =
+          merges ? std::min(all[i].ids, slice[i].distinct_rows * samples / slice_) : all[i].ids;
+      traffic[i].ids += served - all[i].ids;
+      traffic[i].distinct_rows = std::min(traffic[i].distinct_rows, traffic[i].ids);
+      traffic[i].filled_bags -= all[i].filled_bags;
+      traffic[i].tokens += served;
+      traffic[i].fetched += served;
+    }
+  }
+  for (const NegativeLoad& negatives : workload_.negatives) {
+    for (size_t i = 0; i < shards.size() && negatives.table == index; ++i) {
+      const double unused = static_cast<double>(shards[i].rows) - traffic[i].distinct_rows;
+      traffic[i].distinct_rows -=
+          unused * std::expm1(-negatives.count / static_cast<double>(table.rows));
+      traffic[i].ids += negatives.count;
+      traffic[i].tokens += negatives.count;
+    }
+  }
+  return traffic;
+}
+
+// What FetchedRows takes on every rank for the table's sequences. It has room for full ones.
+void CostModel::PriceFetches(const TablePlan& plan, RankLoad& everywhere) const {
+  const int index = plan.shards[0].table;
+  const TableSpec& table = workload_.tables[index];
+  const double sum_bytes = table.trainable ? sizeof(float) : 0;
+  double message_columns = 0;
+  for (const Shard& shard : plan.shards) {
+    if (shard.first_row == 0) message_columns += static_cast<double>(PaddedWidth(shard.cols));
+  }
+  for (const SequenceLoad& sequence : workload_.sequences) {
+    if (sequence.table != index) continue;
+    const double room = slice_ * static_cast<double>(sequence.most_ids);
+    everywhere.message_bytes +=
+        room * (message_columns * Bytes(pooled_) + table.dim * Bytes(workload_.activations) +
+                (table.dim + 1) * sum_bytes);
+    everywhere.id_bytes += workload_.batches_in_flight * kHeadroom * room *
+                           (kBytesPerId + sizeof(int32_t) + kPiecesPerId * table.dim * sum_bytes);
+    const double tokens =
+        sequence.sample.EstimateOne({.rows = table.rows}, static_cast<int64_t>(slice_)).ids;
+    everywhere.id_bytes += workload_.resident_batches * tokens * kRoutedBytes;
+    everywhere.prepare += tokens * kSortTraffic / hardware_.memory_rate;
+    everywhere.copy += 2 * hardware_.launch +
+                       tokens * table.dim * Bytes(workload_.activations) / hardware_.memory_rate;
+  }
+}
+
+// The draw from a keyed table reads every record. Several ranks sum the vectors and their
+// gradients.
+void CostModel::PriceNegatives(Cut& cut) const {
+  const std::vector<Shard>& shards = cut.plan.shards;
+  const TableSpec& table = workload_.tables[shards[0].table];
+  for (const NegativeLoad& negatives : workload_.negatives) {
+    if (negatives.table != shards[0].table) continue;
+    for (size_t i = 0; i < shards.size() && table.keyed; ++i) {
+      const bool over_bus = hardware_.gpu && IndexIsInHostMemory(shards[i].placement);
+      cut.loads[i].prepare += static_cast<double>(shards[i].rows) * sizeof(KeyRecord) /
+                              (over_bus ? hardware_.bus_read_rate : hardware_.memory_rate);
+      if (ranks_ > 1) cut.loads[i].ids_received += ranks_ * negatives.count * sizeof(uint64_t);
+    }
+    if (ranks_ == 1) continue;
+    const double bytes =
+        negatives.count * static_cast<double>(PaddedWidth(table.dim)) * sizeof(float);
+    cut.everywhere.message_bytes += bytes;
+    cut.everywhere.all_reduced += (table.trainable ? 2 : 1) * bytes;
+  }
+}
+
 // Lookup and update for `samples` bags of each feature, wherever their vectors then go.
 RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, double samples,
                               DType vectors) const {
@@ -87,7 +170,8 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
 
   const double columns = std::max<double>(shard.cols, kNarrowestColumns);
   const double cached = columns * sizeof(float) / hardware_.cache_rate;
-  const double matrix = bags * columns * Bytes(vectors) / hardware_.memory_rate;
+  const double vector = columns * Bytes(vectors) / hardware_.memory_rate;
+  const double matrix = (readers_[shard.table].pooled * samples + traffic.tokens) * vector;
   const double distinct = traffic.distinct_rows;
   load.lookup = distinct * shard.cols * Bytes(table.dtype) / hardware_.memory_rate +
                 (ids - distinct) * cached + matrix;
@@ -97,7 +181,7 @@ RankLoad CostModel::PriceRows(const Shard& shard, const TableTraffic& traffic, d
   if (!table.trainable) return load;
 
   load.update += 2 * distinct * RowBytes(table, shard) / hardware_.row_rate + ids * cached +
-                 traffic.filled_bags / bags * matrix;
+                 (traffic.filled_bags + traffic.tokens) * vector;
   if (rule.per_occurrence) {
     load.longest = traffic.hottest_row * hardware_.chained * (1 + rule.row_states);
   } else {
@@ -147,8 +231,7 @@ void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,
 
 RankLoad CostModel::PriceReplica(const Shard& shard) const {
   const TableSpec& table = workload_.tables[shard.table];
-  const TableSample& sample = workload_.samples[shard.table];
-  const TableTraffic traffic = sample.EstimateOne(shard, static_cast<int64_t>(slice_));
+  const TableTraffic traffic = TrafficOf({&shard, 1}, slice_, 1)[0];
   RankLoad load = PriceRows(shard, traffic, slice_, workload_.activations);
   load.id_bytes += workload_.batches_in_flight *
                    BagBytes(load.direct.bags, traffic.ids, IdBytes(shard) + weight_bytes_);
@@ -161,7 +244,7 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   load.message_bytes = load.all_reduced + listing;
   // The gradient is cleared and its rows are listed; then every rank updates those of the whole
   // batch.
-  const double updated = sample.EstimateOne(shard, workload_.batch).distinct_rows / rows;
+  const double updated = TrafficOf({&shard, 1}, batch_, 1)[0].distinct_rows / rows;
   load.update +=
       (load.all_reduced + 2 * listing) / hardware_.memory_rate +
       updated * (2 * rows * RowBytes(table, shard) + load.all_reduced) / hardware_.row_rate;
@@ -216,9 +299,14 @@ void CostModel::PriceVectors(const Shard& shard, const TableTraffic& traffic, Cu
   const bool sparse = CutsRows(cut.plan.sharding) && !cut.plan.node_sums;
   const int64_t bytes = shard.cols * SizeOf(workload_.wire);
   const auto vector = static_cast<double>(sparse ? RoundUp(bytes, kMessageAlignment) : bytes);
-  const double reserved = own.direct.bags * vector;
+  const double reserved = readers_[shard.table].pooled * batch_ * vector;
   const double filled = sparse ? traffic.filled_bags * vector : reserved;
-  own.direct.columns = readers_[shard.table].features * shard.cols;
+  own.direct.columns = readers_[shard.table].pooled * shard.cols;
+  const auto padded = static_cast<double>(PaddedWidth(shard.cols));
+  own.direct.token_values = traffic.tokens * padded;
+  own.sparse_sums = traffic.fetched * padded * Bytes(pooled_);
+  // A sample's rank copies a fetched row out of its message, and reads it again for its tokens.
+  cut.everywhere.copy += slice_ / batch_ * 3 * own.sparse_sums / hardware_.memory_rate;
   if (sparse || pooled_ != workload_.wire) {
     own.message_bytes = reserved;
     own.copy = 2 * filled / hardware_.memory_rate;
@@ -235,7 +323,7 @@ void CostModel::PriceVectors(const Shard& shard, const TableTraffic& traffic, Cu
   if (cut.relayed) return std::swap(own.direct, own.relayed);
   PriceArrival(reserved, filled, cut.everywhere);
   if (!sparse) return;
-  own.sparse_sums = filled;
+  own.sparse_sums += filled;
   std::swap(own.direct, own.sparse);
 }
 
@@ -265,11 +353,11 @@ Cut CostModel::Price(TablePlan plan) const {
   const std::vector<Shard>& shards = cut.plan.shards;
   if (ranks_ > 1 && cut.plan.sharding == Sharding::kReplicated) {
     cut.everywhere = PriceReplica(shards[0]);
+    PriceNegatives(cut);
     return cut;
   }
   cut.relayed = cut.plan.node_sums && links_.topology().has_two_levels();
-  const std::vector<TableTraffic> traffic =
-      workload_.samples[shards[0].table].Estimate(shards, workload_.batch);
+  const std::vector<TableTraffic> traffic = TrafficOf(shards, batch_, ranks_);
   cut.loads.reserve(shards.size());
   for (size_t i = 0; i < shards.size(); ++i) {
     cut.ranks.push_back(shards[i].rank);
@@ -279,6 +367,8 @@ Cut CostModel::Price(TablePlan plan) const {
     PriceIds(shards[i], traffic[i], cut.plan, cut.loads.back(), cut.everywhere);
     PriceVectors(shards[i], traffic[i], cut);
   }
+  if (ranks_ > 1) PriceFetches(cut.plan, cut.everywhere);
+  PriceNegatives(cut);
   if (cut.relayed) PriceRelays(cut);
   return cut;
 }

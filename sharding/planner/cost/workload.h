@@ -18,6 +18,10 @@ struct TableTraffic {
   double filled_bags = 0;  // The bags with an id in the range.
   double hottest_row = 0;  // The occurrences of the most frequent row.
   double seen_once = 1;    // The share of the distinct rows that occur only once.
+  // The ids of sequences and negatives, each of which has a vector. CostModel::TrafficOf sets this,
+  // and then counts only pooled bags as filled.
+  double tokens = 0;
+  double fetched = 0;  // Those of sequences, which ranks fetch from a shard.
 
   // The distinct rows that a warm cache of `cached` out of `rows` rows lacks.
   double Misses(double cached, double rows) const;
@@ -53,6 +57,17 @@ class TableSample {
   int32_t bags_ = 0;
 };
 
+struct SequenceLoad {
+  int table = 0;
+  int64_t most_ids = 0;  // In a bag.
+  TableSample sample;    // Its table's sample has these ids too.
+};
+
+struct NegativeLoad {
+  int table = 0;
+  double count = 0;
+};
+
 // One rank's dense layers, with the kernels of each pass.
 struct DenseCost {
   double bytes = 0;
@@ -61,6 +76,7 @@ struct DenseCost {
   // The parameters of the other buckets, which `weights` fills one after another.
   std::vector<double> late_buckets;
   double pooled_width = 0;          // The columns of the matrix that the tables write.
+  double token_values = 0;          // The room for sequences and negatives behind that matrix.
   std::vector<KernelWork> bottom;   // The forward pass of the layers that need no table.
   std::vector<KernelWork> top;      // That of the others, and the backward pass of the last few.
   std::vector<KernelWork> data;     // The other data gradients, down to the pooled vectors.
@@ -76,6 +92,8 @@ struct Workload {
   // other tables, in turn.
   size_t twins = 0;
   std::vector<FeatureSpec> features;
+  std::vector<SequenceLoad> sequences;
+  std::vector<NegativeLoad> negatives;
   std::vector<int> weighted_tables;  // Those that a feature with weights reads.
   int numeric_columns = 0;
   double evaluation_ids = 1;  // The ids of an evaluation batch, over those of a training batch.

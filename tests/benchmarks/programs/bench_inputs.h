@@ -38,7 +38,7 @@ struct BenchMatrices {
   Matrix Random(int64_t rows, int64_t cols, float range = 1) {
     const Matrix exact = Zeros(rows, cols, DType::kFp32);
     const Matrix values = Zeros(rows, cols);
-    stream.Launch(FillUniform{.values = exact, .key = ++key, .range = range});
+    stream.Launch(FillRandom{.values = exact, .key = ++key, .range = range});
     stream.Launch(Convert{exact, values});
     return values;
   }

@@ -87,7 +87,7 @@ class Layer {
     const Matrix exact = arena_.NewMatrix(DType::kFp32, rows, cols).Columns(0, cols);
     const Matrix values = arena_.NewMatrix(type, rows, cols).Columns(0, cols);
     Must(arena_.status());
-    stream_->Launch(FillUniform{.values = exact, .key = ++key_, .range = 1});
+    stream_->Launch(FillRandom{.values = exact, .key = ++key_, .range = 1});
     stream_->Launch(Convert{exact, values});
     return values;
   }

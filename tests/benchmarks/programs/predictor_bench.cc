@@ -1,6 +1,9 @@
 // The latency of Predictor::Predict on one thread of the CPU, or on the first GPU:
-//   predictor_bench EXPORT FILE [--gpu | --gpu-graphs]
+//   predictor_bench EXPORT FILE [--gpu | --gpu-graphs] [--visit]
 // The requests are the first rows of FILE: comma-separated, with a header, and a row on each line.
+// With --visit, each call has 500 of them.
+// With --history for FILE, they are 1 and 500 candidates in the column `item`, which share 1,000
+// ids in the column `history`.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -35,9 +38,12 @@ double MicrosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-absl::Status Run(const char* folder, const char* path, const Predictor::Options& options) {
+absl::Status Run(const char* folder, const char* path, const Predictor::Options& options,
+                 const std::vector<size_t>& counts) {
   const Rows rows = ReadRows(path);
-  if (rows.size() <= 256) return BadInput(path, " needs a header and 256 rows or more");
+  if (rows.size() <= counts.back()) {
+    return BadInput(path, " needs a header and ", counts.back(), " rows or more");
+  }
   std::vector<Predictor::Request> requests(rows.size() - 1);
   for (size_t row = 1; row < rows.size(); ++row) {
     for (size_t i = 0; i < rows[0].size(); ++i)
@@ -53,7 +59,7 @@ absl::Status Run(const char* folder, const char* path, const Predictor::Options&
   const double tolerance = saved.store->manifest().dense_type == "fp32" ? 1e-5 : 2e-3;
   SHOAL_ASSIGN_OR_RETURN(const std::vector<double> expected, predictor->Predict({}, requests));
   std::printf("candidates  calls  median us     p99 us\n");
-  for (const size_t count : {1, 4, 16, 64, 256}) {
+  for (const size_t count : counts) {
     std::vector<double> times;
     for (size_t first = 0; first + count <= requests.size(); first += count) {
       const Clock::time_point start = Clock::now();
@@ -69,17 +75,50 @@ absl::Status Run(const char* folder, const char* path, const Predictor::Options&
   return absl::OkStatus();
 }
 
+absl::Status RunOnHistory(const char* folder, const Predictor::Options& options) {
+  constexpr int kHistory = 1000;
+  constexpr size_t kCandidates = 500;
+  const size_t calls = options.gpu ? 101 : 5;
+  std::string history = "0";
+  for (int id = 1; id < kHistory; ++id) history += Cat("|", id);
+  const Predictor::Request shared = {{"history", history}};
+  std::vector<Predictor::Request> candidates(kCandidates);
+  for (size_t i = 0; i < kCandidates; ++i) candidates[i] = {{"item", static_cast<int64_t>(7 * i)}};
+
+  SHOAL_ASSIGN_OR_RETURN(const auto predictor, Predictor::Open(folder, options));
+  std::printf("candidates  calls  median us\n");
+  for (const size_t count : {size_t{1}, kCandidates}) {
+    std::vector<double> times;
+    while (times.size() < calls) {
+      const Clock::time_point start = Clock::now();
+      SHOAL_RETURN_IF_ERROR(predictor->Predict(shared, {candidates.data(), count}).status());
+      times.push_back(MicrosecondsSince(start));
+    }
+    std::ranges::sort(times);
+    std::printf("%10zu %6zu %10.1f\n", count, calls, times[calls / 2]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunAsAsked(std::vector<std::string> words) {
+  const auto take = [&](const char* flag) { return std::erase(words, flag) > 0; };
+  Predictor::Options options = {.cuda_graphs = take("--gpu-graphs")};
+  if (take("--gpu") || options.cuda_graphs) options.gpu = 0;
+  std::vector<size_t> counts = {1, 4, 16, 64, 256};
+  if (take("--visit")) counts = {500};
+  if (words.size() != 2) {
+    return BadInput(
+        "usage: predictor_bench EXPORT FILE|--history [--gpu | --gpu-graphs] [--visit]");
+  }
+  return words[1] == "--history" ? RunOnHistory(words[0].c_str(), options)
+                                 : Run(words[0].c_str(), words[1].c_str(), options, counts);
+}
+
 }  // namespace
 }  // namespace shoal
 
 int main(int argc, char** argv) {
-  const std::string_view flag = argc == 4 ? argv[3] : "";
-  shoal::Predictor::Options options = {.cuda_graphs = flag == "--gpu-graphs"};
-  if (flag == "--gpu" || options.cuda_graphs) options.gpu = 0;
-  const absl::Status status =
-      argc == 3 || options.gpu
-          ? shoal::Run(argv[1], argv[2], options)
-          : shoal::BadInput("usage: predictor_bench EXPORT FILE [--gpu | --gpu-graphs]");
+  const absl::Status status = shoal::RunAsAsked({argv + 1, argv + argc});
   if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
   return status.ok() ? 0 : 1;
 }

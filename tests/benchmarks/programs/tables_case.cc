@@ -68,7 +68,7 @@ absl::StatusOr<TableInputs> TableInputs::Draw(Device& device, const Config& conf
   inputs.gradient = inputs.storage.NewMatrix(DType::kBf16, samples, width);
   const Matrix wide = inputs.storage.NewMatrix(DType::kFp32, samples, width);
   SHOAL_RETURN_IF_ERROR(inputs.storage.status());
-  stream->Launch(FillUniform{.values = wide, .range = 0.1F});
+  stream->Launch(FillRandom{.values = wide, .range = 0.1F});
   stream->Launch(Convert{wide, inputs.gradient});
   inputs.host_gradient.resize(samples * wide.stride);
   stream->Copy(inputs.host_gradient.data(), inputs.gradient.At<Bf16>(0), samples * wide.stride);

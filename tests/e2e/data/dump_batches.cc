@@ -2,7 +2,8 @@
 //   dump_batches CONFIG FOLDER
 // FOLDER/RANK.json has the slices of two training epochs and of the evaluation. Under `tasks` they
 // also have the labels, with null for a missing one, and any groups. With a keyed table they have
-// each feature's bags, with ids as unsigned numbers.
+// each feature's bags, with ids as unsigned numbers. So they do with a max_length, and then also
+// the ids that it cut off a next_item task's sequence, and the global batch's targets.
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -22,6 +23,11 @@ Json BagsJson(const Batch& batch) {
   for (const int64_t count : batch.ids_per_feature) {
     features.push_back({{"lengths", std::vector(lengths, lengths + batch.real_samples)},
                         {"ids", std::vector<uint64_t>(ids, ids + count)}});
+    if (const size_t i = features.size() - 1; !batch.cut_ids[i].lengths.empty()) {
+      features.back()["cut_lengths"] = batch.cut_ids[i].lengths;
+      features.back()["cut_ids"] = batch.cut_ids[i].ids;
+      features.back()["targets"] = batch.global_targets[i];
+    }
     lengths += batch.samples;
     ids += count;
     if (weights == nullptr) continue;
@@ -39,12 +45,13 @@ absl::StatusOr<Json> ReadSlices(absl::StatusOr<InputPass> input, const Config& c
     SHOAL_ASSIGN_OR_RETURN(const std::shared_ptr<const Batch> batch, input->Next());
     if (batch == nullptr) return slices;
     Json values = Json::array();
-    for (int64_t i = 0; i < batch->real_samples; ++i) {
+    for (int64_t i = 0; columns > 0 && i < batch->real_samples; ++i) {
       const float value = batch->numeric.data()[i * columns];
       values.push_back(std::isnan(value) ? 0 : static_cast<int64_t>(value));
     }
     slices.push_back({{"values", std::move(values)}, {"global", batch->global_real_samples}});
-    if (std::ranges::any_of(config.tables, &TableSpec::keyed)) {
+    const auto shows_bags = [](const IdColumn& ids) { return ids.is_keyed() || ids.max_length; };
+    if (std::ranges::any_of(config.data.spec.features, shows_bags)) {
       slices.back()["bags"] = BagsJson(*batch);
     }
     if (!config.has_named_tasks) continue;

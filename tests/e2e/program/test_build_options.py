@@ -55,14 +55,31 @@ def test_the_tests_build_for_this_machine_or_for_hopper_and_the_quick_start_keep
     assert configure_calls("launch/quickstart.sh") == []
 
 
-def test_a_default_build_has_machine_code_for_ada_and_compiles_each_file_alone(tmp_path):
+def test_a_default_build_has_machine_code_for_ada_and_the_cpu_preset_joins_no_files(tmp_path):
     if not json.loads(run("version", "--json").stdout)["gpu_architectures"]:
         pytest.skip("needs a build with CUDA")
     if not (BIN.parent / "CMakeCache.txt").exists():
         pytest.skip("needs the build folder")
     arrow = [f"-DSHOAL_ARROW_DIR={folder}" for folder in BIN.parent.glob("pyarrow-*/pyarrow")]
-    configure = ["cmake", "--preset", "test", "-B", tmp_path, *arrow]
-    subprocess.run(configure, cwd=ROOT, check=True, capture_output=True)
-    commands = (tmp_path / "compile_commands.json").read_text()
-    assert set(re.findall(r"code=sm_(\w+)", commands)) == {"80", "89", "90a", "100", "120"}
-    assert "unity_" not in commands  # That would hide a missing include.
+
+    def commands(preset):
+        configure = ["cmake", "--preset", preset, "-B", tmp_path / preset, *arrow]
+        subprocess.run(configure, cwd=ROOT, check=True, capture_output=True)
+        return (tmp_path / preset / "compile_commands.json").read_text()
+
+    assert set(re.findall(r"code=sm_(\w+)", commands("test"))) == {"80", "89", "90a", "100", "120"}
+    assert "unity_" not in commands("cpu")  # That would hide a missing include.
+
+
+def test_no_constant_of_a_source_has_the_name_of_one_in_a_header():
+    """A library is compiled as one file, where it would silently hide that from later sources."""
+
+    def constants(paths):
+        pattern = re.compile(r"^(?:inline )?const(?:expr)? .*? (k[A-Z]\w*)(?:\[.*?\])? =", re.M)
+        return {name for path in paths for name in pattern.findall(path.read_text())}
+
+    shared = set()
+    for layer in ("kernels", "optim", "io", "sharding", "engine", "launch"):
+        shared |= constants((ROOT / layer).rglob("*.h"))
+        assert constants((ROOT / layer).rglob("*.cc")) & shared == set()
+    assert "kMaxJsonDepth" in shared

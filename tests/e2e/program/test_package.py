@@ -4,12 +4,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from launchers import launch
+from outside import call, commit_working_tree
 from programs import BIN, ROOT, run, set_flags
 
 BUILD = BIN.resolve().parent
@@ -19,12 +19,6 @@ pytestmark = pytest.mark.skipif(
     or not all(map(shutil.which, ["cpack", "ninja", "dpkg-shlibdeps", "file", "git"])),
     reason="needs the build folder, CMake, Ninja, dpkg-dev, file and git",
 )
-
-
-def call(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def packages_in(deb, field):
@@ -124,6 +118,13 @@ def test_an_outside_project_links_the_installed_library(prefix, quick_start, tmp
     assert ranking == run(tmp_path / "model", program="rank_items").stdout
     assert len(ranking.splitlines()) == 3
 
+    request = json.dumps({"config": "run/config.yaml", "resume": True})
+    scored = json.dumps({"model": "absent", "data": ["absent.csv"]})
+    done = run(
+        request, scored, program=tmp_path / "build/train_and_evaluate", cwd=tmp_path, status=2
+    )
+    assert json.loads(done.stdout)["samples"] == 8000
+
 
 def test_a_missing_dependency_leaves_an_optional_shoal_not_found(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(
@@ -136,19 +137,7 @@ def test_a_missing_dependency_leaves_an_optional_shoal_not_found(prefix, tmp_pat
 
 def test_an_outside_project_fetches_shoal_from_git(tmp_path):
     """Building all of Shoal again would take minutes, so only the project's own file compiles."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
-    repository = tmp_path / "repository"
-    listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, repository / name)
-    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    call(*git, "init", "--initial-branch=main")
-    call(*git, "add", "--all")
-    call(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=The working tree")
-
+    repository = commit_working_tree(tmp_path / "repository")
     build = tmp_path / "build"
     options = [f"-DSHOAL_URL={repository.as_uri()}", "-DSHOAL_CUDA=OFF"]
     options += [f"-DSHOAL_ARROW_DIR={folder}" for folder in BUILD.glob("pyarrow-*/pyarrow")]

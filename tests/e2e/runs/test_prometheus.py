@@ -104,6 +104,7 @@ def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp
     config["tables"]["user"]["ids"] = "key"
     odd_name = 'the "âge"\\'
     config["tasks"] = {"click": {"label": "clicked"}, odd_name: {"label": "age", "loss": "huber"}}
+    config["tasks"]["pair"] = {"loss": "retrieval", "query": "user", "candidate": "item"}
     port = free_ports(2)
     with (
         endless(tmp_path, config, port, CACHED, ranks=2) as job,

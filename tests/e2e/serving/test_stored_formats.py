@@ -1,8 +1,8 @@
 """Every version of what a run stores stays usable.
 
 run_v1/ holds version 1 of a config and a result, and saved_v1/ of checkpoints and exports.
-trained_v1/ has larger ones, with the predictions of the release that wrote them, and tasks_v1/
-has those of a model of blocks and tasks.
+trained_v1/ has larger ones, with the predictions of the release that wrote them, tasks_v1/
+has those of a model of blocks and tasks, and sequences_v1/ of sequences and matching tasks.
 """
 
 import csv
@@ -19,6 +19,7 @@ from task_models import assert_same_tasks, columns_of, predict_tasks
 SAMPLE = Path(__file__).parents[1] / "run_v1"
 TRAINED = SAMPLE.parent / "trained_v1"
 TASKS = SAMPLE.parent / "tasks_v1"
+SEQUENCES = SAMPLE.parent / "sequences_v1"
 with (TRAINED / "predictions.csv").open() as file:
     PREDICTED = {
         name: list(map(float, cells)) for name, *cells in zip(*csv.reader(file), strict=True)
@@ -117,3 +118,20 @@ def test_a_version_1_checkpoint_of_blocks_and_tasks_opens_whole_and_goes_on(tmp_
     finished = resume("--set=train.max_steps=null")
     assert finished["steps"] == 30
     assert finished["train_loss"] == pytest.approx(1.46731, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", ["run", "export"])
+def test_version_1_models_of_sequences_predict_as_they_did(model):
+    expected = columns_of((SEQUENCES / f"{model}_predictions.csv").read_text())
+    assert_same_tasks(predict_tasks(SEQUENCES / model, SEQUENCES / "score.csv"), expected)
+
+
+def test_a_version_1_checkpoint_of_sequences_opens_whole_and_goes_on(tmp_path):
+    def resume(*flags):
+        return json.loads(run("train", config, "--resume", "--json", *flags).stdout)
+
+    config = shutil.copytree(SEQUENCES, tmp_path / "sequences") / "model.yaml"
+    assert resume()["state_digest"] == "cfa3bd07d99d8687"
+    finished = resume("--set=train.max_steps=null")
+    assert finished["steps"] == 30
+    assert finished["train_loss"] == pytest.approx(8.5443, abs=1e-3)

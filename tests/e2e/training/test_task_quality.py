@@ -5,12 +5,23 @@ import shutil
 import subprocess
 import sys
 
+import make_click_log
 import numpy as np
 import pandas as pd
 import pytest
 from programs import ROOT, run, train
 
-MODELS = sorted(path.name for path in (ROOT / "configs" / "models").glob("*.yaml"))
+# A metric of each model of histories, and the least that it must reach. On that log, the items'
+# own click rates give an AUC of 0.5, and the most popular items a hit rate near 0.1.
+HISTORY_MODELS = {
+    "din.yaml": ("auc", 0.62),
+    "hstu_ranker.yaml": ("auc", 0.62),
+    "hstu_next_item.yaml": ("hr@10", 0.4),
+    "two_towers.yaml": ("hr@10", 0.4),
+}
+MODELS = sorted(
+    {path.name for path in (ROOT / "configs" / "models").glob("*.yaml")} - {*HISTORY_MODELS}
+)
 OPTIMIZERS = {
     "sparse": {"name": "rowwise_adagrad", "lr": 0.05},
     "dense": {"name": "adam", "lr": 0.001},
@@ -73,6 +84,19 @@ def test_a_shipped_model_learns_as_it_is(checkout, device, model):
         assert tasks["buy"]["auc"] > 0.75
     if "watch" in tasks:
         assert tasks["watch"]["rmse"] < 13  # The noise is 10, and the mean is off by 17.
+
+
+@pytest.mark.parametrize("model", HISTORY_MODELS)
+def test_a_shipped_model_of_histories_beats_popularity(checkout, device, model):
+    root, _ = checkout
+    viewers = make_click_log.ViewerModel(seed=1)  # The ranker needs more rows than that log has.
+    for name, rows in [("train", 20000), ("test", 2000)]:
+        make_click_log.write_histories(root / f"build/quickstart/history_{name}.csv", viewers, rows)
+    done = run("train", f"configs/models/{model}", f"--set=device={device}", "--json", cwd=root)
+    result = json.loads(done.stdout)
+    (task,) = result["eval"].get("tasks", {"click": result["eval"]}).values()
+    metric, least = HISTORY_MODELS[model]
+    assert result["warnings"] == [] and task[metric] > least
 
 
 def planted(rows, seed):

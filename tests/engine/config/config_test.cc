@@ -101,8 +101,9 @@ TEST_F(ConfigTest, FillsInDefaults) {
                                     Placement::kAuto, 0, false, 1, std::nullopt),
                           FieldsAre("item", 1000000, 8, 0.001F, testing::_, DType::kFp32, 1, true,
                                     Placement::kAuto, 0, false, 1, std::nullopt)));
-  EXPECT_THAT(config.data.spec.features[1], FieldsAre("item", "", "item", 1000000, IdMapping::kHash,
-                                                      "", testing::IsEmpty(), false));
+  EXPECT_THAT(config.data.spec.features[1],
+              FieldsAre("item", "", "item", 1000000, IdMapping::kHash, "", testing::IsEmpty(),
+                        false, std::nullopt, false, std::nullopt));
   EXPECT_THAT(config.features[1], FieldsAre(1, Pooling::kSum));
   EXPECT_EQ(SparseRules()[config.tables[1].optimizer.rule].name, "adagrad");
   EXPECT_EQ(config.tables[1].optimizer.hyper.lr, 0.1F);
@@ -124,13 +125,13 @@ TEST_F(ConfigTest, NearerSettingsWin) {
   EXPECT_THAT(config.features,
               ElementsAre(FieldsAre(0, Pooling::kMean), FieldsAre(0, Pooling::kSum),
                           FieldsAre(1, Pooling::kSum)));
-  EXPECT_THAT(
-      config.data.spec.features,
-      ElementsAre(
-          FieldsAre("a", "", "user", 100, IdMapping::kIndex, "", testing::IsEmpty(), false),
-          FieldsAre("b", "w", "user", 100, IdMapping::kIndex, "", testing::IsEmpty(), false),
-          FieldsAre("item", "", "item", 1000000, IdMapping::kModulo, "", testing::IsEmpty(),
-                    false)));
+  EXPECT_THAT(config.data.spec.features,
+              ElementsAre(FieldsAre("a", "", "user", 100, IdMapping::kIndex, "", testing::IsEmpty(),
+                                    false, std::nullopt, false, std::nullopt),
+                          FieldsAre("b", "w", "user", 100, IdMapping::kIndex, "",
+                                    testing::IsEmpty(), false, std::nullopt, false, std::nullopt),
+                          FieldsAre("item", "", "item", 1000000, IdMapping::kModulo, "",
+                                    testing::IsEmpty(), false, std::nullopt, false, std::nullopt)));
   EXPECT_THAT(config.data.spec.numeric, ElementsAre(IsNumeric("x", NumericTransform::kNone),
                                                     IsNumeric("y", NumericTransform::kLogPlus3)));
 }
@@ -398,7 +399,8 @@ TEST_F(ConfigTest, SyntheticBagsNameFeatures) {
   const Config config =
       Must(Load({kSynthetic, "data.synthetic={ids: uniform, records: 1e3, bags: {item: 4}}"}));
   EXPECT_THAT(config.data.spec.synthetic,
-              FieldsAre(1000, IdDistribution::kUniform, ElementsAre(FieldsAre("item", 4)), 0, 10));
+              FieldsAre(1000, IdDistribution::kUniform, ElementsAre(FieldsAre("item", 4)),
+                        testing::IsEmpty(), 0, 10));
   EXPECT_THAT(Refusal({kSynthetic, "data.synthetic.bags.itme=4"}), IsBadInput("mean item?"));
 }
 

@@ -143,7 +143,7 @@ class ConfigGenerator {
           config.tasks.emplace_back(TaskConfig{.name = PartName(),
                                                .tower = std::vector<int>(Int(0, 2), Int(1, 99)),
                                                .weight = Fraction()});
-      if (i > 0) task.loss = Pick(kLossNames);
+      if (i > 0) task.loss = kLossNames[Int(0, 2)].value;  // Those with a label.
       if (i > 0 && Coin()) task.in = {"features"};
       const bool binary = task.loss == LossKind::kBinary;
       if (binary && i > 0 && Coin()) task.given = 0;
@@ -241,7 +241,8 @@ class ConfigGenerator {
     if (table.keyed && table.trainable && Coin()) table.min_count = Int(1, 99);
     if (table.keyed && table.trainable && Coin()) table.ttl_steps = Int(1, 99999);
     for (int i = Int(1, 3); i > 0; --i) {
-      config.features.push_back({static_cast<int>(config.tables.size()), Pick(kPoolingNames)});
+      config.features.push_back(
+          {static_cast<int>(config.tables.size()), Coin() ? Pooling::kSum : Pooling::kMean});
       spec.features.push_back(
           {Name(), !synthetic && Coin() ? Name() : "", table.name, table.rows, mapping});
       if (!synthetic) FillMissing(spec.features.back());
@@ -297,19 +298,22 @@ std::string Fields(const Config& config) {
   put(spec.encoding, spec.raw.integer_numerics, spec.raw.numeric_columns.value_or(-1),
       spec.raw.id_columns.value_or(-1));
   for (const int length : spec.raw.bags) put("raw bag", length);
-  for (const auto& [column, rule, is_number, may_be_missing] : spec.labels) {
-    put("label", column, rule.at_least.value_or(-99), is_number, may_be_missing);
+  for (const auto& [column, rule, is_number, may_be_missing, is_absent] : spec.labels) {
+    put("label", column, rule.at_least.value_or(-99), is_number, may_be_missing, is_absent);
     for (const std::string& token : rule.positive) put("positive", token);
   }
   put(named, wide.has_value(), clip_norm.value_or(-1));
-  for (const auto& [name, in, tower, is_wide, loss, weight, given, mean, deviation] : tasks) {
+  for (const auto& [name, in, tower, is_wide, loss, weight, given, mean, deviation, query,
+                    candidate, items, negatives, temperature] : tasks) {
+    put(absl::StrJoin(query, "|"), absl::StrJoin(candidate, "|"), items, negatives, temperature);
     put("task", name, absl::StrJoin(in, "|"), absl::StrJoin(tower, "|"), is_wide, code(loss),
         weight, given.value_or(-1), mean.value_or(-1), deviation.value_or(-1));
   }
-  for (const auto& [name, op, in, widths, width, after, layers, rank, count, per_task, levels] :
-       model.blocks) {
+  for (const auto& [name, op, in, widths, width, after, layers, rank, count, per_task, levels,
+                    heads, target] : model.blocks) {
     put("block", name, code(op), absl::StrJoin(in, "|"), absl::StrJoin(widths, "|"), width,
-        after.norm, code(after.activation), after.dropout, layers, rank, count, per_task, levels);
+        after.norm, code(after.activation), after.dropout, layers, rank, count, per_task, levels,
+        heads, absl::StrJoin(target, "|"));
   }
   for (const std::string& token : spec.missing) put("missing", token);
   for (const std::string& path : data.train) put("train", path);
@@ -329,9 +333,10 @@ std::string Fields(const Config& config) {
   put(spec.escaped, spec.synthetic.new_ids);
   for (const auto& [file, tensor] : pretrained) put("pretrained", file, tensor);
   for (const auto& [column, length] : spec.synthetic.bags) put("bag", column, length);
-  for (const auto& [column, weights, table, rows, mapping, separator, missing, optional] :
-       spec.features) {
-    put("ids", column, weights, table, rows, code(mapping), separator, optional);
+  for (const auto& [column, weights, table, rows, mapping, separator, missing, optional, max_length,
+                    keeps_target, as_long_as] : spec.features) {
+    put("ids", column, weights, table, rows, code(mapping), separator, optional,
+        max_length.value_or(-1), keeps_target, as_long_as.value_or(-1));
     for (const std::string& token : missing) put(token);
   }
   for (const auto& [name, rows, dim, init_range, optimizer, dtype, blocks, trainable, placement,

@@ -129,7 +129,7 @@ model:
 TEST(GraphJsonTest, AStoredGraphThatCannotRunIsRefusedWithTheCause) {
   const std::string both = R"({"name": "x", "op": "concat", "in": ["feature.0", "feature.1"]}, )";
   const std::pair<const char*, const char*> cases[] = {
-      {R"("op": "hstu", "in": ["x"])", "'hstu' is unknown"},
+      {R"("op": "telepathy", "in": ["x"])", "'telepathy' is unknown"},
       {R"("op": "concat", "in": ["x", "top"])", "'top' is read before"},
       {R"("op": "concat", "in": ["feature.0"])", "nothing reads 'x'"},
       {R"("op": "concat", "in": [])", "cannot take 0 inputs"},

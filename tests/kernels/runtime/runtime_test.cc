@@ -84,8 +84,8 @@ TEST_P(RuntimeTest, Bf16RoundsToNearestEven) {
 TEST_P(RuntimeTest, InitialValuesAreUniformAndDependOnlyOnTheirPlace) {
   const Matrix whole = Poisoned(500, 200, DType::kFp32);
   const Matrix part = Poisoned(20, 7, DType::kFp32);
-  stream().Launch(FillUniform{.values = whole, .key = 1, .range = 3});
-  stream().Launch(FillUniform{part, 100, 50, 1, 3});
+  stream().Launch(FillRandom{.values = whole, .key = 1, .range = 3});
+  stream().Launch(FillRandom{part, 100, 50, 1, 3});
   EXPECT_TRUE(AllClose(Download(part), Download(whole.Block(100, 50, 20, 7)), 0));
 
   int sixths[6] = {};

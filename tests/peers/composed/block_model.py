@@ -33,8 +33,17 @@ def random_bits(key, *parts):
     return mix(key)
 
 
-def dropout_mask(seed, name, step, shape, rate):
+def initial_rows(seed, name, keys, dim, init_range):
+    """The values with which these keys get their rows in the tensor `name`."""
+    key = random_bits(seed, xxhash.xxh3_64_intdigest(name.encode()))
+    bits = random_bits(key, np.array(keys, np.uint64)[:, None], np.arange(dim))
+    return (2 * (bits >> 40) / 2**24 - 1) * init_range
+
+
+def dropout_mask(seed, name, step, shape, rate, row_numbers=None):
     rows, cols = np.indices(shape, np.uint64)
+    if row_numbers is not None:
+        rows = np.array(row_numbers, np.uint64)[:, None]
     key = random_bits(seed, xxhash.xxh3_64_intdigest(name.encode()))
     draws = random_bits(key, step, rows, cols // 4) >> 16 * (cols % 4) & 0xFFFF
     return torch.from_numpy(draws >= round(rate * 65536))
@@ -60,6 +69,7 @@ class BlockModel(TorchModel):
     """`train` is the training data, by which numbers and the labels of regressions are scaled."""
 
     training_step = None
+    row_numbers = None  # What dropout masks go by, where rows are not the samples of the batch.
     nearest_kink = math.inf  # The least magnitude of a ReLU's input so far.
     cut = None  # A pair of a reader and a name in its `in`, between which no gradient passes.
 
@@ -77,7 +87,7 @@ class BlockModel(TorchModel):
         self.reads = {name: as_list(each.get("in", [last])) for name, each in readers.items()}
         self.train, self.scales = train, {}
         for name, task in self.tasks.items():
-            if not is_binary(task):
+            if task.get("loss") in ("squared", "huber"):
                 labels = column(train, task["label"]).numpy()
                 mean, deviation = np.nanmean(labels), np.nanstd(labels)
                 self.scales[name] = task.get("mean", mean), task.get("deviation", deviation)
@@ -123,11 +133,11 @@ class BlockModel(TorchModel):
     def dropout(self, name, x, rate):
         if self.training_step is None or rate == 0:
             return x
-        mask = dropout_mask(self.config["seed"], name, self.training_step, x.shape, rate)
-        return x * mask / (1 - rate)
+        seed, step = self.config["seed"], self.training_step
+        return x * dropout_mask(seed, name, step, x.shape, rate, self.row_numbers) / (1 - rate)
 
     def activate(self, x, activation):
-        if activation == "relu":
+        if activation == "relu" and len(x) > 0:
             self.nearest_kink = min(self.nearest_kink, x.abs().min().item())
         return ACTIVATIONS[activation](x)
 
@@ -204,22 +214,26 @@ class BlockModel(TorchModel):
             columns.setdefault(feature["column"], []).append(x)
         return tables | columns | {"features": pooled, "numeric": [self.numeric(records)]}
 
-    def task_logits(self, records):
+    def members(self, values, reader):
+        members = []
+        for name in self.reads[reader]:
+            value = values[name]
+            for x in [value[reader]] if isinstance(value, dict) else value:
+                members.append(x.detach() + 0 * x if (reader, name) == self.cut else x)
+        return members
+
+    def values(self, records):
+        """The members that each name stands for."""
         values = self.inputs(records) if self.blocks else {None: [self.top(records)]}
-
-        def members(reader):
-            for name in self.reads[reader]:
-                value = values[name]
-                for x in [value[reader]] if isinstance(value, dict) else value:
-                    yield x.detach() + 0 * x if (reader, name) == self.cut else x
-
         for name, block in self.blocks.items():
-            output = self.block(name, block, list(members(name)))
+            output = self.block(name, block, self.members(values, name))
             values[name] = output if block["op"] == "experts" else [output]
+        return values
 
-        logits = {}
+    def task_logits(self, records):
+        values, logits = self.values(records), {}
         for name, task in self.tasks.items():
-            x = torch.cat(list(members(name)), 1)
+            x = torch.cat(self.members(values, name), 1)
             x = self.layers(name, x, {"widths": task.get("tower", [])})
             z = self.linear(f"{name}.logit" if "tasks" in self.config else "logit", x)
             if task.get("wide"):

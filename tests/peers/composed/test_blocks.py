@@ -16,7 +16,11 @@ from random_blocks import blocks_config, random_config, write_labelled_clicks
 from sklearn.metrics import log_loss, root_mean_squared_error
 from test_torch_model import assert_trains_alike, row_count
 
-MODELS = sorted((ROOT / "configs" / "models").glob("*.yaml"))
+MODELS = [
+    path
+    for path in sorted((ROOT / "configs" / "models").glob("*.yaml"))
+    if "history_train.csv" not in path.read_text()
+]
 
 
 def write_quick_start_log(path, rows, seed):

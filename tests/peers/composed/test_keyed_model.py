@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from block_model import BlockModel, random_bits
+from block_model import BlockModel, initial_rows, random_bits
 from block_runs import predict_tasks
 from clicks import click_config, write_clicks
 from keyed_runs import key_of, read_stored, train_in
@@ -38,9 +38,8 @@ class DictionaryModel(BlockModel):
             keys = sorted(set(keys_in(train, table)))
             self.rows[table] = {key: row for row, key in enumerate(keys)}
             name = f"tables.{table}.weight"
-            rows, cols = np.array(keys, np.uint64)[:, None], np.arange(8)
-            bits = random_bits(random_bits(config["seed"], key_of(name)), rows, cols)
-            initial[name] = (2 * (bits >> 40) / 2**24 - 1) * config["table_defaults"]["init_range"]
+            init_range = config["table_defaults"]["init_range"]
+            initial[name] = initial_rows(config["seed"], name, keys, 8, init_range)
             initial[f"tables.click.wide.{table}.weight"] = np.zeros((len(keys), 1))
         self.initial = initial
         super().__init__(config, initial, train)

@@ -1,0 +1,10 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(shoal_c SHARED ${sources})
+add_library(Shoal::c ALIAS shoal_c)
+set_target_properties(shoal_c PROPERTIES OUTPUT_NAME shoal EXPORT_NAME c LINK_DEPENDS ${exports})
+target_include_directories(shoal_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_link_libraries(shoal_c PRIVATE shoal_engine OpenMP::OpenMP_CXX)
+target_link_options(shoal_c PRIVATE
+  LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:--build-id LINKER:-z,nodelete)
+shoal_define(boundary.cc SHOAL_VERSION="${PROJECT_VERSION}")
