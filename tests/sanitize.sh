@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tests/sanitize.sh address|thread [PYTEST_ARGUMENT...]
-# Builds for the CPU and runs tests under ASan and UBSan, or those of the readers and the cache under
-# TSan. Run tests/run.sh first, which installs what they need.
+# Builds for the CPU and runs tests under ASan and UBSan, or those of the readers, the cache and
+# background saves under TSan. Run tests/run.sh first, which installs what they need.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
 
@@ -26,14 +26,14 @@ if [[ $1 == address ]]; then
     "$program" --gtest_brief=1 || status=1
   done
   export ASAN_OPTIONS=detect_leaks=0 # Open MPI never frees its own memory.
-  files=("${readers[@]}" tests/e2e/*/test_{init,predict,resume,run_log,sharding,training}.py)
+  files=("${readers[@]}" tests/e2e/*/test_{background_saves,init,predict,resume,run_log,sharding,training}.py)
 else
   cmake --build "$out" --target shoal io_test sharding_test
-  # TSan cannot see libgomp's barriers. The readers' threads are Shoal's own.
+  # TSan cannot see libgomp's barriers. The readers' and writers' threads are Shoal's own.
   export OMP_THREAD_LIMIT=1 TSAN_OPTIONS="halt_on_error=1:suppressions='$PWD/tests/tsan.supp'"
   "$out/bin/io_test" --gtest_brief=1 --gtest_filter='-Manifest*:Yaml*' || status=1
   "$out/bin/sharding_test" --gtest_brief=1 --gtest_filter='*Cache*:*Watchdog*' || status=1
-  files=("${readers[@]}")
+  files=("${readers[@]}" tests/e2e/runs/test_background_saves.py)
 fi
 build/venv/bin/python -m pytest -q -n 2 "${files[@]}" "${@:2}" || status=1
 exit "$status"

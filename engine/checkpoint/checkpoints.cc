@@ -2,9 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
+#include <numeric>
+#include <utility>
 
 #include "absl/strings/str_format.h"
+#include "engine/checkpoint/background/background_save.h"
+#include "engine/checkpoint/background/snapshot_room.h"
+#include "engine/checkpoint/draft.h"
 #include "engine/checkpoint/load_keyed.h"
 #include "engine/checkpoint/retention.h"
 #include "engine/checkpoint/start/resume.h"
@@ -13,10 +19,8 @@
 #include "engine/saved/saved_model.h"
 #include "engine/train/model_state.h"
 #include "io/files/output_file.h"
-#include "io/store/tensor_writer.h"
 #include "kernels/runtime/units.h"
 #include "sharding/collectives/gather.h"
-#include "sharding/tables/table_shard.h"
 
 namespace shoal {
 namespace {
@@ -24,16 +28,25 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-Checkpoints::Timing TimingOf(const Manifest& manifest, Clock::time_point start) {
-  Checkpoints::Timing timing = {.seconds =
-                                    std::chrono::duration<double>(Clock::now() - start).count()};
-  for (const StoredFile& file : manifest.files) timing.bytes += file.bytes;
-  return timing;
+// A smaller checkpoint is written in a moment, and then no save need be left out.
+constexpr int64_t kLeastBackgroundBytes = 256'000'000;
+
+double SecondsBetween(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+Checkpoints::Timing TimingOfPause(int64_t bytes, Clock::time_point start) {
+  const double seconds = SecondsBetween(start, Clock::now());
+  return {bytes, seconds, seconds};
 }
 
 std::string Describe(const fs::path& path, const Checkpoints::Timing& timing) {
-  return absl::StrFormat("%s (%s in %.1f s)", path.string(), FormatBytes(timing.bytes),
-                         timing.seconds);
+  const std::string waited =
+      timing.waited_seconds == timing.seconds
+          ? ""
+          : absl::StrFormat("; training waited %.1f s", timing.waited_seconds);
+  return absl::StrFormat("%s (%s in %.1f s%s)", path.string(), FormatBytes(timing.bytes),
+                         timing.seconds, waited);
 }
 
 absl::Status CheckPermitted(const fs::path& folder) {
@@ -80,49 +93,32 @@ absl::Status LoadToTrain(TensorStore& store, std::vector<NamedTensor> tensors, b
   return LoadTensors(store, second_copies, device, on_progress);
 }
 
-// The checkpoints that a run needs, however old they are.
-std::vector<int64_t> StepsToSpare(const RunState& state) {
-  std::vector steps = {state.best.step};
-  if (state.scheduled_best) steps.push_back(state.scheduled_best->step);
-  if (state.finish) steps.push_back(state.finish->after_step);
-  return steps;
+absl::Status CannotSave(const absl::Status& status) {
+  if (status.ok()) return status;
+  const absl::Status failure(
+      absl::IsInvalidArgument(status) ? absl::StatusCode::kInternal : status.code(),
+      Cat("cannot save a checkpoint: ", status.message()));
+  return World::IsOnAllRanks(status) ? World::OnAllRanks(failure) : failure;
 }
 
-struct CheckpointBytes {
-  int64_t now = 0;
-  int64_t full = 0;  // With a key in every row of the keyed tables.
-};
-
-absl::StatusOr<CheckpointBytes> MeasureCheckpoint(const World& world, Model& model) {
-  SHOAL_ASSIGN_OR_RETURN(const std::vector<KeyCounts> counts, model.ReadKeyCounts());
-  const auto bytes_of = [](const NamedTensor& tensor) {
-    return tensor.values.rows * tensor.values.cols * SizeOf(tensor.values.type);
+bool HaveSameScores(const RunState& a, const RunState& b) {
+  const auto scores = [](const RunState& run) {
+    return std::tie(run.monitor, run.monitor_settings, run.last, run.best);
   };
-  CheckpointBytes mine;
-  for (const NamedTensor& tensor : model.Tensors()) {
-    if (!tensor.replicated || world.rank() == 0) mine.now += bytes_of(tensor);
-  }
-  mine.full = mine.now;
-  for (const KeyedShard& shard : model.tables().KeyedShards()) {
-    const TableSpec& table = model.tables().spec().tables[shard.table];
-    constexpr int64_t kKeyBytes = sizeof(uint64_t) + sizeof(uint32_t);
-    constexpr int64_t kCellBytes = sizeof(uint64_t) + sizeof(CountCell);
-    int64_t full = shard.view.rows * (kKeyBytes + (table.min_count > 1 ? kCellBytes : 0));
-    for (const NamedTensor& tensor : ShardTensors(table, shard.view)) full += bytes_of(tensor);
-    const double filled =
-        static_cast<double>(counts[shard.table].keys) / static_cast<double>(table.rows);
-    mine.now += static_cast<int64_t>(filled * static_cast<double>(full));
-    mine.full += full;
-  }
-  CheckpointBytes sum;
-  for (const CheckpointBytes& rank : world.AllGatherOne(mine)) {
-    sum.now += rank.now;
-    sum.full += rank.full;
-  }
-  return sum;
+  return scores(a) == scores(b);
 }
 
 }  // namespace
+
+Checkpoints::Checkpoints(fs::path run, const Config& config, Cluster& cluster, Model& model,
+                         Reporter& reporter)
+    : run_(std::move(run)),
+      config_(config),
+      cluster_(cluster),
+      model_(model),
+      reporter_(reporter) {}
+
+Checkpoints::~Checkpoints() = default;
 
 fs::path Checkpoints::latest() const {
   return latest_step_ ? CheckpointPath(run_, *latest_step_) : fs::path();
@@ -131,6 +127,7 @@ fs::path Checkpoints::latest() const {
 absl::StatusOr<RunState> Checkpoints::Load(int64_t step) { return Load(step, /*to_resume=*/false); }
 
 absl::StatusOr<RunState> Checkpoints::Load(int64_t step, bool to_resume) {
+  SHOAL_CHECK(background_ == nullptr);
   const Clock::time_point start = Clock::now();
   SHOAL_ASSIGN_OR_RETURN(const auto store,
                          OpenEverywhere(cluster_.world, CheckpointPath(run_, step)));
@@ -151,7 +148,7 @@ absl::StatusOr<RunState> Checkpoints::Load(int64_t step, bool to_resume) {
   };
   SHOAL_RETURN_IF_ERROR(WorkInStep(cluster_.world, config_.cluster.timeout_s, load));
   if (to_resume) SHOAL_RETURN_IF_ERROR(WarnOfDroppedKeys(*store, model_, reporter_));
-  loaded_ = TimingOf(store->manifest(), start);
+  loaded_ = TimingOfPause(BytesOfFiles(store->manifest()), start);
   return *state;
 }
 
@@ -186,100 +183,121 @@ absl::StatusOr<std::optional<RunState>> Checkpoints::LoadLatest() {
   return std::nullopt;
 }
 
-absl::Status Checkpoints::CheckRoom() {
-  SHOAL_ASSIGN_OR_RETURN(const CheckpointBytes bytes, MeasureCheckpoint(cluster_.world, model_));
-  return OnFirstRank(cluster_.world, [&] {
-    std::error_code error;
-    const fs::space_info space = fs::space(run_, error);
-    if (error || space.capacity == 0) return absl::OkStatus();  // Not every file system says.
-    const auto free = static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
-    const std::string facts = Cat("a checkpoint takes ", FormatBytes(bytes.now),
-                                  bytes.full > bytes.now ? Cat(" now and ", FormatBytes(bytes.full),
-                                                               " once its keyed tables are full")
-                                                         : "",
-                                  ", and ", run_.string(), " has ", FormatBytes(free), " free");
-    if (free < bytes.now) {
-      return absl::ResourceExhaustedError(
-          Cat(facts, "; make room, choose another output, or set checkpoint.enabled to false"));
-    }
-    const int64_t most = config_.checkpoint.keep + 2;
-    if (free < bytes.full || free / bytes.full + std::ssize(ListCheckpoints(run_)) < most) {
-      reporter_.Warn(Cat(facts, ", which is too little for the ", most, " that a run may hold"));
-    }
-    return absl::OkStatus();
-  });
-}
-
 // An evaluation may come after the save of its step, when a run is resumed.
 absl::Status Checkpoints::UpdateScores(const RunState& state) const {
   SHOAL_ASSIGN_OR_RETURN(const auto store, TensorStore::Open(latest()));
-  const auto scores = [](const RunState& run) {
-    return std::tie(run.monitor, run.monitor_settings, run.last, run.best);
-  };
   SHOAL_ASSIGN_OR_RETURN(const RunState stored, ReadRunState(store->manifest(), latest()));
-  if (scores(stored) == scores(state)) return absl::OkStatus();
+  if (HaveSameScores(stored, state)) return absl::OkStatus();
   Manifest manifest = store->manifest();
   manifest.run = FormatRunState(state);
   return ReplaceFile(latest() / kManifestFile, FormatManifest(manifest));
 }
 
-absl::Status Checkpoints::Write(const RunState& state, const fs::path& partial) {
-  const World& world = cluster_.world;
-  const Clock::time_point start = Clock::now();
-  Manifest manifest = {
-      .config = StoredYaml(config_), .model = DescribeModel(config_), .run = FormatRunState(state)};
-  SHOAL_ASSIGN_OR_RETURN(const auto held, ModelState::Read(cluster_, model_));
-  SHOAL_ASSIGN_OR_RETURN(manifest.state_digest, held->Digest());
-  SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] { return MakePartialFolder(partial); }));
-
-  const std::vector<HeldTensor>& tensors = held->tensors();
-  Manifest mine;
-  const auto write = [&](const OnProgress& on_progress) {
-    if (tensors.empty()) return absl::OkStatus();
-    return SaveTensors(partial, absl::StrFormat("rank-%05d.safetensors", world.rank()), tensors,
-                       *cluster_.device, mine, on_progress);
-  };
-  SHOAL_RETURN_IF_ERROR(WorkInStep(world, config_.cluster.timeout_s, write));
-
-  const std::vector<std::string> parts = GatherOnFirstRank(world, FormatFiles(mine));
-  const fs::path target = CheckpointPath(run_, state.steps);
-  return OnFirstRank(world, [&] {
-    for (const std::string& text : parts) {
-      SHOAL_ASSIGN_OR_RETURN(const Manifest part, ParseFiles(text));
-      MergeFiles(part, manifest);
-    }
-    SHOAL_RETURN_IF_ERROR(PublishFolder(partial, manifest, target));
-    // Older ones are deleted on the strength of this one.
-    SHOAL_RETURN_IF_ERROR(TensorStore::Open(target).status());
-    saved_ = TimingOf(manifest, start);
-    reporter_.Note(Cat("saved ", Describe(target, *saved_)));
-    return absl::OkStatus();
-  });
-}
-
-absl::Status Checkpoints::Save(const RunState& state) {
+absl::Status Checkpoints::Save(const RunState& state, Mode mode) {
+  SHOAL_CHECK(background_ == nullptr);
   const World& world = cluster_.world;
   const bool is_new = latest_step_ != state.steps;
   if (is_new) {
-    // A name of its own, since ranks of a killed run may still be writing for a moment.
-    const int64_t time = std::chrono::system_clock::now().time_since_epoch().count();
-    const fs::path partial =
-        run_ / kCheckpointsFolder / Cat(kPartialPrefix, world.AllGatherOne(time).front());
-    if (const absl::Status status = Write(state, partial); !status.ok()) {
-      if (world.rank() == 0) RemovePartial(run_);
-      const absl::Status failure = absl::Status(
-          absl::IsInvalidArgument(status) ? absl::StatusCode::kInternal : status.code(),
-          Cat("cannot save a checkpoint: ", status.message()));
-      return World::IsOnAllRanks(status) ? World::OnAllRanks(failure) : failure;
-    }
-    latest_step_ = state.steps;
+    const absl::Status status = SaveNew(state, mode);
+    if (!status.ok() && world.rank() == 0) RemovePartial(run_);
+    if (!status.ok() || background_ != nullptr) return CannotSave(status);
   }
   return OnFirstRank(world, [&] {
     if (!is_new) SHOAL_RETURN_IF_ERROR(UpdateScores(state));
-    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kLastLink, state.steps));
-    SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run_, kBestLink, state.best.step));
-    return Prune(run_, config_.checkpoint.keep, StepsToSpare(state));
+    return LinkAndPrune(run_, config_.checkpoint.keep, state);
   });
 }
+
+absl::Status Checkpoints::SaveNew(const RunState& state, Mode mode) {
+  const World& world = cluster_.world;
+  save_began_ = Clock::now();
+  // A name of its own, since ranks of a killed run may still be writing for a moment.
+  const int64_t time = std::chrono::system_clock::now().time_since_epoch().count();
+  CheckpointDraft draft = {
+      .run = run_,
+      .partial = run_ / kCheckpointsFolder / Cat(kPartialPrefix, world.AllGatherOne(time).front()),
+      .state = state,
+      .manifest = {.config = StoredYaml(config_),
+                   .model = DescribeModel(config_),
+                   .run = FormatRunState(state)}};
+  SHOAL_ASSIGN_OR_RETURN(auto held, ModelState::Read(cluster_, model_));
+  SHOAL_ASSIGN_OR_RETURN(draft.manifest.state_digest, held->Digest());
+  SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] { return MakePartialFolder(draft.partial); }));
+
+  std::optional<TensorSnapshot> snapshot;
+  if (mode == Mode::kMayGoOn) snapshot = AllocateSnapshot(held->tensors());
+  if (!snapshot) return WriteNow(draft, held->tensors());
+  const auto copy = [&](const OnProgress& on_progress) {
+    return snapshot->Fill(held->tensors(), *cluster_.device, on_progress);
+  };
+  SHOAL_RETURN_IF_ERROR(WorkInStep(world, config_.cluster.timeout_s, copy));
+  background_ =
+      std::make_unique<BackgroundSave>(config_, world, std::move(draft), *std::move(snapshot));
+  waited_seconds_ = SecondsBetween(save_began_, Clock::now());
+  return absl::OkStatus();
+}
+
+std::optional<TensorSnapshot> Checkpoints::AllocateSnapshot(std::span<const HeldTensor> tensors) {
+  TensorSnapshot snapshot(tensors);
+  const std::vector<int64_t> bytes = cluster_.world.AllGatherOne(snapshot.bytes());
+  const bool is_large = std::reduce(bytes.begin(), bytes.end()) >= kLeastBackgroundBytes;
+  if (!config_.checkpoint.background.value_or(is_large)) return std::nullopt;
+  const absl::Status allocated = AllocateSnapshots(config_, cluster_, snapshot);
+  if (allocated.ok()) return snapshot;
+  if (!std::exchange(noted_lack_of_memory_, true)) {
+    reporter_.Note(Cat("training waits while it saves: ", allocated.message()));
+  }
+  return std::nullopt;
+}
+
+absl::Status Checkpoints::WriteNow(const CheckpointDraft& draft,
+                                   std::span<const HeldTensor> tensors) {
+  const World& world = cluster_.world;
+  Manifest mine;
+  const auto write = [&](const OnProgress& on_progress) {
+    if (tensors.empty()) return absl::OkStatus();
+    return SaveTensors(draft.partial, TensorFileName(world.rank()), tensors, *cluster_.device, mine,
+                       on_progress);
+  };
+  SHOAL_RETURN_IF_ERROR(WorkInStep(world, config_.cluster.timeout_s, write));
+  const std::vector<std::string> listings = GatherOnFirstRank(world, FormatFiles(mine));
+  int64_t bytes = 0;
+  SHOAL_RETURN_IF_ERROR(OnFirstRank(world, [&] {
+    SHOAL_ASSIGN_OR_RETURN(bytes, PublishDraft(draft, listings));
+    return absl::OkStatus();
+  }));
+  NoteSaved(draft.state.steps, TimingOfPause(bytes, save_began_));
+  return absl::OkStatus();
+}
+
+void Checkpoints::NoteSaved(int64_t step, const Timing& timing) {
+  latest_step_ = step;
+  if (cluster_.world.rank() != 0) return;
+  saved_ = timing;
+  reporter_.Note(Cat("saved ", Describe(latest(), timing)));
+}
+
+bool Checkpoints::IsWriting(const RunState& state) const {
+  return background_ != nullptr && background_->state().steps == state.steps &&
+         HaveSameScores(background_->state(), state);
+}
+
+bool Checkpoints::WriteNeedsAttention() const { return background_->NeedsAttention(); }
+
+absl::Status Checkpoints::AwaitWrite() {
+  const Clock::time_point start = Clock::now();
+  const absl::Status status = background_->Await();
+  const auto& published = background_->published();
+  waited_seconds_ +=
+      std::max(0.0, SecondsBetween(start, published ? published->time : Clock::now()));
+  if (!published) return CannotSave(status);
+  if (const int64_t step = background_->state().steps; step != latest_step_) {
+    NoteSaved(step,
+              {published->bytes, SecondsBetween(save_began_, published->time), waited_seconds_});
+  }
+  return status;
+}
+
+void Checkpoints::ForgetWrite() { background_.reset(); }
 
 }  // namespace shoal

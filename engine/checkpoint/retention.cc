@@ -50,7 +50,12 @@ absl::Status LinkCheckpoint(const fs::path& run, const char* name, int64_t step)
   return Publish(spare, link);
 }
 
-absl::Status Prune(const fs::path& run, int64_t keep, std::span<const int64_t> spared) {
+absl::Status LinkAndPrune(const fs::path& run, int64_t keep, const RunState& state) {
+  SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run, kLastLink, state.steps));
+  SHOAL_RETURN_IF_ERROR(LinkCheckpoint(run, kBestLink, state.best.step));
+  std::vector spared = {state.best.step};
+  if (state.scheduled_best) spared.push_back(state.scheduled_best->step);
+  if (state.finish) spared.push_back(state.finish->after_step);
   for (const int64_t step : ListCheckpoints(run)) {
     if (keep-- > 0 || std::ranges::count(spared, step) > 0) continue;
     const fs::path path = CheckpointPath(run, step);

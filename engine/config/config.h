@@ -124,7 +124,8 @@ struct CheckpointConfig {
   std::optional<int64_t> every_steps;
   double every_minutes = 15;  // Stretched where saving would take 5% of the time.
   int64_t keep = 2;
-  std::string init_from;  // Absolute; empty for none.
+  std::string init_from;           // Absolute; empty for none.
+  std::optional<bool> background;  // If empty, only large checkpoints are written beside training.
 };
 
 struct ClusterConfig {

@@ -101,6 +101,8 @@ Field CheckpointSection(CheckpointConfig& checkpoint) {
       {"every_steps", Count(checkpoint.every_steps, 1, kMaxSteps), "the steps between checkpoints"},
       {"every_minutes", Number(checkpoint.every_minutes, {.excludes_min = true}),
        "the minutes between checkpoints"},
+      {"background", OrAuto(Value(checkpoint.background, &YamlValue::Boolean)),
+       "whether checkpoints are written while training goes on", kNotInManifest},
       {"init_from", Value(checkpoint.init_from, ReadPath),
        "the run, checkpoint or export whose weights the run starts from"},
   });

@@ -40,16 +40,6 @@ Budget GpuBudget(std::optional<int64_t> asked, Budget card, int64_t nccl) {
       Cat(card.source, ", less ", FormatBytes(reserved), " for CUDA", nccl > 0 ? " and NCCL" : "")};
 }
 
-// An evaluation in the middle of an epoch has its reader beside that of training.
-int64_t BytesOfReaders(const Config& config, int ranks) {
-  int64_t bytes = 0;
-  for (const ReadOptions& pass : {TrainingData(config.data), EvaluationData(config.data)}) {
-    if (pass.plan == nullptr) continue;
-    bytes += ReaderBytes(*pass.plan, pass.shuffle, pass.window_bytes, config.train.batch, ranks);
-  }
-  return bytes;
-}
-
 // The config's rate, or else the slowest that any rank has found, or else the assumed one.
 FoundLink ChooseLink(std::optional<double> asked, std::span<const Site> sites,
                      FoundLink Site::*found, double assumed) {
@@ -88,6 +78,16 @@ std::string LinkText(const FoundLink& link, const char* where, const char* key) 
 }
 
 }  // namespace
+
+// An evaluation in the middle of an epoch has its reader beside that of training.
+int64_t BytesOfReaders(const Config& config, int ranks) {
+  int64_t bytes = 0;
+  for (const ReadOptions& pass : {TrainingData(config.data), EvaluationData(config.data)}) {
+    if (pass.plan == nullptr) continue;
+    bytes += ReaderBytes(*pass.plan, pass.shuffle, pass.window_bytes, config.train.batch, ranks);
+  }
+  return bytes;
+}
 
 std::string DescribeLinks(const ClusterConfig& config, const Hardware& hardware,
                           std::span<const Site> sites) {

@@ -49,6 +49,9 @@ struct Site {
 // Every plan leaves room for them, since the benchmark must follow the same plan as training.
 inline constexpr int kBenchBatches = 16;
 
+// The host memory that a rank's readers take.
+int64_t BytesOfReaders(const Config& config, int ranks);
+
 // The GPU memory that a plan leaves to NCCL on each rank, unless a run measures more.
 int64_t NcclAllowance(int ranks, int ranks_in_node);
 

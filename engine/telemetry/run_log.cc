@@ -28,7 +28,8 @@ fs::path NextEventFile(const fs::path& run) {
   return run / kEventsFolder / Cat(kEventsPrefix, absl::Dec(last + 1, absl::kZeroPad6));
 }
 
-// Ends the file with its last whole line that is not past `step`.
+// Ends the file before its first line that is past `step`, or is not whole. The line of a
+// checkpoint that was written in the background comes after those of later steps.
 absl::Status CutLinesAfter(const fs::path& path, int64_t step) {
   std::error_code error;
   if (!fs::is_regular_file(path, error)) return absl::OkStatus();
@@ -39,9 +40,11 @@ absl::Status CutLinesAfter(const fs::path& path, int64_t step) {
     read += line.size() + 1;
     const auto record = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
     const auto its_step = record.find("step");
-    if (its_step != record.end() && its_step->is_number() && *its_step <= step) kept = read;
+    if (its_step == record.end() || !its_step->is_number()) continue;
+    if (*its_step > step) break;
+    kept = read;
   }
-  if (!file.eof()) return DiskFailure("read", path);
+  if (file.fail() && !file.eof()) return DiskFailure("read", path);
   fs::resize_file(path, kept, error);
   return error ? DiskFailure("write", path, error.value()) : absl::OkStatus();
 }

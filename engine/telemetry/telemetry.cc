@@ -289,7 +289,10 @@ void Telemetry::Saved(const Checkpoints& checkpoints) {
   run_.checkpoint_time = UnixSeconds();
   run_.checkpoint_seconds = save.seconds;
   run_.checkpoint_bytes = save.bytes;
-  log_->Add("checkpoint", run_.step, {{"bytes", save.bytes}, {"seconds", run_.checkpoint_seconds}});
+  log_->Add("checkpoint", *checkpoints.latest_step(),
+            {{"bytes", save.bytes},
+             {"seconds", run_.checkpoint_seconds},
+             {"waited_seconds", std::optional(save.waited_seconds)}});
 }
 
 // The line has the pass's first step, so that a resume from before the pass cuts it off.

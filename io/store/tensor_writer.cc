@@ -73,17 +73,13 @@ class ChunkWriter {
   std::array<Chunk, kChunksInFlight> chunks_;
 };
 
-int64_t BytesOf(const TensorPart& part) {
-  return part.region.rows * part.region.cols * SizeOf(part.type);
-}
-
 // The format allows no padding between tensors. But if sizes that 16 divides come first, then those
 // that 8 does, and so on, each part starts as aligned as its size is.
 std::vector<size_t> AlignedOrder(std::span<const TensorPart> parts) {
   std::vector<size_t> order;
   for (int64_t alignment = 16; alignment > 0; alignment /= 2) {
     for (size_t i = 0; i < parts.size(); ++i) {
-      const int64_t bytes = BytesOf(parts[i]);
+      const int64_t bytes = parts[i].bytes();
       if (bytes > 0 && std::gcd(bytes, 16) == alignment) order.push_back(i);
     }
   }
@@ -117,7 +113,7 @@ absl::Status WriteTensorFile(const std::filesystem::path& folder, const std::str
   Manifest added;
   for (const TensorPart& part : parts) {
     added.tensors.push_back({part.name, part.type, part.rows, part.cols});
-    if (BytesOf(part) == 0) continue;
+    if (part.bytes() == 0) continue;
     SHOAL_CHECK(IsInside(part.region, part.rows, part.cols));
     added.tensors.back().pieces.push_back({name, part.region});
   }
@@ -127,7 +123,7 @@ absl::Status WriteTensorFile(const std::filesystem::path& folder, const std::str
   for (const size_t index : order) {
     const TensorPart& part = parts[index];
     entries.push_back({part.name, part.type, part.region.rows, part.region.cols, data_bytes});
-    data_bytes += BytesOf(part);
+    data_bytes += part.bytes();
   }
   const std::filesystem::path path = folder / name;
   const std::string header = FormatHeader(entries);

@@ -14,6 +14,8 @@ namespace shoal {
 inline constexpr int64_t kDefaultChunkBytes = 4 << 20;
 
 struct TensorPart {
+  int64_t bytes() const { return region.rows * region.cols * SizeOf(type); }
+
   std::string name;
   DType type = DType::kFp32;
   int64_t rows = 0;  // The shape is that of the whole tensor.

@@ -316,6 +316,12 @@ def store():
         program("store_bench", folder, "2")
 
 
+@section("gpu")
+def saving():
+    """Waiting for checkpoints"""
+    script("saving.py")
+
+
 @section()
 def telemetry():
     """The cost of telemetry"""

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "engine/checkpoint/disk_room.h"
 #include "engine/checkpoint/retention.h"
 #include "engine/checkpoint/start/pretrained.h"
 #include "engine/cluster/in_step.h"
@@ -145,7 +146,10 @@ absl::StatusOr<RunState> RunStart::Restore(const Config& config, Cluster& cluste
     }
     SHOAL_RETURN_IF_ERROR(LoadPretrainedRows(config, warm_tables, cluster, model, reporter));
   }
-  if (config.checkpoint.enabled) SHOAL_RETURN_IF_ERROR(checkpoints.CheckRoom());
+  if (config.checkpoint.enabled) {
+    SHOAL_RETURN_IF_ERROR(
+        CheckDiskRoom(path_, config.checkpoint.keep, cluster.world, model, reporter));
+  }
   TakeLanes(config, cluster.world, state);
   SHOAL_ASSIGN_OR_RETURN(const bool same_data, TakeFiles(config, cluster.world, state));
   SHOAL_RETURN_IF_ERROR(CheckScores(config, cluster.world, same_data, state, reporter));

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <map>
 
-#include "io/store/tensor_writer.h"
 #include "kernels/dense/copy_matrix.h"
 #include "kernels/dense/tensor_ops.h"
 #include "kernels/runtime/buffer.h"
@@ -39,7 +38,8 @@ std::vector<Holding> GroupByName(std::span<const HeldTensor> tensors) {
   return holdings;
 }
 
-// Copies between ordinary host memory and a device's. Each call waits for its copy.
+// Copies between ordinary host memory and a device's. Each call waits for its copy. On the CPU,
+// several threads may call Copy at once.
 class BlockCopier {
  public:
   BlockCopier(Device& device, Stream& stream) : device_(device), stream_(stream) {}
@@ -108,6 +108,7 @@ class BlockCopier {
   absl::StatusOr<const int64_t*> RowNumbers(const HeldTensor& tensor, int64_t skipped,
                                             int64_t rows) {
     if (tensor.row_numbers == nullptr) return tensor.row_numbers;
+    if (device_.kind() == DeviceKind::kCpu) return tensor.row_numbers + skipped;
     SHOAL_RETURN_IF_ERROR(numbers_.ReserveScratch(device_, rows));
     stream_.Copy(numbers_.data(), tensor.row_numbers + skipped, rows);
     return numbers_.data();
@@ -198,24 +199,67 @@ absl::StatusOr<uint64_t> HashTensors(std::span<const HeldTensor> tensors, Device
   return sum + host_sum;
 }
 
+std::vector<TensorPart> TensorParts(std::span<const HeldTensor> tensors) {
+  std::vector<TensorPart> parts;
+  for (const auto& [views, region] : GroupByName(tensors)) {
+    const NamedTensor& tensor = *views.front();
+    parts.push_back({tensor.name, tensor.values.type, tensor.rows, tensor.cols, region});
+  }
+  return parts;
+}
+
+absl::Status CopyTensorsToHost(std::span<const HeldTensor> tensors, Device& device,
+                               std::span<const Matrix> copies, const OnProgress& on_progress) {
+  SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
+  BlockCopier copier(device, *stream);
+  const std::vector<Holding> holdings = GroupByName(tensors);
+  struct Block {
+    const Holding* holding = nullptr;
+    int64_t row = 0;
+    Matrix copy;
+    absl::Status status;
+  };
+  // The blocks are as large as those of a direct save, so a GPU needs no more memory for them.
+  std::vector<Block> blocks;
+  for (size_t part = 0; part < holdings.size(); ++part) {
+    const Matrix& copy = copies[part];
+    if (copy.cols == 0) continue;
+    const int64_t step = std::max<int64_t>(1, kDefaultChunkBytes / (copy.cols * SizeOf(copy.type)));
+    for (int64_t row = 0; row < copy.rows; row += step) {
+      blocks.push_back({&holdings[part], holdings[part].region.first_row + row,
+                        copy.Block(row, 0, std::min(step, copy.rows - row), copy.cols)});
+    }
+  }
+  // Only the caller's thread may report progress, which it does between rounds.
+  constexpr size_t kBlocksPerRound = 256;
+  const bool on_cpu = device.kind() == DeviceKind::kCpu;
+  for (size_t first = 0; first < blocks.size(); first += kBlocksPerRound) {
+    const size_t end = std::min(blocks.size(), first + kBlocksPerRound);
+#pragma omp parallel for schedule(dynamic) if (on_cpu)
+    for (size_t i = first; i < end; ++i) {
+      Block& block = blocks[i];
+      block.status = copier.Copy(*block.holding, block.row, block.holding->region.first_col,
+                                 block.copy, /*to_device=*/false);
+    }
+    for (size_t i = first; i < end; ++i) SHOAL_RETURN_IF_ERROR(blocks[i].status);
+    if (on_progress) on_progress();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SaveTensors(const std::filesystem::path& folder, const std::string& name,
                          std::span<const HeldTensor> tensors, Device& device, Manifest& manifest,
                          const OnProgress& on_progress) {
   SHOAL_ASSIGN_OR_RETURN(const auto stream, device.NewStream(Priority::kLow));
   BlockCopier copier(device, *stream);
   const std::vector<Holding> holdings = GroupByName(tensors);
-  std::vector<TensorPart> parts;
-  for (const auto& [views, region] : holdings) {
-    const NamedTensor& tensor = *views.front();
-    parts.push_back({tensor.name, tensor.values.type, tensor.rows, tensor.cols, region});
-  }
   const auto fill = [&](size_t part, int64_t row, const Matrix& rows) {
     if (on_progress) on_progress();
     const Region& region = holdings[part].region;
     return copier.Copy(holdings[part], region.first_row + row, region.first_col, rows,
                        /*to_device=*/false);
   };
-  return WriteTensorFile(folder, name, parts, fill, manifest);
+  return WriteTensorFile(folder, name, TensorParts(tensors), fill, manifest);
 }
 
 }  // namespace shoal

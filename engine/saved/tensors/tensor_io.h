@@ -3,8 +3,10 @@
 
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "io/store/store.h"
+#include "io/store/tensor_writer.h"
 #include "kernels/runtime/device.h"
 #include "kernels/runtime/named_tensor.h"
 
@@ -42,6 +44,13 @@ absl::Status GatherRows(const Matrix& from, const Matrix& to, const int64_t* row
 
 // This rank's term of the state digest.
 absl::StatusOr<uint64_t> HashTensors(std::span<const HeldTensor> tensors, Device& device);
+
+// What a file of these tensors holds. The views of one tensor make one part.
+std::vector<TensorPart> TensorParts(std::span<const HeldTensor> tensors);
+
+// Fills a dense matrix in ordinary host memory for each of those parts.
+absl::Status CopyTensorsToHost(std::span<const HeldTensor> tensors, Device& device,
+                               std::span<const Matrix> copies, const OnProgress& on_progress);
 
 // Writes the tensors to one file and adds it to the manifest, through WriteTensorFile.
 absl::Status SaveTensors(const std::filesystem::path& folder, const std::string& name,

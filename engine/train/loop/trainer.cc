@@ -35,8 +35,8 @@ absl::StatusOr<TrainResult> Trainer::Run(const RunState& start) {
   SHOAL_RETURN_IF_ERROR(key_tally_.Start(state_));
   if (state_.finish) {
     result_.reason = *shoal::ReasonToStop(config_.train, state_, state_.finish->after_step);
-  } else {
-    SHOAL_RETURN_IF_ERROR(TrainUntilStopped());
+  } else if (const absl::Status trained = TrainUntilStopped(); !trained.ok()) {
+    return saver_.SettleAfter(trained, state_);
   }
   SHOAL_ASSIGN_OR_RETURN(const HostCounters counters, ReadHostCounters(model_, pipeline_));
   result_.host_tables =
@@ -66,7 +66,7 @@ absl::Status Trainer::TrainUntilStopped() {
       SHOAL_RETURN_IF_ERROR(Drain());
       const bool worth_it =
           checkpoints_ != nullptr &&
-          (!checkpoints_->latest().empty() || state_.epoch > 0 ||
+          (checkpoints_->latest_step() || checkpoints_->is_writing() || state_.epoch > 0 ||
            state_.train_seconds > kSecondsWorthSaving || IsChangedData(batch.status()));
       return cluster_.world.AllGatherOne(int{worth_it}).front() != 0
                  ? Rescue(batch.status(), "--resume --accept-changed-data")
@@ -148,11 +148,9 @@ absl::StatusOr<std::shared_ptr<const Batch>> Trainer::NextBatch() {
     if (state_.record > 0) SHOAL_RETURN_IF_ERROR(AwaitPosition());
   }
   const Clock::time_point asked = Clock::now();
-  // A request to save and go on may arrive a step late, and is void once a save has met it.
-  const int save_request = -1 - static_cast<int>(save_turns_ % (1 << 30));
-  auto batch = input_->Next(submitted_ > 0 && saver_.IsDue(asked) ? save_request : 0);
+  auto batch = input_->Next(submitted_ > 0 ? saver_.Request(asked) : 0);
   telemetry_.WaitedForInput(Clock::now() - asked);
-  save_requested_ = input_->stop_signal() == save_request;
+  due_ = saver_.Interpret(input_->stop_signal());
   result_.signal = std::max(0, input_->stop_signal());
   input_->skipped().ReportCauses(reporter_, causes_reported_);
   causes_reported_ = std::max(causes_reported_, input_->skipped().causes.size());
@@ -250,12 +248,14 @@ absl::Status Trainer::RecordStep(const StepResult& step, int64_t bad_rows) {
 absl::StatusOr<bool> Trainer::Pause() {
   const bool scheduled =
       (state_.evaluation_due && submitted_ > 0) || IsMultiple(config_.train.eval_every_steps);
-  const bool save_due = std::exchange(save_requested_, false) || recover_by_ == submitted_ ||
+  const Saver::Due due = std::exchange(due_, Saver::Due::kNothing);
+  const bool save_due = due == Saver::Due::kSave || recover_by_ == submitted_ ||
                         IsMultiple(config_.checkpoint.every_steps);
   const bool ends = ReasonToStop() || result_.signal != 0;
-  if (!scheduled && !save_due && !ends) return false;
+  if (!scheduled && !save_due && !ends && due == Saver::Due::kNothing) return false;
 
   SHOAL_RETURN_IF_ERROR(Drain());
+  if (due == Saver::Due::kSettle) SHOAL_RETURN_IF_ERROR(saver_.Settle(state_));
   // A run that ends reports an evaluation, even if the checkpoint it resumed from had this one.
   const bool evaluated = state_.last.step == submitted_;
   const bool wanted = ReasonToStop() ? !(evaluated && result_.eval) : scheduled && !evaluated;
@@ -270,10 +270,7 @@ absl::StatusOr<bool> Trainer::Pause() {
 
   const std::optional<StopReason> reason =
       result_.signal != 0 ? StopReason::kSignal : ReasonToStop();
-  const bool saves =
-      checkpoints_ != nullptr && fit && (reason || save_due || state_.best.step == submitted_);
-  if (saves || save_due) ++save_turns_;
-  if (saves) {
+  if (checkpoints_ != nullptr && fit && (reason || save_due || state_.best.step == submitted_)) {
     SHOAL_RETURN_IF_ERROR(reason ? saver_.SaveAtEnd(state_) : saver_.SaveInMidRun(state_, before));
   } else if (save_due) {
     saver_.Skip();
@@ -383,6 +380,7 @@ absl::StatusOr<bool> Trainer::CheckModel(bool ends) {
   }
   const std::string verdict = Cat("step ", state_.steps, ": the model has diverged: ", *symptom);
   if (ends || submitted_ >= recover_by_.value_or(submitted_ + 1)) {
+    SHOAL_RETURN_IF_ERROR(saver_.Settle(state_));
     return saver_.WithLastSave(
         World::OnAllRanks(absl::AbortedError(Cat(verdict, "; ", kDivergenceRemedy))));
   }

@@ -102,8 +102,7 @@ class Trainer {
   int64_t dropped_before_ = 0;  // The model counts only those since it was made.
   Clock::time_point timed_until_;
   Saver saver_{config_, cluster_.world, checkpoints_, reporter_, telemetry_};
-  bool save_requested_ = false;
-  int64_t save_turns_ = 0;  // The saves so far, with those that were due and skipped.
+  Saver::Due due_ = Saver::Due::kNothing;
   Monitor monitor_;
   EvalSchedule eval_schedule_{config_, state_};
   DivergenceCheck divergence_{config_};

@@ -36,9 +36,6 @@ constexpr int64_t kGuardBytes = 0;
 void SetGuard(char* /*end*/, bool /*on*/) {}
 #endif
 
-// Memory that is left for the stacks, the readers and MPI.
-constexpr int64_t kSpareBytes = 256'000'000;
-
 struct CgroupFiles {
   const char* limit;
   const char* usage;
@@ -154,18 +151,25 @@ void UnmapHostMemory(void* pointer, int64_t bytes) {
   munmap(pointer, bytes + kGuardBytes);
 }
 
-absl::StatusOr<void*> TakeHostMemory(int64_t bytes, int node) {
-  const HostMemory memory = MeasureHostMemory();
-  void* pointer = bytes <= memory.free - kSpareBytes ? MapHostMemory(bytes) : nullptr;
-  if (pointer == nullptr) {
-    return absl::ResourceExhaustedError(
-        Cat("cannot take ", FormatBytes(bytes), " of host memory: of the ",
-            FormatBytes(memory.total), " that this process may use, ", FormatBytes(memory.free),
-            " are free, and ", FormatBytes(kSpareBytes), " must stay so"));
+absl::StatusOr<void*> TakeHostMemory(int64_t bytes, int node, int64_t spare_bytes) {
+  constexpr int64_t kBytesPerLook = int64_t{1} << 30;
+  HostMemory memory = MeasureHostMemory();
+  int64_t taken = 0;
+  const auto has_room = [&] { return bytes - taken <= memory.free - spare_bytes; };
+  if (char* pointer = has_room() ? static_cast<char*>(MapHostMemory(bytes)) : nullptr) {
+    PreferNode(pointer, bytes, node);
+    while (has_room()) {
+      TouchPages(pointer + taken, std::min(kBytesPerLook, bytes - taken));
+      taken += kBytesPerLook;
+      if (taken >= bytes) return pointer;
+      memory = MeasureHostMemory();
+    }
+    UnmapHostMemory(pointer, bytes);
   }
-  PreferNode(pointer, bytes, node);
-  TouchPages(pointer, bytes);
-  return pointer;
+  return absl::ResourceExhaustedError(
+      Cat("cannot take ", FormatBytes(bytes), " of host memory: of the ", FormatBytes(memory.total),
+          " that this process may use, ", FormatBytes(memory.free + taken), " are free, and ",
+          FormatBytes(spare_bytes), " must stay so"));
 }
 
 }  // namespace shoal

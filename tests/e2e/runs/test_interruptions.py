@@ -144,27 +144,51 @@ def test_two_runs_cannot_resume_one_folder(config):
 
 
 @on_cpu
-def test_a_hundred_kills_lose_no_finished_checkpoint(config):
-    flags = ["--set=train.epochs=1e6", "--set=checkpoint={every_steps: 1, keep: 1}"]
+@pytest.mark.parametrize("background", ["true", "false"])
+def test_kills_lose_no_finished_checkpoint(config, background):
+    """The model has keyed tables and two tasks, and also saves its best evaluations."""
+    kills = 100 if "SHOAL_LARGE_TESTS" in os.environ else 16
+    model = json.loads(config.read_text())
+    model["tasks"] = {
+        "click": {"label": model["data"].pop("label")},
+        "age": {"label": model["data"]["numeric"].pop(), "loss": "huber"},
+    }
+    model["tables"]["user"].update(ids="key", min_count=2)
+    model["tables"]["item"].update(ids="key", rows=1000, ttl_steps=5)
+    model["tables"]["tags"].update(rows=20000, dtype="fp16")
+    write_config(config.parent, model)
+    saves = f"--set=checkpoint={{every_steps: 1, keep: 1, background: {background}}}"
+    flags = ["--set=train.epochs=1e6", saves]
     checkpoints = config.parent / "run" / "checkpoints"
     draw = random.Random(1)
     newest, during_a_save = -1, 0
-    for _ in range(100):
+    for kill in range(kills):
         with start(config, *flags) as process:
-            read_until(process, draw.choice(["device: ", "model: ", "saved ", "saved "]))
-            time.sleep(draw.uniform(0, 0.02))
+            if kill % 2 == 0:
+                read_until(process, draw.choice(["device: ", "model: ", "saved "]))
+                time.sleep(draw.uniform(0, 0.02))
+            else:  # This kill is aimed at a save, however slow the steps are.
+                read_until(process, "saved ")
+                wait_until(lambda: any(checkpoints.glob(".partial-[0-9]*")), pause=0)
+                time.sleep(draw.expovariate(500))
             process.kill()
             errors = process.communicate()[1]
-        assert process.returncode == -signal.SIGKILL and "warning" not in errors, errors
+        assert process.returncode == -signal.SIGKILL, errors
+        assert errors.count("warning") == errors.count("is still being written"), errors
         during_a_save += any(checkpoints.glob(".partial-*"))
         steps = saved_steps(checkpoints.parent)
         assert max(steps, default=-1) >= newest
         newest = max(steps, default=-1)
-    assert during_a_save >= 10 and newest >= 30
+        for link in (checkpoints.parent / "best", checkpoints.parent / "last"):
+            assert link.exists() or not link.is_symlink()
+    assert during_a_save >= kills // 10 and newest >= kills * 3 // 10
 
     end = [flags[0], f"--set=train.max_steps={newest + 3}"]
     unbroken = finish(config, *end, "--set=output=unbroken")
-    assert finish(config, *end)["state_digest"] == unbroken["state_digest"]
+    resumed = finish(config, *end)
+    assert resumed["state_digest"] == unbroken["state_digest"]
+    assert resumed["best"]["step"] == unbroken["best"]["step"]
+    run("inspect", checkpoints.parent / "best", "--verify")
     assert not any(checkpoints.glob(".*")) and not any(checkpoints.glob("*.damaged"))
 
 

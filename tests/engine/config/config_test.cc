@@ -111,7 +111,7 @@ TEST_F(ConfigTest, FillsInDefaults) {
   EXPECT_EQ(config.dense_optimizer.hyper.weight_decay, 0.01F);
   EXPECT_THAT(config.train, FieldsAre(10, 1, std::nullopt, std::nullopt, 1, std::nullopt,
                                       std::nullopt, "auc", std::nullopt, false));
-  EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 15, 2, ""));
+  EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 15, 2, "", std::nullopt));
   EXPECT_TRUE(config.data.spec.quoted);
   EXPECT_THAT(config.cluster,
               FieldsAre(600, std::nullopt, std::nullopt, std::nullopt, std::nullopt, std::nullopt));
@@ -385,7 +385,7 @@ TEST_F(ConfigTest, NullGivesAKeyItsDefault) {
              Cat("# Zürich\r\n", kBase, "  max_steps: ", word, " # none\ncluster: ", word,
                  "\ncheckpoint: {keep: ", word, ", every_minutes: 0.5}\nseed: ", word)));
     EXPECT_EQ(config.train.max_steps, std::nullopt);
-    EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 0.5, 2, ""));
+    EXPECT_THAT(config.checkpoint, FieldsAre(true, std::nullopt, 0.5, 2, "", std::nullopt));
     EXPECT_TRUE(config.model.bottom.empty());
     EXPECT_EQ(config.tables.size(), 1U);
   }

@@ -66,6 +66,7 @@ class ConfigGenerator {
     if (Coin()) config.train.average = static_cast<float>(Fraction() / 1.1);
     config.train.finish_on_holdout = Coin();
     if (Coin()) config.checkpoint = {Coin(), Int(1, 999), Fraction() * 77, Int(1, 9), "/" + Name()};
+    if (Coin()) config.checkpoint.background = Coin();
     config.cluster = {.timeout_s = Fraction() * 7.7, .wire_dtype = Pick(kWireNames)};
     if (Coin()) config.cluster.device_memory = int64_t{Int(1, 1 << 30)} << Int(0, 20);
     if (Coin()) config.cluster.host_memory = Int(1, 999);
@@ -358,8 +359,9 @@ std::string Fields(const Config& config) {
   put(train.eval_every_steps.value_or(-1), train.stop_at_auc.value_or(-1),
       train.patience.value_or(-1));
   put(train.evals_per_epoch, train.average.value_or(-1), train.finish_on_holdout);
-  const auto& [enabled, every_steps, every_minutes, keep, init_from] = checkpoint;
-  put(enabled, every_steps.value_or(-1), every_minutes, keep, init_from);
+  const auto& [enabled, every_steps, every_minutes, keep, init_from, background] = checkpoint;
+  put(enabled, every_steps.value_or(-1), every_minutes, keep, init_from,
+      background ? int{*background} : -1);
   for (const ShardingPin& pin : pins) put("pin", pin ? code(*pin) : -1);
   const auto& [timeout_s, wire_dtype, device_memory, host_memory, inside, between] = cluster;
   put(timeout_s, wire_dtype ? code(*wire_dtype) : -1, device_memory.value_or(-1),
