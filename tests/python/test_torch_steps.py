@@ -1,6 +1,7 @@
 """shoal.torch in autograd: what updates the tables, and what does not."""
 
 import contextlib
+import copy
 import subprocess
 import sys
 
@@ -117,6 +118,38 @@ def test_scoring_changes_nothing(device):
     assert_same_bits(tables.state_dict(), start)
     assert tables.requires_grad_()(batch)["user"].any()
     assert tables.report()["tables"]["user"]["keys"] == len(batch["user"][0].unique())
+
+
+def set_each_parameter(model, requires_grad):
+    for parameter in model.parameters():
+        parameter.requires_grad = requires_grad
+
+
+@pytest.mark.parametrize("set_flag", [torch.nn.Module.requires_grad_, set_each_parameter])
+def test_freezing_a_parent_module_freezes_the_tables(device, set_flag):
+    keyed = {**TABLES, "user": {"rows": 50, "dim": 8, "ids": "key"}}
+    tables = EmbeddingBagCollection(keyed, ADAGRAD, device=device)
+    parent, start = torch.nn.Sequential(torch.nn.Sequential(tables)), tables.state_dict()
+    batch, head = draw_batch(0, device=device), torch.ones((), device=device, requires_grad=True)
+    set_flag(parent, False)
+    for model in (parent, copy.deepcopy(parent).double()):
+        loss_of(head * model(batch).values()).backward()
+        assert_same_bits(model[0][0].state_dict(), start)
+    set_flag(parent, True)
+    loss_of(head * parent(batch).values()).backward()
+    assert tables.report()["steps"] == 1
+
+
+def test_code_that_walks_all_parameters_leaves_the_tables_to_their_own_rule():
+    with compared("cpu") as (tables, reference):
+        optimizer = torch.optim.AdamW(tables.parameters(), lr=1, weight_decay=0.5)
+        for step in range(2):
+            loss_of(tables(draw_batch(step)).values()).backward()
+            assert [p.grad.tolist() for p in tables.parameters()] == [[0]]
+            assert torch.nn.utils.clip_grad_norm_(tables.parameters(), 1, norm_type="inf") == 0
+            optimizer.step()
+            optimizer.zero_grad()
+            reference.step(loss_of(reference(draw_batch(step))))
 
 
 @pytest.mark.parametrize("id_", [-1, 30, 2**40])

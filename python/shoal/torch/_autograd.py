@@ -66,7 +66,11 @@ _updates: "weakref.WeakValueDictionary[tuple[int, int], _Update]" = weakref.Weak
 
 
 class Pool(torch.autograd.Function):
-    """`anchor` is an empty tensor that needs a gradient, in place of the tables' parameters."""
+    """`anchor` is the parameter that stands for the tables' rows.
+
+    Its gradient is zero rather than None, since DistributedDataParallel and hand-written
+    optimizers expect a gradient of every parameter.
+    """
 
     @staticmethod
     def forward(
@@ -76,12 +80,12 @@ class Pool(torch.autograd.Function):
             batch = batch._replace(weights=weights.detach())
         vectors = call.run(batch, call.lookup)
         ctx.save_for_backward(batch.lengths, batch.ids, weights)
-        ctx.call, ctx.ticket = call, call.tables.ticket
+        ctx.call, ctx.ticket, ctx.anchor = call, call.tables.ticket, anchor
         ctx.set_materialize_grads(False)
         return vectors
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[None, Tensor | None, None, None]:
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
             return None, None, None, None
         call, tables = ctx.call, ctx.call.tables
@@ -102,4 +106,5 @@ class Pool(torch.autograd.Function):
                 update = _updates[key] = _Update(call)
                 torch.autograd.Variable._execution_engine.queue_callback(update)
             update.arrivals.append(_Arrival(batch, ctx.ticket, gradient, tables.stream()))
-        return None, weight_gradient, None, None
+        anchor_gradient = torch.zeros_like(ctx.anchor) if ctx.needs_input_grad[0] else None
+        return anchor_gradient, weight_gradient, None, None

@@ -1,4 +1,4 @@
-"""The module."""
+"""The PyTorch module that owns the tables."""
 
 import json
 import math
@@ -72,11 +72,13 @@ class EmbeddingBagCollection(torch.nn.Module):
         self._is_weighted = is_weighted
         self._sharded = sharded
         self.grad_scaler = grad_scaler
-        # It is no parameter, so optimizers and DistributedDataParallel pass over it.
-        self._anchor = torch.empty(0, device=device, dtype=dtype, requires_grad=True)
-        self._follows_batch = device is None or self._anchor.is_meta
-        if self._anchor.is_meta:
-            self._set_anchor(torch.empty(0, device="cpu", dtype=dtype))
+        # The rows are no parameters. This one stands for them, so that every way in which PyTorch
+        # freezes, moves or casts a model reaches the tables. Its value is never read or saved.
+        anchor = torch.zeros(1, device=device, dtype=dtype)
+        self._follows_batch = device is None or anchor.is_meta
+        if anchor.is_meta:
+            anchor = torch.zeros(1, device="cpu", dtype=dtype)
+        self._anchor = torch.nn.Parameter(anchor)
         self._tables: Tables | None = None
         self._optimizer: _FusedOptimizer | None = None
         if not self._follows_batch:
@@ -177,10 +179,6 @@ class EmbeddingBagCollection(torch.nn.Module):
         """The steps, the dropped updates, and each table's sharding, placement and keys."""
         return self._allocated().report()
 
-    def requires_grad_(self, requires_grad: bool = True) -> Self:
-        self._anchor.requires_grad_(requires_grad)
-        return self
-
     def extra_repr(self) -> str:
         configs = self._layout.configs
         return ", ".join(f"{c.name}: {c.num_embeddings} x {c.embedding_dim}" for c in configs)
@@ -189,10 +187,6 @@ class EmbeddingBagCollection(torch.nn.Module):
         if self._tables is None:
             self._tables = Tables(self._config, self.device, self._sharded)
         return self._tables
-
-    def _set_anchor(self, anchor: Tensor) -> None:
-        with torch.inference_mode(False):
-            self._anchor = torch.empty_like(anchor, requires_grad=self._anchor.requires_grad)
 
     def _restored(self, state: dict[str, Tensor], device: torch.device) -> Tables:
         config = json.loads(self._config)
@@ -203,12 +197,13 @@ class EmbeddingBagCollection(torch.nn.Module):
         return tables
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        anchor = fn(self._anchor.detach())
-        if anchor.device != self.device:
+        device = fn(self._anchor.detach()).device
+        if device != self.device:
             if self._tables is not None:
-                self._tables = self._restored(self._tables.read(), anchor.device)
+                self._tables = self._restored(self._tables.read(), device)
             self._follows_batch = False
-        self._set_anchor(anchor)
+        with torch.inference_mode(False):  # The first batch may come in that mode.
+            super()._apply(fn, recurse)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -235,12 +230,12 @@ class EmbeddingBagCollection(torch.nn.Module):
         unexpected_keys: list[str],
         errors: list[str],
     ) -> None:
-        unused: list[str] = []  # The base class runs the hooks, and knows none of the entries.
-        super()._load_from_state_dict(
-            entries, prefix, metadata, strict, missing_keys, unused, errors
-        )
+        # The base class runs the hooks. It knows none of the entries, and misses the anchor.
+        absent: list[str] = []
+        unused: list[str] = []
+        super()._load_from_state_dict(entries, prefix, metadata, strict, absent, unused, errors)
         state, used, missing = find_state(self._layout, entries, prefix)
-        missing_keys += missing
+        missing_keys += [key for key in absent if key != f"{prefix}_anchor"] + missing
         unexpected_keys.extend(key for key in unused if key not in used)
         lr_factor = state.pop(LR_FACTOR, None)
         try:
