@@ -43,7 +43,10 @@ Guest::Guest(const Launcher& launcher, const Watchdog& watchdog, std::function<v
   MPI_Initialized(&started);
   MPI_Finalized(&ended);
   if (ended != 0) Fail("the program has already ended MPI");
-  if (started == 0) StartMpi(launcher);
+  if (started == 0) {
+    if (launcher.has_other_hosts) ExcludeHostOnlyInterfaces();
+    AwaitBlocking(InitMpiWithoutHandlers);
+  }
   static MPI_Comm copy = MPI_COMM_NULL;  // MPI may still write it after a failure.
   MPI_Request request = MPI_REQUEST_NULL;
   Check(MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request));
@@ -64,13 +67,11 @@ Guest::Guest(const Launcher& launcher, const Watchdog& watchdog, std::function<v
   on_exit(end_mpi, this);
 }
 
-// MPI's start cannot be polled, so it gets a thread, which is left behind at the deadline.
-void Guest::StartMpi(const Launcher& launcher) {
-  if (launcher.has_other_hosts) ExcludeHostOnlyInterfaces();
-  std::packaged_task<void()> start(InitMpiWithoutHandlers);
-  const std::future<void> started = start.get_future();
-  std::thread(std::move(start)).detach();
-  if (started.wait_for(GuestSeconds(watchdog_.timeout_s())) == std::future_status::ready) return;
+void Guest::AwaitBlocking(std::function<void()> calls) {
+  std::packaged_task<void()> task(std::move(calls));
+  const std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  if (done.wait_for(GuestSeconds(watchdog_.timeout_s())) == std::future_status::ready) return;
   Fail(MissedDeadline(watchdog_.timeout_s(), watchdog_.waits_for()));
 }
 

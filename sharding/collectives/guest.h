@@ -1,4 +1,4 @@
-// MPI inside a process that is another program's, which may use MPI too. Nothing here prints, ends
+// MPI for a library inside another program, which may use MPI too. Nothing here prints, ends
 // the process or leaves a signal handler. A failure or a missed deadline throws RanksLost.
 #pragma once
 
@@ -24,19 +24,21 @@ class Guest {
   Guest(const Guest&) = delete;
   Guest& operator=(const Guest&) = delete;
 
-  // Of all ranks. The program's own messages never match those on it.
+  // The communicator spans all ranks. The program's own messages never match those on it.
   MPI_Comm communicator() const { return communicator_; }
 
   // After a failure, MPI may go on using the requests' buffers, so those must never be freed.
   void Await(std::span<MPI_Request> requests);
-  // These two go through a buffer of their own, so the caller's may be freed.
+  // Puts MPI calls that cannot be polled under the deadline. They run on a thread, which is left
+  // behind at the deadline, so `calls` may only use memory that is never freed.
+  void AwaitBlocking(std::function<void()> calls);
+  // AllGather and Broadcast go through a buffer of their own, so the caller's may be freed.
   void AllGather(const void* mine, int bytes, void* all);
   void Broadcast(void* data, int bytes, int root);
 
   [[noreturn]] void Fail(const std::string& cause);
 
  private:
-  void StartMpi(const Launcher& launcher);
   void CallOnLeaveWhenMpiEnds();
   void Check(int result);
   std::byte* Stage(size_t bytes);

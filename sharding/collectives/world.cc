@@ -81,7 +81,7 @@ World& World::JoinAsGuest(double timeout_s, std::function<void()> on_leave) {
   world.watchdog_->SetTimeout(timeout_s);
   const Wait wait(world, "all ranks to start");
   world.guest_ = new Guest(*launcher, *world.watchdog_, std::move(on_leave));
-  world.FindRanks();
+  world.guest_->AwaitBlocking([] { world.FindRanks(); });
   world.FindTopology();
   return world;
 }
