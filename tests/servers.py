@@ -61,13 +61,14 @@ def assert_same_values(actual, expected, rows=slice(None)):
 
 
 class Server(Job):
-    def __init__(self, folder, *arguments, device="cpu"):
-        flags = ["--listen=127.0.0.1:0", f"--set=device={device}", "--json"]
+    def __init__(self, folder, *arguments, device="cpu", host="127.0.0.1"):
+        self.host, in_url = host, f"[{host}]" if ":" in host else host
+        flags = [f"--listen={in_url}:0", f"--set=device={device}", "--json"]
         super().__init__(folder, [["serve", *arguments, *flags]])
 
         def find_port():
             assert self.process.poll() is None, self.log()
-            return re.search(r" on http://127\.0\.0\.1:(\d+)\n", self.log())
+            return re.search(rf" on http://{re.escape(in_url)}:(\d+)\n", self.log())
 
         self.port = int(wait_until(find_port)[1])
 
@@ -75,10 +76,10 @@ class Server(Job):
         return self.err.read_text()
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), timeout=30)
+        return socket.create_connection((self.host, self.port), timeout=30)
 
     def client(self):
-        return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30))
+        return contextlib.closing(http.client.HTTPConnection(self.host, self.port, timeout=30))
 
     def ask(self, path, body=None, headers=None):
         with self.client() as client:

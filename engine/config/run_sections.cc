@@ -128,7 +128,9 @@ Field ClusterSection(ClusterConfig& cluster) {
 
 Field MetricsSection(MetricsConfig& metrics) {
   const Field address = Checked(Text(metrics.listen), [](const YamlValue& value) {
-    value.Check(ParseListenAddress(value.Text()).status());
+    const absl::StatusOr<ListenAddress> parsed = ParseListenAddress(value.Text());
+    const bool is_ipv6 = parsed.ok() && parsed->is_ipv6();
+    value.Check(is_ipv6 ? BadInput("a run serves its metrics only on IPv4") : parsed.status());
   });
   return Section({{"listen", address, "the HOST:PORT that serves /metrics"}});
 }

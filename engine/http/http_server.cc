@@ -2,7 +2,6 @@
 #include "engine/http/http_server.h"
 
 #include <fcntl.h>
-#include <netdb.h>
 
 #include <algorithm>
 #include <array>
@@ -296,14 +295,32 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   bool has_answered_ = false;
 };
 
+ListenAddress AddressOfEndpoint(const tcp::endpoint& endpoint) {
+  return {endpoint.address().to_string(), endpoint.port()};
+}
+
+// A name with both kinds of address, such as localhost, stands for its IPv4 one.
+absl::StatusOr<tcp::endpoint> FindEndpoint(const ListenAddress& address) {
+  asio::io_context context;
+  error_code error;
+  const auto found = tcp::resolver(context).resolve(address.host, Cat(address.port),
+                                                    tcp::resolver::numeric_service, error);
+  if (error) return BadInput("cannot find the host ", address.host, ": ", error.message());
+  for (const auto& entry : found) {
+    if (entry.endpoint().address().is_v4()) return entry.endpoint();
+  }
+  return found.begin()->endpoint();
+}
+
 absl::Status CannotListen(const tcp::endpoint& endpoint, const error_code& error) {
-  const std::string what =
-      Cat("cannot listen on ", endpoint.address().to_string(), ":", endpoint.port(), ": ");
+  const std::string what = Cat("cannot listen on ", AddressOfEndpoint(endpoint).Text(), ": ");
   switch (error.value()) {
     case EADDRINUSE:
       return BadInput(what, "the port is already in use; choose another");
     case EADDRNOTAVAIL:
-      return BadInput(what, "that is not an address of this host; 0.0.0.0 stands for all of them");
+      return BadInput(what, "that is not an address of this host; ",
+                      endpoint.address().is_v6() ? "[::]" : "0.0.0.0", " stands for all of them");
+    case EAFNOSUPPORT:
     case EACCES:
       return BadInput(what, error.message());
     default:
@@ -326,9 +343,7 @@ class BeastServer : public HttpServer {
     if (thread_.joinable()) thread_.join();
   }
 
-  ListenAddress address() const override {
-    return {endpoint_.address().to_string(), endpoint_.port()};
-  }
+  ListenAddress address() const override { return AddressOfEndpoint(endpoint_); }
 
   absl::Status Start(Handler handler) override try {
     hub_.handler = std::move(handler);
@@ -410,15 +425,7 @@ HttpAnswer HttpError(int status, std::string_view message) {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Bind(const ListenAddress& address,
                                                              const HttpLimits& limits) {
-  const addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(address.host.c_str(), nullptr, &hints, &found); error != 0) {
-    return BadInput("cannot find the host ", address.host, ": ", gai_strerror(error));
-  }
-  const asio::ip::address_v4 host(
-      ntohl(reinterpret_cast<const sockaddr_in*>(found->ai_addr)->sin_addr.s_addr));
-  freeaddrinfo(found);
-  const tcp::endpoint endpoint(host, address.port);
+  SHOAL_ASSIGN_OR_RETURN(const tcp::endpoint endpoint, FindEndpoint(address));
   try {
     return std::make_unique<BeastServer>(endpoint, limits);
   } catch (const boost::system::system_error& failure) {

@@ -126,8 +126,8 @@ absl::StatusOr<Json> RunServer(ServeOptions options, const World& world, Reporte
   CatchStopSignals();
 
   const ListenAddress address = http->address();
-  const std::string url = Cat("http://", address.host, ":", address.port);
-  if (!address.host.starts_with("127.")) {
+  const std::string url = Cat("http://", address.Text());
+  if (!address.host.starts_with("127.") && address.host != "::1") {
     reporter.Warn(
         "other hosts can connect, and the server has no TLS and no log-in; put a proxy with both "
         "in front");
