@@ -5,8 +5,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "engine/init/evidence.h"
-#include "engine/init/scan.h"
+#include "engine/init/columns/evidence.h"
+#include "engine/init/scan/scan.h"
 #include "engine/init/tasks.h"
 #include "io/characters.h"
 #include "io/formats/text/row_reader.h"

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/init/column_use.h"
-#include "engine/init/histories.h"
-#include "engine/init/label_profile.h"
+#include "engine/init/columns/column_use.h"
+#include "engine/init/columns/histories.h"
 #include "engine/init/recipe.h"
 #include "engine/init/request.h"
-#include "engine/init/split.h"
+#include "engine/init/scan/label_profile.h"
+#include "engine/init/split/split.h"
 
 namespace shoal {
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "engine/config/limits.h"
-#include "engine/init/column_listing.h"
-#include "engine/init/name_hints.h"
+#include "engine/init/columns/name_hints.h"
+#include "engine/init/scan/column_listing.h"
 #include "io/batches/batch_reader.h"
 #include "io/characters.h"
 #include "io/dataset/repeated_files.h"

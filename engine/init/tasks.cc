@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/graph/graph.h"
-#include "engine/init/name_hints.h"
+#include "engine/init/columns/name_hints.h"
 #include "io/characters.h"
 
 namespace shoal {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/init/scan.h"
+#include "engine/init/scan/scan.h"
 
 namespace shoal {
 
