@@ -2,14 +2,12 @@
 #pragma once
 
 #include "engine/train/pipeline.h"
+#include "engine/tuning/bench_batches.h"
 #include "io/json.h"
 
 namespace shoal {
 
 class StandInCollectives;
-
-// The batches of one round, on the device.
-using BenchRound = std::vector<std::shared_ptr<const Batch>>;
 
 struct BenchSetup {
   int rounds = 1;
@@ -23,11 +21,6 @@ struct BenchSetup {
 // caches are warm, and every round has new batches. The config's data files must be pinned.
 absl::StatusOr<Json> Benchmark(const Config& config, Cluster& cluster, Model& model,
                                Pipeline& pipeline, BenchSetup setup);
-
-absl::StatusOr<std::shared_ptr<const Batch>> CopyToDevice(Device& device, Stream& stream,
-                                                          const Batch& from);
-// The error for data that has only so many full batches.
-absl::Status TooFewBatches(const Config& config, int64_t batches);
 
 absl::Status CheckCanProfile(const Cluster& cluster, const Model& model);
 

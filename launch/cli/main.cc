@@ -1,4 +1,4 @@
-// The command line.
+// Declares the commands and their flags, and hands each command to its function.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -12,85 +12,12 @@
 #include "engine/export/export.h"
 #include "launch/cli/commands/commands.h"
 #include "launch/cli/console.h"
+#include "launch/cli/examples.h"
 #include "launch/cli/outcome.h"
 #include "sharding/planner/cost/machine.h"
 
 namespace shoal {
 namespace {
-
-constexpr char kExamples[] = R"(Examples:
-  shoal init clicks.parquet --label clicked && shoal train
-  shoal train configs/quickstart.yaml
-  mpirun -n 8 --bind-to none shoal train clicks.yaml --set train.batch=65536
-  shoal plan clicks.yaml --ranks 16
-  shoal bench configs/bench/dcnv2.yaml --json
-
-Exit status: 0 done; 2 bad usage, config or data; 1 any other failure;
-75 stopped by a signal, after saving.)";
-
-constexpr char kInitExamples[] = R"(Examples:
-  shoal init clicks.parquet --label clicked
-  shoal init feed.parquet --label clicked,bought,seconds --time ts --ids shop --drop note
-  shoal init 'logs/*.csv.gz' --label event --positive click,buy --out clicks.yaml
-  shoal init u.data --columns user,item,stars,time --label stars --at-least 4 > ratings.yaml)";
-
-constexpr char kTrainExamples[] = R"(Examples:
-  shoal train clicks.yaml --set output=runs/first
-  shoal train clicks.yaml --set output=runs/first --set checkpoint.every_steps=1000 --resume
-  shoal train configs/criteo.yaml --set data.train=day_0.gz
-  shoal train clicks.yaml --set model.interaction=cross --set 'model.cross={layers: 2, rank: 32}')";
-
-constexpr char kEvalExamples[] = R"(Examples:
-  shoal eval runs/first test.csv
-  shoal eval runs/first test.csv --group-by user --slice country
-  shoal eval serving/first 'june/*.csv.gz' --set device=cpu --json)";
-
-constexpr char kPredictExamples[] = R"(Examples:
-  shoal predict runs/first new.csv --keep user,item --out scores.csv
-  shoal predict serving/first new.txt --set 'data.columns=[user, item, price]' | head)";
-
-constexpr char kEmbedExamples[] = R"(Examples:
-  shoal embed runs/first items.csv --block item --keep item --out items.parquet
-  shoal embed serving/first visits.parquet --block top --out visits.vectors.parquet)";
-
-constexpr char kRecommendExamples[] = R"(Examples:
-  shoal recommend runs/first users.csv --candidates movies.csv --top 10 --keep user
-  shoal recommend serving/first users.parquet --candidates stock.csv --top 50 --out best.parquet)";
-
-constexpr char kBenchExamples[] = R"(Examples:
-  shoal bench configs/bench/dlrm.yaml --profile
-  shoal bench configs/bench/mlperf.yaml --as-rank slowest/8
-  shoal bench configs/bench/dcnv2.yaml --set data.synthetic.ids=uniform --json)";
-
-constexpr char kTuneExamples[] = R"(Examples:
-  shoal tune clicks.yaml
-  shoal tune configs/bench/dcnv2.yaml --set tuning.file=dcnv2.csv --explain)";
-
-constexpr char kPlanExamples[] = R"(Examples:
-  shoal plan configs/bench/mlperf.yaml --ranks 8
-  shoal plan clicks.yaml --ranks 16 --ranks-per-node 4 --set cluster.device_memory=40GB
-  shoal plan clicks.yaml --ranks 3 --set device=cpu --json)";
-
-constexpr char kExportExamples[] = R"(Examples:
-  shoal export runs/first --out serving/first --tables int8
-  shoal export runs/second --out serving/second --since serving/first
-  shoal export runs/first/last --out serving/small --tables int4 --format onnx --json)";
-
-constexpr char kServeExamples[] = R"(Examples:
-  shoal serve serving/first
-  shoal serve --watch serving --name clicks --listen 127.0.0.1:9000 --set device=cpu)";
-
-constexpr char kConvertExamples[] = R"(Examples:
-  shoal convert clicks.yaml --out fast && shoal train fast/config.yaml
-  shoal convert clicks.yaml --out shuffled --shuffle)";
-
-constexpr char kInspectExamples[] = R"(Examples:
-  shoal inspect runs/first
-  shoal inspect runs/first/last --verify --json)";
-
-constexpr char kCheckExamples[] = R"(Examples:
-  launch/run_hosts.py --hostfile hosts.txt shoal check --folder /shared/runs
-  mpirun -n 4 --bind-to none shoal check --set device=cpu --json > check.json)";
 
 constexpr char kModelHelp[] =
     "A run folder (its best checkpoint), RUN/last, a checkpoint or an export";
@@ -100,6 +27,21 @@ struct RunOptions {
   ConfigFile config;
   bool json = false;
 };
+
+std::string RefuseEmpty(const std::string& text) { return text.empty() ? "is empty" : ""; }
+
+// A flag that may be repeated, and takes a list with commas each time.
+CLI::Option* AddListOption(CLI::App& command, const char* name, std::vector<std::string>& lists,
+                           const char* help) {
+  return command.add_option(name, lists, help)->type_name("A,B,...")->allow_extra_args(false);
+}
+
+CLI::Option* AddRanksPerNodeOption(CLI::App& command, int& ranks) {
+  return command
+      .add_option("--ranks-per-node", ranks,
+                  "By default 8 GPUs to a node, and all CPU ranks on one")
+      ->check(CLI::Range(1, kMostPlannedRanks));
+}
 
 void AddJsonFlag(CLI::App& command, RunOptions& options) {
   command.add_flag("--json", options.json, "Print exactly one JSON object on standard output");
@@ -124,13 +66,11 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
 void AddInitOptions(CLI::App& command, InitCommand& init) {
   InitRequest& request = init.request;
   DataSpec& spec = request.spec;
-  const auto add_list = [&](const char* name, std::vector<std::string>& lists, const char* help) {
-    return command.add_option(name, lists, help)->type_name("A,B,...")->allow_extra_args(false);
-  };
   command.add_option("data", request.data, "Files, folders or globs")
       ->required()
       ->type_name("DATA");
-  add_list("--label", request.labels, "The column to predict, or one for each task")->required();
+  AddListOption(command, "--label", request.labels, "The column to predict, or one for each task")
+      ->required();
   command.add_option("--eval", request.eval, "Evaluate on these files, in place of a holdout")
       ->type_name("DATA")
       ->allow_extra_args(false);
@@ -139,20 +79,20 @@ void AddInitOptions(CLI::App& command, InitCommand& init) {
   command.add_option("--group", request.group, "The user or request, for gAUC, or none")
       ->type_name("COLUMN");
   command.add_option("--weight", request.weight, "The weight of each row")->type_name("COLUMN");
-  add_list("--ids", request.ids, "Give these columns a table");
-  add_list("--numeric", request.numeric, "Read these columns as numbers");
-  add_list("--drop", request.drop, "Leave these columns out");
-  add_list("--use", request.use, "Keep these columns, whatever speaks against them");
+  AddListOption(command, "--ids", request.ids, "Give these columns a table");
+  AddListOption(command, "--numeric", request.numeric, "Read these columns as numbers");
+  AddListOption(command, "--drop", request.drop, "Leave these columns out");
+  AddListOption(command, "--use", request.use, "Keep these columns, whatever speaks against them");
   command.add_flag("--no-attention", request.no_attention,
                    "Only average the lists that hold another column's ids");
   command
       .add_option("--out", init.out, "Where the config goes: shoal.yaml by default, - to print it")
       ->type_name("CONFIG");
-  add_list("--columns", spec.columns,
-           "The columns to use, or the names of all in a file without a header");
+  AddListOption(command, "--columns", spec.columns,
+                "The columns to use, or the names of all in a file without a header");
   command.add_option("--at-least", request.rule.at_least, "Count labels from this value on as 1")
       ->type_name("X");
-  add_list("--positive", request.rule.positive, "Count these labels as 1");
+  AddListOption(command, "--positive", request.rule.positive, "Count these labels as 1");
   command.add_option("--encoding", spec.encoding, "If it is not UTF-8, such as windows-1252")
       ->type_name("NAME");
   command.add_option("--delimiter", spec.delimiter, "If it is not a comma, tab, semicolon or bar")
@@ -178,22 +118,14 @@ void AddBenchOptions(CLI::App& command, BenchOptions& options) {
                       "Time rank R of the plan for N ranks on this one device; R may be 'slowest'")
           ->type_name("R/N")
           ->check([](const std::string& text) { return text.empty() ? "expected R/N" : ""; });
-  command
-      .add_option("--ranks-per-node", options.ranks_per_node,
-                  "By default 8 GPUs to a node, and all CPU ranks on one")
-      ->check(CLI::Range(1, kMostPlannedRanks))
-      ->needs(as_rank);
+  AddRanksPerNodeOption(command, options.ranks_per_node)->needs(as_rank);
 }
 
 void AddPlanOptions(CLI::App& command, PlanOptions& options) {
-  const CLI::Range rank_count(1, kMostPlannedRanks);
   command
       .add_option("--ranks", options.ranks, "Ranks to plan for; by default, as many as run this")
-      ->check(rank_count);
-  command
-      .add_option("--ranks-per-node", options.ranks_per_node,
-                  "By default 8 GPUs to a node, and all CPU ranks on one")
-      ->check(rank_count);
+      ->check(CLI::Range(1, kMostPlannedRanks));
+  AddRanksPerNodeOption(command, options.ranks_per_node);
   command.add_option("--gpu", options.gpu, "The card; by default the one here, or else an H100")
       ->transform(
           CLI::IsMember({std::string(kH100.name), std::string(kH200.name)}, CLI::ignore_case));
@@ -221,9 +153,7 @@ void AddScoreOptions(CLI::App& command, RunOptions& options, ScoreRequest& score
 
 void AddEvalOptions(CLI::App& command, EvalOptions& eval) {
   const auto add_column = [&](const char* name, std::string& column, const char* help) {
-    command.add_option(name, column, help)
-        ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; })
-        ->type_name("COLUMN");
+    command.add_option(name, column, help)->check(RefuseEmpty)->type_name("COLUMN");
   };
   add_column("--group-by", eval.group_by,
              "Add gAUC and NDCG over its groups, in place of data.group");
@@ -231,13 +161,10 @@ void AddEvalOptions(CLI::App& command, EvalOptions& eval) {
 }
 
 void AddPredictOptions(CLI::App& command, PredictOptions& predict) {
-  const auto not_empty = [](const std::string& path) { return path.empty() ? "is empty" : ""; };
   command.add_option("--out", predict.out, "A CSV or .parquet file, in place of standard output")
-      ->check(not_empty)
+      ->check(RefuseEmpty)
       ->type_name("FILE");
-  command.add_option("--keep", predict.keep, "Input columns to write before the predictions")
-      ->type_name("A,B,...")
-      ->allow_extra_args(false);
+  AddListOption(command, "--keep", predict.keep, "Input columns to write before the predictions");
   command.add_flag("--verbatim", predict.verbatim,
                    "Copy kept cells as they are, even those a spreadsheet would run as formulas");
 }
@@ -248,18 +175,16 @@ void AddEmbedOptions(CLI::App& command, EmbedOptions& embed) {
       ->type_name("NAME");
   command.add_option("--out", embed.out, "A Parquet file")
       ->required()
-      ->check([](const std::string& path) { return path.empty() ? "is empty" : ""; })
+      ->check(RefuseEmpty)
       ->type_name("FILE");
-  command.add_option("--keep", embed.keep, "Input columns to write before the vectors")
-      ->type_name("A,B,...")
-      ->allow_extra_args(false);
+  AddListOption(command, "--keep", embed.keep, "Input columns to write before the vectors");
 }
 
 void AddRecommendOptions(CLI::App& command, RecommendOptions& recommend) {
   command
       .add_option("--candidates", recommend.candidates, "A file, folder or glob; a row for each")
       ->required()
-      ->check([](const std::string& path) { return path.empty() ? "is empty" : ""; })
+      ->check(RefuseEmpty)
       ->type_name("FILE");
   command.add_option("--top", recommend.top, "How many candidates each row gets")
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""))
