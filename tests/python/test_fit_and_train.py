@@ -17,7 +17,7 @@ import shoal
 from logs import clicks, command_line, config
 from programs import ROOT, write_config
 
-SCRIPT_ENV = {**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/tests:{ROOT}/tests/python"}
+SCRIPT_ENV = {**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/tests/helpers:{ROOT}/tests/python"}
 IMPORTS = "import shoal; from logs import clicks, config\n"
 
 

@@ -21,7 +21,7 @@ int MPI_Comm_split_type(MPI_Comm all, int type, int rank, MPI_Info info, MPI_Com
 
 
 def launch(scene, folder, device, ranks, status=0, **env):
-    env["PYTHONPATH"] = os.pathsep.join(str(ROOT / name) for name in ("python", "tests"))
+    env["PYTHONPATH"] = os.pathsep.join(str(ROOT / name) for name in ("python", "tests/helpers"))
     env["NCCL_DEBUG"] = ""
     words = (torch_rank.__file__, scene, folder, device)
     return run(*words, program=sys.executable, ranks=ranks, env=env, status=status)

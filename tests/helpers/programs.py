@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SHOAL_BIN_DIR", ROOT / "build" / "bin"))
 
 # Settings for more ranks than cores, all on this host, under Open MPI 4 or 5.
