@@ -2,8 +2,8 @@
 # Usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
 # Fuzzes each parser for so long, under ASan and UBSan. The targets are store (manifests and
 # headers), request (the server's) and the data formats, which are the folders in tests/fuzz/data.
-# Needs clang and its runtime (on Debian 12: clang, libclang-rt-14-dev). Add a failing input to the
-# seeds with its fix.
+# Needs clang with its runtime and omp.h (on Debian 12: clang, libclang-rt-14-dev, libomp-14-dev).
+# Add a failing input to the seeds with its fix.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 
