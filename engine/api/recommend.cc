@@ -20,8 +20,7 @@ absl::StatusOr<Config> OpenModelToRecommend(const ScoreRequest& request,
   constexpr int64_t kLeastBatch = 16;
   if (options.top < 1) return BadInput("--top is ", options.top, "; it must be at least 1");
   for (const char* own : {kRankColumn, kScoreColumn}) {
-    if (std::ranges::count(options.output.keep, own) == 0) continue;
-    return BadInput("--keep: the result has a column '", own, "' of its own; rename the input's");
+    SHOAL_RETURN_IF_ERROR(CheckNotKept(options.output.keep, own));
   }
   SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
   config.data.spec.labelled = false;

@@ -57,10 +57,7 @@ absl::StatusOr<Config> OpenModelToEmbed(const ScoreRequest& request, const Embed
   if (absl::EndsWithIgnoreCase(options.out, ".csv")) {
     return BadInput("--out ", options.out, ": embed writes Parquet; end the name in .parquet");
   }
-  if (std::ranges::count(options.keep, kVectorColumn) > 0) {
-    return BadInput("--keep: the result has a column '", kVectorColumn,
-                    "' of its own; rename the input's");
-  }
+  SHOAL_RETURN_IF_ERROR(CheckNotKept(options.keep, kVectorColumn));
   SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
   SHOAL_RETURN_IF_ERROR(ChooseEmbedding(options.block, config));
   const auto is_feature = [&](ValueId id) { return id < config.model.graph.feature_count(); };
@@ -97,11 +94,9 @@ absl::StatusOr<Json> Engine::Predict(const ScoreRequest& request, const PredictO
   SavedModel saved;
   const auto load = [&]() -> absl::StatusOr<Config> {
     SHOAL_ASSIGN_OR_RETURN(Config config, OpenModelToScore(request, saved));
+    const char* purpose = config.has_named_tasks ? ", for the task of that name" : "";
     for (const TaskConfig& task : config.tasks) {
-      if (std::ranges::count(options.keep, task.name) == 0) continue;
-      return BadInput("--keep: the result has a column '", task.name, "' of its own",
-                      config.has_named_tasks ? ", for the task of that name" : "",
-                      "; rename the input's");
+      SHOAL_RETURN_IF_ERROR(CheckNotKept(options.keep, task.name, purpose));
     }
     config.data.spec.labelled = false;
     config.data.spec.kept = options.keep;

@@ -1,5 +1,6 @@
 #include "engine/api/scoring.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -121,6 +122,13 @@ Json DescribeScoring(Session& session, const SavedModel& saved, const Scorer& sc
 
 std::string KeepFlag(const std::vector<std::string>& keep) {
   return keep.empty() ? "" : Cat(" --keep ", absl::StrJoin(keep, ","));
+}
+
+absl::Status CheckNotKept(const std::vector<std::string>& keep, std::string_view column,
+                          std::string_view purpose) {
+  if (std::ranges::count(keep, column) == 0) return absl::OkStatus();
+  return BadInput("--keep: the result has a column '", column, "' of its own", purpose,
+                  "; rename the input's");
 }
 
 absl::StatusOr<ScoreOutput> OpenScoreOutput(const Session& session, const SavedModel& saved,

@@ -1,10 +1,11 @@
-// What the commands that score data with a saved model have in common. All ranks call those
-// together that take a session.
+// What the commands that score data with a saved model have in common. All ranks must make a call
+// together if it takes a session.
 #pragma once
 
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/api/options.h"
@@ -23,7 +24,12 @@ absl::Status WarnOfUnknownIds(Session& session, const SavedModel& saved, Scorer&
                               const ModelConfig& model, const std::string& prefix = "");
 // The start of the result, with the warnings so far.
 Json DescribeScoring(Session& session, const SavedModel& saved, const Scorer& scorer);
+// Spells `keep` as it stands in a command line.
 std::string KeepFlag(const std::vector<std::string>& keep);
+// Refuses to keep an input column that has the name of the result's own `column`. `purpose` may add
+// to the message what that one is for.
+absl::Status CheckNotKept(const std::vector<std::string>& keep, std::string_view column,
+                          std::string_view purpose = "");
 
 struct ScoreOutput {
   std::unique_ptr<PredictionWriter> writer;  // Only on rank 0.
