@@ -45,6 +45,16 @@ def random_table(draw, name, sharding, rule, dtype):
     } | ({"trainable": False} if draw.random() < 0.1 else {"optimizer": optimizer})
 
 
+def all_rules_and_types(draw, sharding):
+    """A random table for each type and each rule that the sharding allows."""
+    return {
+        f"{rule}_{dtype}": random_table(draw, f"{rule}_{dtype}", sharding, rule, dtype)
+        for rule in RULES
+        for dtype in DTYPES
+        if is_allowed(sharding, rule)
+    }
+
+
 def random_records(draw, tables, count):
     records = [{"label": draw.randrange(2), "x": draw.random()} for _ in range(count)]
     for table in tables.values():

@@ -8,7 +8,11 @@ import random
 import pytest
 from clicks import click_config, write_clicks, write_records
 from programs import ROOT, run, set_flags, train, write_config
-from random_models import DTYPES, RULES, SHARDINGS, is_allowed, random_config, random_table
+from random_models import (
+    SHARDINGS,
+    all_rules_and_types,
+    random_config,
+)
 from scoring import evaluate, export, predict
 
 ONE_ROW = 1e-9
@@ -61,12 +65,7 @@ def test_every_placement_and_cache_size_gives_the_digest_of_device(tmp_path, cli
 @pytest.mark.parametrize("sharding", SHARDINGS)
 def test_two_ranks_with_every_rule_type_and_placement(tmp_path, device, sharding):
     draw = random.Random(sharding)
-    tables = {
-        f"{rule}_{dtype}": random_table(draw, f"{rule}_{dtype}", sharding, rule, dtype)
-        for rule in RULES
-        for dtype in DTYPES
-        if is_allowed(sharding, rule)
-    }
+    tables = all_rules_and_types(draw, sharding)
     config = random_config(draw, tmp_path, device, tables, batch=6, steps=16)
     config["train"]["eval_every_steps"] = 9
     expected = train(tmp_path, config, ranks=2)

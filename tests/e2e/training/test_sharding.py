@@ -8,7 +8,16 @@ import pytest
 from clicks import click_config, write_clicks, write_records
 from dumps import dump_run
 from programs import run, set_flags, train, write_config
-from random_models import DTYPES, RULES, SHARDINGS, STEPS, is_allowed, random_config, random_table
+from random_models import (
+    DTYPES,
+    RULES,
+    SHARDINGS,
+    STEPS,
+    all_rules_and_types,
+    is_allowed,
+    random_config,
+    random_table,
+)
 
 
 def table_values(tensors, name):
@@ -134,12 +143,7 @@ def test_the_first_bucket_is_summed_before_the_tables_get_their_gradients(tmp_pa
 @pytest.mark.parametrize("sharding", SHARDINGS)
 def test_every_rule_and_type(tmp_path, device, sharding, ranks):
     draw = random.Random(ranks)
-    tables = {
-        f"{rule}_{dtype}": random_table(draw, f"{rule}_{dtype}", sharding, rule, dtype)
-        for rule in RULES
-        for dtype in DTYPES
-        if is_allowed(sharding, rule)
-    }
+    tables = all_rules_and_types(draw, sharding)
     config = random_config(draw, tmp_path, device, tables, batch=30)
     # Small steps, so that a stored value which rounds the other way moves nothing else.
     config["optimizer"]["dense"]["lr"] = 1e-3
