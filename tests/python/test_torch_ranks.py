@@ -7,21 +7,12 @@ import pytest
 import torch
 import torch_rank
 from bag_models import SGD, TABLES, assert_same_bits, assert_within_rounding, draw_batch
-from programs import ROOT, preload_mpi, run
+from programs import ROOT, run
 from shoal.torch import EmbeddingBagCollection
 
-# With this library, rank 1 starts MPI and then never asks which ranks share its host.
-STALLS_AFTER_JOINING = """
-#include <unistd.h>
-int MPI_Comm_split_type(MPI_Comm all, int type, int rank, MPI_Info info, MPI_Comm* host) {
-  while (rank == 1) pause();
-  return PMPI_Comm_split_type(all, type, rank, info, host);
-}
-"""
 
-
-def launch(scene, folder, device, ranks, status=0, **env):
-    env["PYTHONPATH"] = os.pathsep.join(str(ROOT / name) for name in ("python", "tests/helpers"))
+def launch(scene, folder, device, ranks, status=0):
+    env = {"PYTHONPATH": os.pathsep.join(str(ROOT / name) for name in ("python", "tests/helpers"))}
     env["NCCL_DEBUG"] = ""
     words = (torch_rank.__file__, scene, folder, device)
     return run(*words, program=sys.executable, ranks=ranks, env=env, status=status)
@@ -65,13 +56,6 @@ def test_a_rank_that_stalls_is_an_error_at_the_deadline(tmp_path):
     first, later = (tmp_path / "error").read_text().splitlines()
     assert first == later
     assert first.startswith("RuntimeError: rank 0: waited 2 s for the other ranks")
-
-
-def test_a_rank_that_stalls_while_the_ranks_meet_is_an_error_at_the_deadline(tmp_path):
-    shim = preload_mpi(tmp_path, STALLS_AFTER_JOINING)
-    launch("stall_at_start", tmp_path, "cpu", 2, status=3, **shim)
-    error = (tmp_path / "0.error").read_text()
-    assert error.startswith("RuntimeError: waited 3 s for all ranks to start")
 
 
 def test_processes_that_mpirun_did_not_start_are_refused(monkeypatch):

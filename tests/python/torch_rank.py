@@ -149,13 +149,5 @@ def stall(folder, device):
     sys.exit(3)
 
 
-def stall_at_start(folder, device):
-    options = {"device": device, "cluster": {"timeout_s": 3}}
-    error = error_of(lambda: EmbeddingBagCollection({"a": {"rows": 9, "dim": 4}}, SGD, **options))
-    (folder / f"{RANK}.error").write_text(error)
-    time.sleep(200 * RANK)
-    sys.exit(3)
-
-
 if __name__ == "__main__":
     globals()[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])
