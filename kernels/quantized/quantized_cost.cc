@@ -116,22 +116,22 @@ double BlasOnGpu(const GemmMachine& machine, const QuantizedGemm& gemm) {
   return unpacking + 2.4 + Overlapped(weights * Real(gemm.a.rows) / products, loads, stores);
 }
 
-// Both members use all threads, so the choice, and with it the result, does not depend on them.
+// These rates are those of one core with AVX2. Only `shoal tune` shows them.
 MemberMetrics OnCpu(const GemmMachine& machine, const QuantizedGemm& gemm, Engine engine) {
   const QuantizedWeights& weights = gemm.weights;
   const double samples = Real(gemm.a.rows);
   const double real = Real(weights.outputs * weights.inputs);
-  const double padded = Real(weights.panels() * kPanel * weights.groups() * weights.group);
+  const double padded = Real(weights.panels() * kPanel * RoundUp(weights.inputs, 8));
   if (engine == Engine::kUnpacked) {
     const double alone = 2 + real / 1.5e3 + real * samples / 40e3;
     return {.tile_efficiency = 1,
             .wave_efficiency = 1,
             .microseconds = alone / machine.multiprocessors};
   }
-  const int64_t passes = gemm.a.rows / kSimdRows + gemm.a.rows % kSimdRows;
-  const int64_t tasks = std::max<int64_t>(weights.panels() * CeilDiv(gemm.a.rows, kSimdRows), 1);
+  const int64_t bands = CeilDiv(std::max<int64_t>(gemm.a.rows, 1), kSimdBand);
+  const int64_t tasks = std::max<int64_t>(weights.panels(), 1) * bands;
   const int64_t waves = CeilDiv(tasks, machine.multiprocessors);
-  const double alone = padded * (Real(passes) / 7e3 + samples / 100e3);
+  const double alone = padded * (Real(bands) / 35e3 + samples / 42e3);
   return {.resident_blocks = 1,
           .blocks = tasks,
           .waves = waves,

@@ -34,7 +34,7 @@ std::string QuantizedMemberLayout(int member) {
     return absl::StrFormat(
         "task:    %d samples x %d outputs, over all inputs\n"
         "lane:    one output, and a word of 8 codes at a time\n",
-        kSimdRows, kPanel);
+        kSimdBand, kPanel);
   }
   const Tiling& tiling = kTilings[index];
   const bool mma = engine == Engine::kMma;
@@ -52,6 +52,8 @@ std::string QuantizedMemberLayout(int member) {
 }
 
 int CheapestQuantizedMember(const GemmMachine& machine, const QuantizedGemm& gemm) {
+  // The CPU keeps to one member, so that a prediction does not depend on the size of its batch.
+  if (machine.compute_capability == 0) return kSimdMember;
   int cheapest = 0;  // Member 0 runs everywhere.
   double least = QuantizedMemberMetrics(machine, gemm, 0).microseconds;
   for (int member = 1; member < kMemberCount; ++member) {

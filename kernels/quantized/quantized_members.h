@@ -16,7 +16,7 @@ enum class Engine {
   kWgmma,     // One thread drives the copy engine, and warpgroups multiply: sm_90a.
 };
 
-inline constexpr int kSimdRows = 4;
+inline constexpr int64_t kSimdBand = 48;  // The samples of one task of kSimd.
 inline constexpr int kStrip = 16;  // The outputs of one tensor-core instruction, for each warp.
 
 // How a GPU's block works. Its warps form `slices` teams, which take the chunks of inputs in turn,
@@ -82,9 +82,10 @@ struct Member {
 };
 
 inline constexpr int kMemberCount = 2 + kTilingCount * kSplitCount;
+inline constexpr int kSimdMember = 1;
 
 constexpr Member MemberAt(int index) {
-  if (index < 2) return {index == 0 ? Engine::kUnpacked : Engine::kSimd};
+  if (index < 2) return {index == kSimdMember ? Engine::kSimd : Engine::kUnpacked};
   const int tiling = (index - 2) / kSplitCount;
   return {kTilings[tiling].engine, tiling, kSplits[(index - 2) % kSplitCount]};
 }

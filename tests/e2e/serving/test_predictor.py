@@ -71,7 +71,8 @@ def test_clones_of_an_int4_export_run_on_its_codes(tmp_path, trained, device):
     # The second call replays the first one's graph, on other requests.
     calls = [[[], list(map(fields, half))] for half in (records[:10], records[10:20])]
     for first, second in ask(tmp_path, int4, calls, device, clones=2, cuda_graphs=True):
-        np.testing.assert_allclose(first + second, expected, rtol=0, atol=1e-3)
+        tolerance = 1e-6 if device == "cpu" else 1e-3  # A GPU's kernel depends on the batch.
+        np.testing.assert_allclose(first + second, expected, rtol=0, atol=tolerance)
 
 
 def test_a_bad_request_gets_a_status_and_leaves_no_trace(tmp_path, trained):

@@ -67,7 +67,7 @@ TEST(QuantizedFamilyTest, ThePickCanRunAndFitsTheMachine) {
   }
 }
 
-TEST(QuantizedFamilyTest, FewSamplesReadTheCodesAndManyUnpackThem) {
+TEST(QuantizedFamilyTest, FewSamplesReadTheCodesAndManyUnpackThemOnAGpu) {
   const auto pick = [](const GemmMachine& machine, int64_t samples) {
     return QuantizedMemberName(CheapestQuantizedMember(machine, ShapeOnly(samples, 512, 3456)));
   };
@@ -76,7 +76,7 @@ TEST(QuantizedFamilyTest, FewSamplesReadTheCodesAndManyUnpackThem) {
     EXPECT_EQ(pick(gpu, 8192), "unpacked");
   }
   EXPECT_EQ(pick(kEightThreads, 1), "simd");
-  EXPECT_EQ(pick(kEightThreads, 8192), "unpacked");
+  EXPECT_EQ(pick(kEightThreads, 8192), "simd");
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Every member of the W4A16 family against float64 on the unpacked weights.
+#include <algorithm>
 #include <set>
 
 #include "kernels/quantized/quantized_family.h"
@@ -160,6 +161,28 @@ TEST_P(QuantizedGemmTest, RandomShapes) {
     CheckEveryMember({RandomBetween(1, 140), RandomBetween(1, 1300), RandomBetween(1, 300),
                       kInt4Groups[trial % 3], kActivationTypes[trial % 2],
                       static_cast<Ending>(RandomBetween(0, 2)), trial >= 4});
+  }
+}
+
+TEST_P(QuantizedGemmTest, OnTheCpuNoBitOfASampleDependsOnItsBatch) {
+  if (stream().cuda_queue() != nullptr) return;
+  constexpr int64_t kSamples = 109;
+  for (const int group : kInt4Groups) {
+    // The finer rounding of fp16 lets more differences between the sums show.
+    const QuantizedGemm all = {.a = Upload16(RandomTable(kSamples, 333), DType::kFp16, false),
+                               .weights = Quantize(RandomTable(150, 333), group, DType::kFp16),
+                               .c = Upload16({kSamples, 150}, DType::kFp16, false)};
+    stream().Launch(all);
+    const Table expected = TakeResult(all.c);
+    for (const int64_t batch : {1, 2, 4, 17}) {
+      for (int64_t row = 0; row < kSamples; row += batch) {
+        const int64_t rows = std::min(batch, kSamples - row);
+        stream().Launch(QuantizedGemm{.a = all.a.Block(row, 0, rows, all.a.cols),
+                                      .weights = all.weights,
+                                      .c = all.c.Block(row, 0, rows, all.c.cols)});
+      }
+      EXPECT_TRUE(TakeResult(all.c).values == expected.values) << group << ", " << batch;
+    }
   }
 }
 
