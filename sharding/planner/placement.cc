@@ -4,6 +4,8 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "sharding/cache/row_cache.h"
 #include "sharding/planner/cost/cost_model.h"
@@ -21,6 +23,9 @@ constexpr double kLeastIdGrowth = 1.25;
 constexpr double kMostIdGrowth = 4;
 constexpr double kCheapShare = 0.1;
 constexpr double kSpareGpuBytes = 128e6;  // For the scratch of sorts and saves.
+// A cache must save this share of its table's time on the bus. The model cannot tell a smaller gain
+// from a loss, and other caches can use the memory.
+constexpr double kLeastCacheGain = 0.1;
 
 // The caches of a rank whose sizes are left to the planner. Each has one row so far.
 struct OpenCaches {
@@ -79,6 +84,48 @@ void GrowCaches(const CostModel& model, Plan& plan) {
       const int64_t rows = 1 + static_cast<int64_t>(bytes[i] / slot_bytes[i]);
       shards[i]->cache_rows = std::min(shards[i]->cache_rows, rows);
     }
+  }
+}
+
+TablePlan WithoutCache(TablePlan table) {
+  for (Shard& shard : table.shards) {
+    shard.placement = Placement::kHost;
+    shard.cache_rows = 0;
+  }
+  return table;
+}
+
+// The tables with Placement::kAuto whose caches do not pay, from the worst on.
+std::vector<int> PoorCaches(const CostModel& model, const Plan& plan) {
+  const auto total_load = [&](const TablePlan& table) {
+    Cut cut = model.Price(table);
+    for (const RankLoad& load : cut.loads) cut.everywhere.Add(load);
+    return cut.everywhere;
+  };
+  std::vector<int> poor;
+  std::vector<double> gains(plan.tables.size());
+  for (int i = 0; i < std::ssize(plan.tables); ++i) {
+    if (model.workload().tables[i].placement != Placement::kAuto) continue;
+    if (plan.tables[i].placement() != Placement::kCached) continue;
+    const RankLoad host = total_load(WithoutCache(plan.tables[i]));
+    if (host.bus == 0) continue;  // Without sampled ids, nothing speaks against the cache.
+    gains[i] = (model.Busy(0, host) - model.Busy(0, total_load(plan.tables[i]))) / host.bus;
+    if (gains[i] < kLeastCacheGain) poor.push_back(i);
+  }
+  std::ranges::stable_sort(poor, {}, [&](int table) { return gains[table]; });
+  return poor;
+}
+
+// Grows the caches, and drops those that do not pay. Only the worse half goes at a time, since its
+// memory may make the others large enough.
+Plan WithCachesThatPay(const CostModel& model, Plan plan) {
+  while (true) {
+    Plan grown = plan;
+    GrowCaches(model, grown);
+    std::vector<int> poor = PoorCaches(model, grown);
+    poor.resize((poor.size() + 1) / 2);
+    for (const int table : poor) plan.tables[table] = WithoutCache(plan.tables[table]);
+    if (poor.empty() || !Fits(model, plan)) return grown;
   }
 }
 
@@ -172,10 +219,9 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
     const std::vector<int> tables = LeftOut(workload, order, share * free_bytes);
     if (!tried.insert(tables).second) continue;
     const CostModel trial = move_out(tables);
-    Found found = SearchPlainly(trial);
+    const Found found = SearchPlainly(trial);
     if (!found.fits) continue;
-    GrowCaches(trial, found.plan);
-    const Loads loads = trial.LoadsOf(found.plan);
+    const Loads loads = trial.LoadsOf(WithCachesThatPay(model, found.plan));
     // Hidden in the step, bus time would not tell two plans apart.
     double seconds = trial.StepOf(loads).total();
     for (const RankLoad& load : loads.by_rank) seconds += 0.1 * load.fetch / model.machine().size();
@@ -184,7 +230,18 @@ std::optional<Plan> MoveSomeOut(const CostModel& model, double free_bytes, Place
     best = tables;
   }
   if (best.empty()) return std::nullopt;
-  return Search(move_out(best)).plan;
+  return WithCachesThatPay(model, Search(move_out(best)).plan);
+}
+
+// The plan that `placement: host` would give the tables with Placement::kAuto, if it fits.
+std::optional<Plan> MoveAllOut(const CostModel& model) {
+  Workload workload = model.workload();
+  for (TableSpec& table : workload.tables) {
+    if (table.placement == Placement::kAuto) table.placement = Placement::kHost;
+  }
+  Found found = SearchWithPlacement(CostModel(workload, model.machine()));
+  if (!found.fits) return std::nullopt;
+  return std::move(found.plan);
 }
 
 // A shard's neighbours on its rank decide how a GPU aligns it, and so the order of some sums. So
@@ -214,12 +271,18 @@ bool Fits(const CostModel& model, const Plan& plan) {
 
 Found SearchWithPlacement(const CostModel& model) {
   Found found = SearchAsIfResident(model);
-  for (const Placement placement : {Placement::kCached, Placement::kHost}) {
-    if (found.fits || !HostsMayHelp(model)) break;
-    std::optional<Plan> plan = MoveSomeOut(model, FreeBytes(model, found.plan), placement);
-    if (plan) found = {*std::move(plan), true};
-  }
   if (found.fits) GrowCaches(model, found.plan);
+  if (found.fits || !HostsMayHelp(model)) return found;
+  const double free_bytes = FreeBytes(model, found.plan);
+  double fastest = HUGE_VAL;
+  for (const std::optional<Plan>& plan :
+       {MoveSomeOut(model, free_bytes, Placement::kCached),
+        MoveSomeOut(model, free_bytes, Placement::kHost), MoveAllOut(model)}) {
+    const double seconds = plan ? model.StepOf(model.LoadsOf(*plan)).total() : HUGE_VAL;
+    if (seconds >= fastest) continue;
+    fastest = seconds;
+    found = {*plan, true};
+  }
   return found;
 }
 

@@ -108,8 +108,9 @@ Forecast Explain(const Workload& workload, const Machine& machine, const Plan& p
     if (workload.tables[whole.table].placement == Placement::kAuto &&
         IsInHostMemory(table.placement())) {
       forecast.tables.back().why += "; the device lacks room for it";
-      if (workload.tables[whole.table].keyed && IndexIsInHostMemory(table.placement())) {
-        forecast.tables.back().why += " and its key index";
+      if (table.placement() == Placement::kHost) {
+        forecast.tables.back().why +=
+            workload.tables[whole.table].keyed ? " and its key index" : " or a useful cache";
       }
     }
     if (table.sharding == Sharding::kReplicated) {

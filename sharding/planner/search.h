@@ -17,8 +17,9 @@ Found Search(const CostModel& model);
 // A quicker look that ignores time. If it finds a plan that fits, so does Search.
 Found SearchPlainly(const CostModel& model);
 
-// Tables with Placement::kAuto all stay if they can. If nothing fits, the plan is the closest one
-// in which they do.
+// Tables with Placement::kAuto all stay if they can. Otherwise the plan's modelled step is no
+// longer than with Placement::kHost for all of them. If nothing fits, the plan is the closest one
+// in which they stay.
 Found SearchWithPlacement(const CostModel& model);
 
 // A quicker look. If it finds that a plan fits, so does the above.

@@ -160,6 +160,7 @@ class CostModel {
   struct Slowest {
     RankLoad load;
     double relay = 0;
+    double bus = 0;  // Fetches, and rows that are used in host memory.
   };
   // What a plan adds to the backward pass. All but the bytes are seconds.
   struct Backward {

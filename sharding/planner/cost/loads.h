@@ -56,11 +56,12 @@ struct RankLoad {
   double id_bytes = 0;       // Buffers for ids, beside the sums of long runs.
   double start_bytes = 0;    // For initial values, and freed before messages and input. A maximum.
 
-  double prepare = 0;  // Seconds, as are the next five.
+  double prepare = 0;  // Seconds, as are the next six.
   double lookup = 0;
   double update = 0;
   double copy = 0;     // Copying vectors or gradients from or to their messages.
   double fetch = 0;    // Fetching rows into a cache, beside the step before.
+  double bus = 0;      // The part of `lookup` and `update` that is spent on rows in host memory.
   double longest = 0;  // The longest chain of updates that wait for each other. A maximum.
 
   // Bytes, with the rank's own part.
@@ -91,6 +92,7 @@ struct RankLoad {
     update += other.update;
     copy += other.copy;
     fetch += other.fetch;
+    bus += other.bus;
     longest = std::max(longest, other.longest);
     ids_received += other.ids_received;
     sparse_sums += other.sparse_sums;

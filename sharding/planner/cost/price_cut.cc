@@ -212,21 +212,25 @@ void CostModel::PriceHostRows(const Shard& shard, const TableTraffic& traffic,
   const double read = shard.cols * Bytes(table.dtype) / hardware_.bus_read_rate;
   const double swap = table.trainable ? 2 * row_bytes / hardware_.bus_swap_rate : 0;
   load.host_bytes = std::exchange(load.table_bytes, 0);
-  if (shard.placement == Placement::kHost) {
-    load.lookup += traffic.ids * read;
-    load.update += traffic.distinct_rows * swap;
-    return;
-  }
+  // Only a row's first id in a step waits for the bus; its repeats find it in the L2 cache.
+  const auto use_in_place = [&](double distinct_rows) {
+    load.lookup += distinct_rows * read;
+    load.update += distinct_rows * swap;
+    load.bus = distinct_rows * (read + swap);
+  };
+  if (shard.placement == Placement::kHost) return use_in_place(traffic.distinct_rows);
   load.direct.cached = true;
   load.table_bytes = rows * RowCache::kBytesPerRow + slots * (row_bytes + RowCache::kBytesPerSlot);
   load.prepare += traffic.ids * kCacheTraffic / hardware_.memory_rate;
-  // The batches in flight hold their slots, and a miss that finds none stays in host memory.
+  // The batches in flight hold their slots, and a miss that finds none stays in host memory. Each
+  // such miss also undoes the gain of one fetch, which is fitted to the steps of caches that are
+  // too small.
   const double used = std::min(rows, slots * cache_gain_[shard.table]);
   const double misses = traffic.Misses(used, rows);
-  const double fetched = std::min(misses, used / workload_.batches_in_flight);
-  load.fetch = fetched * std::max(read, swap);
-  load.lookup += (misses - fetched) * read;
-  load.update += (misses - fetched) * swap;
+  const double without_slot = std::max(0.0, misses - used / workload_.batches_in_flight);
+  const double in_place = std::min(misses, 2 * without_slot);
+  load.fetch = (misses - in_place) * std::max(read, swap);
+  use_in_place(in_place);
 }
 
 RankLoad CostModel::PriceReplica(const Shard& shard) const {
@@ -235,6 +239,7 @@ RankLoad CostModel::PriceReplica(const Shard& shard) const {
   RankLoad load = PriceRows(shard, traffic, slice_, workload_.activations);
   load.id_bytes += workload_.batches_in_flight *
                    BagBytes(load.direct.bags, traffic.ids, IdBytes(shard) + weight_bytes_);
+  load.bus += load.fetch;
   load.lookup += std::exchange(load.fetch, 0);  // A replica's cache does not look ahead.
   if (!table.trainable) return load;
 

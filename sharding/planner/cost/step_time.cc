@@ -39,6 +39,7 @@ CostModel::Slowest CostModel::SlowestOf(const Loads& loads, int first, int end) 
     most.lookup = std::max(most.lookup, own.lookup + own.copy);
     most.update = std::max({most.update, own.update + own.copy, own.longest});
     most.fetch = std::max(most.fetch, own.fetch);
+    slowest.bus = std::max(slowest.bus, own.fetch + own.bus);
     most.direct.bags += own.direct.bags;
     most.relayed.bags += own.relayed.bags;
     most.sparse.bags += own.sparse.bags;
@@ -57,7 +58,9 @@ StepTime CostModel::DeviceTime(const RankLoad& everywhere, const Slowest& slowes
                    .dense = dense_seconds_.bottom + dense_seconds_.top + dense_seconds_.data +
                             dense_seconds_.weights + dense_seconds_.update,
                    .update = most.update + everywhere.update + kUpdateLaunches * launches};
-  time.fetch = std::max(0.0, most.fetch - (hardware_.gpu ? time.total() : 0));
+  // A GPU fetches beside the step, but not while the step uses the bus itself.
+  time.fetch =
+      hardware_.gpu ? std::max(0.0, slowest.bus + everywhere.bus - time.total()) : most.fetch;
   if (ranks_ == 1) return time;
   // A sample's rank copies each set, a relay adds, and an owner of sparse sums packs them.
   const int copies = exchanged_sets + int{slowest.relay > 0} + int{most.sparse.bags > 0};

@@ -215,6 +215,21 @@ def test_the_full_mlperf_model_is_planned_into_40_gigabytes():
 
 
 @pytest.mark.parametrize(
+    "ids, placement, measured_ms",
+    [
+        ("zipf", {"table_defaults.placement": "host"}, 31.3),
+        ("zipf", placed("cached", 0.1), 4.6),
+        ("uniform", placed("cached", 0.03), 63.0),
+    ],
+)
+def test_the_modelled_step_is_near_that_of_an_h200(ids, placement, measured_ms):
+    """The times are those that tests/benchmarks/cache_sweep.py measured."""
+    overrides = {"data.synthetic.ids": ids, **placement}
+    plan = command("plan", ROOT / "configs/bench/dcnv2.yaml", overrides, "--gpu=H200", env=NO_GPU)
+    assert 1 / 1.5 < plan["predicted_step_ms"] / measured_ms < 1.5
+
+
+@pytest.mark.parametrize(
     "overrides, messages",
     [
         (

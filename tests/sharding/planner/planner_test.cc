@@ -318,6 +318,61 @@ TEST(PlannerTest, IsNoSlowerThanAPlainPlanAndFitsWheneverOneDoes) {
   }
 }
 
+Machine GpusWithLargeHosts(int ranks, int64_t device_bytes) {
+  Machine machine = Gpus(ranks, device_bytes);
+  for (RankBudget& rank : machine.ranks) rank.host.bytes = 10'000 * kGigabyte;
+  return machine;
+}
+
+double StepOf(const Workload& workload, const Machine& machine) {
+  const Plan plan = Must(MakePlan(workload, machine));
+  EXPECT_TRUE(PlanFits(workload, machine, plan));
+  return Explain(workload, machine, plan).step.total();
+}
+
+TEST(PlannerTest, AutoCachesOnlyWhereTheCacheGains) {
+  const auto placement = [](bool skewed, int64_t gigabytes) {
+    const Workload workload =
+        WorkloadOf({{.rows = RowsIn(50), .bag = 200, .sorted_by_frequency = skewed}});
+    return Must(MakePlan(workload, GpusWithLargeHosts(1, gigabytes * kGigabyte)))
+        .tables[0]
+        .placement();
+  };
+  // 2 GB leave fewer slots than a step has ids, and 10 GB enough for all batches in flight.
+  EXPECT_EQ(placement(/*skewed=*/false, 2), Placement::kHost);
+  EXPECT_EQ(placement(/*skewed=*/true, 2), Placement::kCached);
+  EXPECT_EQ(placement(/*skewed=*/false, 10), Placement::kCached);
+}
+
+TEST(PlannerTest, AutoIsNeverSlowerThanHost) {
+  std::set<Placement> chosen;
+  for (int seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    Workload workload = WorkloadOf(RandomTables(seed));
+    Workload on_host = workload;
+    double bytes = 0;
+    for (size_t i = 0; i < workload.tables.size(); ++i) {
+      workload.tables[i].trainable = on_host.tables[i].trainable = (seed + i) % 5 != 0;
+      on_host.tables[i].placement = Placement::kHost;
+      bytes += TableBytes(workload.tables[i]);
+    }
+    // Beyond what `host` needs, the ranks have room for all tables, or for down to 1/512 of them.
+    const int ranks = 1 + seed % 3;
+    const Machine roomy = GpusWithLargeHosts(ranks, 10'000 * kGigabyte);
+    double least = 0;
+    for (const auto& rank : Explain(on_host, roomy, Must(MakePlan(on_host, roomy))).ranks) {
+      least = std::max(least, rank.memory.total());
+    }
+    const Machine machine = GpusWithLargeHosts(
+        ranks, std::llround(1.01 * least + std::ldexp(bytes, -seed % 10) / ranks));
+    EXPECT_LE(StepOf(workload, machine), StepOf(on_host, machine));
+    for (const TablePlan& table : Must(MakePlan(workload, machine)).tables) {
+      chosen.insert(table.placement());
+    }
+  }
+  EXPECT_EQ(chosen, (std::set{Placement::kDevice, Placement::kCached, Placement::kHost}));
+}
+
 TEST(PlannerTest, PacksPinnedTablesThatDealingInTurnCannot) {
   std::vector<TableCase> tables;
   for (const double size : {30, 30, 20, 20, 20}) {
