@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times the step with every table cached, for several cache sizes and both kinds of synthetic ids.
 
+Tables on the device, and in host memory without a cache, are timed beside them.
 The JSON holds what `shoal bench` printed for each point. With --plot, an existing JSON is drawn.
 """
 
@@ -11,15 +12,16 @@ from pathlib import Path
 from harness import ROOT, print_header, print_row, shoal
 
 COLOURS = {"zipf": "#0072b2", "uniform": "#e69f00"}
+UNCACHED = {"device": "--", "host": ":"}  # Each placement with the style of its line.
 
 
-def bench(args, ids, fraction):
-    keys = {"data.synthetic.ids": ids, "table_defaults.placement": "device"}
+def bench(args, ids, placement, fraction=None):
+    keys = {"data.synthetic.ids": ids, "table_defaults.placement": placement}
     if fraction is not None:
-        keys |= {"table_defaults.placement": "cached", "table_defaults.cache_fraction": fraction}
+        keys["table_defaults.cache_fraction"] = fraction
     flags = [f"--set={key}={value}" for key, value in keys.items()]
     result = shoal("bench", args.config, f"--rounds={args.rounds}", *flags)
-    return {"ids": ids, "cache_fraction": fraction, **result}
+    return {"ids": ids, "placement": placement, "cache_fraction": fraction, **result}
 
 
 def traffic_cells(result):
@@ -41,10 +43,12 @@ def plot(points, path):
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes = figure.subplots()
     for ids, colour in COLOURS.items():
-        steps = {p["cache_fraction"]: p["step_ms"] for p in points if p["ids"] == ids}
-        resident = steps.pop(None)
+        own = [p for p in points if p["ids"] == ids]
+        steps = {p["cache_fraction"]: p["step_ms"] for p in own if p["placement"] == "cached"}
         axes.plot(list(steps), list(steps.values()), "o-", color=colour, label=f"{ids}, cached")
-        axes.axhline(resident, linestyle="--", color=colour, label=f"{ids}, on the device")
+        for placement, style in UNCACHED.items():
+            [step] = (p["step_ms"] for p in own if p["placement"] == placement)
+            axes.axhline(step, linestyle=style, color=colour, label=f"{ids}, on the {placement}")
     axes.set(xscale="log", yscale="log", xlabel="cache_fraction", ylabel="ms a step")
     axes.set_title(points[0]["hardware"])
     axes.set_xticks(list(steps), [f"{fraction:g}" for fraction in steps])
@@ -70,10 +74,11 @@ def main():
     print_header("Ids", "Cache", "Step, ms", "Hits", "Bus, MB", "Waiting, ms")
     points = []
     for ids in COLOURS:
-        for fraction in [None, *map(float, args.fractions.split(","))]:
-            point = bench(args, ids, fraction)
+        caches = [("cached", float(fraction)) for fraction in args.fractions.split(",")]
+        for placement, fraction in [*((each, None) for each in UNCACHED), *caches]:
+            point = bench(args, ids, placement, fraction)
             points.append(point)
-            print_row(ids, fraction or "resident", point["step_ms"], *traffic_cells(point))
+            print_row(ids, fraction or placement, point["step_ms"], *traffic_cells(point))
             args.json.write_text(json.dumps(points, indent=1))
 
 

@@ -54,8 +54,8 @@ def run(program: Path, *words: object) -> str:
 
 
 def time_dense_layers(programs: Path, folder: Path, flags: list[str]) -> None:
-    print("| Model | Dense layers | 1 | 4 | 16 | 64 | 256 |\n|---|---|--:|--:|--:|--:|--:|")
-    write_requests(requests := folder / "requests.csv", 4096 if flags else 768)
+    print("| Model | Dense layers | 1 | 4 | 16 | 64 | 256 | 1024 |\n|---|---|" + "--:|" * 6)
+    write_requests(requests := folder / "requests.csv", 4096 if flags else 3072)
     for model in INTERACTIONS:
         write_config(folder / "model.yaml", model)
         run(programs / "shoal", "train", folder / "model.yaml")

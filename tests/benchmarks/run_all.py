@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Reruns the benchmarks with their peers, and prints the tables of the manual in Markdown.
 
-A section that lacks a GPU, a package or its data is named as skipped. One that fails does not stop
-the others, and makes the exit status 1.
+A section that lacks a GPU, a program, a package or its data is named as skipped. One that fails
+does not stop the others, and makes the exit status 1.
 """
 
 import argparse
 import importlib.util
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,11 +21,14 @@ from harness import BIN, ROOT, json_lines, print_header, print_row, shoal
 HERE = Path(__file__).resolve().parent
 CONFIGS = ROOT / "configs" / "bench"
 SECTIONS = {}
+TARGETS = []  # The sections that measure what the project has set itself a target for.
 
 
-def section(*needs):
+def section(*needs, target=False):
     def add(function):
         SECTIONS[function.__name__] = function, needs
+        if target:
+            TARGETS.append(function.__name__)
         return function
 
     return add
@@ -46,7 +50,7 @@ def print_lines(lines, **columns):
         print_row(*(line[key] for key in columns))
 
 
-@section("gpu", "torch")
+@section("gpu", "torch", target=True)
 def step():
     """The whole step"""
     print_header("Model", "Ids", "Shoal, ms", "FP8, ms", "PyTorch, ms", "Ratio", "FP8's ratio")
@@ -60,7 +64,7 @@ def step():
             print_row(f"`{model}`", peer["ids"], *ours, peer["step_ms"], *ratios)
 
 
-@section("gpu", "torch")
+@section("gpu", "torch", target=True)
 def blocks():
     """Blocks and tasks"""
     print_header("Model", "Shoal, ms", "FP8, ms", "int4, ms", "PyTorch without its tables, ms")
@@ -74,7 +78,7 @@ def blocks():
         print_row(f"`{model}`", *ours, peer_ms.get(model, ""))
 
 
-@section("gpu")
+@section("gpu", target=True)
 def keyed():
     """Keyed tables"""
     keys = "--set=table_defaults.ids=key"
@@ -165,10 +169,16 @@ def train_from_files():
     script("train_vs_bench.py")
 
 
-@section("gpu", "yaml", "pyarrow")
+@section("gpu", "yaml", "pyarrow", target=True)
 def raw_files():
     """Training from raw files"""
     script("raw_files.py")
+
+
+@section("mpirun", "yaml", "pyarrow", target=True)
+def raw_bytes():
+    """What each of four ranks reads of raw files"""
+    script("raw_files.py", "--bytes")
 
 
 @section("gpu", "torch")
@@ -183,7 +193,7 @@ def quality():
     script("quality.py")
 
 
-@section("gpu", "torch")
+@section("gpu", "torch", target=True)
 def attention():
     """HSTU attention"""
     script("attention_vs_torch.py")
@@ -196,7 +206,7 @@ def sequences():
     print_lines(lines, op="Operation", shape="Shape", ms="ms", tflops="TFLOP/s")
 
 
-@section("gpu")
+@section("gpu", target=True)
 def as_rank():
     """The slowest of 8 and of 128 ranks, on one GPU"""
     script("as_rank.py")
@@ -219,20 +229,26 @@ def placements():
         print_row(f"`{model}`", f"`{' '.join(keys)}`", *figures)
 
 
-@section("gpu")
+@section("gpu", target=True)
 def cache():
     """Cached tables"""
     with tempfile.NamedTemporaryFile() as file:
         script("cache_sweep.py", file.name)
 
 
-@section("gpu")
+@section("gpu", "yaml", target=True)
+def gpu_history():
+    """One history with 500 candidates on a GPU"""
+    script("prediction_latency.py", BIN, "--gpu", "--history")
+
+
+@section("gpu", "yaml", target=True)
 def gpu_latency():
     """Prediction latency on a GPU"""
     script("prediction_latency.py", BIN, "--gpu")
 
 
-@section("gpu", "torch")
+@section("gpu", "torch", target=True)
 def torch_tables():
     """The tables under PyTorch"""
     print_lines(
@@ -245,14 +261,14 @@ def torch_tables():
     )
 
 
-@section("gpu", "pyarrow")
+@section("gpu", "pyarrow", target=True)
 def gpu_serving():
     """The server and frames on a GPU"""
     script("server_latency.py", BIN, "--gpu")
     script("predict_frames.py", "--device=cuda")
 
 
-@section("pyarrow")
+@section("pyarrow", target=True)
 def cpu_serving():
     """The server and frames on a CPU"""
     script("server_latency.py", BIN)
@@ -291,7 +307,13 @@ def cpu_packing():
     print(f"and the lowest {min(ratios):.2f}.")
 
 
-@section()
+@section("yaml", target=True)
+def cpu_history():
+    """One history with 500 candidates on a CPU"""
+    script("prediction_latency.py", BIN, "--history")
+
+
+@section("yaml", target=True)
 def cpu_latency():
     """Prediction latency on a CPU"""
     script("prediction_latency.py", BIN)
@@ -360,6 +382,8 @@ def lacking(need):
         return None if shoal("version")["gpus"] else "a GPU"
     if need == "data":
         return None if "SHOAL_DATA_DIR" in os.environ else "SHOAL_DATA_DIR"
+    if need == "mpirun":
+        return None if shutil.which(need) else need
     if need == "root":
         return None if os.geteuid() == 0 else "root"
     return None if importlib.util.find_spec(need) else f"the Python package {need}"
@@ -368,21 +392,26 @@ def lacking(need):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"all, or some of: {', '.join(SECTIONS)}")
-    names = parser.parse_args().sections or SECTIONS
+    parser.add_argument("--targets", action="store_true", help=f"adds {', '.join(TARGETS)}")
+    args = parser.parse_args()
+    names = dict.fromkeys(args.sections + TARGETS * args.targets) or SECTIONS
     if unknown := set(names) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)}")
-    failed = []
+    skipped, failed = [], []
     for name in names:
         function, needs = SECTIONS[name]
         print(f"\n## {function.__doc__}\n", flush=True)
         if missing := [what for what in map(lacking, needs) if what]:
             print(f"Skipped: needs {' and '.join(missing)}.")
+            skipped.append(name)
             continue
         try:
             function()
-        except (OSError, subprocess.CalledProcessError) as error:
+        except (OSError, KeyError, ValueError, subprocess.CalledProcessError) as error:
             print(f"Failed: {error}")
             failed.append(name)
+    if skipped:
+        print(f"\nSkipped: {', '.join(skipped)}")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

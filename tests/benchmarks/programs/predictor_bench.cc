@@ -21,6 +21,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Rows = std::deque<std::vector<std::string>>;
 constexpr size_t kMostRows = 20000;
+constexpr size_t kMostCpuCalls = 256;
 
 Rows ReadRows(const char* path) {
   Rows rows;
@@ -62,6 +63,7 @@ absl::Status Run(const char* folder, const char* path, const Predictor::Options&
   for (const size_t count : counts) {
     std::vector<double> times;
     for (size_t first = 0; first + count <= requests.size(); first += count) {
+      if (!options.gpu && times.size() == kMostCpuCalls) break;
       const Clock::time_point start = Clock::now();
       SHOAL_ASSIGN_OR_RETURN(const auto got, predictor->Predict({}, {&requests[first], count}));
       times.push_back(MicrosecondsSince(start));
@@ -104,7 +106,7 @@ absl::Status RunAsAsked(std::vector<std::string> words) {
   const auto take = [&](const char* flag) { return std::erase(words, flag) > 0; };
   Predictor::Options options = {.cuda_graphs = take("--gpu-graphs")};
   if (take("--gpu") || options.cuda_graphs) options.gpu = 0;
-  std::vector<size_t> counts = {1, 4, 16, 64, 256};
+  std::vector<size_t> counts = {1, 4, 16, 64, 256, 1024};
   if (take("--visit")) counts = {500};
   if (words.size() != 2) {
     return BadInput(
