@@ -383,7 +383,8 @@ def lacking(need):
     if need == "data":
         return None if "SHOAL_DATA_DIR" in os.environ else "SHOAL_DATA_DIR"
     if need == "mpirun":
-        return None if shutil.which(need) else need
+        allowed = os.geteuid() != 0 or "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM" in os.environ
+        return None if allowed and shutil.which(need) else "mpirun, which refuses root"
     if need == "root":
         return None if os.geteuid() == 0 else "root"
     return None if importlib.util.find_spec(need) else f"the Python package {need}"

@@ -81,7 +81,10 @@ def test_swaps_under_load_lose_no_request_and_mix_no_models(tmp_path, folder, mo
     bodies.append(json_request({name: cells * 5 for name, cells in models.columns.items()}))
     slices.append(list(range(60)) * 5)
     seen = set()
-    with Server(tmp_path, folder / "v00", "--watch", folder, device=device) as server:
+    # With fewer workers than clients, requests share batches on a host with many cores too. Each
+    # worker also adds allocations to a swap, and each of those waits for its turn on a shared GPU.
+    flags = ["--watch", folder, "--workers=2"]
+    with Server(tmp_path, folder / "v00", *flags, device=device) as server:
         with load_on(server, bodies, pause=0.01) as answers:
 
             def await_answers(version):
