@@ -33,6 +33,12 @@ struct alignas(64) PanelSums {
   float values[kPanel];
 };
 
+// The processor does not foresee the reads of a tile, since they go through it in strides.
+[[gnu::always_inline]] inline void Prefetch(const uint32_t* words, int count) {
+  constexpr int kWordsOfLine = 16;
+  for (int i = 0; i < count; i += kWordsOfLine) __builtin_prefetch(words + i);
+}
+
 // One group of inputs for a panel of outputs.
 struct PanelGroup {
   PanelGroup(const QuantizedWeights& weights, int64_t panel, int64_t first_input)
@@ -42,6 +48,10 @@ struct PanelGroup {
     const auto* tile = reinterpret_cast<const uint32_t*>(weights.Tile(panel, first_input / kChunk));
     codes = tile + first / kWordCodes * kPanel;
     const uint32_t* tails = tile + (kChunkWords + index) * kPanel;
+    const bool is_last = panel + 1 == weights.panels() && first_input + kChunk >= weights.inputs;
+    const int64_t to_next_tile = is_last ? 0 : weights.tile_bytes() / sizeof(uint32_t);
+    next_codes = codes + to_next_tile;
+    Prefetch(tails + to_next_tile, kPanel);
 #pragma omp simd
     for (int i = 0; i < kPanel; ++i) {
       scales[i] = GroupTail{tails[i]}.scale();
@@ -51,8 +61,9 @@ struct PanelGroup {
 
   int first;  // Its first input and its number, both within the chunk.
   int index;
-  int words;              // The words of an output that hold inputs.
-  const uint32_t* codes;  // [word][output]
+  int words;                   // The words of an output that hold inputs.
+  const uint32_t* codes;       // [word][output]
+  const uint32_t* next_codes;  // Those of the next tile.
   alignas(64) float scales[kPanel];
   alignas(64) float offsets[kPanel];
 };
@@ -107,6 +118,7 @@ class PanelKernel {
         }
         use(word * kWordCodes + i, codes);
       }
+      Prefetch(group.next_codes + word * kPanel + first, kVectors * kLanes);
     }
   }
 

@@ -60,7 +60,7 @@ def test_a_stored_plan_that_no_longer_fits_is_replaced(tmp_path, stored):
     assert json.loads(stored.read_text())["tables"][0]["placement"] == "device"
     resumed = resume(tmp_path, 3, {**SLOW, "cluster.device_memory": "2MB"})
     assert "planning anew: the stored plan no longer fits" in resumed["stderr"]
-    assert json.loads(stored.read_text())["tables"][0]["placement"] == "cached"
+    assert json.loads(stored.read_text())["tables"][0]["placement"] == "host"
 
 
 def test_a_keyed_table_with_fewer_shards_than_ranks_keeps_its_plan(tmp_path, stored):
