@@ -1,5 +1,7 @@
 #include "kernels/dense/layer_ops.h"
 
+#include <vector>
+
 #include "kernels/dense/activations.h"
 #include "kernels/dense/combine.h"
 #include "kernels/runtime/cpu/parallel.h"
@@ -59,7 +61,30 @@ void ReluBackward::RunOnCpu() const { RunInStrips(*this); }
 
 void ActivateForward::RunOnCpu() const { RunForward(*this); }
 void CombineForward::RunOnCpu() const { RunForward(*this); }
-void CrossForward::RunOnCpu() const { RunForward(*this); }
+
+// This is Result as a loop over whole rows, since the compiler leaves a group of bf16 scalar.
+void CrossForward::RunOnCpu() const {
+  const int64_t cols = RoundUp(next.cols, kColumnGroup);
+  VisitType(next.type, [&]<typename T>() {
+    const std::vector<T> zeros(earlier_gates.data == nullptr ? cols : 0);
+    ParallelFor(next.rows, cols, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const T* added = u.At<T>(row);
+        const T* earlier = zeros.empty() ? earlier_gates.At<T>(row) : zeros.data();
+        const T* input = x0.At<T>(row);
+        T* sums = gates.At<T>(row);
+        T* output = next.At<T>(row);
+#pragma omp simd
+        for (int64_t col = 0; col < cols; ++col) {
+          const float sum = Load(added + col) + Load(earlier + col);
+          const float value = Load(input + col);
+          Store(sums + col, sum);
+          Store(output + col, value + value * sum);
+        }
+      }
+    });
+  });
+}
 
 void SumRows::RunOnCpu() const {
   ParallelFor(values.cols, values.rows, [&](int64_t begin, int64_t end) {
