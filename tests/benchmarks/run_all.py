@@ -338,7 +338,7 @@ def store():
         program("store_bench", folder, "2")
 
 
-@section("gpu")
+@section("gpu", target=True)
 def saving():
     """Waiting for checkpoints"""
     script("saving.py")
