@@ -69,7 +69,7 @@ Config ConvertedConfig(Config config, bool shuffled) {
     data.holdout = {};
   }
   if (shuffled) data.shuffle = 0;
-  config.output.clear();  // That folder may hold a run on the original files.
+  config.output.clear();  // The output folder may hold a run on the original files.
   return config;
 }
 

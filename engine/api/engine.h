@@ -54,7 +54,7 @@ class Engine {
   // A test that fails is no error: the result's `passed` is false then.
   absl::StatusOr<Json> Check(const CheckOptions& options = {});
 
-  // These three run in this process alone, whatever ranks there are.
+  // The next three calls run in this process alone, whatever ranks there are.
   absl::StatusOr<InitResult> Init(const InitRequest& request, const InitOptions& options = {});
   absl::StatusOr<Json> Export(const std::string& model, const ExportOptions& options);
   absl::StatusOr<Json> Inspect(const std::string& model, bool verify = false);

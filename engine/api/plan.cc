@@ -33,7 +33,7 @@ absl::StatusOr<PlanTarget> ChooseTarget(const Config& config, const PlanOptions&
     site.gpu_bytes = gpu->memory_bytes();
     return PlanTarget{HardwareOf(*gpu), gpu->description(), site};
   }
-  // That card is in another host, so the memory of this one says nothing.
+  // The card to plan for is in another host, so this host's memory says nothing.
   const Hardware& card = options.gpu == kH200.name ? kH200 : kH100;
   return PlanTarget{card,
                     Cat(card.name, options.gpu.empty() ? " (there is no GPU here)" : ""),

@@ -108,7 +108,8 @@ absl::StatusOr<std::unique_ptr<Scorer>> LoadScorer(Session& session, const Saved
                                                          session.pipeline()));
   }
   SHOAL_RETURN_IF_ERROR(session.TuneScoring(*scorer));
-  SHOAL_RETURN_IF_ERROR(TakeScoredIds(session, *scorer).status());  // Those that tuning has scored.
+  // Forget the ids that tuning has scored.
+  SHOAL_RETURN_IF_ERROR(TakeScoredIds(session, *scorer).status());
   return scorer;
 }
 

@@ -123,7 +123,7 @@ void Session::Conclude() {
 Json Session::Warnings() {
   Conclude();
   constexpr int kFirst = 40;
-  constexpr int kLast = 9;  // Those about the final evaluation are among them.
+  constexpr int kLast = 9;  // The last warnings include those about the final evaluation.
   std::vector<std::string> warnings = warnings_;
   if (const int64_t rest = std::ssize(warnings) - kFirst - kLast; rest > 1) {
     warnings.erase(warnings.begin() + kFirst + 1, warnings.end() - kLast);

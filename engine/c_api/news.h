@@ -1,4 +1,4 @@
-// What a call has to tell, kept until its owner asks.
+// The notes, warnings and progress of a call, kept until shoal_call_news asks for them.
 #pragma once
 
 #include <deque>

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-struct ArrowArrayStream;  // Of Arrow's C stream interface.
+struct ArrowArrayStream;  // Arrow's C stream interface defines it.
 
 typedef enum ShoalStatus {
   SHOAL_OK = 0,

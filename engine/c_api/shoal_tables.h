@@ -35,7 +35,7 @@ int shoal_tables_ranks(const ShoalTables* tables);
 typedef enum ShoalLookup {
   SHOAL_SCORE = 0,        // No backward follows, and no key is admitted or counted.
   SHOAL_TRAIN = 1,        // A backward may follow.
-  SHOAL_TRAIN_AGAIN = 2,  // Likewise, for a batch whose keys an earlier SHOAL_TRAIN has counted.
+  SHOAL_TRAIN_AGAIN = 2,  // As SHOAL_TRAIN, but an earlier call has counted the batch's keys.
 } ShoalLookup;
 
 // Pools a batch into `vectors`, [sample][the features' columns] in fp32 or bf16. `lengths` is int32

@@ -130,7 +130,7 @@ double SquaredDistance(const CopiedPart& part, const CopiedPart& whole) {
 
 struct TensorDeviation {
   std::string name;
-  double share = 0;  // Of the norm of the tensor's change.
+  double share = 0;  // The deviation as a share of the norm of the tensor's change.
 };
 
 // The ranks get the same result, even if their references differ.

@@ -24,7 +24,7 @@ struct PairRate {
 
 struct SlowLinks {
   double usual_gb_s = 0;   // The median of the ranks' best rates.
-  std::vector<int> ranks;  // Those that are far slower with every partner.
+  std::vector<int> ranks;  // The ranks that are far slower with every partner.
   double their_best_gb_s = 0;
   std::optional<PairRate> pair;  // The slowest of the other pairs, if it is far slower too.
 };

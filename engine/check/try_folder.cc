@@ -111,7 +111,8 @@ class FolderTrial {
   const std::string folder_;
   const bool is_required_;
   Findings& findings_;
-  const int64_t bytes_ = std::clamp(256 / world_.size(), 1, 16) << 20;  // Of each rank's file.
+  // The size of each rank's file.
+  const int64_t bytes_ = std::clamp(256 / world_.size(), 1, 16) << 20;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ constexpr std::array<NamedSignal, 6> kStopSignals = {{{SIGTERM, "SIGTERM"},
 
 std::atomic<int> first_signal = 0;
 std::atomic<int64_t> first_millisecond = 0;
-std::atomic<int> mpirun_pid = -1;  // Or that of its daemon on this host.
+std::atomic<int> mpirun_pid = -1;  // The process of mpirun, or of its daemon on this host.
 
 void OnStopSignal(int signal, siginfo_t* info, void* /*context*/) {
   if (signal == SIGTERM && info->si_pid == mpirun_pid) Watchdog::SuspectDeadRank();

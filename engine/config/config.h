@@ -146,7 +146,7 @@ struct Config {
   std::string output;  // Absolute; empty for a new folder under runs/.
   DeviceChoice device = DeviceChoice::kAuto;
   DataConfig data;
-  // Those of the config come first. Then each task with a wide part has a twin of each of them,
+  // The config's tables come first. Then each task with a wide part has a twin of each of them,
   // of dim 1 and in the same order. The same holds for `features`.
   std::vector<TableSpec> tables;
   std::vector<ShardingPin> pins;           // By table.

@@ -87,9 +87,9 @@ struct LayerCall {
   const ModelGraph& graph;
   const NodeList& nodes;
   bool in_parts = false;
-  // Those of each node in turn. A product in parts has one, which spans those of its nodes.
+  // The inputs of each node in turn. A product in parts has one, which spans its nodes' inputs.
   std::vector<LayerInput> inputs;
-  Activation output;  // It spans those of the nodes.
+  Activation output;  // The output spans the outputs of all the nodes.
 };
 
 // A layer's backward comes in two parts, since the tables wait only for the first.

@@ -64,7 +64,7 @@ class DenseParameters {
   // for the tensors of a stack of layers, which follow one another with their padding.
   Id AddWeights(const std::vector<std::string>& names, int64_t outputs, int64_t inputs,
                 InitialValues initial);
-  // Likewise, but no product reads it, so it is never quantized.
+  // Adds a matrix that no product reads, and that is therefore never quantized.
   Id AddMatrix(const std::string& name, int64_t rows, int64_t cols, InitialValues initial);
   // A vector whose gradient its layer leaves as strip sums (kernels/dense/layer_ops.h), over the
   // samples or else over at most `tokens` rows.

@@ -37,9 +37,9 @@ class Sequence {
   // A layer that reads places() calls this when it is made.
   void AskForPlaces(Arena& arena);
 
-  // The batch must fit.
+  // Makes `batch` the present one. Fits must hold for it.
   void Set(const SequenceBatch& batch, int64_t samples, bool training);
-  // Comes first in a forward pass.
+  // Fills places(), before any layer of a forward pass.
   void Place(LayerQueue& queue) const;
 
   // A layer that reads SequenceBatch::ids calls this when it is made.
@@ -49,12 +49,12 @@ class Sequence {
   const SequenceBatch& batch() const { return batch_; }
   int32_t histories() const { return batch_.shared ? 1 : samples_; }
   int32_t samples_each() const { return batch_.shared ? samples_ : 1; }
-  // The tokens and the spare rows.
+  // The number of rows that a pass computes: the tokens and the spare rows.
   int64_t rows() const { return rows_; }
   bool training() const { return training_; }
   // How many rows each product of a prediction takes: see kCpuBlockRows.
   int64_t block_rows() const { return block_rows_; }
-  // By row: see kernels/attention/tokens.h.
+  // Each row's history and position in it, packed as kernels/attention/tokens.h says.
   const int64_t* places() const { return places_; }
 
  private:

@@ -33,8 +33,8 @@ struct BlockSpec {
   std::string name;
   BlockOp op = BlockOp::kMlp;
   std::vector<std::string> in;
-  std::vector<int> widths;  // Of an MLP or an expert.
-  int width = 0;            // Of a linear block.
+  std::vector<int> widths;  // The layers of an MLP or an expert.
+  int width = 0;            // The outputs of a linear block.
   Activate after;           // What follows each of those layers; for a dropout block, its rate.
   int layers = 0;
   int rank = 0;
@@ -66,9 +66,10 @@ struct BlockSummary {
   std::string name;
   std::vector<std::string> primitives;  // Each once, in the order of their first use.
   int64_t input_width = 0;
-  int64_t output_width = 0;  // Of one mix, for experts.
+  int64_t output_width = 0;  // For experts, this is the width of one mix.
   int64_t parameters = 0;
-  int64_t flops = 0;  // Of one sample's forward pass, whose sequences are as long as may be.
+  // The work of one sample's forward pass, with every sequence at its max_length.
+  int64_t flops = 0;
 };
 
 // The blocks in order, and then the tasks. A node belongs to the one that starts its name.

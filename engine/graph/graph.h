@@ -31,7 +31,7 @@ struct GraphValue {
   std::string name;
   int64_t width = 0;
   std::optional<ValueId> sequence;  // The feature whose tokens its rows are.
-  int64_t max_length = 0;           // That feature's.
+  int64_t max_length = 0;           // The max_length of that feature.
 };
 
 struct GraphNode {

@@ -48,9 +48,10 @@ struct NodeShape {
   int64_t width = 0;
   std::vector<LinearShape> products;
   bool has_norm = false;
-  int64_t other_flops = 0;  // Of the forward pass of one sample or token, beside the products.
-  int64_t positions = 0;    // The rows of its PositionVectors, if it has any.
-  bool pools = false;       // It reads a sequence, and gives one vector for each sample.
+  // The work beside the products, in the forward pass of one sample or token.
+  int64_t other_flops = 0;
+  int64_t positions = 0;  // The rows of its PositionVectors, if it has any.
+  bool pools = false;     // It reads a sequence, and gives one vector for each sample.
 };
 
 using Widths = std::span<const int64_t>;

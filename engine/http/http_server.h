@@ -65,12 +65,12 @@ class HttpServer {
   // Drops all connections at once.
   virtual ~HttpServer() = default;
 
-  // With the host as a number, and the port that was taken.
+  // Returns the numeric address and the port that were taken.
   virtual ListenAddress address() const = 0;
   virtual absl::Status Start(Handler handler) = 0;
   // Accepts no more connections, and returns when all requests have been answered.
   virtual void Drain() = 0;
-  // For the handler, or after Drain.
+  // Only the handler may call this, or anyone after Drain.
   virtual HttpCounts counts() const = 0;
 };
 

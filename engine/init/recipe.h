@@ -21,7 +21,7 @@ struct Recipe {
   double dropout = 0;
   double init_range = 0;
   double dense_lr = 0;
-  double weight_decay = 0;  // Of the dense weights.
+  double weight_decay = 0;  // Only the dense weights decay.
   int64_t batch = 0;
   int64_t epochs = 0;
   int64_t patience = 0;

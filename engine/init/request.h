@@ -12,7 +12,7 @@ namespace shoal {
 
 struct InitRequest {
   std::vector<std::string> data;  // Files, folders or globs.
-  std::vector<std::string> eval;  // Likewise, to evaluate on in place of a holdout.
+  std::vector<std::string> eval;  // The data to evaluate on, in place of a holdout.
   // Each names a column. One that names none, and has a comma, is a list as a line of CSV.
   std::vector<std::string> labels;
   LabelRule rule;  // For the labels that need one.
@@ -53,7 +53,7 @@ struct SourceColumn {
 struct DataSource {
   std::vector<std::string> files;
   DataSpec spec;          // How to read them: all but the features.
-  std::string delimiter;  // That of the first text file, given or not.
+  std::string delimiter;  // The first text file's delimiter, whether given or detected.
   std::string time;       // The request's, as the files spell them. Both are among `columns`.
   std::string group;
   std::vector<bool> label_is_list;

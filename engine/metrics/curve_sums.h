@@ -33,7 +33,7 @@ struct CurveSums {
 
   double positives = 0;
   double negatives = 0;
-  double ordered_pairs = 0;  // Those in which the positive scores higher. Ties count half.
+  double ordered_pairs = 0;  // The pairs in which the positive scores higher. Ties count half.
   double precisions = 0;     // The sum over the positives of the precision at their score.
 };
 

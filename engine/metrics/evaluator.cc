@@ -11,8 +11,9 @@
 namespace shoal {
 namespace {
 
-constexpr int kAllRows = -1;                // In place of a slice's number.
-constexpr int64_t kRowsInMemory = 1 << 21;  // Of the rankings, on each rank: 48 MiB.
+constexpr int kAllRows = -1;  // In place of a slice's number.
+// Each rank keeps 48 MiB of the rankings' rows in memory.
+constexpr int64_t kRowsInMemory = 1 << 21;
 
 }  // namespace
 

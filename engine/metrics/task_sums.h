@@ -36,7 +36,7 @@ struct TaskSums {
   int64_t samples = 0;
   double weight = 0;
   double weight_squares = 0;
-  float lowest = std::numeric_limits<float>::infinity();  // Of the outputs.
+  float lowest = std::numeric_limits<float>::infinity();  // The lowest output.
   float highest = -std::numeric_limits<float>::infinity();
   double loss = 0;  // The log loss, or the squared error.
 

@@ -20,8 +20,8 @@ struct RunScore {
   bool operator==(const RunScore&) const = default;
 
   int64_t step = -1;            // It came after this step; -1 for no evaluation.
-  std::optional<double> value;  // Of RunState::monitor.
-  std::optional<double> auc;    // Of the monitor's task.
+  std::optional<double> value;  // The value of RunState::monitor.
+  std::optional<double> auc;    // The AUC of the monitor's task.
 };
 
 // What has happened to the ids of a keyed table since the run began; see KeyCounts.
@@ -59,7 +59,7 @@ struct RunState {
   int64_t samples = 0;
   int64_t epoch = 0;           // The epoch of the next batch, from 0.
   int64_t record = 0;          // The records of that epoch that batches have had.
-  int64_t epoch_records = 0;   // Those of a whole epoch, or an estimate, or 0; see EvalSchedule.
+  int64_t epoch_records = 0;   // A whole epoch's records, or an estimate, or 0; see EvalSchedule.
   bool evaluation_due = true;  // Whether train.evals_per_epoch asks for one at this position.
   int64_t skipped_rows = 0;    // Bad rows of the training data, which `samples` leaves out.
   int64_t skipped_steps = 0;

@@ -19,7 +19,7 @@ std::vector<uint64_t> TrainedFingerprints(const RunState& run);
 // files that are wholly held out, unless the run has finished on them.
 void NoteTrainingFiles(const Config& config, RunState& run, OnPiece on_progress);
 
-// Those of `files` that have rows which the run's model was trained on, as `spec` reads them.
+// Returns the `files` that have rows which the run's model was trained on, as `spec` reads them.
 std::vector<std::string> FilesTrainedOn(
     const RunState& run, const DataSpec& spec, const std::vector<std::string>& files,
     OnPiece on_progress = [] {});

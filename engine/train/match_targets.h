@@ -13,7 +13,7 @@ namespace shoal {
 
 class MatchTargets {
  public:
-  // Those of one batch in flight, on the device. Null without a retrieval task.
+  // The device memory of one batch in flight. The pointers are null without a retrieval task.
   struct Buffers {
     uint64_t* candidate_keys = nullptr;
     int32_t* offsets = nullptr;
@@ -27,8 +27,9 @@ class MatchTargets {
   void WriteTokenScales(const Batch& batch, std::span<float> scales) const;
 
  private:
-  std::vector<std::pair<int, InputKeys>> candidates_;  // With each retrieval task.
-  std::vector<std::pair<int, ValueId>> items_;         // With each next_item task.
+  // Each retrieval task's index, with its keys.
+  std::vector<std::pair<int, InputKeys>> candidates_;
+  std::vector<std::pair<int, ValueId>> items_;  // Each next_item task's index, with its sequence.
 };
 
 }  // namespace shoal

@@ -17,7 +17,7 @@ struct StepResult {
   bool skipped = false;  // A training step whose loss was not finite.
   // A prediction's DenseModel::outputs, for this rank's real samples.
   std::span<const float> outputs;
-  std::span<const float> vectors;  // Likewise, its TaskHeads::vectors.
+  std::span<const float> vectors;  // A prediction's TaskHeads::vectors.
 };
 
 using OnStepResult = std::function<absl::Status(const StepResult&)>;

@@ -129,7 +129,8 @@ class Step {
   std::unique_ptr<Transfer> candidate_gather_;
   std::unique_ptr<Transfer> gradient_return_;
   bool ids_unsent_ = false;
-  bool has_fp8_scales_ = model_.dense().fp8().empty();  // Or needs none.
+  // It is also true if the model needs no scales.
+  bool has_fp8_scales_ = model_.dense().fp8().empty();
   double cache_wait_seconds_ = 0;
 };
 

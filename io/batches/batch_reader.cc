@@ -81,7 +81,7 @@ struct Slice {
   int64_t records_of_lanes = 0;
   absl::Status failure;  // Why the data could not be read past these records.
   double progress = 1;
-  std::vector<LanePosition> positions;  // Those of the rank's lanes, after the batch.
+  std::vector<LanePosition> positions;  // Where the rank's lanes stand after the batch.
   SliceNotes notes;
   absl::StatusOr<std::shared_ptr<Batch>> batch;
 };

@@ -30,7 +30,7 @@ struct BatchShelf {
 
 struct Holdout {
   HoldoutRule rule;
-  bool reads_held_out = false;  // Or else all other records.
+  bool reads_held_out = false;  // If false, all other records are read.
 };
 
 struct ReadOptions {
@@ -70,7 +70,7 @@ struct SliceNotes {
   };
 
   std::vector<std::string> kept;     // The cells of DataSpec::kept: [sample][column].
-  std::vector<BadRow> bad_rows;      // Those that were skipped.
+  std::vector<BadRow> bad_rows;      // The rows that were skipped.
   std::vector<FromLane> lanes;       // In the order of the samples.
   std::vector<ClassCounts> classes;  // By task, without bad rows. Only binary ones count.
 };

@@ -34,7 +34,7 @@ absl::Status RunInParallel(size_t count, int threads,
       workers.push_back(
           std::async(std::launch::async, [&] { work([&] { has_advanced = true; }); }));
     }
-  } catch (const std::system_error&) {  // Those that did start do all the work.
+  } catch (const std::system_error&) {  // The threads that did start do all the work.
     if (workers.empty()) work(on_progress);
   }
   for (std::future<void>& worker : workers) {

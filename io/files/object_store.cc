@@ -22,7 +22,7 @@
 namespace shoal {
 namespace {
 
-constexpr size_t kSchemeBytes = 5;  // Of s3:// and gs://.
+constexpr size_t kSchemeBytes = 5;  // The length of s3:// and of gs://.
 // The pauses between S3's attempts double, and add up to 13 s.
 constexpr int kUsualAttempts = 10;
 constexpr int kMostAttempts = 14;

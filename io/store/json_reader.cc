@@ -36,8 +36,8 @@ absl::Status CheckJsonBytes(std::string_view text) {
 absl::Status CheckJsonShape(std::string_view text) try {
   using Event = nlohmann::json::parse_event_t;
   int64_t nodes = 0;
-  std::vector<std::set<std::string>> keys(kMaxJsonDepth +
-                                          1);  // Those of the open object, by depth.
+  // The keys of the open object at each depth.
+  std::vector<std::set<std::string>> keys(kMaxJsonDepth + 1);
   const auto check = [&](int depth, Event event, const nlohmann::json& parsed) {
     if (event == Event::object_end || event == Event::array_end) return false;
     if (++nodes > kMaxJsonNodes) {

@@ -8,8 +8,9 @@ namespace shoal {
 inline constexpr int kManifestVersion = 1;
 
 inline constexpr int64_t kMaxManifestBytes = 256 << 20;
-inline constexpr int64_t kMaxHeaderBytes = 100'000'000;  // That of the safetensors library.
-inline constexpr int64_t kMaxJsonNodes = 16'000'000;     // Keys and values.
+// The safetensors library has the same limit.
+inline constexpr int64_t kMaxHeaderBytes = 100'000'000;
+inline constexpr int64_t kMaxJsonNodes = 16'000'000;  // Keys and values.
 inline constexpr int64_t kMaxJsonMembers = 1'000'000;
 inline constexpr int64_t kMaxJsonGapBytes = 16 << 20;  // The most bytes between two quotes.
 inline constexpr int kMaxJsonDepth = 32;

@@ -52,7 +52,7 @@ struct Manifest {
   // The export that a delta holds the differences from.
   struct Base {
     std::string folder;                         // A plain name, beside the delta's own folder.
-    std::string checksum;                       // That of its manifest.
+    std::string checksum;                       // The checksum of its manifest.
     std::map<std::string, int64_t> key_counts;  // By keyed table: its keys after the delta.
   };
 
@@ -69,7 +69,8 @@ struct Manifest {
   std::vector<StoredFile> files;
   std::vector<StoredTensor> tensors;
   std::string shoal_version;  // The writer's version. FormatManifest always writes its own.
-  std::string checksum;       // That of the text that was parsed, which names this very folder.
+  // The checksum of the text that was parsed, which identifies this very folder.
+  std::string checksum;
   std::optional<Base> base;
 };
 

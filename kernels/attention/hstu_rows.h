@@ -94,7 +94,7 @@ struct NormedRows {
 
 // The rows of the layers: each history's tokens, and then its candidates.
 struct HstuRows {
-  const int32_t* offsets = nullptr;  // Of the histories alone.
+  const int32_t* offsets = nullptr;  // These offsets count only the histories' tokens.
   int32_t histories = 0;
   int32_t candidates_each = 0;
   int32_t last_position = 0;

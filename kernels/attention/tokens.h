@@ -51,7 +51,8 @@ struct TakeLastTokens : RowOp<TakeLastTokens> {
   Matrix tokens;
   const int32_t* offsets = nullptr;
   int32_t samples_each = 1;  // Neighbouring samples that share a history.
-  bool one_each = false;     // Those then take its last `samples_each` tokens, in order.
+  // If set, those samples take the history's last `samples_each` tokens, one each and in order.
+  bool one_each = false;
   Matrix output;
 
   RowGrid grid() const { return {output.type, output.rows, 1, output.cols}; }
@@ -67,7 +68,8 @@ struct TakeLastTokens : RowOp<TakeLastTokens> {
   }
 };
 
-// Its backward, where each sample has a history of its own. All other rows get zeros.
+// The backward of TakeLastTokens, where each sample has a history of its own. All other rows get
+// zeros.
 struct PassToLastTokens : RowOp<PassToLastTokens> {
   Matrix grad_output;
   const int32_t* offsets = nullptr;

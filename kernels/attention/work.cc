@@ -31,7 +31,7 @@ KernelWork TargetWork(const char* name, const TargetAttentionInputs& inputs, int
       inputs.host_offsets == nullptr ? in.tokens.rows
                                      : inputs.host_offsets[in.queries.rows / in.queries_each]);
   const auto dim = static_cast<double>(in.queries.cols);
-  // Of the folded first layer, a query meets one part, and each of its tokens two.
+  // A query is multiplied by one part of the folded first layer, and each of its tokens by two.
   const double part = dim * static_cast<double>(inputs.layers[0].weights.rows);
   double per_token = 2 * part + dim;
   for (size_t i = 1; i < inputs.layers.size(); ++i) {

@@ -22,7 +22,7 @@ static_assert(Unmix(Mix(0)) == 0 && Unmix(Mix(0xfedcba9876543210)) == 0xfedcba98
 
 // One task's negatives in one step. An offer is the hash of a key, or 0 for none.
 struct NegativeDraw {
-  uint64_t seed = 0;  // Of the run and the task.
+  uint64_t seed = 0;  // It mixes the run's seed with the task's name.
   const int64_t* step = nullptr;
   int32_t count = 0;
   uint64_t* ids = nullptr;  // By negative, as are the biases.
@@ -109,7 +109,7 @@ struct PlaceNegatives {
   NegativeDraw draw;
   ResolveIds resolved;  // Already run, and not yet grouped.
   int32_t feature = 0;
-  KeyedView index;  // Of the feature's shard.
+  KeyedView index;  // The key index of the feature's shard.
 
   SHOAL_HOST_DEVICE int32_t count() const {
     return *resolved.bad_mark == kBadLengths ? 0 : draw.count;

@@ -72,7 +72,7 @@ struct CopyOperand : RowOp<CopyOperand> {
 // What the softmax leaves of a query.
 struct QueryResult {
   float loss;
-  float grad_positive;  // Of the dot product with a positive of its own.
+  float grad_positive;  // The gradient of the query's dot product with a positive of its own.
 };
 
 // Turns a query's dot products into its loss, and into their gradients at fixed norms.

@@ -42,7 +42,7 @@ class ExportWatcher {
     std::string text;
   };
   struct Refusal {
-    Stamp stamp;       // Of the export and its bases.
+    Stamp stamp;       // The stamp covers the export and its bases.
     std::string base;  // The checksum of the export that it is a delta on.
     absl::Status cause;
     Clock::time_point time;
@@ -58,7 +58,7 @@ class ExportWatcher {
   const ModelLoader& loader_;
   CurrentModel& current_;
   Reporter& reporter_;
-  std::string served_;  // Empty while the model is none of this folder's.
+  std::string served_;  // The name of the served export; empty if it is not in this folder.
   Stamp served_stamp_;
   Clock::time_point served_seen_;  // When its folder was last there.
   std::map<std::string, Refusal> refused_;

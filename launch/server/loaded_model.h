@@ -25,7 +25,8 @@ struct LoadedModel {
 
 class ModelLoader {
  public:
-  // Models use the same device as `cluster`. `options` outlives the result, and that its models.
+  // Models use the same device as `cluster`. `options` must outlive the loader, and the loader its
+  // models.
   static absl::StatusOr<std::unique_ptr<ModelLoader>> Create(const ServeOptions& options,
                                                              const Cluster& cluster);
 

@@ -17,7 +17,7 @@ struct ServeOptions {
   std::string name = "model";
   std::vector<std::string> overrides;  // As for `predict`.
   std::optional<int> workers;
-  int threads = 1;  // Of each worker.
+  int threads = 1;  // The CPU threads of each worker.
   bool map_tables = false;
   HttpLimits http;
   int64_t candidates = 65'536;

@@ -16,14 +16,15 @@
 namespace shoal {
 
 struct ScoringCounts {
-  StepTimes times;  // Of the requests that got predictions.
+  StepTimes times;  // The times of the requests that got predictions.
   int64_t candidates = 0;
   int64_t batches = 0;
   int64_t queued = 0;
-  absl::Status failure;  // The first of the device, which no request can cause.
+  absl::Status failure;  // The device's first failure, which no request can cause.
 };
 
-// No request waits for company: a worker batches those that have queued while all were busy.
+// No request waits for a batch to fill. A worker batches the requests that have queued while all
+// workers were busy.
 class ScoringPool {
  public:
   // The references outlive it.
@@ -31,7 +32,7 @@ class ScoringPool {
   // Answers the queued requests first.
   ~ScoringPool();
 
-  // `version` is empty for any.
+  // An empty `version` accepts whichever model is served.
   void Submit(HttpRequest request, std::string version, HttpServer::Respond respond);
   ScoringCounts counts() const;
 

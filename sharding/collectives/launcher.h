@@ -10,7 +10,7 @@ namespace shoal {
 struct Launcher {
   int rank = 0;
   int size = 1;  // The processes that it started; the least there can be, if it does not say.
-  bool has_other_hosts = true;                                            // Or may have.
+  bool has_other_hosts = true;  // It is also true if the launcher does not say.
   enum class Protocol { kNone, kPmi, kPmix } protocol = Protocol::kNone;  // How the ranks meet.
   std::string name;
   std::string remedy;  // Advice for when MPI has not joined the processes.

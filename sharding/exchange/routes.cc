@@ -31,7 +31,7 @@ std::vector<int> SendersOf(const SetRoute& set, const World& world) {
   return senders;
 }
 
-// Of a table's replicas, that of the last rank serves the negatives, as its slice is never empty.
+// The last rank's replica of a table serves the negatives, as that rank's slice is never empty.
 void AddNegatives(const ShardedTablesSpec& spec, const World& world,
                   std::map<SetKind, SetRoute>& by_kind) {
   for (int task = 0; task < std::ssize(spec.negatives); ++task) {

@@ -35,7 +35,7 @@ struct Drawn {
 enum class SetKind {
   kLone,     // All tables of a model on one rank. Nothing travels.
   kDirect,   // A shard sends a vector for every bag, straight to the sample's rank.
-  kRelayed,  // Likewise, but to a relay in its own node, which sends on the node's sum.
+  kRelayed,  // A shard sends them to a relay in its own node, which sends on the node's sum.
   kSparse,   // A row shard sends a vector only for the bags that have an id there.
   kReplicated,
 };
@@ -70,7 +70,7 @@ struct Routes {
   Routes(const ShardedTablesSpec& spec, const World& world);
 
   std::vector<SetRoute> sets;     // None is empty. Replicas come last.
-  std::vector<int> cut_features;  // Those whose tables are cut by row.
+  std::vector<int> cut_features;  // The features whose tables are cut by row.
   std::vector<BucketRule> rules;  // One for each of those.
   int32_t buckets = 0;
   std::vector<int64_t> bucket_rows;  // See ShardedTables::bucket_rows.

@@ -49,7 +49,8 @@ class FetchedRows {
   // Adds one exchange for each sequence.
   void ListExchanges(std::span<const SetBatch> batches, const FetchedBatch& fetched, bool gradients,
                      std::vector<AllToAll>& exchanges) const;
-  // From the messages to the tokens, and from their gradients to the messages.
+  // The first copies the messages' vectors to the tokens. The second sums the tokens' gradients
+  // into the messages.
   void PlaceVectors(Stream& stream, const FetchedBatch& fetched) const;
   void PackGradients(Stream& stream, const FetchedBatch& fetched, const StepValues* step) const;
 

@@ -32,11 +32,11 @@ class Negatives {
   // Comes between LocalTables::Resolve and Group, on one stream for all batches.
   void Draw(Stream& stream, std::span<const SetBatch> batches, std::span<const DrawnIds> drawn,
             const StepValues* step) const;
-  // These follow the sets' lookups.
+  // Once the sets have looked up their rows, these two give every rank all the negatives' vectors.
   void StartLookup(Stream& stream, std::span<const SetBatch> batches,
                    std::span<const DrawnIds> drawn) const;
   void FinishLookup(Stream& stream) const;
-  // These come before the sets' updates.
+  // Before the sets update their rows, these two give each shard its negatives' whole gradient.
   void StartGradients(Stream& stream) const;
   void FinishGradients(Stream& stream, std::span<const SetBatch> batches) const;
 
@@ -48,7 +48,8 @@ class Negatives {
     int32_t feature = 0;  // Their number among the features of that set's LocalTables.
     Shard shard;
 
-    // With keys. The offers are [rank][negative] as sent, and [shard][negative] as received.
+    // Only a keyed table has offers: each shard proposes keys for the draw (see OfferKeys). They
+    // are [rank][negative] as sent, and [shard][negative] as received.
     uint64_t* own_offers = nullptr;
     uint64_t* all_offers = nullptr;
     std::vector<int64_t> sent_bytes;  // By rank, as is the next.

@@ -41,7 +41,7 @@ struct LocalTablesSpec {
   int batches_in_flight = 1;
   bool prepares_in_graphs = false;  // Asks for LocalTables::prepares_in_graphs.
   bool keys_are_hashes = false;     // See KeyIndex.
-  LaunchShape shape;                // Of lookups and updates, unless a tuning file has another.
+  LaunchShape shape;  // Lookups and updates launch in this shape, unless a tuning file has another.
 };
 
 // Refuses more values of vectors than an offset of 32 bits can name.

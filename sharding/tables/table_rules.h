@@ -34,7 +34,7 @@ constexpr bool IndexIsInHostMemory(Placement placement) { return placement == Pl
 // What a rank does with the repeated ids of a feature that reads the table. It may sum their
 // gradients only if the update does nothing to a single one.
 Repeats RepeatsOf(const TableSpec& table, Pooling pooling);
-// That for each feature.
+// Returns the Repeats of each feature.
 std::vector<Repeats> RepeatsOf(std::span<const TableSpec> tables,
                                std::span<const FeatureSpec> features);
 

@@ -1,4 +1,4 @@
-// What stands behind a ShoalTables. engine/c_api/shoal_tables.h says what each call does.
+// The implementation of ShoalTables. engine/c_api/shoal_tables.h says what each call does.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,7 @@ class Collection {
   absl::StatusOr<Json> Report();
 
  private:
-  // The shape of the last Forward, while its rows are still where it found them.
+  // The shape of the last Forward's batch, for as long as its lookup is valid for a backward.
   struct LastBatch {
     int64_t samples;
     int64_t id_count;
@@ -54,7 +54,7 @@ class Collection {
   absl::Status InTurn(absl::FunctionRef<absl::Status()> call);
   // Returns the caller's stream, which waits for the one that the call before used.
   Stream& Enter(void* cuda_stream);
-  // Begins a call on the state, which is then in place: no work runs, and no cache hides a row.
+  // Begins a call on the state: waits for all work, and writes the caches back to their tables.
   absl::Status BeginAtRest(TablesCall call, const absl::Status& status);
   absl::Status SyncCaches(Sync sync);
   std::optional<OwnShard> ShardOf(int table) const;

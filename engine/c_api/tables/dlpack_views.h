@@ -40,7 +40,7 @@ struct HostTensor {
   std::vector<std::byte> bytes;
 };
 
-// The result's deleter frees it.
+// Moves the tensor into a DLPack struct, whose deleter frees it.
 DLManagedTensor* HandOver(HostTensor tensor);
 
 }  // namespace shoal

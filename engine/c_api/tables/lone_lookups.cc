@@ -73,7 +73,8 @@ class LoneLookups : public Lookups {
   // start of this step's work, and so does not leave the GPU idle.
   absl::Status Backward(Stream& stream, const Matrix& gradient, const StepValues& step) override {
     if (gradient.rows == 0) return absl::OkStatus();
-    // The update before last has ended, so its place can be written beside the caller's stream.
+    // Updates take turns with two StepValues. The update before last has ended, so its values can
+    // be overwritten while the caller's stream still works.
     StepValues* values = steps_.data() + updates_++ % 2;
     own_stream_.Copy(values, &step, 1);  // CUDA stages pageable memory at once.
     stream.WaitFor(own_stream_);

@@ -33,12 +33,13 @@ class Lookups {
   virtual std::vector<const LocalTables*> Parts() const = 0;
 };
 
-// The arguments of these two must outlive the result.
+// The arguments of the next two functions must outlive their results.
 
-// It works on the caller's tensors and stream, and copies nothing.
+// Makes the lookups of a single rank, which use the caller's tensors and stream without a copy.
 absl::StatusOr<std::unique_ptr<Lookups>> NewLoneLookups(const Config& config, const Plan& plan,
                                                         Device& device, Stream& stream);
-// It runs the exchanges of training on `stream`, with every rank's batch padded to one size.
+// Makes the lookups of several ranks. They run the exchanges of training on `stream`, with every
+// rank's batch padded to one size.
 absl::StatusOr<std::unique_ptr<Lookups>> NewShardedLookups(const Config& config, const Plan& plan,
                                                            const World& world, Device& device,
                                                            Stream& stream,
@@ -50,7 +51,7 @@ class IdMapper {
   absl::Status Build(const Config& config, const Plan& plan, Device& device, Stream& stream);
   // Whether any id differs from its row.
   bool changes_ids() const { return changes_ids_; }
-  // The row shards of all features.
+  // The number of row shards, summed over all features.
   int32_t buckets() const { return buckets_; }
 
   // Writes 64-bit ids, and weights if there is a place for them.

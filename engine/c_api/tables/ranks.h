@@ -26,11 +26,11 @@ enum class TablesCall : int32_t {
 class Ranks {
  public:
   static std::shared_ptr<Ranks> Alone();
-  // Those of the launcher, which all collections of the process share, or else Alone().
+  // Returns the launcher's ranks, which all collections of the process share, or else Alone().
   static absl::StatusOr<std::shared_ptr<Ranks>> Launched(double timeout_s);
 
   const World& world() const { return *world_; }
-  // It is held during each call.
+  // Each call on a collection holds this mutex.
   std::mutex& mutex() { return mutex_; }
 
   // Fails on all ranks unless they make the same call on the same collection, with the same
@@ -40,7 +40,7 @@ class Ranks {
   // Numbers the collections in the order in which they are made.
   int64_t NextCollection() { return ++collections_; }
 
-  // They stay open, since ranks free their collections at different times.
+  // The collectives stay open, since ranks free their collections at different times.
   absl::StatusOr<Collectives*> CollectivesFor(const Device& device);
 
  private:
@@ -55,8 +55,9 @@ class Ranks {
   const World* world_ = nullptr;
   std::mutex mutex_;
   int64_t collections_ = 0;
-  absl::Status ended_;                          // Set once a rank has left.
-  std::multimap<int, Connection> connections_;  // By GPU, or -1 for the CPU. The last one counts.
+  absl::Status ended_;  // Set once a rank has left.
+  // The key is the GPU's ordinal, or -1 for the CPU. A key's last connection is the one in use.
+  std::multimap<int, Connection> connections_;
 };
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-// A table's state as whole tensors in host memory, which know no plan.
+// A table's state as whole tensors in host memory, which are the same under any sharding.
 #pragma once
 
 #include <cstdint>
@@ -57,7 +57,8 @@ class CheckedState {
   std::vector<uint32_t> idle_steps_;
   IdSketch sketch_;
   std::vector<NamedTensor> tensors_;
-  std::unique_ptr<Device> host_;  // These two hold weights that were rounded to the table's type.
+  // This device and its arena hold the weights once they are rounded to the table's type.
+  std::unique_ptr<Device> host_;
   std::optional<Arena> narrowed_;
 };
 

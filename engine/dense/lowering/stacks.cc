@@ -98,7 +98,7 @@ class Stacker {
   const ModelGraph& graph_;
   bool fp8_;
   const std::vector<int> readers_ = graph_.CountReaders();
-  std::vector<int> later_readers_ = readers_;  // Those that are in no stack yet.
+  std::vector<int> later_readers_ = readers_;  // The readers that are in no stack yet.
   std::vector<Value> values_ = std::vector<Value>(graph_.values().size());
   std::vector<NodeStack> stacks_;
 };

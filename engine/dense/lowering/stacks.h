@@ -18,7 +18,7 @@ struct NodeStack {
   bool needs_table = false;
 };
 
-// Those that need no table come first. The result points into `graph`.
+// The stacks that need no table come first. The result points into `graph`.
 std::vector<NodeStack> StackNodes(const ModelGraph& graph, bool fp8);
 
 }  // namespace shoal

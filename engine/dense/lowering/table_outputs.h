@@ -13,10 +13,11 @@ namespace shoal {
 // ShardedTablesSpec says how the matrices lie.
 struct TableOutputs {
   Activation pooled;
-  // These two are by feature, and null or without data for a pooled one.
+  // Each feature has an entry in both lists, which is null or without data if it is pooled.
   std::vector<std::unique_ptr<Sequence>> sequences;
   std::vector<PooledMatrices> tokens;
-  std::vector<NegativeRows> negatives;  // For each next_item task of a model that trains.
+  // A model that trains has negatives for each next_item task.
+  std::vector<NegativeRows> negatives;
 };
 
 // `most_tokens`, unless it is 0, bounds the room of each sequence.

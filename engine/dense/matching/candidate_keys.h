@@ -16,7 +16,7 @@ class InputKeys {
  public:
   InputKeys(const Config& config, ValueId value);
 
-  // By sample, for a batch in host memory.
+  // Returns each sample's key, for a batch in host memory.
   std::vector<uint64_t> Of(const Batch& batch) const;
   // The same keys in device memory, for a batch in staging or device memory. `offsets` is scratch
   // space for one more than the samples.
@@ -32,10 +32,10 @@ class InputKeys {
   void Hash(CudaQueue* queue, const Batch& batch, int32_t* offsets, uint64_t* keys) const;
 
   std::vector<Source> sources_;
-  int64_t numeric_count_ = 0;  // 0 unless the value reads them.
+  int64_t numeric_count_ = 0;  // 0 unless the value reads the numeric inputs.
 };
 
-// Those of a retrieval task's candidate.
+// The keys of a retrieval task's candidates.
 inline InputKeys CandidateKeys(const Config& config, int task) {
   return {config, config.model.graph.tasks()[task].match.value().candidate};
 }

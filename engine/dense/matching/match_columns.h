@@ -8,9 +8,9 @@
 namespace shoal {
 
 struct MatchColumns {
-  int64_t query = 0;  // These two are first columns.
+  int64_t query = 0;  // The first column of the query, and below that of the candidate.
   int64_t candidate = 0;
-  int64_t width = 0;  // Of each; 0 for a task with a label.
+  int64_t width = 0;  // The width of either vector; 0 for a task with a label.
 };
 
 inline MatchColumns MatchColumnsOf(const Config& config, int task) {

@@ -1,4 +1,5 @@
-// Each token's query against the item after it and the step's negatives.
+// The loss of next_item: a softmax in which each token's query must pick the item after that token
+// from among the step's negatives.
 #pragma once
 
 #include "engine/dense/matching/match_loss.h"

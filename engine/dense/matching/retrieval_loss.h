@@ -1,4 +1,5 @@
-// Each sample's query against the candidates of the global batch.
+// The loss of retrieval: a softmax in which each sample's query must pick its own candidate from
+// among those of the global batch.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ namespace shoal {
 // that its slice lacks keeps the key kNoInputs.
 class RetrievalLoss : public MatchLoss {
  public:
-  // It starts as on one rank.
+  // The loss is that of a single rank until ShareCandidates is called.
   RetrievalLoss(const LayerContext& context, MatchTask task);
   void ShareCandidates(Arena& arena, int64_t global_batch, int rank, int ranks);
 
@@ -32,19 +33,19 @@ class RetrievalLoss : public MatchLoss {
   MatchTask task_;
   int rank_ = 0;
   int ranks_ = 1;
-  int64_t part_rows_;  // The candidates of one rank.
+  int64_t part_rows_;  // The rows that each rank's candidates take.
   float* weights_;
   int32_t* positives_;
   Matrix grad_queries_;
 
-  // These have a part for each rank. On one rank the first is the candidate's own matrix, and the
-  // last two are one.
+  // The next four have a part for each rank. On one rank, `candidates_` is the task's own matrix,
+  // and `returned_` is `grad_candidates_`.
   Matrix candidates_;
   CountCandidates counts_;
-  Matrix grad_candidates_;  // From this rank's queries.
-  Matrix returned_;         // Of this rank's candidates.
+  Matrix grad_candidates_;  // The gradients that this rank's queries give all candidates.
+  Matrix returned_;         // The gradients that each rank gives this rank's candidates.
 
-  // These are for several ranks only.
+  // The rest are the messages, and exist only on several ranks.
   Matrix copies_;
   uint64_t* key_copies_ = nullptr;
   uint64_t* keys_ = nullptr;

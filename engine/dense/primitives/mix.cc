@@ -21,7 +21,8 @@ class MixLayer : public Layer {
              .rows = call.context.samples,
              .width = static_cast<int>(call.nodes[0]->shape.width)} {
     const int64_t padded = PaddedWidth(all_.width);
-    std::map<ValueId, uint8_t> places;  // Of the experts. The first read of one says if it adds.
+    // Each expert's index. Its first read says whether its gradient is added or written.
+    std::map<ValueId, uint8_t> places;
     auto input = call.inputs.begin();
     const auto next_input = [&] {
       const LayerInput& taken = *input++;

@@ -23,7 +23,7 @@ struct TableDifference {
   int64_t changed = 0;
   int64_t added = 0;
   int64_t removed = 0;
-  RoundingError error;                 // That of all the model's rows.
+  RoundingError error;                 // The error over all the model's rows, changed or not.
   std::vector<SpooledTensor> tensors;  // What the delta stores. They are valid with their differ.
 };
 

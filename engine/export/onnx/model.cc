@@ -40,7 +40,7 @@ class ModelBuilder {
   Precision dense_;
   OnnxGraph g_;
   std::set<std::string> feature_names_;
-  std::vector<OnnxLookup> own_inputs_;     // Of the features that are no twins.
+  std::vector<OnnxLookup> own_inputs_;     // The inputs of the features that are no twins.
   std::map<ValueId, OnnxBags> sequences_;  // By feature.
   nlohmann::json task_vectors_ = nlohmann::json::object();
   nlohmann::json feature_inputs_ = nlohmann::json::array();

@@ -34,10 +34,11 @@ OnnxGraph::Value AddIntoZeros(OnnxGraph& g, const OnnxGraph::Value& zero,
                               const OnnxGraph::Value& shape, const OnnxGraph::Value& indices,
                               const OnnxGraph::Value& updates);
 
-// These three take a vector, and give 0, 1, 2, ... for its elements; the shape of a matrix with a
-// row for each; and its elements as a matrix of one column.
+// The numbers 0, 1, 2, ..., one for each element of `vector`.
 OnnxGraph::Value RowNumbers(OnnxGraph& g, const OnnxGraph::Value& vector);
+// The shape of a matrix with a row for each element of `vector`.
 OnnxGraph::Value ShapeOfRows(OnnxGraph& g, const OnnxGraph::Value& vector, int64_t width);
+// The elements of `vector` as a matrix of one column.
 OnnxGraph::Value AsColumn(OnnxGraph& g, const OnnxGraph::Value& vector);
 OnnxGraph::Value SliceAlong(OnnxGraph& g, const OnnxGraph::Value& x, int64_t axis, int64_t begin,
                             int64_t end);

@@ -27,7 +27,7 @@ struct ColumnUse {
   std::string example;
 
   // These fields describe a numeric column.
-  int width = 0;  // Of a vector.
+  int width = 0;  // The length of a vector, or 0.
   bool takes_logarithm = false;
   int bins = 0;
   bool missing_flag = false;

@@ -85,7 +85,7 @@ bool HoldsInexactFloats(const ColumnInfo& info, const ColumnProfile& column) {
 
 bool NeedsLogarithm(const ColumnProfile& column) {
   constexpr double kLargestPlain = 1e15;  // A float holds the square of this, and sums of those.
-  constexpr double kHeavyKurtosis = 4.5;  // That of a bell curve is 3.
+  constexpr double kHeavyKurtosis = 4.5;  // A bell curve has a kurtosis of 3.
   constexpr double kFarOut = 20;
   if (std::max(column.most, -column.least) > kLargestPlain) return true;
   const Tails plain = MeasureTails(column, NumericTransform::kNone);

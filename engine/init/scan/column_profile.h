@@ -28,7 +28,7 @@ struct CellReader {
   CellReader(std::span<const std::string> first_cells, CellForm form);
 
   const DataSpec spec;
-  const int width;  // Of a vector; otherwise 0.
+  const int width;  // The length of a vector, or 0.
   const IdColumn feature;
   BagDecoder decoder;
   FeatureBags bag;
@@ -63,7 +63,7 @@ struct ColumnProfile {
 
   // What databases and spreadsheets wrote in place of a value, such as \N or #DIV/0!.
   std::set<std::string, std::less<>> null_markers;
-  Tallies absent;       // Those, empty cells, and spellings of a missing number.
+  Tallies absent;       // Null markers, empty cells, and spellings of a missing number.
   Tallies present;      // All others. The following count among these.
   int64_t changes = 0;  // Cells whose first id is not that of the cell before.
   int64_t numbers = 0;

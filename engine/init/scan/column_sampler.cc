@@ -21,7 +21,7 @@ constexpr int64_t kUsualPartRows = 100'000;
 constexpr int64_t kMostPartRows = 16'000'000;
 
 struct PartRequest {
-  double chance = 1;  // That a row is taken.
+  double chance = 1;  // The chance that a row is taken.
   int64_t most_records = INT64_MAX;
 };
 

@@ -19,7 +19,7 @@ struct SampledColumn {
 };
 
 struct SampledPart {
-  double records = 0;                           // Those of the whole part.
+  double records = 0;                           // The records of the whole part, sampled or not.
   std::vector<std::vector<std::string>> cells;  // [column][row], as in SampledColumn.
 };
 

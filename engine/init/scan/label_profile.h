@@ -62,7 +62,7 @@ class LabelProfile {
   LabelRule given_;
   bool is_task_;
   std::map<std::string, Spelling, std::less<>> spellings_;  // The first few.
-  std::string first_text_;                                  // That is no number.
+  std::string first_text_;                                  // The first label that is no number.
   std::set<std::string> met_;                               // The positive values that occurred.
   int64_t texts_ = 0;
   int64_t unlabelled_ = 0;

@@ -24,7 +24,7 @@ class SampleReader {
   // Only decoding shows how long the cells are.
   void CountBytes(int64_t bytes) { bytes_ += bytes; }
 
-  // Of the files' bytes, after the last Read.
+  // The share of the files' bytes that has been read so far.
   double share_read() const { return bytes_read_ / total_bytes_; }
   bool whole() const { return whole_; }
 

@@ -63,7 +63,7 @@ struct CellChunk {
   std::string text;
   std::vector<size_t> starts;
   std::vector<BadRow> bad_rows;
-  int64_t written_bytes = 0;       // Of all rows.
+  int64_t written_bytes = 0;       // The bytes of all rows as written.
   std::vector<LabelValue> labels;  // [row][label]
 };
 

@@ -19,7 +19,7 @@ struct LabelValue {
 
 using RowLabels = std::span<const LabelValue>;
 
-// Of the rows that have one label.
+// Sums one label over the rows that have it.
 struct Tally {
   void Add(LabelValue label) {
     if (!label.is_known()) return;
@@ -41,7 +41,7 @@ struct Tally {
   double squares = 0;
 };
 
-// Of some cells, with a tally for each label.
+// Counts some cells, with a tally for each label.
 struct Tallies {
   void Add(RowLabels labels) {
     if (count++ == 0) by_label.resize(labels.size());

@@ -115,7 +115,7 @@ absl::StatusOr<GroupColumns> FindGroupColumns(const DataSource& source, const Da
       continue;
     }
     if (HoldsRequests(name, profile, is_named)) {
-      // Of a session and its requests, the larger groups must stay whole.
+      // If there are both sessions and requests, the larger groups must stay whole.
       if (!found.request || RowsPerValue(profile) > RowsPerValue(scan.columns[*found.request])) {
         found.request = i;
       }

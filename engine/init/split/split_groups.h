@@ -14,8 +14,9 @@ namespace shoal {
 // Places among the source's columns.
 struct GroupColumns {
   std::optional<size_t> user;
-  std::optional<size_t> request;     // Or a session or a query. Its values never recur.
-  std::optional<size_t> of_metrics;  // That of --group, or else one of these two.
+  // The column of a request, session or query, whose values never recur.
+  std::optional<size_t> request;
+  std::optional<size_t> of_metrics;  // The column of --group, or else one of the two above.
 };
 
 bool IsNamedLikeRequest(std::string_view name);

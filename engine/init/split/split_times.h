@@ -18,7 +18,7 @@ struct ReadTimes {
   ReadTimes(std::span<const std::string> cells, const DataSource& source);
 
   std::vector<std::optional<__int128_t>> values;  // By cell.
-  int64_t count = 0;                              // Of the cells that have one.
+  int64_t count = 0;                              // The number of cells that have a time.
   bool are_dates = false;
   std::optional<bool> day_first;    // Set only if the cells need it.
   bool is_ambiguous = false;        // Then the other order of day and month sorts them otherwise.

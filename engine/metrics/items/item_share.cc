@@ -53,7 +53,7 @@ absl::StatusOr<Matrix> ItemLoader::LoadChunk(int64_t first) {
   return Load(places);
 }
 
-// For each id that this rank has, its index and its vector.
+// Packs the index and the vector of each id that this rank has.
 absl::StatusOr<std::string> ItemLoader::PackOwn(std::span<const uint64_t> ids) {
   const GpuWait wait(cluster_.world, *cluster_.device, "the GPU to hand over the items");
   std::string packed;

@@ -33,7 +33,7 @@ class ItemShare {
 // and a failure reaches them all.
 using OpenTableItems = absl::FunctionRef<absl::StatusOr<std::unique_ptr<ItemShare>>(int table)>;
 
-// The places of a range of ids, as the rows of a table without keys are.
+// Consecutive ids, such as the rows of a table without keys. The first has place 0.
 struct IdRange {
   int64_t Find(uint64_t id) const {
     const uint64_t place = id - static_cast<uint64_t>(first);

@@ -26,13 +26,13 @@ class MatchRanks {
   MatchRanks(const Config& config, int task, int ranks);
 
   size_t task() const { return task_; }
-  // The items of all ranks, after Rank.
+  // The number of items on all ranks, once Rank has run.
   int64_t items() const { return items_; }
 
   // Takes the real rows of a batch, and `vectors` as in StepResult. It talks to no other rank, and
   // keeps a failure for Rank.
   void Add(const Batch& batch, std::span<const float> vectors, std::span<Row> rows);
-  // As WaitingQueries::Rank.
+  // Finds the items, and ranks all queries among them: see WaitingQueries::Rank.
   absl::StatusOr<bool> Rank(Cluster& cluster, OpenTableItems open_table,
                             WaitingQueries::OnRanked on_ranked);
 
@@ -44,7 +44,7 @@ class MatchRanks {
   ValueId candidate_;
   MatchColumns columns_;
   WaitingQueries queries_;
-  std::optional<DistinctCandidates> candidates_;  // For retrieval.
+  std::optional<DistinctCandidates> candidates_;  // Only a retrieval task has them.
   absl::Status failure_;
   int64_t items_ = 0;
 };

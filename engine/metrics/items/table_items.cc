@@ -81,7 +81,8 @@ IdRange RowsOfRank(const TableSpec& table, int rank, int ranks) {
   return {SliceBegin(table.rows, rank, ranks), SliceSize(table.rows, rank, ranks)};
 }
 
-// For each rank, this shard's columns of up to `most` of that rank's rows, after `done` of them.
+// Makes a message for each rank with this shard's columns of up to `most` of that rank's rows,
+// starting after the first `done`.
 absl::StatusOr<std::vector<std::string>> ColumnsForEachRank(const ShardAccess& shard, int ranks,
                                                             int64_t done, int64_t most) {
   std::vector<std::string> messages(ranks);

@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-// As OpenTableItems. The result is valid until the model's next training step.
+// Implements OpenTableItems. The result is valid until the model's next training step.
 absl::StatusOr<std::unique_ptr<ItemShare>> ItemsOfShards(Cluster& cluster,
                                                          const ShardedTables& tables, int table);
 

@@ -11,9 +11,9 @@
 
 namespace shoal {
 
-// What a query carries to its rank.
+// What is kept with a query until its true item has been ranked.
 struct QueryNote {
-  uint64_t item = 0;  // The true one's id.
+  uint64_t item = 0;  // The id of the true item.
   int32_t slice = 0;
   float weight = 0;
 };

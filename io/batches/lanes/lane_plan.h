@@ -35,7 +35,7 @@ struct SideOfSplit {
   int64_t end = 0;
   int64_t byte = 0;  // As RecordSource::next_byte, at `begin`.
 };
-using SplitSides = std::array<SideOfSplit, 2>;  // That of training, and the held-out one.
+using SplitSides = std::array<SideOfSplit, 2>;  // The training side, and then the held-out one.
 
 struct LanePlan {
   FilePart PartOf(size_t split) const;

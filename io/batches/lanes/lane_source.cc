@@ -113,7 +113,7 @@ absl::Status LaneSource::OpenSplit() {
   return absl::OkStatus();
 }
 
-// Of the current split. Without a survey, either side may be anywhere.
+// Returns one side of the current split. Without a survey, either side may be anywhere.
 SideOfSplit LaneSource::Side(bool own) const {
   const std::vector<SplitSides>& sides = setting_.plan->sides;
   if (sides.empty() || !setting_.options.holdout.rule.needs_survey()) return {.end = INT64_MAX};

@@ -65,7 +65,7 @@ class PackedRows : public RecordDecoder, public std::enable_shared_from_this<Pac
 
   const DataSpec& spec_;
   const size_t first_bag_;    // The word of a row that has its first feature.
-  const size_t first_extra_;  // That of the labels after the first, which the group follows.
+  const size_t first_extra_;  // The word that has the second label. The group follows the labels.
   const size_t fixed_words_;
   std::vector<Form> forms_;
 

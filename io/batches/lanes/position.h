@@ -24,7 +24,7 @@ struct LanePosition {
   int64_t before = 0;
   int64_t window = 0;  // Its number.
   int64_t size = 0;   // Its records, or 0 if it is not formed yet. A mended row cannot change that.
-  int64_t taken = 0;  // Those that batches have had.
+  int64_t taken = 0;  // How many of its records batches have had.
 };
 
 struct PassPosition {

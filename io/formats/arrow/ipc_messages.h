@@ -22,7 +22,7 @@ std::vector<IpcMessage> ListStreamMessages(arrow::io::RandomAccessFile& file);
 // The record batches of the file form, whose footer Arrow's reader has verified.
 std::vector<IpcMessage> ListFooterBatches(arrow::io::RandomAccessFile& file);
 
-// Of a batch, this reads only the buffers of `fields`.
+// If the message is a batch, only the buffers of `fields` are read.
 std::unique_ptr<arrow::ipc::Message> ReadIpcMessage(arrow::io::RandomAccessFile& file,
                                                     const IpcMessage& message,
                                                     const std::shared_ptr<arrow::Schema>& schema,

@@ -35,7 +35,7 @@ void RunOnThreads(int64_t threads, absl::FunctionRef<void()> work) {
   std::vector<std::jthread> helpers;
   try {
     while (std::ssize(helpers) + 1 < threads) helpers.emplace_back(work);
-  } catch (const std::system_error&) {  // Those that did start do all the work.
+  } catch (const std::system_error&) {  // The threads that did start do all the work.
   }
   work();
 }

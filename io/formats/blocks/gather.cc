@@ -114,7 +114,7 @@ class BagGatherer {
     return ids;
   }
 
-  // Those of the feature whose lengths were gathered last.
+  // Gathers the ids of the feature whose lengths were gathered last.
   void GatherIds(int64_t count, bool may_borrow, FeatureBags& out) const {
     const bool wide =
         std::ranges::any_of(bags_, [](const BlockBags* bags) { return !bags->high_words.empty(); });

@@ -143,7 +143,8 @@ class NumberDecoder : public ColumnDecoder {
   const float of_null_;
   CellSplitter cleaner_;
   std::vector<float> converted_;  // One number for each of the column's values.
-  std::vector<float> choices_;    // That of a null, and then one for each row that is not.
+  // The number for a null, and then one for each row that is not null.
+  std::vector<float> choices_;
 };
 
 }  // namespace

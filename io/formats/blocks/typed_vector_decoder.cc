@@ -93,7 +93,7 @@ class TypedVectorDecoder : public ColumnDecoder {
   const VectorDecoder decoder_;
   const OwnedSource value_source_;
   const OwnedSource index_source_;
-  std::vector<float> elements_;  // Those of one row.
+  std::vector<float> elements_;  // The elements of one row.
   std::vector<TypedValues::Digits> digits_;
   std::vector<std::string_view> value_texts_;
   std::vector<std::string_view> index_texts_;

@@ -12,8 +12,8 @@ struct Partition {
   std::string value;  // Empty for Hive's null.
 };
 
-// Those above the file at a path or an address, outermost first. Of two folders that name one
-// column, the inner one counts.
+// Returns the partition folders above the file at a path or an address, outermost first. If two
+// folders name one column, the inner one counts.
 std::vector<Partition> PartitionsOf(std::string_view path);
 
 }  // namespace shoal

@@ -15,7 +15,7 @@ namespace shoal {
 inline constexpr int64_t kTimeScale = 1'000'000'000'000'000'000;
 
 struct EventTime {
-  __int128_t value = 0;  // Of a date, the seconds since 1970 in UTC.
+  __int128_t value = 0;  // For a date, this is the seconds since 1970 in UTC.
   bool is_date = false;
 };
 

@@ -13,7 +13,7 @@ namespace shoal {
 enum class DecimalMark {
   kPoint,
   kPointOrComma,  // Its delimiter is the semicolon.
-  kComma,         // And its first rows have decimal commas.
+  kComma,         // It has semicolons, and its first rows have decimal commas.
 };
 
 // pandas writes 42 as 42.0 once its column has a gap.

@@ -46,7 +46,7 @@ struct ConvertedPlan {
   std::string path;
   std::vector<Input> inputs;  // One for each of InputsOfSpec(spec).
   std::shared_ptr<OpenFiles> files;
-  std::optional<HoldoutKey> holdout_key;  // That of all rows, if the spec sifts them.
+  std::optional<HoldoutKey> holdout_key;  // The key that all rows share, if the spec sifts them.
 };
 
 absl::Status LoadConvertedBlock(const ConvertedPlan& plan, const BlockDirectory& directory,

@@ -86,7 +86,7 @@ absl::Status ShuffleConvertedFile(DataSpec spec, const std::string& path,
   spec.skip_bad_rows = true;
   SHOAL_ASSIGN_OR_RETURN(auto file, OpenConvertedFile(spec, path));
   const int64_t records = file->records();
-  file.reset();  // Or its space would stay in use.
+  file.reset();  // An open file would keep its space in use.
 
   const std::unique_ptr<Device> host = OpenCpuDevice(0);  // It outlives the batches being written.
   const std::string shuffled = Cat(path, ".shuffled");

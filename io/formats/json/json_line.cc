@@ -90,13 +90,13 @@ class JsonWalker : public nlohmann::json::json_sax_t {
  protected:
   enum class Kind { kNull, kNumber, kText, kList, kObject };
 
-  // That of name(), or kNoColumn.
+  // Returns the place of the column name(), or kNoColumn.
   virtual int PlaceOfKey() = 0;
   // The items of a list follow it, with its place.
   virtual void Add(int place, Kind kind, std::string_view text) = 0;
 
   const std::string& name() const { return name_; }
-  int lists() const { return lists_; }  // Those around the value, or that it starts.
+  int lists() const { return lists_; }  // The lists around the value, and one that it starts.
   bool Fail(const auto&... parts) {
     failure_ = BadInput(parts...);
     return false;

@@ -99,7 +99,7 @@ class ParquetReader : public ColumnarReader {
  public:
   explicit ParquetReader(const ColumnarInput& input) {
     parquet::ReaderProperties properties;
-    properties.enable_buffered_stream();  // Or a whole column chunk is read at once.
+    properties.enable_buffered_stream();  // Otherwise a whole column chunk is read at once.
     properties.set_buffer_size(
         std::min(input.good_read_bytes / kParquetBuffersPerRead, kMostParquetBufferBytes));
     properties.set_page_checksum_verification(true);

@@ -37,7 +37,7 @@ class FileJoints {
   RowSyntax syntax_;
   std::vector<std::string> opening_lines_;
   std::vector<std::string> header_;  // Folded, and without empty names at its end.
-  std::set<std::string> words_;      // Those of its names that no number could be taken for.
+  std::set<std::string> words_;      // The header's names that no number could be taken for.
   std::unordered_set<uint64_t> word_starts_;
   std::array<bool, 256> first_bytes_ = {};
   CellSplitter splitter_;

@@ -14,7 +14,7 @@ struct TextColumns {
   std::vector<std::string> names;  // None if the file is blank.
   std::string delimiter = ",";
   bool has_header = false;
-  // Of the first rows, those that have a cell for each name, and the others.
+  // How many of the first rows have a cell for each name, and how many do not.
   size_t fitting_rows = 0;
   size_t other_rows = 0;
 };

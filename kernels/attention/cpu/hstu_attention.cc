@@ -11,8 +11,9 @@ namespace shoal {
 namespace attention {
 namespace {
 
-constexpr int kLanes = 32;      // The rows of a tile, and of a block.
-constexpr int kRowsAtOnce = 3;  // Of a product. Their sums take 12 of AVX2's 16 registers.
+constexpr int kLanes = 32;  // The rows of a tile, and of a block.
+// A product works on so many rows, whose sums take 12 of AVX2's 16 registers.
+constexpr int kRowsAtOnce = 3;
 constexpr int kPaddedRows = RoundUp(kLanes, kRowsAtOnce);
 
 // A left operand, which may be transposed.

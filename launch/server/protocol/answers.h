@@ -14,7 +14,7 @@ namespace shoal {
 struct ModelCard {
   std::string name;
   std::string version;   // The name of the export's folder.
-  std::string checksum;  // That of its manifest, which tells exports of one name apart.
+  std::string checksum;  // The manifest's checksum, which tells exports of one name apart.
   std::vector<std::string> tasks;
 };
 

@@ -140,7 +140,7 @@ class OutlineReader final : public nlohmann::json::json_sax_t {
   int data_depth_ = 0;
   int64_t values_ = 0;
   absl::Status status_;
-  absl::Status data_status_;  // That of `on_data_`, which names the column itself.
+  absl::Status data_status_;  // The failure of `on_data_`, which names the column itself.
 };
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace shoal {
 struct TensorType {
   std::string_view name;
   ValueKind kind = ValueKind::kText;
-  int bytes = 0;  // Of a value in binary form. BYTES has this much for each one's length.
+  // The size of a value in binary form, or for BYTES of the length before each value.
+  int bytes = 0;
   void (*read)(std::string_view bytes, TypedValues& values) = nullptr;  // Null for BYTES.
 };
 

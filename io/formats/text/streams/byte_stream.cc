@@ -149,7 +149,7 @@ bool IsZstd(std::string_view start) {
          (start.size() >= 4 && (start[0] & 0xf0) == 0x50 && start.substr(1, 3) == "\x2a\x4d\x18");
 }
 
-// That of the first frame; see RFC 8878, 3.1.1.1.
+// Returns the window size of the first frame; see RFC 8878, 3.1.1.1.
 int64_t ZstdWindowBytes(std::string_view start) {
   constexpr int64_t kUsual = 8 << 20;
   constexpr int64_t kMost = int64_t{1} << 31;
