@@ -228,7 +228,8 @@ absl::StatusOr<std::shared_ptr<Batch>> InputPass::NextEvenIfEmpty(int request) {
     all.alarm |= report.alarm;
     all.samples += report.samples;
     disagree |= has_one_lane_ && report.samples_of_lanes != reports[0].samples_of_lanes;
-    if (report.signal != 0) stop_signal_ = report.signal;
+    // One rank's request must not hide another's signal.
+    if (report.signal > 0 || (report.signal < 0 && stop_signal_ <= 0)) stop_signal_ = report.signal;
   }
   // A file that has changed is the likely cause of a failure, and spoils a pass that seems whole.
   if (guard_ != nullptr &&
