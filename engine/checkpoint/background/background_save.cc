@@ -36,7 +36,7 @@ absl::Status BackgroundSave::Await() {
   absl::Status status = WorkInStep(world_, timeout_s, [&](const OnProgress& on_progress) {
     return thread_->AwaitFile(on_progress);
   });
-  if (!status.ok()) thread_->Cancel();
+  status.ok() ? thread_->NoteAllAreWritten() : thread_->Cancel();
   status.Update(WorkInStep(world_, timeout_s, [&](const OnProgress& on_progress) {
     return thread_->AwaitEnd(on_progress);
   }));

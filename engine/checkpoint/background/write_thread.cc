@@ -94,11 +94,12 @@ absl::Status WriteThread::LeaveListing(const std::string& listing) const {
   return error ? DiskFailure("write", path, error.value()) : absl::OkStatus();
 }
 
-// A rank that fails leaves no listing. It tells the training threads, which cancel this wait.
+// A rank that fails leaves no listing. It tells the training threads, which cancel this wait. They
+// also end it when all have succeeded, since a network file system may show a folder as it was.
 absl::Status WriteThread::CollectListings(const std::stop_token& stop,
                                           std::vector<std::string>& listings) {
   constexpr std::chrono::milliseconds kLookEvery(20);
-  for (int seen = 0;; std::this_thread::sleep_for(kLookEvery)) {
+  for (int seen = 0; !all_are_written_; std::this_thread::sleep_for(kLookEvery)) {
     SHOAL_ASSIGN_OR_RETURN(const int count, CountListings(job_.draft));
     if (count >= job_.ranks - 1) break;
     if (stop.stop_requested()) return absl::CancelledError();

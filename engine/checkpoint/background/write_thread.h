@@ -46,6 +46,8 @@ class WriteThread {
   // Makes the thread give up what is left of an unpublished checkpoint, which is no failure. The
   // destructor does that too.
   void Cancel() { thread_.request_stop(); }
+  // Says that AwaitFile has succeeded on every rank.
+  void NoteAllAreWritten() { all_are_written_ = true; }
   // Wait for this rank's file, and for the end of the thread. They call `on_progress` while the
   // thread shows signs of life.
   absl::Status AwaitFile(const OnProgress& on_progress) const;
@@ -65,6 +67,7 @@ class WriteThread {
   const Job job_;
   std::atomic<Clock::time_point> last_progress_ = Clock::now();
   std::atomic<Stage> stage_ = Stage::kWriting;
+  std::atomic<bool> all_are_written_ = false;
   absl::Status status_;  // These two are the thread's until the stage is kEnded.
   std::optional<Published> published_;
   std::jthread thread_;  // Last, so that it is joined first.

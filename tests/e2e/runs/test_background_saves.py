@@ -34,6 +34,19 @@ extern "C" int fsync(int file) {
   return -1;
 }
 """
+# A folder's entries lack the files of the other ranks, as when a network file system caches them.
+STALE_SHIM = """
+#include <dirent.h>
+#include <dlfcn.h>
+#include <string.h>
+
+extern "C" dirent* readdir(DIR* folder) {
+  const auto next = reinterpret_cast<dirent* (*)(DIR*)>(dlsym(RTLD_NEXT, "readdir"));
+  dirent* entry = next(folder);
+  while (entry != nullptr && strstr(entry->d_name, ".listing") != nullptr) entry = next(folder);
+  return entry;
+}
+"""
 ENDLESS = ["--set=train.epochs=1e6", "--set=data.eval=null", "--set=checkpoint.every_steps=5"]
 
 
@@ -214,6 +227,18 @@ def test_a_write_is_published_while_training_stands_still(config, gate):
         run("inspect", config.parent / "run", "--verify")
 
 
+def test_a_stale_view_of_the_folder_only_delays_a_checkpoint(config, monkeypatch):
+    for name, value in preload(config.parent, STALE_SHIM).items():
+        monkeypatch.setenv(name, value)
+    with start(config, *ENDLESS, ranks=2) as job:
+        wait_for_step(config.parent, 30)
+        assert [name[:9] for name in entries(config.parent)] == [".partial-"]
+        os.kill(job.pids[0], signal.SIGTERM)
+        job.end(status=75, within=60)
+    assert entries(config.parent) == [5, json.loads(job.out.read_text())["steps"]]
+    run("inspect", config.parent / "run" / "checkpoints" / "step-000000005", "--verify")
+
+
 def test_a_run_that_fails_finishes_its_write(config, gate):
     records = write_clicks(config.parent / "train.csv", 2000)
     for record in records[500:]:
@@ -246,6 +271,20 @@ def test_training_goes_on_while_the_writes_of_one_rank_fail(config, gate):
     (warning,) = (line for line in job.err.read_text().splitlines() if "will retry" in line)
     assert "rank-00001.safetensors: No space left" in warning
     assert all(isinstance(entry, int) for entry in entries(config.parent))
+
+
+def test_a_rank_whose_writes_fail_does_not_hide_the_signal_of_another(config, gate):
+    """The second rank has a failure to report in every step, since a step outlasts its write."""
+    full = gate("full", 1)
+    flags = ["--set=checkpoint.every_steps=1", "--set=train.batch=1000", "--set=model.top=[256]"]
+    with start(config, *ENDLESS, *flags, ranks=2) as job:
+        wait_for(job, "will retry")
+        os.kill(job.pids[0], signal.SIGTERM)
+        logged = read_log(config.parent, "steps")[-1]["step"]
+        wait_for(job, "retrying for up to")
+        full.unlink()
+        job.end(status=75, within=60)
+    assert json.loads(job.out.read_text())["steps"] <= logged + 4
 
 
 def test_a_best_that_finds_the_disk_full_is_written_again_from_its_copy(config, gate):
