@@ -1,5 +1,5 @@
 # MLPerf Training's DLRM-DCNv2 recipe, on its multi-hot Criteo data in HugeCTR's layout. It has not
-# been run on that data. The tables take 209 GB with their state. See docs/migrating.md.
+# been run on that data. The tables take 209 GB with their state. See docs/reference/migrating.md.
 #   launch/run_node.py shoal train configs/mlperf_dcnv2.yaml \
 #     --set data.train=train_data.bin --set data.eval=val_data.bin
 version: 1

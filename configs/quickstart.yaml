@@ -1,4 +1,4 @@
-# A small DLRM for the click log that launch/quickstart.sh generates. See docs/config.md.
+# A small DLRM for the click log that launch/quickstart.sh generates. See docs/reference/config.md.
 version: 1
 seed: 1
 data:

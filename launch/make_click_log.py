@@ -5,9 +5,11 @@ Prints the AUC that the true click probabilities reach on test.csv, which no mod
 beat. Much of the signal is in how a user's taste matches an item, so a model that only adds up the
 effects of single columns stays far below it.
 
-tasks_train.csv and tasks_test.csv have the same rows with two more labels, for models of several
+The files that start with tasks_ have the same rows with two more labels, for models of several
 tasks: `bought`, which is 0 without a click, and the `seconds` watched, which are then missing.
-These give the click away, so the first two files leave them out.
+These give the click away, so the other files leave them out.
+
+day1.csv to day3.csv continue the log, for training day after day. Each has a tenth of the rows.
 
 history_train.csv and history_test.csv are for models of sequences, and have a tenth of the rows.
 Each has a user's `history`, oldest first, and the item that the user watched `next`. For ranking it
@@ -170,6 +172,8 @@ def main() -> None:
     model = ClickModel(args.seed)
     write_log(args.folder / "train.csv", model, args.train_rows)
     print(f"{auc(write_log(args.folder / 'test.csv', model, args.test_rows)):.4f}")
+    for day in (1, 2, 3):
+        write_log(args.folder / f"day{day}.csv", model, args.train_rows // 10)
 
 
 if __name__ == "__main__":

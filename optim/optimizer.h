@@ -1,4 +1,4 @@
-// Names and settings of the update rules. docs/optimizers.md has the formulas.
+// Names and settings of the update rules. docs/reference/training.md has the formulas.
 #pragma once
 
 #include <limits>

@@ -1,4 +1,4 @@
-// Shoal's tables on one device, for use inside another trainer. See docs/library.md.
+// Shoal's tables on one device, for use inside another trainer. See docs/reference/libraries.md.
 #pragma once
 
 #include <cstddef>

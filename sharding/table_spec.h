@@ -66,8 +66,8 @@ struct IdSketch {
 
 enum class TablePart {
   kWeights,        // [row][dim], in fp32 however they are stored.
-  kElementState0,  // [row][dim]
-  kElementState1,  // [row][dim]
+  kElementState0,  // [row][dim]: the rule's m, or its v if it has no m.
+  kElementState1,  // [row][dim]: the v beside an m.
   kRowState,       // [row][column block]
 };
 

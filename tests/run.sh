@@ -25,7 +25,7 @@ prepare() {
   "$@" || exit_statuses+=("$name=$?")
 }
 
-launch/install_deps.sh libgtest-dev libgmock-dev python3-venv iproute2 dpkg-dev file git
+launch/install_deps.sh libgtest-dev libgmock-dev python3-venv iproute2 dpkg-dev file git curl
 rm -rf "$reports"
 mkdir -p "$reports"
 

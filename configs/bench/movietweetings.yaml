@@ -1,4 +1,5 @@
-# A small DLRM on real ratings, where a step is mostly overhead. docs/building.md describes the data.
+# A small DLRM on real ratings, where a step is mostly overhead.
+# docs/reference/building.md describes the data.
 version: 1
 data:
   train: movietweetings/train.csv.gz # Name yours with --set data.train=FILE.

@@ -1,5 +1,5 @@
 # DCN-v2 in its parallel form (Wang et al., 2021): cross layers and an MLP side by side.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/train.csv

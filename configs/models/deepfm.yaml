@@ -1,5 +1,7 @@
 # DeepFM (Guo et al., 2017): a factorization machine and an MLP on the same embeddings.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# Unlike in the paper, each dimension of the pairwise term has a learned weight, and numbers form no
+# pairs.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/train.csv

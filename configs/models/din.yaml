@@ -1,5 +1,6 @@
 # DIN (Zhou et al., 2018): weighs each item of the history by how it matches the candidate.
-# It trains on the log that launch/quickstart.sh generates. See docs/sequences.md.
+# Unlike in the paper, it has ReLU in place of Dice.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/history_train.csv

@@ -1,5 +1,5 @@
 # ESMM (Ma et al., 2018): learns purchases from all impressions, not only from the clicked ones.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/tasks_train.csv

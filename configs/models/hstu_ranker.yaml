@@ -1,5 +1,6 @@
 # HSTU (Zhai et al., 2024) for ranking: the candidate is one more token after the history.
-# It trains on the log that launch/quickstart.sh generates. See docs/sequences.md.
+# Unlike in the paper, positions are learned, and there is no bias from time.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/history_train.csv

@@ -1,5 +1,6 @@
-# Serial MaskNet (Wang et al., 2021): each layer's input is multiplied by a mask of the sample's own.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# Serial MaskNet (Wang et al., 2021): each sample has its own mask for each layer's input.
+# Unlike in the paper, the numeric inputs are one field together.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/train.csv

@@ -1,5 +1,6 @@
 # MMoE (Ma et al., 2018): the tasks share experts, and each mixes them by a gate of its own.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# Unlike in the paper, the gates have a bias.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/tasks_train.csv

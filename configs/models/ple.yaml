@@ -1,5 +1,6 @@
 # PLE (Tang et al., 2020): each task mixes shared experts and its own, in two levels.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# Unlike in the paper, the gates have a bias, and the tasks' weights are fixed.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/tasks_train.csv

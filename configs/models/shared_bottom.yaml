@@ -1,5 +1,5 @@
 # Shared bottom (Caruana, 1997): one MLP for all tasks, and a tower for each.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/tasks_train.csv

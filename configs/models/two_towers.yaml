@@ -1,5 +1,6 @@
 # Two towers (Yi et al., 2019): the other items of the batch are the negatives of each user.
-# It trains on the log that launch/quickstart.sh generates. See docs/sequences.md.
+# Unlike in the paper, an item's frequency is counted in the batch.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/history_train.csv

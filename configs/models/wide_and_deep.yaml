@@ -1,5 +1,6 @@
 # Wide & Deep (Cheng et al., 2016): a linear model beside an MLP, with one logit.
-# It trains on the log that launch/quickstart.sh generates. See docs/models.md.
+# Unlike in the paper, the wide part has no crossed features, unless the data has them as columns.
+# It trains on the log that launch/quickstart.sh generates. See docs/reference/models.md.
 seed: 1
 data:
   train: ../../build/quickstart/train.csv

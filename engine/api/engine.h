@@ -27,9 +27,10 @@ struct TrainSummary {
   int stop_signal = 0;  // The signal that made the run save and stop early, or 0.
 };
 
-// Each call is one command of docs/usage.md, and returns the JSON that its --json prints. An engine
-// prints nothing, and takes any number of calls, one at a time and from one thread. A failure is a
-// status, which is kInvalidArgument if the config, the data or the options are at fault.
+// Each call is one command of docs/reference/commands.md, and returns the JSON that its --json
+// prints. An engine prints nothing, and takes any number of calls, one at a time and from one
+// thread. A failure is a status, which is kInvalidArgument if the config, the data or the options
+// are at fault.
 class Engine {
  public:
   // Notes, warnings and progress go to `reporter`, which outlives the engine.

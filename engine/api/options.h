@@ -1,4 +1,4 @@
-// What the calls of an Engine take. docs/usage.md describes them as flags.
+// What the calls of an Engine take. The command line has them as flags.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// The commands of shoal_call_start, and the keys of their requests. See docs/c.md.
+// The commands of shoal_call_start, and the keys of their requests. See
+// docs/reference/libraries.md.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// The C interface of libshoal: frames, training and scoring. See docs/c.md.
+// The C interface of libshoal: frames, training and scoring. See docs/reference/libraries.md.
 //
 // No function prints, ends the process or handles a signal. All text is UTF-8 and ends with a zero.
 #ifndef SHOAL_H_

@@ -1,4 +1,5 @@
-// The C interface of libshoal: embedding tables under another trainer. See docs/torch.md.
+// The C interface of libshoal: embedding tables under another trainer. See
+// docs/reference/libraries.md.
 //
 // Tensors are dense, row-major and borrowed. Those of a step lie on the tables' device, which must
 // be the current one if it is a GPU. `stream` is the cudaStream_t that the work is ordered on, and

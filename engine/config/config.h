@@ -1,4 +1,4 @@
-// A checked config, with every default filled in. docs/config.md describes the keys.
+// A checked config, with every default filled in. docs/reference/config.md describes the keys.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // How a config key is declared. Reading, printing, the hints for unknown keys, the rules for
-// resuming, scoring and ranks, and the test of docs/config.md all walk these declarations:
+// resuming, scoring and ranks, and the test of docs/reference/config.md all walk these
+// declarations:
 //
 //   {"epochs", Count(train.epochs, 1, kMaxEpochs), "the passes over the data", kFreeOnResume}
 //

@@ -1,4 +1,4 @@
-// Turns a saved model into the folder that serving needs. See docs/serving.md.
+// Turns a saved model into the folder that serving needs. See docs/reference/serving.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A graph as a manifest holds it. See docs/formats.md.
+// A graph as a manifest holds it. See docs/reference/formats.md.
 #pragma once
 
 #include "engine/graph/graph.h"

@@ -241,9 +241,9 @@ struct TargetAttention {
   std::string ToOnnx(const OnnxCall& call) const;
 };
 
-// HSTU's layers on a sequence, as docs/sequences.md defines them. A second input is a candidate,
-// which follows the history as one more token, and whose output is then the node's. A token past
-// the last position takes that position's vector.
+// HSTU's layers on a sequence, as docs/reference/models.md defines them. A second input is a
+// candidate, which follows the history as one more token, and whose output is then the node's. A
+// token past the last position takes that position's vector.
 struct HstuLayers {
   static constexpr char kName[] = "hstu";
   static constexpr Arity kArity = Arity::kSeveral;

@@ -1,4 +1,5 @@
-// Sizes tables, layers, batch and rates from the amount of data. docs/init.md gives the rules.
+// Sizes tables, layers, batch and rates from the amount of data. docs/reference/init.md sums up the
+// rules.
 #include "engine/init/recipe.h"
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // The metrics of a task, each declared once. Results, logs, Prometheus and train.monitor all walk
-// kMetricKinds. docs/metrics.md defines them.
+// kMetricKinds. docs/reference/models.md defines them.
 #pragma once
 
 #include <optional>

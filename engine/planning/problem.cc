@@ -100,6 +100,8 @@ std::string DescribeLinks(const ClusterConfig& config, const Hardware& hardware,
                                                         : Cat(inside, " and ", between));
 }
 
+// kPeerInNode follows a report from 8 H100s, https://github.com/NVIDIA/nccl/issues/1685. The other
+// figures are guesses, so a run also measures what NCCL takes.
 int64_t NcclAllowance(int ranks, int ranks_in_node) {
   constexpr int64_t kCommunicator = 1'000'000'000;
   constexpr int64_t kPeerInNode = 400'000'000;  // Over NVLink each has 32 channels in either way.

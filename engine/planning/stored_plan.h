@@ -1,4 +1,5 @@
-// The text of a run's plan.json, which lets a resume repeat the run. docs/formats.md describes it.
+// The text of a run's plan.json, which lets a resume repeat the run. docs/reference/formats.md
+// describes it.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// What a run knows of its data, as JSON; see docs/formats.md.
+// What a run knows of its data, as JSON: the `lanes`, `train_files` and `eval_files` of a
+// manifest's `run` object. The structs that are stored describe their fields.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -1,4 +1,5 @@
-// How far training has come. A manifest stores this as its `run` object; see docs/formats.md.
+// How far training has come. A manifest stores this as its `run` object; see
+// docs/reference/formats.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Scores requests with an exported model, inside another program. See docs/serving.md.
+// Scores requests with an exported model, inside another program. See docs/reference/serving.md.
 #pragma once
 
 #include <cstdint>

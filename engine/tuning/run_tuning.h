@@ -52,8 +52,8 @@ class RunTuning {
 };
 
 // Fills the tuning file with the operations of a step that it lacks. All ranks get the same report:
-// {timed_operations, operations, step_checks}, as docs/tuning.md describes them. One rank at a time
-// measures, so ranks may share a device.
+// {timed_operations, operations, step_checks}, as docs/reference/commands.md lists them. One
+// rank at a time measures, so ranks may share a device.
 absl::StatusOr<Json> TuneStep(RunTuning& tuning, Rehearsal& rehearsal, Cluster& cluster,
                               Reporter& reporter);
 

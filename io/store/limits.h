@@ -1,4 +1,4 @@
-// What a reader accepts, and so what bounds its memory. docs/formats.md lists these.
+// What a reader accepts, and so what bounds its memory.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// The index of a checkpoint or an export: a folder of safetensors files. See docs/formats.md.
+// The index of a checkpoint or an export: a folder of safetensors files. See
+// docs/reference/formats.md.
 #pragma once
 
 #include <cstdint>

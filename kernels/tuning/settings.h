@@ -1,4 +1,4 @@
-// The `tuning` keys of a config. docs/tuning.md describes them.
+// The `tuning` keys of a config. docs/reference/training.md describes them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The settings of `shoal serve`. See docs/server.md.
+// The settings of `shoal serve`. See docs/reference/serving.md.
 #pragma once
 
 #include <cstdint>

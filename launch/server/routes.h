@@ -16,7 +16,7 @@ struct Routes {
   const ExportWatcher& watcher;
 };
 
-// The page of /metrics, as docs/server.md lists it.
+// The page of /metrics, as docs/reference/serving.md lists it.
 HttpAnswer ServerMetrics(const Routes& server);
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-// `shoal serve`: a model behind the Open Inference Protocol. See docs/server.md.
+// `shoal serve`: a model behind the Open Inference Protocol. See docs/reference/serving.md.
 #pragma once
 
 #include "engine/cluster/reporter.h"

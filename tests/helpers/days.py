@@ -1,4 +1,4 @@
-"""Trains day after day, and reads exports and deltas with NumPy, as docs/formats.md has them."""
+"""Trains day after day, and reads exports and deltas with NumPy, by docs/reference/formats.md."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""Runs the code of docs/guide.md in a notebook's kernel, and its server beside it."""
+"""Runs the code of docs/guide/6-notebook.md in a notebook's kernel, and its server beside it."""
 
 import re
 import shlex
@@ -51,7 +51,7 @@ def wait_until_ready(server, address):
 def test_the_guide_leads_from_a_log_to_a_served_answer(run_cell):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    guide = (ROOT / "docs" / "guide.md").read_text().replace("127.0.0.1:8000", address)
+    guide = (ROOT / "docs/guide/6-notebook.md").read_text().replace("127.0.0.1:8000", address)
     *cells, command, question = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)
 
     trained = run_cell("\n".join(cells))

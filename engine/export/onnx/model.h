@@ -1,4 +1,5 @@
-// A model's forward pass as an ONNX graph. docs/serving.md describes its inputs and outputs.
+// A model's forward pass as an ONNX graph. docs/reference/serving.md describes its inputs and
+// outputs.
 #pragma once
 
 #include <vector>

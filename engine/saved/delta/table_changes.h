@@ -1,4 +1,5 @@
-// What a delta says about one table, and what several deltas say together. See docs/formats.md.
+// What a delta says about one table, and what several deltas say together. See
+// docs/reference/formats.md.
 #pragma once
 
 #include <cstddef>

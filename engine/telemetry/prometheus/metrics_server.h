@@ -27,7 +27,7 @@ struct RunIdentity {
   double start_time = 0;  // In Unix seconds.
 };
 
-// The metrics of /metrics, as docs/monitoring.md lists them.
+// The metrics of /metrics, as docs/reference/monitoring.md lists them.
 // A rank's metrics have its number as a label. The run's have none, and come from rank 0.
 std::vector<prometheus::MetricFamily> MetricFamilies(const RunIdentity& identity,
                                                      const Readings& readings);

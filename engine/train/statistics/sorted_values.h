@@ -1,4 +1,4 @@
-// The statistics of one numeric input, as docs/data.md defines them.
+// The statistics of one numeric input, as docs/reference/data.md defines them.
 #pragma once
 
 #include <cstdint>

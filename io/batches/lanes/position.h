@@ -1,4 +1,4 @@
-// Where a pass over the data stands. A checkpoint stores this; see docs/formats.md.
+// Where a pass over the data stands. A checkpoint stores this; see LanesJson.
 #pragma once
 
 #include <cstdint>

@@ -21,7 +21,9 @@ struct EventTime {
 
 bool IsMissingTime(std::string_view text);
 
-// docs/data.md lists the spellings. One such as 01/02/2024 is refused without `day_first`.
+// Reads a number, or a date such as 2024-01-31, 2024/1/31, 2024-01, 31.01.2024, 31 Jan 2024,
+// Jan 31, 2024 or 31-Jan-2024. A time of day and a zone may follow, also as in 20240131T123059 and
+// 31/Jan/2024:12:30:59. A date such as 01/02/2024 is refused without `day_first`.
 absl::StatusOr<EventTime> ParseEventTime(std::string_view text, DecimalMark mark,
                                          std::optional<bool> day_first);
 

@@ -1,5 +1,5 @@
-// The `shoal` data format, which docs/formats.md describes byte by byte. It holds the model's
-// inputs as they are after hashing and transforms.
+// The `shoal` data format, which docs/reference/formats.md describes byte by byte. It holds the
+// model's inputs as they are after hashing and transforms.
 #pragma once
 
 #include <cstdint>

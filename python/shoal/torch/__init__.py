@@ -1,4 +1,4 @@
-"""Shoal's embedding tables under a PyTorch model. See docs/torch.md."""
+"""Shoal's embedding tables under a PyTorch model. See docs/reference/libraries.md."""
 
 from shoal.torch._collection import EmbeddingBagCollection
 from shoal.torch._keyed_tensor import KeyedTensor

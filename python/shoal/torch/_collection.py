@@ -92,7 +92,12 @@ class EmbeddingBagCollection(torch.nn.Module):
         *,
         offsets: Tensor | None = None,
     ) -> KeyedTensor:
-        """Pools a KeyedJaggedTensor, a dict by feature, or all ids with `lengths` or `offsets`."""
+        """Pools a KeyedJaggedTensor, a dict by feature, or all ids with `lengths` or `offsets`.
+
+        In a dict, a feature is ids of shape [B] or [B, L]; `(ids, offsets)` or `(ids, offsets,
+        weights)` with B + 1 offsets; a dict of `values`, `lengths` or `offsets`, and `weights`; or
+        a jagged tensor. In the result, a column that reads several tables is `column@table`.
+        """
         if torch.compiler.is_compiling():
             pool = torch.compiler.disable(self._pool)
             return pool(features, lengths, weights, offsets)  # type: ignore[no-any-return]

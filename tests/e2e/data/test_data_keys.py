@@ -70,7 +70,7 @@ def test_zstd_text_is_read_and_its_end_is_checked(tmp_path, records):
 
 
 def is_held_out(position, share):
-    """As docs/data.md defines it."""
+    """The random holdout's rule, which stored runs rely on. `mix` is one step of SplitMix64."""
 
     def mix(x):
         x = (x + 0x9E3779B97F4A7C15) % 2**64

@@ -351,7 +351,8 @@ def test_a_resume_may_change_the_rows_and_rules_of_a_keyed_table(tmp_path, confi
 
 def test_keys_out_of_order_are_refused_even_under_right_checksums(tmp_path, data, day):
     docs = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.S):
+    page = (ROOT / "docs/reference/formats.md").read_text()
+    for code in re.findall(r"```python\n(.*?)```", page, re.S):
         exec(code, docs)
     copy = shutil.copytree(data / "day/last", tmp_path / "copy")
     keys = docs["read_tensor"](copy, "tables.user.keys").numpy()

@@ -131,7 +131,7 @@ def test_a_server_scrapes_two_ranks_and_answers_every_query_of_the_dashboard(tmp
     for page in pages:
         promtool("check", "metrics", text=page)
     served = set(re.findall(f"^# TYPE ({METRIC_NAME})", "".join(pages), re.MULTILINE))
-    documented = re.findall(METRIC_NAME, (ROOT / "docs" / "monitoring.md").read_text())
+    documented = re.findall(METRIC_NAME, (ROOT / "docs/reference/monitoring.md").read_text())
     assert served == set(documented)
 
 

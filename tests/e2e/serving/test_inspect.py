@@ -1,4 +1,4 @@
-"""shoal inspect, and that checkpoints are what docs/formats.md says, whose code runs here."""
+"""shoal inspect, and that the code of docs/reference/formats.md reads checkpoints."""
 
 import json
 import re
@@ -19,7 +19,7 @@ ODD_NAME = '../"é"/__metadata__'
 @pytest.fixture(scope="module")
 def docs():
     module = types.ModuleType("formats")
-    page = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8")
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, module.__dict__)
     return module

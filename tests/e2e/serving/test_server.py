@@ -289,7 +289,9 @@ def test_the_metrics_count_and_are_those_of_the_docs(tasks):
     tasks.refusal(b"{")
     assert [tasks.metric(n) - old for n, old in zip(names, before, strict=True)] == [150, 1, 1]
     page = tasks.ask("/metrics")[1]
-    documented = re.findall(r"\b(?:shoal|process)_\w+", (ROOT / "docs" / "server.md").read_text())
+    documented = re.findall(
+        r"\b(?:shoal|process)_\w+", (ROOT / "docs/reference/serving.md").read_text()
+    )
     assert set(re.findall(r"^# TYPE (\w+)", page, re.MULTILINE)) == set(documented)
     command = [prometheus_program("promtool"), "check", "metrics"]
     subprocess.run(command, input=page, text=True, check=True)

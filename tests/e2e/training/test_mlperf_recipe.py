@@ -1,4 +1,4 @@
-"""configs/mlperf_dcnv2.yaml and the commands of docs/migrating.md, on generated files."""
+"""configs/mlperf_dcnv2.yaml and the commands of docs/reference/migrating.md, on generated files."""
 
 import json
 import math

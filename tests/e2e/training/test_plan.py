@@ -244,22 +244,18 @@ def plan_bench(model, gpu="h200", **overrides):
 
 
 def test_the_manual_has_todays_predictions_and_their_distance_from_the_measurements():
-    page, measurements = (
-        (ROOT / "docs" / f"{n}.md").read_text() for n in ("planner", "performance")
-    )
-    rows = re.findall(r"^\| `(\w+)`, (H\d00)(, uniform ids)? \|(.*)\|$", page, re.MULTILINE)
+    page = (ROOT / "docs/reference/performance.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (H\d00)(, uniform)? \|(.*)\|$", page, re.MULTILINE)
+    rows = [(*row[:3], [cell.strip() for cell in row[3].split("|")]) for row in rows]
+    rows = [row for row in rows if row[3][2]]
     assert len(rows) == 7
-    for model, gpu, uniform, cells in rows:
-        predicted_ms, measured_ms, predicted_gb, measured_gb = map(str.strip, cells.split("|"))
+    for model, gpu, uniform, (measured_ms, _, predicted_ms, measured_gb, *_) in rows:
         ids = "uniform" if uniform else "zipf"
         result = plan_bench(model, gpu, **{"data.synthetic.ids": ids})
         assert f"{result['predicted_step_ms']:#.3g}" == predicted_ms
-        source = f"| `{model}` | {ids} | {measured_ms} |" if gpu == "H200" else f" {measured_ms}"
-        assert source in measurements or f"| `{model}` | {measured_ms} |" in measurements
         assert result["predicted_step_ms"] == pytest.approx(float(measured_ms), rel=0.06)
-        if predicted_gb:
-            assert f"{result['ranks'][0]['device_bytes'] / 1e9:.1f}" == predicted_gb == measured_gb
-            assert f"{measured_gb} GB for `{model}`" in measurements
+        if measured_gb:
+            assert f"{result['ranks'][0]['device_bytes'] / 1e9:.1f}" == measured_gb
 
 
 def test_each_change_is_priced_in_the_parts_that_it_touches():

@@ -1,4 +1,4 @@
-// docs/config.md and the declarations name the same keys, with the same defaults.
+// docs/reference/config.md and the declarations name the same keys, with the same defaults.
 #include <fstream>
 #include <map>
 #include <regex>
@@ -23,7 +23,7 @@ std::vector<std::string> CodeSpans(const std::string& text) {
 
 // The Default cell of each key. A table's keys lie in the section that its heading names first.
 std::map<std::string, std::string> DocumentedDefaults() {
-  std::ifstream page(SHOAL_SOURCE_DIR "/docs/config.md");
+  std::ifstream page(SHOAL_SOURCE_DIR "/docs/reference/config.md");
   const std::regex row(R"(\| (`.*?) \| (.*?) \| .*)");
   std::map<std::string, std::string> defaults;
   std::string section;
@@ -64,7 +64,7 @@ TEST(ConfigDocsTest, EveryDeclaredKeyIsDocumentedWithItsDefault) {
     SCOPED_TRACE(key.path);
     const auto row = documented.find(DocumentedPath(key.path));
     if (row == documented.end()) {
-      EXPECT_TRUE(key.has_keys) << "docs/config.md has no row for this key";
+      EXPECT_TRUE(key.has_keys) << "docs/reference/config.md has no row for this key";
     } else if (!key.path.starts_with("table_defaults.")) {  // There nothing is required.
       // A cell that opens with code gives the default itself. Any other describes it.
       const std::string& cell = row->second;

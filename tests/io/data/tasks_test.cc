@@ -13,7 +13,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr uint64_t kGroup42 = 0x1217cb28c0ef2191;  // The hash of 42 in docs/data.md.
+constexpr uint64_t kGroup42 = 0x1217cb28c0ef2191;  // The hash of 42 in docs/reference/data.md.
 
 LabelColumn BinaryTask(const char* column, LabelRule rule = {}) {
   return {.column = column, .rule = std::move(rule), .may_be_missing = true};

@@ -15,7 +15,7 @@ from sequence_model import SequenceModel
 
 def overwrite(checkpoint, tensors):
     """Replaces fp32 tensors in a small checkpoint of one rank, and mends its checksums."""
-    docs, page = {}, (ROOT / "docs/formats.md").read_text(encoding="utf-8")
+    docs, page = {}, (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n([^`]*def manifest_checksum[^`]*)```", page)[1], docs)
     manifest = json.loads((checkpoint / "manifest.json").read_bytes())
     for file in manifest["files"]:
