@@ -93,7 +93,8 @@ void RunTuning::Say(const std::string& warning) {
 void RunTuning::Conclude() {
   const size_t most_used =
       std::ranges::max(cluster_.world.AllGatherOne(tuner_.UsedEntries().size()));
-  if (most_used == 0 && !tuner_.table().Entries().empty()) {
+  // Tuning has just covered this run's operations, and may have launched none of its choices.
+  if (most_used == 0 && settings_.mode != TuningMode::kTune && !tuner_.table().Entries().empty()) {
     Say(Cat("no entry of ", path(), " applied; tune with this run's batch, precision and ranks"));
   }
   RelayWarnings();

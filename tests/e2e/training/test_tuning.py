@@ -101,6 +101,12 @@ def test_all_ranks_use_a_file_that_only_one_of_them_sees(tmp_path):
     assert not (tmp_path / "0" / "t.csv").exists()
 
 
+def test_tuning_in_which_no_kernel_wins_gives_no_warning(tmp_path):
+    config = small_config(tmp_path)
+    result = tune(tmp_path, config, "--set=tuning.margin=0.99")
+    assert result["timed_operations"] > 0 and "warning" not in result["stderr"]
+
+
 def test_entries_without_effect_are_pointed_out_and_a_rewritten_file_keeps_its_mode(tmp_path):
     config = small_config(tmp_path)
     tune(tmp_path, config)
