@@ -121,8 +121,8 @@ def test_every_flag_is_one_of_a_program():
     usage = "".join(run(command, "--help").stdout for command in commands)
     for script in ("run_hosts.py", "run_slurm.py", "scaling.py", "make_click_log.py"):
         usage += subprocess.check_output([ROOT / "launch" / script, "--help"], text=True)
-    usage += text_of(ROOT / "launch/netns_hosts.sh")
-    usage += text_of(ROOT / "tests/benchmarks/prediction_latency.py")
+    for script in (ROOT / "launch/netns_hosts.sh", *ROOT.glob("tests/benchmarks/*.py")):
+        usage += text_of(script)
     flag = re.compile(r"(?<![\w-])--[a-z][\w-]*")
     foreign = re.compile(rf"\b({'|'.join(OTHER_PROGRAMS)}) [^`\n]*")
     for page in PAGES:
