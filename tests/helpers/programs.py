@@ -69,7 +69,8 @@ def preload(folder, source, *flags, compiler="c++"):
     command = [compiler, *flags, "-shared", "-fPIC", "-o", folder / "shim.so", "-xc++", "-"]
     env = {**os.environ, "OMPI_CXX": "c++"}  # conda's mpicxx would look for conda's compiler.
     subprocess.run(command, input=source, text=True, check=True, env=env)
-    return {"LD_PRELOAD": str(folder / "shim.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return {"LD_PRELOAD": str(folder / "shim.so"), "ASAN_OPTIONS": options}
 
 
 def preload_mpi(folder, source, *flags):
