@@ -266,7 +266,8 @@ void DenseModel::BackwardBottom(Stream& stream) const {
   for (size_t i = layers_.bottom.size(); i-- > 0;) layers_.bottom[i]->BackwardData(queue);
 }
 
-void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket) const {
+void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket,
+                                 absl::FunctionRef<void()> before_products) const {
   const bool last = bucket + 1 == buckets_.size();
   const std::vector<Gemm> products = WeightGradientsOf(layers_.top);
   const auto own = std::span(products).first(buckets_[bucket].end_product);
@@ -276,6 +277,7 @@ void DenseModel::BackwardWeights(Stream& main, Stream& side, size_t bucket) cons
   const std::vector<Gemm> group = TakeGroup(on_main, !fp8_.empty(), top, bottom);
   if (last && !group.empty()) BackwardBottom(main);  // The group has the bottom's products too.
 
+  before_products();
   if (last) side.WaitFor(main);
   if (!group.empty()) on_main.Launch(GemmGroup{group});
   for (const Gemm& gemm : top) on_main.Launch(gemm);

@@ -88,8 +88,10 @@ class DenseModel {
   // The other data gradients, down to the pooled vectors.
   void BackwardTop(Stream& stream, const std::optional<Gemm>& left) const;
   // The gradients of a bucket's parameters. The last bucket also uses `side`, which forks from
-  // `main` and joins it again.
-  void BackwardWeights(Stream& main, Stream& side, size_t bucket) const;
+  // `main` and joins it again. `before_products` is called where the large products start.
+  void BackwardWeights(
+      Stream& main, Stream& side, size_t bucket,
+      absl::FunctionRef<void()> before_products = [] {}) const;
 
   // Runs forward and backward in bf16 on the pooled vectors, only for the maxima of the FP8 casts.
   // `between` does what TaskHeads::shares_candidates asks for.

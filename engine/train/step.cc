@@ -46,8 +46,7 @@ absl::Status Step::OpenStreams() {
   SHOAL_ASSIGN_OR_RETURN(side_, device.NewStream(Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(loss_, device.NewStream(Priority::kHigh));
   // On several ranks a transfer waits for most of what this stream does.
-  const bool alone = cluster_.world.size() == 1;
-  SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(alone ? Priority::kLow : Priority::kHigh));
+  SHOAL_ASSIGN_OR_RETURN(tables_, device.NewStream(is_alone() ? Priority::kLow : Priority::kHigh));
   SHOAL_ASSIGN_OR_RETURN(input_, device.NewStream(Priority::kLow));
   SpareMultiprocessors();
   if (!model_.tables().cache_counts().empty()) {
@@ -63,7 +62,7 @@ void Step::OpenStreams(Profiler& profiler) {
 
 // Nearly every product of a step runs beside a transfer.
 void Step::SpareMultiprocessors() {
-  if (cluster_.world.size() == 1) return;
+  if (is_alone()) return;
   for (Stream* stream : {main_.get(), side_.get()}) {
     stream->SpareMultiprocessors(kTransferMultiprocessors);
   }
@@ -161,7 +160,7 @@ void Step::Run(BatchBuffers& buffers) {
   main_->Wait(fetch_ != nullptr ? *buffers.fetched : *buffers.loaded);
   if (LacksFp8Scales()) {
     RunWithoutFp8Scales(buffers);
-  } else if (cluster_.world.size() == 1) {
+  } else if (is_alone()) {
     main_->Replay(train ? buffers.graphs.train : buffers.graphs.predict, enqueue);
   } else {
     enqueue();
@@ -207,17 +206,23 @@ void Step::LookUp(BatchBuffers& buffers) {
   const TraceRange range(*cluster_.device, "look up");
   const DenseModel& dense = model_.dense();
 
+  const auto run_bottom = [&] {
+    BeginPhase(*main_, "forward");
+    main_->Replay(buffers.graphs.bottom, [&] {
+      dense.ForwardBottom(*main_, buffers.numeric, &buffers.inputs->training_step);
+    });
+  };
+  // A product needs whole multiprocessors, so beside the lookup it only pays if vectors travel.
+  if (is_alone()) run_bottom();
   tables_->WaitFor(*main_);
   BeginPhase(*tables_, "lookup");
   model_.tables().StartLookup(*tables_, buffers.tables);
-  BeginPhase(*main_, "forward");
-  main_->Replay(buffers.graphs.bottom, [&] {
-    dense.ForwardBottom(*main_, buffers.numeric, &buffers.inputs->training_step);
-  });
+  if (!is_alone()) run_bottom();
   model_.tables().FinishLookup(*tables_, buffers.tables);
   SendIds();  // Transfers run in order, and from here to the backward pass the links are idle.
 
   main_->WaitFor(*tables_);
+  BeginPhase(*main_, "forward");
   if (!has_fp8_scales_ && buffers.kind == StepKind::kTrain) MeasureFp8(buffers);
 }
 
@@ -305,8 +310,13 @@ void Step::SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket,
                      std::vector<AllReduce> more) {
   const DenseModel& dense = model_.dense();
   BeginPhase(stream, "weight gradients");
-  stream.Replay(buffers.graphs.buckets[bucket],
-                [&] { dense.BackwardWeights(stream, *side_, bucket); });
+  if (is_alone()) {
+    // The row update would hold up the bottom layers' small products.
+    dense.BackwardWeights(stream, *side_, bucket, [&] { tables_->WaitFor(stream); });
+  } else {
+    stream.Replay(buffers.graphs.buckets[bucket],
+                  [&] { dense.BackwardWeights(stream, *side_, bucket); });
+  }
   for (const std::span<float> part : dense.buckets()[bucket].gradients) {
     more.push_back({part.data(), std::ssize(part)});
   }

@@ -99,6 +99,7 @@ class Step {
   double cache_wait_seconds() const { return cache_wait_seconds_; }
 
  private:
+  bool is_alone() const { return cluster_.world.size() == 1; }
   void SpareMultiprocessors();
   void SendIds();
   bool LacksFp8Scales();

@@ -10,14 +10,10 @@
 #include "io/formats/numeric_transform.h"
 #include "io/formats/spec_views.h"
 #include "kernels/keyed/key_places.h"
+#include "kernels/runtime/cpu/stream_copy.h"
 
 namespace shoal {
 namespace {
-
-template <typename T>
-void CopyPadded(const std::vector<T>& values, T* to, int64_t size, T padding = 0) {
-  std::fill(std::copy(values.begin(), values.end(), to), to + size, padding);
-}
 
 bool HasWeights(const IdColumn& feature) { return !feature.weights_column.empty(); }
 
@@ -27,6 +23,7 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
                      const std::vector<int64_t>& bucket_rows, const std::vector<Repeats>& repeats,
                      Shelf<Batch> shelf)
     : device_(device),
+      streams_(device.kind() == DeviceKind::kCuda && StreamingPays()),
       slice_size_(slice_size),
       tasks_(std::ssize(spec.labels)),
       labelled_(spec.labelled),
@@ -51,6 +48,19 @@ BatchPool::BatchPool(Device& device, const DataSpec& spec, int64_t slice_size,
   }
 }
 
+template <typename T>
+T* BatchPool::Copy(const std::vector<T>& values, T* to) const {
+  // GCC 12 makes no memmove of std::ranges::copy.
+  if (!streams_) return std::copy(values.begin(), values.end(), to);
+  StreamCopy(to, values.data(), std::ssize(values));
+  return to + values.size();
+}
+
+template <typename T>
+void BatchPool::CopyPadded(const std::vector<T>& values, T* to, int64_t size, T padding) const {
+  std::fill(Copy(values, to), to + size, padding);
+}
+
 absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(Samples& samples,
                                                        int64_t global_real_samples) {
   std::shared_ptr<Batch> batch = shelf_.Take();
@@ -63,7 +73,9 @@ absl::StatusOr<std::shared_ptr<Batch>> BatchPool::Pack(Samples& samples,
   if (has_group_) CopyPadded(samples.groups, batch->groups.data(), slice_size_, kNoGroup);
   CopyPadded(samples.weights, batch->sample_weights.data(), slice_size_);
   CutBags(samples, *batch);
-  SHOAL_RETURN_IF_ERROR(PackBags(samples, *batch));
+  const absl::Status packed = PackBags(samples, *batch);
+  FinishStreamCopies();
+  SHOAL_RETURN_IF_ERROR(packed);
   SHOAL_RETURN_IF_ERROR(CountBuckets(*batch));
   return batch;
 }
@@ -78,7 +90,7 @@ absl::Status BatchPool::Allocate(Batch& batch) const {
 }
 
 void BatchPool::PackNumeric(const Samples& samples, float* to) const {
-  std::copy(samples.numeric.begin(), samples.numeric.end(), to);
+  Copy(samples.numeric, to);
   const auto blank = [&](int64_t row) {
     std::ranges::copy(blank_numeric_, to + row * numeric_columns_);
   };
@@ -126,7 +138,7 @@ absl::Status BatchPool::PackBags(const Samples& samples, Batch& batch) const {
     const FeatureBags& bags = BagsOfFeature(samples, feature);
     const int64_t count = bags.CountIds();
     CopyPadded(bags.lengths, lengths, slice_size_);
-    bags.CopyIds(batch.ids.data() + offset);
+    bags.CopyBorrowedIds(Copy(bags.ids, batch.ids.data() + offset));
     if (has_id_weights_) CopyPadded(bags.weights, batch.id_weights.data() + offset, count, 1.0F);
     batch.ids_per_feature.push_back(count);
     lengths += slice_size_;

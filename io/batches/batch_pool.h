@@ -33,6 +33,11 @@ class BatchPool {
     Repeats repeats;
   };
 
+  // Returns the end of the copy.
+  template <typename T>
+  T* Copy(const std::vector<T>& values, T* to) const;
+  template <typename T>
+  void CopyPadded(const std::vector<T>& values, T* to, int64_t size, T padding = 0) const;
   absl::Status Allocate(Batch& batch) const;
   void PackNumeric(const Samples& samples, float* to) const;
   void CutBags(Samples& samples, Batch& batch) const;
@@ -41,6 +46,7 @@ class BatchPool {
   absl::Status CountBuckets(Batch& batch) const;
 
   Device& device_;
+  const bool streams_;  // A GPU reads the batches from memory, so they are written past the caches.
   const int64_t slice_size_;
   const int64_t tasks_;
   const bool labelled_;  // Otherwise cut ids are kept, which `recommend` leaves out too.

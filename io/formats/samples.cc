@@ -56,7 +56,10 @@ int64_t FeatureBags::CountIds() const {
 }
 
 void FeatureBags::CopyIds(int64_t* to) const {
-  to = std::copy(ids.begin(), ids.end(), to);  // GCC 12 makes no memmove of std::ranges::copy.
+  CopyBorrowedIds(std::copy(ids.begin(), ids.end(), to));
+}
+
+void FeatureBags::CopyBorrowedIds(int64_t* to) const {
   for (const auto run : borrowed) {
     const auto widen = [to, from = run.data()](int64_t begin, int64_t end) {
 #pragma omp simd

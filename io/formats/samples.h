@@ -27,6 +27,7 @@ struct FeatureBags {
   // These two cover the borrowed ids too.
   int64_t CountIds() const;
   void CopyIds(int64_t* to) const;
+  void CopyBorrowedIds(int64_t* to) const;
 
   std::vector<int32_t> lengths;  // [sample]
   std::vector<int64_t> ids;

@@ -73,7 +73,8 @@ bool FusedGemm<Next>::SuitsHopper() const {
                              op.shape().rows == c.rows && op.shape().cols == c.cols;
   // cuBLASLt is faster at each step, so over a longer sum it makes up for the bytes saved.
   constexpr int kMostSteps = kOnlyCast || Op::kInputs > 2 ? 32 : 16;
-  const bool epilogue_fits = !gemm.accumulate && (FollowsRelu<Op> || !gemm.relu);
+  const bool epilogue_fits = !gemm.accumulate && (FollowsRelu<Op> || !gemm.relu) &&
+                             reinterpret_cast<uintptr_t>(gemm.bias) % sizeof(uint32_t) == 0;
   // Neither a tile nor a step may reach into the next part.
   const bool parts_fit =
       gemm.parts.count == 1 || (gemm.Part(0).c.cols % kTileSide == 0 &&

@@ -47,6 +47,14 @@ struct RunPieces {
   int32_t table = 0;
 };
 
+// What the sorted keys say of a run.
+struct FoundRun {
+  int32_t index;
+  int32_t first;  // Its occurrences are [first, end).
+  int32_t end;
+  int32_t table;
+};
+
 // A NaN stays NaN, so that the update is dropped.
 SHOAL_HOST_DEVICE float ClampGradient(float g, float limit) {
 #ifdef __CUDA_ARCH__
@@ -78,8 +86,7 @@ struct RowGroups {
 struct GroupByRow {
   ResolveIds resolved;             // Already run. Its keys are overwritten.
   uint64_t* spare_keys = nullptr;  // Scratch, one per id.
-  int32_t* run_starts = nullptr;   // Scratch, one per id.
-  int32_t* run_count = nullptr;    // Scratch.
+  int32_t* run_starts = nullptr;   // The CPU's scratch, one per id.
   RowGroups groups;
 
   int row_bits() const { return std::bit_width(static_cast<uint64_t>(resolved.total_rows - 1)); }
@@ -90,42 +97,51 @@ struct GroupByRow {
     return static_cast<int32_t>(key & ((uint64_t{1} << resolved.position_bits) - 1));
   }
 
-  SHOAL_HOST_DEVICE void DescribeOccurrence(const uint64_t* sorted, int32_t index) const {
+  // Whether a run ends with the key at `index`.
+  SHOAL_HOST_DEVICE bool EndsRun(int32_t index, uint64_t key, uint64_t next_key) const {
+    return index + 1 == resolved.id_count || RowOf(key) != RowOf(next_key);
+  }
+
+  // Returns its table.
+  SHOAL_HOST_DEVICE int32_t DescribeOccurrence(int32_t index, int32_t position, int32_t bag) const {
     const Bags& bags = resolved.bags;
-    const int32_t position = PositionOf(sorted[index]);
-    const int32_t bag = resolved.bag_of[position];
     const FeatureView feature = bags.features[bag / bags.samples];
     groups.occurrences[index] = {bags.VectorStart(feature, bag % bags.samples, position),
                                  bags.WeightAt(feature, position) / bags.Divisor(feature, bag)};
+    return feature.table;
   }
 
   // claim_pieces(n) returns the first of n unused pieces; which ones does not affect any sum. The
   // caller then describes them, since the hottest row may have thousands.
-  SHOAL_HOST_DEVICE RunPieces DescribeRun(const uint64_t* sorted, int32_t index,
+  SHOAL_HOST_DEVICE RunPieces DescribeRun(const uint64_t* sorted, const FoundRun& run,
                                           const auto& claim_pieces) const {
     const Bags& bags = resolved.bags;
-    const int32_t first = run_starts[index];
-    const int32_t end = index + 1 < *run_count ? run_starts[index + 1] : resolved.id_count;
-    const int32_t position = PositionOf(sorted[first]);
-    const int64_t found = resolved.refs[position].address();
+    const TableView& table = bags.tables[run.table];
+    const int64_t row = RowOf(sorted[run.end - 1]) - table.first_key;
     // The keys without a row make one run, which is left alone.
-    const int32_t length = found != kNoAddress ? end - first : 0;
-    const int64_t address = found != kNoAddress ? found : 0;
-    if (groups.run_keys != nullptr) groups.run_keys[index] = resolved.IdAt(position);
-    const int32_t table = bags.features[resolved.bag_of[position] / bags.samples].table;
-    RunPieces pieces = {.first = first, .length = length, .table = table};
-    if (IsInPieces(bags.tables[table], length)) {
+    const int32_t length = row < table.rows ? run.end - run.first : 0;
+    const int64_t address = row < table.rows ? row : 0;
+    if (groups.run_keys != nullptr) {
+      groups.run_keys[run.index] = resolved.IdAt(PositionOf(sorted[run.first]));
+    }
+    RunPieces pieces = {.first = run.first, .length = length, .table = run.table};
+    if (IsInPieces(table, length)) {
       pieces.count = static_cast<int32_t>(CeilDiv(length, kPieceSize));
       pieces.first_piece = claim_pieces(pieces.count);
     }
-    groups.runs[index] = {{address, table}, pieces.count > 0 ? pieces.first_piece : first, length};
+    groups.runs[run.index] = {
+        {address, run.table}, pieces.count > 0 ? pieces.first_piece : run.first, length};
 
-    // This run is the first of every table that starts after the row before it.
-    const int64_t previous = index > 0 ? RowOf(sorted[first - 1]) : -1;
-    for (int32_t t = table; t >= 0 && bags.tables[t].first_key > previous; --t) {
-      groups.first_run[t] = index;
+    if (run.index == 0) StartTables(0, run.table + 1, 0);
+    if (run.end == resolved.id_count) {
+      StartTables(run.table + 1, bags.table_count + 1, run.index + 1);
+      return pieces;
     }
-    if (index + 1 == *run_count) EndRuns(table + 1);
+    // The next run is the first of every further table that starts no later than its row.
+    const int64_t next_row = RowOf(sorted[run.end]);
+    int32_t end = run.table + 1;
+    while (end < bags.table_count && bags.tables[end].first_key <= next_row) ++end;
+    StartTables(run.table + 1, end, run.index + 1);
     return pieces;
   }
 
@@ -134,9 +150,8 @@ struct GroupByRow {
                                               run.table};
   }
 
-  // The tables from this one on have no runs.
-  SHOAL_HOST_DEVICE void EndRuns(int32_t table) const {
-    for (; table <= resolved.bags.table_count; ++table) groups.first_run[table] = *run_count;
+  SHOAL_HOST_DEVICE void StartTables(int32_t first, int32_t end, int32_t first_run) const {
+    for (int32_t table = first; table < end; ++table) groups.first_run[table] = first_run;
   }
 
   void RunOnCpu() const;

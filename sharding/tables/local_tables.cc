@@ -247,7 +247,6 @@ void LocalTables::Allocate(IdBatch& batch) const {
                    .task_counts = batch.counters + kFirstTaskCounter},
       .spare_keys = arena.New<uint64_t>(ids),
       .run_starts = arena.New<int32_t>(ids),
-      .run_count = arena.New<int32_t>(1),
       .groups = {.occurrences = arena.New<Occurrence>(ids),
                  .runs = arena.New<Run>(ids),
                  .run_keys = arena.New<uint64_t>(rounds_by_key ? ids : 0),

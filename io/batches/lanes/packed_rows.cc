@@ -24,6 +24,7 @@ constexpr int64_t kWord = sizeof(uint32_t);
 constexpr int64_t kWideIdWords = 2;
 constexpr int64_t kCauseWords = 2;
 constexpr int64_t kGroupWords = 2;
+constexpr size_t kCacheLine = 64;
 // Each feature takes a turn over the rows, so these must stay in the first cache.
 constexpr size_t kRowsAtOnce = 128;
 
@@ -46,11 +47,19 @@ int64_t WordsOfCell(size_t bytes) { return 1 + CeilDiv(bytes, kWord); }
 
 // Unless it is inlined, GCC drops the call as having no effect.
 [[gnu::always_inline]] inline void PrefetchRow(std::string_view row) {
-  constexpr size_t kCacheLine = 64;
   for (size_t i = 0; i < std::min(row.size(), 16 * kCacheLine); i += kCacheLine) {
     __builtin_prefetch(row.data() + i);
   }
   __builtin_prefetch(&row.back());
+}
+
+// Fetches the memory that the turn after this one will append to.
+template <typename T>
+[[gnu::always_inline]] inline void PrefetchRoom(const std::vector<T>& values) {
+  const size_t end = std::min(values.capacity(), values.size() + 2 * kRowsAtOnce);
+  for (size_t i = values.size() + kRowsAtOnce; i < end; i += kCacheLine / sizeof(T)) {
+    __builtin_prefetch(values.data() + i, /*rw=*/1, /*locality=*/2);
+  }
 }
 
 }  // namespace
@@ -285,7 +294,7 @@ absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*
   for (size_t first = 0; first < records.size(); first += kRowsAtOnce) {
     const size_t count = std::min(kRowsAtOnce, records.size() - first);
     for (size_t i = first; i < first + count; ++i) {
-      PrefetchRow(records[std::min(i + kPrefetchDistance, records.size() - 1)].bytes);
+      if (first == 0) PrefetchRow(records[std::min(i + kPrefetchDistance, count - 1)].bytes);
       const std::string_view bytes = records[i].bytes;
       const auto* row = rows[i - first] = reinterpret_cast<const uint32_t*>(bytes.data());
       tails[i - first] = row + fixed_words_;
@@ -300,7 +309,14 @@ absl::Status PackedRows::Decode(std::span<const Record> records, bool /*is_last*
     }
     if (fixed_words_ > first_extra_) UnpackExtras({rows, count}, labels + first * tasks, samples);
     int64_t ids = 0;
-    for (size_t feature = 0; feature < forms_.size(); ++feature) {
+    // The next rows are cold, and come a few with each feature.
+    const size_t cold = std::min(kRowsAtOnce, records.size() - first - count);
+    for (size_t feature = 0, fetched = 0; feature < forms_.size(); ++feature) {
+      for (; fetched * forms_.size() < cold * (feature + 1); ++fetched) {
+        PrefetchRow(records[first + count + fetched].bytes);
+      }
+      PrefetchRoom(samples.features[feature].ids);
+      PrefetchRoom(samples.features[feature].lengths);
       UnpackBags(feature, {rows, count}, {tails, count}, samples.features[feature]);
       ids += std::ssize(samples.features[feature].ids);
       if (ids > kMaxIdsPerBatch) return TooManyIds();

@@ -1,20 +1,22 @@
-// A block owns a square tile of the product. One thread has the copy engine fill the stages, and
-// each of two warpgroups multiplies half of the rows. The tile then replaces the stages, in bf16,
-// as the first input of the element-wise operation.
+// A multiprocessor keeps one block, which takes square tiles of the product in turn. Three parts of
+// it work at once, each on a later tile than the next:
+//   one warp has the copy engine fill the stages;
+//   two warpgroups each multiply half of the rows, and leave them in shared memory, in bf16;
+//   kBlock threads run the element-wise operation, with that tile as its first input.
 //
-// That operation moves several times the product's bytes. So two blocks share a multiprocessor, of
-// which one multiplies while the other moves, and the other inputs are fetched into the L2 cache
-// during the last steps of the product.
-#include "kernels/dense/cuda/layer_strip.cuh"
+// The operation moves several times the product's bytes, so its other inputs are fetched without a
+// pause, across the ends of tiles.
+#include "kernels/dense/cuda/input_ring.cuh"
 #include "kernels/dense/cuda/tile_product.cuh"
 #include "kernels/dense/fused_gemm.h"
-#include "kernels/quantized/cuda/w4a16/launch.h"
 
 namespace shoal {
 namespace {
 
-constexpr int kStages = 3;
-static_assert(kTileSide == kCastCols && kTileSide == kFusedTileRows);
+constexpr int kStripWarps = kBlock / kWarp;
+constexpr int kProductWarps = 8;
+constexpr int kFusedThreads = (kStripWarps + kProductWarps + 1) * kWarp;
+static_assert(kTileSide == kCastCols && kTileSide == kFusedTileRows && kHalfSide == kCastRows);
 
 struct FusedProduct {
   CUtensorMap a;
@@ -23,7 +25,10 @@ struct FusedProduct {
   const float* a_scale;
   const float* b_scale;
   int steps;  // A step covers kBoxRowBytes along the sum.
+  int strips;
   unsigned col_tiles;
+  int top_step;  // These two lead from a block's tile to its next.
+  int left_step;
   unsigned part_cols;      // Of the product. Its parts lie along the sum in a,
   bool b_parts_along_sum;  // and either so in b, or as they do in the product.
   bool relu;
@@ -31,136 +36,255 @@ struct FusedProduct {
 
 template <typename Op>
 struct FusedMemory {
-  union {
-    StageOperands stages[kStages];
-    struct {
-      Bf16 tile[kTileSide][kTileSide + kColumnGroup];  // Padded against bank conflicts.
-      StripMemory<Op> strip;
-    } after;
-  };
-  float bias[kTileSide];
+  // The operation's other inputs take the room of a stage. With fewer than 4, the products stall.
+  static constexpr int kStages = Op::kInputs > 2 ? 4 : 5;
+  using Ring = InputRing<Op, (Op::kInputs > 4 ? 3 : kQuad)>;
+
+  StageOperands stages[kStages];
+  TileOfBf16 tile;
+  typename Ring::Memory inputs;
+  StripMemory<Op> strip;
   PhaseBarrier full[kStages];
+  PhaseBarrier empty[kStages];
+  PhaseBarrier half_made[2];
+  PhaseBarrier half_taken[2];
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+// A block's tiles. They go last to first: the product before this kernel left its last rows in the
+// L2 cache, and the one after it starts from the first.
+class TileWalk {
+ public:
+  __device__ explicit TileWalk(const FusedProduct& product) : product_(product) {
+    const unsigned tile = product.strips * product.col_tiles - 1 - blockIdx.x;
+    top_ = tile / product.col_tiles * kTileSide;
+    left_ = tile % product.col_tiles * kTileSide;
+  }
+
+  __device__ bool done() const { return top_ < 0; }
+  __device__ void Next() {
+    top_ -= product_.top_step;
+    left_ -= product_.left_step;
+    if (left_ >= 0) return;
+    left_ += product_.col_tiles * kTileSide;
+    top_ -= kTileSide;
+  }
+  __device__ int top() const { return top_; }
+  __device__ int left() const { return left_; }
+
+ private:
+  const FusedProduct& product_;
+  int top_;
+  int left_;
+};
+
+template <int kStages>
+struct StageWalk {
+  __device__ void Next() {
+    if (++index < kStages) return;
+    index = 0;
+    parity ^= 1;
+  }
+  int index = 0;
+  int parity = 0;
+};
+
+// For one warp.
 template <Operands kOperands, typename Memory>
-__device__ __forceinline__ void FillStage(const FusedProduct& product, int step, int stage, int top,
-                                          int left, Memory& memory) {
-  const int part = left / product.part_cols;
-  const int first_of_a = (part * product.steps + step) * StepDepth(kOperands);
-  const int first_of_b = product.b_parts_along_sum ? first_of_a : step * StepDepth(kOperands);
-  if (product.b_parts_along_sum) left -= part * product.part_cols;
-  PhaseBarrier& full = memory.full[stage];
-  StageOperands& to = memory.stages[stage];
-  full.ArriveAndExpect(sizeof(to));
-  CopyBox(to.a[0], product.a, top, first_of_a, full);
-  if constexpr (kOperands == Operands::kBf16Backward) {
-    for (int i = 0; i < 2; ++i) CopyBox(to.b[i], product.b, first_of_b, left + i * kHalfSide, full);
-  } else {
-    CopyBox(to.b[0], product.b, left, first_of_b, full);
-  }
-}
-
-// A thread fetches half a row of each input's tile.
-template <typename Op>
-__device__ __forceinline__ void PrefetchInputs(const Op& op, int top, int left) {
-  const int row = top + threadIdx.x / 2;
-  const int col = left + threadIdx.x % 2 * kHalfSide;
-  if (row >= op.shape().rows || col >= op.shape().cols) return;
-#pragma unroll
-  for (int i = 1; i < Op::kInputs; ++i) {
-    if (op.input(i).data == nullptr) continue;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.input(i).template At<Bf16>(row, col)));
-  }
-}
-
-template <typename Op>
-__device__ __forceinline__ void StoreTile(const float (&sums)[64], float scale, bool relu,
-                                          FusedMemory<Op>& memory) {
-#pragma unroll
-  for (int i = 0; i < 64; i += 2) {
-    const int col = ColumnOfSum(i);
-    Floats<2> pair = LoadFloats<2>(memory.bias + col);
-    for (int k = 0; k < 2; ++k) {
-      pair[k] += scale * sums[i + k];
-      if (FollowsRelu<Op> && relu && pair[k] < 0) pair[k] = 0;  // Keeps a NaN.
+__device__ __forceinline__ void FillStages(const FusedProduct& product, Memory& memory) {
+  StageWalk<Memory::kStages> stage;
+  for (TileWalk tile(product); !tile.done(); tile.Next()) {
+    const int top = tile.top();
+    const int part = tile.left() / product.part_cols;
+    const int left = tile.left() - (product.b_parts_along_sum ? part * product.part_cols : 0);
+#pragma unroll 1
+    for (int step = 0; step < product.steps; ++step, stage.Next()) {
+      const int first_of_a = (part * product.steps + step) * StepDepth(kOperands);
+      const int first_of_b = product.b_parts_along_sum ? first_of_a : step * StepDepth(kOperands);
+      StageOperands& to = memory.stages[stage.index];
+      PhaseBarrier& full = memory.full[stage.index];
+      memory.empty[stage.index].Wait(stage.parity ^ 1);
+      if (!ElectLane()) continue;
+      full.ArriveAndExpect(sizeof(to));
+      CopyBox(to.a[0], product.a, top, first_of_a, full);
+      if constexpr (kOperands == Operands::kBf16Backward) {
+        for (int i = 0; i < 2; ++i) {
+          CopyBox(to.b[i], product.b, first_of_b, left + i * kHalfSide, full);
+        }
+      } else {
+        CopyBox(to.b[0], product.b, left, first_of_b, full);
+      }
     }
-    StoreFloats(&memory.after.tile[RowOfSum(i)][col], pair);
+  }
+}
+
+// A tile's biases in the registers of a warp. A lane holds two pairs of columns.
+class TileBias {
+ public:
+  __device__ TileBias(const Bf16* bias, int left, int cols) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int col = left + i * kHalfSide + threadIdx.x % kWarp * 2;
+      if (bias != nullptr && col < cols) pairs_[i] = *reinterpret_cast<const uint32_t*>(bias + col);
+    }
+  }
+  // For the whole warp. The biases of sums i and i + 1.
+  __device__ __forceinline__ Floats<2> PairOf(int i) const {
+    const uint32_t pair = __shfl_sync(kWholeWarp, pairs_[i / 32], ColumnOfSum(i % 32) / 2);
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  }
+
+ private:
+  uint32_t pairs_[2] = {};
+};
+
+// For two warpgroups, whose warps count from 0.
+template <Operands kOperands, typename Op, typename Memory>
+__device__ __forceinline__ void MultiplyTiles(const FusedProduct& product, const Op& op,
+                                              Memory& memory, int warp) {
+  const float scale = InFp8(kOperands) ? *product.a_scale * *product.b_scale : 1;
+  StageWalk<Memory::kStages> stage;
+  const auto release = [&](int index) {
+    if (ElectLane()) memory.empty[index].Arrive();
+  };
+  int parity = 0;
+  float sums[64] = {};
+  for (TileWalk tile(product); !tile.done(); tile.Next(), parity ^= 1) {
+    const TileBias bias(product.bias, tile.left(), op.shape().cols);
+    memory.full[stage.index].Wait(stage.parity);
+    MultiplyStage<kOperands, /*kAdds=*/false>(sums, memory.stages[stage.index], warp);
+#pragma unroll 1
+    for (int step = 1; step < product.steps; ++step) {
+      const int earlier = stage.index;
+      stage.Next();
+      memory.full[stage.index].Wait(stage.parity);
+      MultiplyStage<kOperands>(sums, memory.stages[stage.index], warp);
+      AwaitProducts<1>();
+      release(earlier);
+    }
+    AwaitProducts<0>();
+    Pin(sums);
+    release(stage.index);
+    stage.Next();
+
+    if (InFp8(kOperands) || product.bias != nullptr) {
+#pragma unroll
+      for (int i = 0; i < 64; i += 4) {
+        const Floats<2> pair = bias.PairOf(i);
+        for (int k = 0; k < 4; ++k) sums[i + k] = pair[k % 2] + scale * sums[i + k];
+      }
+    }
+    if (FollowsRelu<Op> && product.relu) {
+#pragma unroll
+      for (float& sum : sums) sum = sum < 0 ? 0 : sum;  // Keeps a NaN.
+    }
+    memory.half_taken[warp / 4].Wait(parity ^ 1);
+    StoreRounded(sums, warp, memory.tile);
+    memory.half_made[warp / 4].Arrive();
+  }
+}
+
+// Returns the strip's row of sums, and clears the rows that no strip has.
+template <typename Op>
+__device__ __forceinline__ float* StartStripSums(const Op& op, int strip, int strips, int left) {
+  if constexpr (SumsStrips<Op>) {
+    const Matrix& all = op.strip_sums;
+    if (threadIdx.x < kTileSide && left + threadIdx.x < op.shape().cols) {
+      for (int spare = strips + strip; spare < all.rows; spare += strips) {
+        *all.At<float>(spare, left + threadIdx.x) = 0;
+      }
+    }
+    return all.At<float>(strip);
+  } else {
+    return nullptr;
+  }
+}
+
+// For the first kBlock threads.
+template <Operands kOperands, typename Op, typename Memory>
+__device__ __forceinline__ void RunOperation(const FusedProduct& product, const CastToFp8<Op>& next,
+                                             Memory& memory) {
+  const Op& op = next.op;
+  const int own_row = threadIdx.x / kCastGroups * kQuad;
+  const int own_col = threadIdx.x % kCastGroups * kColumnGroup;
+  const int rows = op.shape().rows;
+  const int cols = op.shape().cols;
+  TileWalk tile(product);
+  typename Memory::Ring ring(op, memory.inputs);
+#pragma unroll
+  for (int r = 0; r < ring.kDepth; ++r) {
+    const int row = tile.top() + own_row + r;
+    ring.Fetch(row, tile.left() + own_col, row < rows && tile.left() + own_col < cols);
+  }
+
+  for (int parity = 0; !tile.done(); parity ^= 1) {
+    const int top = tile.top();
+    const int left = tile.left();
+    tile.Next();
+    const auto run_quad = [&](int row, int /*row_end*/, int col, const auto& use) {
+      const int half = (row - top) / kHalfSide;
+      const int next_row = half == 0 ? row + kHalfSide : tile.top() + own_row;
+      const int next_col = half == 0 ? col : tile.left() + own_col;
+      // How many rows exist from the first of this quad on, and of the next.
+      const int here = col < cols ? rows - row : 0;
+      const int there = next_row >= 0 && next_col < cols ? rows - next_row : 0;
+      memory.half_made[half].Wait(parity);
+      const Bf16* products = &memory.tile[row - top][own_col];
+#pragma unroll
+      for (int r = 0; r < kQuad; ++r) {
+        const auto group = LoadPacked<kColumnGroup>(products + r * (kTileSide + kColumnGroup));
+        if (r + 1 == kQuad) memory.half_taken[half].Arrive();
+        ColumnGroup in[Op::kInputs] = {group.Widen()};
+        ring.Take(in + 1);
+        const int ahead = r + ring.kDepth;
+        if (ahead < kQuad) {
+          ring.Fetch(row + ahead, col, ahead < here);
+        } else {
+          ring.Fetch(next_row + ahead - kQuad, next_col, ahead - kQuad < there);
+        }
+        if (r >= here) continue;
+        if constexpr (MayKeepProduct<Op>) {
+          if (op.keeps_product) StorePacked(op.input(0).template At<Bf16>(row + r, col), group);
+        }
+        use(r, op.template Result<Bf16>(in, uint32_t(row + r), uint32_t(col)));
+      }
+    };
+    constexpr auto kFormat =
+        kOperands == Operands::kFp8Forward ? Fp8Format::kE4m3 : Fp8Format::kE5m2;
+    RunStrip<InFp8(kOperands), kFormat>(next, top, kTileSide, left,
+                                        StartStripSums(op, top / kTileSide, product.strips, left),
+                                        memory.strip, run_quad);
+    if constexpr (InFp8(kOperands) || SumsStrips<Op>) SyncStripThreads();  // Frees memory.strip.
   }
 }
 
 #endif
 
-// Tiles go last to first: the product before this kernel left its last rows in the L2 cache, and
-// the one after it starts from the first.
 template <Operands kOperands, typename Op>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(kFusedThreads, 1)
     FusedGemmKernel(const __grid_constant__ FusedProduct product,
                     const __grid_constant__ CastToFp8<Op> next) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte fused_memory[];
   auto& memory = *reinterpret_cast<FusedMemory<Op>*>(fused_memory);
-  const Matrix& shape = next.op.shape();
-  const unsigned block = gridDim.x - 1 - blockIdx.x;
-  const int strip = block / product.col_tiles;
-  const int top = strip * kTileSide;
-  const int left = block % product.col_tiles * kTileSide;
-
-  const int warp = WarpOfBlock();
-  const bool fills = warp == 0;
-  if (fills && ElectLane()) {
-    for (int stage = 0; stage < min(kStages, product.steps); ++stage) {
-      memory.full[stage].Initialize(1);
-      FillStage<kOperands>(product, stage, stage, top, left, memory);
-    }
+  if (threadIdx.x < memory.kStages) {
+    memory.full[threadIdx.x].Initialize(1);
+    memory.empty[threadIdx.x].Initialize(kProductWarps);
   }
-  const bool has_bias =
-      product.bias != nullptr && threadIdx.x < kTileSide && left + threadIdx.x < shape.cols;
-  const float bias = has_bias ? Load(product.bias + left + threadIdx.x) : 0;
-  const float scale = InFp8(kOperands) ? *product.a_scale * *product.b_scale : 1;
-  if (threadIdx.x < kTileSide) memory.bias[threadIdx.x] = bias;
+  if (threadIdx.x < 2) {
+    memory.half_made[threadIdx.x].Initialize(kProductWarps / 2 * kWarp);
+    memory.half_taken[threadIdx.x].Initialize(kBlock);
+  }
   __syncthreads();
-
-  float sums[64] = {};
-  constexpr int kPrefetchSteps = 4;  // Any earlier, and the L2 cache loses some of it again.
-  const int prefetch_step = max(0, product.steps - kPrefetchSteps);
-  for (int step = 0; step < product.steps; ++step) {
-    const int stage = step % kStages;
-    memory.full[stage].Wait(step / kStages % 2);
-    MultiplyStage<kOperands>(sums, memory.stages[stage], warp);
-    if (step == prefetch_step) PrefetchInputs(next.op, top, left);
-    AwaitProducts<0>();
-    Pin(sums);
-    __syncthreads();
-    if (fills && step + kStages < product.steps && ElectLane()) {
-      FillStage<kOperands>(product, step + kStages, stage, top, left, memory);
-    }
+  AwaitEarlierKernels();
+  if (const int warp = WarpOfBlock(); warp < kStripWarps) {
+    RunOperation<kOperands>(product, next, memory);
+  } else if (warp < kStripWarps + kProductWarps) {
+    MultiplyTiles<kOperands>(product, next.op, memory, warp - kStripWarps);
+  } else {
+    FillStages<kOperands>(product, memory);
   }
-  StoreTile(sums, scale, product.relu, memory);
-  __syncthreads();
-
-  float* strip_sums = nullptr;
-  if constexpr (SumsStrips<Op>) {
-    const Matrix& all = next.op.strip_sums;
-    strip_sums = all.At<float>(strip);
-    const int strips = gridDim.x / product.col_tiles;
-    if (threadIdx.x < kTileSide && left + threadIdx.x < shape.cols) {
-      for (int spare = strips + strip; spare < all.rows; spare += strips) {
-        *all.At<float>(spare, left + threadIdx.x) = 0;
-      }
-    }
-  }
-  constexpr auto kFormat = kOperands == Operands::kFp8Forward ? Fp8Format::kE4m3 : Fp8Format::kE5m2;
-  RunStrip<InFp8(kOperands), kFormat>(
-      next, top, kTileSide, left, strip_sums, memory.after.strip, [&](int row, int col) {
-        const auto group = LoadPacked<kColumnGroup>(&memory.after.tile[row - top][col - left]);
-        if constexpr (MayKeepProduct<Op>) {
-          if (next.op.keeps_product)
-            StorePacked(next.op.input(0).template At<Bf16>(row, col), group);
-        }
-        return group;
-      });
 #else
   __trap();
 #endif
@@ -184,19 +308,27 @@ auto* ChooseKernel(const Next& next) {
 }  // namespace
 
 int HopperMultiprocessors(const CudaQueue& queue) {
-  return queue.compute_capability() == 90 && w4a16::WgmmaIsBuilt() ? queue.multiprocessors() : 0;
+  return queue.is_hopper() ? queue.multiprocessors() : 0;
 }
 
 template <typename Next>
 void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const {
   SHOAL_CHECK(HopperMultiprocessors(queue) > 0 && SuitsHopper());
   const auto cast = AsCast(next);
+  const auto strips = static_cast<int>(CeilDiv(gemm.c.rows, kTileSide));
+  const auto col_tiles = static_cast<int>(CeilDiv(gemm.c.cols, kTileSide));
+  // No more blocks than the number of rounds needs.
+  const int tiles = strips * col_tiles;
+  const auto blocks = static_cast<int>(CeilDiv(tiles, CeilDiv(tiles, queue.multiprocessors())));
   FusedProduct product = {
       .bias = static_cast<const Bf16*>(gemm.bias),
       .a_scale = gemm.fp8 ? gemm.fp8->a_scale : nullptr,
       .b_scale = gemm.fp8 ? gemm.fp8->b_scale : nullptr,
       .steps = static_cast<int>(Steps()),
-      .col_tiles = static_cast<unsigned>(CeilDiv(gemm.c.cols, kTileSide)),
+      .strips = strips,
+      .col_tiles = static_cast<unsigned>(col_tiles),
+      .top_step = blocks / col_tiles * kTileSide,
+      .left_step = blocks % col_tiles * kTileSide,
       .part_cols = static_cast<unsigned>(gemm.Part(0).c.cols),
       .b_parts_along_sum = gemm.transpose_b == (gemm.parts.b == GemmParts::kColumns),
       .relu = gemm.relu};
@@ -204,13 +336,10 @@ void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const {
       !DescribeBoxes(queue, gemm.b, gemm.transpose_b ? kTileSide : kHalfSide, product.b)) {
     return;
   }
-  const auto kernel = ChooseKernel(next);
   constexpr int kBytes = sizeof(FusedMemory<decltype(cast.op)>);
-  queue.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
-              "FusedGemm");
-  const unsigned blocks = CeilDiv(gemm.c.rows, kTileSide) * product.col_tiles;
-  kernel<<<blocks, kBlock, kBytes, queue.stream()>>>(product, cast);
-  queue.Check(cudaGetLastError(), "FusedGemm");
+  static_assert(kBytes <= 227 * 1024);
+  LaunchEarly(queue, "FusedGemm", ChooseKernel(next), {dim3(blocks), kFusedThreads, kBytes},
+              product, cast);
 }
 
 #define SHOAL_FUSE(Next) template void FusedGemm<Next>::RunOnCuda(CudaQueue& queue) const

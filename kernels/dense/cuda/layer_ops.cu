@@ -14,6 +14,7 @@ constexpr int kTileRows = kBlock / kTileGroups;
 // row. The threads' sums are joined in the order of their rows.
 template <typename T, typename Op>
 __global__ void __launch_bounds__(kBlock, 2) StripKernel(const __grid_constant__ Op op) {
+  AwaitEarlierKernels();
   using View = StripView<Op>;
   __shared__ __align__(16) float sums[View::kSums][kTileRows][kTileCols];
   const Matrix& shape = op.shape();
@@ -45,14 +46,16 @@ __global__ void __launch_bounds__(kBlock, 2) StripKernel(const __grid_constant__
 template <typename Op>
 void RunInStrips(CudaQueue& queue, const char* name, const Op& op) {
   const dim3 grid(CeilDiv(op.shape().cols, kTileCols), StripView<Op>::Sums(op, 0).rows);
-  VisitType(op.shape().type,
-            [&]<typename T>() { LaunchKernel(queue, name, StripKernel<T, Op>, grid, kBlock, op); });
+  VisitType(op.shape().type, [&]<typename T>() {
+    LaunchEarly(queue, name, StripKernel<T, Op>, {grid, kBlock}, op);
+  });
 }
 
 // A thread owns one column group. Rows go last to first: the product before this kernel left its
 // last rows in the L2 cache, and the one after it starts from the first.
 template <typename T, typename Op>
 __global__ void ForwardKernel(const __grid_constant__ Op op) {
+  AwaitEarlierKernels();
   const Matrix& shape = op.shape();
   const int64_t groups = shape.cols / kColumnGroup;
   const int64_t index = ThreadIndex();
@@ -66,7 +69,7 @@ template <typename Op>
 void RunForward(CudaQueue& queue, const char* name, const Op& op) {
   const unsigned blocks = BlocksFor(op.shape().rows * op.shape().cols / kColumnGroup);
   VisitType(op.shape().type, [&]<typename T>() {
-    LaunchKernel(queue, name, ForwardKernel<T, Op>, blocks, kBlock, op);
+    LaunchEarly(queue, name, ForwardKernel<T, Op>, {blocks, kBlock}, op);
   });
 }
 

@@ -2,8 +2,6 @@
 // result.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/quantized/fp8_casts.h"
 #include "kernels/runtime/cuda/launch.cuh"
 
@@ -67,40 +65,6 @@ __device__ inline void SyncStripThreads() {
 
 using PackedGroup = Packed<kColumnGroup, Bf16>;
 
-// Takes the place of a function (row, col) that gives the operation's first input.
-struct FirstInputInMemory {};
-
-// Calls use(r, result) for each row + r below `row_end`. All loads start before the first store.
-template <typename Op, typename FirstInput>
-__device__ __forceinline__ void RunQuad(const Op& op, int64_t row, int64_t row_end, int64_t col,
-                                        const FirstInput& first_input, const auto& use) {
-  constexpr int kFirstLoaded = std::is_same_v<FirstInput, FirstInputInMemory> ? 0 : 1;
-  const int rows = static_cast<int>(min(row_end - row, int64_t{kQuad}));
-  PackedGroup loaded[kQuad][Op::kInputs] = {};
-#pragma unroll
-  for (int i = kFirstLoaded; i < Op::kInputs; ++i) {
-    const Matrix& input = op.input(i);
-    const Bf16* from = input.At<Bf16>(row, col);
-#pragma unroll
-    for (int r = 0; r < kQuad; ++r, from += input.stride) {
-      if (r >= rows || input.data == nullptr) continue;
-      // Once read, it may leave the L2 cache first, which keeps what a product has prefetched.
-      loaded[r][i] = kFirstLoaded == 1
-                         ? std::bit_cast<PackedGroup>(__ldcs(reinterpret_cast<const uint4*>(from)))
-                         : LoadPacked<kColumnGroup>(from);
-    }
-  }
-#pragma unroll
-  for (int r = 0; r < kQuad; ++r) {
-    if (r >= rows) break;
-    if constexpr (kFirstLoaded == 1) loaded[r][0] = first_input(row + r, col);
-    ColumnGroup in[Op::kInputs];
-#pragma unroll
-    for (int i = 0; i < Op::kInputs; ++i) in[i] = loaded[r][i].Widen();
-    use(r, op.template Result<Bf16>(in, row + r, col));
-  }
-}
-
 // Stores a tile's codes by column. `codes` are a thread's: [half of its columns][row].
 __device__ __forceinline__ void StoreTransposed(const uint32_t (&codes)[2][kQuad], const Matrix& to,
                                                 int64_t top, int64_t row_end, int64_t first_col,
@@ -126,12 +90,15 @@ __device__ __forceinline__ void StoreTransposed(const uint32_t (&codes)[2][kQuad
 // registers into one word for each column. Those cross shared memory, and leave 16 bytes at a time.
 // Without kCasts, only `cast.op` is used.
 //
+// Every thread calls run_quad(row, row_end, col, use) for each tile. That calls use(r, result) for
+// each row + r below `row_end`, if the column exists.
+//
 // Strip sums are joined in the order of their rows. The maximum is an integer atomic on the bits,
 // whose order does not matter.
 template <bool kCasts, Fp8Format kFormat, typename Op>
 __device__ __forceinline__ void RunStrip(const CastToFp8<Op>& cast, int64_t first_row,
                                          int64_t strip_rows, int64_t first_col, float* strip_sums,
-                                         StripMemory<Op>& memory, const auto& first_input) {
+                                         StripMemory<Op>& memory, const auto& run_quad) {
   const Matrix& shape = cast.op.shape();
   const Fp8Tensor& to = cast.to;
   const int quad = threadIdx.x / kCastGroups;
@@ -144,7 +111,7 @@ __device__ __forceinline__ void RunStrip(const CastToFp8<Op>& cast, int64_t firs
   ColumnGroup sum = {};
   float most = 0;
 #pragma unroll 1
-  for (int64_t top = first_row; top < row_end; top += kCastRows) {
+  for (int64_t top = first_row; top < first_row + strip_rows; top += kCastRows) {
     const int64_t row = top + quad * kQuad;
     uint32_t codes[2][kQuad] = {};
     const auto use = [&](int r, ColumnGroup values) {
@@ -161,7 +128,7 @@ __device__ __forceinline__ void RunStrip(const CastToFp8<Op>& cast, int64_t firs
         *reinterpret_cast<uint2*>(to.codes.At<uint8_t>(row + r, col)) = {codes[0][r], codes[1][r]};
       }
     };
-    if (col < shape.cols) RunQuad(cast.op, row, row_end, col, first_input, use);
+    run_quad(row, row_end, col, use);
     if constexpr (kCasts) {
       if (top != first_row) SyncStripThreads();
       const uint32_t warp_most = __reduce_max_sync(kWholeWarp, __float_as_uint(most));

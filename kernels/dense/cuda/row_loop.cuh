@@ -17,6 +17,7 @@ inline constexpr int kResidentRowBlocks = 4;
 template <typename T, typename Op>
 __global__ void __launch_bounds__(kBlock, kResidentRowBlocks<Op>)
     RowKernel(const __grid_constant__ Op op, int64_t rows, unsigned parts, int lane_bits) {
+  AwaitEarlierKernels();
   const unsigned warp = blockIdx.x * (kBlock / kWarp) + threadIdx.x / kWarp;
   const int64_t row = (int64_t{warp / parts} * kWarp + threadIdx.x % kWarp) >> lane_bits;
   if (row >= rows) return;
@@ -33,8 +34,8 @@ void RowOp<Op>::RunOnCuda(CudaQueue& queue) const {
   const auto lane_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(groups - 1)));
   const unsigned blocks = BlocksFor(RoundUp(grid.rows << lane_bits, kWarp) * grid.parts);
   VisitType(grid.type, [&]<typename T>() {
-    LaunchKernel(queue, "RowOp", RowKernel<T, Op>, blocks, kBlock, op, grid.rows, grid.parts,
-                 lane_bits);
+    LaunchEarly(queue, "RowOp", RowKernel<T, Op>, {blocks, kBlock}, op, grid.rows, grid.parts,
+                lane_bits);
   });
 }
 

@@ -14,6 +14,7 @@ __device__ void ForEachElement(const Matrix& shape, const Body& body) {
 
 template <typename From, typename To>
 __global__ void ConvertKernel(Convert op) {
+  AwaitEarlierKernels();
   ForEachElement(op.from, [&](int64_t row, int64_t col) {
     Store(op.to.At<To>(row, col), Load(op.from.At<From>(row, col)));
   });
@@ -46,8 +47,8 @@ unsigned BlocksOver(const CudaQueue& queue, const Matrix& matrix) {
 void Convert::RunOnCuda(CudaQueue& queue) const {
   VisitType(from.type, [&]<typename From>() {
     VisitType(to.type, [&]<typename To>() {
-      LaunchKernel(queue, "Convert", ConvertKernel<From, To>, BlocksOver(queue, from), kBlock,
-                   *this);
+      LaunchEarly(queue, "Convert", ConvertKernel<From, To>, {BlocksOver(queue, from), kBlock},
+                  *this);
     });
   });
 }

@@ -4,6 +4,7 @@
 #include "kernels/dense/cuda/hopper.cuh"
 #include "kernels/dense/cuda/tensor_map.h"
 #include "kernels/runtime/cuda/launch.cuh"
+#include "kernels/runtime/floats.h"
 
 namespace shoal {
 
@@ -70,6 +71,26 @@ __device__ __forceinline__ void MultiplyStage(float (&sums)[64], const StageOper
 #pragma unroll
   for (int i = 1; i < 4; ++i) MultiplyPart<kOperands, true>(sums, a + i * kNextA, b + i * kNextB);
   EndProducts();
+}
+
+// A tile in shared memory, padded against bank conflicts.
+using TileOfBf16 = Bf16[kTileSide][kTileSide + kColumnGroup];
+
+// Rounds a warp's sums into its 16 rows of the tile.
+__device__ __forceinline__ void StoreRounded(const float (&sums)[64], int warp, TileOfBf16& tile) {
+  const int lane = threadIdx.x % kWarp;
+  const uint32_t first = SharedOffset(&tile[warp * 16 + lane % 16][lane / 16 * kColumnGroup]);
+#pragma unroll
+  for (int i = 0; i < 64; i += 8) {
+    Floats<8> some;
+    for (int k = 0; k < 8; ++k) some[k] = sums[i + k];
+    Packed<8, Bf16> pairs;
+    StoreFloats(reinterpret_cast<Bf16*>(&pairs), some);
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(first + i * 4),
+        "r"(pairs.words[0]), "r"(pairs.words[1]), "r"(pairs.words[2]), "r"(pairs.words[3])
+        : "memory");
+  }
 }
 
 }  // namespace shoal

@@ -5,12 +5,38 @@
 namespace shoal {
 namespace {
 
+// All loads start before the first store.
+template <typename Op>
+__device__ __forceinline__ void RunQuad(const Op& op, int64_t row, int64_t row_end, int64_t col,
+                                        const auto& use) {
+  if (col >= op.shape().cols) return;
+  const int rows = static_cast<int>(min(row_end - row, int64_t{kQuad}));
+  PackedGroup loaded[kQuad][Op::kInputs] = {};
+#pragma unroll
+  for (int i = 0; i < Op::kInputs; ++i) {
+    const Matrix& input = op.input(i);
+    const Bf16* from = input.At<Bf16>(row, col);
+#pragma unroll
+    for (int r = 0; r < kQuad; ++r, from += input.stride) {
+      if (r < rows && input.data != nullptr) loaded[r][i] = LoadPacked<kColumnGroup>(from);
+    }
+  }
+#pragma unroll
+  for (int r = 0; r < kQuad; ++r) {
+    if (r >= rows) break;
+    ColumnGroup in[Op::kInputs];
+#pragma unroll
+    for (int i = 0; i < Op::kInputs; ++i) in[i] = loaded[r][i].Widen();
+    use(r, op.template Result<Bf16>(in, row + r, col));
+  }
+}
+
 template <Fp8Format kFormat, typename Op>
 __device__ void CastStrip(const CastToFp8<Op>& cast, int64_t first_row, int64_t strip_rows,
                           int64_t first_col, float* strip_sums) {
   __shared__ StripMemory<Op> memory;
   RunStrip</*kCasts=*/true, kFormat>(cast, first_row, strip_rows, first_col, strip_sums, memory,
-                                     FirstInputInMemory());
+                                     [&](const auto&... quad) { RunQuad(cast.op, quad...); });
 }
 
 // Strips go last to first: the product before this kernel left its last rows in the L2 cache, and
@@ -19,6 +45,7 @@ template <Fp8Format kFormat, typename Op>
 __global__ void __launch_bounds__(kBlock, sizeof(Op) > 6 * sizeof(Matrix) ? 2 : 3)
     CastKernel(const __grid_constant__ CastToFp8<Op> cast, int64_t strip_rows,
                unsigned col_blocks) {
+  AwaitEarlierKernels();
   const unsigned block = gridDim.x - 1 - blockIdx.x;
   const int64_t strip = block / col_blocks;
   float* sums = nullptr;
@@ -64,8 +91,8 @@ void CastToFp8<Op>::RunOnCuda(CudaQueue& queue) const {
     SHOAL_CHECK(to.format == kFormat);
   }
   const auto col_blocks = static_cast<unsigned>(CeilDiv(op.shape().cols, kCastCols));
-  LaunchKernel(queue, "CastToFp8", kernel, Strips() * col_blocks, kBlock, *this, StripRows(),
-               col_blocks);
+  LaunchEarly(queue, "CastToFp8", kernel, {dim3(Strips() * col_blocks), kBlock}, *this, StripRows(),
+              col_blocks);
 }
 
 template void CastToFp8<ReadMatrix>::RunOnCuda(CudaQueue& queue) const;

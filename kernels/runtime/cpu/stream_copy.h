@@ -3,7 +3,7 @@
 #pragma once
 
 #ifdef __x86_64__
-#include <xmmintrin.h>
+#include <emmintrin.h>
 #endif
 
 #include <algorithm>
@@ -21,13 +21,18 @@ inline bool StreamingPays() {
 #endif
 }
 
-inline void StreamCopy(float* to, const float* from, int64_t count) {
+template <typename T>
+void StreamCopy(T* to, const T* from, int64_t count) {
   int64_t i = 0;
 #ifdef __x86_64__
-  for (; i < count && reinterpret_cast<uintptr_t>(to + i) % sizeof(__m128) != 0; ++i) {
+  constexpr int64_t kAtOnce = sizeof(__m128i) / sizeof(T);
+  for (; i < count && reinterpret_cast<uintptr_t>(to + i) % sizeof(__m128i) != 0; ++i) {
     to[i] = from[i];
   }
-  for (; i + 4 <= count; i += 4) _mm_stream_ps(to + i, _mm_loadu_ps(from + i));
+  for (; i + kAtOnce <= count; i += kAtOnce) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + i),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i)));
+  }
 #endif
   std::copy(from + i, from + count, to + i);
 }

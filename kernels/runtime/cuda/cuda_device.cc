@@ -6,6 +6,7 @@
 
 #include "kernels/dense/tensor_ops.h"
 #include "kernels/runtime/cuda/cuda_stream.h"
+#include "kernels/runtime/cuda/queue.h"
 #include "kernels/runtime/gpu_support.h"
 #include "kernels/runtime/host/host_memory.h"
 #include "kernels/runtime/units.h"
@@ -36,6 +37,7 @@ class CudaDevice : public Device {
     context_.compute_capability = 10 * properties_.major + properties_.minor;
     SHOAL_RETURN_IF_ERROR(
         CheckArchitecture(description(), context_.compute_capability, SHOAL_CUDA_ARCHS));
+    context_.is_hopper = RunsHopperCode();
     SHOAL_ASSIGN_OR_RETURN(context_.blas, BlasLt::Load());
     const cublasStatus_t status = context_.blas.Create(&context_.blas.handle);
     if (status != CUBLAS_STATUS_SUCCESS) {

@@ -87,6 +87,9 @@ class CudaStream final : public Stream, public CudaQueue {
   }
   int multiprocessors() const override { return context_.multiprocessors - spared_; }
   int compute_capability() const override { return context_.compute_capability; }
+  bool is_hopper() const override { return context_.is_hopper; }
+  // Blocks that wait would take the multiprocessors that are spared.
+  bool launches_early() const override { return is_hopper() && spared_ == 0; }
   const BlasLt& blas() const override { return context_.blas; }
   void Fail(const std::string& message) override { context_.Fail(message); }
 

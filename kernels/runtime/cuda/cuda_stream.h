@@ -15,6 +15,7 @@ class CudaContext {
  public:
   int multiprocessors = 0;
   int compute_capability = 0;
+  bool is_hopper = false;
   BlasLt blas;
 
   void Fail(const std::string& message);

@@ -22,6 +22,42 @@ void LaunchKernel(CudaQueue& queue, const char* name, void (*kernel)(Params...),
   queue.Check(cudaGetLastError(), name);
 }
 
+// The first call of every thread in a kernel that LaunchEarly starts, before it touches global
+// memory. It also lets the next kernel start early.
+__device__ inline void AwaitEarlierKernels() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+struct EarlyLaunch {
+  dim3 grid;
+  dim3 block;
+  int shared_bytes = 0;
+};
+
+// On Hopper, the blocks take their places while the kernel before them ends. That shortens the gap,
+// and keeps kernels of lower priority out of it.
+template <typename... Params, typename... Args>
+void LaunchEarly(CudaQueue& queue, const char* name, void (*kernel)(Params...),
+                 const EarlyLaunch& shape, const Args&... args) {
+  if (shape.grid.x == 0 || shape.grid.y == 0) return;
+  cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                               .val = {.programmaticStreamSerializationAllowed = 1}};
+  const cudaLaunchConfig_t config = {.gridDim = shape.grid,
+                                     .blockDim = shape.block,
+                                     .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                     .stream = queue.stream(),
+                                     .attrs = &early,
+                                     .numAttrs = queue.launches_early() ? 1U : 0U};
+  if (shape.shared_bytes > 0) {
+    queue.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     shape.shared_bytes),
+                name);
+  }
+  queue.Check(cudaLaunchKernelEx(&config, kernel, args...), name);
+}
+
 // Blocks of kBlock that give each of `threads` a thread.
 inline unsigned BlocksFor(int64_t threads) { return CeilDiv(threads, kBlock); }
 

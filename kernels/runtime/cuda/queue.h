@@ -10,11 +10,16 @@ namespace shoal {
 
 struct BlasLt;
 
+// Whether the current GPU is a Hopper, and this build has its own instructions.
+bool RunsHopperCode();
+
 class CudaQueue {
  public:
   virtual cudaStream_t stream() const = 0;
   virtual int multiprocessors() const = 0;
   virtual int compute_capability() const = 0;  // 90 for 9.0.
+  virtual bool is_hopper() const = 0;          // See RunsHopperCode.
+  virtual bool launches_early() const = 0;     // See LaunchEarly.
   virtual const BlasLt& blas() const = 0;
 
   // Memory that one operation on this stream may use while it runs; null after a failure.

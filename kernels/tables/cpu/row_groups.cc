@@ -51,19 +51,27 @@ void GroupByRow::RunOnCpu() const {
     run_starts[runs] = i;
     runs += i == 0 || RowOf(sorted[i]) != RowOf(sorted[i - 1]) ? 1 : 0;
   }
-  *run_count = runs;
 
   std::atomic<int32_t> pieces = 0;
+  const auto describe_run = [&](int32_t index) {
+    const int32_t first = run_starts[index];
+    const int32_t end = index + 1 < runs ? run_starts[index + 1] : count;
+    const int32_t bag = resolved.bag_of[PositionOf(sorted[first])];
+    const FoundRun found = {index, first, end,
+                            resolved.bags.features[bag / resolved.bags.samples].table};
+    const RunPieces run =
+        DescribeRun(sorted, found, [&](int32_t n) { return pieces.fetch_add(n); });
+    for (int32_t piece = 0; piece < run.count; ++piece) DescribePiece(run, piece);
+  };
   ParallelFor(count, 8, [&](int64_t begin, int64_t end) {
     for (auto i = static_cast<int32_t>(begin); i < end; ++i) {
-      DescribeOccurrence(sorted, i);
-      if (i >= runs) continue;
-      const RunPieces run = DescribeRun(sorted, i, [&](int32_t n) { return pieces.fetch_add(n); });
-      for (int32_t piece = 0; piece < run.count; ++piece) DescribePiece(run, piece);
+      const int32_t position = PositionOf(sorted[i]);
+      DescribeOccurrence(i, position, resolved.bag_of[position]);
+      if (i < runs) describe_run(i);
     }
   });
   *groups.piece_count = pieces;
-  if (count == 0) EndRuns(0);
+  if (count == 0) StartTables(0, resolved.bags.table_count + 1, 0);
 }
 
 void SumLongRuns::RunOnCpu() const {

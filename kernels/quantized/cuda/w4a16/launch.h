@@ -16,9 +16,6 @@ struct Problem {
   SHOAL_HOST_DEVICE int64_t partial_stride() const { return RoundUp(gemm.c.cols, 4); }
 };
 
-// Whether the sm_90a kernel is built. A Hopper card could be running code built for an older one.
-bool WgmmaIsBuilt();
-
 void LaunchMma(CudaQueue& queue, int tiling, const Problem& problem);
 void LaunchWgmma(CudaQueue& queue, int tiling, const Problem& problem);
 // Adds the partial sums in the order of the split, and writes the result.

@@ -69,7 +69,7 @@ GemmMachine DescribeGpu(const CudaQueue& queue) {
   cudaGetDevice(&ordinal);
   cudaDeviceGetAttribute(&machine.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
                          ordinal);
-  machine.hopper = machine.compute_capability == 90 && w4a16::WgmmaIsBuilt();
+  machine.hopper = queue.is_hopper();
   return machine;
 }
 

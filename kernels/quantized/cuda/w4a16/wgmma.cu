@@ -150,15 +150,6 @@ __global__ void __launch_bounds__(kTilings[kIndex].threads(), kTilings[kIndex].r
 
 }  // namespace
 
-bool WgmmaIsBuilt() {
-  static const bool built = [] {
-    cudaFuncAttributes attributes = {};
-    cudaFuncGetAttributes(&attributes, WgmmaKernel<kTilingCount - 1, Bf16>);
-    return attributes.sharedSizeBytes > 0;  // Only a kernel built for sm_90a has a ring.
-  }();
-  return built;
-}
-
 void LaunchWgmma(CudaQueue& queue, int tiling, const Problem& problem) {
   CUtensorMap activations;
   static_assert(kHalf * sizeof(Bf16) == kBoxRowBytes);
