@@ -162,7 +162,7 @@ void ShardedTables::FinishIds(Stream& stream, Buffers& buffers, const StepValues
         if (sets_[i]->tables().prepares_in_graphs() == in_graph) work(i);
       }
     };
-    if (links_.world().size() > 1) stream.Replay(graph, [&] { run(/*in_graph=*/true); });
+    stream.Replay(graph, [&] { run(/*in_graph=*/true); });
     run(/*in_graph=*/false);
   };
   const auto group = [&](size_t i) {

@@ -311,7 +311,7 @@ void Step::SumBucket(BatchBuffers& buffers, Stream& stream, size_t bucket,
   const DenseModel& dense = model_.dense();
   BeginPhase(stream, "weight gradients");
   if (is_alone()) {
-    // The row update would hold up the bottom layers' small products.
+    // Before a GemmGroup come the bottom layers' small products, which the row update would delay.
     dense.BackwardWeights(stream, *side_, bucket, [&] { tables_->WaitFor(stream); });
   } else {
     stream.Replay(buffers.graphs.buckets[bucket],

@@ -86,7 +86,7 @@ struct RowGroups {
 struct GroupByRow {
   ResolveIds resolved;             // Already run. Its keys are overwritten.
   uint64_t* spare_keys = nullptr;  // Scratch, one per id.
-  int32_t* run_starts = nullptr;   // The CPU's scratch, one per id.
+  int32_t* run_starts = nullptr;   // One per id. The CPU's scratch, and later RowGroups::run_rows.
   RowGroups groups;
 
   int row_bits() const { return std::bit_width(static_cast<uint64_t>(resolved.total_rows - 1)); }

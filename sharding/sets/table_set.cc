@@ -21,7 +21,7 @@ absl::Status TableSet::BuildTables(Stream& stream, std::span<const Place> places
                            .vector_stride = vectors.stride,
                            .seed = spec_.seed,
                            .batches_in_flight = KnowsItsRowsAhead() ? spec_.batches_in_flight : 1,
-                           .prepares_in_graphs = world_.size() > 1,
+                           .prepares_in_graphs = true,
                            .keys_are_hashes = true};
   std::vector<int> shard_of_table(spec_.tables.size(), -1);
   const auto add = [&](const Shard& shard, Pooling pooling, IdRole role) {

@@ -95,7 +95,7 @@ __device__ __forceinline__ void ForwardTile(const DotShape& shape, const Bf16* s
 
 // A warp owns one sample.
 __global__ void __launch_bounds__(kMmaBlock, 4) ForwardMmaKernel(DotForward op) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const int64_t row = ThreadIndex() / kWarp;
   if (row >= op.input.rows) return;
   const Bf16* sample = op.input.At<Bf16>(row);
@@ -186,7 +186,7 @@ __device__ __forceinline__ void StoreGradient(const DotBackward& op, int64_t row
 // grad_input = pair gradients × input, for at most kTile vectors. A warp owns one sample, and so
 // gathers its pair gradients only once.
 __global__ void __launch_bounds__(kMmaBlock, 4) BackwardOneTileKernel(DotBackward op) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const int64_t row = ThreadIndex() / kWarp;
   if (row >= op.input.rows) return;
   const Bf16* sample = op.input.At<Bf16>(row);
@@ -210,7 +210,7 @@ __global__ void __launch_bounds__(kMmaBlock, 4) BackwardOneTileKernel(DotBackwar
 // The same for any number of vectors. A warp owns kTile of them by kBackwardCols columns.
 __global__ void __launch_bounds__(kMmaBlock, 3)
     BackwardMmaKernel(DotBackward op, unsigned col_tiles, unsigned tiles) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const unsigned warp = ThreadIndex() / kWarp;
   const int64_t row = warp / tiles;
   if (row >= op.input.rows) return;

@@ -277,7 +277,7 @@ __global__ void __launch_bounds__(kFusedThreads, 1)
     memory.half_taken[threadIdx.x].Initialize(kBlock);
   }
   __syncthreads();
-  AwaitEarlierKernels();
+  TakeTurn();
   if (const int warp = WarpOfBlock(); warp < kStripWarps) {
     RunOperation<kOperands>(product, next, memory);
   } else if (warp < kStripWarps + kProductWarps) {

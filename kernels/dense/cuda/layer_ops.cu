@@ -14,7 +14,7 @@ constexpr int kTileRows = kBlock / kTileGroups;
 // row. The threads' sums are joined in the order of their rows.
 template <typename T, typename Op>
 __global__ void __launch_bounds__(kBlock, 2) StripKernel(const __grid_constant__ Op op) {
-  AwaitEarlierKernels();
+  TakeTurn();
   using View = StripView<Op>;
   __shared__ __align__(16) float sums[View::kSums][kTileRows][kTileCols];
   const Matrix& shape = op.shape();
@@ -55,7 +55,7 @@ void RunInStrips(CudaQueue& queue, const char* name, const Op& op) {
 // last rows in the L2 cache, and the one after it starts from the first.
 template <typename T, typename Op>
 __global__ void ForwardKernel(const __grid_constant__ Op op) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const Matrix& shape = op.shape();
   const int64_t groups = shape.cols / kColumnGroup;
   const int64_t index = ThreadIndex();

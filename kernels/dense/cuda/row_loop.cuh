@@ -17,7 +17,7 @@ inline constexpr int kResidentRowBlocks = 4;
 template <typename T, typename Op>
 __global__ void __launch_bounds__(kBlock, kResidentRowBlocks<Op>)
     RowKernel(const __grid_constant__ Op op, int64_t rows, unsigned parts, int lane_bits) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const unsigned warp = blockIdx.x * (kBlock / kWarp) + threadIdx.x / kWarp;
   const int64_t row = (int64_t{warp / parts} * kWarp + threadIdx.x % kWarp) >> lane_bits;
   if (row >= rows) return;

@@ -14,7 +14,7 @@ __device__ void ForEachElement(const Matrix& shape, const Body& body) {
 
 template <typename From, typename To>
 __global__ void ConvertKernel(Convert op) {
-  AwaitEarlierKernels();
+  TakeTurn();
   ForEachElement(op.from, [&](int64_t row, int64_t col) {
     Store(op.to.At<To>(row, col), Load(op.from.At<From>(row, col)));
   });

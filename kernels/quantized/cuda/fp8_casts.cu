@@ -45,12 +45,14 @@ template <Fp8Format kFormat, typename Op>
 __global__ void __launch_bounds__(kBlock, sizeof(Op) > 6 * sizeof(Matrix) ? 2 : 3)
     CastKernel(const __grid_constant__ CastToFp8<Op> cast, int64_t strip_rows,
                unsigned col_blocks) {
-  AwaitEarlierKernels();
+  TakeTurn();
   const unsigned block = gridDim.x - 1 - blockIdx.x;
   const int64_t strip = block / col_blocks;
   float* sums = nullptr;
   if constexpr (SumsStrips<Op>) sums = cast.op.strip_sums.template At<float>(strip);
-  CastStrip<kFormat>(cast, strip * strip_rows, SumsStrips<Op> ? strip_rows : kCastRows,
+  const int64_t first_row = strip * strip_rows;
+  const int64_t rows_left = cast.op.shape().rows - first_row;  // The last strips may be empty.
+  CastStrip<kFormat>(cast, first_row, SumsStrips<Op> ? min(strip_rows, rows_left) : kCastRows,
                      int64_t{block % col_blocks} * kCastCols, sums);
 }
 

@@ -22,12 +22,22 @@ void LaunchKernel(CudaQueue& queue, const char* name, void (*kernel)(Params...),
   queue.Check(cudaGetLastError(), name);
 }
 
-// The first call of every thread in a kernel that LaunchEarly starts, before it touches global
-// memory. It also lets the next kernel start early.
+// From sm_90 on, a block may start while the kernel before it still runs. It must not touch device
+// memory until this returns.
 __device__ inline void AwaitEarlierKernels() {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+__device__ inline void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+// Every thread of a kernel that LaunchEarly starts calls this before it touches device memory.
+__device__ inline void TakeTurn() {
+  AwaitEarlierKernels();
+  LetNextKernelStart();
 }
 
 struct EarlyLaunch {

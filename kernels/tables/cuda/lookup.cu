@@ -5,6 +5,29 @@
 namespace shoal {
 namespace {
 
+// Loads column block blockIdx.y of a table's rows, from the table or its cache.
+template <typename Stored>
+class BlockReader {
+ public:
+  __device__ explicit BlockReader(const TableView& table)
+      : weights_(InGlobalMemory(table.weights) + blockIdx.y * table.block_bytes),
+        cached_(InGlobalMemory(table.cached_weights) + blockIdx.y * table.block_bytes),
+        row_bytes_(gridDim.y * table.block_bytes),
+        dim_(table.block_dim) {}
+
+  __device__ Stored Load(int64_t address) const {
+    const std::byte* blocks = (address & kInCache) != 0 ? cached_ : weights_;
+    return Stored::From(blocks + (address & ~kInCache) * row_bytes_,
+                        address == kNoAddress ? 0 : dim_);
+  }
+
+ private:
+  const std::byte* weights_;
+  const std::byte* cached_;
+  uint32_t row_bytes_;
+  int dim_;
+};
+
 // Adds up rows, and writes one vector after another.
 template <int kLayout>
 class VectorWriter {
@@ -76,10 +99,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
     const FeatureView feature = bags.features[feature_index];
     const TableView& table = bags.tables[feature.table];
     const int dim = table.block_dim;
-    const uint32_t block_start = blockIdx.y * table.block_bytes;
-    const std::byte* weights = InGlobalMemory(table.weights) + block_start;
-    const std::byte* cached = InGlobalMemory(table.cached_weights) + block_start;
-    const uint32_t row_bytes = gridDim.y * table.block_bytes;
+    const BlockReader<Stored> reader(table);
     VectorWriter<kLayout> writer(op.vectors, task.first_bag - feature_bag,
                                  feature.column + blockIdx.y * dim, dim,
                                  feature.pooling == Pooling::kMean);
@@ -89,10 +109,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
       int32_t samples[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const int64_t address = refs[i].address();
-        const std::byte* blocks = (address & kInCache) != 0 ? cached : weights;
-        rows[i] = Stored::From(blocks + (address & ~kInCache) * row_bytes,
-                               address == kNoAddress ? 0 : dim);
+        rows[i] = reader.Load(refs[i].address());
         samples[i] = refs[i].tag();
       }
 #pragma unroll
@@ -132,10 +149,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
     const int32_t begin = bags.FirstIdOf(index);
     const int32_t end = bags.FirstIdOf(index + 1);
     const int dim = table.block_dim;
-    const uint32_t block_start = blockIdx.y * table.block_bytes;
-    const std::byte* weights = InGlobalMemory(table.weights) + block_start;
-    const std::byte* cached = InGlobalMemory(table.cached_weights) + block_start;
-    const uint32_t row_bytes = gridDim.y * table.block_bytes;
+    const BlockReader<Stored> reader(table);
     const uint32_t start = bags.VectorStart(feature, 0, begin) + blockIdx.y * dim;
     const auto holds = [&](int32_t position) { return position >= begin && position < end; };
 
@@ -147,11 +161,7 @@ __global__ void __launch_bounds__(RowFragment<kLayout>::kThreads,
       }
       Stored rows[kChunk];
 #pragma unroll
-      for (int i = 0; i < kChunk; ++i) {
-        const std::byte* blocks = (addresses[i] & kInCache) != 0 ? cached : weights;
-        rows[i] = Stored::From(blocks + (addresses[i] & ~kInCache) * row_bytes,
-                               addresses[i] == kNoAddress ? 0 : dim);
-      }
+      for (int i = 0; i < kChunk; ++i) rows[i] = reader.Load(addresses[i]);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
         if (!holds(first + i)) continue;

@@ -47,7 +47,6 @@ __device__ void StoreWord(std::byte* to, uint32_t word, int room = sizeof(W)) {
 
 // Loads a quad from the `room` values that are left in the row, which is at least 1. The first
 // value stands in for those that are missing.
-// those that are missing.
 template <typename T>
 __device__ Quad LoadQuad(const T* from, int room) {
   if (room >= kQuad && IsAlignedFor<T[kQuad]>(from)) return LoadFloats<kQuad>(from);

@@ -17,14 +17,18 @@ constexpr double kWorkspaceBytes = 2.0 * kBlasWorkspaceBytes;  // Two streams mu
 
 // A dense kernel hides the rest of its launch beside the kernels of the other streams.
 constexpr double kDenseLaunches = 0.8;
+// A Hopper that waits for no transfers also starts each while the one before it ends.
+constexpr double kEarlyDenseLaunches = 0.55;
 
 // A kernel's arithmetic and its memory traffic hide each other only in part.
-double Seconds(const Hardware& hardware, const std::vector<KernelWork>& kernels) {
+double Seconds(const Machine& machine, const std::vector<KernelWork>& kernels) {
+  const Hardware& hardware = machine.hardware;
+  const bool early = hardware.multiprocessors > 0 && machine.size() == 1;
   const double rates[kArithmetics] = {hardware.fp32_flops, hardware.bf16_flops, hardware.fp8_flops};
   double seconds = 0;
   for (const KernelWork& kernel : kernels) {
     seconds +=
-        kDenseLaunches * hardware.launch +
+        (early ? kEarlyDenseLaunches : kDenseLaunches) * hardware.launch +
         std::hypot(kernel.flops / rates[kernel.arithmetic], kernel.bytes / hardware.memory_rate);
   }
   return seconds;
@@ -54,9 +58,9 @@ CostModel::CostModel(const Workload& workload, const Machine& machine)
       has_keys_(std::ranges::any_of(workload.tables, &TableSpec::keyed)),
       pooled_(Wire{.type = workload.wire}.pooled_type()),
       dense_(workload.dense(CeilDiv(workload.batch, machine.size()))),
-      dense_seconds_{Seconds(hardware_, dense_.bottom), Seconds(hardware_, dense_.top),
-                     Seconds(hardware_, dense_.data), Seconds(hardware_, dense_.weights),
-                     Seconds(hardware_, dense_.update)},
+      dense_seconds_{Seconds(machine, dense_.bottom), Seconds(machine, dense_.top),
+                     Seconds(machine, dense_.data), Seconds(machine, dense_.weights),
+                     Seconds(machine, dense_.update)},
       readers_(workload.tables.size()),
       cache_gain_(workload.tables.size(), 1) {
   PoolCaches();

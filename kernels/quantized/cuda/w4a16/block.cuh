@@ -52,19 +52,6 @@ __device__ inline void Barrier(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// From sm_90 on, a block may start while the kernel before it still runs. It must not touch device
-// memory until this returns.
-__device__ inline void AwaitEarlierKernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-__device__ inline void LetNextKernelStart() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 // Prefetching is safe before AwaitEarlierKernels: the L2 cache never holds a stale value.
 template <int kOutputs>
 __device__ void PrefetchWeights(const Problem& problem, const Grid& grid, const Place& place,
@@ -83,8 +70,9 @@ __device__ void PrefetchWeights(const Problem& problem, const Grid& grid, const 
 }
 
 template <typename... Params, typename... Args>
-void LaunchEarly(CudaQueue& queue, cudaLaunchConfig_t config, unsigned cluster,
-                 void (*kernel)(Problem, Params...), const Problem& problem, const Args&... args) {
+void LaunchProblem(CudaQueue& queue, cudaLaunchConfig_t config, unsigned cluster,
+                   void (*kernel)(Problem, Params...), const Problem& problem,
+                   const Args&... args) {
   cudaLaunchAttribute attributes[] = {
       {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
        .val = {.programmaticStreamSerializationAllowed = 1}},
@@ -107,12 +95,13 @@ void LaunchTiles(CudaQueue& queue, const Tiling& tiling, const Problem& problem,
   queue.Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    tiling.shared_bytes()),
               "QuantizedGemm");
-  LaunchEarly(queue,
-              {.gridDim = dim3(CeilDiv(weights.outputs, tiling.outputs()) * problem.split,
-                               CeilDiv(problem.gemm.a.rows, tiling.samples)),
-               .blockDim = dim3(tiling.threads()),
-               .dynamicSmemBytes = static_cast<size_t>(tiling.shared_bytes())},
-              problem.partial_sums == nullptr ? problem.split : 1, kernel, problem, grid, args...);
+  LaunchProblem(queue,
+                {.gridDim = dim3(CeilDiv(weights.outputs, tiling.outputs()) * problem.split,
+                                 CeilDiv(problem.gemm.a.rows, tiling.samples)),
+                 .blockDim = dim3(tiling.threads()),
+                 .dynamicSmemBytes = static_cast<size_t>(tiling.shared_bytes())},
+                problem.partial_sums == nullptr ? problem.split : 1, kernel, problem, grid,
+                args...);
 }
 
 // Calls visit.operator()<kIndex, T>() for a tiling of this engine.

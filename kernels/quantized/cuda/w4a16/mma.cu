@@ -203,8 +203,8 @@ void LaunchMma(CudaQueue& queue, int tiling, const Problem& problem) {
 
 void LaunchJoin(CudaQueue& queue, const Problem& problem) {
   const unsigned blocks = BlocksFor(problem.gemm.c.rows * problem.partial_stride() / 4);
-  LaunchEarly(queue, {.gridDim = dim3(blocks), .blockDim = dim3(kBlock)}, 1,
-              problem.gemm.a.type == DType::kFp16 ? JoinKernel<Fp16> : JoinKernel<Bf16>, problem);
+  LaunchProblem(queue, {.gridDim = dim3(blocks), .blockDim = dim3(kBlock)}, 1,
+                problem.gemm.a.type == DType::kFp16 ? JoinKernel<Fp16> : JoinKernel<Bf16>, problem);
 }
 
 }  // namespace shoal::w4a16
