@@ -18,7 +18,7 @@ constexpr double kWorkspaceBytes = 2.0 * kBlasWorkspaceBytes;  // Two streams mu
 // A dense kernel hides the rest of its launch beside the kernels of the other streams.
 constexpr double kDenseLaunches = 0.8;
 // A Hopper that waits for no transfers also starts each while the one before it ends.
-constexpr double kEarlyDenseLaunches = 0.55;
+constexpr double kEarlyDenseLaunches = 0.52;
 
 // A kernel's arithmetic and its memory traffic hide each other only in part.
 double Seconds(const Machine& machine, const std::vector<KernelWork>& kernels) {

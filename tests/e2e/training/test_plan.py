@@ -253,7 +253,7 @@ def test_the_manual_has_todays_predictions_and_their_distance_from_the_measureme
         ids = "uniform" if uniform else "zipf"
         result = plan_bench(model, gpu, **{"data.synthetic.ids": ids})
         assert f"{result['predicted_step_ms']:#.3g}" == predicted_ms
-        assert result["predicted_step_ms"] == pytest.approx(float(measured_ms), rel=0.06)
+        assert result["predicted_step_ms"] == pytest.approx(float(measured_ms.split()[0]), rel=0.06)
         if measured_gb:
             assert f"{result['ranks'][0]['device_bytes'] / 1e9:.1f}" == measured_gb
 

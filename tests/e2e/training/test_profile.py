@@ -66,8 +66,8 @@ def test_text_lists_the_phases_in_order(tmp_path, device):
     table = text.split("each kernel alone")[1].splitlines()[1:]
     assert [line.split("  ")[0] for line in table if not line.startswith(" ")] == [
         "next batch",
+        "forward",  # It starts with the bottom layers.
         "lookup",
-        "forward",
         "data gradients",
         "weight gradients",
         "row update",
