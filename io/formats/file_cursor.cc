@@ -16,7 +16,7 @@ class BlockCursor : public RecordSource {
   BlockCursor(const DataSpec& spec, std::unique_ptr<BlockFile> file, const CursorOptions& options)
       : file_(std::move(file)),
         shelf_(options.shelf),
-        decoder_(std::make_shared<BlockGatherer>(spec)),
+        decoder_(options.gatherer ? options.gatherer : std::make_shared<BlockGatherer>(spec)),
         end_(options.part.later_cuts.empty()
                  ? file_->records()
                  : std::min(file_->records(), options.part.later_cuts.front())),

@@ -31,6 +31,8 @@ struct CursorOptions {
   int64_t byte = 0;  // What next_byte() was at that record, if the file has not changed since.
   int threads = 1;
   Shelf<SampleBlock> shelf;
+  // A BlockGatherer, or null. Cursors that share one can have their records decoded together.
+  std::shared_ptr<const RecordDecoder> gatherer;
   std::shared_ptr<ReadLog> log;
   std::optional<int64_t> file_bytes;  // A file of another size is refused.
   // Gets the two cuts of a part of text, each with the bytes that follow it. May be null.

@@ -6,6 +6,7 @@
 #include "io/batches/synthetic_source.h"
 #include "io/dataset/each_file.h"
 #include "io/dataset/row_places.h"
+#include "io/formats/blocks/gather.h"
 #include "io/formats/cells/holdout_keys.h"
 #include "io/formats/fixed/torchrec_day.h"
 #include "io/formats/spec_views.h"
@@ -50,7 +51,8 @@ LaneSetting::LaneSetting(DataSpec data, ReadOptions given)
       options(std::move(given)),
       names(spec.format == DataFormat::kSynthetic ? std::vector<std::string>(1)
                                                   : NameEachDayOnce(options.files)),
-      plan(options.plan != nullptr ? PlanOfSide(options) : PlanOneLane(names)) {}
+      plan(options.plan != nullptr ? PlanOfSide(options) : PlanOneLane(names)),
+      gatherer(std::make_shared<BlockGatherer>(spec)) {}
 
 LaneSource::LaneSource(const LaneSetting& setting, int64_t lane, const LanePlace& start,
                        int threads)
@@ -101,6 +103,7 @@ absl::Status LaneSource::OpenSplit() {
                            .byte = place_.byte,
                            .threads = threads_,
                            .shelf = setting_.shelf,
+                           .gatherer = setting_.gatherer,
                            .log = options.log};
   // The ranks of one lane compare their counts of rows instead.
   if (plan.lanes > 1) opening.file_bytes = plan.file_bytes[file];

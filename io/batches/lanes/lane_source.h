@@ -27,12 +27,14 @@ struct LaneChunk {
 struct LaneSetting {
   // Reads the files whole, in one lane, unless `given` has a plan.
   LaneSetting(DataSpec data, ReadOptions given);
+  LaneSetting(const LaneSetting&) = delete;  // The gatherer refers to `spec`.
 
   const DataSpec spec;  // Without twins.
   const ReadOptions options;
   const std::vector<std::string> names;        // By Split::file.
   const std::shared_ptr<const LanePlan> plan;  // With sides, its splits count this side's records.
   const Shelf<SampleBlock> shelf;
+  const std::shared_ptr<const RecordDecoder> gatherer;
 };
 
 class LaneSource {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "io/formats/blocks/sample_block.h"
@@ -29,6 +30,15 @@ struct Selection {
 const BadRow* FindBadRow(const SampleBlock& block, int64_t sample) {
   const auto found = std::ranges::lower_bound(block.bad_rows, sample, {}, &BadRow::sample);
   return found != block.bad_rows.end() && found->sample == sample ? &*found : nullptr;
+}
+
+// All lanes reach their next blocks in the same batch, and the batches after it need those too. If
+// their threads waited for each block in turn, one of them would load all.
+void LoadUnclaimedBlocks(std::span<const Record> records) {
+  const LazyBlock* last = nullptr;
+  for (const Record& record : records) {
+    if (std::exchange(last, record.block) != record.block) record.block->LoadUnlessBegun();
+  }
 }
 
 absl::StatusOr<Selection> SelectRecords(std::span<const Record> records, Samples& samples) {
@@ -185,6 +195,7 @@ class BagGatherer {
 
 absl::Status BlockGatherer::Decode(std::span<const Record> records, bool is_last,
                                    Samples& samples) const {
+  LoadUnclaimedBlocks(records);
   SHOAL_ASSIGN_OR_RETURN(const Selection selection, SelectRecords(records, samples));
   const size_t count = records.size();
   using Columns = std::vector<std::vector<float>> SampleBlock::*;

@@ -82,9 +82,14 @@ void SampleBlock::CheckJoinedLengths(const DataSpec& spec, const std::string& pa
 }
 
 absl::StatusOr<const SampleBlock*> LazyBlock::Get() {
+  begun_ = true;
   std::call_once(loaded_, [this] { Load(); });
   SHOAL_RETURN_IF_ERROR(failure_);
   return block_.get();
+}
+
+void LazyBlock::LoadUnlessBegun() {
+  if (!begun_.exchange(true)) Get().IgnoreError();
 }
 
 void LazyBlock::Load() try {

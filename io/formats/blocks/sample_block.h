@@ -1,6 +1,7 @@
 // A stretch of a binary file's records, decoded column by column.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -67,12 +68,15 @@ class LazyBlock {
       : shelf_(std::move(shelf)), load_(std::move(load)) {}
 
   absl::StatusOr<const SampleBlock*> Get();
+  // Returns at once if another thread is at it. Get reports a failure.
+  void LoadUnlessBegun();
 
  private:
   void Load();
 
   const Shelf<SampleBlock> shelf_;
   Loader load_;
+  std::atomic<bool> begun_ = false;
   std::once_flag loaded_;
   absl::Status failure_;
   std::shared_ptr<SampleBlock> block_;
