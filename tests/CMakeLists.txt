@@ -17,6 +17,7 @@ foreach(layer kernels optim io sharding engine)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
+target_link_libraries(io_test PRIVATE Parquet::parquet_shared)
 
 add_executable(fuzz_test fuzz/replay_test.cc fuzz/data_fuzz.cc fuzz/request_fuzz.cc
                          fuzz/store_fuzz.cc)

@@ -1,10 +1,10 @@
 // The records of a TensorBoard event file: Event messages, each framed by its length and checksums.
 #include <google/protobuf/unknown_field_set.h>
-#include <isa-l/crc.h>
 
 #include <bit>
 
 #include "engine/telemetry/run_log.h"
+#include "io/files/checksum.h"
 
 namespace shoal {
 namespace {
@@ -29,10 +29,8 @@ std::string LittleEndianBytes(auto value) {
   return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
-std::string WithMaskedCrc(std::string bytes) {
-  const uint32_t crc = crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   static_cast<int>(bytes.size()), ~0U);
-  return bytes + LittleEndianBytes(uint32_t{std::rotr(~crc, 15) + 0xa282ead8});
+std::string WithMaskedCrc(const std::string& bytes) {
+  return bytes + LittleEndianBytes(uint32_t{std::rotr(Crc32c(bytes), 15) + 0xa282ead8});
 }
 
 std::string Serialized(const ProtoMessage& message) {

@@ -1,17 +1,14 @@
 #include "io/dataset/read_ranges.h"
 
-#include <isa-l/crc.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
-namespace shoal {
+#include "io/files/checksum.h"
 
-uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
-  return crc32_gzip_refl(crc, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-}
+namespace shoal {
 
 void JoinRanges(std::vector<SummedRange>& ranges) {
   const auto longest_first = [](const SummedRange& range) {

@@ -16,8 +16,6 @@ namespace shoal {
 // A run knows no more ranges than this, in all its files together.
 inline constexpr size_t kMostReadRanges = 1 << 16;
 
-uint32_t ExtendCrc(uint32_t crc, std::string_view bytes);
-
 // Sorts the ranges, joins those that meet, and drops those that lie within another.
 void JoinRanges(std::vector<SummedRange>& ranges);
 

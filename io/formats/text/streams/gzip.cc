@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/runtime/cpu/upper_halves.h"
+
 namespace shoal {
 namespace {
 
@@ -24,6 +26,7 @@ class GzipUnpacker : public arrow::util::Decompressor {
     int result = has_header_ ? ISAL_DECOMP_OK : isal_read_gzip_header(&state_, &header_);
     has_header_ = result == ISAL_DECOMP_OK;
     if (has_header_) result = isal_inflate(&state_);
+    ClearUpperHalves();
     if (result < 0) {
       failure_ = arrow::Status::IOError(
           result == ISAL_INCORRECT_CHECKSUM ? "its checksum is wrong" : "it cannot be unpacked");
