@@ -30,7 +30,7 @@ std::string Summary(const Plan& plan, const Forecast& forecast) {
   std::vector<std::string> parts;
   parts.reserve(counts.size());
   for (const auto& [sharding, count] : counts) {
-    parts.push_back(Cat(count, " ", NameOf(sharding, kShardingNames)));
+    parts.push_back(Cat(NameOf(sharding, kShardingNames), " for ", Counted(count, "table")));
   }
   std::string on_hosts;
   if (UsesHost(plan)) {
@@ -38,7 +38,7 @@ std::string Summary(const Plan& plan, const Forecast& forecast) {
         Counted(std::ranges::count_if(plan.tables, IsInHostMemory, &TablePlan::placement), "table"),
         " in host memory; ");
   }
-  return Cat("plan: ", absl::StrJoin(parts, ", "), "; ", on_hosts, "about ",
+  return Cat("plan: sharding is ", absl::StrJoin(parts, ", "), "; ", on_hosts, "about ",
              FormatBytes(static_cast<int64_t>(FullestRank(forecast))), " on the fullest rank");
 }
 

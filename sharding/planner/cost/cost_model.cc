@@ -15,10 +15,8 @@ namespace {
 constexpr double kMostValues = std::numeric_limits<uint32_t>::max();
 constexpr double kWorkspaceBytes = 2.0 * kBlasWorkspaceBytes;  // Two streams multiply.
 
-// A dense kernel hides the rest of its launch beside the kernels of the other streams.
-constexpr double kDenseLaunches = 0.8;
-// A Hopper that waits for no transfers also starts each while the one before it ends.
-constexpr double kEarlyDenseLaunches = 0.52;
+// A Hopper that waits for no transfers starts each dense kernel while the one before it ends.
+constexpr double kEarlyDenseLaunches = 0.69;
 
 // A kernel's arithmetic and its memory traffic hide each other only in part.
 double Seconds(const Machine& machine, const std::vector<KernelWork>& kernels) {
@@ -27,9 +25,11 @@ double Seconds(const Machine& machine, const std::vector<KernelWork>& kernels) {
   const double rates[kArithmetics] = {hardware.fp32_flops, hardware.bf16_flops, hardware.fp8_flops};
   double seconds = 0;
   for (const KernelWork& kernel : kernels) {
-    seconds +=
-        (early ? kEarlyDenseLaunches : kDenseLaunches) * hardware.launch +
-        std::hypot(kernel.flops / rates[kernel.arithmetic], kernel.bytes / hardware.memory_rate);
+    const double cached = std::min(kernel.bytes, hardware.cached_bytes);
+    const double traffic =
+        cached / hardware.cache_rate + (kernel.bytes - cached) / hardware.memory_rate;
+    seconds += (early ? kEarlyDenseLaunches : 1) * hardware.launch +
+               std::hypot(kernel.flops / rates[kernel.arithmetic], traffic);
   }
   return seconds;
 }

@@ -32,11 +32,12 @@ struct Hardware {
   double bf16_flops = 0;  // These three are the rates of a large product.
   double fp32_flops = 0;
   double fp8_flops = 0;
-  double memory_rate = 0;  // Bytes a second, read or written.
-  double row_rate = 0;     // Bytes a second, for random rows that are read and written back.
-  double cache_rate = 0;   // Bytes a second, for what was read a moment ago.
-  double launch = 0;       // Seconds to start a kernel and let its last threads end.
-  double chained = 0;      // Seconds for an update of a row that must wait for the one before.
+  double memory_rate = 0;   // Bytes a second, read or written.
+  double row_rate = 0;      // Bytes a second, for random rows that are read and written back.
+  double cache_rate = 0;    // Bytes a second, for what was read a moment ago.
+  double cached_bytes = 0;  // How much of a dense kernel's traffic goes at that rate.
+  double launch = 0;        // Seconds to start a kernel and let its last threads end.
+  double chained = 0;       // Seconds for an update of a row that must wait for the one before.
 
   double bus_read_rate = 0;  // Bytes a second, reading random rows in host memory.
   double bus_swap_rate = 0;  // Bytes a second both ways, when as many rows are written back.
@@ -56,6 +57,7 @@ inline constexpr Hardware kH200 = {.name = "H200",
                                    .memory_rate = 4.3e12,
                                    .row_rate = 3.4e12,
                                    .cache_rate = 12e12,
+                                   .cached_bytes = 10e6,
                                    .launch = 5e-6,
                                    .chained = 170e-9,
                                    .bus_read_rate = 18e9,

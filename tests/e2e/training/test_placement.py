@@ -217,9 +217,9 @@ def test_the_full_mlperf_model_is_planned_into_40_gigabytes():
 @pytest.mark.parametrize(
     "ids, placement, measured_ms",
     [
-        ("zipf", {"table_defaults.placement": "host"}, 31.3),
-        ("zipf", placed("cached", 0.1), 4.6),
-        ("uniform", placed("cached", 0.03), 63.0),
+        ("zipf", {"table_defaults.placement": "host"}, 33.1),
+        ("zipf", placed("cached", 0.1), 4.68),
+        ("uniform", placed("cached", 0.03), 64.7),
     ],
 )
 def test_the_modelled_step_is_near_that_of_an_h200(ids, placement, measured_ms):

@@ -248,12 +248,12 @@ def test_the_manual_has_todays_predictions_and_their_distance_from_the_measureme
     rows = re.findall(r"^\| `(\w+)` \| (H\d00)(, uniform)? \|(.*)\|$", page, re.MULTILINE)
     rows = [(*row[:3], [cell.strip() for cell in row[3].split("|")]) for row in rows]
     rows = [row for row in rows if row[3][2]]
-    assert len(rows) == 7
+    assert len(rows) == 8
     for model, gpu, uniform, (measured_ms, _, predicted_ms, measured_gb, *_) in rows:
         ids = "uniform" if uniform else "zipf"
         result = plan_bench(model, gpu, **{"data.synthetic.ids": ids})
         assert f"{result['predicted_step_ms']:#.3g}" == predicted_ms
-        assert result["predicted_step_ms"] == pytest.approx(float(measured_ms.split()[0]), rel=0.06)
+        assert result["predicted_step_ms"] == pytest.approx(float(measured_ms), rel=0.06)
         if measured_gb:
             assert f"{result['ranks'][0]['device_bytes'] / 1e9:.1f}" == measured_gb
 
@@ -301,11 +301,12 @@ def test_train_follows_the_plan_whatever_its_threads(tmp_path):
     assert len(planned["tables"]["f"]["shards"]) > 1
 
     shardings = [table["sharding"] for table in planned["tables"].values()]
-    counts = ", ".join(f"{shardings.count(s)} {s}" for s in SHARDINGS if s in shardings)
+    used = {s: shardings.count(s) for s in SHARDINGS if s in shardings}
+    counts = ", ".join(f"{s} for {n} table{'s' * (n > 1)}" for s, n in used.items())
     fullest = max(rank["device_bytes"] for rank in planned["ranks"])
     for threads in "12":
         said = train(tmp_path, config, ranks=3, env={"OMP_NUM_THREADS": threads})["stderr"]
-        assert said.count(f"plan: {counts}; about {fullest / 1e6:.1f} MB") == 1
+        assert said.count(f"plan: sharding is {counts}; about {fullest / 1e6:.1f} MB") == 1
 
 
 def test_the_sample_is_bounded_and_follows_the_seed(tmp_path):
